@@ -1,0 +1,3 @@
+from bitmill.cli.main import main
+
+main()

@@ -1,0 +1,53 @@
+"""What `bitmill check` shows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from bitmill.cli import formats
+from bitmill.cli.formats import count, size
+from bitmill.cli.tables import short_path
+from bitmill.config.yaml_text import to_yaml
+
+_MOST_RATES = 5
+
+
+def show_description(console: Console, description: dict[str, Any]) -> None:
+    console.print(to_yaml(description["settings"]), style="dim", soft_wrap=True)
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    for label, text in _facts(description):
+        table.add_row(label, text)
+    console.print(table)
+
+
+def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    data, placement, traffic = found["data"], found["placement"], found["bytes_per_step"]
+    yield "run", f"{short_path(found['run_dir'])} ({found['status']})"
+    validation = (
+        "no validation (the test split serves)"
+        if data["validation"] == "test"
+        else f"{data['val']:,} validation"
+    )
+    images = f"{data['train']:,} training, {validation} and {data['test']:,} test images"
+    yield "data", f"{images}; {'x'.join(map(str, data['image_shape']))}; {len(data['classes'])} classes"
+    yield "model", count(found["parameters"], "trainable parameter")
+    workers = f"{count(placement['workers'], 'worker')} x {count(placement['threads'], 'thread')}"
+    yield "hosts", f"{count(found['users'], 'user')} on {workers}, {placement['device']}"
+    if found["per_user_buffers"] and found["users"] > 1:
+        yield "", "Batch-norm statistics are per user, and averaged before each validation."
+    yield "steps", f"{found['steps_per_epoch']:,} an epoch, {found['steps']:,} in all"
+    rates = [f"{each['lr']:.3g} (epoch {each['epoch']})" for each in found["rates"]]
+    yield "rate", ", ".join(rates if len(rates) <= _MOST_RATES else [*rates[:2], "...", rates[-1]])
+    if found["timeline"]:
+        yield "layers", "\n".join(found["timeline"])
+    up, down, ratio = traffic["bytes/up"], traffic["bytes/down"], traffic["bytes/dense"] / traffic["bytes/up"]
+    yield "bytes", f"{size(up)} up (ratio {ratio:.1f}) and {size(down)} down a step, over all users"
+    if (seconds := found["estimated_seconds"]) is not None:
+        yield "time", f"about {formats.duration(seconds)} of compute, plus start-up, transfers and validation"
+    if sweep := found.get("sweep"):
+        trials = f"{count(sweep['trials'], 'trial')} ({sweep['finished']} finished)"
+        yield "sweep", f"{trials}, {sweep['concurrency']} at a time, ranked by {sweep['metric']}"

@@ -1,0 +1,46 @@
+"""Numbers and values as people read them."""
+
+from typing import Any
+
+
+def duration(seconds: float) -> str:
+    if round(seconds) < 60:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.1f} TB"
+
+
+def metric(name: str, value: float | None) -> str:
+    if value is None:
+        return ""
+    if name.startswith("bytes/"):
+        return size(value)
+    if name == "seconds":
+        return duration(value)
+    if name.endswith(("top1", "top5")):
+        return f"{value:.2f}"
+    return f"{value:,.0f}" if isinstance(value, int) or value >= 1000 else f"{value:.4g}"
+
+
+def setting(value: Any) -> str:
+    """On one line, with a component's name before its settings."""
+    if isinstance(value, dict):
+        rest = ", ".join(f"{key}={setting(inner)}" for key, inner in value.items() if key != "name")
+        return f"{value.get('name', '')}({rest})" if rest else str(value.get("name", ""))
+    if isinstance(value, list):
+        return f"[{', '.join(map(setting, value))}]"
+    if value is None or isinstance(value, bool):
+        return {None: "null", True: "true", False: "false"}[value]
+    return str(value)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

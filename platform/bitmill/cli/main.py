@@ -1,0 +1,181 @@
+"""The `bitmill` command.
+
+Commands import their verb only after reading the experiment file, so that help and a broken file
+are answered without waiting for torch.
+"""
+
+import json
+import logging
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich.console import Console
+
+from bitmill.cli import tables
+from bitmill.cli.description import show_description
+from bitmill.cli.progress import watch
+from bitmill.config.errors import InputError
+from bitmill.config.grid import read_grid, require_grid
+from bitmill.config.sources import read_source
+from bitmill.launch.outcomes import Interrupted, RunFailed
+from bitmill.report.listing import list_runs
+
+app = typer.Typer(
+    help="How few bits and labels does my model need? Experiments on Ray from one YAML file.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+Experiment = Annotated[str, typer.Argument(help="A YAML file, or the name of a shipped experiment.")]
+Overrides = Annotated[list[str] | None, typer.Argument(help="key=value, such as optimizer.lr=0.01.")]
+Out = Annotated[str, typer.Option(metavar="FOLDER", help="Where run folders go.")]
+Local = Annotated[bool, typer.Option("--local", help="Train in this process, without Ray.")]
+Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use this running Ray, or 'auto'.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result, and nothing else, as JSON.")]
+
+_UNWRAPPED_WIDTH = 200
+
+
+def _console(stderr: bool) -> Console:
+    # Without markup, users' names and values stay text.
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=False)
+    if not console.is_terminal:
+        console.width = _UNWRAPPED_WIDTH
+    return console
+
+
+class _Notes(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        style = "yellow" if record.levelno >= logging.WARNING else "dim"
+        self.console.print(record.getMessage(), style=style, soft_wrap=True)
+
+
+def _answer(work: Callable[[Console], Any], show: Callable[[Console, Any], None], as_json: bool) -> Any:
+    """Do a command's work, print its result, and exit with the code that its outcome calls for."""
+    errors, log = _console(stderr=True), logging.getLogger("bitmill")
+    log.handlers, log.propagate = [_Notes(errors)], False
+    log.setLevel(logging.INFO)
+    code, failure = 0, None
+    try:
+        with redirect_stdout(sys.stderr):  # What a plug-in prints is not the result.
+            result = work(errors)
+    except InputError as error:
+        errors.print(f"Error: {error}", style="red", soft_wrap=True)
+        raise typer.Exit(2) from None
+    except RunFailed as error:
+        result, code, failure = error.summary, 1, error
+    except Interrupted as stop:
+        result, code = stop.result, 128 + stop.signal_number
+    except KeyboardInterrupt:
+        raise typer.Exit(128 + signal.SIGINT) from None
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        show(_console(stderr=False), result)
+    if failure:
+        details = Path(result["run_dir"], "error.txt")
+        more = f"\nTraceback: {tables.short_path(details)}" if details.exists() else ""
+        errors.print(f"Error: {failure}{more}", style="red", soft_wrap=True)
+    if code:
+        raise typer.Exit(code)
+    return result
+
+
+@app.command()
+def run(
+    experiment: Experiment,
+    overrides: Overrides = None,
+    out: Out = "runs",
+    local: Local = False,
+    address: Address = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Move an earlier run aside and start again.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
+    """Train one experiment. The same command resumes it."""
+
+    def work(console: Console) -> Any:
+        source = read_source(experiment, overrides or ())
+        from bitmill.launch.run import run
+
+        watcher = partial(watch, console, as_sweep=False)
+        return run(source, out=out, local=local, address=address, fresh=fresh, watch=watcher)
+
+    _answer(work, tables.show_run, as_json)
+
+
+@app.command()
+def sweep(
+    experiment: Experiment,
+    overrides: Overrides = None,
+    out: Out = "runs",
+    local: Local = False,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Train every point and seed of an experiment's grid, and rank them."""
+
+    def work(console: Console) -> Any:
+        source = read_source(experiment, overrides or ())
+        require_grid(source)
+        from bitmill.launch.sweep import sweep
+
+        return sweep(
+            source, out=out, local=local, address=address, watch=partial(watch, console, as_sweep=True)
+        )
+
+    if any(summary["status"] == "failed" for summary in _answer(work, tables.show_sweep, as_json)):
+        raise typer.Exit(1)
+
+
+@app.command()
+def check(
+    experiment: Experiment,
+    overrides: Overrides = None,
+    out: Out = "runs",
+    local: Local = False,
+    address: Address = None,
+    as_json: Json = False,
+) -> None:
+    """Validate an experiment and show what it would do and cost, without training."""
+
+    def work(console: Console) -> Any:
+        source = read_source(experiment, overrides or ())
+        read_grid(source)
+        from bitmill.launch.check import check
+
+        return check(source, out=out, local=local, address=address)
+
+    _answer(work, show_description, as_json)
+
+
+@app.command()
+def ls(folder: Annotated[Path, typer.Argument()] = Path("runs"), as_json: Json = False) -> None:
+    """Show the runs under a folder."""
+    is_first_use = folder == Path("runs") and not folder.exists()
+    _answer(lambda _: [] if is_first_use else list_runs(folder), tables.show_runs, as_json)
+
+
+@app.command("list")
+def list_registered(as_json: Json = False) -> None:
+    """Show the recipes, data sets, models and other components, and the shipped experiments."""
+    from bitmill.launch.catalog import catalog
+
+    _answer(lambda _: catalog(), tables.show_catalog, as_json)
+
+
+def main() -> None:
+    app(prog_name="bitmill")

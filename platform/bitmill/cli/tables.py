@@ -1,0 +1,122 @@
+"""The tables that close `run`, `sweep`, `ls` and `list`."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from bitmill.cli import formats
+from bitmill.report.ranking import Row, rank, score
+from bitmill.runs.folder import Summary
+
+_TEST_AS_VALIDATION = "Validation used the test split (val_size: 0), so the test score is optimistic."
+
+
+def _table(left: list[str], right: list[str]) -> Table:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for header in left:
+        table.add_column(header, overflow="fold")
+    for header in right:
+        table.add_column(header, justify="right", overflow="fold", no_wrap=True)
+    return table
+
+
+def _test_twin(metric: str) -> str:
+    return metric.replace("val/", "test/")
+
+
+def short_path(path: str | Path) -> str:
+    return str(Path(path).relative_to(Path.cwd()) if Path(path).is_relative_to(Path.cwd()) else path)
+
+
+def show_run(console: Console, summary: Summary) -> None:
+    last, best = summary["metrics"], summary["best"] or {}
+    if last:
+        table = _table(
+            [""], [f"last: epoch {last['epoch']}", f"best: epoch {best.get('epoch', '-')}", "test"]
+        )
+        for name in (name for name in last if name == "train/loss" or name.startswith("val/")):
+            test = last.get(_test_twin(name)) if name.startswith("val/") else None
+            table.add_row(
+                name, *(formats.metric(name, value) for value in (last[name], best.get(name), test))
+            )
+        console.print(table)
+        ratio = last["bytes/dense"] / last["bytes/up"]
+        saving = f" ({ratio:.1f}x less than float32)" if ratio > 1 else ""
+        up, down = formats.size(last["bytes/up"]), formats.size(last["bytes/down"])
+        cost = f"Cost: {formats.duration(last['seconds'])}; gradients {up} up{saving}, {down} down."
+        console.print(cost, soft_wrap=True)
+    if summary["validation"] == "test":
+        console.print(_TEST_AS_VALIDATION, soft_wrap=True)
+    status = f"{summary['status'].capitalize()} after {formats.count(summary['steps'], 'step')}"
+    console.print(f"{status}: {short_path(summary['run_dir'])}", style="bold", soft_wrap=True)
+    if summary["status"] in ("interrupted", "stopped"):
+        console.print("The same command continues it.")
+
+
+def show_sweep(console: Console, summaries: list[Summary]) -> None:
+    rows, ranked_by, scored_by = rank(summaries), summaries[0]["sweep"]["metric"], summaries[0]["metric"]
+    metrics = list(dict.fromkeys([ranked_by, scored_by, _test_twin(scored_by), "bytes/up", "seconds"]))
+    keys = list(rows[0].point)
+    endings = Counter(key.rpartition(".")[2] for key in keys)
+    headers = [ending if endings[ending := key.rpartition(".")[2]] == 1 else key for key in keys]
+    table = _table(["#", *headers], ["seeds", *metrics])
+    for row in rows:
+        seeds = str(len(row.runs)) if row.rank else f"{len(row.finished)} of {len(row.runs)}"
+        point = map(formats.setting, row.point.values())
+        cells = (_mean(row, name, with_spread=name not in ("bytes/up", "seconds")) for name in metrics)
+        table.add_row(str(row.rank or "-"), *point, seeds, *cells, style="bold" if row.rank == 1 else None)
+    console.print(table)
+    spread = "; mean ± standard deviation over seeds" if len(rows[0].runs) > 1 else ""
+    console.print(f"Ranked by {ranked_by}{spread}.", soft_wrap=True)
+    if any(summary["validation"] == "test" for summary in summaries):
+        console.print(_TEST_AS_VALIDATION, soft_wrap=True)
+    for summary in (summary for summary in summaries if summary["status"] == "failed"):
+        point_and_seed = formats.setting(summary["sweep"]["point"] | {"seed": summary["sweep"]["seed"]})
+        console.print(
+            f"Failed: {summary['id']} {point_and_seed}: {summary['error']}", style="red", soft_wrap=True
+        )
+    console.print(f"Runs: {short_path(Path(summaries[0]['run_dir']).parent)}", soft_wrap=True)
+    if any(summary["status"] in ("interrupted", "stopped") for summary in summaries):
+        console.print("The same command continues the sweep.")
+
+
+def _mean(row: Row, metric: str, with_spread: bool) -> str:
+    spread = row.spread(metric)
+    if spread is None:
+        return ""
+    deviation = f"±{formats.metric(metric, spread.deviation)}" if spread.deviation is not None else ""
+    return formats.metric(metric, spread.mean) + (deviation if with_spread else "")
+
+
+def show_runs(console: Console, summaries: list[Summary]) -> None:
+    if not summaries:
+        console.print("No runs.")
+        return
+    table = _table(["name"], ["id", "status", "epochs", "metric", "best val", "test"])
+    for summary in summaries:
+        cells = []
+        if summary["status"] != "unreadable":
+            metric = summary["metric"]
+            scores = (formats.metric(metric, score(summary, name)) for name in (metric, _test_twin(metric)))
+            cells = [f"{summary['epochs']}/{summary['planned_epochs']}", metric.removeprefix("val/"), *scores]
+        table.add_row(summary["name"], summary["id"], summary["status"], *cells)
+    console.print(table)
+    for summary in (summary for summary in summaries if summary.get("error")):
+        console.print(f"{summary['id']}: {summary['error']}", style="red", soft_wrap=True)
+
+
+def show_catalog(console: Console, catalog: dict[str, list[dict[str, Any]]]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    for kind, entries in catalog.items():
+        table.add_row(kind, style="bold")
+        for entry in entries:
+            table.add_row(f"  {entry['name']}", entry["summary"])
+            if entry.get("defaults"):
+                table.add_row("", formats.setting(entry["defaults"])[1:-1], style="dim")
+        table.add_row()
+    console.print(table)

@@ -1,0 +1,79 @@
+"""Ray's driver process: the other end of a `RaySession`."""
+
+import os
+import shutil
+import signal
+import sys
+import threading
+import traceback
+from importlib import import_module
+from multiprocessing.connection import Connection
+
+from bitmill.cluster.capacity import Capacity, Node
+from bitmill.cluster.environment import EMBEDDED_FOLDER, JOB_SETTINGS, USER_HOME
+from bitmill.cluster.processes import end_session
+
+# Imported on demand: a sweep's driver has no use for torch.
+_VERBS = {
+    "connect": ("bitmill.cluster.driver", "connect"),
+    "train": ("bitmill.cluster.train", "fit"),
+    "tune": ("bitmill.cluster.tune", "run_trials"),
+}
+
+
+def connect(address: str | None, offered: Capacity | None) -> tuple[Capacity, str, str | None]:
+    """Join a cluster, or start the embedded one. Returns its capacity, address and dashboard."""
+    import ray
+
+    if offered is None:
+        context = ray.init(address, runtime_env={"env_vars": JOB_SETTINGS})
+        alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        nodes = tuple(Node(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in alive)
+        offered = Capacity(nodes, "the cluster")
+    else:
+        context = ray.init(
+            "local",
+            num_cpus=offered.nodes[0].cpus,
+            num_gpus=offered.nodes[0].gpus,
+            include_dashboard=True,
+            dashboard_host="127.0.0.1",
+            _temp_dir=os.environ[EMBEDDED_FOLDER],
+            # Ray's own processes have a private HOME. The user's code gets the real one.
+            runtime_env={"env_vars": JOB_SETTINGS | {"HOME": os.environ[USER_HOME]}},
+        )
+        os.environ["HOME"] = os.environ[USER_HOME]
+    # A scheduler may signal every process of a job. Stopping is for the launch to arrange.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    return offered, str(ray.get_runtime_context().gcs_address), context.dashboard_url
+
+
+def _end_with_launch() -> None:
+    while os.read(sys.stdin.fileno(), 1):
+        pass
+    # All that matters is in the run folder, so Ray needs no slow and orderly shutdown.
+    end_session(os.getpid())
+    if folder := os.environ.get(EMBEDDED_FOLDER):
+        shutil.rmtree(folder, ignore_errors=True)
+    os._exit(0)
+
+
+def _serve(connection: Connection) -> None:
+    while True:
+        verb, arguments = connection.recv()
+        module, function = _VERBS[verb]
+        try:
+            connection.send((getattr(import_module(module), function)(*arguments), None))
+        except Exception as error:
+            traceback.print_exc()
+            connection.send((None, f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"))
+
+
+if __name__ == "__main__":
+    os.set_inheritable(int(sys.argv[1]), False)
+    watchdog = threading.Thread(target=_end_with_launch, daemon=True)
+    watchdog.start()
+    try:
+        with Connection(int(sys.argv[1])) as launch:
+            _serve(launch)
+    except (EOFError, BrokenPipeError):
+        watchdog.join()

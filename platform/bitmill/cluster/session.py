@@ -1,0 +1,128 @@
+"""A launch's connection to Ray.
+
+Ray's driver is a child process in a session of its own. The user's process therefore keeps its
+environment, output and signal handlers; a signal to its process group does not reach Ray; and when
+it dies, in whatever way, the driver sees its standard input close and ends everything it started.
+"""
+
+import multiprocessing
+import shutil
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import urlsplit
+
+from bitmill.cluster import environment
+from bitmill.cluster.capacity import Capacity, this_machine
+from bitmill.cluster.processes import end_session
+from bitmill.config.errors import InputError
+from bitmill.runs.placement import Placement
+
+if TYPE_CHECKING:
+    from bitmill.training.job import Job
+
+_CONNECT_SECONDS = 5
+_POLL_SECONDS = 0.1
+_SHUTDOWN_SECONDS = 15
+
+
+class RayFailed(RuntimeError):
+    """Ray, or something running on it, failed."""
+
+
+class RaySession:
+    """Connects to the Ray at `address`, or without one starts a private Ray and later ends it."""
+
+    capacity: Capacity
+    address: str
+    dashboard: str | None
+
+    def __init__(
+        self,
+        address: str | None,
+        log_file: Path,
+        abandon: Callable[[], bool] = lambda: False,
+        capacity: Capacity | None = None,
+    ) -> None:
+        """A call raises KeyboardInterrupt once `abandon` is true. An embedded Ray offers `capacity`."""
+        self.log_file, self._abandon = log_file, abandon
+        self.folder: Path | None = None
+        self._start = (address, None if address else capacity or this_machine())
+
+    def __enter__(self) -> Self:
+        variables = environment.driver_environment()
+        if self._start[0] is None:
+            self.folder = environment.make_private_folder()
+            variables = environment.embedded_environment(self.folder)
+        self._connection, theirs = multiprocessing.Pipe()
+        with theirs, self.log_file.open("ab") as log:
+            self._driver = subprocess.Popen(
+                [sys.executable, "-P", "-m", "bitmill.cluster.driver", str(theirs.fileno())],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=variables,
+                pass_fds=[theirs.fileno()],
+                start_new_session=True,
+            )
+        try:
+            self.capacity, self.address, self.dashboard = self._call("connect", *self._start)
+        except BaseException as error:
+            self.__exit__()
+            if isinstance(error, RayFailed) and self._start[0]:
+                raise InputError(f"cannot join the Ray at '{self._start[0]}': {error}", "--address") from None
+            raise
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with suppress(subprocess.TimeoutExpired):
+            self._driver.communicate(timeout=_SHUTDOWN_SECONDS)  # Closes its standard input.
+        # The driver does the same, unless it crashed or hangs.
+        end_session(self._driver.pid)
+        self._driver.wait()
+        self._connection.close()
+        if self.folder:
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def train(self, job: "Job") -> None:
+        """Run the job on Ray Train's workers."""
+        self._call("train", job)
+
+    def tune(self, trials: list[bytes], placement: Placement, scratch: Path) -> list[str | None]:
+        """Run pickled callables as Tune trials of one shape. Returns each one's error, if any."""
+        return self._call("tune", trials, placement, scratch)
+
+    def _call(self, verb: str, *arguments: Any) -> Any:
+        try:
+            self._connection.send((verb, arguments))
+            while not self._connection.poll(_POLL_SECONDS):
+                if self._abandon():
+                    raise KeyboardInterrupt
+            result, error = self._connection.recv()
+        except (EOFError, OSError):
+            result, error = None, "Ray's driver ended unexpectedly."
+        if error:
+            raise RayFailed(f"{error} See {self.log_file}.")
+        return result
+
+
+def check_address(address: str) -> None:
+    """Refuse at once what Ray would retry for minutes."""
+    if address == "auto":
+        return
+    try:
+        parts = urlsplit(f"//{address}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if "://" in address or not host or not port:
+        problem = f"'{address}' is not 'auto' or a head node's HOST:PORT, such as 10.0.0.1:6379."
+        raise InputError(f"{problem} Run bitmill on a node of the cluster.", "--address")
+    try:
+        socket.create_connection((host, port), _CONNECT_SECONDS).close()
+    except OSError as error:
+        raise InputError(f"nothing answers at {address}: {error.strerror or error}.", "--address") from None

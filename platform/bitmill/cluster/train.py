@@ -1,0 +1,108 @@
+"""The two hosts of the training loop on Ray: Train's workers, and a Tune trial's own process."""
+
+import os
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pyarrow.fs
+import ray
+import ray.train
+import torch
+from ray.train.backend import Backend
+from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2.api.config import FailureConfig
+
+from bitmill.cluster.environment import EMBEDDED_FOLDER
+from bitmill.cluster.server import start_server
+from bitmill.compression.aggregator import Aggregator
+from bitmill.training.exchanges.exchange import LocalServer, Server
+from bitmill.training.group import Group
+from bitmill.training.job import Job
+from bitmill.training.loop import train
+
+# Train waits a minute for room on a busy cluster, and would by default try again for ever.
+_PLACEMENT_RETRIES = 2
+
+
+@dataclass(frozen=True)
+class ActorServer(Server):
+    actor: Any
+
+    def open(self, aggregator: Aggregator) -> None:
+        ray.get(self.actor.open.remote(aggregator))
+
+    def average(self, step: int, messages: Mapping[int, bytes]) -> bytes:
+        return ray.get(self.actor.average.remote(step, messages))
+
+
+_reused_actor = cache(start_server)
+
+
+def train_in_trial(job: Job) -> None:
+    """Train a one-worker job right here. The next trial of this process reuses the server's actor."""
+    server = ActorServer(_reused_actor()) if job.experiment.exchange.needs_server else LocalServer()
+    try:
+        train(job, Group(device=torch.device(job.placement.device)), server)
+    except Exception:
+        _reused_actor.cache_clear()  # It may be what died.
+        raise
+
+
+def fit(job: Job) -> None:
+    """Train on a TorchTrainer. The run folder is the only checkpoint store, so Train is given none."""
+    placement = job.placement
+    server = ActorServer(start_server()) if job.experiment.exchange.needs_server else LocalServer()
+    backend = "nccl" if placement.device == "cuda" else "gloo"
+    trainer = TorchTrainer(
+        lambda: _work(job, server),
+        torch_config=(_EmbeddedConfig if EMBEDDED_FOLDER in os.environ else TorchConfig)(backend),
+        scaling_config=ray.train.ScalingConfig(
+            num_workers=placement.workers,
+            use_gpu=placement.device == "cuda",
+            resources_per_worker=placement.worker_resources,
+        ),
+        run_config=ray.train.RunConfig(
+            # Train would take a repeated name for a request to restore.
+            name=f"{job.attempt.folder.path.name}-{job.attempt.token[:8]}",
+            storage_path=str(job.stop_file.parent),
+            storage_filesystem=pyarrow.fs.LocalFileSystem(),  # Else the path is parsed as a URI.
+            failure_config=FailureConfig(max_failures=0, controller_failure_limit=_PLACEMENT_RETRIES),
+        ),
+    )
+    try:
+        trainer.fit()
+    finally:
+        if isinstance(server, ActorServer):
+            ray.kill(server.actor)
+
+
+def _work(job: Job, server: Server) -> None:
+    context = ray.train.get_context()
+    train(job, Group(context.get_world_rank(), context.get_world_size(), get_device()), server)
+
+
+class _FileRendezvous(Backend):
+    """Workers find each other through a private file, since torch's TCP store listens everywhere."""
+
+    share_cuda_visible_devices = True
+
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        file = Path(os.environ[EMBEDDED_FOLDER], f"rendezvous-{uuid.uuid4().hex}")
+        worker_group.execute(_join_group, backend=backend_config.backend, file=file)
+
+
+def _join_group(backend: str, file: Path) -> None:
+    context = ray.train.get_context()
+    rank, size = context.get_world_rank(), context.get_world_size()
+    store = torch.distributed.FileStore(str(file), size)
+    torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
+
+
+class _EmbeddedConfig(TorchConfig):
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return _FileRendezvous

@@ -1,0 +1,1 @@
+"""Gradient codecs, their wire format, error feedback and aggregation."""

@@ -1,0 +1,1 @@
+"""Experiment files, overrides, registries and plug-ins."""

@@ -1,0 +1,245 @@
+"""Turning layers of YAML into typed settings, with errors that name the file, line and key."""
+
+import inspect
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
+
+from pydantic import ValidationError
+from pydantic.fields import FieldInfo
+
+from bitmill.config.errors import InputError, Origin, fold, shorten, suggest
+from bitmill.config.nodes import Entry, Mapping, Node, Scalar, Sequence, describe, interpret, is_null, plain
+from bitmill.config.plugins import Plugin
+from bitmill.config.settings import Component, PluginComponent, Registry, Settings
+from bitmill.config.sources import expand_path
+
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+_EXPECTED = {int: "a whole number", float: "a number", bool: "true or false", str: "text", Path: "a path"}
+
+
+def bind(
+    schema: type[SettingsT], layers: list[Mapping], key: str = "", other_keys: Iterable[str] = ()
+) -> tuple[SettingsT, dict[str, Origin]]:
+    """The settings, where later layers win, and the origin of each key that was given.
+
+    `other_keys` are valid beside the schema's, and left to the caller.
+    """
+    binder = _Binder()
+    binder.origins[key] = layers[0].origin
+    return binder.block(schema, layers, key, tuple(other_keys)), binder.origins
+
+
+def _join(parent: str, key: str) -> str:
+    return ".".join(part for part in (parent, shorten(key)) if part)
+
+
+def _by_key(layers: list[Mapping]) -> dict[str, list[Entry]]:
+    given: dict[str, list[Entry]] = {}
+    for layer in layers:
+        for folded, entry in layer.entries.items():
+            given.setdefault(folded, []).append(entry)
+    return given
+
+
+def _registry_of(field: FieldInfo) -> Registry[Any] | None:
+    return next((each for each in field.metadata if isinstance(each, Registry)), None)
+
+
+class _Binder:
+    def __init__(self) -> None:
+        self.origins: dict[str, Origin] = {}
+
+    def block(
+        self,
+        schema: type[SettingsT],
+        layers: list[Mapping],
+        path: str,
+        other_keys: tuple[str, ...] = (),
+        registry: Registry[Any] | None = None,
+    ) -> SettingsT:
+        given = {key: entries for key, entries in _by_key(layers).items() if key not in other_keys}
+        for key, entries in given.items():
+            if key not in schema.model_fields:
+                problem = _unknown_key(schema, entries[-1].key, other_keys, registry)
+                raise InputError(problem, _join(path, entries[-1].key), entries[-1].origin)
+            self.origins[_join(path, key)] = entries[-1].origin
+        values = {
+            key: self._field(schema.model_fields[key], entries, _join(path, key))
+            for key, entries in given.items()
+        }
+        try:
+            return schema(**values)
+        except InputError as error:
+            problem, key = error.problem, error.key
+        except ValidationError as error:
+            problem, key = _explain(schema, error, given)
+        key = _join(path, key)
+        raise InputError(problem, key, self.origins.get(key, self.origins[path]))
+
+    def _field(self, field: FieldInfo, entries: list[Entry], path: str) -> Any:
+        if registry := _registry_of(field):
+            return self._component(registry, field, entries, path)
+        if inspect.isclass(field.annotation) and issubclass(field.annotation, Settings):
+            blocks = []
+            for entry in entries:
+                if not isinstance(entry.value, Mapping):
+                    keys = ", ".join(field.annotation.model_fields)
+                    problem = f"expected a block with some of {keys}, got {describe(entry.value)}."
+                    raise InputError(problem, path, entry.origin)
+                blocks.append(entry.value)
+            return self.block(field.annotation, blocks, path)
+        return _convert(field.annotation, entries[-1].value, path)
+
+    def _component(self, registry: Registry[Any], field: FieldInfo, entries: list[Entry], path: str) -> Any:
+        name = None if field.is_required() else Scalar(field.default.name, entries[0].origin)
+        layers: list[Mapping] = []
+        for entry in entries:
+            node: Node | None = entry.value
+            if isinstance(entry.value, Mapping):
+                node = entry.value.entries["name"].value if "name" in entry.value.entries else None
+            if node is not None:
+                if not isinstance(node, Scalar) or is_null(node):
+                    problem = f"expected the name of a {registry.kind}, got {describe(node)}."
+                    raise InputError(f"{problem} {suggest('', registry.components)}", path, node.origin)
+                if name is not None and _choice(name) != _choice(node):
+                    layers = []
+                name = node
+            if isinstance(entry.value, Mapping):
+                layers.append(entry.value.without("name"))
+        if name is None:
+            raise InputError(f"needs a name. {suggest('', registry.components)}", path, entries[-1].origin)
+        self.origins[path] = name.origin
+        if registry.plugin and _is_plugin(name):
+            return self._plugin(registry.plugin, name, layers, path)
+        component = registry.find(name.text)
+        if component is None:
+            own = " Your own is named as file.py:function." if registry.plugin else ""
+            problem = f"unknown {registry.kind} {describe(name)}. {suggest(name.text, registry.components)}"
+            raise InputError(problem + own, path, name.origin)
+        return self.block(component, layers, path, ("name",), registry)
+
+    def _plugin(self, schema: type[PluginComponent], name: Scalar, layers: list[Mapping], path: str) -> Any:
+        try:
+            plugin = Plugin.read(*_plugin_reference(name))
+            parameters = plugin.parameters()
+        except InputError as error:
+            raise InputError(error.problem, path, name.origin) from None
+        named = {
+            fold(key): each
+            for key, each in parameters.items()
+            if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL) and key not in schema.supplied
+        }
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        arguments = {}
+        for key, (*_, entry) in _by_key(layers).items():
+            if key in schema.supplied:
+                raise InputError("follows the data and cannot be set.", _join(path, key), entry.origin)
+            if key not in named and not takes_any:
+                valid = suggest(key, [each.name for each in named.values()])
+                problem = f"is not an argument of {plugin.function}(). {valid}"
+                raise InputError(problem, _join(path, entry.key), entry.origin)
+            arguments[named[key].name if key in named else entry.key] = plain(entry.value)
+        for each in named.values():
+            if each.default is each.empty and each.name not in arguments:
+                problem = f"is required by {plugin.function}(). bitmill passes: {', '.join(schema.supplied)}."
+                raise InputError(problem, _join(path, each.name), name.origin)
+        return schema(plugin=replace(plugin, arguments=arguments))
+
+
+def _is_plugin(name: Scalar) -> bool:
+    return ".py:" in name.text.lower()
+
+
+def _plugin_reference(name: Scalar) -> tuple[Path, str]:
+    file, _, function = name.text.rpartition(":")
+    return _absolute(file, name.origin), function.strip()
+
+
+def _choice(name: Scalar) -> object:
+    return _plugin_reference(name) if _is_plugin(name) else fold(name.text)
+
+
+def _absolute(text: str, origin: Origin) -> Path:
+    if "\0" in text:
+        raise InputError("a path cannot hold a NUL character.", origin=origin)
+    path = expand_path(text, origin.folder)
+    return Path(os.path.realpath(path.parent), path.name) if path.name != ".." else path.resolve()
+
+
+def _unknown_key(
+    schema: type[Settings], key: str, other_keys: tuple[str, ...], siblings: Registry[Any] | None
+) -> str:
+    def owners(registry: Registry[Any] | None) -> list[str]:
+        components = registry.components if registry else {}
+        return [name for name, each in components.items() if fold(key) in each.model_fields]
+
+    problem = f"unknown key for '{schema.name}'." if issubclass(schema, Component) else "unknown key."
+    if blocks := [parent for parent, field in schema.model_fields.items() if owners(_registry_of(field))]:
+        problem += f" It belongs under {' or '.join(blocks)}."
+    elif others := owners(siblings):
+        problem += f" It is a setting of {' and '.join(others)}."
+    return f"{problem} {suggest(key, [*schema.model_fields, *other_keys])}"
+
+
+def _explain(
+    schema: type[Settings], error: ValidationError, given: dict[str, list[Entry]]
+) -> tuple[str, str]:
+    first = error.errors()[0]
+    key = str(first["loc"][0])
+    if first["type"] == "missing":
+        registry = _registry_of(schema.model_fields[key])
+        return "is required." + (f" {suggest('', registry.components)}" if registry else ""), key
+    rule = first["msg"].replace("Input should", "must").replace("Value error, ", "")
+    return f"{rule}, got {describe(given[key][-1].value)}.", key
+
+
+def _convert(annotation: Any, node: Node, path: str) -> Any:
+    """The node as the annotated type. Ranges and other rules are left to pydantic."""
+    kind, arguments = get_origin(annotation), get_args(annotation)
+    if kind is Annotated:
+        return _convert(arguments[0], node, path)
+    if kind in (Union, UnionType):
+        is_home = Path in arguments and isinstance(node, Scalar) and node.text == "~"
+        if NoneType in arguments and is_null(node) and not is_home:
+            return None
+        errors = []
+        for option in (each for each in arguments if each is not NoneType):
+            try:
+                return _convert(option, node, path)
+            except InputError as error:
+                errors.append(error)
+        raise errors[-1]
+    if kind is tuple and not isinstance(node, Mapping):
+        items = node.items if isinstance(node, Sequence) else (node,)
+        return tuple(_convert(arguments[0], item, path) for item in items)
+    if kind is Literal:
+        text = node.text if isinstance(node, Scalar) else ""
+        for option in arguments:
+            if fold(option) == fold(text):
+                return option
+        raise InputError(f"cannot be {describe(node)}. {suggest(text, arguments)}", path, node.origin)
+    if isinstance(node, Scalar) and (value := _scalar(annotation, node)) is not None:
+        return value
+    hint = " To try several values, list them under sweep.space." if isinstance(node, Sequence) else ""
+    problem = f"expected {_EXPECTED.get(annotation, 'a list')}, got {describe(node)}.{hint}"
+    raise InputError(problem, path, node.origin)
+
+
+def _scalar(annotation: Any, node: Scalar) -> Any:
+    if annotation is Path and (node.text == "~" or not is_null(node)):
+        return _absolute(node.text, node.origin)
+    if annotation is str:
+        return None if is_null(node) else node.text
+    value = interpret(node.text)
+    if annotation is float and type(value) is int:
+        return float(value)
+    if annotation is int and type(value) is float and value.is_integer():
+        return int(value)
+    if annotation is bool and node.text in ("0", "1"):
+        return bool(value)
+    return value if type(value) is annotation else None

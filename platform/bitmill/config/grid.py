@@ -1,0 +1,111 @@
+"""The `sweep` block: a grid over any keys, times seeds."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import NonNegativeInt, field_validator
+
+from bitmill.config.binding import bind
+from bitmill.config.errors import InputError, Origin
+from bitmill.config.nodes import Mapping, Node, Sequence, describe, is_null
+from bitmill.config.settings import Settings
+from bitmill.config.sources import Assignment, Source, split_key
+
+MAX_TRIALS = 10_000
+
+
+class SweepSettings(Settings):
+    seeds: int | tuple[NonNegativeInt, ...] = 1
+    """How many seeds, counted up from the experiment's `seed`, or a list of them."""
+    metric: str | None = None
+    """What ranks the grid's points. The default is the recipe's validation metric."""
+    mode: Literal["max", "min"] | None = None
+    """The default is `min` for losses, bytes and seconds, and otherwise `max`."""
+
+    @field_validator("seeds")
+    @classmethod
+    def _has_distinct_seeds(cls, seeds: int | tuple[int, ...]) -> int | tuple[int, ...]:
+        if seeds < 1 if isinstance(seeds, int) else not seeds or len(set(seeds)) < len(seeds):
+            raise ValueError("must be a count of at least 1, or a list of different seeds")
+        return seeds
+
+
+@dataclass(frozen=True)
+class Grid:
+    axes: tuple[tuple[Assignment, ...], ...]
+    settings: SweepSettings
+    origins: dict[str, Origin]
+
+    def points(self) -> Iterator[tuple[Assignment, ...]]:
+        return itertools.product(*self.axes)
+
+    def seeds(self, first: int) -> tuple[int, ...]:
+        seeds = self.settings.seeds
+        return tuple(range(first, first + seeds)) if isinstance(seeds, int) else seeds
+
+
+def read_grid(source: Source) -> Grid | None:
+    """The source's sweep, if it has one. An override of a swept key holds that key fixed."""
+    blocks = []
+    for entry in (layer.entries["sweep"] for layer in source.layers() if "sweep" in layer.entries):
+        if not isinstance(entry.value, Mapping):
+            problem = f"expected a block with space, seeds or metric, got {describe(entry.value)}."
+            raise InputError(problem, "sweep", entry.origin)
+        blocks.append(entry.value)
+    if not blocks:
+        return None
+    settings, origins = bind(SweepSettings, blocks, "sweep", other_keys=["space"])
+
+    axes: dict[tuple[str, ...], tuple[Assignment, ...]] = {}
+    for space in (block.entries["space"] for block in blocks if "space" in block.entries):
+        axes |= _read_space(space.value, space.origin)
+    fixed = {override.target for override in source.overrides}
+    grid = Grid(tuple(axis for key, axis in axes.items() if axis and key not in fixed), settings, origins)
+
+    seeds = settings.seeds if isinstance(settings.seeds, int) else len(settings.seeds)
+    if (trials := seeds * math.prod(map(len, grid.axes))) > MAX_TRIALS:
+        count = f"{trials:,}" if trials < 10**12 else "over a trillion"
+        problem = f"the grid has {count} trials, and the limit is {MAX_TRIALS:,}."
+        raise InputError(problem, "sweep", origins["sweep"])
+    return grid
+
+
+def _read_space(space: Node, origin: Origin) -> dict[tuple[str, ...], tuple[Assignment, ...]]:
+    if not isinstance(space, Mapping):
+        problem = f"expected keys with lists, such as 'optimizer.lr: [0.1, 0.01]', got {describe(space)}."
+        raise InputError(problem, "sweep.space", origin)
+    axes = {}
+    for axis in _leaves(space, ()):
+        key, values = ".".join(("sweep.space", *axis.path)), axis.value
+        if axis.target in axes:
+            raise InputError("is given twice. Keep one.", key, axis.origin)
+        if axis.target == ("seed",):
+            raise InputError("seeds go in sweep.seeds, as a count or a list.", key, axis.origin)
+        if axis.target[0] in ("name", "sweep", "extends"):
+            raise InputError("cannot be swept.", key, axis.origin)
+        if not is_null(values) and not (isinstance(values, Sequence) and values.items):
+            raise InputError(f"expected a list of values, got {describe(values)}.", key, axis.origin)
+        items = values.items if isinstance(values, Sequence) else ()
+        axes[axis.target] = tuple(Assignment(axis.path, item, axis.origin) for item in items)
+    return axes
+
+
+def _leaves(block: Mapping, parent: tuple[str, ...]) -> Iterator[Assignment]:
+    """Keys may be dotted or nested."""
+    for entry in block.entries.values():
+        path = parent + split_key(entry.key, entry.origin)
+        if isinstance(entry.value, Mapping) and entry.value.entries:
+            yield from _leaves(entry.value, path)
+        else:
+            yield Assignment(path, entry.value, entry.origin)
+
+
+def require_grid(source: Source) -> Grid:
+    grid = read_grid(source)
+    if grid is None:
+        problem = "is missing. Add, say, 'sweep: {space: {optimizer.lr: [0.1, 0.01]}}', or use bitmill run."
+        raise InputError(problem, "sweep", source.files[-1].origin)
+    return grid

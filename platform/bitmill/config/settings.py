@@ -1,0 +1,106 @@
+"""Typed settings, the components that own them, and the registries that name them."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar, Generic, TypeVar
+
+from pydantic import BaseModel, ConfigDict
+
+from bitmill.config.errors import fold
+from bitmill.config.plugins import Plugin
+
+
+class Incidental:
+    """Annotates a setting that does not change what a run computes, and so stays out of its id."""
+
+
+class Settings(BaseModel):
+    """A block of an experiment file. Validators raise `InputError` with a key relative to the block."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting as plain values, in a form that reads back the same."""
+        return {key: _resolved(value) for key, value in self}
+
+    def identity(self) -> dict[str, Any]:
+        """The settings that decide the result.
+
+        Those at their default are left out, so that adding a setting leaves old ids alone. Changing
+        a default therefore needs a new `revision`.
+        """
+        identity = {}
+        for key, field in type(self).model_fields.items():
+            value = _identity(getattr(self, key))
+            at_default = not field.is_required() and value == _identity(field.default)
+            # A component counts even at its default, since its revision may be raised.
+            if Incidental not in field.metadata and (
+                isinstance(getattr(self, key), Component) or not at_default
+            ):
+                identity[key] = value
+        return identity
+
+    def plugins(self, path: str = "") -> Iterator[tuple[str, Plugin]]:
+        """Each plug-in, with the dotted key of the setting that names it."""
+        for key, value in self:
+            if isinstance(value, Plugin):
+                yield path, value
+            elif isinstance(value, Settings):
+                yield from value.plugins(f"{path}.{key}".lstrip("."))
+
+
+class Component(Settings):
+    """Settings that are chosen by name. The first line of the docstring shows in `bitmill list`."""
+
+    name: ClassVar[str]
+    revision: ClassVar[int] = 1
+    """Raise it when the component's results change: its runs then get new ids."""
+
+    def resolved(self) -> dict[str, Any]:
+        return {"name": self.name} | super().resolved()
+
+    def identity(self) -> dict[str, Any]:
+        return {"name": self.name, "revision": self.revision} | super().identity()
+
+
+class PluginComponent(Component):
+    """A component that is a function in the user's file, named as `file.py:function`."""
+
+    name: ClassVar[str] = "plug-in"
+    supplied: ClassVar[tuple[str, ...]] = ()
+    """Arguments that bitmill passes, if the function takes them."""
+
+    plugin: Plugin
+
+    def resolved(self) -> dict[str, Any]:
+        return {"name": self.plugin.reference} | self.plugin.arguments
+
+
+ComponentT = TypeVar("ComponentT", bound=Component)
+
+
+class Registry(Generic[ComponentT]):
+    """The components of one kind. As `Annotated` metadata, it makes a setting a choice among them."""
+
+    def __init__(
+        self, kind: str, components: list[type[ComponentT]], plugin: type[PluginComponent] | None = None
+    ) -> None:
+        self.kind, self.plugin = kind, plugin
+        self.components = {component.name: component for component in components}
+
+    def find(self, name: str) -> type[ComponentT] | None:
+        return next((each for key, each in self.components.items() if fold(key) == fold(name)), None)
+
+
+def _resolved(value: Any) -> Any:
+    if isinstance(value, Settings):
+        return value.resolved()
+    if isinstance(value, tuple):
+        return [_resolved(item) for item in value]
+    return str(value) if isinstance(value, Path) else value
+
+
+def _identity(value: Any) -> Any:
+    return value.identity() if isinstance(value, Settings | Plugin) else _resolved(value)

@@ -1,0 +1,161 @@
+"""Gathering everything the user said: the file, the files it extends, and the overrides."""
+
+import os
+import re
+from collections.abc import Iterable
+from collections.abc import Mapping as AnyMapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from bitmill.config import yaml_text
+from bitmill.config.errors import InputError, Origin, fold, shorten, suggest
+from bitmill.config.nodes import Mapping, Node, Scalar, describe, is_null, nest
+
+ExperimentLike: TypeAlias = "str | os.PathLike[str] | AnyMapping[str, Any] | Source"
+Overrides = Iterable[str] | AnyMapping[str, Any]
+
+_DOTTED_KEY = re.compile(r"[\w-]+(\.[\w-]+){0,20}")
+_MAX_EXTENDS = 30
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """`optimizer.lr=0.1`, from the command line or a sweep."""
+
+    path: tuple[str, ...]
+    value: Node
+    origin: Origin
+
+    @property
+    def target(self) -> tuple[str, ...]:
+        """What it sets. `optimizer.name=adam` and `optimizer=adam` set the same thing."""
+        folded = tuple(map(fold, self.path))
+        return folded[:-1] if len(folded) > 1 and folded[-1] == "name" else folded
+
+
+@dataclass(frozen=True)
+class Source:
+    default_name: str
+    files: tuple[Mapping, ...]
+    """The base first, the named file last."""
+    overrides: tuple[Assignment, ...]
+
+    def layers(self, point: Iterable[Assignment] = ()) -> list[Mapping]:
+        """Trees in which later ones win.
+
+        Naming another component drops the old one's settings, so outer keys are applied first:
+        `optimizer.lr=0.01 optimizer=adam` keeps its rate.
+        """
+        assignments = sorted((*self.overrides, *point), key=lambda assignment: len(assignment.target))
+        return [*self.files, *(nest(each.path, each.value, each.origin) for each in assignments)]
+
+
+def read_source(experiment: ExperimentLike, overrides: Overrides = ()) -> Source:
+    """Read a file, a shipped experiment by name, or a dictionary of settings."""
+    if isinstance(experiment, Source):
+        return replace(experiment, overrides=experiment.overrides + _read_overrides(overrides))
+    if isinstance(experiment, AnyMapping):
+        name, visited = "experiment", []
+        top = _from_python(experiment, Origin("settings", Path.cwd()))
+    else:
+        path = _find(os.fspath(experiment), Path(), None)
+        name, visited, top = path.stem, [path.resolve()], yaml_text.read_file(path)
+    return Source(name, tuple(_with_bases(top, visited)), _read_overrides(overrides))
+
+
+def shipped_experiments() -> dict[str, Path]:
+    package = Path(__file__).resolve().parents[1]
+    in_wheel = package / "experiments"
+    folder = in_wheel if in_wheel.is_dir() else package.parents[1] / "experiments"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
+
+
+def expand_path(text: str, folder: Path) -> Path:
+    """`~` and `$VARIABLE` filled in, and a relative path started from `folder`."""
+    return folder / os.path.expanduser(os.path.expandvars(text))  # noqa: PTH111 (Path's raises on ~nobody)
+
+
+def split_key(key: str, origin: Origin) -> tuple[str, ...]:
+    if not _DOTTED_KEY.fullmatch(key.strip()):
+        raise InputError(f"'{shorten(key)}' is not a key such as optimizer.lr.", origin=origin)
+    return tuple(key.strip().split("."))
+
+
+def _find(name: str, folder: Path, origin: Origin | None) -> Path:
+    path, key = expand_path(name, folder), "extends" if origin else ""
+    try:
+        for candidate in (path, Path(f"{path}.yaml"), Path(f"{path}.yml"), path / "experiment.yaml"):
+            if candidate.exists() and not candidate.is_dir():
+                return candidate
+    except OSError as error:
+        raise InputError(f"cannot look for '{shorten(name)}': {error.strerror}.", key, origin) from None
+    shipped = shipped_experiments()
+    for shipped_name, shipped_path in shipped.items():
+        if fold(shipped_name) == fold(name):
+            return shipped_path
+    hint = "" if path.suffix else f" Nor is it a shipped experiment. {suggest(name, shipped)}"
+    raise InputError(f"there is no experiment file '{path}'.{hint}", key, origin)
+
+
+def _with_bases(top: Node, visited: list[Path]) -> list[Mapping]:
+    if not isinstance(top, Mapping):
+        raise InputError(f"expected settings such as 'data: digits', got {describe(top)}.", "", top.origin)
+    entry = top.entries.get("extends")
+    if entry is None:
+        return [top]
+    if not isinstance(entry.value, Scalar) or is_null(entry.value):
+        raise InputError(f"expected one file, got {describe(entry.value)}.", "extends", entry.origin)
+    path = _find(entry.value.text, entry.origin.folder, entry.origin)
+    if path.resolve() in visited or len(visited) > _MAX_EXTENDS:
+        raise InputError(f"'{path}' ends up extending itself.", "extends", entry.origin)
+    bases = _with_bases(yaml_text.read_file(path), [*visited, path.resolve()])
+    # A variant is its own experiment, so it does not take its base's name.
+    return [*(base.without("name") for base in bases), top.without("extends")]
+
+
+def _read_overrides(overrides: Overrides) -> tuple[Assignment, ...]:
+    assignments = []
+    if isinstance(overrides, AnyMapping):
+        for key, value in overrides.items():
+            origin = Origin(f"override '{key}'", Path.cwd())
+            assignments.append(Assignment(split_key(key, origin), _from_python(value, origin), origin))
+    else:
+        for text in [overrides] if isinstance(overrides, str) else overrides:
+            assignments.append(_read_override(text))
+    seen = set()
+    for each in assignments:
+        if each.target in seen:
+            raise InputError("is overridden twice. Keep one.", ".".join(each.path), each.origin)
+        if each.target == ("extends",):
+            raise InputError("can only be set in a file.", "extends", each.origin)
+        seen.add(each.target)
+    return tuple(assignments)
+
+
+def _read_override(text: str) -> Assignment:
+    origin = Origin(f"override '{shorten(text)}'", Path.cwd())
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise InputError("expected key=value, such as optimizer.lr=0.01.", origin=origin)
+    # Anything else is taken whole, so that ' #' or ': ' in a path is not read as YAML.
+    structured = value.lstrip().startswith(("[", "{", '"', "'"))
+    node = yaml_text.parse(value, origin) if structured else Scalar(value.strip(), origin)
+    return Assignment(split_key(key, origin), node, origin)
+
+
+def _from_python(value: Any, origin: Origin) -> Node:
+    def simplified(item: Any) -> Any:
+        if isinstance(item, AnyMapping):
+            return {str(key): simplified(inner) for key, inner in item.items()}
+        if isinstance(item, list | tuple | range):
+            return [simplified(inner) for inner in item]
+        if isinstance(item, os.PathLike):
+            return os.fspath(item)
+        if hasattr(item, "tolist"):  # NumPy's and torch's numbers
+            return item.tolist()
+        if item is None or isinstance(item, str | int | float):
+            return item
+        raise InputError(f"a {type(item).__name__} cannot be a setting.", origin=origin)
+
+    return yaml_text.parse(yaml_text.to_yaml(simplified(value), one_line=True), origin)

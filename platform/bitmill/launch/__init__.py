@@ -1,0 +1,1 @@
+"""The verbs: plan a run or a sweep, and pick its host."""

@@ -1,0 +1,42 @@
+"""`bitmill list`: everything that can be named in an experiment file."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from bitmill.compression.registry import CODECS
+from bitmill.config.settings import Component, Registry
+from bitmill.config.sources import shipped_experiments
+from bitmill.data.registry import SOURCES
+from bitmill.models.registry import MODELS
+from bitmill.recipes.registry import RECIPES
+from bitmill.training.exchanges.registry import EXCHANGES
+from bitmill.training.optimizers import OPTIMIZERS
+from bitmill.training.schedules import SCHEDULES
+
+REGISTRIES: dict[str, Registry[Any]] = {
+    "recipe": RECIPES,
+    "data": SOURCES,
+    "model": MODELS,
+    "optimizer": OPTIMIZERS,
+    "schedule": SCHEDULES,
+    "exchange": EXCHANGES,
+    "compressor": CODECS,
+}
+
+
+def catalog() -> dict[str, list[dict[str, Any]]]:
+    """The components by the key that names them, and the shipped experiments."""
+    components = {key: list(map(_component, each.components.values())) for key, each in REGISTRIES.items()}
+    return components | {"experiments": list(map(_experiment, shipped_experiments().values()))}
+
+
+def _component(component: type[Component]) -> dict[str, Any]:
+    defaults = component().resolved()
+    summary = inspect.cleandoc(component.__doc__ or "").partition("\n")[0]
+    return {"name": defaults.pop("name"), "summary": summary, "defaults": defaults}
+
+
+def _experiment(path: Path) -> dict[str, Any]:
+    first_comment = path.read_text(encoding="utf-8").partition("\n")[0].removeprefix("#").strip()
+    return {"name": path.stem, "summary": first_comment, "path": str(path)}

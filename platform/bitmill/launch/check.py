@@ -1,0 +1,119 @@
+"""`bitmill check`: all that a run would do, short of training."""
+
+import itertools
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bitmill.cluster.capacity import Capacity, this_machine
+from bitmill.cluster.session import RaySession
+from bitmill.config.errors import InputError, located
+from bitmill.config.grid import read_grid
+from bitmill.config.sources import ExperimentLike, Overrides, read_source
+from bitmill.launch.members import plan_sweep
+from bitmill.launch.plan import Plan, Planner, check_host
+from bitmill.runs.placement import Placement
+from bitmill.training.exchanges.exchange import LocalServer
+from bitmill.training.failures import brief
+from bitmill.training.group import Group
+from bitmill.training.replica import Replica
+from bitmill.training.seeding import borrowed_globals
+
+_TIMED_STEPS = 20
+_TIMED_SECONDS = 1.0
+
+
+def check(
+    experiment: ExperimentLike,
+    overrides: Overrides = (),
+    *,
+    out: str | os.PathLike[str] = "runs",
+    local: bool = False,
+    address: str | None = None,
+) -> dict[str, Any]:
+    """Validate an experiment and its whole sweep, and describe it. Nothing is written to `out`."""
+    source = read_source(experiment, overrides)
+    grid, planner = read_grid(source), Planner(source, out)
+    swept = plan_sweep(planner, grid) if grid else None
+    try:
+        plan = planner.plan()
+    except InputError:
+        if swept is None:
+            raise
+        plan = swept.plans[0]  # The file may leave a required key to its sweep.
+    trials = swept.plans if swept else []
+    check_host([plan, *trials], local, address)
+    capacity = _cluster_capacity(address) if address else this_machine()
+    at_once = [trial.place(capacity, len(trials), local).concurrency for trial in trials]
+
+    description = _describe(plan, plan.place(capacity, local=local), on_cluster=bool(address))
+    if swept:
+        description["sweep"] = swept.record() | {
+            "trials": len(trials),
+            "finished": sum(trial.folder.finished_summary() is not None for trial in trials),
+            "concurrency": max(at_once),
+        }
+    return description
+
+
+def _cluster_capacity(address: str) -> Capacity:
+    with tempfile.NamedTemporaryFile(prefix="bitmill-ray-", suffix=".log", delete=False) as log:
+        with RaySession(address, Path(log.name)) as ray:
+            capacity = ray.capacity
+        Path(log.name).unlink()  # Kept only if an error points to it.
+    return capacity
+
+
+def _describe(plan: Plan, placement: Placement, on_cluster: bool) -> dict[str, Any]:
+    settings, data = plan.experiment, plan.experiment.data.load()
+    device = torch.device("cpu" if on_cluster else placement.device)
+    with borrowed_globals(placement.threads), located(plan.origins):
+        replica = Replica(settings, data, Group(device=device), LocalServer())
+        replica.start_epoch(0)
+        try:
+            seconds = [_timed_step(replica, 0)]
+            traffic = dict(replica.channel.take_traffic())
+            while len(seconds) < min(_TIMED_STEPS, replica.steps_per_epoch) and sum(seconds) < _TIMED_SECONDS:
+                seconds.append(_timed_step(replica, len(seconds)))
+        except Exception as error:
+            raise InputError(f"its first steps fail: {brief(error, settings)}", "model") from error
+    steps = replica.steps_per_epoch * settings.epochs
+    step_seconds = statistics.median(seconds[1:] or seconds) / placement.workers
+    rates = itertools.groupby(range(settings.epochs), settings.rate)
+    summary = plan.folder.summary()
+    return {
+        "id": plan.folder.path.name,
+        "run_dir": str(plan.folder.path),
+        "status": summary["status"] if summary else "new",
+        "settings": settings.resolved(),
+        "data": {
+            "train": len(data.train),
+            "val": len(data.val),
+            "test": len(data.test),
+            "validation": plan.blank_summary()["validation"],
+            "classes": list(data.classes),
+            "image_shape": list(data.image_shape),
+            "fingerprint": data.fingerprint,
+        },
+        "parameters": sum(parameter.numel() for parameter in replica.channel.parameters),
+        "placement": vars(placement),
+        "users": settings.users.count,
+        "per_user_buffers": any(True for _ in replica.learner.buffers()),
+        "steps_per_epoch": replica.steps_per_epoch,
+        "steps": steps,
+        "rates": [{"epoch": next(epochs) + 1, "lr": rate} for rate, epochs in rates],
+        "timeline": replica.learner.timeline(),
+        "bytes_per_step": traffic,
+        "estimated_seconds": None if on_cluster else steps * step_seconds,
+    }
+
+
+def _timed_step(replica: Replica, step: int) -> float:
+    began = time.perf_counter()
+    replica.step(step).tolist()
+    return time.perf_counter() - began

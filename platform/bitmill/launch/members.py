@@ -1,0 +1,75 @@
+"""The runs that a sweep consists of, every one checked before any starts."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from bitmill.config.errors import InputError, fold, located, suggest
+from bitmill.config.grid import Grid
+from bitmill.config.nodes import plain, render
+from bitmill.launch.plan import Plan, Planner
+from bitmill.runs.folder import FORMAT
+
+_COSTS = ("bytes/up", "bytes/down", "seconds")
+
+
+@dataclass(frozen=True)
+class Member:
+    point: dict[str, Any]
+    """The value of each swept key."""
+    plan: Plan
+
+
+@dataclass(frozen=True)
+class SweepPlan:
+    members: list[Member]
+    metric: str
+    mode: Literal["max", "min"]
+
+    @property
+    def plans(self) -> list[Plan]:
+        """Each distinct run once, since points may come to the same thing."""
+        return list({member.plan.folder: member.plan for member in self.members}.values())
+
+    def record(self) -> dict[str, Any]:
+        """The content of `sweep.json`."""
+        members = [
+            {"id": member.plan.folder.path.name, "point": member.point, "seed": member.plan.experiment.seed}
+            for member in self.members
+        ]
+        return {"format": FORMAT, "metric": self.metric, "mode": self.mode, "members": members}
+
+
+def plan_sweep(planner: Planner, grid: Grid) -> SweepPlan:
+    points: dict[str, Member] = {}
+    for assignments in grid.points():
+        try:
+            plan = planner.plan(assignments)
+        except InputError as error:
+            where = " ".join(f"{'.'.join(each.path)}={render(each.value)}" for each in assignments)
+            problem = f"{error.problem}\nAt the sweep's point: {where}" if where else error.problem
+            raise InputError(problem, error.key, error.origin) from None
+        point = {".".join(map(fold, each.path)): plain(each.value) for each in assignments}
+        # A value listed twice would otherwise count its runs twice.
+        points.setdefault(repr(point), Member(point, plan))
+    seeds = grid.seeds(next(iter(points.values())).plan.experiment.seed)
+    # Seed by seed, so that a sweep cut short has still seen every point.
+    members = [Member(each.point, each.plan.with_seed(seed)) for seed in seeds for each in points.values()]
+    with located(grid.origins):
+        metric = _metric(grid.settings.metric, [each.plan for each in points.values()])
+    smaller_is_better = metric in _COSTS or metric.endswith("/loss")
+    return SweepPlan(members, metric, grid.settings.mode or ("min" if smaller_is_better else "max"))
+
+
+def _metric(asked: str | None, plans: list[Plan]) -> str:
+    recipes = [plan.experiment.recipe for plan in plans]
+    shared = [name for name in recipes[0].ranking_metrics if all(name in r.ranking_metrics for r in recipes)]
+    valid = [*shared, *_COSTS]
+    if asked is None:
+        if len({recipe.metric for recipe in recipes}) > 1:
+            problem = f"is needed, since the swept recipes are scored differently. {suggest('', valid)}"
+            raise InputError(problem, "sweep.metric")
+        return recipes[0].metric
+    if fold(asked) in valid:
+        return fold(asked)
+    reason = " Choosing by test scores would inflate them." if fold(asked).startswith("test/") else ""
+    raise InputError(f"cannot rank this sweep by '{asked}'.{reason} {suggest(asked, valid)}", "sweep.metric")

@@ -1,0 +1,24 @@
+"""How a verb ends when it does not simply return."""
+
+import signal
+
+from bitmill.runs.folder import Summary
+
+
+class RunFailed(RuntimeError):
+    """Training failed. The run folder keeps its last good checkpoint."""
+
+    def __init__(self, summary: Summary) -> None:
+        super().__init__(summary)
+        self.summary = summary
+
+    def __str__(self) -> str:
+        return str(self.summary["error"])
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the work, and the same call continues it. `result` is what the verb has so far."""
+
+    def __init__(self, result: Summary | list[Summary], signal_number: int = signal.SIGINT) -> None:
+        super().__init__()
+        self.result, self.signal_number = result, signal_number

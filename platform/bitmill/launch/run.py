@@ -1,0 +1,66 @@
+"""`bitmill run`."""
+
+import logging
+import os
+import signal
+
+from bitmill.cluster.capacity import this_machine
+from bitmill.cluster.session import RayFailed
+from bitmill.config.sources import ExperimentLike, Overrides, read_source
+from bitmill.launch.execute import Watch, execute, ray_session, train_locally, unwatched
+from bitmill.launch.outcomes import Interrupted, RunFailed
+from bitmill.launch.plan import Plan, Planner, check_host
+from bitmill.launch.stopping import StopRequest, stop_on_signals
+from bitmill.runs.attempt import Attempt, claim, set_aside
+from bitmill.runs.folder import Summary
+
+log = logging.getLogger(__name__)
+
+
+def run(
+    experiment: ExperimentLike,
+    overrides: Overrides = (),
+    *,
+    out: str | os.PathLike[str] = "runs",
+    local: bool = False,
+    address: str | None = None,
+    fresh: bool = False,
+    watch: Watch = unwatched,
+) -> Summary:
+    """Train an experiment, or carry on with it, and return its summary.
+
+    `experiment` is a path, a shipped experiment's name, or a dictionary of settings. `overrides`
+    are `key=value` strings or a dictionary with dotted keys.
+    Raises `InputError`, `RunFailed` or `Interrupted`.
+    """
+    plan = Planner(read_source(experiment, overrides), out).plan()
+    folder = plan.folder
+    if not fresh and (summary := folder.finished_summary()):
+        log.info("This run is already finished. --fresh trains it again.")
+        return summary
+    check_host([plan], local, address)
+    if fresh and (old := set_aside(folder)):
+        log.info("Moved the earlier run to %s", old)
+
+    with claim(folder) as attempt, stop_on_signals(folder.path) as stop:
+        try:
+            with watch([folder]):
+                # Another launch may have finished it while we waited for the lock.
+                summary = folder.finished_summary() or _train(attempt, plan, stop, local, address)
+        except KeyboardInterrupt:
+            summary = folder.summary() or plan.blank_summary()
+            raise Interrupted(summary, stop.signal_number or signal.SIGINT) from None
+        except RayFailed as error:
+            summary = (folder.summary() or plan.blank_summary()) | {"status": "failed", "error": str(error)}
+    if summary["status"] == "failed":
+        raise RunFailed(summary)
+    if stop.signal_number:
+        raise Interrupted(summary, stop.signal_number)
+    return summary
+
+
+def _train(attempt: Attempt, plan: Plan, stop: StopRequest, local: bool, address: str | None) -> Summary:
+    if local:
+        return execute(attempt, plan, plan.place(this_machine(), local=True), stop.file, train_locally)
+    with ray_session(address, plan.folder.path / "ray.log", stop, [plan.folder]) as ray:
+        return execute(attempt, plan, plan.place(ray.capacity), stop.file, ray.train)

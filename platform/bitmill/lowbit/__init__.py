@@ -1,0 +1,1 @@
+"""Low-bit layers for any torch model."""

@@ -1,0 +1,68 @@
+"""Layer-by-layer weight binarization (Lan, arXiv 2111.07046)."""
+
+from typing import Any, ClassVar, Literal
+
+from pydantic import PositiveInt
+from torch import nn
+
+from bitmill.config.errors import InputError
+from bitmill.lowbit.binary import BinaryWeight, make_binarizable
+from bitmill.recipes.recipe import Learner, Task
+from bitmill.recipes.supervised import Classifier, Supervised
+from bitmill.runs.folder import Metrics
+
+
+class BinarizedClassifier(Classifier):
+    def __init__(
+        self, network: nn.Module, task: Task, layers: dict[str, BinaryWeight], epochs_per_layer: int
+    ) -> None:
+        super().__init__(network, task)
+        self.layers = layers
+        self.first_binary_epoch = {name: place * epochs_per_layer for place, name in enumerate(layers)}
+
+    def binary_layers(self) -> list[str]:
+        return [name for name, layer in self.layers.items() if layer.binary]
+
+    def start_epoch(self, epoch: int) -> None:
+        for name, layer in self.layers.items():
+            layer.binary = epoch >= self.first_binary_epoch[name]
+
+    def may_be_best(self) -> bool:
+        return len(self.binary_layers()) == len(self.layers)
+
+    def epoch_metrics(self) -> Metrics:
+        return {"binary/layers": len(self.binary_layers())}
+
+    def description(self) -> dict[str, Any]:
+        return {"binary_layers": self.binary_layers()}
+
+    def timeline(self) -> list[str]:
+        return [f"epoch {epoch + 1}: {name} turns binary" for name, epoch in self.first_binary_epoch.items()]
+
+
+class Binarized(Supervised):
+    """Weights become +1 or -1, one layer after another."""
+
+    name: ClassVar[str] = "binarized"
+
+    epochs_per_layer: PositiveInt = 1
+    """One layer is binary from the start, and another joins after each stretch of this many epochs."""
+    order: Literal["forward", "reverse"] = "forward"
+    """`forward` is the order in which the model defines its layers."""
+
+    def build(self, network: nn.Module, task: Task) -> Learner:
+        try:
+            layers = make_binarizable(network)
+        except ValueError as error:
+            raise InputError(f"{error}.", "model") from None
+        if not layers:
+            raise InputError("has no convolution or linear layer to binarize.", "model")
+        needed = (len(layers) - 1) * self.epochs_per_layer + 1
+        if task.epochs < needed:
+            raise InputError(
+                f"{task.epochs} is too few to binarize {len(layers)} layers with recipe.epochs_per_layer at "
+                f"{self.epochs_per_layer}. That needs at least {needed} epochs.",
+                "epochs",
+            )
+        ordered = layers if self.order == "forward" else dict(reversed(layers.items()))
+        return BinarizedClassifier(network, task, ordered, self.epochs_per_layer)

@@ -1,0 +1,7 @@
+from bitmill.config.settings import Registry
+from bitmill.recipes.binarized import Binarized
+from bitmill.recipes.recipe import Recipe
+from bitmill.recipes.simsiam import SimSiam
+from bitmill.recipes.supervised import Supervised
+
+RECIPES: Registry[Recipe] = Registry("recipe", [Supervised, Binarized, SimSiam])

@@ -1,0 +1,62 @@
+"""Ranking the points of a sweep by the mean over their seeds."""
+
+import statistics
+from dataclasses import dataclass, replace
+from typing import Any
+
+from bitmill.runs.folder import Summary
+
+
+def score(summary: Summary, metric: str) -> float | None:
+    """Validation and training metrics are the best epoch's. Costs and test scores are the whole run's."""
+    of_best = metric.startswith(("val/", "train/"))
+    return (summary["best" if of_best else "metrics"] or {}).get(metric)
+
+
+@dataclass(frozen=True)
+class Spread:
+    mean: float
+    deviation: float | None
+    """The sample standard deviation. One seed has none."""
+
+
+@dataclass(frozen=True)
+class Row:
+    point: dict[str, Any]
+    runs: list[Summary]
+    rank: int | None = None
+    """Equal means share a rank. A point with an unfinished seed has none."""
+
+    @property
+    def finished(self) -> list[Summary]:
+        return [run for run in self.runs if run["status"] == "finished"]
+
+    def spread(self, metric: str) -> Spread | None:
+        """Over the finished runs only."""
+        values = [value for run in self.finished if (value := score(run, metric)) is not None]
+        if not values:
+            return None
+        return Spread(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
+
+
+def rank(summaries: list[Summary]) -> list[Row]:
+    """The points of a sweep's summaries, best first.
+
+    Incomplete points come last: the mean of the seeds that did not diverge would flatter them.
+    """
+    rows: dict[str, Row] = {}
+    for summary in summaries:
+        point = summary["sweep"]["point"]
+        rows.setdefault(repr(point), Row(point, [])).runs.append(summary)
+    metric, sign = summaries[0]["sweep"]["metric"], -1 if summaries[0]["sweep"]["mode"] == "max" else 1
+    scored, incomplete = [], []
+    for row in rows.values():
+        if len(row.finished) == len(row.runs) and (spread := row.spread(metric)):
+            # Rounding lets equal counts of hits tie, however they were split among the seeds.
+            scored.append((round(sign * spread.mean, 10), row))
+        else:
+            incomplete.append(row)
+    scored.sort(key=lambda pair: pair[0])
+    places: dict[float, int] = {}
+    ranked = [replace(row, rank=places.setdefault(key, place)) for place, (key, row) in enumerate(scored, 1)]
+    return ranked + incomplete

@@ -1,0 +1,112 @@
+"""The right to write to a run folder.
+
+A launch holds the folder's lock and takes the next attempt number. Its workers carry that number
+and check it before each commit, so workers that outlive their launch cannot write.
+"""
+
+import os
+import socket
+import uuid
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from filelock import FileLock, Timeout
+
+from bitmill.config.errors import InputError
+from bitmill.runs.files import json_bytes, read_json, replacing
+from bitmill.runs.folder import RunFolder, Summary
+from bitmill.runs.provenance import now
+
+# Long enough to sit out another process's `is_held`.
+_LOCK_WAIT_SECONDS = 1.0
+
+
+class Superseded(RuntimeError):
+    """This process no longer has the right to write to its run folder."""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    folder: RunFolder
+    number: int
+    token: str
+    """Tells apart equal numbers, which a folder has again after `--fresh`."""
+
+    def verify(self) -> None:
+        holder = read_json(self.folder.attempt_file)
+        if holder is None:
+            host = socket.gethostname()
+            raise Superseded(f"{host} cannot see {self.folder.path}. On a cluster, --out must be shared.")
+        if holder.get("token") != self.token:
+            raise Superseded(f"another launch has taken over {self.folder.path}.")
+
+    def replacing(self, path: Path, durable: bool = True) -> AbstractContextManager[BinaryIO]:
+        self.verify()
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return replacing(path, durable, guard=self.verify)
+
+    def write(self, path: Path, content: bytes, durable: bool = True) -> None:
+        with self.replacing(path, durable) as file:
+            file.write(content)
+
+    def update_summary(self, **changes: Any) -> Summary:
+        summary = (self.folder.summary() or {}) | changes | {"updated": now()}
+        self.write(self.folder.summary_file, json_bytes(summary))
+        return summary
+
+
+@contextmanager
+def _locked(folder: RunFolder) -> Iterator[None]:
+    lock = FileLock(folder.lock_file, timeout=_LOCK_WAIT_SECONDS)
+    try:
+        folder.path.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        holder = read_json(folder.attempt_file) or {}
+        who = (
+            f"process {holder.get('pid', '?')} on {holder.get('host', '?')} since {holder.get('since', '?')}"
+        )
+        raise InputError(f"{folder.path} is being trained by {who}. Wait for it, or stop it.") from None
+    except OSError as error:
+        raise InputError(f"cannot write to {folder.path}: {error.strerror}. Choose another --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextmanager
+def claim(folder: RunFolder) -> Iterator[Attempt]:
+    """Hold the folder. The operating system frees the lock of a holder that dies."""
+    with _locked(folder):
+        number = (read_json(folder.attempt_file) or {}).get("number", 0) + 1
+        attempt = Attempt(folder, number, uuid.uuid4().hex)
+        holder = {"pid": os.getpid(), "host": socket.gethostname(), "since": now()}
+        with replacing(folder.attempt_file) as file:
+            file.write(json_bytes({"number": number, "token": attempt.token} | holder))
+        for leftover in (folder.progress_file, *folder.path.glob("**/.*.partial")):
+            leftover.unlink(missing_ok=True)
+        yield attempt
+
+
+def is_held(folder: RunFolder) -> bool:
+    try:
+        with FileLock(folder.lock_file, timeout=0):
+            return False
+    except OSError:  # Held, or a read-only folder, of which we cannot tell.
+        return True
+
+
+def set_aside(folder: RunFolder) -> Path | None:
+    """Move an existing run out of the way, and say where to."""
+    if not folder.path.exists():
+        return None
+    with _locked(folder):
+        stamp = now().replace(":", "")
+        target = folder.path.parent / ".replaced" / f"{folder.path.name}-{stamp}-{uuid.uuid4().hex[:4]}"
+        target.parent.mkdir(exist_ok=True)
+        folder.path.rename(target)
+    return target

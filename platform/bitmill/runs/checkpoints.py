@@ -1,0 +1,42 @@
+"""Checkpoint files: tensors and plain values only, so that loading one runs no code."""
+
+import hashlib
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from bitmill.config.errors import InputError
+from bitmill.runs.attempt import Attempt
+from bitmill.runs.folder import FORMAT, require_known_format
+
+
+def save_checkpoint(attempt: Attempt, which: Literal["last", "best"], content: dict[str, Any]) -> None:
+    with attempt.replacing(attempt.folder.checkpoint_file(which)) as file:
+        torch.save({"format": FORMAT} | content, file)
+
+
+def load_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        # torch.load skips the archive's checksums, and would hand back flipped bits as weights.
+        with zipfile.ZipFile(path) as archive:
+            if archive.testzip() is not None:
+                raise ValueError("a checksum is wrong")
+        content = dict(torch.load(path, map_location="cpu", weights_only=True))
+    except Exception as error:
+        cause = str(error).partition("\n")[0]
+        raise InputError(f"{path} is damaged or missing ({cause}). --fresh starts the run again.") from None
+    require_known_format(content, path)
+    return content
+
+
+def weights_sha256(weights: Mapping[str, Any]) -> str:
+    """A hash of names, shapes and values that does not depend on device or memory layout."""
+    digest = hashlib.sha256()
+    for name, tensor in sorted(weights.items()):
+        if isinstance(tensor, torch.Tensor):
+            digest.update(f"{name} {tensor.dtype} {tuple(tensor.shape)}".encode())
+            digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()

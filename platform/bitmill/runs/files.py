@@ -1,0 +1,41 @@
+"""Writing files so that a reader, or a crash, never meets half of one."""
+
+import json
+import os
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+
+@contextmanager
+def replacing(
+    path: Path, durable: bool = True, guard: Callable[[], None] | None = None
+) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole. `guard` may raise to prevent that."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        if guard:
+            guard()
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def json_bytes(value: Any, indent: int | None = 2) -> bytes:
+    return (json.dumps(value, indent=indent, allow_nan=False) + "\n").encode()
+
+
+def read_json(path: Path) -> dict[str, Any] | None:
+    """The object in the file, or None if the file is absent or holds something else."""
+    try:
+        value = json.loads(path.read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return None
+    return value if isinstance(value, dict) else None

@@ -1,0 +1,95 @@
+"""A run's folder, `<out>/<name>/<id>/`, and reading what is in it."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeAlias
+
+from bitmill.config.errors import InputError
+from bitmill.runs.files import read_json
+
+FORMAT = 1
+"""The version of run folders and their checkpoints."""
+
+Status: TypeAlias = Literal["running", "interrupted", "stopped", "failed", "finished"]
+Summary: TypeAlias = dict[str, Any]
+Metrics: TypeAlias = dict[str, float]
+
+_SUMMARY_KEYS = {"id", "name", "status", "epochs", "planned_epochs", "steps", "metric", "metrics", "best"}
+
+
+def run_id(identity: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def require_known_format(content: dict[str, Any], path: Path) -> None:
+    if content.get("format") != FORMAT:
+        found = content.get("format")
+        raise InputError(
+            f"{path} has format {found}, and this bitmill reads format {FORMAT}. Upgrade bitmill."
+        )
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def summary_file(self) -> Path:
+        return self.path / "summary.json"
+
+    @property
+    def metrics_file(self) -> Path:
+        return self.path / "metrics.jsonl"
+
+    @property
+    def progress_file(self) -> Path:
+        return self.path / "progress.json"
+
+    @property
+    def error_file(self) -> Path:
+        return self.path / "error.txt"
+
+    @property
+    def attempt_file(self) -> Path:
+        return self.path / "attempt.json"
+
+    @property
+    def lock_file(self) -> Path:
+        return self.path / ".lock"
+
+    def checkpoint_file(self, which: Literal["last", "best"]) -> Path:
+        return self.path / "checkpoints" / f"{which}.pt"
+
+    def summary(self) -> Summary | None:
+        """None if there is no readable one."""
+        summary = read_json(self.summary_file)
+        if summary is None or "format" not in summary:
+            return None
+        require_known_format(summary, self.summary_file)
+        if not summary.keys() >= _SUMMARY_KEYS:
+            return None
+        return summary | {"run_dir": str(self.path)}  # The folder may have been moved.
+
+    def finished_summary(self) -> Summary | None:
+        summary = self.summary()
+        return summary if summary and summary["status"] == "finished" else None
+
+    def metrics(self) -> list[Metrics]:
+        return [json.loads(line) for line in self.metrics_file.read_text().splitlines()]
+
+    def progress(self) -> dict[str, Any] | None:
+        """What the training loop last said, while it is at work."""
+        return read_json(self.progress_file)
+
+
+def find_runs(root: Path) -> Iterator[RunFolder]:
+    """The run folders at or below `root`. Hidden folders, where `--fresh` puts old runs, are passed over."""
+    for folder, subfolders, files in os.walk(root):
+        if "summary.json" in files and "experiment.yaml" in files:
+            subfolders.clear()
+            yield RunFolder(Path(folder))
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))

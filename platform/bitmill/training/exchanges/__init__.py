@@ -1,0 +1,1 @@
+"""Exchanges: how the users' gradients are combined."""

@@ -1,0 +1,6 @@
+from bitmill.config.settings import Registry
+from bitmill.training.exchanges.allreduce import AllReduce
+from bitmill.training.exchanges.exchange import Exchange
+from bitmill.training.exchanges.parameter_server import ParameterServer
+
+EXCHANGES: Registry[Exchange] = Registry("exchange", [AllReduce, ParameterServer])

@@ -1,0 +1,79 @@
+"""Logical users: each has its shard of every batch and its own batch-norm statistics."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor, nn
+
+from bitmill.training.group import Group
+
+
+@dataclass(frozen=True)
+class Users:
+    count: int
+    batch_size: int
+
+    def shard(self, user: int) -> slice:
+        """Consecutive parts of a batch, whose sizes differ by at most one."""
+        return slice(user * self.batch_size // self.count, (user + 1) * self.batch_size // self.count)
+
+    @cached_property
+    def shares(self) -> tuple[float, ...]:
+        """Each user's weight in the mean gradient."""
+        shards = map(self.shard, range(self.count))
+        return tuple((shard.stop - shard.start) / self.batch_size for shard in shards)
+
+    def hosted(self, group: Group) -> range:
+        """This worker's users. Ranks in order give users in order."""
+        return range(group.rank * self.count // group.size, (group.rank + 1) * self.count // group.size)
+
+
+class UserBuffers:
+    """A set of the module's buffers for each hosted user, one of which is in the module at a time."""
+
+    def __init__(self, module: nn.Module, hosted: range) -> None:
+        self._slots = {}
+        for name, _ in module.named_buffers():
+            owner, _, key = name.rpartition(".")
+            self._slots[name] = (module.get_submodule(owner)._buffers, key)
+        self._active = hosted[0]
+        current = self._in_module()
+        self._sets = {user: {name: each.clone() for name, each in current.items()} for user in hosted}
+
+    def _in_module(self) -> dict[str, Tensor]:
+        buffers = {name: owner[key] for name, (owner, key) in self._slots.items()}
+        return {name: buffer for name, buffer in buffers.items() if buffer is not None}
+
+    def activate(self, user: int) -> None:
+        if user != self._active:
+            self._sets[self._active] = self._in_module()
+            for name, buffer in self._sets[user].items():
+                owner, key = self._slots[name]
+                owner[key] = buffer
+            self._active = user
+
+    def _of(self, user: int) -> dict[str, Tensor]:
+        return self._in_module() if user == self._active else self._sets[user]
+
+    def state(self, user: int) -> dict[str, Tensor]:
+        return {name: buffer.detach().to("cpu", copy=True) for name, buffer in self._of(user).items()}
+
+    @torch.no_grad()
+    def load_state(self, user: int, state: dict[str, Tensor]) -> None:
+        for name, buffer in self._of(user).items():
+            buffer.copy_(state[name])
+
+    def average(self, group: Group) -> None:
+        """Give every user the mean over all users. Counters and other integers come from user 0."""
+        if not self._slots:
+            return
+        everyone = [each for part in group.gather([self.state(user) for user in self._sets]) for each in part]
+        mean = dict(everyone[0])
+        for name in (name for name, buffer in mean.items() if buffer.is_floating_point()):
+            total = torch.zeros_like(mean[name], dtype=torch.float64)
+            for state in everyone:  # In user order, so that the workers' number does not matter.
+                total += state[name]
+            mean[name] = total / len(everyone)
+        for user in self._sets:
+            self.load_state(user, mean)
