@@ -1,0 +1,13 @@
+# A small CNN learns features from Fashion-MNIST without its labels, scored by kNN accuracy.
+recipe:
+  name: simsiam
+  dim: 256
+  projector_layers: 2
+  views: {min_area: 0.4}
+data: fashion-mnist
+model: cnn
+optimizer: {name: adam, lr: 3e-3}
+schedule: cosine
+epochs: 5
+batch_size: 256
+workers: 2

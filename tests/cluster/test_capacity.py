@@ -1,0 +1,39 @@
+import pytest
+
+from bitmill import InputError
+from bitmill.cluster.capacity import Capacity, Node
+from bitmill.runs.placement import Placement
+
+
+def cluster(*nodes):
+    return Capacity(tuple(Node(*node) for node in nodes), "the cluster")
+
+
+@pytest.mark.parametrize(
+    ("nodes", "asked", "expected"),
+    [
+        ([(8, 0)], (2, None, "auto", 1), Placement(2, 4, "cpu", 1)),
+        ([(8, 0)], (1, None, "auto", 100), Placement(1, 1, "cpu", 8)),
+        ([(8, 0)], (3, None, "auto", 100), Placement(3, 1, "cpu", 2)),
+        ([(8, 0)], (1, 3, "auto", 100), Placement(1, 3, "cpu", 2)),
+        ([(3, 0), (3, 0)], (3, None, "auto", 1), Placement(3, 1, "cpu", 1)),
+        ([(0, 0), (4, 1), (4, 1)], (1, None, "auto", 9), Placement(1, 4, "cuda", 2)),
+        ([(4, 1)], (4, None, "cpu", 1), Placement(4, 1, "cpu", 1)),
+    ],
+)
+def test_workers_never_exceed_the_machines(nodes, asked, expected):
+    assert cluster(*nodes).place(*asked) == expected
+
+
+@pytest.mark.parametrize(
+    ("nodes", "asked", "part"),
+    [
+        ([(2, 0)], (3, None, "auto"), "workers: 3 workers need a CPU each, and the cluster has 2 CPUs"),
+        ([(8, 1)], (2, None, "auto"), "has 1 GPUs and 8 CPUs"),
+        ([(2, 0), (2, 0)], (1, 3, "auto"), "threads: 1 x 3"),
+        ([(2, 0)], (1, None, "cuda"), "device: is cuda, but the cluster has no GPU"),
+    ],
+)
+def test_what_cannot_fit_is_refused_with_the_numbers(nodes, asked, part):
+    with pytest.raises(InputError, match=part):
+        cluster(*nodes).place(*asked)

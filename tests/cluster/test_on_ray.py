@@ -1,0 +1,206 @@
+"""The real thing. Each launch costs many seconds, so a test looks at several things."""
+
+import json
+import os
+import signal
+import socket
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+import bitmill
+from bitmill.config.yaml_text import to_yaml
+from bitmill.runs.files import read_json
+from support.command import start, wait_for
+from support.experiments import TINY, folder_of, outcome, train, write
+
+pytestmark = pytest.mark.ray
+
+TOPK = {"name": "parameter-server", "users": 4, "compressor": "topk", "error_feedback": True}
+
+# Notes who trains it, and is slow or broken on request.
+WITNESS = """
+    import os, pathlib, time
+    from torch import nn
+    from neighbour import WIDTH
+
+    HERE = pathlib.Path(__file__).parent
+
+    class Net(nn.Sequential):
+        def forward(self, x):
+            if self.training and len(x) > 2:
+                (HERE / f"pid-{os.getpid()}").write_text(os.environ["HOME"])
+                if (HERE / "slow").exists():
+                    time.sleep(0.05)
+                if self.fault == "raise" and os.environ.get("RANK") == "1":
+                    raise KeyError("only on rank 1")
+                if self.fault == "die":
+                    os._exit(1)
+            return super().forward(x)
+
+    def build(fault=None):
+        hidden = nn.Linear(64, WIDTH), nn.BatchNorm1d(WIDTH), nn.Dropout(0.3)
+        net = Net(nn.Flatten(), *hidden, nn.Linear(WIDTH, 10))
+        net.fault = fault
+        return net
+"""
+PLUGIN = "mon modèle/net.py:build"
+
+
+@pytest.fixture(autouse=True)
+def _plugin(_own_folder):
+    write("mon modèle/net.py", WITNESS)
+    write("mon modèle/neighbour.py", "WIDTH = 32")
+
+
+def witnesses():
+    return list(Path("mon modèle").glob("pid-*"))
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.skipif(
+    len(psutil.Process().cpu_affinity()) < 2 if sys.platform == "linux" else True,
+    reason="needs Linux and two cores",
+)
+def test_embedded_ray_is_private_checkpoints_on_sigterm_and_leaves_nothing(tmp_path):
+    settings = {"model": PLUGIN, "data": "digits", "epochs": 2, "exchange": TOPK, "workers": 2}
+    slow, home = write("mon modèle/slow", ""), tmp_path / "home"
+    home.mkdir()
+    file = write("e.yaml", to_yaml(TINY | settings))
+    process = start("run", file, "--json", "--out", "mes runs #1%20", env=os.environ | {"HOME": str(home)})
+    try:
+        wait_for(lambda: len(witnesses()) == 2, process)
+        started = psutil.Process(process.pid).children(recursive=True)
+        listening = {
+            connection.laddr.ip.removeprefix("::ffff:")
+            for connection in psutil.net_connections("tcp")
+            if connection.status == psutil.CONN_LISTEN and connection.pid in {each.pid for each in started}
+        }
+        titles = [" ".join(each.cmdline()) for each in started if not is_gone(each)]
+        environment = started[0].environ()
+        os.killpg(process.pid, signal.SIGTERM)
+        stdout, stderr = process.communicate(timeout=120)
+    finally:
+        process.kill()
+    summary = json.loads(stdout)
+
+    assert (process.returncode, summary["status"]) == (128 + signal.SIGTERM, "interrupted")
+    assert 0 < summary["steps"] < 102
+    assert listening == {"127.0.0.1"}
+    assert sum("RoundKeeper" in title for title in titles) == 1
+    assert environment["RAY_AUTH_MODE"] == "token"
+    assert {file.read_text() for file in witnesses()} == {str(home)}
+    assert not list(home.iterdir())
+    assert all(map(is_gone, started))
+    assert not Path(environment["BITMILL_EMBEDDED_RAY"]).exists()
+    assert "Started a local Ray" in Path(summary["run_dir"], "ray.log").read_text()
+    assert len(stderr.splitlines()) <= 3
+
+    slow.unlink()
+    assert outcome(train(out="mes runs #1%20", **settings)) == outcome(train(out="whole", **settings))
+
+
+def test_killing_the_command_ends_its_ray_and_frees_the_run():
+    process = start("run", write("e.yaml", to_yaml(TINY)))
+    try:
+        command = psutil.Process(process.pid)
+        wait_for(
+            lambda: any("gcs_server" in each.name() for each in command.children(recursive=True)), process
+        )
+        started = command.children(recursive=True)
+    finally:
+        process.kill()
+    process.communicate()
+    wait_for(lambda: all(map(is_gone, started)), seconds=60)
+    assert train()["status"] == "finished"
+
+
+def test_ddp_workers_resume_a_run_exactly(address, pool):
+    settings = {"model": "cnn", "recipe": "binarized"}
+    pool.train(2, stop_after_steps=6, **settings)
+    summary = bitmill.run(TINY | settings | {"workers": 2}, address=address)
+    assert summary["provenance"]["attempts"][1]["first_step"] == 6
+    assert outcome(summary) == outcome(pool.train(2, out="whole", **settings))
+
+
+def test_an_error_on_one_worker_is_reported_once_and_not_retried(address):
+    with pytest.raises(bitmill.RunFailed, match=r"^KeyError: 'only on rank 1' \(.*net\.py:\d+\)$"):
+        bitmill.run(TINY | {"model": {"name": PLUGIN, "fault": "raise"}, "workers": 2}, address=address)
+    assert len(witnesses()) == 2
+
+
+def test_more_workers_than_the_cluster_has_is_refused(address):
+    with pytest.raises(bitmill.InputError, match="4 workers need a CPU each, and the cluster has 3 CPUs"):
+        bitmill.run(TINY | {"workers": 4}, address=address)
+
+
+def test_an_address_where_nothing_listens_is_refused():
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        with pytest.raises(bitmill.InputError, match="nothing answers"):
+            bitmill.run(TINY, address=f"127.0.0.1:{unused.getsockname()[1]}")
+
+
+def test_a_sweep_reuses_its_actors_and_its_trials_are_ordinary_runs(address):
+    space = {
+        "recipe.epochs_per_layer": [1, 2],
+        "exchange.compressor": ["none", "topk"],
+        "schedule.milestones": [[1], [3]],
+    }
+    settings = TINY | {"model": PLUGIN, "recipe": "binarized", "schedule": "step", "exchange": TOPK}
+    summaries = bitmill.sweep(settings | {"sweep": {"space": space, "seeds": 2}}, address=address)
+    assert [summary["status"] for summary in summaries] == ["finished"] * 16
+    assert len({summary["weights_sha256"] for summary in summaries}) == 16
+    assert 1 <= len(witnesses()) <= 3
+    for summary in summaries[::5]:
+        assert outcome(summary) == outcome(bitmill.run(summary["run_dir"], out="alone", local=True))
+
+
+def test_a_sweep_nests_a_trainer_for_several_workers_and_outlives_a_dead_trial(address):
+    space = {"workers": [1, 3]}
+    settings = TINY | {"model": PLUGIN, "exchange": "parameter-server"}
+    summaries = bitmill.sweep(settings | {"sweep": {"space": space}}, address=address)
+    [nested] = [each for each in summaries if each["provenance"]["hardware"]["workers"] == 3]
+    assert len(witnesses()) == 1 + 3
+    assert outcome(nested) == outcome(bitmill.run(nested["run_dir"], out="alone", local=True))
+
+    good, dead = bitmill.sweep(
+        settings | {"sweep": {"space": {"model.fault": ["die", "no fault"]}}}, address=address
+    )
+    assert (good["status"], dead["status"], folder_of(dead).summary()["status"]) == (
+        "finished",
+        "failed",
+        "failed",
+    )
+    assert dead["error"]
+
+
+def test_an_interrupted_sweep_checkpoints_its_trials_and_continues(address):
+    slow = write("mon modèle/slow", "")
+    settings = TINY | {"model": PLUGIN, "data": "digits", "epochs": 3, "threads": 3, "sweep": {"seeds": 3}}
+    process = start("sweep", write("e.yaml", to_yaml(settings)), "--json", "--address", address)
+    try:
+        wait_for(
+            lambda: any(
+                (read_json(file) or {}).get("step") for file in Path().glob("runs/*/*/progress.json")
+            ),
+            process,
+        )
+        os.killpg(process.pid, signal.SIGINT)
+        summaries = json.loads(process.communicate(timeout=120)[0])
+    finally:
+        process.kill()
+    assert process.returncode == 128 + signal.SIGINT
+    assert [each["status"] for each in summaries] == ["interrupted"] * 3
+    [steps] = [each["steps"] for each in summaries if each["steps"]]
+    slow.unlink()
+    finished = bitmill.sweep("e.yaml", ["threads=1"], local=True)
+    assert sorted(each["provenance"]["attempts"][-1]["first_step"] for each in finished) == [0, 0, steps]

@@ -1,0 +1,68 @@
+import pytest
+
+from bitmill import InputError
+from bitmill.config.grid import require_grid
+from bitmill.config.sources import read_source
+from bitmill.training.experiment import read_experiment
+from support.experiments import settings_of, write
+
+BASE = "data: digits\nmodel: fcn\n"
+
+
+def points(text, *overrides):
+    source = read_source(write("e.yaml", BASE + text), overrides)
+    return [read_experiment(source, point)[0] for point in require_grid(source).points()]
+
+
+def test_the_grid_is_the_product_of_dotted_or_nested_keys():
+    found = points("sweep: {space: {optimizer.lr: [1e-4, 1], schedule: {warmup-epochs: [0, 2]}}}")
+    pairs = [(each.optimizer.lr, each.schedule.warmup_epochs) for each in found]
+    assert pairs == [(1e-4, 0), (1e-4, 2), (1.0, 0), (1.0, 2)]
+
+
+def test_a_swept_name_drops_the_old_settings_but_not_swept_or_overridden_ones():
+    text = "optimizer: {lr: 0.5}\nsweep: {space: {optimizer.weight_decay: [0.25], optimizer: [sgd, adam]}}"
+    assert [(each.optimizer.lr, each.optimizer.weight_decay) for each in points(text)] == [
+        (0.5, 0.25),
+        (1e-3, 0.25),
+    ]
+    assert [each.optimizer.lr for each in points(text, "optimizer.lr=0.75")] == [0.75, 0.75]
+
+
+def test_overrides_fix_widen_or_remove_an_axis():
+    text = "sweep: {space: {epochs: [1, 2]}}"
+    assert [each.epochs for each in points(text, "epochs=5")] == [5]
+    assert [each.epochs for each in points(text, "sweep.space.epochs=[1,2,3]")] == [1, 2, 3]
+    assert [each.epochs for each in points(text, "sweep.space.epochs=null")] == [10]
+
+
+def test_seeds_are_a_count_or_a_list():
+    assert require_grid(read_source({"sweep": {"seeds": 3}})).seeds(first=5) == (5, 6, 7)
+    assert require_grid(read_source({"sweep": {"seeds": [9]}})).seeds(first=5) == (9,)
+
+
+@pytest.mark.parametrize(
+    ("text", "part"),
+    [
+        ("", "sweep: is missing"),
+        ("sweep: {seed: 3}", "Did you mean 'seeds'"),
+        ("sweep: {seeds: 0}", "at least 1"),
+        ("sweep: {seeds: [1, 1]}", "different seeds"),
+        ("sweep: {seeds: 1e15}", "over a trillion"),
+        ("sweep: {space: {epochs: 3}}", "sweep.space.epochs: expected a list"),
+        ("sweep: {space: {epochs: []}}", "expected a list"),
+        ("sweep: {space: {seed: [1]}}", "sweep.seeds"),
+        ("sweep: {space: {name: [a]}}", "cannot be swept"),
+        ("sweep: {space: {model: [cnn], model.name: [fcn]}}", "given twice"),
+        ("sweep:\n  space:\n    epoch: [1]", "e.yaml:5: epoch: unknown key"),
+        ("sweep:\n  space:\n" + "".join(f"    k{i}: [1, 2, 3, 4]\n" for i in range(10)), "1,048,576 trials"),
+    ],
+)
+def test_a_wrong_sweep_is_named(text, part):
+    with pytest.raises(InputError) as caught:
+        points(text)
+    assert part in str(caught.value)
+
+
+def test_a_run_ignores_the_sweep():
+    assert settings_of(write("e.yaml", BASE + "sweep: {space: {epochs: [1, 2]}}")).epochs == 10

@@ -1,0 +1,40 @@
+import pytest
+import torch
+from hypothesis import settings
+
+from bitmill.cluster.capacity import Capacity, Node
+from bitmill.cluster.environment import token_file
+from bitmill.cluster.session import RaySession
+from support.workers import WorkerPool
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    """Each test works in an empty folder, where the default `runs` also lands."""
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def pool():
+    with WorkerPool(3) as workers:
+        yield workers
+
+
+@pytest.fixture(scope="session")
+def _shared_ray(tmp_path_factory):
+    log = tmp_path_factory.mktemp("ray") / "ray.log"
+    with RaySession(None, log, capacity=Capacity((Node(cpus=3, gpus=0),), "this machine")) as session:
+        yield session
+
+
+@pytest.fixture
+def address(_shared_ray, monkeypatch):
+    """The address of the one real Ray that the tests share, with three CPUs, and the way in."""
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(token_file(_shared_ray.folder)))
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    return _shared_ray.address

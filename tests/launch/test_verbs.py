@@ -1,0 +1,132 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import bitmill
+from bitmill.config.grid import read_grid
+from bitmill.config.sources import read_source, shipped_experiments
+from bitmill.report.listing import list_runs
+from bitmill.training.experiment import read_experiment
+from support.experiments import TINY, folder_of, outcome, train, write, write_idx_set
+
+
+def sweep(block, **settings):
+    return bitmill.sweep(TINY | settings | {"sweep": block}, local=True)
+
+
+def test_a_finished_run_or_sweep_answers_without_ray():
+    finished = train()
+    # Joining a Ray at this address would be an error.
+    assert bitmill.run(TINY, address="not an address") == finished
+    assert bitmill.sweep(TINY | {"sweep": {}}, address="not an address")[0]["id"] == finished["id"]
+    assert not list(Path("runs").glob("**/ray.log"))
+
+
+def test_fresh_moves_the_old_run_aside():
+    first = train()
+    second = bitmill.run(TINY, local=True, fresh=True)
+    [old] = Path("runs/tiny/.replaced").iterdir()
+    assert json.loads((old / "summary.json").read_text()) == first != second
+    assert first["weights_sha256"] == second["weights_sha256"]
+    assert list_runs(Path("runs")) == [second]
+
+
+@pytest.mark.parametrize(
+    ("settings", "options", "part"),
+    [
+        ("workers: 5000\nbatch_size: 128", {}, "e.yaml:3: workers: a batch_size of 128 cannot be cut"),
+        ("workers: 1000\nbatch_size: 1000", {}, "e.yaml:3: workers: 1,000 workers need a"),
+        ("threads: 5000", {}, "e.yaml:3: threads: 1 x 5000 threads do not fit"),
+        ("batch_size: 1238", {}, "e.yaml:3: batch_size: 1,238 is more than the 1,237 training images"),
+        ("batch_size: 3\nexchange: {users: 2}\nrecipe: simsiam", {}, "e.yaml:3: batch_size: leaves a user a"),
+        ("", {"local": True, "address": "auto"}, "cannot be given with --address"),
+        ("", {"address": "ray://127.0.0.1:10001"}, "HOST:PORT"),
+        ("", {"out": "s3://bucket"}, "not a URL"),
+        ("", {"out": "e.yaml"}, "cannot write to"),
+    ],
+)
+def test_what_cannot_start_is_refused_before_ray(settings, options, part):
+    with pytest.raises(bitmill.InputError) as caught:
+        bitmill.run(write("e.yaml", f"data: digits\nmodel: fcn\n{settings}"), **options)
+    assert part in str(caught.value)
+    assert not Path("runs").exists()
+
+
+def test_a_sweep_is_ordinary_runs_ranked():
+    summaries = sweep({"space": {"optimizer.lr": [1e-4, 0.05]}, "seeds": 2})
+    places = [(each["sweep"]["rank"], each["sweep"]["point"], each["sweep"]["seed"]) for each in summaries]
+    assert places == [
+        (rank, {"optimizer.lr": lr}, seed) for rank, lr in [(1, 0.05), (2, 1e-4)] for seed in (0, 1)
+    ]
+    assert outcome(summaries[1]) == outcome(train(out="alone", seed=1))
+    record = json.loads(Path("runs/tiny/sweep.json").read_text())
+    assert {member["id"] for member in record["members"]} == {each["id"] for each in summaries}
+
+
+def test_widening_a_sweep_repeats_nothing_and_equal_points_run_once():
+    [first] = sweep({"space": {"epochs": [1]}})
+    wider = sweep({"space": {"epochs": [1, 2, 1], "optimizer": ["sgd", {"name": "sgd", "momentum": 0.9}]}})
+    assert (len(wider), len(list_runs(Path("runs")))) == (4, 2)
+    assert all(len(each["provenance"]["attempts"]) == 1 for each in wider)
+    assert folder_of(first).summary()["updated"] == first["updated"]
+
+
+def test_one_failing_trial_does_not_end_the_sweep():
+    good, bad = sweep({"space": {"optimizer.lr": [1e30, 0.05]}})
+    assert (good["status"], bad["status"], bad["sweep"]["rank"]) == ("finished", "failed", None)
+    assert "diverged" in bad["error"]
+
+
+def test_a_loss_ranks_the_smallest_first():
+    first, second = sweep({"space": {"epochs": [1, 4]}, "metric": "Val/Loss"})
+    assert first["best"]["val/loss"] < second["best"]["val/loss"]
+
+
+@pytest.mark.parametrize(
+    ("block", "settings", "part"),
+    [
+        (
+            {"space": {"recipe.epochs_per_layer": [1, 9]}},
+            {"recipe": "binarized"},
+            "recipe.epochs_per_layer=9",
+        ),
+        ({"metric": "val/top"}, {}, "Did you mean 'val/top5'"),
+        ({"metric": "test/top1"}, {}, "test scores"),
+        ({"metric": "train/loss"}, {"recipe": "simsiam"}, "cannot rank"),
+        ({"space": {"recipe": ["supervised", "simsiam"]}}, {}, "scored differently"),
+    ],
+)
+def test_a_bad_point_or_metric_stops_the_sweep_before_any_run(block, settings, part):
+    with pytest.raises(bitmill.InputError, match=part):
+        sweep(block, **settings)
+    assert not Path("runs").exists()
+
+
+def test_check_foretells_the_run_and_writes_nothing():
+    settings = {
+        "recipe": "binarized",
+        "exchange": {"name": "parameter-server", "users": 3, "compressor": "topk"},
+    }
+    found = bitmill.check(TINY | settings | {"sweep": {"space": {"epochs": [4, 5]}, "seeds": 3}})
+    assert not Path("runs").exists()
+    summary = train(**settings)
+    assert (found["run_dir"], found["steps"], found["status"]) == (
+        summary["run_dir"],
+        summary["steps"],
+        "new",
+    )
+    assert found["bytes_per_step"]["bytes/up"] * found["steps"] == summary["metrics"]["bytes/up"]
+    assert found["timeline"] == ["epoch 1: features.0 turns binary", "epoch 2: classifier.0 turns binary"]
+    assert found["sweep"]["trials"] == 6
+
+
+@pytest.mark.parametrize("name", shipped_experiments())
+def test_every_shipped_experiment_is_valid_and_trains(name, monkeypatch):
+    source = read_source(name)
+    grid = read_grid(source)
+    assert all(read_experiment(source, point)[0].name == name for point in (grid.points() if grid else [()]))
+    write_idx_set("stand-in", train=5300)
+    monkeypatch.setenv("BITMILL_DATA", str(Path("stand-in").absolute()))
+    small = {"data.val_size": 10, "data.train_size": 300, "stop_after_steps": 1, "threads": 1}
+    assert bitmill.run(name, small, local=True)["steps"] == 1

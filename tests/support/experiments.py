@@ -1,0 +1,118 @@
+"""Tiny experiments, and reading what they leave."""
+
+import gzip
+import struct
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+import bitmill
+from bitmill.compression.registry import CODECS
+from bitmill.config.sources import read_source
+from bitmill.runs.checkpoints import load_checkpoint
+from bitmill.runs.folder import RunFolder
+from bitmill.training.exchanges.registry import EXCHANGES
+from bitmill.training.experiment import read_experiment
+
+# Four steps an epoch, and four epochs: enough to binarize the four layers of `cnn`.
+TINY = {
+    "name": "tiny",
+    "data": {"name": "digits", "train_size": 100, "val_size": 50},
+    "model": "fcn",
+    "optimizer": {"name": "sgd", "lr": 0.05},
+    "epochs": 4,
+    "batch_size": 24,
+    "threads": 1,
+    "device": "cpu",
+}
+TIMINGS = ("train/images_per_s", "seconds")
+
+DROPOUT_NET = """
+    import random
+    import numpy as np
+    from torch import nn
+
+    class Noisy(nn.Module):
+        def forward(self, x):
+            return x + 0.1 * (random.random() + np.random.rand()) if self.training else x
+
+    def build(num_classes, width=32):
+        layers = [nn.Flatten(), Noisy(), nn.LazyLinear(width), nn.BatchNorm1d(width), nn.ReLU()]
+        return nn.Sequential(*layers, nn.Dropout(0.5), nn.Linear(width, num_classes))
+"""
+
+
+def every_exchange(users):
+    """Each registered exchange, with each registered compressor if it takes one."""
+    for name, exchange in EXCHANGES.components.items():
+        if "compressor" not in exchange.model_fields:
+            yield {"name": name, "users": users}
+            continue
+        for codec in CODECS.components:
+            yield {"name": name, "users": users, "compressor": codec, "error_feedback": True}
+
+
+def exchange_id(exchange):
+    return f"{exchange['name']}-{exchange.get('compressor', '')}".rstrip("-")
+
+
+def small_recipe(name):
+    return {"name": name, "dim": 32} if name == "simsiam" else name
+
+
+def train(out="runs", **settings):
+    return bitmill.run(TINY | settings, out=out, local=True)
+
+
+def settings_of(experiment, overrides=()):
+    return read_experiment(read_source(experiment, overrides))[0]
+
+
+def write(path, text):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(textwrap.dedent(text).lstrip("\n"), encoding="utf-8")
+    return path
+
+
+def folder_of(summary):
+    return RunFolder(Path(summary["run_dir"]))
+
+
+def checkpoint(summary, which="last"):
+    return load_checkpoint(folder_of(summary).checkpoint_file(which))
+
+
+def untimed(metrics):
+    return {key: value for key, value in metrics.items() if key not in TIMINGS}
+
+
+def outcome(summary):
+    """All that an exact run must reproduce."""
+    assert summary["status"] == "finished", summary["error"]
+    return {
+        "id": summary["id"],
+        "weights": summary["weights_sha256"],
+        "lines": [untimed(line) for line in folder_of(summary).metrics()],
+        "metrics": untimed(summary["metrics"]),
+        "best": untimed(summary["best"]),
+    }
+
+
+def idx_bytes(array):
+    return bytes([0, 0, 8, array.ndim]) + struct.pack(f">{array.ndim}I", *array.shape) + array.tobytes()
+
+
+def write_idx_set(folder, compress=True, train=60, test=20, seed=0):
+    """Random images in the four files of MNIST. Returns the arrays by file name."""
+    random = np.random.default_rng(seed)
+    arrays = {}
+    for prefix, count in (("train", train), ("t10k", test)):
+        arrays[f"{prefix}-images-idx3-ubyte"] = random.integers(0, 256, (count, 28, 28), dtype=np.uint8)
+        arrays[f"{prefix}-labels-idx1-ubyte"] = (np.arange(count) % 10).astype(np.uint8)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for name, array in arrays.items():
+        content = idx_bytes(array)
+        Path(folder, name + ".gz" * compress).write_bytes(gzip.compress(content) if compress else content)
+    return arrays

@@ -1,0 +1,85 @@
+"""Long-lived processes that run the real loop in a real gloo group.
+
+A TorchTrainer takes half a minute to start, so the many cases that need several workers but not
+Ray run here. The tests marked `ray` cover the same loop on Ray Train.
+"""
+
+import multiprocessing
+import os
+import sys
+import uuid
+from datetime import timedelta
+
+import torch
+
+from bitmill.config.sources import read_source
+from bitmill.launch.execute import execute
+from bitmill.launch.plan import Planner
+from bitmill.runs.attempt import claim
+from bitmill.runs.placement import Placement
+from bitmill.training.exchanges.exchange import LocalServer
+from bitmill.training.group import Group
+from bitmill.training.loop import train
+from support.experiments import TINY
+
+
+class GlooServer(LocalServer):
+    """Carries the users' messages to the leader's aggregator over gloo."""
+
+    def __init__(self, group):
+        self.group = group
+
+    def average(self, step, messages):
+        everyone = {user: each for part in self.group.gather(messages) for user, each in part.items()}
+        return self.group.from_leader(super().average(step, everyone) if self.group.leads else None)
+
+
+def _serve(rank, connection):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    while order := connection.recv():
+        job, rendezvous = order
+        group = Group(rank, job.placement.workers)
+        torch.distributed.init_process_group(
+            "gloo", f"file://{rendezvous}", timedelta(seconds=60), group.size, rank
+        )
+        try:
+            train(job, group, GlooServer(group))
+            connection.send(None)
+        except Exception as error:
+            connection.send(repr(error))
+        finally:
+            torch.distributed.destroy_process_group()
+
+
+class WorkerPool:
+    def __init__(self, size):
+        context = multiprocessing.get_context("spawn")
+        pipes = [context.Pipe() for _ in range(size)]
+        self.connections = [ours for ours, _ in pipes]
+        self.processes = [
+            context.Process(target=_serve, args=(rank, theirs), daemon=True)
+            for rank, (_, theirs) in enumerate(pipes)
+        ]
+
+    def __enter__(self):
+        for process in self.processes:
+            process.start()
+        return self
+
+    def __exit__(self, *error):
+        for process in self.processes:
+            process.kill()
+            process.join()
+
+    def train(self, workers, out="runs", **settings):
+        plan = Planner(read_source(TINY | settings | {"workers": workers}), out).plan()
+        with claim(plan.folder) as attempt:
+            return execute(attempt, plan, Placement(workers, 1, "cpu"), plan.folder.path / "stop", self._host)
+
+    def _host(self, job):
+        connections = self.connections[: job.placement.workers]
+        rendezvous = job.attempt.folder.path / f".{uuid.uuid4().hex}"
+        for connection in connections:
+            connection.send((job, rendezvous))
+        if errors := [error for error in [connection.recv() for connection in connections] if error]:
+            raise RuntimeError(errors)

@@ -1,0 +1,148 @@
+"""The same run gives the same result, however it was interrupted and spread over workers."""
+
+import pytest
+import torch
+
+from bitmill.models.registry import MODELS
+from bitmill.recipes.registry import RECIPES
+from support.experiments import (
+    DROPOUT_NET,
+    TINY,
+    checkpoint,
+    every_exchange,
+    exchange_id,
+    folder_of,
+    outcome,
+    small_recipe,
+    train,
+    write,
+)
+
+exchanges = pytest.mark.parametrize("exchange", list(every_exchange(users=3)), ids=exchange_id)
+recipes = pytest.mark.parametrize("recipe", RECIPES.components)
+
+TOPK = {"name": "parameter-server", "users": 5, "compressor": "topk", "error_feedback": True}
+
+
+def settings_for(recipe, exchange):
+    augment = {} if recipe == "simsiam" else {"crop_padding": 1, "flip": True}
+    return {
+        "recipe": small_recipe(recipe),
+        "exchange": exchange,
+        "model": "cnn",
+        "data": TINY["data"] | {"augment": augment},
+        "schedule": {"name": "cosine", "warmup_epochs": 2},
+    }
+
+
+def assert_resumes_exactly(run, **settings):
+    """Stops within the first epoch, within the second, and at the end of the third."""
+    for more, steps in [(3, 3), (3, 6), (6, 12)]:
+        paused = run(out="broken", stop_after_steps=more, **settings)
+        assert (paused["status"], paused["steps"], paused["epochs"]) == ("stopped", steps, steps // 4)
+    assert outcome(run(out="broken", **settings)) == outcome(run(out="whole", **settings))
+
+
+def assert_close(first, second):
+    torch.testing.assert_close(checkpoint(first)["weights"], checkpoint(second)["weights"], rtol=0, atol=1e-5)
+    for ours, theirs in zip(folder_of(first).metrics(), folder_of(second).metrics(), strict=True):
+        assert ours["train/loss"] == pytest.approx(theirs["train/loss"], abs=1e-5)
+
+
+@recipes
+@exchanges
+def test_every_recipe_and_exchange_resumes_exactly(recipe, exchange):
+    assert_resumes_exactly(train, **settings_for(recipe, exchange))
+
+
+@recipes
+@exchanges
+def test_they_also_do_on_two_workers(pool, recipe, exchange):
+    assert_resumes_exactly(lambda **settings: pool.train(2, **settings), **settings_for(recipe, exchange))
+
+
+@pytest.mark.parametrize("model", MODELS.components)
+def test_every_model_resumes_exactly_with_adam(model):
+    assert_resumes_exactly(train, model=model, optimizer="adam")
+
+
+@exchanges
+def test_a_plugin_with_dropout_resumes_exactly(pool, exchange):
+    settings = {"model": f"{write('net.py', DROPOUT_NET)}:build", "exchange": exchange}
+    assert_resumes_exactly(lambda **more: pool.train(2, **more), **settings)
+
+
+@recipes
+def test_the_server_is_exact_when_the_number_of_workers_changes(pool, recipe):
+    settings = settings_for(recipe, TOPK)
+    pool.train(3, stop_after_steps=6, **settings)
+    train(stop_after_steps=3, **settings)
+    assert outcome(pool.train(2, **settings)) == outcome(train(out="alone", **settings))
+
+
+@pytest.mark.parametrize("workers", [2, 3])
+def test_without_batch_norm_workers_agree_to_rounding(pool, workers):
+    # 25 images do not divide evenly, so users must be weighted by their shares.
+    assert_close(pool.train(workers, batch_size=25), train(batch_size=25))
+
+
+@pytest.mark.parametrize("model", ["fcn", "cnn"])
+def test_allreduce_and_the_uncompressed_server_agree_to_rounding(pool, model):
+    settings = {"model": model, "epochs": 1, "batch_size": 25}
+    server = pool.train(2, exchange={"name": "parameter-server", "users": 3}, **settings)
+    assert_close(server, pool.train(2, exchange={"users": 3}, **settings))
+
+
+@exchanges
+def test_parameters_that_some_users_skip_are_treated_alike_everywhere(pool, exchange):
+    source = """
+        import torch
+        from torch import nn
+
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.always, self.sometimes, self.never = (nn.Linear(64, 10) for _ in range(3))
+
+            def forward(self, x):
+                logits = self.always(x.flatten(1))
+                return logits + self.sometimes(x.flatten(1)) if torch.rand(()) < 0.3 else logits
+    """
+    settings = {"model": f"{write('net.py', source)}:Net", "exchange": exchange}
+    assert_close(pool.train(2, **settings), train(out="alone", **settings))
+
+
+@pytest.mark.parametrize("val_size", [1, 11, 769])
+@pytest.mark.parametrize("recipe", ["supervised", "simsiam"])
+def test_every_validation_image_counts_once(pool, recipe, val_size):
+    settings = {
+        "recipe": small_recipe(recipe),
+        "data": {"name": "digits", "train_size": 300, "val_size": val_size},
+        "exchange": {"name": "parameter-server", "users": 3},
+        "epochs": 1,
+        "batch_size": 150,
+    }
+    one, two, three = (outcome(pool.train(workers, out=f"on{workers}", **settings)) for workers in (1, 2, 3))
+    assert (one["metrics"]["val/count"], one["metrics"]["test/count"]) == (val_size, 360)
+    assert one == two == three
+
+
+def test_binarization_is_really_on_under_ddp(pool):
+    source = """
+        from pathlib import Path
+        import torch
+        from torch import nn
+
+        class Witness(nn.Linear):
+            def forward(self, x):
+                if self.training and torch.distributed.is_initialized():
+                    with Path(__file__).with_name(f"rank{torch.distributed.get_rank()}").open("a") as log:
+                        log.write("b" if set(self.weight.unique().tolist()) == {-1, 1} else "f")
+                return super().forward(x)
+
+        def build():
+            return nn.Sequential(nn.Flatten(), Witness(64, 16), nn.Tanh(), Witness(16, 10))
+    """
+    file = write("net.py", source)
+    pool.train(2, model=f"{file}:build", recipe={"name": "binarized", "order": "reverse"}, epochs=2)
+    assert file.with_name("rank0").read_text() == file.with_name("rank1").read_text() == "fb" * 4 + "bb" * 4
