@@ -2,7 +2,7 @@
 data: fashion-mnist
 model: cnn
 optimizer: {name: adam, lr: 3e-3}
-schedule: cosine
+schedule: {name: step, milestones: [2]}
 epochs: 3
 batch_size: 128
 workers: 2

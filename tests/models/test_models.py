@@ -18,7 +18,7 @@ def build(name, shape, classes=10):
         ("fcn", (1, 28, 28), 203_530, 2, 203_264),
         ("mlp-300-100", (1, 28, 28), 267_430, 3, 266_200),
         ("resnet20", (3, 32, 32), 269_722, 20, 268_336),
-        ("cnn", (1, 28, 28), 33_658, 4, 33_424),
+        ("cnn", (1, 28, 28), 54_778, 4, 54_544),
     ],
 )
 def test_parameter_counts(name, shape, parameters, layers, binarizable):

@@ -28,6 +28,7 @@ DEFAULTS = {
     "recipe=binarized": {"epochs_per_layer": 1, "order": "forward"},
     "recipe=simsiam": {
         "dim": 2048,
+        "projector_dim": None,
         "predictor_dim": None,
         "projector_layers": 3,
         "fixed_predictor_lr": True,

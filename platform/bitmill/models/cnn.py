@@ -10,21 +10,24 @@ from torch import nn
 from bitmill.models.model import ImageShape, Model
 
 _WIDTHS = (16, 32, 64)
+_POOLS = 2
 
 
 class Cnn(Model):
-    """Three convolutions (16, 32, 64), each with batch-norm and max-pooling, and a linear layer."""
+    """Three convolutions (16, 32, 64) with batch-norm, the first two max-pooled, and a linear layer."""
 
     name: ClassVar[str] = "cnn"
     channels_last: ClassVar[bool] = True
 
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
         features = nn.Sequential()
-        for inputs, outputs in pairwise((image_shape[0], *_WIDTHS)):
-            features.append(nn.Conv2d(inputs, outputs, 3, padding=1, bias=False))
-            # Pooling first gives the same values, and leaves the ReLU a quarter of the work.
-            features.extend([nn.BatchNorm2d(outputs), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU()])
-        positions = math.prod(math.ceil(side / 2 ** len(_WIDTHS)) for side in image_shape[1:])
+        for place, (inputs, outputs) in enumerate(pairwise((image_shape[0], *_WIDTHS))):
+            features.extend([nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs)])
+            if place < _POOLS:
+                # Pooling before the ReLU gives the same values, and leaves it a quarter of the work.
+                features.append(nn.MaxPool2d(2))
+            features.append(nn.ReLU())
+        positions = math.prod(side // 2**_POOLS for side in image_shape[1:])
         parts: OrderedDict[str, nn.Module] = OrderedDict(
             features=features, flatten=nn.Flatten(), classifier=nn.Linear(_WIDTHS[-1] * positions, classes)
         )

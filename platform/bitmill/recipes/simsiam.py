@@ -1,5 +1,6 @@
 """SimSiam (Chen and He, arXiv 2011.10566): features learned without labels."""
 
+from itertools import pairwise
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -17,6 +18,8 @@ from bitmill.recipes.knn import knn_predict, output_spread
 from bitmill.recipes.recipe import Learner, MapBatches, Recipe, Task
 from bitmill.runs.folder import Metrics
 
+Width = Annotated[int, Field(ge=1, le=65536)]
+
 
 def simsiam_loss(p1: Tensor, p2: Tensor, z1: Tensor, z2: Tensor) -> Tensor:
     """Each view's prediction p against the other's projection z, which gets no gradient as a target."""
@@ -32,9 +35,10 @@ class Siamese(Learner):
     def __init__(self, network: nn.Module, width: int, task: Task, recipe: "SimSiam") -> None:
         super().__init__()
         self.network, self.task, self.recipe = network, task, recipe
-        hidden = [each for _ in range(recipe.projector_layers - 1) for each in _hidden_layer(width, width)]
+        widths = [width] + [recipe.projector_dim or width] * (recipe.projector_layers - 1)
+        hidden = [module for sizes in pairwise(widths) for module in _hidden_layer(*sizes)]
         self.projector = nn.Sequential(
-            *hidden, nn.Linear(width, recipe.dim, bias=False), nn.BatchNorm1d(recipe.dim, affine=False)
+            *hidden, nn.Linear(widths[-1], recipe.dim, bias=False), nn.BatchNorm1d(recipe.dim, affine=False)
         )
         bottleneck = recipe.predictor_dim or recipe.dim // 4
         self.predictor = nn.Sequential(
@@ -82,7 +86,9 @@ class SimSiam(Recipe):
 
     dim: Annotated[int, Field(ge=4, le=65536)] = 2048
     """The width of the projector's output."""
-    predictor_dim: Annotated[int, Field(ge=1, le=65536)] | None = None
+    projector_dim: Width | None = None
+    """The width of the projector's hidden layers. The default is that of the model's features."""
+    predictor_dim: Width | None = None
     """The width of the predictor's hidden layer. The default is a quarter of `dim`."""
     projector_layers: Annotated[int, Field(ge=1, le=16)] = 3
     fixed_predictor_lr: bool = True
