@@ -47,7 +47,9 @@ def test_a_run_too_short_for_its_layers_is_refused():
 
 
 def test_only_a_wholly_binary_epoch_is_best_and_latent_weights_survive():
-    summary = train(model="cnn", recipe="binarized", data="digits", batch_size=256)
+    # The rate jumps in the last epoch, so that a partly float epoch has the highest score.
+    schedule = {"name": "step", "milestones": [3], "gamma": 1000}
+    summary = train(model="cnn", recipe="binarized", data="digits", batch_size=256, schedule=schedule)
     lines = folder_of(summary).metrics()
     assert [line["binary/layers"] for line in lines] == [1, 2, 3, 4]
     assert max(line["val/top1"] for line in lines[:3]) > lines[3]["val/top1"]
