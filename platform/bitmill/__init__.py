@@ -8,6 +8,8 @@ _HOMES = {
     "run": "bitmill.launch.run",
     "sweep": "bitmill.launch.sweep",
     "check": "bitmill.launch.check",
+    "evaluate": "bitmill.launch.evaluate",
+    "load": "bitmill.launch.predict",
     "InputError": "bitmill.config.errors",
     "RunFailed": "bitmill.launch.outcomes",
     "Interrupted": "bitmill.launch.outcomes",

@@ -64,7 +64,10 @@ def test_check_and_list():
     assert json.loads(bitmill("check", "e.yaml", "--json").stdout)["settings"]["optimizer"]["lr"] == 0.05
     listed, shown = json.loads(bitmill("list", "--json").stdout), bitmill("list").stdout
     for kind, registry in REGISTRIES.items():
-        assert [entry["name"] for entry in listed[kind]] == list(registry.components)
+        assert [entry["name"] for entry in listed[kind]] == [
+            *registry.components,
+            *(f"{each}/NAME" for each in registry.families),
+        ]
         assert all(entry["summary"] and entry["name"] in shown for entry in listed[kind])
 
 

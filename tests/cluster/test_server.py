@@ -18,7 +18,7 @@ def play(*rounds, timeout=10):
 
     async def main():
         keeper = RoundKeeper()
-        await keeper.open(Aggregator(MessageFormat([1], Uncompressed()), [0.5, 0.25, 0.25]), timeout)
+        await keeper.open(Aggregator(MessageFormat([1], Uncompressed()), 3), timeout)
         return [
             await asyncio.gather(*(keeper.average(*call) for call in calls), return_exceptions=True)
             for calls in rounds
@@ -30,7 +30,7 @@ def play(*rounds, timeout=10):
 def test_all_workers_get_the_mean_and_a_bad_round_spoils_no_later_one():
     bad, good = play(
         [(0, {0: b"x"}), (0, {1: number(1), 2: number(1)})],
-        [(1, {2: number(4), 1: number(8)}), (1, {0: number(2)})],
+        [(1, {2: number(3), 1: number(6)}), (1, {0: number(3)})],
     )
     assert [type(reply) for reply in bad] == [BadMessage] * 2
     assert good == [number(4)] * 2

@@ -61,8 +61,7 @@ def test_the_worked_examples():
 
     dense = MessageFormat([4], Uncompressed())
     messages = {0: dense.encode(vector(1, 2, 3, 4)), 1: dense.encode(vector(3, 2, 1, 0))}
-    assert decoded(dense, Aggregator(dense, [0.5, 0.5]).average(messages)) == [2, 2, 2, 2]
-    assert decoded(dense, Aggregator(dense, [0.75, 0.25]).average(messages)) == [1.5, 2, 2.5, 3]
+    assert decoded(dense, Aggregator(dense, 2).average(messages)) == [2, 2, 2, 2]
 
 
 def test_error_feedback_loses_nothing():
@@ -101,4 +100,4 @@ def test_a_non_finite_gradient_never_reaches_the_residual():
 )
 def test_a_damaged_message_is_refused(message, part):
     with pytest.raises(BadMessage, match=part):
-        Aggregator(MessageFormat([6], TopK(ratio=3)), [1.0]).average({0: message})
+        Aggregator(MessageFormat([6], TopK(ratio=3)), 1).average({0: message})

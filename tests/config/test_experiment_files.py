@@ -124,7 +124,7 @@ def test_a_wrong_override_is_named(overrides, part):
 
 
 def test_overrides_keep_a_components_settings_unless_its_name_changes():
-    file = write("e.yaml", BASE + "optimizer: {lr: 0.5, momentum: 0.1}")
+    file = write("e.yaml", BASE + "optimizer: {name: sgd, lr: 0.5, momentum: 0.1}")
     assert settings_of(file, ["optimizer.lr=1e-4"]).optimizer.momentum == 0.1
     assert settings_of(file, ["optimizer=SGD"]).optimizer.lr == 0.5
     assert settings_of(file, ["optimizer=adam"]).optimizer.lr == 1e-3

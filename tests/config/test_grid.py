@@ -21,7 +21,8 @@ def test_the_grid_is_the_product_of_dotted_or_nested_keys():
 
 
 def test_a_swept_name_drops_the_old_settings_but_not_swept_or_overridden_ones():
-    text = "optimizer: {lr: 0.5}\nsweep: {space: {optimizer.weight_decay: [0.25], optimizer: [sgd, adam]}}"
+    text = "optimizer: {name: sgd, lr: 0.5}\nsweep:\n  space:\n"
+    text += "    optimizer.weight_decay: [0.25]\n    optimizer: [sgd, adam]"
     assert [(each.optimizer.lr, each.optimizer.weight_decay) for each in points(text)] == [
         (0.5, 0.25),
         (1e-3, 0.25),

@@ -4,12 +4,14 @@ import torch
 from torchvision.transforms.v2 import functional as reference
 
 from bitmill.data import keyed
-from bitmill.data.augment import Augment, Views, crop_boxes, padded_crop, resized_crop
-from bitmill.data.images import Split
+from bitmill.data.arrays.split import ArraySplit
+from bitmill.data.augment import Augment, Views
+from bitmill.data.crops import crop_boxes, resized_crop, shifted_crop
+from bitmill.data.images import Crop
+from bitmill.data.loader import make_batch
 
-CPU = torch.device("cpu")
 IMAGES = torch.randint(1, 256, (400, 3, 8, 12), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-SPLIT = Split(IMAGES, torch.zeros(400, dtype=torch.long))
+SPLIT = ArraySplit.of(IMAGES, torch.zeros(400, dtype=torch.long))
 EVERY = np.arange(400)
 
 
@@ -25,37 +27,45 @@ def test_keyed_numbers_are_uniform_and_uncorrelated():
     assert np.abs(np.corrcoef([*draws, np.roll(draws[0], 1), np.roll(draws[1], 1)]) - np.eye(5)).max() < 0.03
 
 
-@pytest.mark.parametrize("augment", [Augment(crop_padding=2, flip=True), Views()])
+@pytest.mark.parametrize(
+    "augment",
+    [Augment(crop_padding=2, flip=True), Augment(min_area=0.3), Augment(auto_augment="cifar10"), Views()],
+)
 def test_a_sample_is_augmented_alike_in_any_batch(augment):
-    whole = augment(SPLIT.batch(EVERY, CPU), key=1)
-    some = np.array([7, 3, 311])
-    assert torch.allclose(augment(SPLIT.batch(some, CPU), key=1).float(), whole[some].float(), atol=1e-3)
-    assert not torch.equal(augment(SPLIT.batch(EVERY, CPU), key=2), whole)
-    assert whole.min() >= 0 and whole.max() <= 255
+    def augmented(samples, key):
+        result = augment(make_batch(SPLIT, samples, augment.sampling(key)), key)
+        return (result[1] if isinstance(result, tuple) else result).float()
+
+    whole, some = augmented(EVERY, 1), np.array([7, 3, 311])
+    assert torch.allclose(augmented(some, 1), whole[some], atol=1e-3)
+    assert not torch.equal(augmented(EVERY, 2), whole)
+    assert whole.min() >= 0 and whole.max() <= 255.001
 
 
-def test_padded_crop_matches_torchvision():
-    top, left = torch.tensor([0, 4, 1]), torch.tensor([3, 0, 4])
-    for image, crop, y, x in zip(IMAGES, padded_crop(IMAGES[:3], 2, top, left), top, left, strict=False):
-        assert torch.equal(crop, reference.crop(reference.pad(image, [2]), int(y), int(x), 8, 12))
+def test_shifted_crop_matches_torchvision():
+    top, left, flip = np.array([0, 4, 1]), np.array([3, 0, 4]), np.array([False, True, False])
+    for place, crop in enumerate(shifted_crop(IMAGES[:3], 2, top, left, flip)):
+        expected = reference.crop(reference.pad(IMAGES[place], [2]), int(top[place]), int(left[place]), 8, 12)
+        assert torch.equal(crop, expected.flip(2) if flip[place] else expected)
 
 
 def test_every_crop_and_flip_occurs():
-    same = Split(IMAGES[:1].expand(400, -1, -1, -1), SPLIT.labels).batch(EVERY, CPU)
+    same = make_batch(ArraySplit.of(IMAGES[:1].expand(400, -1, -1, -1), SPLIT.labels), EVERY)
     assert len(Augment(crop_padding=1, flip=True)(same, key=0).unique(dim=0)) == 3 * 3 * 2
+    assert len(Augment(crop_padding=1)(same, key=0).unique(dim=0)) == 3 * 3
     flipped = (Augment(flip=True)(same, key=0) == IMAGES[0].flip(2)).flatten(1).all(1)
     assert 160 < flipped.sum() < 240
 
 
 def test_resized_crop_matches_torchvision_inside_the_box():
     images = IMAGES[:1].float()
-    ours = resized_crop(images, torch.tensor([[2 / 8, 3 / 12, 4 / 8, 6 / 12]]))
+    ours = resized_crop(images, np.array([[2 / 8, 3 / 12, 4 / 8, 6 / 12]]))
     theirs = reference.resized_crop(images, 2, 3, 4, 6, [8, 12], antialias=False)
     assert torch.allclose(ours[..., 1:-1, 1:-1], theirs[..., 1:-1, 1:-1], atol=1e-2)
 
 
 def test_crop_boxes_keep_their_limits():
-    top, left, height, width = crop_boxes(0, EVERY, 0.4, (28, 28)).unbind(1)
+    top, left, height, width = crop_boxes(Crop(0, 0.4), EVERY, 1.0).T
     assert 0.4 - 1e-6 <= (height * width).min() < 0.42
     assert (width / height).min() >= 3 / 4 - 1e-6 and (width / height).max() <= 4 / 3 + 1e-6
     assert min(top.min(), left.min()) >= 0 and max((top + height).max(), (left + width).max()) <= 1 + 1e-6

@@ -12,9 +12,9 @@ import torchvision
 from sklearn.datasets import load_digits
 
 from bitmill import InputError
-from bitmill.data import mnist
-from bitmill.data.digits import Digits
-from bitmill.data.mnist import FashionMnist, Mnist
+from bitmill.data.arrays import mnist
+from bitmill.data.arrays.digits import Digits
+from bitmill.data.arrays.mnist import FashionMnist, Mnist
 from support.experiments import idx_bytes, write_idx_set
 
 
@@ -27,7 +27,8 @@ def rows(split):
 
 
 def test_digits_are_scikit_learns():
-    train, test, _ = Digits().read()
+    splits = Digits().read()
+    train, test = splits.train, splits.test
     pixels, labels = load_digits(return_X_y=True)
     assert np.array_equal(torch.cat([train.labels, test.labels]), labels)
     assert np.abs(torch.cat([train.images, test.images]).flatten(1).numpy() / 255 - pixels / 16).max() < 0.002

@@ -6,39 +6,90 @@ from bitmill import InputError
 from bitmill.lowbit.binary import make_binarizable
 from bitmill.models.backbone import remove_classifier
 from bitmill.models.registry import MODELS
+from support.experiments import settings_of, train
+
+MNIST, CIFAR, PHOTO = (1, 28, 28), (3, 32, 32), (3, 224, 224)
 
 
 def build(name, shape, classes=10):
-    return MODELS.find(name)().build(shape, classes)
+    return settings_of({"data": "digits", "model": name}).model.build(shape, classes)
+
+
+# The data's shape and classes, then the parameters, and the convolution and linear layers.
+COUNTS = {
+    "fcn": (MNIST, 10, 203_530, 2),
+    "mlp-300-100": (MNIST, 10, 267_430, 3),
+    "mlp-784-784": (MNIST, 10, 1_241_886, 3),
+    "cnn": (MNIST, 10, 54_778, 4),
+    "vgg5": (CIFAR, 10, 4_302_942, 5),
+    "vgg9": (CIFAR, 10, 2_265_438, 9),
+    "vgg11": (CIFAR, 10, 9_231_114, 9),
+    "vgg13": (CIFAR, 10, 9_416_010, 11),
+    "vgg16": (CIFAR, 10, 14_728_266, 14),
+    "vgg19": (CIFAR, 10, 20_040_522, 17),
+    "resnet20": (CIFAR, 10, 269_722, 20),
+    "resnet21": (PHOTO, 1000, 11_689_512, 21),
+    "resnet18": (CIFAR, 10, 11_173_962, 21),
+    "resnet34": (CIFAR, 10, 21_282_122, 37),
+    "resnet50": (CIFAR, 10, 23_520_842, 54),
+    "resnet101": (CIFAR, 10, 42_512_970, 105),
+    "resnet152": (CIFAR, 10, 58_156_618, 156),
+    "preact-resnet18": (PHOTO, 1000, 11_687_848, 21),
+    "preact-resnet32": (CIFAR, 100, 472_564, 34),
+    "preact-resnet34": (PHOTO, 1000, 21_796_008, 37),
+    "preact-resnet50": (PHOTO, 1000, 25_549_480, 54),
+    "densenet": (CIFAR, 10, 1_000_618, 121),
+    "alexnet": (PHOTO, 1000, 61_100_840, 8),
+    "alexnet-bn": (PHOTO, 1000, 61_100_840 + 2 * (64 + 192 + 384 + 256 + 256 + 4096 + 4096), 8),
+    "mobilenetv2": (PHOTO, 1000, 3_504_960, 54),
+}
+
+
+@pytest.mark.parametrize("name", MODELS.components)
+def test_parameter_counts(name):
+    shape, classes, parameters, layers = COUNTS[name]
+    with torch.device("meta"):
+        network = build(name, shape, classes)
+    assert sum(each.numel() for each in network.parameters()) == parameters
+    assert len(make_binarizable(network)) == layers
 
 
 @pytest.mark.parametrize(
-    ("name", "shape", "parameters", "layers", "binarizable"),
+    ("name", "layers"),
     [
-        ("fcn", (1, 28, 28), 203_530, 2, 203_264),
-        ("mlp-300-100", (1, 28, 28), 267_430, 3, 266_200),
-        ("resnet20", (3, 32, 32), 269_722, 20, 268_336),
-        ("cnn", (1, 28, 28), 54_778, 4, 54_544),
+        ("vgg5", "features.0 features.3 classifier.0 classifier.3 classifier.6"),
+        ("vgg9", "features.0 features.3 features.7 features.10 features.14 features.17 classifier.0"),
+        ("resnet20", "conv1 layer1.0.conv1 layer1.0.conv2 layer1.1.conv1"),
     ],
 )
-def test_parameter_counts(name, shape, parameters, layers, binarizable):
-    network = build(name, shape)
-    assert sum(each.numel() for each in network.parameters()) == parameters
-    sizes = [layer.weight.numel() for layer in make_binarizable(network).values()]
-    assert (len(sizes), sum(sizes)) == (layers, binarizable)
+def test_layers_have_the_names_of_existing_checkpoints(name, layers):
+    assert " ".join(make_binarizable(build(name, CIFAR))).startswith(layers)
 
 
-@pytest.mark.parametrize("shape", [(1, 4, 4), (1, 28, 28), (3, 33, 17)])
-@pytest.mark.parametrize("name", MODELS.components)
-def test_every_model_follows_the_data_and_can_lose_its_classifier(name, shape):
+@pytest.mark.parametrize(
+    "name", [*MODELS.components, "torchvision/Mobilenet-V3-small", "torchvision/googlenet", "timm/test_vit"]
+)
+def test_every_model_follows_the_data_and_can_lose_its_classifier(name):
+    shape = (1, 64, 80) if name.startswith(("alexnet", "torchvision", "timm")) else (1, 9, 13)
     network, images = build(name, shape, classes=7), torch.randn(3, *shape)
     assert network(images).shape == (3, 7)
-    width = remove_classifier(network, images)
-    assert width > 7
-    assert network.training
-    network(images).sum().backward()
-    assert network(images).shape == (3, width)
+    width = remove_classifier(network.eval(), images)
+    features = network.train()(images)
+    features.sum().backward()
+    assert features.shape == (3, width) and width > 7
     assert all(parameter.grad is not None for parameter in network.parameters())
+
+
+def test_a_librarys_model_trains_under_its_name():
+    summary = train(model="torchvision/shufflenet_v2_x0_5", epochs=1, max_steps_per_epoch=1)
+    assert settings_of(summary["run_dir"]).model.member == "shufflenet_v2_x0_5"
+    with pytest.raises(InputError, match="Did you mean 'resnet50'"):
+        train(model="torchvision/resnet-50x")
+
+
+def test_images_too_small_for_a_model_are_refused():
+    with pytest.raises(InputError, match="model: cannot train on 1x8x8 images"):
+        train(model="torchvision/squeezenet1_0")
 
 
 def test_features_that_would_pass_through_a_softmax_are_refused():

@@ -5,7 +5,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from torch.nn import functional
 
 from bitmill import InputError
-from bitmill.data.images import ImageData, Normalization, Split
+from bitmill.data.arrays.split import ArraySplit
+from bitmill.data.images import ImageData
+from bitmill.data.loader import make_batch
 from bitmill.recipes.knn import knn_predict, output_spread
 from bitmill.recipes.simsiam import simsiam_loss
 from bitmill.training.exchanges.exchange import LocalServer
@@ -26,9 +28,9 @@ def test_supervised_learns_digits():
 
 
 def test_top5_is_left_out_below_five_classes():
-    split = Split(torch.arange(30 * 16, dtype=torch.uint8).view(30, 1, 4, 4), torch.arange(30) % 2)
-    data = ImageData(split, split, split, ("a", "b"), Normalization.measure(split.images), "")
-    assert set(replica(data).evaluate(split, "val")) == {"val/top1", "val/loss", "val/count"}
+    split = ArraySplit.of(torch.arange(30 * 16, dtype=torch.uint8).view(30, 1, 4, 4), torch.arange(30) % 2)
+    data = ImageData(split, split, split, ("a", "b"), split.normalization(), "")
+    assert set(replica(data).test()) == {"test/top1", "test/loss", "test/count"}
 
 
 @pytest.mark.parametrize(("order", "names"), [("forward", MLP_LAYERS), ("reverse", MLP_LAYERS[::-1])])
@@ -75,7 +77,7 @@ def test_simsiams_heads_views_and_rates():
     counts = [sum(p.numel() for p in head.parameters()) for head in (learner.projector, learner.predictor)]
     assert counts == [2 * (64 * 64 + 2 * 64) + 64 * 512, 512 * 128 + 2 * 128 + 128 * 512 + 512]
 
-    first, second = learner.inputs(worker.data.train.batch(np.arange(8), torch.device("cpu")), key=0)
+    first, second = learner.inputs(make_batch(worker.data.train, np.arange(8), learner.sampling(0)), key=0)
     assert (first != second).flatten(1).any(1).all()
 
     worker.start_epoch(2)
@@ -89,12 +91,12 @@ def test_simsiams_heads_views_and_rates():
 def test_simsiam_trains_without_looking_at_labels():
     def weights(relabel):
         data = settings_of(TINY).data.load()
-        train_split = Split(data.train.images, relabel(data.train.labels))
+        train_split = ArraySplit.of(data.train.images, relabel(data.train.labels))
         relabelled = ImageData(train_split, data.val, data.test, data.classes, data.normalization, "")
         worker = replica(relabelled, recipe={"name": "simsiam", "dim": 16})
         worker.start_epoch(0)
-        worker.step(0)
-        return worker.weights()
+        next(worker.steps(range(1)))
+        return worker.state()["weights"]
 
     torch.testing.assert_close(weights(torch.zeros_like), weights(torch.clone), rtol=0, atol=0)
 

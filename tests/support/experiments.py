@@ -26,7 +26,7 @@ TINY = {
     "threads": 1,
     "device": "cpu",
 }
-TIMINGS = ("train/images_per_s", "seconds")
+TIMINGS = ("seconds", "_per_s", "_ms")
 
 DROPOUT_NET = """
     import random
@@ -85,7 +85,7 @@ def checkpoint(summary, which="last"):
 
 
 def untimed(metrics):
-    return {key: value for key, value in metrics.items() if key not in TIMINGS}
+    return {key: value for key, value in metrics.items() if not key.endswith(TIMINGS)}
 
 
 def outcome(summary):
@@ -96,7 +96,7 @@ def outcome(summary):
         "weights": summary["weights_sha256"],
         "lines": [untimed(line) for line in folder_of(summary).metrics()],
         "metrics": untimed(summary["metrics"]),
-        "best": untimed(summary["best"]),
+        "best": untimed(summary["best"] or {}),
     }
 
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from bitmill.models.registry import MODELS
 from bitmill.recipes.registry import RECIPES
+from bitmill.training.optimizers import OPTIMIZERS
 from support.experiments import (
     DROPOUT_NET,
     TINY,
@@ -61,9 +61,9 @@ def test_they_also_do_on_two_workers(pool, recipe, exchange):
     assert_resumes_exactly(lambda **settings: pool.train(2, **settings), **settings_for(recipe, exchange))
 
 
-@pytest.mark.parametrize("model", MODELS.components)
-def test_every_model_resumes_exactly_with_adam(model):
-    assert_resumes_exactly(train, model=model, optimizer="adam")
+@pytest.mark.parametrize("optimizer", OPTIMIZERS.components)
+def test_every_optimizer_resumes_exactly(optimizer):
+    assert_resumes_exactly(train, model="resnet20", optimizer=optimizer)
 
 
 @exchanges

@@ -90,7 +90,7 @@ def test_how_and_where_it_runs_does_not_count():
         "name": "other",
         "threads": 2,
         "device": "cpu",
-        "checkpoint_minutes": 1,
+        "checkpoints": {"minutes": 1},
         "stop_after_steps": 1,
     }
     assert id_of(**incidental, epochs=10, optimizer={"name": "sgd", "lr": 0.1}) == id_of()

@@ -10,8 +10,9 @@ import bitmill
 from bitmill.data import keyed
 from bitmill.training.exchanges.exchange import LocalServer
 from bitmill.training.group import Group
-from bitmill.training.replica import Replica, build_learner
-from bitmill.training.schedules import Cosine, Step
+from bitmill.training.learners import build_learner
+from bitmill.training.replica import Replica
+from bitmill.training.schedules import Cosine, Exponential, Linear, Step
 from bitmill.training.users import Users
 from support.experiments import TINY, checkpoint, folder_of, outcome, settings_of, train, write
 
@@ -21,6 +22,17 @@ from support.experiments import TINY, checkpoint, folder_of, outcome, settings_o
     [
         (Step(warmup_epochs=5), [0.02, 0.1, 0.1, 0.1, 0.01, 0.001, 0.0001]),
         (Cosine(warmup_epochs=5), [0.02, 0.1, 0.1, 0.0999659, 0.0801317, 0.0277131, 3.4147e-5]),
+        (Linear(warmup_epochs=5), [0.02, 0.1, 0.1, 0.0988235, 0.0705882, 0.0352941, 0.00117647]),
+        (Exponential(warmup_epochs=5), [0.02, 0.1, 0.1, 0.0921947, 0.0131113, 0.00114505, 0.000108466]),
+        (
+            Exponential(warmup_epochs=5, gamma=0.5, every_epochs=10),
+            [0.02, 0.1, 0.1, 0.1, 0.025, 0.003125, 0.000390625],
+        ),
+        (Exponential(every_epochs=100), [0.1] * 7),
+        (
+            Step(milestones=("5.5%", 30, "75%"), rates=(0.01, 0.005, 0.2)),
+            [0.1, 0.1, 0.01, 0.01, 0.005, 0.005, 0.2],
+        ),
     ],
 )
 def test_learning_rates(schedule, rates):
@@ -40,7 +52,12 @@ def test_training_equals_a_plain_torch_loop(optimizer, exchange):
     experiment = settings_of(TINY | settings)
     data = experiment.data.load()
     network = build_learner(experiment, data).network
-    norms = [p for module in network.features[1::4] for p in module.parameters()]
+    norms = [
+        p
+        for module in network.modules()
+        if isinstance(module, torch.nn.BatchNorm2d)
+        for p in module.parameters()
+    ]
     groups = [{"params": norms}, {"params": set(network.parameters()) - set(norms), "weight_decay": 0.01}]
     groups[1]["params"] = list(groups[1]["params"])
     plain = (
@@ -100,7 +117,7 @@ def test_batch_norm_statistics_are_per_user_then_averaged():
     replica = Replica(experiment, experiment.data.load(), Group(), LocalServer())
     first_layer, name = copy.deepcopy(replica.learner.network.features[0]), "network.features.1.running_mean"
     replica.start_epoch(0)
-    replica.step(0)
+    next(replica.steps(range(1)))
     images = replica.data.normalization(replica.data.train.images[replica._order[:24]])
     expected = 0.1 * first_layer(images.flatten(1)).view(2, 12, -1).mean(1)
     for user in (0, 1):
@@ -160,7 +177,7 @@ def test_checkpoints_are_also_taken_by_time_and_an_error_costs_only_what_followe
         def build():
             return Net(nn.Flatten(), nn.Linear(64, 10))
     """
-    settings = {"model": f"{write('net.py', source)}:build", "checkpoint_minutes": 1e-6}
+    settings = {"model": f"{write('net.py', source)}:build", "checkpoints": {"minutes": 1e-6}}
     flag = write("broken", "")
     with pytest.raises(bitmill.RunFailed, match=r"OSError: the disk hiccuped \(.*net\.py:13\)") as caught:
         train(**settings)

@@ -27,13 +27,12 @@ def show_description(console: Console, description: dict[str, Any]) -> None:
 def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     data, placement, traffic = found["data"], found["placement"], found["bytes_per_step"]
     yield "run", f"{short_path(found['run_dir'])} ({found['status']})"
-    validation = (
-        "no validation (the test split serves)"
-        if data["validation"] == "test"
-        else f"{data['val']:,} validation"
-    )
+    served = {"test": "no validation (the test split serves)", "none": "no validation"}
+    validation = served.get(data["validation"], f"{data['val']:,} validation")
     images = f"{data['train']:,} training, {validation} and {data['test']:,} test images"
     yield "data", f"{images}; {'x'.join(map(str, data['image_shape']))}; {len(data['classes'])} classes"
+    mean, std = (", ".join(f"{value:.4f}" for value in data[key]) for key in ("mean", "std"))
+    yield "", f"mean {mean}; standard deviation {std}"
     yield "model", count(found["parameters"], "trainable parameter")
     workers = f"{count(placement['workers'], 'worker')} x {count(placement['threads'], 'thread')}"
     yield "hosts", f"{count(found['users'], 'user')} on {workers}, {placement['device']}"

@@ -23,7 +23,7 @@ def metric(name: str, value: float | None) -> str:
         return ""
     if name.startswith("bytes/"):
         return size(value)
-    if name == "seconds":
+    if name.endswith("seconds"):
         return duration(value)
     if name.endswith(("top1", "top5")):
         return f"{value:.2f}"

@@ -6,6 +6,8 @@ are answered without waiting for torch.
 
 import json
 import logging
+import os
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -35,6 +37,9 @@ app = typer.Typer(
 )
 
 Experiment = Annotated[str, typer.Argument(help="A YAML file, or the name of a shipped experiment.")]
+RunOrFile = Annotated[
+    str, typer.Argument(help="A run folder, whose best weights are used, or a weights file.")
+]
 Overrides = Annotated[list[str] | None, typer.Argument(help="key=value, such as optimizer.lr=0.01.")]
 Out = Annotated[str, typer.Option(metavar="FOLDER", help="Where run folders go.")]
 Local = Annotated[bool, typer.Option("--local", help="Train in this process, without Ray.")]
@@ -55,9 +60,12 @@ def _console(stderr: bool) -> Console:
 class _Notes(logging.Handler):
     def __init__(self, console: Console) -> None:
         super().__init__()
-        self.console = console
+        self.console, self._said = console, set[str]()
 
     def emit(self, record: logging.LogRecord) -> None:
+        if record.getMessage() in self._said:  # Each point of a sweep may have the same to say.
+            return
+        self._said.add(record.getMessage())
         style = "yellow" if record.levelno >= logging.WARNING else "dim"
         self.console.print(record.getMessage(), style=style, soft_wrap=True)
 
@@ -160,6 +168,34 @@ def check(
         return check(source, out=out, local=local, address=address)
 
     _answer(work, show_description, as_json)
+
+
+@app.command("eval")
+def evaluate(
+    run_or_file: RunOrFile,
+    overrides: Overrides = None,
+    split: Annotated[str, typer.Option(metavar="val|test", help="The images to score.")] = "test",
+    as_json: Json = False,
+) -> None:
+    """Score trained weights, on their own data or, with data=... and data.root=..., on other data."""
+    from bitmill.launch.evaluate import evaluate
+
+    _answer(lambda _: evaluate(run_or_file, overrides or (), split=split), tables.show_metrics, as_json)
+
+
+@app.command()
+def predict(
+    run_or_file: RunOrFile,
+    images: Annotated[list[str], typer.Argument(help="Image files or folders, and any key=value.")],
+    top: Annotated[int, typer.Option(min=1, help="How many classes to show for each.")] = 3,
+    as_json: Json = False,
+) -> None:
+    """Name the class of each image."""
+    from bitmill.launch.predict import load
+
+    overrides = [each for each in images if re.match(r"[\w.-]+=", each) and not os.path.lexists(each)]
+    files = [each for each in images if each not in overrides]
+    _answer(lambda _: load(run_or_file, overrides).predict(files, top), tables.show_predictions, as_json)
 
 
 @app.command()

@@ -73,7 +73,12 @@ class _Monitor:
     def _show_epochs(self, folder: RunFolder, summary: Summary) -> None:
         if summary["epochs"] > self._epochs_shown:
             for metrics in folder.metrics()[self._epochs_shown : summary["epochs"]]:
-                names = ("train/loss", summary["metric"], "train/images_per_s")
+                average = summary["metric"].replace("val/", "val_ema/")
+                names = [
+                    name
+                    for name in ("train/loss", summary["metric"], average, "train/images_per_s")
+                    if name in metrics
+                ]
                 values = "  ".join(f"{name} {formats.metric(name, metrics[name])}" for name in names)
                 self._console.print(f"epoch {metrics['epoch']}/{summary['planned_epochs']}  {values}")
         self._epochs_shown = summary["epochs"]

@@ -10,9 +10,12 @@ from rich.table import Table
 
 from bitmill.cli import formats
 from bitmill.report.ranking import Row, rank, score
-from bitmill.runs.folder import Summary
+from bitmill.runs.folder import Metrics, Summary
 
-_TEST_AS_VALIDATION = "Validation used the test split (val_size: 0), so the test score is optimistic."
+_TEST_AS_VALIDATION = (
+    "The same images served for validation and test, so the test score is optimistic. "
+    "data.val_size holds out others."
+)
 
 
 def _table(left: list[str], right: list[str]) -> Table:
@@ -25,7 +28,11 @@ def _table(left: list[str], right: list[str]) -> Table:
 
 
 def _test_twin(metric: str) -> str:
-    return metric.replace("val/", "test/")
+    return f"test/{metric.partition('/')[2]}"
+
+
+def _is_validation_score(name: str) -> bool:
+    return name.startswith("val") and not name.endswith(("seconds", "_per_s", "_ms"))
 
 
 def short_path(path: str | Path) -> str:
@@ -38,11 +45,15 @@ def show_run(console: Console, summary: Summary) -> None:
         table = _table(
             [""], [f"last: epoch {last['epoch']}", f"best: epoch {best.get('epoch', '-')}", "test"]
         )
-        for name in (name for name in last if name == "train/loss" or name.startswith("val/")):
-            test = last.get(_test_twin(name)) if name.startswith("val/") else None
+        judged = "val_ema/" if "val_ema/count" in last else "val/"
+        rows = [name for name in last if name in ("train/loss", "train/top1") or _is_validation_score(name)]
+        for name in rows:
+            test = last.get(_test_twin(name)) if name.startswith(judged) else None
             table.add_row(
                 name, *(formats.metric(name, value) for value in (last[name], best.get(name), test))
             )
+        for name in (name for name in last if name.startswith("test/") and not best):
+            table.add_row(name, "", "", formats.metric(name, last[name]))
         console.print(table)
         ratio = last["bytes/dense"] / last["bytes/up"]
         saving = f" ({ratio:.1f}x less than float32)" if ratio > 1 else ""
@@ -51,15 +62,37 @@ def show_run(console: Console, summary: Summary) -> None:
         console.print(cost, soft_wrap=True)
     if summary["validation"] == "test":
         console.print(_TEST_AS_VALIDATION, soft_wrap=True)
+    if summary["skipped_images"]:
+        console.print(f"Skipped {formats.count(summary['skipped_images'], 'unreadable image')}.")
+    if summary["status"] == "finished" and summary["epochs"] < summary["planned_epochs"]:
+        console.print(f"Ended early: no new best after epoch {best['epoch']}.")
     status = f"{summary['status'].capitalize()} after {formats.count(summary['steps'], 'step')}"
     console.print(f"{status}: {short_path(summary['run_dir'])}", style="bold", soft_wrap=True)
     if summary["status"] in ("interrupted", "stopped"):
-        console.print("The same command continues it.")
+        console.print(
+            f"The same command {'continues it' if summary.get('has_checkpoints') else 'starts it again'}."
+        )
+
+
+def show_metrics(console: Console, metrics: Metrics) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column()
+    table.add_column(justify="right")
+    for name, value in metrics.items():
+        table.add_row(name, formats.metric(name, value))
+    console.print(table)
+
+
+def show_predictions(console: Console, predictions: list[dict[str, Any]]) -> None:
+    for each in predictions:
+        classes = ", ".join(f"{one['class']} {100 * one['probability']:.1f}%" for one in each["top"])
+        console.print(f"{each['image']}: {classes}", soft_wrap=True)
 
 
 def show_sweep(console: Console, summaries: list[Summary]) -> None:
-    rows, ranked_by, scored_by = rank(summaries), summaries[0]["sweep"]["metric"], summaries[0]["metric"]
-    metrics = list(dict.fromkeys([ranked_by, scored_by, _test_twin(scored_by), "bytes/up", "seconds"]))
+    rows, ranked_by = rank(summaries), summaries[0]["sweep"]["metric"]
+    scores = [name for summary in summaries for name in (summary["metric"], _test_twin(summary["metric"]))]
+    metrics = list(dict.fromkeys([ranked_by, *scores, "bytes/up", "seconds"]))
     keys = list(rows[0].point)
     endings = Counter(key.rpartition(".")[2] for key in keys)
     headers = [ending if endings[ending := key.rpartition(".")[2]] == 1 else key for key in keys]

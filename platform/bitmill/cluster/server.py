@@ -30,7 +30,7 @@ class RoundKeeper:
         if repeated := self._messages.keys() & messages.keys():
             raise BadMessage(f"users {sorted(repeated)} sent twice in step {step}")
         self._messages.update(messages)
-        reply, users = self._reply, len(self._aggregator.shares)
+        reply, users = self._reply, self._aggregator.users
         if len(self._messages) >= users:
             complete, self._messages = self._messages, {}
             try:

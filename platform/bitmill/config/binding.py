@@ -1,7 +1,9 @@
 """Turning layers of YAML into typed settings, with errors that name the file, line and key."""
 
 import inspect
+import logging
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -12,12 +14,15 @@ from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
 from bitmill.config.errors import InputError, Origin, fold, shorten, suggest
-from bitmill.config.nodes import Entry, Mapping, Node, Scalar, Sequence, describe, interpret, is_null, plain
+from bitmill.config.nodes import Entry, Mapping, Node, Scalar, Sequence, describe, interpret, is_null
+from bitmill.config.plugin_arguments import plugin_arguments
 from bitmill.config.plugins import Plugin
-from bitmill.config.settings import Component, PluginComponent, Registry, Settings
+from bitmill.config.settings import Component, Family, PluginComponent, Registry, Settings
 from bitmill.config.sources import expand_path
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
+
+log = logging.getLogger(__name__)
 
 _EXPECTED = {int: "a whole number", float: "a number", bool: "true or false", str: "text", Path: "a path"}
 
@@ -61,6 +66,7 @@ class _Binder:
         path: str,
         other_keys: tuple[str, ...] = (),
         registry: Registry[Any] | None = None,
+        preset: dict[str, Any] | None = None,
     ) -> SettingsT:
         given = {key: entries for key, entries in _by_key(layers).items() if key not in other_keys}
         for key, entries in given.items():
@@ -73,7 +79,7 @@ class _Binder:
             for key, entries in given.items()
         }
         try:
-            return schema(**values)
+            return schema(**(preset or {}) | values)
         except InputError as error:
             problem, key = error.problem, error.key
         except ValidationError as error:
@@ -92,63 +98,77 @@ class _Binder:
                     problem = f"expected a block with some of {keys}, got {describe(entry.value)}."
                     raise InputError(problem, path, entry.origin)
                 blocks.append(entry.value)
-            return self.block(field.annotation, blocks, path)
+            return self.block(field.annotation, blocks, path, preset=dict(field.default))
         return _convert(field.annotation, entries[-1].value, path)
 
     def _component(self, registry: Registry[Any], field: FieldInfo, entries: list[Entry], path: str) -> Any:
-        name = None if field.is_required() else Scalar(field.default.name, entries[0].origin)
-        layers: list[Mapping] = []
-        for entry in entries:
-            node: Node | None = entry.value
-            if isinstance(entry.value, Mapping):
-                node = entry.value.entries["name"].value if "name" in entry.value.entries else None
-            if node is not None:
-                if not isinstance(node, Scalar) or is_null(node):
-                    problem = f"expected the name of a {registry.kind}, got {describe(node)}."
-                    raise InputError(f"{problem} {suggest('', registry.components)}", path, node.origin)
-                if name is not None and _choice(name) != _choice(node):
-                    layers = []
-                name = node
-            if isinstance(entry.value, Mapping):
-                layers.append(entry.value.without("name"))
-        if name is None:
+        name, layers = _last_choice(registry, entries, path)
+        if name is None and field.is_required():
             raise InputError(f"needs a name. {suggest('', registry.components)}", path, entries[-1].origin)
+        name = name or Scalar(field.default.name, entries[0].origin)
         self.origins[path] = name.origin
         if registry.plugin and _is_plugin(name):
             return self._plugin(registry.plugin, name, layers, path)
+        library, slash, member = name.text.partition("/")
+        if slash and (family := registry.families.get(fold(library))):
+            preset = {"member": _find_member(family, member, path, name.origin)}
+            return self.block(family, layers, path, ("name",), preset=preset)
         component = registry.find(name.text)
         if component is None:
-            own = " Your own is named as file.py:function." if registry.plugin else ""
+            others = [f"{each}/NAME" for each in registry.families] + ["file.py:function"] * bool(
+                registry.plugin
+            )
             problem = f"unknown {registry.kind} {describe(name)}. {suggest(name.text, registry.components)}"
-            raise InputError(problem + own, path, name.origin)
+            raise InputError(problem + f" Also: {', '.join(others)}." * bool(others), path, name.origin)
         return self.block(component, layers, path, ("name",), registry)
 
     def _plugin(self, schema: type[PluginComponent], name: Scalar, layers: list[Mapping], path: str) -> Any:
         try:
-            plugin = Plugin.read(*_plugin_reference(name))
-            parameters = plugin.parameters()
+            plugin = Plugin.read(path, *_plugin_reference(name))
         except InputError as error:
             raise InputError(error.problem, path, name.origin) from None
-        named = {
-            fold(key): each
-            for key, each in parameters.items()
-            if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL) and key not in schema.supplied
-        }
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        arguments = {}
-        for key, (*_, entry) in _by_key(layers).items():
-            if key in schema.supplied:
-                raise InputError("follows the data and cannot be set.", _join(path, key), entry.origin)
-            if key not in named and not takes_any:
-                valid = suggest(key, [each.name for each in named.values()])
-                problem = f"is not an argument of {plugin.function}(). {valid}"
-                raise InputError(problem, _join(path, entry.key), entry.origin)
-            arguments[named[key].name if key in named else entry.key] = plain(entry.value)
-        for each in named.values():
-            if each.default is each.empty and each.name not in arguments:
-                problem = f"is required by {plugin.function}(). bitmill passes: {', '.join(schema.supplied)}."
-                raise InputError(problem, _join(path, each.name), name.origin)
-        return schema(plugin=replace(plugin, arguments=arguments))
+        own_keys = schema.model_fields.keys() - {"plugin"}
+        given = {key: entries for key, entries in _by_key(layers).items() if key not in own_keys}
+        plugin = replace(plugin, arguments=plugin_arguments(plugin, schema.supplied, given, name.origin))
+        return self.block(schema, layers, path, tuple(given), preset={"plugin": plugin})
+
+
+def _last_choice(
+    registry: Registry[Any], entries: list[Entry], path: str
+) -> tuple[Scalar | None, list[Mapping]]:
+    """The component that was named last, and the blocks of settings that are meant for it."""
+    name: Scalar | None = None
+    layers: list[Mapping] = []
+    for entry in entries:
+        node: Node | None = entry.value
+        if isinstance(entry.value, Mapping):
+            node = entry.value.entries["name"].value if "name" in entry.value.entries else None
+        if node is not None:
+            if not isinstance(node, Scalar) or is_null(node):
+                problem = f"expected the name of a {registry.kind}, got {describe(node)}."
+                raise InputError(f"{problem} {suggest('', registry.components)}", path, node.origin)
+            if name is not None and _choice(name) != _choice(node):
+                shared = next(iter(registry.components.values())).shared_keys
+                if dropped := [key for key in _by_key(layers) if key not in shared]:
+                    log.info(
+                        "%s=%s drops the settings of %s: %s.", path, node.text, name.text, ", ".join(dropped)
+                    )
+                layers = [layer.without(*dropped) for layer in layers]
+            name = node
+        if isinstance(entry.value, Mapping):
+            layers.append(entry.value.without("name"))
+    return name, layers
+
+
+def _find_member(family: type[Family], member: str, path: str, origin: Origin) -> str:
+    try:
+        members = family.members()
+    except InputError as error:
+        raise InputError(error.problem, path, origin) from None
+    for each in members:
+        if fold(each) == fold(member):
+            return each
+    raise InputError(f"{family.name} has no '{shorten(member)}'. {suggest(member, members)}", path, origin)
 
 
 def _is_plugin(name: Scalar) -> bool:
@@ -167,6 +187,9 @@ def _choice(name: Scalar) -> object:
 def _absolute(text: str, origin: Origin) -> Path:
     if "\0" in text:
         raise InputError("a path cannot hold a NUL character.", origin=origin)
+    for variable in re.findall(r"(?:^|/)\$\{?(\w+)", text):
+        if variable not in os.environ:
+            raise InputError(f"the path '{shorten(text)}' uses ${variable}, which is not set.", origin=origin)
     path = expand_path(text, origin.folder)
     return Path(os.path.realpath(path.parent), path.name) if path.name != ".." else path.resolve()
 
@@ -205,7 +228,13 @@ def _convert(annotation: Any, node: Node, path: str) -> Any:
         return _convert(arguments[0], node, path)
     if kind in (Union, UnionType):
         is_home = Path in arguments and isinstance(node, Scalar) and node.text == "~"
-        if NoneType in arguments and is_null(node) and not is_home:
+        is_none = (
+            isinstance(node, Scalar)
+            and not node.quoted
+            and fold(node.text) == "none"
+            and str not in arguments
+        )
+        if NoneType in arguments and (is_null(node) or is_none) and not is_home:
             return None
         errors = []
         for option in (each for each in arguments if each is not NoneType):

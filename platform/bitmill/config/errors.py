@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+_MOST_LISTED = 40
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -57,7 +59,9 @@ def suggest(word: str, valid: Iterable[str]) -> str:
         return "There are none."
     close = difflib.get_close_matches(fold(word[:100]), by_folded, n=1, cutoff=0.5)
     guess = f"Did you mean '{by_folded[close[0]]}'? " if close else ""
-    return f"{guess}Valid: {', '.join(by_folded.values())}."
+    names = list(by_folded.values())
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return f"{guess}Valid: {', '.join(names[:_MOST_LISTED])}{more}."
 
 
 def shorten(text: str, limit: int = 60) -> str:

@@ -2,19 +2,21 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import NonNegativeInt, field_validator
 
 from bitmill.config.binding import bind
-from bitmill.config.errors import InputError, Origin
+from bitmill.config.errors import InputError, Origin, suggest
 from bitmill.config.nodes import Mapping, Node, Sequence, describe, is_null
 from bitmill.config.settings import Settings
 from bitmill.config.sources import Assignment, Source, split_key
 
 MAX_TRIALS = 10_000
+
+Axis = tuple[Assignment, ...]
 
 
 class SweepSettings(Settings):
@@ -35,7 +37,7 @@ class SweepSettings(Settings):
 
 @dataclass(frozen=True)
 class Grid:
-    axes: tuple[tuple[Assignment, ...], ...]
+    axes: tuple[Axis, ...]
     settings: SweepSettings
     origins: dict[str, Origin]
 
@@ -59,11 +61,15 @@ def read_grid(source: Source) -> Grid | None:
         return None
     settings, origins = bind(SweepSettings, blocks, "sweep", other_keys=["space"])
 
-    axes: dict[tuple[str, ...], tuple[Assignment, ...]] = {}
+    axes: dict[tuple[str, ...], Axis] = {}
     for space in (block.entries["space"] for block in blocks if "space" in block.entries):
-        axes |= _read_space(space.value, space.origin)
+        axes |= _read_space(space.value, space.origin, earlier=axes)
     fixed = {override.target for override in source.overrides}
-    grid = Grid(tuple(axis for key, axis in axes.items() if axis and key not in fixed), settings, origins)
+    if ("seed",) in fixed and not isinstance(settings.seeds, int):
+        settings = settings.model_copy(update={"seeds": 1})
+    free = [axis for key, axis in axes.items() if axis and not (key in fixed and key in _keys_set_by(axis))]
+    _refuse_overlaps(free, fixed)
+    grid = Grid(tuple(free), settings, origins)
 
     seeds = settings.seeds if isinstance(settings.seeds, int) else len(settings.seeds)
     if (trials := seeds * math.prod(map(len, grid.axes))) > MAX_TRIALS:
@@ -73,7 +79,24 @@ def read_grid(source: Source) -> Grid | None:
     return grid
 
 
-def _read_space(space: Node, origin: Origin) -> dict[tuple[str, ...], tuple[Assignment, ...]]:
+def _keys_set_by(axis: Axis) -> set[tuple[str, ...]]:
+    return {leaf.target for value in axis for leaf in value.leaves()}
+
+
+def _refuse_overlaps(axes: list[Axis], fixed: set[tuple[str, ...]]) -> None:
+    """One of two settings of a key would lose without a word, and its rows would be mislabelled."""
+    taken = set(fixed)
+    for axis in axes:
+        if both := sorted(_keys_set_by(axis) & taken):
+            rival = "an override" if both[0] in fixed else "another axis"
+            problem = f"sets {'.'.join(both[0])}, and so does {rival}."
+            raise InputError(f"{problem} Keep one.", ".".join(("sweep.space", *axis[0].path)), axis[0].origin)
+        taken |= _keys_set_by(axis)
+
+
+def _read_space(
+    space: Node, origin: Origin, earlier: Collection[tuple[str, ...]]
+) -> dict[tuple[str, ...], Axis]:
     if not isinstance(space, Mapping):
         problem = f"expected keys with lists, such as 'optimizer.lr: [0.1, 0.01]', got {describe(space)}."
         raise InputError(problem, "sweep.space", origin)
@@ -88,6 +111,11 @@ def _read_space(space: Node, origin: Origin) -> dict[tuple[str, ...], tuple[Assi
             raise InputError("cannot be swept.", key, axis.origin)
         if not is_null(values) and not (isinstance(values, Sequence) and values.items):
             raise InputError(f"expected a list of values, got {describe(values)}.", key, axis.origin)
+        if is_null(values) and axis.target not in earlier:
+            known = suggest(".".join(axis.path), map(".".join, earlier))
+            raise InputError(
+                f"has no values, and is no axis of a base that could be removed. {known}", key, axis.origin
+            )
         items = values.items if isinstance(values, Sequence) else ()
         axes[axis.target] = tuple(Assignment(axis.path, item, axis.origin) for item in items)
     return axes

@@ -73,7 +73,12 @@ def plain(node: Node) -> Any:
         return node.text if node.quoted else interpret(node.text)
     if isinstance(node, Sequence):
         return [plain(item) for item in node.items]
-    return {entry.key: plain(entry.value) for entry in node.entries.values()}
+    return {_plain_key(entry.key): plain(entry.value) for entry in node.entries.values()}
+
+
+def _plain_key(key: str) -> str | int:
+    number = interpret(key)
+    return number if type(number) is int else key
 
 
 def render(node: Node) -> str:

@@ -1,5 +1,6 @@
 """Typed settings, the components that own them, and the registries that name them."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
@@ -42,13 +43,12 @@ class Settings(BaseModel):
                 identity[key] = value
         return identity
 
-    def plugins(self, path: str = "") -> Iterator[tuple[str, Plugin]]:
-        """Each plug-in, with the dotted key of the setting that names it."""
-        for key, value in self:
+    def plugins(self) -> Iterator[Plugin]:
+        for _, value in self:
             if isinstance(value, Plugin):
-                yield path, value
+                yield value
             elif isinstance(value, Settings):
-                yield from value.plugins(f"{path}.{key}".lstrip("."))
+                yield from value.plugins()
 
 
 class Component(Settings):
@@ -57,6 +57,8 @@ class Component(Settings):
     name: ClassVar[str]
     revision: ClassVar[int] = 1
     """Raise it when the component's results change: its runs then get new ids."""
+    shared_keys: ClassVar[tuple[str, ...]] = ()
+    """Settings that belong to the whole kind, and are kept when another component is named."""
 
     def resolved(self) -> dict[str, Any]:
         return {"name": self.name} | super().resolved()
@@ -75,7 +77,21 @@ class PluginComponent(Component):
     plugin: Plugin
 
     def resolved(self) -> dict[str, Any]:
-        return {"name": self.plugin.reference} | self.plugin.arguments
+        own = {key: value for key, value in super().resolved().items() if key != "plugin"}
+        return own | {"name": self.plugin.reference} | self.plugin.arguments
+
+
+class Family(Component):
+    """Components from a library, named as `library/member`."""
+
+    member: str
+
+    @classmethod
+    @abstractmethod
+    def members(cls) -> list[str]: ...
+
+    def resolved(self) -> dict[str, Any]:
+        return {"name": f"{self.name}/{self.member}"}
 
 
 ComponentT = TypeVar("ComponentT", bound=Component)
@@ -85,9 +101,14 @@ class Registry(Generic[ComponentT]):
     """The components of one kind. As `Annotated` metadata, it makes a setting a choice among them."""
 
     def __init__(
-        self, kind: str, components: list[type[ComponentT]], plugin: type[PluginComponent] | None = None
+        self,
+        kind: str,
+        components: list[type[ComponentT]],
+        plugin: type[PluginComponent] | None = None,
+        families: tuple[type[Family], ...] = (),
     ) -> None:
         self.kind, self.plugin = kind, plugin
+        self.families = {family.name: family for family in families}
         self.components = {component.name: component for component in components}
 
     def find(self, name: str) -> type[ComponentT] | None:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from collections.abc import Mapping as AnyMapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -33,6 +33,14 @@ class Assignment:
         folded = tuple(map(fold, self.path))
         return folded[:-1] if len(folded) > 1 and folded[-1] == "name" else folded
 
+    def leaves(self) -> Iterator["Assignment"]:
+        """The same, key by key: `a={b: 1, c: 2}` as `a.b=1` and `a.c=2`."""
+        if isinstance(self.value, Mapping) and self.value.entries:
+            for entry in self.value.entries.values():
+                yield from Assignment((*self.path, entry.key), entry.value, entry.origin).leaves()
+        else:
+            yield self
+
 
 @dataclass(frozen=True)
 class Source:
@@ -51,13 +59,15 @@ class Source:
         return [*self.files, *(nest(each.path, each.value, each.origin) for each in assignments)]
 
 
-def read_source(experiment: ExperimentLike, overrides: Overrides = ()) -> Source:
-    """Read a file, a shipped experiment by name, or a dictionary of settings."""
+def read_source(
+    experiment: ExperimentLike, overrides: Overrides = (), origin: Origin | None = None
+) -> Source:
+    """Read a file, a shipped experiment by name, or a dictionary of settings, which came from `origin`."""
     if isinstance(experiment, Source):
         return replace(experiment, overrides=experiment.overrides + _read_overrides(overrides))
     if isinstance(experiment, AnyMapping):
         name, visited = "experiment", []
-        top = _from_python(experiment, Origin("settings", Path.cwd()))
+        top = _from_python(experiment, origin or Origin("settings", Path.cwd()))
     else:
         path = _find(os.fspath(experiment), Path(), None)
         name, visited, top = path.stem, [path.resolve()], yaml_text.read_file(path)
@@ -82,11 +92,16 @@ def split_key(key: str, origin: Origin) -> tuple[str, ...]:
     return tuple(key.strip().split("."))
 
 
-def _find(name: str, folder: Path, origin: Origin | None) -> Path:
+def _find(name: str, folder: Path, origin: Origin | None, itself: Sequence[Path] = ()) -> Path:
+    """A file called like the shipped experiment that it extends is not `itself` meant."""
     path, key = expand_path(name, folder), "extends" if origin else ""
     try:
         for candidate in (path, Path(f"{path}.yaml"), Path(f"{path}.yml"), path / "experiment.yaml"):
-            if candidate.exists() and not candidate.is_dir():
+            if (
+                candidate.exists()
+                and not candidate.is_dir()
+                and (candidate == path or candidate.resolve() not in itself)
+            ):
                 return candidate
     except OSError as error:
         raise InputError(f"cannot look for '{shorten(name)}': {error.strerror}.", key, origin) from None
@@ -106,7 +121,7 @@ def _with_bases(top: Node, visited: list[Path]) -> list[Mapping]:
         return [top]
     if not isinstance(entry.value, Scalar) or is_null(entry.value):
         raise InputError(f"expected one file, got {describe(entry.value)}.", "extends", entry.origin)
-    path = _find(entry.value.text, entry.origin.folder, entry.origin)
+    path = _find(entry.value.text, entry.origin.folder, entry.origin, visited[-1:])
     if path.resolve() in visited or len(visited) > _MAX_EXTENDS:
         raise InputError(f"'{path}' ends up extending itself.", "extends", entry.origin)
     bases = _with_bases(yaml_text.read_file(path), [*visited, path.resolve()])
@@ -123,6 +138,7 @@ def _read_overrides(overrides: Overrides) -> tuple[Assignment, ...]:
     else:
         for text in [overrides] if isinstance(overrides, str) else overrides:
             assignments.append(_read_override(text))
+    assignments = [leaf for each in assignments for leaf in each.leaves()]
     seen = set()
     for each in assignments:
         if each.target in seen:
@@ -147,7 +163,9 @@ def _read_override(text: str) -> Assignment:
 def _from_python(value: Any, origin: Origin) -> Node:
     def simplified(item: Any) -> Any:
         if isinstance(item, AnyMapping):
-            return {str(key): simplified(inner) for key, inner in item.items()}
+            return {
+                key if isinstance(key, int) else str(key): simplified(inner) for key, inner in item.items()
+            }
         if isinstance(item, list | tuple | range):
             return [simplified(inner) for inner in item]
         if isinstance(item, os.PathLike):

@@ -33,10 +33,10 @@ def read_file(path: Path) -> Node:
         raise InputError(f"cannot be read: {error.strerror}.", origin=origin) from None
     if len(content) > MAX_FILE_BYTES:
         raise InputError("is larger than 1 MB, too large for an experiment file.", origin=origin)
-    return parse(_decode(content, origin), replace(origin, line=1))
+    return parse(decode_text(content, origin), replace(origin, line=1))
 
 
-def _decode(content: bytes, origin: Origin) -> str:
+def decode_text(content: bytes, origin: Origin) -> str:
     utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
         return content.decode("utf-16" if utf16 else "utf-8-sig")

@@ -3,8 +3,10 @@
 import hashlib
 import http.client
 import logging
+import tarfile
+import tempfile
 import urllib.request
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from bitmill.config.errors import InputError
@@ -34,3 +36,33 @@ def download(target: Path, md5: str, mirrors: Iterable[str]) -> None:
             failures.append(f"\n  {url}: {error}")
     remedy = "\nSet data.root to a folder that holds the data set's files."
     raise InputError(f"{target} is absent, and downloading failed:{''.join(failures)}{remedy}", "data.root")
+
+
+def download_and_unpack(root: Path, url: str, md5: str) -> None:
+    """Unpack the archive's one folder into `root`. It appears there whole or not at all."""
+    mirror, _, name = url.rpartition("/")
+    archive = root / name
+    if not archive.is_file():
+        download(archive, md5, [f"{mirror}/"])
+    try:
+        with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=root) as scratch:
+            with tarfile.open(archive) as content:
+                content.extractall(scratch, filter="data")
+            for folder in Path(scratch).iterdir():
+                if not (root / folder.name).exists():
+                    folder.rename(root / folder.name)
+    except (OSError, EOFError, tarfile.TarError) as error:
+        raise InputError(f"cannot unpack {archive}: {error}.", "data.root") from None
+
+
+def find_files(folders: Iterable[Path], names: Sequence[str]) -> list[Path] | None:
+    """The files, from the first folder that has any of them. That folder must have all."""
+    for folder in folders:
+        missing = [name for name in names if not (folder / name).is_file()]
+        if not missing:
+            return [folder / name for name in names]
+        if len(missing) < len(names):
+            raise InputError(
+                f"{folder} holds part of the data set, and lacks {', '.join(missing)}.", "data.root"
+            )
+    return None

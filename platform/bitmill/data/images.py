@@ -1,39 +1,57 @@
-"""Image sets in memory, and the batches cut from them."""
+"""Splits of labelled images, and the batches cut from them."""
 
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
 
 from bitmill.data.keyed import Indices
 
+CPU = torch.device("cpu")
+
+ImageShape = tuple[int, int, int]
+"""Channels, height and width."""
+Interpolation = Literal["bilinear", "bicubic"]
+Policy = Literal["imagenet", "cifar10", "svhn"]
+
+
+@dataclass(frozen=True)
+class Crop:
+    """A random resized crop, which must happen before an image is brought to the model's size."""
+
+    key: int
+    min_area: float
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The part of augmentation that is done image by image, while loading."""
+
+    key: int = 0
+    crops: tuple[Crop, ...] = ()
+    """One view for each. Without any, the one view is the image as it is validated."""
+    auto_augment: Policy | None = None
+
 
 @dataclass(frozen=True)
 class Batch:
-    images: Tensor
-    """uint8, (samples, channels, height, width)."""
+    views: tuple[Tensor, ...]
+    """Pixels from 0 to 255, each (samples, channels, height, width)."""
     labels: Tensor
     samples: Indices
     """Positions in the split, which key each sample's augmentation."""
 
+    @property
+    def images(self) -> Tensor:
+        return self.views[0]
 
-@dataclass(frozen=True)
-class Split:
-    images: Tensor
-    """uint8, (samples, channels, height, width)."""
-    labels: Tensor
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def subset(self, samples: Indices) -> "Split":
-        index = torch.from_numpy(samples)
-        return Split(self.images.index_select(0, index), self.labels.index_select(0, index))
-
-    def batch(self, samples: Indices, device: torch.device) -> Batch:
-        chosen = self.subset(samples)
-        return Batch(chosen.images.to(device), chosen.labels.to(device), samples)
+    def to(self, device: torch.device) -> "Batch":
+        views = tuple(view.to(device, non_blocking=True) for view in self.views)
+        return replace(self, views=views, labels=self.labels.to(device, non_blocking=True))
 
 
 @dataclass(frozen=True)
@@ -44,15 +62,11 @@ class Normalization:
     std: tuple[float, ...]
 
     @classmethod
-    def measure(cls, images: Tensor) -> "Normalization":
-        """From integer sums, so that every machine gets the same bits."""
-        means, stds = [], []
-        for channel in images.unbind(1):
-            counts = torch.bincount(channel.reshape(-1), minlength=256).tolist()
-            pixels, total, squares = (sum(n * v**power for v, n in enumerate(counts)) for power in range(3))
-            means.append(total / pixels / 255)
-            stds.append((pixels * squares - total**2) ** 0.5 / pixels / 255 or 1.0)
-        return cls(tuple(means), tuple(stds))
+    def from_sums(cls, pixels: int, totals: Sequence[int], squares: Sequence[int]) -> Self:
+        """From integer sums per channel, so that every machine gets the same bits."""
+        spreads = ((pixels * square - total**2) ** 0.5 for total, square in zip(totals, squares, strict=True))
+        means = tuple(total / pixels / 255 for total in totals)
+        return cls(means, tuple(spread / pixels / 255 or 1.0 for spread in spreads))
 
     @cached_property
     def _scale_and_shift(self) -> tuple[Tensor, Tensor]:
@@ -66,6 +80,58 @@ class Normalization:
 
 
 @dataclass(frozen=True)
+class Framing:
+    """How a picture of any size becomes a model's input when it is not augmented."""
+
+    shape: ImageShape
+    resize: int
+    """The length that its shorter side is brought to, before the centre is cut out."""
+    interpolation: Interpolation = "bilinear"
+
+
+@dataclass(frozen=True)
+class Split(ABC):
+    streams: ClassVar[bool] = False
+    """Whether a batch is enough work to be worth making in another process."""
+
+    labels: Tensor
+    framing: Framing
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def is_prepared(self) -> bool:
+        """Whether its images are floats that the user has prepared, and the model gets as they are."""
+        return False
+
+    @abstractmethod
+    def subset(self, samples: Indices) -> Self: ...
+
+    @abstractmethod
+    def views(self, samples: Indices, sampling: Sampling, device: torch.device) -> tuple[Tensor, ...]:
+        """One for each of the sampling's crops, or else the plain one."""
+
+    @abstractmethod
+    def normalization(self) -> Normalization:
+        """The mean and standard deviation of its plain views."""
+
+
+@dataclass(frozen=True)
+class Splits:
+    """A source as it was published or laid out, before anything is held out."""
+
+    train: Split
+    val: Split | None
+    test: Split | None
+    classes: tuple[str, ...]
+    fingerprint: str
+    """A hash of the images and labels, wherever they are stored."""
+    skipped: int = 0
+    """Unreadable images that were left out."""
+
+
+@dataclass(frozen=True)
 class ImageData:
     train: Split
     val: Split
@@ -73,13 +139,19 @@ class ImageData:
     classes: tuple[str, ...]
     normalization: Normalization
     fingerprint: str
-    """A hash of the source's pixels and labels, however they were stored."""
+    skipped: int = 0
 
     @property
-    def image_shape(self) -> tuple[int, int, int]:
-        _, channels, height, width = self.train.images.shape
-        return channels, height, width
+    def image_shape(self) -> ImageShape:
+        return self.train.framing.shape
 
     @property
     def validates_on_test(self) -> bool:
         return self.val is self.test
+
+    def description(self) -> dict[str, Any]:
+        """Plain values: how to prepare an image for a model trained on this data, and name its answer."""
+        framing = asdict(self.train.framing) | {"prepared": self.train.is_prepared}
+        return (
+            {"classes": self.classes, "fingerprint": self.fingerprint} | framing | asdict(self.normalization)
+        )

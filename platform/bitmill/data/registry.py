@@ -1,6 +1,20 @@
 from bitmill.config.settings import Registry
-from bitmill.data.digits import Digits
-from bitmill.data.mnist import FashionMnist, Mnist
+from bitmill.data.arrays.cifar import Cifar10, Cifar100
+from bitmill.data.arrays.digits import Digits
+from bitmill.data.arrays.mnist import FashionMnist, Mnist
+from bitmill.data.arrays.stl10 import Stl10
+from bitmill.data.arrays.svhn import Svhn
+from bitmill.data.arrays.synthetic import Synthetic
+from bitmill.data.photos.folder import Folder
+from bitmill.data.photos.imagenet import Imagenet, Imagenette, TinyImagenet
+from bitmill.data.plugin import PluginSource
 from bitmill.data.source import Source
 
-SOURCES: Registry[Source] = Registry("data set", [Digits, Mnist, FashionMnist])
+SOURCES: Registry[Source] = Registry(
+    "data set",
+    [
+        *(Digits, Mnist, FashionMnist, Cifar10, Cifar100, Svhn, Stl10),
+        *(TinyImagenet, Imagenet, Imagenette, Folder, Synthetic),
+    ],
+    plugin=PluginSource,
+)

@@ -1,58 +1,105 @@
 """What every data source shares: its settings, and cutting it into training, validation and test."""
 
-import hashlib
+import os
 from abc import abstractmethod
-from functools import lru_cache
+from pathlib import Path
 from typing import Annotated
 
 import numpy as np
-import torch
-from pydantic import Field, NonNegativeInt, PositiveInt
-from torch.nn import functional
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
 
 from bitmill.config.errors import InputError
-from bitmill.config.settings import Component
+from bitmill.config.settings import Component, Incidental
 from bitmill.data import keyed
 from bitmill.data.augment import Augment
-from bitmill.data.images import ImageData, Normalization, Split
+from bitmill.data.images import ImageData, Normalization, Split, Splits
+
+_MOST_HELD_OUT = 5000
+
+
+def data_home() -> Path:
+    """Where downloads and caches go."""
+    return Path(os.environ.get("BITMILL_DATA") or "~/.cache/bitmill").expanduser()
 
 
 class Source(Component):
-    val_size: NonNegativeInt = 5000
-    """Training images held out for validation. 0 validates on the test split."""
+    val_size: NonNegativeInt | None = None
+    """Training images held out for validation; 0 validates on the test split.
+
+    The default is the source's own validation split, or else a tenth, up to 5,000.
+    """
     train_size: PositiveInt | None = None
     """Train on only this many of the rest."""
-    image_size: Annotated[int, Field(ge=4, le=256)] | None = None
-    """Resize every image to this side."""
+    image_size: Annotated[int, Field(ge=4, le=2048)] | None = None
+    """The side of the model's input. The default is the images' own."""
     augment: Augment = Augment()
+    mean: tuple[float, ...] | None = None
+    """Per channel, for pixels from 0 to 1. The default is that of the training images."""
+    std: tuple[PositiveFloat, ...] | None = None
+    loader_workers: Annotated[Annotated[int, Field(ge=0, le=256)] | None, Incidental] = None
+    """Processes per worker that decode and AutoAugment images. The default is `threads`, up to 8."""
 
     @abstractmethod
-    def read(self) -> tuple[Split, Split, tuple[str, ...]]:
-        """The training split, the test split and the class names, as published."""
-
-    def stamp(self) -> object:
-        """Something hashable that changes when the source's files do."""
-        return None
+    def read(self) -> Splits: ...
 
     def load(self) -> ImageData:
-        return _load(self.model_copy(update={"augment": Augment()}), self.stamp())
+        return self.divide(self.read())
+
+    def divide(self, splits: Splits) -> ImageData:
+        if len(splits.classes) < 2:
+            raise InputError(
+                f"has a single class, '{splits.classes[0]}'. Training needs two or more.", "data"
+            )
+        full, val, test = splits.train, splits.val, splits.test
+        if val and test and self.val_size:
+            raise InputError(
+                "cannot be set, since this data has its own validation and test splits.", "data.val_size"
+            )
+        tenth = max(1, min(len(full) // 10, _MOST_HELD_OUT))
+        test_size = 0 if val or test else tenth
+        val_size = self.val_size if self.val_size is not None else 0 if val else tenth
+        if test_size + val_size >= len(full):
+            problem = (
+                f"holding out {test_size + val_size:,} of {len(full):,} images leaves nothing to train on."
+            )
+            raise InputError(problem, "data.val_size")
+        order = _stratified_order(full.labels.numpy())
+        for_test, for_val, rest = np.split(order, [test_size, test_size + val_size])
+        if self.train_size and self.train_size > len(rest):
+            problem = f"{self.train_size:,} is more than the {len(rest):,} images that validation leaves."
+            raise InputError(problem, "data.train_size")
+
+        train = full.subset(np.sort(rest[: self.train_size]))
+        test = test or val or full.subset(np.sort(for_test))
+        if val_size:
+            val = full.subset(np.sort(for_val))
+        elif val is None or self.val_size == 0:
+            val = test
+        normalization = self._normalization(train)
+        return ImageData(train, val, test, splits.classes, normalization, splits.fingerprint, splits.skipped)
+
+    def _normalization(self, train: Split) -> Normalization:
+        channels = train.framing.shape[0]
+        for key, values in (("mean", self.mean), ("std", self.std)):
+            if values is not None and len(values) not in (1, channels):
+                raise InputError(
+                    f"has {len(values)} values for images of {channels} channels.", f"data.{key}"
+                )
+        if self.mean and self.std:
+            return Normalization(self.mean, self.std)
+        measured = train.normalization()
+        return Normalization(self.mean or measured.mean, self.std or measured.std)
 
 
-@lru_cache(maxsize=2)  # The trials of a sweep mostly share their data.
-def _load(source: Source, stamp: object) -> ImageData:
-    full, test, classes = source.read()
-    fingerprint = _fingerprint(full, test)
-    if source.val_size >= len(full):
-        problem = f"{source.val_size:,} leaves nothing to train on: {source.name} has {len(full):,} images."
-        raise InputError(problem, "data.val_size")
-    held_out, rest = np.split(_stratified_order(full.labels.numpy()), [source.val_size])
-    if source.train_size and source.train_size > len(rest):
-        problem = f"{source.train_size:,} is more than the {len(rest):,} images that validation leaves."
-        raise InputError(problem, "data.train_size")
-    train = _resized(full.subset(np.sort(rest[: source.train_size])), source.image_size)
-    test = _resized(test, source.image_size)
-    val = _resized(full.subset(np.sort(held_out)), source.image_size) if source.val_size else test
-    return ImageData(train, val, test, classes, Normalization.measure(train.images), fingerprint)
+class StoredSource(Source):
+    root: Annotated[Path | None, Incidental] = None
+    """The folder with the files. The default is $BITMILL_DATA, or else ~/.cache/bitmill."""
+
+    def folder(self) -> Path:
+        root = self.root or data_home()
+        if root.is_file():
+            raise InputError(f"{root} is a file. Name the folder that holds the data set.", "data.root")
+        return root
 
 
 def _stratified_order(labels: keyed.Indices) -> keyed.Indices:
@@ -62,27 +109,9 @@ def _stratified_order(labels: keyed.Indices) -> keyed.Indices:
     a smaller `train_size` is a subset of a larger one.
     """
     shuffled = keyed.permutation(keyed.derive("split"), len(labels))
+    by_class = np.argsort(labels[shuffled], kind="stable")
+    counts = np.bincount(labels)
+    place_in_class = np.arange(len(labels)) - np.repeat(np.cumsum(counts) - counts, counts)
     position = np.empty(len(labels))
-    for label in np.unique(labels):
-        members = np.flatnonzero(labels[shuffled] == label)
-        position[members] = (np.arange(len(members)) + 0.5) / len(members)
+    position[by_class] = (place_in_class + 0.5) / np.repeat(counts, counts)
     return shuffled[np.argsort(position, kind="stable")]
-
-
-def _resized(split: Split, side: int | None) -> Split:
-    if side is None or split.images.shape[2:] == (side, side):
-        return split
-    parts = [
-        functional.interpolate(part.float(), (side, side), mode="bilinear", antialias=True).round().byte()
-        for part in split.images.split(1024)
-    ]
-    return Split(torch.cat(parts), split.labels)
-
-
-def _fingerprint(*splits: Split) -> str:
-    digest = hashlib.sha256()
-    for split in splits:
-        digest.update(str(tuple(split.images.shape)).encode())
-        digest.update(split.images.contiguous().numpy().data)
-        digest.update(split.labels.numpy().astype("<i8").data)
-    return digest.hexdigest()[:16]

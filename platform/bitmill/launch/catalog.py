@@ -27,14 +27,24 @@ REGISTRIES: dict[str, Registry[Any]] = {
 
 def catalog() -> dict[str, list[dict[str, Any]]]:
     """The components by the key that names them, and the shipped experiments."""
-    components = {key: list(map(_component, each.components.values())) for key, each in REGISTRIES.items()}
+    components = {
+        key: [*map(_component, each.components.values()), *map(_family, each.families.values())]
+        for key, each in REGISTRIES.items()
+    }
     return components | {"experiments": list(map(_experiment, shipped_experiments().values()))}
 
 
 def _component(component: type[Component]) -> dict[str, Any]:
     defaults = component().resolved()
-    summary = inspect.cleandoc(component.__doc__ or "").partition("\n")[0]
-    return {"name": defaults.pop("name"), "summary": summary, "defaults": defaults}
+    return {"name": defaults.pop("name"), "summary": _summary(component), "defaults": defaults}
+
+
+def _family(family: type[Component]) -> dict[str, Any]:
+    return {"name": f"{family.name}/NAME", "summary": _summary(family), "defaults": {}}
+
+
+def _summary(component: type[Component]) -> str:
+    return inspect.cleandoc(component.__doc__ or "").partition("\n")[0]
 
 
 def _experiment(path: Path) -> dict[str, Any]:

@@ -15,14 +15,15 @@ from bitmill.cluster.session import RaySession
 from bitmill.config.errors import InputError, located
 from bitmill.config.grid import read_grid
 from bitmill.config.sources import ExperimentLike, Overrides, read_source
+from bitmill.data.images import ImageData
+from bitmill.data.seeding import borrowed_globals
 from bitmill.launch.members import plan_sweep
 from bitmill.launch.plan import Plan, Planner, check_host
 from bitmill.runs.placement import Placement
 from bitmill.training.exchanges.exchange import LocalServer
-from bitmill.training.failures import brief
 from bitmill.training.group import Group
+from bitmill.training.learners import model_errors
 from bitmill.training.replica import Replica
-from bitmill.training.seeding import borrowed_globals
 
 _TIMED_STEPS = 20
 _TIMED_SECONDS = 1.0
@@ -38,7 +39,7 @@ def check(
 ) -> dict[str, Any]:
     """Validate an experiment and its whole sweep, and describe it. Nothing is written to `out`."""
     source = read_source(experiment, overrides)
-    grid, planner = read_grid(source), Planner(source, out)
+    grid, planner = read_grid(source), Planner(source, out, local)
     swept = plan_sweep(planner, grid) if grid else None
     try:
         plan = planner.plan()
@@ -51,7 +52,9 @@ def check(
     capacity = _cluster_capacity(address) if address else this_machine()
     at_once = [trial.place(capacity, len(trials), local).concurrency for trial in trials]
 
-    description = _describe(plan, plan.place(capacity, local=local), on_cluster=bool(address))
+    description = _describe(
+        plan, planner.data(plan.experiment), plan.place(capacity, local=local), on_cluster=bool(address)
+    )
     if swept:
         description["sweep"] = swept.record() | {
             "trials": len(trials),
@@ -69,25 +72,26 @@ def _cluster_capacity(address: str) -> Capacity:
     return capacity
 
 
-def _describe(plan: Plan, placement: Placement, on_cluster: bool) -> dict[str, Any]:
-    settings, data = plan.experiment, plan.experiment.data.load()
+def _describe(plan: Plan, data: ImageData, placement: Placement, on_cluster: bool) -> dict[str, Any]:
+    settings = plan.experiment
     device = torch.device("cpu" if on_cluster else placement.device)
-    with borrowed_globals(placement.threads), located(plan.origins):
-        replica = Replica(settings, data, Group(device=device), LocalServer())
+    alone = settings.model_copy(update={"sync_batch_norm": False, "compile": False})
+    if settings.sync_batch_norm and settings.users.smallest_part == 1:  # Alone, batch-norm needs two images.
+        alone = alone.model_copy(update={"batch_size": min(len(data.train), 2 * settings.batch_size)})
+    with borrowed_globals(placement.threads), located(plan.origins), model_errors(settings, data):
+        replica = Replica(alone, data, Group(device=device), LocalServer())
         replica.start_epoch(0)
-        try:
-            seconds = [_timed_step(replica, 0)]
-            traffic = dict(replica.channel.take_traffic())
-            while len(seconds) < min(_TIMED_STEPS, replica.steps_per_epoch) and sum(seconds) < _TIMED_SECONDS:
-                seconds.append(_timed_step(replica, len(seconds)))
-        except Exception as error:
-            raise InputError(f"its first steps fail: {brief(error, settings)}", "model") from error
-    steps = replica.steps_per_epoch * settings.epochs
+        with replica.loader:
+            seconds = _time_steps(replica)
+    counts = replica.take_counts()[0]
+    traffic = {name: count // len(seconds) for name, count in counts.items() if name.startswith("bytes/")}
+    steps_per_epoch = settings.steps_per_epoch(len(data.train))
+    steps = steps_per_epoch * settings.epochs
     step_seconds = statistics.median(seconds[1:] or seconds) / placement.workers
     rates = itertools.groupby(range(settings.epochs), settings.rate)
     summary = plan.folder.summary()
     return {
-        "id": plan.folder.path.name,
+        "id": plan.folder.id,
         "run_dir": str(plan.folder.path),
         "status": summary["status"] if summary else "new",
         "settings": settings.resolved(),
@@ -95,7 +99,10 @@ def _describe(plan: Plan, placement: Placement, on_cluster: bool) -> dict[str, A
             "train": len(data.train),
             "val": len(data.val),
             "test": len(data.test),
-            "validation": plan.blank_summary()["validation"],
+            "validation": plan.validation(),
+            "skipped": data.skipped,
+            "mean": list(data.normalization.mean),
+            "std": list(data.normalization.std),
             "classes": list(data.classes),
             "image_shape": list(data.image_shape),
             "fingerprint": data.fingerprint,
@@ -103,8 +110,8 @@ def _describe(plan: Plan, placement: Placement, on_cluster: bool) -> dict[str, A
         "parameters": sum(parameter.numel() for parameter in replica.channel.parameters),
         "placement": vars(placement),
         "users": settings.users.count,
-        "per_user_buffers": any(True for _ in replica.learner.buffers()),
-        "steps_per_epoch": replica.steps_per_epoch,
+        "per_user_buffers": not settings.sync_batch_norm and any(True for _ in replica.learner.buffers()),
+        "steps_per_epoch": steps_per_epoch,
         "steps": steps,
         "rates": [{"epoch": next(epochs) + 1, "lr": rate} for rate, epochs in rates],
         "timeline": replica.learner.timeline(),
@@ -113,7 +120,12 @@ def _describe(plan: Plan, placement: Placement, on_cluster: bool) -> dict[str, A
     }
 
 
-def _timed_step(replica: Replica, step: int) -> float:
+def _time_steps(replica: Replica) -> list[float]:
+    seconds: list[float] = []
     began = time.perf_counter()
-    replica.step(step).tolist()
-    return time.perf_counter() - began
+    for losses in replica.steps(range(min(_TIMED_STEPS, replica.steps_per_epoch))):
+        losses.tolist()  # Waits for the device.
+        seconds.append(time.perf_counter() - began - sum(seconds))
+        if sum(seconds[1:]) > _TIMED_SECONDS:
+            break
+    return seconds

@@ -52,7 +52,7 @@ def ray_session(
 def execute(attempt: Attempt, plan: Plan, placement: Placement, stop_file: Path, host: Host) -> Summary:
     """Train as far as this attempt gets. The summary's status says how it ended."""
     folder = attempt.folder
-    job = Job(plan.experiment, plan.data_fingerprint, attempt, placement, stop_file)
+    job = Job(plan.experiment, plan.command, attempt, placement, stop_file)
     _prepare(attempt, plan, stop_file.parent)
     try:
         host(job)
@@ -74,11 +74,11 @@ def _prepare(attempt: Attempt, plan: Plan, scratch: Path) -> None:
     folder.error_file.unlink(missing_ok=True)
     for stale in set(folder.path.glob(f"{SCRATCH_PREFIX}*")) - {scratch}:
         shutil.rmtree(stale, ignore_errors=True)
-    for key, plugin in plan.experiment.plugins():
+    for plugin in plan.experiment.plugins():
         for name, source in plugin.sources.items():
-            attempt.write(folder.path / "plugins" / key / name, source)
+            attempt.write(folder.path / "plugins" / plugin.role / name, source)
     attempt.write(folder.path / "experiment.yaml", to_yaml(plan.experiment.for_run_folder()).encode())
     summary = plan.blank_summary() | (folder.summary() or {})
-    if summary["steps"]:
+    if summary["steps"] and folder.checkpoint_file("last").exists():
         log.info("Resuming %s from step %s", summary["id"], f"{summary['steps']:,}")
     attempt.update_summary(**summary | {"status": "running", "error": None})

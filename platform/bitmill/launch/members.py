@@ -1,5 +1,6 @@
 """The runs that a sweep consists of, every one checked before any starts."""
 
+import logging
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -7,9 +8,11 @@ from bitmill.config.errors import InputError, fold, located, suggest
 from bitmill.config.grid import Grid
 from bitmill.config.nodes import plain, render
 from bitmill.launch.plan import Plan, Planner
-from bitmill.runs.folder import FORMAT
+from bitmill.runs.folder import FORMAT, RunFolder
 
 _COSTS = ("bytes/up", "bytes/down", "seconds")
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class SweepPlan:
     def record(self) -> dict[str, Any]:
         """The content of `sweep.json`."""
         members = [
-            {"id": member.plan.folder.path.name, "point": member.point, "seed": member.plan.experiment.seed}
+            {"id": member.plan.folder.id, "point": member.point, "seed": member.plan.experiment.seed}
             for member in self.members
         ]
         return {"format": FORMAT, "metric": self.metric, "mode": self.mode, "members": members}
@@ -51,6 +54,7 @@ def plan_sweep(planner: Planner, grid: Grid) -> SweepPlan:
         point = {".".join(map(fold, each.path)): plain(each.value) for each in assignments}
         # A value listed twice would otherwise count its runs twice.
         points.setdefault(repr(point), Member(point, plan))
+    _warn_of_twins(list(points.values()))
     seeds = grid.seeds(next(iter(points.values())).plan.experiment.seed)
     # Seed by seed, so that a sweep cut short has still seen every point.
     members = [Member(each.point, each.plan.with_seed(seed)) for seed in seeds for each in points.values()]
@@ -60,10 +64,27 @@ def plan_sweep(planner: Planner, grid: Grid) -> SweepPlan:
     return SweepPlan(members, metric, grid.settings.mode or ("min" if smaller_is_better else "max"))
 
 
+def _warn_of_twins(members: list[Member]) -> None:
+    first_by_folder: dict[RunFolder, Member] = {}
+    for member in members:
+        if (first := first_by_folder.setdefault(member.plan.folder, member)) is not member:
+            log.warning(
+                "%s computes the same as %s. They are one run, with one set of times.",
+                member.point,
+                first.point,
+            )
+
+
 def _metric(asked: str | None, plans: list[Plan]) -> str:
     recipes = [plan.experiment.recipe for plan in plans]
     shared = [name for name in recipes[0].ranking_metrics if all(name in r.ranking_metrics for r in recipes)]
     valid = [*shared, *_COSTS]
+    if not all(plan.experiment.validation.per_epoch for plan in plans):
+        valid = [name for name in valid if not name.startswith("val/")]
+        if asked is None:
+            raise InputError(
+                f"is needed, since some runs have no validation. {suggest('', valid)}", "sweep.metric"
+            )
     if asked is None:
         if len({recipe.metric for recipe in recipes}) > 1:
             problem = f"is needed, since the swept recipes are scored differently. {suggest('', valid)}"

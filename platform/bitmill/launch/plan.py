@@ -1,6 +1,9 @@
 """From what the user typed to a run that is known to be able to start."""
 
+import logging
 import os
+import shlex
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cache
@@ -8,19 +11,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from bitmill.cluster.capacity import Capacity, this_machine
 from bitmill.cluster.session import check_address
 from bitmill.config.errors import InputError, Origin, located
 from bitmill.config.sources import Assignment, Source
+from bitmill.data.images import ImageData
+from bitmill.data.loader import make_batch
+from bitmill.data.seeding import borrowed_globals
 from bitmill.runs.folder import FORMAT, RunFolder, Summary
 from bitmill.runs.placement import Placement
 from bitmill.runs.provenance import git_state
 from bitmill.training.experiment import Experiment, read_experiment
-from bitmill.training.failures import brief
-from bitmill.training.replica import build_learner
-from bitmill.training.seeding import borrowed_globals
+from bitmill.training.learners import build_learner, model_errors
+from bitmill.training.starting_weights import StartingWeights, read_starting_weights
+from bitmill.training.sync_batch_norm import unsynchronizable
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,15 +35,24 @@ class Plan:
     experiment: Experiment
     origins: dict[str, Origin]
     data_fingerprint: str
+    start_fingerprint: str | None
     validates_on_test: bool
+    skipped_images: int
     folder: RunFolder
     git: dict[str, Any] | None
+    command: str
+
+    def validation(self) -> str:
+        """Which images pick the best epoch."""
+        if not self.experiment.validation.per_epoch:
+            return "none"
+        return "test" if self.validates_on_test else "held-out"
 
     def blank_summary(self) -> Summary:
         """The summary of this run before its first step."""
         return {
             "format": FORMAT,
-            "id": self.folder.path.name,
+            "id": self.folder.id,
             "name": self.experiment.name,
             "run_dir": str(self.folder.path),
             "status": "interrupted",
@@ -45,7 +61,8 @@ class Plan:
             "steps": 0,
             "planned_epochs": self.experiment.epochs,
             "metric": self.experiment.recipe.metric,
-            "validation": "test" if self.validates_on_test else "held-out",
+            "validation": self.validation(),
+            "skipped_images": self.skipped_images,
             "metrics": {},
             "best": None,
             "weights_sha256": None,
@@ -62,53 +79,101 @@ class Plan:
 
     def with_seed(self, seed: int) -> "Plan":
         experiment = self.experiment.model_copy(update={"seed": seed})
-        folder = RunFolder(self.folder.path.with_name(experiment.id(self.data_fingerprint)))
+        folder = RunFolder(
+            self.folder.path.with_name(experiment.id(self.data_fingerprint, self.start_fingerprint))
+        )
         return replace(self, experiment=experiment, folder=folder)
 
 
 class Planner:
     """Plans the runs of one command, without repeating the work that they share."""
 
-    def __init__(self, source: Source, out: str | os.PathLike[str]) -> None:
+    def __init__(self, source: Source, out: str | os.PathLike[str], local: bool = False) -> None:
         if "://" in os.fspath(out):
             raise InputError(f"'{out}' must be a local or shared folder, not a URL.", "--out")
         self._source, self._out = source, Path(os.path.realpath(os.path.expanduser(out)))  # noqa: PTH111
         self._git = cache(lambda: git_state(source.files[-1].origin.folder))
+        self._local = local
         self._rehearsed: set[str] = set()
+        self._last_data: tuple[str, ImageData] | None = None
+
+    def data(self, experiment: Experiment) -> ImageData:
+        key = repr(experiment.data.resolved())
+        if self._last_data is None or self._last_data[0] != key:
+            self._last_data = key, experiment.data.load()
+        return self._last_data[1]
 
     def plan(self, point: Iterable[Assignment] = ()) -> Plan:
         experiment, origins = read_experiment(self._source, point)
+        experiment = self._with_attainable_sync(experiment)
         with located(origins):
-            data = experiment.data.load()
-            if experiment.batch_size > len(data.train):
-                problem = f"{experiment.batch_size:,} is more than the {len(data.train):,} training images."
-                raise InputError(f"{problem} An epoch would have no step.", "batch_size")
-            folder = RunFolder(self._out / experiment.name / experiment.id(data.fingerprint))
-            shard = min(2, experiment.batch_size // experiment.users.count)
+            data, start = self.data(experiment), read_starting_weights(experiment.init_from)
+            _check_steps(experiment, len(data.train))
+            fingerprints = data.fingerprint, start.fingerprint if start else None
+            images = 2 if experiment.sync_batch_norm else min(2, experiment.users.smallest_part)
             parts = [part.identity() for part in (experiment.recipe, experiment.model, experiment.data)]
-            if (key := repr((parts, experiment.epochs, shard))) not in self._rehearsed:
-                _rehearse(experiment, shard)
+            rest = (
+                experiment.optimizer.no_decay,
+                experiment.epochs,
+                experiment.sync_batch_norm,
+                experiment.init_partial,
+            )
+            if (key := repr((parts, rest, fingerprints, images))) not in self._rehearsed:
+                _rehearse(experiment, data, start, images)
                 self._rehearsed.add(key)
-        return Plan(experiment, origins, data.fingerprint, data.validates_on_test, folder, self._git())
+        folder = RunFolder(self._out / experiment.name / experiment.id(*fingerprints))
+        command = shlex.join([Path(sys.orig_argv[0]).name, *sys.orig_argv[1:]])
+        return Plan(
+            experiment,
+            origins,
+            *fingerprints,
+            data.validates_on_test,
+            data.skipped,
+            folder,
+            self._git(),
+            command,
+        )
+
+    def _with_attainable_sync(self, experiment: Experiment) -> Experiment:
+        """The setting, and with it the id, says what really happens."""
+        users, workers = experiment.users.count, 1 if self._local else experiment.workers
+        if not experiment.sync_batch_norm or 1 < users == workers:
+            return experiment
+        if users > 1:
+            problem = f"sync_batch_norm needs one user per worker, and there are {users} on {workers}"
+            log.warning("%s: batch-norm statistics stay per user.", problem)
+        return experiment.model_copy(update={"sync_batch_norm": False})
 
 
-def _rehearse(experiment: Experiment, images: int) -> None:
+def _check_steps(experiment: Experiment, images: int) -> None:
+    if not (steps := experiment.steps_per_epoch(images)):
+        problem = f"{experiment.batch_size:,} is more than the {images:,} training images."
+        raise InputError(f"{problem} An epoch would have no step.", "batch_size")
+    if experiment.validation.per_epoch > steps:
+        raise InputError(f"is more than the {steps:,} steps of an epoch.", "validation.per_epoch")
+
+
+def _rehearse(experiment: Experiment, data: ImageData, start: StartingWeights | None, images: int) -> None:
     """One forward and backward pass, so that a model that cannot train is refused before Ray starts."""
-    data = experiment.data.load()
-    try:
-        with borrowed_globals():
-            learner = build_learner(experiment, data)
-            learner.start_epoch(0)
-            learner(*learner.inputs(data.train.batch(np.arange(images), torch.device("cpu")), 0)).backward()
-    except InputError:
-        raise
-    except Exception as error:
-        if images == 1 and "more than 1 value per channel" in str(error):
-            users = experiment.users.count
-            problem = f"leaves a user a single image, and batch-norm needs two. Use at least {2 * users}."
+    with borrowed_globals(), model_errors(experiment, data):
+        learner = build_learner(experiment, data, start)
+        experiment.optimizer.parameter_groups(learner)
+        if experiment.sync_batch_norm and (own := unsynchronizable(learner.network)):
+            raise InputError(
+                f"cannot apply to '{own[0]}', a batch-norm with its own forward.", "sync_batch_norm"
+            )
+        learner.start_epoch(0)
+        batch = make_batch(data.train, np.arange(images), learner.sampling(0))
+        try:
+            learner(*learner.inputs(batch, 0)).backward()
+        except ValueError as error:
+            if images > 1 or "more than 1 value per channel" not in str(error):
+                raise
+            least = 2 * experiment.users.count * experiment.accumulate
+            problem = (
+                f"leaves a user a single image at a time, and batch-norm needs two. Use at least {least}."
+            )
             raise InputError(problem, "batch_size") from None
-        size = "x".join(map(str, data.image_shape))
-        raise InputError(f"cannot train on {size} images: {brief(error, experiment)}", "model") from error
 
 
 def check_host(plans: Iterable[Plan], local: bool, address: str | None) -> None:

@@ -33,7 +33,7 @@ def run(
     are `key=value` strings or a dictionary with dotted keys.
     Raises `InputError`, `RunFailed` or `Interrupted`.
     """
-    plan = Planner(read_source(experiment, overrides), out).plan()
+    plan = Planner(read_source(experiment, overrides), out, local).plan()
     folder = plan.folder
     if not fresh and (summary := folder.finished_summary()):
         log.info("This run is already finished. --fresh trains it again.")

@@ -42,7 +42,7 @@ def sweep(
     `sweep`. A failed trial does not raise: its status is `failed`.
     """
     source = read_source(experiment, overrides)
-    planned = plan_sweep(Planner(source, out), require_grid(source))
+    planned = plan_sweep(Planner(source, out, local), require_grid(source))
     plans = planned.plans
     pending = [plan for plan in plans if not plan.folder.finished_summary()]
     if pending:

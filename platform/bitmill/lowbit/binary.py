@@ -47,7 +47,15 @@ def make_binarizable(network: nn.Module) -> dict[str, BinaryWeight]:
 
     Returns those layers by name, in module order.
     """
-    kinds = (nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.Linear)
+    kinds = (
+        nn.Conv1d,
+        nn.Conv2d,
+        nn.Conv3d,
+        nn.ConvTranspose1d,
+        nn.ConvTranspose2d,
+        nn.ConvTranspose3d,
+        nn.Linear,
+    )
     layers: dict[str, Any] = {
         name: module for name, module in network.named_modules() if isinstance(module, kinds)
     }
@@ -58,5 +66,5 @@ def make_binarizable(network: nn.Module) -> dict[str, BinaryWeight]:
             )
     for layer in layers.values():
         if not isinstance(layer, BinaryWeight):
-            layer.__class__ = _switchable(type(layer))
+            layer.__class__ = _switchable(layer.__class__)
     return layers

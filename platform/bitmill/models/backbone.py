@@ -1,4 +1,6 @@
-"""Turning any classifier into a feature extractor."""
+"""Finding any network's classifier, and taking it off."""
+
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -6,43 +8,58 @@ from torch import Tensor, nn
 from bitmill.config.errors import InputError
 
 
+def _last_called(network: nn.Module, images: Tensor, kinds: tuple[type, ...]) -> tuple[str, Tensor] | None:
+    """The name of the last layer of these kinds that a forward pass calls, and what it received."""
+    calls: list[tuple[str, Tensor]] = []
+
+    def note(name: str, module: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        if isinstance(module, kinds):
+            calls.append((name, inputs[0]))
+
+    modules = (each for each in network.named_modules() if not isinstance(each[1], torch.jit.ScriptModule))
+    hooks = [module.register_forward_pre_hook(partial(note, name)) for name, module in modules]
+    try:
+        with torch.no_grad():
+            network(images)
+    finally:
+        for hook in hooks:
+            hook.remove()
+    return calls[-1] if calls else None
+
+
+def _with_followers(network: nn.Module, name: str) -> list[str]:
+    """The layer, those after it in its `Sequential`, and a dropout just before it."""
+    parent_name, dot, child = name.rpartition(".")
+    parent = network.get_submodule(parent_name)
+    if not name or not isinstance(parent, nn.Sequential):
+        return [name]
+    siblings = list(parent._modules)
+    start = siblings.index(child)
+    after_dropout = start > 0 and isinstance(parent[start - 1], nn.Dropout)
+    return [parent_name + dot + each for each in siblings[start - after_dropout :]]
+
+
+def classifier_modules(network: nn.Module, images: Tensor) -> list[str]:
+    """The names of the modules whose size is the number of classes. The network must be in eval mode."""
+    last = _last_called(network, images, (nn.Linear, nn.Conv2d))
+    return _with_followers(network, last[0]) if last else []
+
+
 def remove_classifier(network: nn.Module, images: Tensor) -> int:
     """Make the network return what its last linear layer received, and return that width.
 
-    The layer's followers in its `Sequential`, and a dropout just before it, go with it.
-    `images` are an example batch, used to find the layer and to check the outcome.
+    `images` are an example batch, used to find the layer and to check the outcome. The network
+    must be in eval mode.
     """
-    called: list[tuple[nn.Linear, Tensor]] = []
-    linears = [module for module in network.modules() if isinstance(module, nn.Linear)]
-    hooks = [
-        each.register_forward_pre_hook(lambda layer, x: called.append((layer, x[0]))) for each in linears
-    ]
-    was_training = network.training
+    last = _last_called(network, images, (nn.Linear,))
+    if not last or not last[0]:
+        raise InputError("has no linear layer to take features from.", "model")
+    name, features = last
+    for each in _with_followers(network, name):
+        network.set_submodule(each, nn.Identity())
     with torch.no_grad():
-        network.eval()(images)
-        for hook in hooks:
-            hook.remove()
-        if not called:
-            raise InputError("has no linear layer to take features from.", "model")
-        last, features = called[-1]
-        name = next(name for name, module in network.named_modules() if module is last)
-        _replace_with_identity(network, name)
         output = network(images)
-    network.train(was_training)
     if output.ndim != 2 or output.shape != features.shape or not torch.allclose(output, features):
         problem = f"must return the output of its last linear layer ('{name}') for features to be taken."
         raise InputError(problem, "model")
     return features.shape[1]
-
-
-def _replace_with_identity(network: nn.Module, name: str) -> None:
-    parent_name, _, child = name.rpartition(".")
-    parent = network.get_submodule(parent_name)
-    doomed = [child]
-    if isinstance(parent, nn.Sequential):
-        siblings = list(parent._modules)
-        start = siblings.index(child)
-        after_dropout = start > 0 and isinstance(parent[start - 1], nn.Dropout)
-        doomed = siblings[start - after_dropout :]
-    for each in doomed:
-        setattr(parent, each, nn.Identity())

@@ -1,13 +1,12 @@
 """A small convolutional network."""
 
 import math
-from collections import OrderedDict
 from itertools import pairwise
 from typing import ClassVar
 
 from torch import nn
 
-from bitmill.models.model import ImageShape, Model
+from bitmill.models.model import ImageShape, Model, conv, named_sequence
 
 _WIDTHS = (16, 32, 64)
 _POOLS = 2
@@ -17,18 +16,15 @@ class Cnn(Model):
     """Three convolutions (16, 32, 64) with batch-norm, the first two max-pooled, and a linear layer."""
 
     name: ClassVar[str] = "cnn"
-    channels_last: ClassVar[bool] = True
 
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
         features = nn.Sequential()
         for place, (inputs, outputs) in enumerate(pairwise((image_shape[0], *_WIDTHS))):
-            features.extend([nn.Conv2d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm2d(outputs)])
+            features.extend([conv(inputs, outputs), nn.BatchNorm2d(outputs)])
             if place < _POOLS:
                 # Pooling before the ReLU gives the same values, and leaves it a quarter of the work.
                 features.append(nn.MaxPool2d(2))
             features.append(nn.ReLU())
         positions = math.prod(side // 2**_POOLS for side in image_shape[1:])
-        parts: OrderedDict[str, nn.Module] = OrderedDict(
-            features=features, flatten=nn.Flatten(), classifier=nn.Linear(_WIDTHS[-1] * positions, classes)
-        )
-        return nn.Sequential(parts)
+        classifier = nn.Linear(_WIDTHS[-1] * positions, classes)
+        return named_sequence(features=features, flatten=nn.Flatten(), classifier=classifier)

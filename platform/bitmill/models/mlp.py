@@ -1,39 +1,53 @@
 """Fully connected networks."""
 
 import math
-from collections import OrderedDict
 from itertools import pairwise
 from typing import ClassVar
 
 from torch import nn
 
-from bitmill.models.model import ImageShape, Model
+from bitmill.models.model import ImageShape, Model, named_sequence
 
 
-def _network(features: list[nn.Module], classifier: list[nn.Module]) -> nn.Module:
-    parts: OrderedDict[str, nn.Module] = OrderedDict(
-        flatten=nn.Flatten(), features=nn.Sequential(*features), classifier=nn.Sequential(*classifier)
-    )
-    return nn.Sequential(parts)
+def normalized_layers(*widths: int) -> nn.Sequential:
+    """Linear layers, each with batch-norm, and all but the last with a ReLU.
+
+    The last batch-norm brings the logits of a binary layer back to a useful scale.
+    """
+    layers: list[nn.Module] = []
+    for inputs, outputs in pairwise(widths):
+        layers += [nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.ReLU()]
+    return nn.Sequential(*layers[:-1])
 
 
 class Fcn(Model):
     """One hidden layer of 256, without batch-norm, as in the HSQ paper."""
 
     name: ClassVar[str] = "fcn"
+    channels_last: ClassVar[bool] = False
 
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
-        return _network([nn.Linear(math.prod(image_shape), 256), nn.ReLU()], [nn.Linear(256, classes)])
+        features = nn.Sequential(nn.Linear(math.prod(image_shape), 256), nn.ReLU())
+        return named_sequence(
+            flatten=nn.Flatten(), features=features, classifier=nn.Sequential(nn.Linear(256, classes))
+        )
 
 
 class Mlp300100(Model):
     """Hidden layers of 300 and 100, with batch-norm after every layer."""
 
     name: ClassVar[str] = "mlp-300-100"
+    channels_last: ClassVar[bool] = False
+    hidden: ClassVar[tuple[int, ...]] = (300, 100)
 
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
-        features: list[nn.Module] = []
-        for inputs, outputs in pairwise((math.prod(image_shape), 300, 100)):
-            features += [nn.Linear(inputs, outputs), nn.BatchNorm1d(outputs), nn.ReLU()]
-        # The last batch-norm brings the logits of a binary layer back to a useful scale.
-        return _network(features, [nn.Linear(100, classes), nn.BatchNorm1d(classes)])
+        features = normalized_layers(math.prod(image_shape), *self.hidden).append(nn.ReLU())
+        classifier = normalized_layers(self.hidden[-1], classes)
+        return named_sequence(flatten=nn.Flatten(), features=features, classifier=classifier)
+
+
+class Mlp784784(Mlp300100):
+    """Two hidden layers of 784, with batch-norm after every layer."""
+
+    name: ClassVar[str] = "mlp-784-784"
+    hidden: ClassVar[tuple[int, ...]] = (784, 784)

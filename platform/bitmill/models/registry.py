@@ -1,7 +1,22 @@
 from bitmill.config.settings import Registry
+from bitmill.models import preact, variants, vgg
 from bitmill.models.cnn import Cnn
-from bitmill.models.mlp import Fcn, Mlp300100
+from bitmill.models.densenet import Densenet
+from bitmill.models.libraries import Timm, Torchvision
+from bitmill.models.mlp import Fcn, Mlp300100, Mlp784784
 from bitmill.models.model import Model, PluginModel
 from bitmill.models.resnet import Resnet20
 
-MODELS: Registry[Model] = Registry("model", [Fcn, Mlp300100, Cnn, Resnet20], plugin=PluginModel)
+MODELS: Registry[Model] = Registry(
+    "model",
+    [
+        *(Fcn, Mlp300100, Mlp784784, Cnn),
+        *(vgg.Vgg5, vgg.Vgg9, vgg.Vgg11, vgg.Vgg13, vgg.Vgg16, vgg.Vgg19),
+        *(Resnet20, variants.Resnet21, variants.Resnet18, variants.Resnet34),
+        *(variants.Resnet50, variants.Resnet101, variants.Resnet152),
+        *(preact.PreActResnet18, preact.PreActResnet32, preact.PreActResnet34, preact.PreActResnet50),
+        *(Densenet, variants.Alexnet, variants.AlexnetBn, variants.Mobilenetv2),
+    ],
+    plugin=PluginModel,
+    families=(Torchvision, Timm),
+)

@@ -5,11 +5,7 @@ from typing import ClassVar
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bitmill.models.model import ImageShape, Model
-
-
-def _conv3x3(inputs: int, outputs: int, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+from bitmill.models.model import ImageShape, Model, conv
 
 
 class BasicBlock(nn.Module):
@@ -18,9 +14,9 @@ class BasicBlock(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
         self.channel_padding = (outputs - inputs) // 2
-        self.conv1 = _conv3x3(inputs, outputs, stride=2 if self.channel_padding else 1)
+        self.conv1 = conv(inputs, outputs, stride=2 if self.channel_padding else 1)
         self.bn1 = nn.BatchNorm2d(outputs)
-        self.conv2 = _conv3x3(outputs, outputs)
+        self.conv2 = conv(outputs, outputs)
         self.bn2 = nn.BatchNorm2d(outputs)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -38,7 +34,7 @@ class SmallResNet(nn.Module):
             rest = (BasicBlock(outputs, outputs) for _ in range(blocks_per_stage - 1))
             return nn.Sequential(BasicBlock(inputs, outputs), *rest)
 
-        self.conv1 = _conv3x3(channels, 16)
+        self.conv1 = conv(channels, 16)
         self.bn1 = nn.BatchNorm2d(16)
         self.layer1, self.layer2, self.layer3 = stage(16, 16), stage(16, 32), stage(32, 64)
         self.linear = nn.Linear(64, classes)
@@ -52,7 +48,6 @@ class Resnet20(Model):
     """ResNet-20: three stages of three basic blocks, 16, 32 and 64 wide."""
 
     name: ClassVar[str] = "resnet20"
-    channels_last: ClassVar[bool] = True
 
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
         return SmallResNet(image_shape[0], classes, blocks_per_stage=3)

@@ -1,5 +1,6 @@
 """Layer-by-layer weight binarization (Lan, arXiv 2111.07046)."""
 
+import logging
 from typing import Any, ClassVar, Literal
 
 from pydantic import PositiveInt
@@ -11,14 +12,25 @@ from bitmill.recipes.recipe import Learner, Task
 from bitmill.recipes.supervised import Classifier, Supervised
 from bitmill.runs.folder import Metrics
 
+log = logging.getLogger(__name__)
+
 
 class BinarizedClassifier(Classifier):
     def __init__(
-        self, network: nn.Module, task: Task, layers: dict[str, BinaryWeight], epochs_per_layer: int
+        self, network: nn.Module, task: Task, recipe: "Binarized", layers: dict[str, BinaryWeight]
     ) -> None:
-        super().__init__(network, task)
+        super().__init__(network, task, recipe)
         self.layers = layers
-        self.first_binary_epoch = {name: place * epochs_per_layer for place, name in enumerate(layers)}
+        self.first_binary_epoch = {name: place * recipe.epochs_per_layer for place, name in enumerate(layers)}
+        latent = {layer.latent_weight for layer in layers.values()}
+        self.float_weights = [
+            name for name, each in network.named_parameters() if each.ndim > 1 and each not in latent
+        ]
+        if self.float_weights:
+            log.warning(
+                "These weights belong to no convolution or linear layer, and stay float: %s",
+                ", ".join(self.float_weights),
+            )
 
     def binary_layers(self) -> list[str]:
         return [name for name, layer in self.layers.items() if layer.binary]
@@ -34,7 +46,7 @@ class BinarizedClassifier(Classifier):
         return {"binary/layers": len(self.binary_layers())}
 
     def description(self) -> dict[str, Any]:
-        return {"binary_layers": self.binary_layers()}
+        return {"binary_layers": self.binary_layers(), "float_weights": self.float_weights}
 
     def timeline(self) -> list[str]:
         return [f"epoch {epoch + 1}: {name} turns binary" for name, epoch in self.first_binary_epoch.items()]
@@ -65,4 +77,4 @@ class Binarized(Supervised):
                 "epochs",
             )
         ordered = layers if self.order == "forward" else dict(reversed(layers.items()))
-        return BinarizedClassifier(network, task, ordered, self.epochs_per_layer)
+        return BinarizedClassifier(network, task, self, ordered)

@@ -10,7 +10,8 @@ def knn_predict(queries: Tensor, bank: Tensor, bank_labels: Tensor, k: int, temp
 
     A neighbour's vote weighs exp(cosine similarity / temperature).
     """
-    similarity, neighbours = (queries @ bank.T).topk(min(k, len(bank)), dim=1)
+    with torch.autocast(bank.device.type, enabled=False):  # Sixteen bits cannot order near neighbours.
+        similarity, neighbours = (queries @ bank.T).topk(min(k, len(bank)), dim=1)
     # Subtracting the best similarity scales a row's votes alike, and keeps them from overflowing.
     weights = ((similarity - similarity[:, :1]) / temperature).exp()
     votes = torch.zeros(len(queries), int(bank_labels.max()) + 1, device=queries.device)

@@ -3,13 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from torch import Tensor, nn
 
 from bitmill.config.settings import Component
 from bitmill.data.augment import Augment
-from bitmill.data.images import Batch, ImageData, Split
+from bitmill.data.images import Batch, ImageData, Sampling, Split
 from bitmill.runs.folder import Metrics
 
 ResultT = TypeVar("ResultT")
@@ -22,10 +22,12 @@ class Task:
     data: ImageData
     augment: Augment
     epochs: int
+    example: Tensor
+    """A few normalised images."""
 
 
 class MapBatches(Protocol):
-    def __call__(self, function: Callable[[Batch], ResultT], split: Split) -> list[ResultT]:
+    def __call__(self, function: Callable[[Batch], ResultT], split: Split, /) -> list[ResultT]:
         """The function's result for each batch of the split, in order, on every worker.
 
         The workers share the work, and every image is in exactly one batch. Results must be on the CPU.
@@ -35,9 +37,29 @@ class MapBatches(Protocol):
 class Learner(nn.Module):
     """A network with all that a recipe adds to it. Calling it on `inputs` gives the mean loss."""
 
+    def __init__(self, network: nn.Module, task: Task) -> None:
+        super().__init__()
+        self.network, self.task = network, task
+        self.held_in_eval: list[nn.Module] = []
+        """Those that the model's builder put in eval mode, such as a frozen backbone."""
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.held_in_eval:
+            module.training = False
+        return self
+
+    @abstractmethod
+    def sampling(self, key: int) -> Sampling:
+        """The part of its augmentation under `key` that the loader does."""
+
     @abstractmethod
     def inputs(self, batch: Batch, key: int) -> tuple[Tensor, ...]:
-        """The arguments of `forward`, augmented under `key`."""
+        """The arguments of `forward`, augmented under `key`. Each has a row per sample."""
+
+    def take_hits(self) -> dict[str, int]:
+        """How many training images it got right since the last call, under `top1` and `top5`."""
+        return {}
 
     @abstractmethod
     def evaluate(self, split: Split, map_batches: MapBatches) -> Metrics:
@@ -71,6 +93,8 @@ class Recipe(Component):
     """The validation metric whose highest value marks the best epoch."""
     ranking_metrics: ClassVar[tuple[str, ...]]
     """Those of its metrics by which a sweep may be ranked."""
+    uses_augment: ClassVar[bool] = True
+    """Whether `data.augment` applies to it."""
 
     @abstractmethod
     def build(self, network: nn.Module, task: Task) -> Learner: ...

@@ -3,16 +3,13 @@
 from itertools import pairwise
 from typing import Annotated, ClassVar
 
-import numpy as np
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bitmill.config.errors import InputError
-from bitmill.data import keyed
-from bitmill.data.augment import Augment, Views
-from bitmill.data.images import Batch, Split
+from bitmill.data.augment import Views
+from bitmill.data.images import Batch, Sampling, Split
 from bitmill.models.backbone import remove_classifier
 from bitmill.recipes.knn import knn_predict, output_spread
 from bitmill.recipes.recipe import Learner, MapBatches, Recipe, Task
@@ -33,8 +30,8 @@ def _hidden_layer(inputs: int, outputs: int) -> list[nn.Module]:
 
 class Siamese(Learner):
     def __init__(self, network: nn.Module, width: int, task: Task, recipe: "SimSiam") -> None:
-        super().__init__()
-        self.network, self.task, self.recipe = network, task, recipe
+        super().__init__(network, task)
+        self.recipe = recipe
         widths = [width] + [recipe.projector_dim or width] * (recipe.projector_layers - 1)
         hidden = [module for sizes in pairwise(widths) for module in _hidden_layer(*sizes)]
         self.projector = nn.Sequential(
@@ -45,13 +42,15 @@ class Siamese(Learner):
             *_hidden_layer(recipe.dim, bottleneck), nn.Linear(bottleneck, recipe.dim)
         )
 
+    def sampling(self, key: int) -> Sampling:
+        return self.recipe.views.sampling(key)
+
     def inputs(self, batch: Batch, key: int) -> tuple[Tensor, ...]:
-        views = (self.recipe.views(batch, keyed.derive(key, "view", view)) for view in (1, 2))
-        return tuple(map(self.task.data.normalization, views))
+        return tuple(map(self.task.data.normalization, self.recipe.views(batch, key)))
 
     def forward(self, view1: Tensor, view2: Tensor) -> Tensor:
         z1, z2 = (self.projector(self.network(view)) for view in (view1, view2))
-        return simsiam_loss(self.predictor(z1), self.predictor(z2), z1, z2)
+        return simsiam_loss(*(each.float() for each in (self.predictor(z1), self.predictor(z2), z1, z2)))
 
     def fixed_rate_parameters(self) -> list[nn.Parameter]:
         return list(self.predictor.parameters()) if self.recipe.fixed_predictor_lr else []
@@ -73,7 +72,7 @@ class Siamese(Learner):
         return {"knn_top1": 100 * sum(hits) / count, "spread": output_spread(outputs), "count": count}
 
     def _features(self, batch: Batch) -> Tensor:
-        return self.network(self.task.data.normalization(batch.images))
+        return self.network(self.task.data.normalization(batch.images)).float()
 
 
 class SimSiam(Recipe):
@@ -83,6 +82,7 @@ class SimSiam(Recipe):
     metric: ClassVar[str] = "val/knn_top1"
     # Never the loss: a collapsed encoder has the best one.
     ranking_metrics: ClassVar[tuple[str, ...]] = ("val/knn_top1", "val/spread")
+    uses_augment: ClassVar[bool] = False
 
     dim: Annotated[int, Field(ge=4, le=65536)] = 2048
     """The width of the projector's output."""
@@ -99,8 +99,4 @@ class SimSiam(Recipe):
     knn_temperature: PositiveFloat = 0.1
 
     def build(self, network: nn.Module, task: Task) -> Learner:
-        if task.augment != Augment():
-            raise InputError("has no effect on simsiam, whose augmentation is recipe.views.", "data.augment")
-        example = task.data.train.batch(np.arange(min(2, len(task.data.train))), torch.device("cpu"))
-        width = remove_classifier(network, task.data.normalization(example.images))
-        return Siamese(network, width, task, self)
+        return Siamese(network, remove_classifier(network, task.example), task, self)

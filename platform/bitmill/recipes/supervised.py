@@ -1,26 +1,62 @@
 """Classification with labels."""
 
 import math
-from typing import ClassVar
+import random
+from typing import Annotated, ClassVar
 
+import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bitmill.data.images import Batch, Split
+from bitmill.data import keyed
+from bitmill.data.images import Batch, Sampling, Split
 from bitmill.recipes.recipe import Learner, MapBatches, Recipe, Task
 from bitmill.runs.folder import Metrics
 
 
+def count_hits(logits: Tensor, labels: Tensor) -> tuple[int, int]:
+    """Top-1 and top-5. Of equal logits, which binary layers do produce, the first counts as larger."""
+    own = logits.gather(1, labels[:, None])
+    is_earlier = torch.arange(logits.shape[1], device=logits.device) < labels[:, None]
+    ranks = torch.where(is_earlier, logits >= own, logits > own).sum(1)
+    return int((ranks < 1).sum()), int((ranks < 5).sum())
+
+
+def mix(images: Tensor, labels: Tensor, classes: int, alpha: float, key: int) -> tuple[Tensor, Tensor]:
+    """Mixup: one weight from Beta(alpha, alpha) and one pairing for the shard. Targets become shares."""
+    weight = random.Random(key).betavariate(alpha, alpha)
+    partners = torch.from_numpy(keyed.permutation(key, len(labels))).to(images.device)
+    targets = functional.one_hot(labels, classes).float()
+    return torch.lerp(images[partners], images, weight), torch.lerp(targets[partners], targets, weight)
+
+
 class Classifier(Learner):
-    def __init__(self, network: nn.Module, task: Task) -> None:
-        super().__init__()
-        self.network, self.task = network, task
+    def __init__(self, network: nn.Module, task: Task, recipe: "Supervised") -> None:
+        super().__init__(network, task)
+        self.recipe = recipe
+        self._answers: list[tuple[Tensor, Tensor]] = []
+
+    def sampling(self, key: int) -> Sampling:
+        return self.task.augment.sampling(key)
 
     def inputs(self, batch: Batch, key: int) -> tuple[Tensor, ...]:
-        return self.task.data.normalization(self.task.augment(batch, key)), batch.labels
+        images = self.task.data.normalization(self.task.augment(batch, key))
+        if not self.recipe.mixup:
+            return images, batch.labels
+        shard_key = keyed.derive(key, "mixup", batch.samples[0])
+        return mix(images, batch.labels, len(self.task.data.classes), self.recipe.mixup, shard_key)
 
-    def forward(self, images: Tensor, labels: Tensor) -> Tensor:
-        return functional.cross_entropy(self.network(images), labels)
+    def forward(self, images: Tensor, targets: Tensor) -> Tensor:
+        logits = self.network(images).float()
+        # Hits are counted later, for many steps at once. A mixed image counts as its larger part.
+        self._answers.append((logits.detach(), targets if targets.ndim == 1 else targets.argmax(1)))
+        return functional.cross_entropy(logits, targets, label_smoothing=self.recipe.label_smoothing)
+
+    def take_hits(self) -> dict[str, int]:
+        answers, self._answers = self._answers, []
+        top1, top5 = count_hits(*map(torch.cat, zip(*answers, strict=True)))
+        return {"top1": top1} | ({"top5": top5} if len(self.task.data.classes) >= 5 else {})
 
     def evaluate(self, split: Split, map_batches: MapBatches) -> Metrics:
         sums = map_batches(self._batch_sums, split)
@@ -33,9 +69,7 @@ class Classifier(Learner):
     def _batch_sums(self, batch: Batch) -> tuple[float, ...]:
         logits = self.network(self.task.data.normalization(batch.images)).float()
         loss = functional.cross_entropy(logits, batch.labels, reduction="sum")
-        # A stable sort breaks ties, which binary layers do produce, as `argmax` does.
-        hits = logits.argsort(dim=1, descending=True, stable=True)[:, :5] == batch.labels[:, None]
-        return len(logits), loss.item(), hits[:, 0].sum().item(), hits.sum().item()
+        return len(logits), loss.item(), *count_hits(logits, batch.labels)
 
 
 class Supervised(Recipe):
@@ -45,5 +79,9 @@ class Supervised(Recipe):
     metric: ClassVar[str] = "val/top1"
     ranking_metrics: ClassVar[tuple[str, ...]] = ("val/top1", "val/top5", "val/loss", "train/loss")
 
+    label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    mixup: Annotated[float, Field(ge=0, le=1000)] = 0.0
+    """The alpha of the Beta distribution that weighs the two images."""
+
     def build(self, network: nn.Module, task: Task) -> Learner:
-        return Classifier(network, task)
+        return Classifier(network, task, self)

@@ -1,5 +1,6 @@
 """The runs under a folder."""
 
+import os
 from pathlib import Path
 
 from bitmill.config.errors import InputError
@@ -9,7 +10,7 @@ from bitmill.runs.folder import RunFolder, Summary, find_runs
 
 def list_runs(root: Path) -> list[Summary]:
     """Their summaries, by name and then by age. A damaged one spoils only its own entry."""
-    if not root.is_dir():
+    if not os.path.isdir(root):  # noqa: PTH112 (Path's raises on a long name)
         raise InputError(f"there is no folder {root}.")
     summaries = map(_summary, find_runs(root.resolve()))
     return sorted(summaries, key=lambda summary: (summary["name"], summary.get("updated", "")))

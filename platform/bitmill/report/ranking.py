@@ -8,9 +8,15 @@ from bitmill.runs.folder import Summary
 
 
 def score(summary: Summary, metric: str) -> float | None:
-    """Validation and training metrics are the best epoch's. Costs and test scores are the whole run's."""
-    of_best = metric.startswith(("val/", "train/"))
-    return (summary["best" if of_best else "metrics"] or {}).get(metric)
+    """Validation and training metrics are the best epoch's. Costs and test scores are the whole run's.
+
+    A run with a moving average is scored by that, as its best epoch was chosen.
+    """
+    of_best = metric.startswith(("val/", "train/")) and (
+        summary["best"] or summary.get("validation") != "none"
+    )
+    line = summary["best" if of_best else "metrics"] or {}
+    return line.get(metric.replace("val/", "val_ema/"), line.get(metric))
 
 
 @dataclass(frozen=True)

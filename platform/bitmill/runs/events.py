@@ -1,6 +1,7 @@
 """TensorBoard events."""
 
 import json
+import textwrap
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,15 @@ class Events:
     def add(self, step: int, scalars: Mapping[str, float]) -> None:
         for tag, value in scalars.items():
             self._writer.add_scalar(tag, value, step)
+
+    def add_series(self, tag: str, first_step: int, values: list[float]) -> None:
+        for step, value in enumerate(values, first_step):
+            self._writer.add_scalar(tag, value, step)
+
+    def add_text(self, step: int, **texts: str) -> None:
+        for tag, text in texts.items():
+            printable = text.encode(errors="backslashreplace").decode()
+            self._writer.add_text(tag, textwrap.indent(printable, "    "), step)  # Markdown for "as it is".
 
     def flush(self) -> None:
         self._writer.flush()

@@ -38,12 +38,20 @@ class RunFolder:
     path: Path
 
     @property
+    def id(self) -> str:
+        return self.path.name
+
+    @property
     def summary_file(self) -> Path:
         return self.path / "summary.json"
 
     @property
     def metrics_file(self) -> Path:
         return self.path / "metrics.jsonl"
+
+    @property
+    def mid_epoch_file(self) -> Path:
+        return self.path / "mid_epoch.jsonl"
 
     @property
     def progress_file(self) -> Path:
@@ -61,7 +69,7 @@ class RunFolder:
     def lock_file(self) -> Path:
         return self.path / ".lock"
 
-    def checkpoint_file(self, which: Literal["last", "best"]) -> Path:
+    def checkpoint_file(self, which: str) -> Path:
         return self.path / "checkpoints" / f"{which}.pt"
 
     def summary(self) -> Summary | None:

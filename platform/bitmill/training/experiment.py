@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
@@ -23,6 +24,8 @@ from bitmill.training.exchanges.allreduce import AllReduce
 from bitmill.training.exchanges.exchange import Exchange
 from bitmill.training.exchanges.registry import EXCHANGES
 from bitmill.training.optimizers import OPTIMIZERS, Optimizer, Sgd
+from bitmill.training.options import Checkpoints, Validation
+from bitmill.training.precision import LossScale, Precision
 from bitmill.training.schedules import SCHEDULES, Cosine, Schedule
 from bitmill.training.users import Users
 
@@ -48,10 +51,32 @@ class Experiment(Settings):
     threads: Annotated[PositiveInt | None, Incidental] = None
     """Per worker. The default shares out the cores."""
     device: Annotated[Literal["auto", "cpu", "cuda"], Incidental] = "auto"
-    checkpoint_minutes: Annotated[PositiveFloat, Incidental] = 5.0
-    """The longest time between checkpoints within an epoch."""
+    precision: Precision = "fp32"
+    loss_scale: PositiveFloat | None = None
+    """Under fp16, start from this scale and never raise it. The default is a dynamic one."""
+    channels_last: Annotated[bool | None, Incidental] = None
+    """The default is the model's: on for convolutional ones, off for plug-ins."""
+    compile: bool = False
+    accumulate: PositiveInt = 1
+    """Each user's shard goes through the model in this many parts, to save memory."""
+    sync_batch_norm: bool = False
+    ema: Annotated[float, Field(gt=0, lt=1)] | None = None
+    """The decay of a moving average of the weights, which is then what is judged and tested."""
+    patience: PositiveInt | None = None
+    """Finish after this many epochs in a row without a new best."""
+    validation: Validation = Validation()
+    init: Literal["default", "kaiming"] = "default"
+    init_from: Annotated[Path | None, Incidental] = None
+    """A run folder or a weights file. Its weights count in the id, not its path."""
+    init_partial: Annotated[bool, Incidental] = False
+    """Go on even if `init_from` lacks more than the classifier."""
+    checkpoints: Annotated[Checkpoints, Incidental] = Checkpoints()
+    max_steps_per_epoch: PositiveInt | None = None
     stop_after_steps: Annotated[PositiveInt | None, Incidental] = None
     """Checkpoint and stop after this many more steps. The schedule still spans all epochs."""
+    stop_after_epochs: Annotated[PositiveInt | None, Incidental] = None
+    profile_steps: Annotated[PositiveInt | None, Incidental] = None
+    """Write a profiler trace of this many steps."""
 
     @field_validator("name")
     @classmethod
@@ -69,30 +94,75 @@ class Experiment(Settings):
         if users > self.batch_size:
             key = "exchange.users" if self.exchange.users else "workers"
             raise InputError(f"a batch_size of {self.batch_size} cannot be cut into {users:,} shards.", key)
-        if self.schedule.warmup_epochs > self.epochs:
-            problem = f"is {self.schedule.warmup_epochs}, longer than the run's {self.epochs} epochs."
-            raise InputError(problem, "schedule.warmup_epochs")
+        if not self.users.smallest_part:
+            problem = (
+                f"a user's {self.batch_size // users} images cannot be cut into {self.accumulate:,} parts."
+            )
+            raise InputError(problem, "accumulate")
+        self.schedule.check(self.epochs)
+        return self
+
+    @model_validator(mode="after")
+    def _ignores_nothing(self) -> Self:
+        own_augment = self.data.augment != type(self.data).model_fields["augment"].default
+        for key, is_ignored, problem in (
+            (
+                "data.augment",
+                own_augment and not self.recipe.uses_augment,
+                f"has no effect on {self.recipe.name}. See recipe.views.",
+            ),
+            (
+                "loss_scale",
+                self.loss_scale and self.precision != "fp16",
+                "has no effect unless precision is fp16.",
+            ),
+            ("patience", self.patience and not self.validation.per_epoch, "needs validation."),
+            ("init_partial", self.init_partial and not self.init_from, "has no effect without init_from."),
+        ):
+            if is_ignored:
+                raise InputError(problem, key)
+        if not self.checkpoints.enabled and (
+            self.stop_after_steps or self.stop_after_epochs or self.checkpoints.every_epochs
+        ):
+            raise InputError(
+                "must be true to stop and continue a run, or to keep epochs.", "checkpoints.enabled"
+            )
         return self
 
     @property
     def users(self) -> Users:
-        return Users(self.exchange.users or self.workers, self.batch_size)
+        return Users(self.exchange.users or self.workers, self.batch_size, self.accumulate)
+
+    @property
+    def uses_channels_last(self) -> bool:
+        return self.model.channels_last if self.channels_last is None else self.channels_last
+
+    @property
+    def judging_metric(self) -> str:
+        return self.recipe.metric.replace("val/", "val_ema/") if self.ema else self.recipe.metric
+
+    def new_loss_scale(self) -> LossScale | None:
+        return LossScale(self.loss_scale) if self.precision == "fp16" else None
+
+    def steps_per_epoch(self, images: int) -> int:
+        return min(images // self.batch_size, self.max_steps_per_epoch or images)
 
     def rate(self, epoch: int) -> float:
         return self.schedule.rate(self.optimizer.lr, epoch, self.epochs)
 
-    def id(self, data_fingerprint: str) -> str:
-        return run_id({"loop": LOOP_REVISION, "data": data_fingerprint, "settings": self.identity()})
+    def id(self, data_fingerprint: str, start_fingerprint: str | None = None) -> str:
+        start = {"start": start_fingerprint} if start_fingerprint else {}
+        return run_id({"loop": LOOP_REVISION, "data": data_fingerprint, "settings": self.identity()} | start)
 
     def for_run_folder(self) -> dict[str, Any]:
         """Settings that carry the run on to its end, from copies of its plug-ins in the run folder."""
         settings = self.resolved()
-        del settings["stop_after_steps"]
-        for key, plugin in self.plugins():
+        del settings["stop_after_steps"], settings["stop_after_epochs"], settings["profile_steps"]
+        for plugin in self.plugins():
             block = settings
-            for part in key.split("."):
+            for part in plugin.role.split("."):
                 block = block[part]
-            block["name"] = f"plugins/{key}/{plugin.path.name}:{plugin.function}"
+            block["name"] = f"plugins/{plugin.role}/{plugin.path.name}:{plugin.function}"
         return settings
 
 

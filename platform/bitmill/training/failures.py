@@ -23,8 +23,8 @@ def brief(error: BaseException, experiment: Experiment) -> str:
     if isinstance(error, Diverged | InputError | Superseded):
         text = str(error)
     else:
-        plugin = next((plugin for _, plugin in experiment.plugins()), None)
-        text = plugin.explain(error) if plugin else f"{type(error).__name__}: {error}"
+        places = "".join(plugin.place_of(error) for plugin in experiment.plugins())
+        text = f"{type(error).__name__}: {error}{places}"
     return " ".join(text.split())
 
 

@@ -11,7 +11,8 @@ from bitmill.training.experiment import Experiment
 @dataclass(frozen=True)
 class Job:
     experiment: Experiment
-    data_fingerprint: str
+    command: str
+    """The command line that launched it."""
     attempt: Attempt
     placement: Placement
     stop_file: Path

@@ -3,20 +3,25 @@
 import math
 import time
 from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import torch
 
 from bitmill.compression.message import NonFiniteGradient
 from bitmill.config.errors import InputError
+from bitmill.data.seeding import borrowed_globals
 from bitmill.runs.folder import Metrics, Status
 from bitmill.training.exchanges.exchange import Server
 from bitmill.training.failures import Diverged, record_error
 from bitmill.training.group import Group
 from bitmill.training.job import Job
-from bitmill.training.recorder import Ledger, Recorder
+from bitmill.training.ledger import Ledger
+from bitmill.training.profiling import profiled
+from bitmill.training.recorder import Recorder
 from bitmill.training.replica import Replica
-from bitmill.training.seeding import borrowed_globals
+from bitmill.training.starting_weights import read_starting_weights
 
 # Workers meet about this often to pool losses and agree on stopping. Meeting at each step would
 # cost a small model much of its speed.
@@ -26,8 +31,8 @@ _SECONDS_BETWEEN_MEETINGS = 0.25
 def train(job: Job, group: Group, server: Server) -> None:
     """Carry the run on from its last checkpoint until it ends, is stopped or fails."""
     try:
-        with borrowed_globals(job.placement.threads):
-            _Loop(job, group, server).run()
+        with borrowed_globals(job.placement.threads), ExitStack() as cleanup:
+            _Loop(job, group, server, cleanup).run()
     except Exception as error:
         record_error(job, error)
         raise
@@ -39,150 +44,175 @@ class _Report:
 
     losses: list[list[float]]
     """By step, then by hosted user."""
-    traffic: Counter[str]
+    counts: Counter[str]
     seconds: float
     stop: bool
     checkpoint_due: bool
 
 
 class _Loop:
-    def __init__(self, job: Job, group: Group, server: Server) -> None:
+    def __init__(self, job: Job, group: Group, server: Server, cleanup: ExitStack) -> None:
         self.job, self.group, self.experiment = job, group, job.experiment
-        self.data = self.experiment.data.load()
-        if self.data.fingerprint != job.data_fingerprint:
-            raise InputError(f"worker {group.rank} finds other images than the launch did.", "data")
-        self.replica = Replica(self.experiment, self.data, group, server)
+        data, start = self.experiment.data.load(), read_starting_weights(self.experiment.init_from)
+        if (
+            self.experiment.id(data.fingerprint, start.fingerprint if start else None)
+            != job.attempt.folder.id
+        ):
+            raise InputError(
+                f"worker {group.rank} finds other images or starting weights than the launch did."
+            )
+        self.replica = Replica(self.experiment, data, group, server, start)
+        cleanup.enter_context(self.replica.loader)
         self.recorder = Recorder(job, self.replica) if group.leads else None
         checkpoint = group.from_leader(self.recorder and self.recorder.resume())
+        self.after_step: Callable[[], None] = lambda: None
+        if self.recorder:
+            cleanup.callback(self.recorder.events.close)
+            trace_file = job.attempt.folder.path / "trace.json"
+            self.after_step = cleanup.enter_context(profiled(self.experiment.profile_steps, trace_file))
         self.ledger = Ledger(**checkpoint["ledger"]) if checkpoint else Ledger()
         if checkpoint:
             self.replica.load_state(checkpoint)
-        self.total_steps = self.experiment.epochs * self.replica.steps_per_epoch
-        self.first_step = self.ledger.step
-        self.last_step = self.first_step + (self.experiment.stop_after_steps or self.total_steps)
+        per_epoch, self.first_step = self.replica.steps_per_epoch, self.ledger.step
+        self.total_steps = self.experiment.epochs * per_epoch
+        self.last_step = min(
+            self.first_step + (self.experiment.stop_after_steps or self.total_steps),
+            (len(self.ledger.history) + (self.experiment.stop_after_epochs or self.experiment.epochs))
+            * per_epoch,
+        )
         self.steps_per_meeting = 1
         self.started = self.last_checkpoint = time.monotonic()
         self.pace: dict[str, float] = {}
 
     def run(self) -> None:
-        try:
-            status = self._train_epochs()
-            test = self._test() if status == "finished" else {}
-            if self.recorder:
-                self.recorder.end(status, self.ledger, test)
-        finally:
-            if self.recorder:
-                self.recorder.events.close()
+        status = self._train_epochs()
+        test = self._test() if status == "finished" else {}
+        if self.recorder:
+            self.recorder.end(status, self.ledger, test)
 
     def _train_epochs(self) -> Status:
-        for epoch in range(len(self.ledger.history), self.experiment.epochs):
-            if self.ledger.step == self.last_step:
-                return "stopped"
+        ledger, steps = self.ledger, self.replica.steps_per_epoch
+        stretches = max(1, self.experiment.validation.per_epoch)
+        while len(ledger.history) < self.experiment.epochs and not ledger.is_out_of_patience(
+            self.experiment.patience
+        ):
+            epoch = len(ledger.history)
             self.replica.start_epoch(epoch)
-            self._report_progress("training")
-            epoch_end = (epoch + 1) * self.replica.steps_per_epoch
-            while self.ledger.step < epoch_end:
-                end = min(self.ledger.step + self.steps_per_meeting, epoch_end, self.last_step)
-                leader = self._train_until(end)
-                at_limit = end == self.last_step < epoch_end
-                if leader.stop or leader.checkpoint_due or at_limit:
-                    self._checkpoint(ends_epoch=False)
-                if leader.stop or at_limit:
-                    return "interrupted" if leader.stop else "stopped"
-            self._end_epoch(epoch)
+            for end in (epoch * steps + (place + 1) * steps // stretches for place in range(stretches)):
+                if end > ledger.validated_step:
+                    if status := self._train_until(end):
+                        return status
+                    self._validate(epoch, ends_epoch=end % steps == 0)
         return "finished"
 
-    def _train_until(self, end: int) -> _Report:
-        """Take the steps before `end`, then meet. Returns the leader's report."""
-        began, losses = time.monotonic(), []
-        for step in range(self.ledger.step, end):
-            try:
-                losses.append(self.replica.step(step))
-            except NonFiniteGradient:
-                raise Diverged("a gradient", step + 1) from None
+    def _train_until(self, end: int) -> Status | None:
+        """Returns a status if the attempt is to end before that."""
+        self._report_progress("training")
+        steps = self.replica.steps(range(self.ledger.step, min(end, self.last_step)))
+        while self.ledger.step < min(end, self.last_step):
+            count = min(self.steps_per_meeting, end - self.ledger.step, self.last_step - self.ledger.step)
+            leader = self._train_and_meet(steps, count)
+            if leader.stop or leader.checkpoint_due or self.ledger.step == self.last_step < end:
+                self._checkpoint(None)
+            if leader.stop:
+                return "interrupted"
+        return "stopped" if self.ledger.step < end else None
+
+    def _train_and_meet(self, steps: Iterator[torch.Tensor], count: int) -> _Report:
+        """Returns the leader's report."""
+        began = time.monotonic()
+        losses: list[torch.Tensor] = []
+        try:
+            for _ in range(count):
+                losses.append(next(steps))
+                self.after_step()
+        except NonFiniteGradient:
+            raise Diverged("a gradient", self.ledger.step + len(losses) + 1) from None
         table = torch.stack(losses).tolist()  # Waits for the device.
+        counts, data_seconds = self.replica.take_counts()
         now = time.monotonic()
         stop = self.group.leads and self.job.stop_file.exists()
-        due = now - self.last_checkpoint > 60 * self.experiment.checkpoint_minutes
-        reports = self.group.gather(
-            _Report(table, self.replica.channel.take_traffic(), now - began, stop, due)
-        )
-        self._enter(reports, time.monotonic() - began)
-        seconds_per_step = max(reports[0].seconds / len(table), 1e-5)
-        self.steps_per_meeting = max(1, int(_SECONDS_BETWEEN_MEETINGS / seconds_per_step))
-        return reports[0]
-
-    def _enter(self, reports: list[_Report], seconds: float) -> None:
-        ledger, loss_sum = self.ledger, 0.0
-        for by_worker in zip(*(report.losses for report in reports), strict=True):
-            by_user = [loss for losses in by_worker for loss in losses]
-            loss = sum(share * each for share, each in zip(self.replica.users.shares, by_user, strict=True))
-            ledger.step += 1
-            if not math.isfinite(loss):
-                raise Diverged("the loss", ledger.step)
-            ledger.epoch_loss_sum += loss
-            loss_sum += loss
-            if self.recorder:
-                self.recorder.events.add(ledger.step, {"train/batch_loss": loss})
-        ledger.traffic = dict(sum((report.traffic for report in reports), Counter(ledger.traffic)))
-        ledger.epoch_train_seconds += seconds
-        steps = len(reports[0].losses)
-        mean_step_seconds = (time.monotonic() - self.started) / (ledger.step - self.first_step)
+        due = now - self.last_checkpoint > 60 * self.experiment.checkpoints.minutes
+        reports = self.group.gather(_Report(table, counts, now - began, stop, due))
+        loss = self._enter(reports)
+        seconds = time.monotonic() - began
+        self.ledger.add({"steps": count, "seconds": seconds, "data_seconds": data_seconds})
+        self.ledger.seconds += seconds
+        mean_step_seconds = (time.monotonic() - self.started) / (self.ledger.step - self.first_step)
         self.pace = {
-            "loss": loss_sum / steps,
-            "images_per_s": steps * self.experiment.batch_size / seconds,
-            "seconds_left": (self.total_steps - ledger.step) * mean_step_seconds,
+            "loss": loss,
+            "images_per_s": count * self.experiment.batch_size / seconds,
+            "seconds_left": (self.total_steps - self.ledger.step) * mean_step_seconds,
         }
         self._report_progress("training")
+        self.steps_per_meeting = max(
+            1, int(_SECONDS_BETWEEN_MEETINGS / max(reports[0].seconds / count, 1e-5))
+        )
+        return reports[0]
 
-    def _end_epoch(self, epoch: int) -> None:
-        ledger, learner, steps = self.ledger, self.replica.learner, self.replica.steps_per_epoch
+    def _enter(self, reports: list[_Report]) -> float:
+        """Enter the reports step by step, so that meetings leave no mark. Returns their mean loss."""
+        ledger, losses = self.ledger, []
+        for by_worker in zip(*(report.losses for report in reports), strict=True):
+            by_user = [loss for hosted in by_worker for loss in hosted]
+            losses.append(
+                sum(share * each for share, each in zip(self.replica.users.shares, by_user, strict=True))
+            )
+            ledger.step += 1
+            if not math.isfinite(losses[-1]):
+                raise Diverged("the loss", ledger.step)
+            ledger.add({"loss": losses[-1]})
+        for report in reports:
+            ledger.add(report.counts)
+        if self.recorder:
+            self.recorder.events.add_series("train/batch_loss", ledger.step - len(losses) + 1, losses)
+        return sum(losses) / len(losses)
+
+    def _validate(self, epoch: int, ends_epoch: bool) -> None:
+        ledger, learner = self.ledger, self.replica.learner
         self._report_progress("validating")
         began = time.monotonic()
-        self.replica.buffers.average(self.group)
-        validation = self._evaluate("val")
-        ledger.seconds += ledger.epoch_train_seconds + time.monotonic() - began
-        metrics: Metrics = {
+        validation = self._finite(self.replica.validate())
+        ledger.seconds += time.monotonic() - began
+        line: Metrics = {
             "epoch": epoch + 1,
             "step": ledger.step,
             "lr": self.experiment.rate(epoch),
-            "train/loss": ledger.epoch_loss_sum / steps,
-            "train/images_per_s": steps * self.experiment.batch_size / ledger.epoch_train_seconds,
+            **ledger.training_metrics(self.experiment.batch_size),
             **validation,
             **learner.epoch_metrics(),
             **ledger.traffic,
             "seconds": ledger.seconds,
         }
-        ledger.history.append(metrics)
-        ledger.epoch_loss_sum = ledger.epoch_train_seconds = 0.0
-        judge = self.experiment.recipe.metric
-        if learner.may_be_best() and (ledger.best is None or metrics[judge] > ledger.best[judge]):
-            ledger.best = metrics
-        self._checkpoint(ends_epoch=True)
+        (ledger.history if ends_epoch else ledger.mid_epoch).append(line)
+        if ends_epoch:
+            ledger.epoch_sums = {}
+        judge = self.experiment.judging_metric
+        if validation and learner.may_be_best() and (ledger.best is None or line[judge] > ledger.best[judge]):
+            ledger.best = line
+        self._checkpoint(line)
 
     def _test(self) -> Metrics:
-        """Score the test split, once, with the best epoch's weights."""
-        if self.ledger.best is None:
-            raise RuntimeError(f"the recipe '{self.experiment.recipe.name}' allowed no epoch to be the best")
+        """Score the test split, once: with the best weights or, without validation, the last."""
         self._report_progress("testing")
-        weights = self.group.from_leader(self.recorder and self.recorder.best_weights(self.ledger))
-        self.replica.learner.load_state_dict(weights)
-        self.replica.learner.start_epoch(int(self.ledger.best["epoch"]) - 1)
-        return self._evaluate("test")
+        if self.ledger.best:
+            weights = self.group.from_leader(self.recorder and self.recorder.best_weights(self.ledger))
+            self.replica.judged.load_state_dict(weights)
+        self.replica.judged.start_epoch(int((self.ledger.best or self.ledger.history[-1])["epoch"]) - 1)
+        return self._finite(self.replica.test())
 
-    def _evaluate(self, name: str) -> Metrics:
-        metrics = self.replica.evaluate(getattr(self.data, name), name)
+    def _finite(self, metrics: Metrics) -> Metrics:
         for key, value in metrics.items():
             if not math.isfinite(value):
                 raise Diverged(key, self.ledger.step)
         return metrics
 
-    def _checkpoint(self, ends_epoch: bool) -> None:
+    def _checkpoint(self, new_line: Metrics | None) -> None:
         if not self.replica.weights_are_finite():
             raise Diverged("a weight", self.ledger.step)
         state = self.replica.state()
         if self.recorder:
-            self.recorder.commit(self.ledger, state, ends_epoch)
+            self.recorder.commit(self.ledger, state, new_line)
         self.last_checkpoint = time.monotonic()
 
     def _report_progress(self, activity: str) -> None:

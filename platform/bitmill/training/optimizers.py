@@ -1,13 +1,15 @@
 """Optimizers, as settings."""
 
 from abc import abstractmethod
-from typing import Annotated, Any, ClassVar
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat
+from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from bitmill.config.errors import InputError, fold
 from bitmill.config.settings import Component, Registry
 from bitmill.recipes.recipe import Learner
 
@@ -17,30 +19,50 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 class Optimizer(Component):
     lr: PositiveFloat
     weight_decay: NonNegativeFloat
-    decay_batch_norm: bool = False
-    """Whether weight decay also acts on batch-norm's scale and shift."""
+    no_decay: tuple[str, ...] = ("batch-norm",)
+    """What weight decay spares: module types, or the ends of parameters' names, with `*` for any text."""
+    clip_norm: PositiveFloat | None = None
+    """The mean gradient is scaled down to at most this 2-norm."""
 
     @abstractmethod
     def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer: ...
 
     def build(self, learner: Learner) -> torch.optim.Optimizer:
-        """Each parameter group says under `scheduled` whether the schedule sets its rate."""
-        norms = [] if self.decay_batch_norm else [m for m in learner.modules() if isinstance(m, _BatchNorm)]
-        exempt = {parameter for norm in norms for parameter in norm.parameters()}
+        return self.create(self.parameter_groups(learner))
+
+    def parameter_groups(self, learner: Learner) -> list[dict[str, Any]]:
+        """Each says under `scheduled` whether the schedule sets its rate."""
+        exempt = {parameter for pattern in self.no_decay for parameter in _matching(learner, pattern)}
         fixed = set(learner.fixed_rate_parameters())
         groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
         for parameter in trainable(learner):
             groups.setdefault((parameter in exempt, parameter in fixed), []).append(parameter)
-        return self.create(
-            [
-                {
-                    "params": members,
-                    "weight_decay": 0.0 if spared else self.weight_decay,
-                    "scheduled": not held,
-                }
-                for (spared, held), members in groups.items()
-            ]
+        return [
+            {"params": members, "weight_decay": 0.0 if spared else self.weight_decay, "scheduled": not held}
+            for (spared, held), members in groups.items()
+        ]
+
+
+def _matching(learner: Learner, pattern: str) -> list[nn.Parameter]:
+    kind = fold(pattern).replace("_", "")
+    if kind == "batchnorm":  # The default, so a model without any is no mistake.
+        return [
+            each
+            for module in learner.modules()
+            if isinstance(module, _BatchNorm)
+            for each in module.parameters()
+        ]
+    found = [each for name, each in learner.named_parameters() if fnmatchcase(f".{name}", f"*.{pattern}")]
+    for name, module in learner.named_modules():
+        if fnmatchcase(f".{name}", f"*.{pattern}") or any(
+            base.__name__.lower() == kind for base in type(module).__mro__
+        ):
+            found += module.parameters()
+    if not found:
+        raise InputError(
+            f"'{pattern}' is no module type, module or parameter of this model.", "optimizer.no_decay"
         )
+    return found
 
 
 def trainable(module: nn.Module) -> list[nn.Parameter]:
@@ -55,9 +77,33 @@ class Sgd(Optimizer):
     lr: PositiveFloat = 0.1
     weight_decay: NonNegativeFloat = 1e-4
     momentum: Fraction = 0.9
+    nesterov: bool = False
+
+    @model_validator(mode="after")
+    def _nesterov_has_momentum(self) -> Self:
+        if self.nesterov and not self.momentum:
+            raise InputError("needs a momentum above 0.", "nesterov")
+        return self
 
     def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        return torch.optim.SGD(groups, lr=self.lr, momentum=self.momentum, fused=True)
+        return torch.optim.SGD(groups, lr=self.lr, momentum=self.momentum, nesterov=self.nesterov, fused=True)
+
+
+class Rmsprop(Optimizer):
+    """RMSprop with momentum, not centred."""
+
+    name: ClassVar[str] = "rmsprop"
+
+    lr: PositiveFloat = 1e-3
+    weight_decay: NonNegativeFloat = 1e-4
+    momentum: Fraction = 0.9
+    alpha: Fraction = 0.9
+    eps: PositiveFloat = 1e-3
+
+    def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        return torch.optim.RMSprop(
+            groups, self.lr, self.alpha, self.eps, momentum=self.momentum, foreach=True
+        )
 
 
 class Adam(Optimizer):
@@ -75,4 +121,15 @@ class Adam(Optimizer):
         return torch.optim.Adam(groups, lr=self.lr, betas=(self.beta1, self.beta2), eps=self.eps, fused=True)
 
 
-OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", [Sgd, Adam])
+class AdamW(Adam):
+    """Adam, with weight decay applied to the weights directly."""
+
+    name: ClassVar[str] = "adamw"
+
+    weight_decay: NonNegativeFloat = 0.01
+
+    def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(groups, lr=self.lr, betas=(self.beta1, self.beta2), eps=self.eps, fused=True)
+
+
+OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", [Sgd, Rmsprop, Adam, AdamW])

@@ -4,42 +4,33 @@
 metrics and the summary follow from it, so a resume can mend whatever a crash left behind.
 """
 
+import copy
 import socket
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import Any
 
 import torch
 
 from bitmill.config.errors import InputError
+from bitmill.config.yaml_text import to_yaml
 from bitmill.runs import provenance
-from bitmill.runs.checkpoints import load_checkpoint, save_checkpoint, weights_sha256
+from bitmill.runs.checkpoints import judged_weights, load_checkpoint, save_checkpoint, weights_sha256
 from bitmill.runs.events import Events
 from bitmill.runs.files import json_bytes
 from bitmill.runs.folder import Metrics, Status
 from bitmill.training.job import Job
+from bitmill.training.ledger import Ledger
 from bitmill.training.replica import Replica
 
-_TRAINING_ONLY = ("optimizer", "users", "ledger")
-
-
-@dataclass
-class Ledger:
-    """How far the run has come, and at what cost. All workers keep the same one."""
-
-    step: int = 0
-    history: list[Metrics] = field(default_factory=list)
-    best: Metrics | None = None
-    traffic: dict[str, int] = field(default_factory=dict)
-    seconds: float = 0.0
-    epoch_loss_sum: float = 0.0
-    epoch_train_seconds: float = 0.0
+_TRAINING_ONLY = ("optimizer", "users", "ledger", "ema_weights")
 
 
 class Recorder:
     def __init__(self, job: Job, replica: Replica) -> None:
         self._job, self._replica = job, replica
         self._attempt, self._folder = job.attempt, job.attempt.folder
-        self._id = job.experiment.id(job.data_fingerprint)
+        self._id, self._settings = self._folder.id, job.experiment.checkpoints
+        self._unsaved_best: dict[str, Any] | None = None
 
     def resume(self) -> dict[str, Any] | None:
         """The last checkpoint, if there is one, after bringing the folder into line with it."""
@@ -50,16 +41,18 @@ class Recorder:
         if last:
             if last["id"] != self._id:
                 raise InputError(f"{last_file} belongs to the run {last['id']}, not to {self._id}.")
-            self._save_if_best(last, ledger)
+            self._save_copies(last, ledger)
             if ledger.best:
                 self.best_weights(ledger)  # Fail now rather than after the last epoch.
-        lines = b"".join(json_bytes(metrics, indent=None) for metrics in ledger.history)
-        self._attempt.write(self._folder.metrics_file, lines)
+        self._attempt.write(self._folder.metrics_file, _json_lines(ledger.history))
+        if self._job.experiment.validation.per_epoch > 1:
+            self._attempt.write(self._folder.mid_epoch_file, _json_lines(ledger.mid_epoch))
         self._note_attempt(ledger)
         self._summarize(ledger, last)
         experiment = self._job.experiment
         shown = [*experiment.recipe.ranking_metrics, "bytes/up"]
         self.events = Events(self._folder.path / "tensorboard", ledger.step, experiment.resolved(), shown)
+        self.events.add_text(ledger.step, command=self._job.command, settings=to_yaml(experiment.resolved()))
         return last
 
     def _note_attempt(self, ledger: Ledger) -> None:
@@ -70,41 +63,53 @@ class Recorder:
         current = {"versions": provenance.versions(), "hardware": hardware | asdict(self._job.placement)}
         known = (self._folder.summary() or {}).get("provenance", {})
         attempt = {"number": self._attempt.number, "started": provenance.now(), "first_step": ledger.step}
-        attempts = [*known.get("attempts", []), attempt | current]
+        attempts = [*known.get("attempts", []), attempt | {"command": self._job.command} | current]
         self._attempt.update_summary(provenance=known | current | {"attempts": attempts})
 
     def report_progress(self, **progress: Any) -> None:
         self._attempt.write(self._folder.progress_file, json_bytes(progress), durable=False)
 
-    def commit(self, ledger: Ledger, state: dict[str, Any], ends_epoch: bool) -> None:
-        data = self._replica.data
+    def commit(self, ledger: Ledger, state: dict[str, Any], new_line: Metrics | None) -> None:
         checkpoint = state | {
             "id": self._id,
             "step": ledger.step,
-            "epoch": len(ledger.history),
-            "experiment": self._job.experiment.resolved(),
+            "epoch": (ledger.step - 1) // self._replica.steps_per_epoch + 1,
+            "experiment": self._job.experiment.for_run_folder(),
             "recipe": self._replica.learner.description(),
-            "data": {"classes": data.classes, "image_shape": data.image_shape} | asdict(data.normalization),
-            "ledger": asdict(ledger),
+            "data": self._replica.data.description(),
+            "ledger": vars(ledger),
         }
-        if ends_epoch:
-            scalars = {key: value for key, value in ledger.history[-1].items() if key != "step"}
-            self.events.add(ledger.step, scalars)
+        if new_line:
+            self.events.add(ledger.step, {key: value for key, value in new_line.items() if key != "step"})
         self.events.flush()
-        save_checkpoint(self._attempt, "last", checkpoint)
-        self._save_if_best(checkpoint, ledger)
-        if ends_epoch:
+        if self._settings.enabled:
+            save_checkpoint(self._attempt, "last", checkpoint)
+        self._save_copies(checkpoint, ledger)
+        if new_line:
             self._attempt.verify()
-            with self._folder.metrics_file.open("ab") as file:
-                file.write(json_bytes(ledger.history[-1], indent=None))
+            ends_epoch = bool(ledger.history) and new_line is ledger.history[-1]
+            with (self._folder.metrics_file if ends_epoch else self._folder.mid_epoch_file).open(
+                "ab"
+            ) as file:
+                file.write(_json_lines([new_line]))
         self._summarize(ledger, checkpoint)
 
-    def _save_if_best(self, checkpoint: dict[str, Any], ledger: Ledger) -> None:
+    def _save_copies(self, checkpoint: dict[str, Any], ledger: Ledger) -> None:
+        """The best and the periodic checkpoint, if this step's is one."""
+        epochs, every = len(ledger.history), self._settings.every_epochs
+        if every and epochs and epochs % every == 0 and ledger.history[-1]["step"] == ledger.step:
+            save_checkpoint(self._attempt, f"epoch-{epochs:04}", checkpoint)
         if ledger.best and ledger.best["step"] == ledger.step:
-            kept = {key: value for key, value in checkpoint.items() if key not in _TRAINING_ONLY}
-            save_checkpoint(self._attempt, "best", kept | {"metrics": ledger.best})
+            weights = judged_weights(checkpoint)
+            if self._settings.enabled:
+                kept = {key: value for key, value in checkpoint.items() if key not in _TRAINING_ONLY}
+                save_checkpoint(self._attempt, "best", kept | {"weights": weights, "metrics": ledger.best})
+            else:
+                self._unsaved_best = copy.deepcopy(weights)
 
     def best_weights(self, ledger: Ledger) -> dict[str, Any]:
+        if self._unsaved_best:
+            return self._unsaved_best
         best_file = self._folder.checkpoint_file("best")
         best = load_checkpoint(best_file)
         if ledger.best is None or (best["id"], best["step"]) != (self._id, ledger.best["step"]):
@@ -117,6 +122,7 @@ class Recorder:
             steps=ledger.step,
             metrics=ledger.history[-1] if ledger.history else {},
             best=ledger.best,
+            has_checkpoints=self._settings.enabled and checkpoint is not None,
             weights_sha256=weights_sha256(checkpoint["weights"]) if checkpoint else None,
         )
 
@@ -126,3 +132,7 @@ class Recorder:
         self._attempt.update_summary(
             status=status, metrics=(ledger.history[-1] if ledger.history else {}) | test
         )
+
+
+def _json_lines(lines: list[Metrics]) -> bytes:
+    return b"".join(json_bytes(line, indent=None) for line in lines)

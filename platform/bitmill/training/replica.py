@@ -1,63 +1,87 @@
 """One worker's copy of the model, with all that a step changes."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+import time
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bitmill.config.errors import InputError
 from bitmill.config.settings import PluginComponent
 from bitmill.data import keyed
-from bitmill.data.images import Batch, ImageData, Split
-from bitmill.recipes.recipe import Learner, Task
+from bitmill.data.images import ImageData
+from bitmill.data.loader import Loader
+from bitmill.data.seeding import reseed
+from bitmill.recipes.recipe import Learner
 from bitmill.runs.folder import Metrics
+from bitmill.training.ema import Ema
+from bitmill.training.evaluation import Evaluator, prefixed
 from bitmill.training.exchanges.exchange import Server, Wiring
 from bitmill.training.experiment import Experiment
 from bitmill.training.group import Group
-from bitmill.training.optimizers import trainable
-from bitmill.training.seeding import reseed
+from bitmill.training.learners import build_learner, place_learner
+from bitmill.training.precision import autocast
+from bitmill.training.starting_weights import StartingWeights
+from bitmill.training.sync_batch_norm import synchronize_batch_norm
 from bitmill.training.users import UserBuffers
 
-ResultT = TypeVar("ResultT")
-
-EVALUATION_BATCH_SIZE = 256
-_CPU = torch.device("cpu")
+_MOST_LOADER_WORKERS_BY_DEFAULT = 8
 
 
-def build_learner(experiment: Experiment, data: ImageData) -> Learner:
-    """On the CPU, with starting weights that depend on the seed alone."""
-    reseed(keyed.derive("weights", experiment.seed), _CPU)
-    network = experiment.model.build(data.image_shape, len(data.classes))
-    # This pass also gives lazy layers their weights.
-    with torch.no_grad():
-        logits = network.eval()(data.normalization(data.train.batch(np.zeros(2, np.int64), _CPU).images))
-    if not isinstance(logits, Tensor) or logits.shape != (2, len(data.classes)):
-        got = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-        raise InputError(f"must return {len(data.classes)} logits an image; 2 images gave {got}.", "model")
-    learner = experiment.recipe.build(network, Task(data, experiment.data.augment, experiment.epochs))
-    if not trainable(learner):
-        raise InputError("has no parameters to train.", "model")
-    return learner.train()
+def open_loader(experiment: Experiment, data: ImageData, device: torch.device) -> Loader:
+    workers = experiment.data.loader_workers
+    if workers is None:
+        workers = min(torch.get_num_threads(), _MOST_LOADER_WORKERS_BY_DEFAULT)
+    return Loader((data.train, data.val, data.test), workers, device)
 
 
 class Replica:
-    def __init__(self, experiment: Experiment, data: ImageData, group: Group, server: Server) -> None:
+    def __init__(
+        self,
+        experiment: Experiment,
+        data: ImageData,
+        group: Group,
+        server: Server,
+        start: StartingWeights | None = None,
+    ) -> None:
         self.experiment, self.data, self.group = experiment, data, group
-        self.steps_per_epoch = len(data.train) // experiment.batch_size
+        self.steps_per_epoch = experiment.steps_per_epoch(len(data.train))
         self.users = experiment.users
         self.hosted = self.users.hosted(group)
-        self.learner = build_learner(experiment, data).to(group.device)
-        if experiment.model.channels_last:
-            self.learner.to(memory_format=torch.channels_last)
+        self.learner = build_learner(experiment, data, start)
+        if group.size > 1:  # A plug-in may have drawn its weights from a generator of its own.
+            self.learner.load_state_dict(group.from_leader(self.learner.state_dict()))
+        place_learner(self.learner, experiment, group.device)
+        if experiment.sync_batch_norm:
+            synchronize_batch_norm(self.learner)
+        if experiment.compile:
+            self.learner.network.compile()
         self.optimizer = experiment.optimizer.build(self.learner)
         is_plugin = isinstance(experiment.model, PluginComponent)
-        self.channel = experiment.exchange.open(Wiring(self.learner, self.users, group, server, is_plugin))
+        self.channel = experiment.exchange.open(
+            Wiring(self.learner, self.users, group, server, is_plugin, experiment.new_loss_scale)
+        )
         self.buffers = UserBuffers(self.learner, self.hosted)
+        self.ema = None
+        if experiment.ema:
+            self.ema = Ema(
+                place_learner(build_learner(experiment, data), experiment, group.device),
+                self.hosted,
+                experiment.ema,
+            )
+        self.loader = open_loader(experiment, data, group.device)
+        self._evaluator = Evaluator(experiment, self.loader, group)
+        self._data_seconds = 0.0
+
+    @property
+    def judged(self) -> Learner:
+        """The learner whose scores pick the best epoch, and which is tested."""
+        return self.ema.learner if self.ema else self.learner
 
     def start_epoch(self, epoch: int) -> None:
         self.learner.start_epoch(epoch)
+        self.judged.start_epoch(epoch)
         for parameters in self.optimizer.param_groups:
             scheduled = parameters["scheduled"]
             parameters["lr"] = self.experiment.rate(epoch) if scheduled else self.experiment.optimizer.lr
@@ -65,64 +89,103 @@ class Replica:
         self._order = keyed.permutation(keyed.derive("order", seed, epoch), len(self.data.train))
         self._augment_key = keyed.derive("augment", seed, epoch)
 
-    def step(self, step: int) -> Tensor:
-        """Take the run's step of this number, counted from 0. Returns each hosted user's loss."""
-        start = step % self.steps_per_epoch * self.users.batch_size
-        samples = self._order[start : start + self.users.batch_size]
+    def steps(self, numbers: range) -> Iterator[Tensor]:
+        """Take these steps of the current epoch, one for each `next`. Yields each hosted user's loss."""
+        size, shards = self.users.batch_size, [self.users.shard(user) for user in self.hosted]
+        starts = (step % self.steps_per_epoch * size for step in numbers)
+        samples = ([self._order[start : start + size][shard] for shard in shards] for start in starts)
+        batches = self.loader.batches(self.data.train, samples, self.learner.sampling(self._augment_key))
+        for step in numbers:
+            asked = time.perf_counter()
+            inputs = [self.learner.inputs(batch, self._augment_key) for batch in next(batches)]
+            self._data_seconds += time.perf_counter() - asked
+            yield self._step(step, inputs)
 
-        def user_loss(module: nn.Module, user: int) -> Tensor:
-            batch = self.data.train.batch(samples[self.users.shard(user)], self.group.device)
-            inputs = self.learner.inputs(batch, self._augment_key)
-            self.buffers.activate(user)
-            reseed(keyed.derive("forward", self.experiment.seed, step, user), self.group.device)
-            return module(*inputs)
+    def _step(self, step: int, inputs: list[tuple[Tensor, ...]]) -> Tensor:
+        experiment, device = self.experiment, self.group.device
+        losses: list[list[Tensor]] = [[] for _ in self.hosted]
 
-        losses = self.channel.backward(step, user_loss)
-        self.optimizer.step()
-        return torch.stack(losses)
+        def part_loss(module: nn.Module, user: int, part: int) -> Tensor:
+            place = user - self.hosted.start
+            if part == 0:
+                self.buffers.activate(user)
+                reseed(keyed.derive("forward", experiment.seed, step, user), device)
+            span, share = self.users.part(user, part)
+            with autocast(experiment.precision, device):
+                if share == 1:
+                    loss = module(*inputs[place])
+                else:
+                    loss = module(*(tensor[span] for tensor in inputs[place])) * share
+            losses[place].append(loss.detach())
+            return loss
 
-    def evaluate(self, split: Split, prefix: str) -> Metrics:
-        self.learner.eval()
-        with torch.no_grad():
-            metrics = self.learner.evaluate(split, self._map_batches)
-        self.learner.train()
-        return {f"{prefix}/{name}": value for name, value in metrics.items()}
+        if self.channel.backward(step, part_loss):
+            if limit := experiment.optimizer.clip_norm:
+                nn.utils.clip_grad_norm_(self.channel.parameters, limit)
+            self.optimizer.step()
+        if self.ema:
+            self.ema.update(step, self.learner.parameters(), self.buffers)
+        return torch.stack([sum(parts[1:], parts[0]) for parts in losses])
 
-    def _map_batches(self, function: Callable[[Batch], ResultT], split: Split) -> list[ResultT]:
-        # Workers take whole batches, so that the batches, and with them every bit, ignore their number.
-        starts = range(0, len(split), EVALUATION_BATCH_SIZE)
-        results = []
-        for start in starts[self.group.rank :: self.group.size]:
-            reseed(keyed.derive("evaluation", self.experiment.seed, start), self.group.device)
-            samples = np.arange(start, min(start + EVALUATION_BATCH_SIZE, len(split)))
-            results.append(function(split.batch(samples, self.group.device)))
-        by_rank = self.group.gather(results)
-        return [by_rank[index % self.group.size][index // self.group.size] for index in range(len(starts))]
+    def take_counts(self) -> tuple[Counter[str], float]:
+        """Bytes, overflows and hits since the last call, and the seconds spent waiting for data."""
+        counts = self.channel.take_counts()
+        counts.update(self.learner.take_hits())
+        seconds, self._data_seconds = self._data_seconds, 0.0
+        return counts, seconds
 
-    def weights(self) -> dict[str, Any]:
-        """The learner's state dict. Within an epoch, the leader's has the buffers of user 0."""
-        self.buffers.activate(self.hosted[0])
-        return _on_cpu(dict(self.learner.state_dict()))
+    def validate(self) -> Metrics:
+        """Averages the users' buffers, whether or not the experiment validates."""
+        self.buffers.average(self.group)
+        if self.ema:
+            self.ema.buffers.average(self.group)
+        if not self.experiment.validation.per_epoch:
+            return {}
+        scores, times = self._evaluator.score(self.learner, self.data.val, self.experiment.precision)
+        metrics = prefixed("val", scores | times)
+        if self.ema:
+            metrics |= prefixed("val_ema", self._evaluator.score(self.ema.learner, self.data.val, "fp32")[0])
+        return metrics
+
+    def test(self) -> Metrics:
+        precision = "fp32" if self.ema else self.experiment.precision
+        return prefixed("test", self._evaluator.score(self.judged, self.data.test, precision)[0])
 
     def weights_are_finite(self) -> bool:
         return all(bool(parameter.isfinite().all()) for parameter in self.learner.parameters())
 
+    def _copies(self) -> dict[str, tuple[Learner, UserBuffers]]:
+        average = {"ema_": (self.ema.learner, self.ema.buffers)} if self.ema else {}
+        return {"": (self.learner, self.buffers)} | average
+
     def state(self) -> dict[str, Any]:
-        """All that training needs to go on, with any number of workers. Only the leader's is whole."""
-        hosted = [
-            {"buffers": self.buffers.state(user), "exchange": _on_cpu(self.channel.user_state(user))}
-            for user in self.hosted
-        ]
-        users = [state for part in self.group.gather_to_leader(hosted) for state in part]
-        return {"weights": self.weights(), "optimizer": _on_cpu(self.optimizer.state_dict()), "users": users}
+        """All that training needs to go on, with any number of workers. Only the leader's is whole.
+
+        Between validations, its weights have the buffers of user 0.
+        """
+        state = {"optimizer": _on_cpu(self.optimizer.state_dict())}
+        hosted = [{"exchange": _on_cpu(self.channel.user_state(user))} for user in self.hosted]
+        for prefix, (learner, buffers) in self._copies().items():
+            buffers.activate(self.hosted[0])
+            state[f"{prefix}weights"] = _on_cpu(dict(learner.state_dict()))
+            for user, own in zip(self.hosted, hosted, strict=True):
+                own[f"{prefix}buffers"] = buffers.state(user)
+        return state | {"users": [own for part in self.group.gather_to_leader(hosted) for own in part]}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        self.learner.load_state_dict(state["weights"])
-        self.optimizer.load_state_dict(state["optimizer"])
+        for prefix, (learner, buffers) in self._copies().items():
+            learner.load_state_dict(state[f"{prefix}weights"])
+            for user in self.hosted:
+                buffers.load_state(user, state["users"][user][f"{prefix}buffers"])
         for user in self.hosted:
-            self.buffers.load_state(user, state["users"][user]["buffers"])
             for name, tensor in self.channel.user_state(user).items():
                 tensor.copy_(state["users"][user]["exchange"][name])
+        self.optimizer.load_state_dict(state["optimizer"])
+        for parameter, moments in self.optimizer.state.items():
+            for name, moment in moments.items():
+                # Fused optimizers walk memory, and `channels_last` may have changed since the checkpoint.
+                if isinstance(moment, Tensor) and moment.ndim and moment.shape == parameter.shape:
+                    moments[name] = torch.empty_like(parameter).copy_(moment)
 
 
 def _on_cpu(value: Any) -> Any:

@@ -1,13 +1,26 @@
 """Learning-rate schedules. The rate is a function of the epoch alone, so a resume cannot bend it."""
 
 import math
+import re
 from abc import abstractmethod
+from fractions import Fraction
 from itertools import pairwise
-from typing import ClassVar
+from typing import Annotated, ClassVar, Self
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
+from bitmill.config.errors import InputError
 from bitmill.config.settings import Component, Registry
+
+Factor = Annotated[float, Field(gt=0, le=1)]
 
 
 class Schedule(Component):
@@ -19,6 +32,13 @@ class Schedule(Component):
         if epoch < self.warmup_epochs:
             return base * (epoch + 1) / self.warmup_epochs
         return self.rate_after_warmup(base, epoch, epochs)
+
+    def check(self, epochs: int) -> None:
+        """Raise an `InputError` if the schedule makes no sense for a run of this length."""
+        if self.warmup_epochs > epochs:
+            raise InputError(
+                f"is {self.warmup_epochs}, longer than the run's {epochs} epochs.", "schedule.warmup_epochs"
+            )
 
     @abstractmethod
     def rate_after_warmup(self, base: float, epoch: int, epochs: int) -> float: ...
@@ -34,23 +54,78 @@ class Constant(Schedule):
 
 
 class Step(Schedule):
-    """The rate is multiplied by `gamma` at each milestone."""
+    """At each milestone the rate is multiplied by `gamma`, or set to the next of `rates`."""
 
     name: ClassVar[str] = "step"
 
-    milestones: tuple[PositiveInt, ...] = (30, 60, 80)
-    """The numbers of finished epochs at which the rate drops. Warm-up does not shift them."""
+    milestones: tuple[int | str, ...] = (30, 60, 80)
+    """Numbers of finished epochs, or shares of the run such as `75%`. Warm-up does not shift them."""
     gamma: PositiveFloat = 0.1
+    rates: tuple[PositiveFloat, ...] | None = None
 
     @field_validator("milestones")
     @classmethod
-    def _rise(cls, milestones: tuple[int, ...]) -> tuple[int, ...]:
-        if any(earlier >= later for earlier, later in pairwise(milestones)):
-            raise ValueError("must be in rising order, each one once")
-        return milestones
+    def _are_epochs_or_shares(cls, milestones: tuple[int | str, ...]) -> tuple[int | str, ...]:
+        for each in milestones:
+            if not (
+                each > 0
+                if isinstance(each, int)
+                else re.fullmatch(r"(?=.*[1-9])\d{1,2}(\.\d{1,9})? ?%", each)
+            ):
+                raise ValueError("must be epochs from 1, or shares between 0% and 100%")
+        return tuple(each if isinstance(each, int) else each.replace(" ", "") for each in milestones)
+
+    @model_validator(mode="after")
+    def _has_a_rate_for_each(self) -> Self:
+        if self.rates is not None and len(self.rates) != len(self.milestones):
+            raise InputError(f"has {len(self.rates)} rates for {len(self.milestones)} milestones.", "rates")
+        if self.rates is not None and self.gamma != Step.model_fields["gamma"].default:
+            raise InputError("has no effect beside rates. Keep one.", "gamma")
+        return self
+
+    def _places(self, epochs: int) -> list[Fraction]:
+        return [
+            Fraction(each) if isinstance(each, int) else Fraction(each[:-1]) * epochs / 100
+            for each in self.milestones
+        ]
+
+    def check(self, epochs: int) -> None:
+        super().check(epochs)
+        if any(earlier >= later for earlier, later in pairwise(self._places(epochs))):
+            raise InputError(
+                f"must be in rising order, each one once, in a run of {epochs} epochs.", "schedule.milestones"
+            )
+        if self.rates is None and len(self.milestones) * math.log10(self.gamma) > 100:
+            raise InputError("makes the rate overflow.", "schedule.gamma")
 
     def rate_after_warmup(self, base: float, epoch: int, epochs: int) -> float:
-        return base * self.gamma ** sum(milestone <= epoch for milestone in self.milestones)
+        passed = sum(place <= epoch for place in self._places(epochs))
+        return base * self.gamma**passed if self.rates is None else (base, *self.rates)[passed]
+
+
+class Linear(Schedule):
+    """A straight line from the optimizer's rate towards 0."""
+
+    name: ClassVar[str] = "linear"
+
+    def rate_after_warmup(self, base: float, epoch: int, epochs: int) -> float:
+        return base * (1 - (epoch - self.warmup_epochs) / (epochs - self.warmup_epochs))
+
+
+class Exponential(Schedule):
+    """The rate shrinks by one factor every `every_epochs` epochs."""
+
+    name: ClassVar[str] = "exponential"
+
+    gamma: Factor | None = None
+    """The default is the factor that comes to `end_factor` over the run."""
+    end_factor: Factor = 0.001
+    every_epochs: PositiveInt = 1
+
+    def rate_after_warmup(self, base: float, epoch: int, epochs: int) -> float:
+        drops = max(1, (epochs - self.warmup_epochs) // self.every_epochs)
+        gamma = self.gamma or self.end_factor ** (1 / drops)
+        return base * gamma ** ((epoch - self.warmup_epochs) // self.every_epochs)
 
 
 class Cosine(Schedule):
@@ -66,4 +141,4 @@ class Cosine(Schedule):
         return self.end_lr + (base - self.end_lr) * (1 + math.cos(math.pi * elapsed)) / 2
 
 
-SCHEDULES: Registry[Schedule] = Registry("schedule", [Constant, Step, Cosine])
+SCHEDULES: Registry[Schedule] = Registry("schedule", [Constant, Step, Linear, Cosine, Exponential])

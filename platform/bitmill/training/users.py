@@ -13,16 +13,30 @@ from bitmill.training.group import Group
 class Users:
     count: int
     batch_size: int
+    parts: int = 1
+    """How many forward passes a user's shard is cut into."""
 
     def shard(self, user: int) -> slice:
         """Consecutive parts of a batch, whose sizes differ by at most one."""
         return slice(user * self.batch_size // self.count, (user + 1) * self.batch_size // self.count)
 
+    def size(self, user: int) -> int:
+        return self.shard(user).stop - self.shard(user).start
+
+    def part(self, user: int, part: int) -> tuple[slice, float]:
+        """Where a part lies within the user's shard, and its share of that."""
+        size = self.size(user)
+        start, stop = part * size // self.parts, (part + 1) * size // self.parts
+        return slice(start, stop), (stop - start) / size
+
+    @property
+    def smallest_part(self) -> int:
+        return self.batch_size // self.count // self.parts
+
     @cached_property
     def shares(self) -> tuple[float, ...]:
         """Each user's weight in the mean gradient."""
-        shards = map(self.shard, range(self.count))
-        return tuple((shard.stop - shard.start) / self.batch_size for shard in shards)
+        return tuple(self.size(user) / self.batch_size for user in range(self.count))
 
     def hosted(self, group: Group) -> range:
         """This worker's users. Ranks in order give users in order."""
@@ -53,15 +67,15 @@ class UserBuffers:
                 owner[key] = buffer
             self._active = user
 
-    def _of(self, user: int) -> dict[str, Tensor]:
+    def of(self, user: int) -> dict[str, Tensor]:
         return self._in_module() if user == self._active else self._sets[user]
 
     def state(self, user: int) -> dict[str, Tensor]:
-        return {name: buffer.detach().to("cpu", copy=True) for name, buffer in self._of(user).items()}
+        return {name: buffer.detach().to("cpu", copy=True) for name, buffer in self.of(user).items()}
 
     @torch.no_grad()
     def load_state(self, user: int, state: dict[str, Tensor]) -> None:
-        for name, buffer in self._of(user).items():
+        for name, buffer in self.of(user).items():
             buffer.copy_(state[name])
 
     def average(self, group: Group) -> None:

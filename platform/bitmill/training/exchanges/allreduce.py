@@ -3,16 +3,17 @@
 from contextlib import nullcontext
 from typing import ClassVar
 
-import torch
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from bitmill.training.exchanges.exchange import Channel, Exchange, UserLoss, Wiring
+from bitmill.training.exchanges.exchange import Channel, Exchange, PartLoss, Wiring, backpropagate
 
 
 class AllReduceChannel(Channel):
     def __init__(self, wiring: Wiring) -> None:
         super().__init__(wiring)
+        self._scale = wiring.new_loss_scale()  # All workers see the same gradients, so theirs agree.
+        self._passes = [(user, part) for user in self.hosted for part in range(wiring.users.parts)]
         self._ddp = None
         if wiring.group.size > 1:
             self._ddp = DistributedDataParallel(
@@ -21,22 +22,23 @@ class AllReduceChannel(Channel):
                 find_unused_parameters=wiring.may_skip_parameters,
             )
 
-    def backward(self, step: int, user_loss: UserLoss) -> list[Tensor]:
-        for parameter in self.parameters:
-            parameter.grad = None
-        losses = []
-        for user in self.hosted:
-            # A worker's users are summed locally, so that a step has one all-reduce.
-            with self._ddp.no_sync() if self._ddp and user != self.hosted[-1] else nullcontext():
-                loss = user_loss(self._ddp or self.wiring.learner, user)
-                # DDP divides by the number of workers.
-                (loss * (self.wiring.users.shares[user] * self.wiring.group.size)).backward()
-            losses.append(loss.detach())
-            self.count_user(up=self.dense_bytes, down=self.dense_bytes)
-        for parameter in self.parameters:
-            if parameter.grad is None:
-                parameter.grad = torch.zeros_like(parameter)
-        return losses
+    def backward(self, step: int, part_loss: PartLoss) -> bool:
+        self.clear_gradients()
+        # DDP divides by the number of workers.
+        factor = self.wiring.group.size * (self._scale.value if self._scale else 1)
+        for user, part in self._passes:
+            # A worker's passes are summed locally, so that a step has one all-reduce.
+            with self._ddp.no_sync() if self._ddp and (user, part) != self._passes[-1] else nullcontext():
+                loss = part_loss(self._ddp or self.wiring.learner, user, part)
+                backpropagate(loss, self.wiring.users.shares[user] * factor)
+        gradients = self.gradients()
+        finite = self._scale is None or self._scale.unscale(gradients)
+        for _ in self.hosted:
+            self.count_user(up=self.dense_bytes, down=self.dense_bytes, overflowed=not finite)
+        return finite
+
+    def user_state(self, user: int) -> dict[str, Tensor]:
+        return {"loss_scale": self._scale.state} if self._scale else {}
 
 
 class AllReduce(Exchange):

@@ -11,7 +11,7 @@ from bitmill.compression.aggregator import Aggregator
 from bitmill.compression.codec import Codec, Uncompressed
 from bitmill.compression.message import MessageFormat
 from bitmill.compression.registry import CODECS
-from bitmill.training.exchanges.exchange import Channel, Exchange, UserLoss, Wiring
+from bitmill.training.exchanges.exchange import Channel, Exchange, PartLoss, Wiring, backpropagate
 
 
 class ServerChannel(Channel):
@@ -28,30 +28,41 @@ class ServerChannel(Channel):
         self._residuals = {
             user: np.zeros(self._format.size, np.float32) for user in self.hosted if keeps_residuals
         }
+        self._scales = {user: scale for user in self.hosted if (scale := wiring.new_loss_scale())}
         if wiring.group.leads:
-            wiring.server.open(Aggregator(self._format, wiring.users.shares))
+            wiring.server.open(Aggregator(self._format, wiring.users.count))
         wiring.group.gather(None)  # Nobody sends before the server is open.
 
-    def backward(self, step: int, user_loss: UserLoss) -> list[Tensor]:
-        losses, messages = [], {}
+    def backward(self, step: int, part_loss: PartLoss) -> bool:
+        messages, overflowed = {}, {}
         for user in self.hosted:
-            loss = user_loss(self.wiring.learner, user)
-            gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-            for view, gradient in zip(self._views, gradients, strict=True):
-                view.copy_(gradient)
+            overflowed[user] = not self._flatten_gradient(user, part_loss)
             messages[user] = self._format.encode(self._flat.cpu().numpy(), self._residuals.get(user))
-            losses.append(loss.detach())
         reply = self.wiring.server.average(step, messages)
-        for message in messages.values():
-            self.count_user(up=len(message), down=len(reply))
+        for user, message in messages.items():
+            self.count_user(up=len(message), down=len(reply), overflowed=overflowed[user])
         self._flat.copy_(torch.from_numpy(np.frombuffer(reply, "<f4").astype(np.float32)))
-        for parameter, view in zip(self.parameters, self._views, strict=True):
-            # Fused optimizers walk memory, so a gradient must be laid out like its parameter.
-            parameter.grad = torch.empty_like(parameter).copy_(view)
-        return losses
+        # Copied, not assigned: fused optimizers need a gradient laid out like its parameter.
+        torch._foreach_copy_(self.gradients(), self._views)
+        return True
+
+    def _flatten_gradient(self, user: int, part_loss: PartLoss) -> bool:
+        """Returns False, and leaves zeros, if float16 overflowed."""
+        users, scale = self.wiring.users, self._scales.get(user)
+        # The weight of an uneven shard goes in here, as synchronised batch-norm mixes the users' gradients.
+        factor = users.size(user) * users.count / users.batch_size * (scale.value if scale else 1)
+        self.clear_gradients()
+        for part in range(users.parts):
+            backpropagate(part_loss(self.wiring.learner, user, part), factor)
+        torch._foreach_copy_(self._views, self.gradients())
+        if scale and not scale.unscale([self._flat]):
+            self._flat.zero_()
+            return False
+        return True
 
     def user_state(self, user: int) -> dict[str, Tensor]:
-        return {"residual": torch.from_numpy(self._residuals[user])} if self._residuals else {}
+        residual = {"residual": torch.from_numpy(self._residuals[user])} if self._residuals else {}
+        return residual | ({"loss_scale": self._scales[user].state} if self._scales else {})
 
 
 class ParameterServer(Exchange):

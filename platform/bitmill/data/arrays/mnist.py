@@ -1,18 +1,16 @@
 """MNIST (LeCun, Cortes and Burges) and Fashion-MNIST (Xiao, Rasul and Vollgraf)."""
 
 import hashlib
-import os
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
-import torch
+from pydantic import NonNegativeInt
 
 from bitmill.config.errors import InputError
-from bitmill.config.settings import Incidental
+from bitmill.data.arrays.idx import read_idx
+from bitmill.data.arrays.split import Arrays, ArraySource, checked
 from bitmill.data.download import download
-from bitmill.data.idx import read_idx
-from bitmill.data.images import Split
-from bitmill.data.source import Source
+from bitmill.data.source import StoredSource
 
 _FILES = (
     "train-images-idx3-ubyte",
@@ -24,47 +22,28 @@ _FILES = (
 _NAME_BY_TEST_LABELS_SHA256 = {"ddeff807876a9661": "mnist", "3d0e6c6ea990b53b": "fashion-mnist"}
 
 
-class IdxSource(Source):
+class IdxSource(ArraySource, StoredSource):
     torchvision_name: ClassVar[str]
     classes: ClassVar[tuple[str, ...]]
 
-    root: Annotated[Path | None, Incidental] = None
-    """The folder with the files. The default is $BITMILL_DATA, or else ~/.cache/bitmill."""
+    val_size: NonNegativeInt | None = 5000
 
-    def read(self) -> tuple[Split, Split, tuple[str, ...]]:
-        files = self._files()
-        train, test = self._split(*files[:2]), self._split(*files[2:])
-        if train.images.shape[1:] != test.images.shape[1:]:
+    def decode(self, files: list[Path]) -> tuple[Arrays, Arrays, tuple[str, ...]]:
+        train, test = (
+            checked(read_idx(images, 3)[:, None], read_idx(labels, 1), len(self.classes), labels)
+            for images, labels in (files[:2], files[2:])
+        )
+        if train[0].shape[1:] != test[0].shape[1:]:
             raise InputError(f"the images of {files[0]} and {files[2]} differ in size.", "data.root")
-        labels_hash = hashlib.sha256(test.labels.byte().numpy().data).hexdigest()[:16]
+        labels_hash = hashlib.sha256(test[1].tobytes()).hexdigest()[:16]
         if (actual := _NAME_BY_TEST_LABELS_SHA256.get(labels_hash, self.name)) != self.name:
             raise InputError(f"{files[3].parent} holds {actual}, not {self.name}.", "data.root")
         return train, test, self.classes
 
-    def stamp(self) -> object:
-        return tuple((file, file.stat().st_size, file.stat().st_mtime_ns) for file in self._files())
-
-    def _split(self, images_file: Path, labels_file: Path) -> Split:
-        images, labels = read_idx(images_file, 3), read_idx(labels_file, 1)
-        if len(images) != len(labels):
-            problem = f"{images_file} has {len(images):,} images, but {labels_file} {len(labels):,} labels."
-            raise InputError(problem, "data.root")
-        if labels.max() >= len(self.classes):
-            problem = (
-                f"{labels_file} has the label {labels.max()}; {self.name} has {len(self.classes)} classes."
-            )
-            raise InputError(problem, "data.root")
-        return Split(torch.from_numpy(images).unsqueeze(1), torch.from_numpy(labels).long())
-
-    def _files(self) -> list[Path]:
-        root = self.root or Path(os.environ.get("BITMILL_DATA") or "~/.cache/bitmill").expanduser()
+    def files(self) -> list[Path]:
+        root = self.folder()
         own = root / self.torchvision_name / "raw"
-        try:
-            if root.exists() and not root.is_dir():
-                raise InputError(f"{root} is a file. Name the folder that holds the IDX files.", "data.root")
-            found = {folder: _find_files(folder) for folder in (own, root, root / "raw", own.parent)}
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}.", "data.root") from None
+        found = {folder: _find_files(folder) for folder in (own, root, root / "raw", own.parent)}
         for files in found.values():
             if len(files) == len(_FILES):
                 return [files[name] for name in _FILES]

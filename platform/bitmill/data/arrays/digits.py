@@ -5,28 +5,25 @@ from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
-import torch
 from pydantic import NonNegativeInt
 
-from bitmill.data.images import Split
-from bitmill.data.source import Source
+from bitmill.data.arrays.split import Arrays, ArraySource
 
 _TEST_SIZE = 360
 _BRIGHTEST = 16
 
 
-class Digits(Source):
+class Digits(ArraySource):
     """1,797 handwritten digits of 8x8 pixels. Needs no download."""
 
     name: ClassVar[str] = "digits"
-    val_size: NonNegativeInt = 200
+    val_size: NonNegativeInt | None = 200
 
-    def read(self) -> tuple[Split, Split, tuple[str, ...]]:
-        pixels, targets = _read_table()
-        images = torch.from_numpy(np.round(pixels * (255 / _BRIGHTEST)).astype(np.uint8)).view(-1, 1, 8, 8)
-        labels = torch.from_numpy(targets.astype(np.int64))
+    def decode(self, files: list[Path]) -> tuple[Arrays, Arrays, tuple[str, ...]]:
+        pixels, labels = _read_table()
+        images = np.round(pixels * (255 / _BRIGHTEST)).astype(np.uint8).reshape(-1, 1, 8, 8)
         cut = len(labels) - _TEST_SIZE
-        return Split(images[:cut], labels[:cut]), Split(images[cut:], labels[cut:]), tuple("0123456789")
+        return (images[:cut], labels[:cut]), (images[cut:], labels[cut:]), tuple("0123456789")
 
 
 def _read_table() -> tuple[np.ndarray, np.ndarray]:

@@ -1,0 +1,1 @@
+"""Data sets that are held in memory as uint8 tensors."""

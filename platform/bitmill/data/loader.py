@@ -1,0 +1,121 @@
+"""Making batches: on the spot, or ahead of time in other processes."""
+
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from bitmill.config.errors import InputError
+from bitmill.data.augment import auto_augment
+from bitmill.data.images import CPU, Batch, Sampling, Split
+from bitmill.data.keyed import Indices
+
+_PLAIN = Sampling()
+
+
+def make_batch(
+    split: Split, samples: Indices, sampling: Sampling = _PLAIN, device: torch.device = CPU
+) -> Batch:
+    views = split.views(samples, sampling, device)
+    if policy := sampling.auto_augment:
+        views = tuple(auto_augment(view, samples, policy, sampling.key) for view in views)
+    return Batch(views, torch.from_numpy(split.labels.numpy()[samples]).to(device), samples)
+
+
+@dataclass(frozen=True)
+class _Order:
+    split: int
+    shards: Sequence[Indices]
+    sampling: Sampling
+
+
+class _Maker(Dataset[Any]):
+    def __init__(self, splits: Sequence[Split]) -> None:
+        self._splits = splits
+
+    def __getitem__(self, order: _Order) -> Any:
+        try:
+            batches = [make_batch(self._splits[order.split], each, order.sampling) for each in order.shards]
+        except InputError as error:
+            return error  # Raised here, it would arrive wrapped in a traceback.
+        return [(batch.views, batch.labels) for batch in batches], _Unconverted(order.shards)
+
+
+@dataclass(frozen=True)
+class _Unconverted:
+    """Keeps the DataLoader from turning the samples' positions into tensors."""
+
+    shards: Sequence[Indices]
+
+
+class _Orders:
+    """A sampler whose content is replaced before each pass."""
+
+    def __init__(self) -> None:
+        self.orders: Iterable[_Order] = ()
+
+    def __iter__(self) -> Iterator[_Order]:
+        return iter(self.orders)
+
+
+def _leave_process_group(worker: int) -> None:
+    # A Ctrl-C then reaches only the training process, which still needs batches to end its step.
+    os.setpgid(0, 0)
+
+
+class Loader:
+    """A batch depends only on its samples and sampling, so `workers` changes nothing but the speed.
+
+    Starting a pass ends the one before it.
+    """
+
+    def __init__(self, splits: Sequence[Split], workers: int, device: torch.device = CPU) -> None:
+        self._splits, self._workers, self._device = splits, workers, device
+        self._orders = _Orders()
+        self._pool: DataLoader[Any] | None = None
+
+    def batches(
+        self, split: Split, steps: Iterable[Sequence[Indices]], sampling: Sampling = _PLAIN
+    ) -> Iterator[list[Batch]]:
+        """For each step, a batch for each of its shards."""
+        if not (self._workers and (split.streams or sampling.auto_augment)):
+            for shards in steps:
+                yield [make_batch(split, samples, sampling, self._device) for samples in shards]
+            return
+        place = next(place for place, each in enumerate(self._splits) if each is split)
+        self._orders.orders = (_Order(place, shards, sampling) for shards in steps)
+        for made in self._start_pass():
+            if isinstance(made, InputError):
+                raise made
+            contents, positions = made
+            yield [
+                Batch(tuple(views), labels, samples).to(self._device)
+                for (views, labels), samples in zip(contents, positions.shards, strict=True)
+            ]
+
+    def _start_pass(self) -> Iterator[Any]:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "This DataLoader will create")
+            if self._pool is None:
+                self._pool = DataLoader(
+                    _Maker(self._splits),
+                    batch_size=None,
+                    sampler=self._orders,
+                    num_workers=self._workers,
+                    persistent_workers=True,
+                    pin_memory=self._device.type == "cuda",
+                    worker_init_fn=_leave_process_group,
+                )
+            return iter(self._pool)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._pool is not None and self._pool._iterator is not None:
+            self._pool._iterator._shutdown_workers()  # type: ignore[attr-defined]
+        self._pool = None

@@ -1,0 +1,89 @@
+"""Any common image file as upright 8-bit pixels."""
+
+import math
+import os
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+Pixels = NDArray[np.uint8]
+"""(height, width, channels)."""
+
+MAX_PIXELS = 80_000_000
+
+# Told apart by content, whatever a file is called. EPS, which runs another program, is left out.
+_FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
+_ORIENTATION_TAG = 0x0112
+
+# `max_pixels` is checked instead, with a message that names the file.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+
+class BadImage(Exception):
+    """Its text completes a sentence that begins with the file's name."""
+
+
+def _open(file: str | os.PathLike[str]) -> Image.Image:
+    Image.init()
+    return Image.open(file, formats=[each for each in _FORMATS if each in Image.OPEN])
+
+
+def is_image(path: str) -> bool:
+    try:
+        with _open(path):
+            return True
+    except (OSError, ValueError, Image.DecompressionBombError):
+        return False
+
+
+def decode(
+    file: str | os.PathLike[str], channels: int, max_pixels: int = MAX_PIXELS, shorter_side: float = math.inf
+) -> tuple[Pixels, tuple[int, int]]:
+    """The pixels, and the full height and width.
+
+    A JPEG is decoded at a half, a quarter or an eighth if its shorter side still has `shorter_side` pixels.
+    """
+    try:
+        with _open(file) as image:
+            width, height = image.size
+            if width * height > max_pixels:
+                raise BadImage(f"has {width}x{height} pixels, more than data.max_pixels ({max_pixels:,})")
+            if (shrink := min(width, height) / shorter_side) >= 2:
+                image.draft(None, (math.ceil(width / shrink), math.ceil(height / shrink)))
+            stored_is_tall = height > width
+            image.load()
+            pixels = to_pixels(ImageOps.exif_transpose(image) if _is_turned(image) else image, channels)
+    except UnidentifiedImageError:
+        raise BadImage("is not a JPEG, PNG, BMP, GIF, TIFF, WebP, PPM, JPEG 2000 or AVIF image") from None
+    except BadImage:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds.
+        raise BadImage(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
+    was_turned = stored_is_tall != (pixels.shape[0] > pixels.shape[1]) and pixels.shape[0] != pixels.shape[1]
+    return pixels, (width, height) if was_turned else (height, width)
+
+
+def _is_turned(image: Image.Image) -> bool:
+    return image.getexif().get(_ORIENTATION_TAG, 1) != 1
+
+
+def to_pixels(image: Image.Image, channels: int) -> Pixels:
+    if image.mode.startswith(("I", "F")):
+        image = _to_eight_bits(image)
+    if image.has_transparency_data:
+        # Dropping alpha would turn black ink on a clear ground into an all-black image.
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    mode = "RGB" if channels == 3 else "L"
+    return np.array(image if image.mode == mode else image.convert(mode)).reshape(
+        image.height, image.width, channels
+    )
+
+
+def _to_eight_bits(image: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips at 255, which whitens a 16-bit image."""
+    values, white = np.asarray(image), 1.0 if image.mode == "F" else 65535.0
+    if not (values.min() >= 0 and values.max() <= white):
+        raise BadImage(f"has values outside 0 to {white:g}, so its white level is unknown")
+    return Image.fromarray(np.round(values * (255 / white)).astype(np.uint8))

@@ -1,0 +1,133 @@
+"""Reading every image once, so that a bad one is named before training and the data has a fingerprint."""
+
+import hashlib
+import json
+import logging
+import os
+import zipfile
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from filelock import FileLock
+from numpy.typing import NDArray
+from rich.console import Console
+from rich.progress import track
+
+from bitmill.data.images import Framing
+from bitmill.data.photos.decode import BadImage, decode
+from bitmill.data.photos.framing import channel_sums, plain_view
+from bitmill.data.source import data_home
+from bitmill.runs.files import replacing
+
+ResultT = TypeVar("ResultT")
+
+_IN_FLIGHT = 64
+_MOST_THREADS = 16
+
+log = logging.getLogger(__name__)
+
+
+def short_hash(value: object) -> str:
+    return hashlib.sha256(repr(value).encode(errors="backslashreplace")).hexdigest()[:16]
+
+
+def with_progress(results: Iterator[ResultT], count: int, doing: str) -> Iterator[ResultT]:
+    console = Console(stderr=True)
+    log.info("%s %s images", doing, f"{count:,}")
+    return iter(
+        track(results, doing, count, console=console, transient=True, disable=not console.is_terminal)
+    )
+
+
+def in_parallel(function: Callable[[int], ResultT], count: int, doing: str) -> Iterator[ResultT]:
+    """The results for 0 to count - 1, in order, with only a few in memory at once."""
+
+    def results() -> Iterator[ResultT]:
+        with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+            for start in range(0, count, _IN_FLIGHT):
+                yield from pool.map(function, range(start, min(start + _IN_FLIGHT, count)))
+
+    return with_progress(results(), count, doing)
+
+
+@contextmanager
+def cache_entry(subject: object, state: str, ending: str) -> Iterator[Path]:
+    """The locked place of what is known of `subject` in this `state`. Its earlier states are deleted."""
+    folder, prefix = data_home() / "cache", short_hash(subject)
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / f"{prefix}{ending}.lock"):
+        file = folder / f"{prefix}-{state}{ending}"
+        for stale in {*folder.glob(f"{prefix}-*{ending}"), *folder.glob(f".{prefix}-*{ending}.*")} - {file}:
+            stale.unlink(missing_ok=True)
+        yield file
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """A row for each image."""
+
+    hashes: NDArray[np.uint64]
+    sizes: NDArray[np.int32]
+    """Height and width."""
+    sums: NDArray[np.int64]
+    """The `channel_sums` of its plain view."""
+    notes: dict[str, Any]
+
+    @classmethod
+    def blank(cls, count: int, channels: int) -> "Inspection":
+        sums = np.zeros((count, 2, channels), np.int64)
+        return cls(np.zeros(count, np.uint64), np.zeros((count, 2), np.int32), sums, {})
+
+
+def content_hash(content: bytes | memoryview) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little")
+
+
+def remembered(subject: object, state: str, inspect: Callable[[], Inspection]) -> Inspection:
+    """What `inspect` gives, from the cache if it is there. Without a writable cache, it is just slower."""
+    inspection = None
+    try:
+        with cache_entry(subject, state, ".npz") as file:
+            with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(file) as kept:
+                return Inspection(kept["hashes"], kept["sizes"], kept["sums"], json.loads(str(kept["notes"])))
+            inspection = inspect()
+            with replacing(file) as stream:
+                np.savez(stream, **{**vars(inspection), "notes": np.array(json.dumps(inspection.notes))})
+    except OSError as error:
+        log.warning("Cannot keep notes on the data in %s: %s. Set BITMILL_DATA.", data_home(), error.strerror)
+    return inspection or inspect()
+
+
+def inspect_files(paths: Sequence[str], framing: Framing, max_pixels: int) -> Inspection:
+    """Its notes say what is wrong with each bad image, by row."""
+    found = Inspection.blank(len(paths), framing.shape[0])
+
+    def look(row: int) -> str | None:
+        try:
+            # Decoding comes first: it refuses a huge image from its header.
+            pixels, found.sizes[row] = decode(paths[row], framing.shape[0], max_pixels, framing.resize)
+            found.hashes[row] = content_hash(Path(paths[row]).read_bytes())
+        except (BadImage, OSError) as error:
+            return str(error)
+        found.sums[row] = channel_sums(plain_view(pixels, framing))
+        return None
+
+    problems = in_parallel(look, len(paths), "Checking")
+    found.notes.update({str(row): problem for row, problem in enumerate(problems) if problem})
+    return found
+
+
+def stamp(paths: Sequence[str]) -> str:
+    """Changes when a file is added, removed, renamed, rewritten or made readable."""
+    digest = hashlib.sha256()
+    for path in paths:
+        digest.update(os.fsencode(path))
+        with suppress(OSError):  # A broken link is reported by the inspection.
+            status = os.stat(path)  # noqa: PTH116 (there may be millions)
+            digest.update(f" {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\n".encode())
+    return digest.hexdigest()[:16]

@@ -1,0 +1,77 @@
+"""Telling how a folder of images is divided into splits."""
+
+from pathlib import Path
+
+from bitmill.config.errors import InputError
+from bitmill.data.photos.lists import LIST_ENDINGS, read_list
+from bitmill.data.photos.scan import Listing, entries, holds_images, is_flat, scan_classes
+
+_SPLIT_BY_NAME = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_REMEDY = "Name the splits with data.train, data.val and data.test."
+
+
+def read_split(place: Path, root: Path | None, key: str) -> Listing:
+    if place.is_dir():
+        return scan_classes(place, key)
+    if not place.is_file():
+        raise InputError(f"there is no folder or list file {place}.", key)
+    return read_list(place, root)
+
+
+def find_splits(root: Path) -> dict[str, Path]:
+    """The class folders or list file of each split that `root` has. It may itself be the only one."""
+    if not root.is_dir():
+        raise InputError(f"there is no folder {root}.", "data.root")
+    folders = [Path(entry.path) for entry in entries(root) if entry.is_dir() and holds_images(entry.path)]
+    lists = [Path(entry.path) for entry in entries(root) if entry.name.lower().endswith(LIST_ENDINGS)]
+    candidates: dict[str, list[Path]] = {}
+    for place in (*folders, *lists):
+        if split := _SPLIT_BY_NAME.get((place.name if place in folders else place.stem).lower()):
+            candidates.setdefault(split, []).append(place)
+    others = [folder for folder in folders if folder.name.lower() not in _SPLIT_BY_NAME]
+
+    # Beside `bus` and `car`, a folder of pictures called `train` is a class.
+    only_train = [*candidates] == ["train"] and len(candidates["train"]) == 1
+    if not candidates or (
+        only_train and others and candidates["train"][0].is_dir() and is_flat(candidates["train"][0])
+    ):
+        if len(folders) == 1 and not is_flat(folders[0]):
+            raise InputError(
+                f"{root} holds only the folder {folders[0].name}. Did you mean {folders[0]}?", "data.root"
+            )
+        _refuse_splits_within_classes(folders)
+        return {"train": root}
+    splits = {split: _choose(split, places) for split, places in candidates.items()}
+    if "train" not in splits:
+        names = ", ".join(place.name for place in splits.values())
+        raise InputError(f"{root} has {names} but no train, so its layout is unclear. {_REMEDY}", "data.root")
+    if others and all(place.is_dir() for place in splits.values()):
+        raise InputError(
+            f"{root} has {others[0].name} beside its splits, so its layout is unclear. {_REMEDY}", "data.root"
+        )
+    return splits
+
+
+def _choose(split: str, places: list[Path]) -> Path:
+    if any(place.is_file() for place in places):
+        # A list gives the labels that a flat folder lacks.
+        places = [place for place in places if place.is_file() or not is_flat(place)]
+    if len(places) > 1:
+        both = " and ".join(place.name for place in places)
+        raise InputError(f"{places[0].parent} has both {both} for the {split} split. {_REMEDY}", "data.root")
+    return places[0]
+
+
+def _refuse_splits_within_classes(folders: list[Path]) -> None:
+    """Read as plain class folders, `cat/train` and `cat/test` would be mixed without a word."""
+    for folder in folders:
+        inner = [
+            entry.name for entry in entries(folder) if entry.is_dir() and entry.name.lower() in _SPLIT_BY_NAME
+        ]
+        if len(inner) > 1:
+            problem = f"{folder} has {' and '.join(inner)} inside it, and splits must be above the classes."
+            raise InputError(f"{problem} Name that folder as data.root, or use list files.", "data.root")

@@ -1,0 +1,106 @@
+"""Finding the images in class folders, among whatever else people keep there."""
+
+import logging
+import os
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bitmill.config.errors import InputError
+from bitmill.data.photos.decode import is_image
+
+# Some of these cannot be decoded. They are listed so that they are reported, not passed over.
+_IMAGE_ENDINGS = {
+    *("jpg", "jpeg", "jpe", "jfif", "png", "bmp", "dib", "gif", "tif", "tiff", "webp", "jp2", "avif"),
+    *("ppm", "pgm", "pbm", "pnm", "heic", "heif", "jxl", "dng", "cr2", "cr3", "nef", "arw", "psd", "dcm"),
+}
+_LITTER = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+_LITTER |= {"thumbs.db", "ehthumbs.db", "desktop.ini", "icon\r"}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The images of one split, with their class names."""
+
+    origin: Path
+    paths: list[str]
+    labels: list[str]
+
+
+def class_name(text: str) -> str:
+    """macOS stores an accent as a separate character, so names are composed before they are compared."""
+    return unicodedata.normalize("NFC", os.fsencode(text).decode(errors="replace"))
+
+
+def entries(folder: str | Path) -> list[os.DirEntry[str]]:
+    """Without litter, in an order that is the same on every file system."""
+    with os.scandir(folder) as found:
+        kept = [each for each in found if not each.name.startswith(".") and each.name.lower() not in _LITTER]
+    return sorted(kept, key=lambda each: class_name(each.name))
+
+
+def _looks_like_image(entry: os.DirEntry[str]) -> bool:
+    _, dot, ending = entry.name.lower().rpartition(".")
+    return (bool(dot) and ending in _IMAGE_ENDINGS) or (entry.is_file() and is_image(entry.path))
+
+
+def images_under(
+    folder: str | Path, others: Counter[str] | None = None, above: tuple[str, ...] = ()
+) -> Iterator[str]:
+    """At any depth, through links. Files that are no images are counted in `others`, by ending."""
+    real = os.path.realpath(folder)
+    if real in above:
+        return
+    for entry in entries(folder):
+        if entry.is_dir():
+            yield from images_under(entry.path, others, (*above, real))
+        elif _looks_like_image(entry):
+            yield entry.path
+        elif others is not None:
+            others[Path(entry.name).suffix.lower() or "no ending"] += 1
+
+
+def holds_images(folder: str | Path) -> bool:
+    return next(images_under(folder), None) is not None
+
+
+def loose_images(folder: Path) -> list[str]:
+    return [entry.path for entry in entries(folder) if not entry.is_dir() and _looks_like_image(entry)]
+
+
+def is_flat(folder: Path) -> bool:
+    """Whether it has no class folders."""
+    return not any(entry.is_dir() and holds_images(entry.path) for entry in entries(folder))
+
+
+def scan_classes(folder: Path, key: str) -> Listing:
+    """`folder/<class>/.../<image>`. `key` is the setting that errors are laid at."""
+    loose = loose_images(folder)
+    if loose and is_flat(folder):
+        raise InputError(
+            f"{folder} is flat: its {len(loose):,} images are in no class folders, so they have no labels. "
+            f"Sort them into a folder per class, or list them in {folder.name}.txt beside it, "
+            "with a path and a class on each line.",
+            key,
+        )
+    if loose:
+        raise InputError(f"{loose[0]} lies beside the class folders, so it has no label. Move it.", key)
+    paths: list[str] = []
+    labels: list[str] = []
+    others: Counter[str] = Counter()
+    for entry in (entry for entry in entries(folder) if entry.is_dir()):
+        found = list(images_under(entry.path, others, (os.path.realpath(folder),)))
+        if not found:
+            log.warning("%s has no images, and is passed over.", entry.path)
+        paths += found
+        labels += [class_name(entry.name)] * len(found)
+    if others:
+        kinds = ", ".join(f"{count:,} {ending}" for ending, count in others.most_common(5))
+        log.info("Passed over files in %s that are no images: %s.", folder, kinds)
+    if not paths:
+        raise InputError(f"{folder} holds no images.", key)
+    return Listing(folder, paths, labels)

@@ -1,0 +1,179 @@
+"""What all sources of image files share."""
+
+import hashlib
+import logging
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from pydantic import Field, field_validator, model_validator
+from torch import Tensor
+
+from bitmill.config.errors import InputError, suggest
+from bitmill.config.settings import Incidental
+from bitmill.data.augment import Augment
+from bitmill.data.images import Framing, Interpolation, Normalization, Sampling, Split, Splits
+from bitmill.data.keyed import Indices
+from bitmill.data.photos.decode import MAX_PIXELS, Pixels
+from bitmill.data.photos.framing import cut_views, default_resize
+from bitmill.data.photos.inspection import Inspection, inspect_files, remembered, stamp
+from bitmill.data.photos.scan import Listing
+from bitmill.data.photos.stores import DecodedStore, FileStore
+from bitmill.data.source import StoredSource
+
+_MOST_NAMED = 5
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class InspectedSplit(Split):
+    """Some rows of a source whose every image has been looked at."""
+
+    streams: ClassVar[bool] = True
+
+    rows: Indices
+    sums: NDArray[np.int64]
+    """The inspection's, for all of the source's rows."""
+
+    def subset(self, samples: Indices) -> Self:
+        return replace(self, rows=self.rows[samples], labels=self.labels[samples])
+
+    def normalization(self) -> Normalization:
+        _, height, width = self.framing.shape
+        return Normalization.from_sums(len(self) * height * width, *self.sums[self.rows].sum(0).tolist())
+
+
+@dataclass(frozen=True)
+class PhotoSplit(InspectedSplit):
+    store: FileStore | DecodedStore
+
+    def views(self, samples: Indices, sampling: Sampling, device: torch.device) -> tuple[Tensor, ...]:
+        rows = self.rows[samples]
+
+        def picture(place: int, shorter_side: float) -> Pixels:
+            return self.store.picture(rows[place], shorter_side)
+
+        views = cut_views(picture, self.store.sizes[rows], samples, sampling, self.framing)
+        return tuple(view.to(device) for view in views)
+
+
+class PhotoSource(StoredSource):
+    trims_margin: ClassVar[bool] = True
+    """Whether validation sees only the middle of a picture by default."""
+
+    image_size: Annotated[int, Field(ge=4, le=2048)] = 224
+    augment: Augment = Augment(min_area=0.08, flip=True)
+    channels: int = 3
+    """3, or 1 for grey."""
+    val_resize: Annotated[int, Field(le=4096)] | None = None
+    """Validation brings the shorter side to this, then cuts out the centre. The default is 256 for 224."""
+    interpolation: Interpolation = "bilinear"
+    cache: bool = False
+    """Keep the pictures decoded on disk, shrunk to `val_resize`. Crops are then cut from those."""
+    skip_bad_images: Annotated[bool, Incidental] = False
+    """Leave out unreadable images, and count them, instead of refusing the data."""
+    max_pixels: Annotated[int, Field(ge=1, le=170_000_000), Incidental] = MAX_PIXELS
+    """A larger image is unreadable. It is refused from its header."""
+
+    @field_validator("channels")
+    @classmethod
+    def _grey_or_colour(cls, channels: int) -> int:
+        if channels not in (1, 3):
+            raise ValueError("must be 1 or 3")
+        return channels
+
+    @model_validator(mode="after")
+    def _centre_fits(self) -> Self:
+        if self.val_resize is not None and self.val_resize < self.image_size:
+            raise InputError(f"must be at least the image_size, {self.image_size}.", "val_resize")
+        return self
+
+    @abstractmethod
+    def listings(self) -> dict[str, Listing]:
+        """Under `train`, and under `val` and `test` if it has those."""
+
+    def read(self) -> Splits:
+        try:
+            listings = self.listings()
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}.", "data.root") from None
+        classes = _class_map(listings)
+        paths = [path for listing in listings.values() for path in listing.paths]
+        labels = np.array([classes[label] for listing in listings.values() for label in listing.labels])
+        side = self.image_size
+        resize = self.val_resize or (default_resize(side) if self.trims_margin else side)
+        framing = Framing((self.channels, side, side), resize, self.interpolation)
+        subject = (self.revision, [str(each.origin) for each in listings.values()], framing, self.max_pixels)
+        state = stamp(paths)
+        found = remembered(subject, state, lambda: inspect_files(paths, framing, self.max_pixels))
+        good = self._good_rows(found, paths)
+
+        store: FileStore | DecodedStore
+        store = FileStore([paths[row] for row in good], found.sizes[good], self.channels, self.max_pixels)
+        owner = np.repeat(list(listings), [len(listing.paths) for listing in listings.values()])[good]
+        rows = {name: np.flatnonzero(owner == name) for name in listings}
+        if empty := [name for name in rows if not len(rows[name])]:
+            raise InputError(f"no image of {listings[empty[0]].origin} can be read.", "data")
+        if self.cache:
+            store = DecodedStore(store, framing, subject, state)
+        hashes, labels, sums = found.hashes[good], labels[good], found.sums[good]
+        _warn_of_leaks(hashes, rows)
+        splits = {
+            name: PhotoSplit(torch.from_numpy(labels[each]), framing, each, sums, store)
+            for name, each in rows.items()
+        }
+        marks = fingerprint(hashes, labels, rows, tuple(classes))
+        return Splits(
+            splits["train"], splits.get("val"), splits.get("test"), tuple(classes), marks, len(found.notes)
+        )
+
+    def _good_rows(self, found: Inspection, paths: list[str]) -> Indices:
+        if found.notes:
+            named = [f"\n  {paths[int(row)]} {why}" for row, why in list(found.notes.items())[:_MOST_NAMED]]
+            more = f"\n  and {len(found.notes) - len(named):,} more" * (len(found.notes) > len(named))
+            report = f"{len(found.notes):,} of {len(paths):,} images cannot be used:{''.join(named)}{more}"
+            if not self.skip_bad_images:
+                raise InputError(f"{report}\nMend or remove them, or set data.skip_bad_images=true.", "data")
+            log.warning("%s\nThey are skipped.", report)
+        return np.delete(np.arange(len(paths)), np.array(list(found.notes), np.int64))
+
+
+def fingerprint(
+    hashes: NDArray[np.uint64], labels: Indices, rows: dict[str, Indices], classes: tuple[str, ...]
+) -> str:
+    digest = hashlib.sha256(repr(classes).encode())
+    for name in sorted(rows):
+        digest.update(
+            name.encode()
+            + hashes[rows[name]].astype("<u8").tobytes()
+            + labels[rows[name]].astype("<i8").tobytes()
+        )
+    return digest.hexdigest()[:16]
+
+
+def _class_map(listings: dict[str, Listing]) -> dict[str, int]:
+    """From the training split alone, so that a class missing elsewhere shifts no label.
+
+    Folders are sorted as torchvision sorts them. A list's numbers are sorted by value.
+    """
+    train = listings["train"]
+    names = sorted(set(train.labels))
+    if train.origin.is_file() and all(name.isascii() and name.isdigit() for name in names):
+        names.sort(key=lambda name: (len(name), name))
+    for listing in listings.values():
+        if unknown := sorted(set(listing.labels) - set(names)):
+            problem = f"{listing.origin} has the class '{unknown[0]}', and {train.origin} has not."
+            raise InputError(f"{problem} {suggest(unknown[0], names)}", "data")
+    return {name: index for index, name in enumerate(names)}
+
+
+def _warn_of_leaks(hashes: NDArray[np.uint64], rows: dict[str, Indices]) -> None:
+    for name in sorted(rows.keys() - {"train"}):
+        if copies := int(np.isin(hashes[rows[name]], hashes[rows["train"]]).sum()):
+            log.warning(
+                "%d %s images are copies of training images, which inflates the scores.", copies, name
+            )

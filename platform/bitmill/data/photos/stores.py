@@ -1,0 +1,71 @@
+"""Where a split's pictures come from: their files, or a decoded copy on disk."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bitmill.config.errors import InputError
+from bitmill.data.images import Framing
+from bitmill.data.photos.decode import BadImage, Pixels, decode
+from bitmill.data.photos.framing import resize
+from bitmill.data.photos.inspection import cache_entry, in_parallel
+from bitmill.data.source import data_home
+from bitmill.runs.files import replacing
+
+
+class FileStore:
+    def __init__(
+        self, paths: Sequence[str], sizes: NDArray[np.int32], channels: int, max_pixels: int
+    ) -> None:
+        # One array, not a list: a forked loader process would slowly copy a list by counting references.
+        self._paths = np.array([os.fsencode(path) for path in paths])
+        self.sizes, self.channels, self._max_pixels = sizes, channels, max_pixels
+
+    def picture(self, row: int, shorter_side: float) -> Pixels:
+        path = os.fsdecode(self._paths[row])
+        try:
+            return decode(path, self.channels, self._max_pixels, shorter_side)[0]
+        except BadImage as error:
+            raise InputError(f"{path} {error}. It has changed since it was checked.", "data") from None
+
+
+class DecodedStore:
+    """All pictures in one memory-mapped file, shrunk to the shorter side that validation needs.
+
+    Processes on one machine share its pages, and the operating system evicts them as it must.
+    """
+
+    def __init__(self, files: FileStore, framing: Framing, subject: object, state: str) -> None:
+        shrink = np.minimum(1, framing.resize / files.sizes.min(1, keepdims=True))
+        self.sizes = np.round(files.sizes * shrink).astype(np.int32)
+        self._offsets = np.concatenate([[0], np.cumsum(self.sizes.prod(1, np.int64) * files.channels)])
+
+        def shrunk(row: int) -> bytes:
+            height, width = self.sizes[row].tolist()
+            return resize(files.picture(row, framing.resize), height, width, framing.interpolation).tobytes()
+
+        try:
+            with cache_entry(subject, state, ".pixels") as self._file:
+                if not self._file.exists() or self._file.stat().st_size != self._offsets[-1]:
+                    with replacing(self._file) as stream:
+                        stream.writelines(in_parallel(shrunk, len(self.sizes), "Caching"))
+                self._map()
+        except OSError as error:
+            problem = f"cannot write {self._offsets[-1] / 1e9:.1f} GB to {data_home()}: {error.strerror}."
+            raise InputError(f"{problem} BITMILL_DATA names another folder.", "data.cache") from None
+
+    def _map(self) -> None:
+        self._pixels = np.asarray(np.memmap(self._file, np.uint8, "r"))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_pixels"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._map()
+
+    def picture(self, row: int, shorter_side: float) -> Pixels:
+        return self._pixels[self._offsets[row] : self._offsets[row + 1]].reshape(*self.sizes[row], -1)

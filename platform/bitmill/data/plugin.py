@@ -1,0 +1,197 @@
+"""The user's own torch Dataset."""
+
+import operator
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from bitmill.config.errors import InputError
+from bitmill.config.settings import Incidental, PluginComponent
+from bitmill.data import keyed
+from bitmill.data.images import CPU, Framing, Normalization, Sampling, Splits
+from bitmill.data.photos.decode import to_pixels
+from bitmill.data.photos.framing import channel_sums, cut_views, plain_view
+from bitmill.data.photos.inspection import Inspection, content_hash, remembered, with_progress
+from bitmill.data.photos.source import InspectedSplit, fingerprint
+from bitmill.data.seeding import borrowed_globals, reseed
+from bitmill.data.source import Source
+
+_SPLITS = ("train", "val", "test")
+
+
+class _Items:
+    """The items of all splits, one after another."""
+
+    def __init__(self, source: "PluginSource") -> None:
+        self._source, self.are_floats = source, False
+        self.datasets = datasets = source.datasets()
+        self._starts = np.cumsum([0, *map(len, datasets.values())])
+        self.rows = {name: np.arange(*self._starts[place : place + 2]) for place, name in enumerate(datasets)}
+        self.channels: int | None = None
+        self.labels = np.zeros(0, np.int64)
+        """As they were when the items were checked."""
+
+    # A loader process that is not forked cannot unpickle the plug-in's classes, so it builds its own.
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"datasets": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, datasets=state["_source"].datasets())
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def get(self, row: int, key: int) -> tuple[np.ndarray, int]:
+        """uint8 (height, width, channels) or float32 (channels, height, width), and the label."""
+        place = int(np.searchsorted(self._starts, row, "right")) - 1
+        name, index = list(self.datasets)[place], int(row - self._starts[place])
+        reseed(keyed.derive(key, name, index), CPU)
+        try:
+            image, label = self.datasets[name][index]
+            if (label := operator.index(label)) < 0:
+                raise ValueError(f"the label {label} is negative")
+            return self._as_array(image), label
+        except Exception as error:
+            cause = self._source.plugin.explain(error)
+            problem = f"item {index} of its {name} split gives no image and class number: {cause}"
+            raise InputError(problem, "data") from None
+
+    def _as_array(self, image: Any) -> np.ndarray:
+        if isinstance(image, Image.Image):
+            return to_pixels(image, self.channels or (1 if image.mode[0] in "1LIF" else 3))
+        array = image.detach().numpy() if isinstance(image, Tensor) else np.asarray(image)
+        if array.ndim not in (2, 3) or not (array.dtype == np.uint8 or array.dtype.kind == "f"):
+            raise ValueError(f"expected uint8 or float pixels, got {array.dtype} of shape {array.shape}")
+        if array.ndim == 2:
+            array = array[None]
+        elif array.shape[2] <= 4 < array.shape[0]:
+            array = array.transpose(2, 0, 1)
+        if self.channels and len(array) != self.channels:
+            raise ValueError(f"it has {len(array)} channels, and the first item {self.channels}")
+        return array.transpose(1, 2, 0) if array.dtype == np.uint8 else array.astype(np.float32)
+
+
+@dataclass(frozen=True)
+class DatasetSplit(InspectedSplit):
+    items: _Items
+
+    @property
+    def is_prepared(self) -> bool:
+        return self.items.are_floats
+
+    def views(self, samples: keyed.Indices, sampling: Sampling, device: torch.device) -> tuple[Tensor, ...]:
+        rows = self.rows[samples]
+        images, labels = zip(*(self.items.get(row, sampling.key) for row in rows), strict=True)
+        if list(labels) != self.items.labels[rows].tolist():
+            raise InputError(
+                "gives other labels than when it was checked. Its items must keep their order.", "data"
+            )
+        if not self.is_prepared:
+            sizes = np.array([image.shape[:2] for image in images])
+            views = cut_views(lambda place, _: images[place], sizes, samples, sampling, self.framing)
+            return tuple(view.to(device) for view in views)
+        if sampling.crops or sampling.auto_augment:
+            problem = "gives floats, which are used as they are. Resized crops and AutoAugment need uint8."
+            raise InputError(problem, "data")
+        return (torch.from_numpy(np.stack(images)).to(device),)
+
+    def normalization(self) -> Normalization:
+        return Normalization((0.0,), (1 / 255,)) if self.is_prepared else super().normalization()
+
+
+class PluginSource(PluginComponent, Source):
+    supplied: ClassVar[tuple[str, ...]] = ("root", "image_size")
+
+    root: Annotated[Path | None, Incidental] = None
+    version: Annotated[str | None, Incidental] = None
+    """A promise that the items do not change under this name, so that they need only be checked once."""
+
+    def read(self) -> Splits:
+        with borrowed_globals():
+            items = _Items(self)
+            first, _ = items.get(0, 0)
+            items.are_floats = are_floats = first.dtype != np.uint8
+            channels, height, width = first.shape if are_floats else (first.shape[2], *first.shape[:2])
+            if are_floats and (self.mean or self.std or self.image_size not in (None, height)):
+                raise InputError(
+                    "gives floats, which are used as they are: mean, std and image_size cannot apply.", "data"
+                )
+            items.channels = channels
+            shape = (
+                (channels, self.image_size or height, self.image_size or width)
+                if not are_floats
+                else first.shape
+            )
+            framing = Framing((shape[0], shape[1], shape[2]), min(shape[1:]))
+
+            def inspect() -> Inspection:
+                return _inspect(items, framing, first)
+
+            subject = (self.plugin.identity(), str(self.root), framing, len(items), self.version)
+            found = remembered(subject, "checked", inspect) if self.version else inspect()
+        labels = items.labels = np.array(found.notes["labels"])
+        classes = _classes(items, labels)
+        splits = {
+            name: DatasetSplit(torch.from_numpy(labels[rows]), framing, rows, found.sums, items)
+            for name, rows in items.rows.items()
+        }
+        marks = fingerprint(found.hashes, labels, items.rows, classes)
+        return Splits(splits["train"], splits.get("val"), splits.get("test"), classes, marks)
+
+    def datasets(self) -> dict[str, Any]:
+        reseed(keyed.derive("dataset"), CPU)  # A `random_split` inside it is then the same everywhere.
+        given = {name: value for name in self.supplied if (value := getattr(self, name)) is not None}
+        try:
+            made = self.plugin.call(**given)
+        except Exception as error:
+            raise InputError(
+                f"{self.plugin.function}() failed: {self.plugin.explain(error)}", "data"
+            ) from None
+        datasets = made if isinstance(made, Mapping) else {"train": made}
+        usable = all(
+            hasattr(each, "__getitem__") and hasattr(each, "__len__") and len(each)
+            for each in datasets.values()
+        )
+        if not (usable and {"train"} <= datasets.keys() <= set(_SPLITS)):
+            wanted = "a Dataset with a length, or a dict of them: 'train', and perhaps 'val' and 'test'"
+            raise InputError(f"{self.plugin.function}() must return {wanted}.", "data")
+        return {name: datasets[name] for name in _SPLITS if name in datasets}
+
+
+def _inspect(items: _Items, framing: Framing, first: np.ndarray) -> Inspection:
+    found, labels = Inspection.blank(len(items), framing.shape[0]), []
+    for row in with_progress(iter(range(len(items))), len(items), "Checking"):
+        image, label = items.get(row, 0)
+        if image.dtype != first.dtype or (image.dtype != np.uint8 and image.shape != first.shape):
+            problem = f"has an item of {image.dtype} {image.shape} after one of {first.dtype} {first.shape}."
+            raise InputError(problem, "data")
+        labels.append(label)
+        found.hashes[row] = content_hash(image.tobytes())
+        if image.dtype == np.uint8:
+            found.sums[row] = channel_sums(plain_view(image, framing))
+    found.notes["labels"] = labels
+    return found
+
+
+def _classes(items: _Items, labels: keyed.Indices) -> tuple[str, ...]:
+    names = {
+        name: tuple(map(str, each.classes))
+        for name, each in items.datasets.items()
+        if hasattr(each, "classes")
+    }
+    if len(set(names.values())) > 1:
+        raise InputError(
+            f"its splits ({', '.join(names)}) have different `classes`, so their labels disagree.", "data"
+        )
+    classes = names.get("train") or tuple(map(str, range(labels[items.rows["train"]].max() + 1)))
+    if labels.max() >= len(classes):
+        raise InputError(
+            f"has the label {labels.max()}, but only {len(classes)} classes in training.", "data"
+        )
+    return classes

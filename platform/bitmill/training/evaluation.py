@@ -1,0 +1,80 @@
+"""Scoring a learner on a split, shared among the workers."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from bitmill.data import keyed
+from bitmill.data.images import Batch, Split
+from bitmill.data.loader import Loader
+from bitmill.data.seeding import reseed
+from bitmill.recipes.recipe import Learner
+from bitmill.runs.folder import Metrics
+from bitmill.training.experiment import Experiment
+from bitmill.training.group import Group
+from bitmill.training.precision import Precision, autocast
+
+ResultT = TypeVar("ResultT")
+
+
+def percentile(samples: Sequence[float], share: float) -> float:
+    """The nearest sample, without interpolation."""
+    return sorted(samples)[round(share * (len(samples) - 1))]
+
+
+@dataclass(frozen=True)
+class Evaluator:
+    experiment: Experiment
+    loader: Loader
+    group: Group
+
+    def score(self, learner: Learner, split: Split, precision: Precision) -> tuple[Metrics, Metrics]:
+        """The recipe's metrics, and how long they took."""
+        began, latencies, waits = time.perf_counter(), list[float](), list[float]()
+
+        def map_batches(function: Callable[[Batch], ResultT], over: Split) -> list[ResultT]:
+            timed = self._map(function, over)
+            if over is split:
+                waits[:], latencies[:] = [each[1] for each in timed], [1000 * each[2] for each in timed]
+            return [each[0] for each in timed]
+
+        learner.eval()
+        with torch.no_grad(), autocast(precision, self.group.device):
+            metrics = learner.evaluate(split, map_batches)
+        learner.train()
+        seconds = time.perf_counter() - began
+        return metrics, {
+            "seconds": seconds,
+            "data_seconds": sum(waits[self.group.rank :: self.group.size]),
+            "images_per_s": len(split) / seconds,
+            "latency_mean_ms": statistics.fmean(latencies),
+            "latency_p95_ms": percentile(latencies, 0.95),
+            "latency_p99_ms": percentile(latencies, 0.99),
+            "latency_max_ms": max(latencies),
+        }
+
+    def _map(self, function: Callable[[Batch], ResultT], split: Split) -> list[tuple[ResultT, float, float]]:
+        """Each batch's result, with the seconds spent waiting for it and computing it."""
+        # Workers take whole batches, so that the batches, and with them every bit, ignore their number.
+        size, group = self.experiment.validation.batch_size, self.group
+        starts = range(0, len(split), size)
+        own = (
+            [np.arange(start, min(start + size, len(split)))] for start in starts[group.rank :: group.size]
+        )
+        results, asked = [], time.perf_counter()
+        for [batch] in self.loader.batches(split, own):
+            arrived = time.perf_counter()
+            reseed(keyed.derive("evaluation", self.experiment.seed, batch.samples[0]), group.device)
+            result = function(batch)  # Results are on the CPU, so the device is done.
+            results.append((result, arrived - asked, (asked := time.perf_counter()) - arrived))
+        by_rank = group.gather(results)
+        return [by_rank[index % group.size][index // group.size] for index in range(len(starts))]
+
+
+def prefixed(prefix: str, metrics: Metrics) -> Metrics:
+    return {f"{prefix}/{name}": value for name, value in metrics.items()}

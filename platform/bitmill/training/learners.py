@@ -1,0 +1,83 @@
+"""Building an experiment's learner, the same on every worker."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bitmill.config.errors import InputError
+from bitmill.config.settings import PluginComponent
+from bitmill.data import keyed
+from bitmill.data.images import CPU, ImageData
+from bitmill.data.loader import make_batch
+from bitmill.data.seeding import reseed
+from bitmill.models.backbone import classifier_modules
+from bitmill.recipes.recipe import Learner, Task
+from bitmill.training.experiment import Experiment
+from bitmill.training.failures import brief
+from bitmill.training.optimizers import trainable
+from bitmill.training.starting_weights import StartingWeights
+
+# A plug-in's layers may set themselves up from the first batch that they see.
+_PLUGIN_PROBE_IMAGES = 32
+
+
+def build_learner(experiment: Experiment, data: ImageData, start: StartingWeights | None = None) -> Learner:
+    """On the CPU, with weights that depend on the seed and on `start` alone."""
+    count = _PLUGIN_PROBE_IMAGES if isinstance(experiment.model, PluginComponent) else 2
+    example = data.normalization(make_batch(data.train, np.arange(count) * len(data.train) // count).images)
+    reseed(keyed.derive("weights", experiment.seed), CPU)
+    network = experiment.model.build(data.image_shape, len(data.classes))
+    held_in_eval = [module for module in network.modules() if network.training and not module.training]
+    with torch.no_grad():
+        logits = network.eval()(example)  # This pass also gives lazy layers their weights.
+    if not isinstance(logits, Tensor) or logits.shape != (count, len(data.classes)):
+        got = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
+        raise InputError(
+            f"must return {len(data.classes)} logits an image; {count} images gave {got}.", "model"
+        )
+    for tensor in (*network.parameters(), *network.buffers()):
+        # Fused optimizers walk memory, and would update the wrong entries of a sliced weight.
+        tensor.data = tensor.data.contiguous()
+    if experiment.init == "kaiming":
+        _kaiming_initialize(network)
+    if start:
+        start.load_into(network, classifier_modules(network, example), data.classes, experiment.init_partial)
+    task = Task(data, experiment.data.augment, experiment.epochs, example)
+    learner = experiment.recipe.build(network, task)
+    learner.held_in_eval = held_in_eval
+    if not trainable(learner):
+        raise InputError("has no parameters to train.", "model")
+    return learner.train()
+
+
+@contextmanager
+def model_errors(experiment: Experiment, data: ImageData) -> Iterator[None]:
+    """A model that fails on its first images is a mistake in the input, not a failed run."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        size = "x".join(map(str, data.image_shape))
+        raise InputError(f"cannot train on {size} images: {brief(error, experiment)}", "model") from error
+
+
+def place_learner(learner: Learner, experiment: Experiment, device: torch.device) -> Learner:
+    learner.to(device)
+    if experiment.uses_channels_last:
+        for parameter in (parameter for parameter in learner.parameters() if parameter.ndim == 4):
+            parameter.data = parameter.data.to(memory_format=torch.channels_last)
+    return learner
+
+
+def _kaiming_initialize(network: nn.Module) -> None:
+    for module in network.modules():
+        if isinstance(module, nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.Linear) and module.weight.requires_grad:
+            # Fan-out suits convolutions, but would start a narrow classifier with huge logits.
+            mode = "fan_in" if isinstance(module, nn.Linear) else "fan_out"
+            nn.init.kaiming_normal_(module.weight, mode=mode, nonlinearity="relu")  # type: ignore[arg-type]
+            if module.bias is not None:
+                nn.init.zeros_(module.bias)

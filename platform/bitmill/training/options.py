@@ -1,0 +1,23 @@
+"""The blocks of an experiment file that are no components."""
+
+from typing import Annotated
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from bitmill.config.settings import Incidental, Settings
+
+
+class Validation(Settings):
+    per_epoch: NonNegativeInt = 1
+    """Evenly spaced, the last at the epoch's end. With 0, the last weights are tested."""
+    batch_size: Annotated[PositiveInt, Incidental] = 256
+    """Per worker."""
+
+
+class Checkpoints(Settings):
+    enabled: bool = True
+    """Without checkpoints a run cannot be resumed, and keeps no weights."""
+    minutes: PositiveFloat = 5.0
+    """The longest time between checkpoints within an epoch."""
+    every_epochs: PositiveInt | None = None
+    """Also keep the checkpoint of every so many epochs."""

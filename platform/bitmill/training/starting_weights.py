@@ -1,0 +1,184 @@
+"""`init_from`: weights from a run, or from another program's checkpoint."""
+
+import argparse
+import logging
+import pickle
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from bitmill.config.errors import InputError
+from bitmill.runs.checkpoints import (
+    checkpoint_file_of,
+    is_checkpoint,
+    judged_weights,
+    load_checkpoint,
+    weights_sha256,
+)
+
+# Where training scripts keep the weights. An average of them, if there is one, is what they judged.
+_CONTAINERS = ("state_dict_ema", "state_dict", "model_state_dict", "net", "model", "weights")
+_WRAPPERS = ("module", "_orig_mod")
+# Scripts often save their arguments and NumPy scores beside the weights. Building these runs no code.
+_HARMLESS: list[Any] = [
+    argparse.Namespace,
+    np.dtype,
+    *(type(np.dtype(kind)) for kind in "bBhHiIlLqQefd?"),
+    np.ndarray,
+    *(
+        (function, f"numpy.{core}.multiarray.{function.__name__}")
+        for function in (np.float32(0).__reduce__()[0], np.zeros(0).__reduce__()[0])
+        for core in ("core", "_core")
+        if callable(function)
+    ),
+]
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class StartingWeights:
+    path: Path
+    container: str
+    tensors: dict[str, Tensor]
+    classes: tuple[str, ...] | None = None
+    needs_classifier: bool = False
+
+    def whole(self) -> "StartingWeights":
+        """For scoring, where a new classifier would give a meaningless result."""
+        return replace(self, needs_classifier=True)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return weights_sha256(self.tensors)[:16] + repr(self.classes or "")
+
+    def load_into(
+        self, network: nn.Module, classifier: list[str], classes: tuple[str, ...], partial: bool
+    ) -> None:
+        """Only the `classifier` modules may stay as they are, unless `partial`. Says what it did."""
+        wanted = {key: value for key, value in network.state_dict().items() if isinstance(value, Tensor)}
+        offered = self._renamed(wanted)
+        fitting = {
+            key: offered[key] for key in wanted if key in offered and offered[key].shape == wanted[key].shape
+        }
+        # Checkpoints from before torch 0.4.1 have no batch counters.
+        needed = [key for key in wanted if not key.endswith("num_batches_tracked")]
+        prefixes = () if self.needs_classifier else tuple(f"{name}." for name in classifier)
+        head = [key for key in needed if key.startswith(prefixes)]
+        other_classes = self.classes is not None and self.classes != classes
+        new_head = head if other_classes or any(key not in fitting for key in head) else []
+        loaded = [key for key in needed if key in fitting and key not in new_head]
+        lacking = [key for key in needed if key not in fitting and key not in new_head]
+        key_at_fault = "model" if self.needs_classifier else "init_from"
+        if not loaded:
+            problem = f"{self.path} has nothing for this model. It has {_some(self.tensors)}; "
+            problem += f"the model has {_some(wanted)}."
+            raise InputError(problem, key_at_fault)
+        if lacking and not partial:
+            key = lacking[0]
+            how = (
+                f"is {tuple(offered[key].shape)} there, {tuple(wanted[key].shape)} here"
+                if key in offered
+                else "is absent"
+            )
+            problem = (
+                f"{self.path} does not fit {len(lacking)} of the model's {len(needed)} tensors: {key} {how}."
+            )
+            remedy = "" if self.needs_classifier else " To train with the rest, set init_partial=true."
+            raise InputError(problem + remedy, key_at_fault)
+        network.load_state_dict(
+            {key: value for key, value in fitting.items() if key not in new_head}, strict=False
+        )
+
+        report = f"Loaded {len(loaded)} of {len(needed)} tensors from {self.path}{self.container}."
+        unused = [key for key in offered if key not in wanted]
+        for label, keys in (
+            ("New classifier", new_head),
+            ("Not loaded", lacking),
+            ("Unused in the file", unused),
+        ):
+            report += f" {label}: {_some(keys)}." if keys else ""
+        log.log(logging.WARNING if lacking or unused else logging.INFO, "%s", report)
+
+    def _renamed(self, wanted: dict[str, Tensor]) -> dict[str, Tensor]:
+        """The tensors under the model's names: without wrappers, and without the prefix that fits most."""
+        by_bare_name = {_unwrapped(key): key for key in wanted}
+        bare = {_unwrapped(key): tensor for key, tensor in self.tensors.items()}
+        votes: Counter[str] = Counter()
+        for key, tensor in bare.items():
+            for cut in (0, *(place + 1 for place, letter in enumerate(key) if letter == ".")):
+                if key[cut:] in by_bare_name and wanted[by_bare_name[key[cut:]]].shape == tensor.shape:
+                    votes[key[:cut]] += 1
+        # Of equals, the first in the file: an online encoder comes before its momentum copy.
+        prefix = votes.most_common(1)[0][0] if votes else ""
+        return {
+            by_bare_name.get(key.removeprefix(prefix), key) if key.startswith(prefix) else f"({key})": tensor
+            for key, tensor in bare.items()
+        }
+
+
+def _unwrapped(key: str) -> str:
+    return ".".join(part for part in key.split(".") if part not in _WRAPPERS)
+
+
+def _some(keys: Any) -> str:
+    names = list(keys)
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+
+
+def read_starting_weights(place: Path | None) -> StartingWeights | None:
+    if place is None:
+        return None
+    try:
+        file = checkpoint_file_of(place)
+        return _read(file, file.stat().st_size, file.stat().st_mtime_ns)
+    except InputError as error:
+        raise InputError(error.problem, "init_from") from None
+
+
+@lru_cache(maxsize=1)
+def _read(file: Path, size: int, modified: int) -> StartingWeights:
+    content = read_weights_file(file)
+    if is_checkpoint(content):
+        content = load_checkpoint(file)
+        return StartingWeights(file, "", _tensors(judged_weights(content)), tuple(content["data"]["classes"]))
+    for name in _CONTAINERS:
+        if tensors := _tensors(content.get(name)):
+            return StartingWeights(file, f" ['{name}']", tensors)
+    if not (tensors := _tensors(content)):
+        problem = f"{file} has no weights at its top or under {', '.join(_CONTAINERS)}."
+        raise InputError(f"{problem} It has {_some(map(str, content))}.")
+    return StartingWeights(file, "", tensors)
+
+
+def _tensors(content: Any) -> dict[str, Tensor]:
+    items = content.items() if isinstance(content, Mapping) else ()
+    return {key: value for key, value in items if isinstance(key, str) and isinstance(value, Tensor)}
+
+
+def read_weights_file(file: Path) -> Mapping[str, Any]:
+    """A safetensors or torch file, told apart by content. Nothing in it is run."""
+    try:
+        with file.open("rb") as stream:
+            is_safetensors = stream.read(9)[8:] == b"{"
+        if is_safetensors:
+            return safetensors.torch.load_file(file)
+        with torch.serialization.safe_globals(_HARMLESS):
+            content = torch.load(file, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        remedy = "If you trust it, load it yourself and save its state_dict()."
+        raise InputError(f"{file} is not plain weights, and loading it could run code. {remedy}") from None
+    except Exception as error:
+        cause = str(error).partition("\n")[0] or type(error).__name__
+        raise InputError(f"{file} is damaged, or no weights file ({cause}).") from None
+    if not isinstance(content, Mapping):
+        raise InputError(f"{file} holds a {type(content).__name__}, not a state dict.")
+    return content
