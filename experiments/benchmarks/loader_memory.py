@@ -67,9 +67,7 @@ def main() -> None:
             add_images(Path(folder, "images"), numbers)
             streamed, cached = (peak_mb(Path(folder), cache) for cache in (False, True))
             decoded = f"{numbers.stop * SIDE**2 * 3 / 1e6:,.0f} MB decoded"
-            print(
-                f"{numbers.stop:,} images ({decoded}): peak {streamed:.0f} MB streamed, {cached:.0f} MB cached"
-            )
+            print(f"{numbers.stop:,} images ({decoded}): {streamed:.0f} MB streamed, {cached:.0f} MB cached")
 
 
 if __name__ == "__main__":

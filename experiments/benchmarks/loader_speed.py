@@ -54,7 +54,7 @@ def with_bitmill(root: Path, cache: bool, loader_workers: int) -> float:
         for key in range(2):
             began = time.perf_counter()
             batches = loader.batches(data.train, map(list, steps), source.augment.sampling(key))
-            count = sum(len(data.normalization(source.augment(batch, key))) for [batch] in batches)
+            count = sum(len(data.normalization(batch.images)) for [batch] in batches)
     return count / (time.perf_counter() - began)
 
 

@@ -124,10 +124,8 @@ def main() -> None:
             name: best_of(partial(work, model, options.root), tries) for name, (work, tries) in rivals.items()
         }
         speed = in_turns(tuned, options.repeats)
-        ours = speed["bitmill"]
-        print(
-            f"  {ours / speed['plain script']:.2f}x the plain script, {ours / speed['bare loop']:.0%} of the bare loop"
-        )
+        over_plain, of_bare = (speed["bitmill"] / speed[rival] for rival in ("plain script", "bare loop"))
+        print(f"  {over_plain:.2f}x the plain script, {of_bare:.0%} of the bare loop")
 
 
 if __name__ == "__main__":

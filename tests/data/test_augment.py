@@ -6,8 +6,8 @@ from torchvision.transforms.v2 import functional as reference
 from bitmill.data import keyed
 from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.augment import Augment, Views
-from bitmill.data.crops import crop_boxes, resized_crop, shifted_crop
-from bitmill.data.images import Crop
+from bitmill.data.crops import crop_boxes, mirror_in_place, resized_crop, shifted_crop
+from bitmill.data.images import Crop, Normalization
 from bitmill.data.loader import make_batch
 
 IMAGES = torch.randint(1, 256, (400, 3, 8, 12), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
@@ -33,8 +33,8 @@ def test_keyed_numbers_are_uniform_and_uncorrelated():
 )
 def test_a_sample_is_augmented_alike_in_any_batch(augment):
     def augmented(samples, key):
-        result = augment(make_batch(SPLIT, samples, augment.sampling(key)), key)
-        return (result[1] if isinstance(result, tuple) else result).float()
+        batch = make_batch(SPLIT, samples, augment.sampling(key))
+        return (augment(batch, key)[1] if isinstance(augment, Views) else batch.images).float()
 
     whole, some = augmented(EVERY, 1), np.array([7, 3, 311])
     assert torch.allclose(augmented(some, 1), whole[some], atol=1e-3)
@@ -43,18 +43,30 @@ def test_a_sample_is_augmented_alike_in_any_batch(augment):
 
 
 def test_shifted_crop_matches_torchvision():
-    top, left, flip = np.array([0, 4, 1]), np.array([3, 0, 4]), np.array([False, True, False])
-    for place, crop in enumerate(shifted_crop(IMAGES[:3], 2, top, left, flip)):
-        expected = reference.crop(reference.pad(IMAGES[place], [2]), int(top[place]), int(left[place]), 8, 12)
-        assert torch.equal(crop, expected.flip(2) if flip[place] else expected)
+    top, left = np.array([0, 4, 1]), np.array([3, 0, 4])
+    for image, crop, y, x in zip(IMAGES, shifted_crop(IMAGES[:3], 2, top, left), top, left, strict=False):
+        assert torch.equal(crop, reference.crop(reference.pad(image, [2]), int(y), int(x), 8, 12))
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_mirroring_and_normalising_ignore_the_layout(layout):
+    images = IMAGES[:2].clone(memory_format=layout)
+    mirror_in_place(images, np.array([False, True]))
+    assert torch.equal(images, torch.stack([IMAGES[0], IMAGES[1].flip(2)]))
+    mean, std = (0.1, 0.5, 0.9), (0.2, 0.3, 0.4)
+    assert torch.allclose(
+        Normalization(mean, std)(images), reference.normalize(images / 255, mean, std), atol=1e-5
+    )
 
 
 def test_every_crop_and_flip_occurs():
-    same = make_batch(ArraySplit.of(IMAGES[:1].expand(400, -1, -1, -1), SPLIT.labels), EVERY)
-    assert len(Augment(crop_padding=1, flip=True)(same, key=0).unique(dim=0)) == 3 * 3 * 2
-    assert len(Augment(crop_padding=1)(same, key=0).unique(dim=0)) == 3 * 3
-    flipped = (Augment(flip=True)(same, key=0) == IMAGES[0].flip(2)).flatten(1).all(1)
-    assert 160 < flipped.sum() < 240
+    def augmented(**settings):
+        same = ArraySplit.of(IMAGES[:1].expand(400, -1, -1, -1), SPLIT.labels)
+        return make_batch(same, EVERY, Augment(**settings).sampling(0)).images
+
+    assert len(augmented(crop_padding=1, flip=True).unique(dim=0)) == 3 * 3 * 2
+    assert len(augmented(crop_padding=1).unique(dim=0)) == 3 * 3
+    assert 160 < (augmented(flip=True) == IMAGES[0].flip(2)).flatten(1).all(1).sum() < 240
 
 
 def test_resized_crop_matches_torchvision_inside_the_box():

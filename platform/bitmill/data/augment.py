@@ -3,14 +3,12 @@
 from functools import cache
 from typing import Annotated, Any
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
 
 from bitmill.config.settings import Settings
 from bitmill.data import keyed
-from bitmill.data.crops import shifted_crop
 from bitmill.data.images import Batch, Crop, Policy, Sampling
 
 Area = Annotated[float, Field(gt=0, le=1)]
@@ -30,14 +28,7 @@ class Augment(Settings):
 
     def sampling(self, key: int) -> Sampling:
         crops = (Crop(keyed.derive(key, "crop"), self.min_area),) if self.min_area else ()
-        return Sampling(key, crops, self.auto_augment)
-
-    def __call__(self, batch: Batch, key: int) -> Tensor:
-        if not (self.crop_padding or self.flip):
-            return batch.images
-        draws = keyed.uniform(key, batch.samples, 3)
-        top, left = (draws[:2] * (2 * self.crop_padding + 1)).astype(np.int64)
-        return shifted_crop(batch.images, self.crop_padding, top, left, draws[2] < 0.5 * self.flip)
+        return Sampling(key, crops, self.crop_padding, self.flip, self.auto_augment)
 
 
 class Views(Settings):

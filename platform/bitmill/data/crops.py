@@ -41,26 +41,29 @@ def resized_crop(images: Tensor, boxes: NDArray[np.float64]) -> Tensor:
     return functional.grid_sample(images.float(), grid, padding_mode="border", align_corners=False)
 
 
-def shifted_crop(
-    images: Tensor, padding: int, top: keyed.Indices, left: keyed.Indices, flip: NDArray[np.bool_]
-) -> Tensor:
-    """Pad with black, crop back to size at each image's own place, and mirror some."""
+def mirror_in_place(images: Tensor, chosen: NDArray[np.bool_]) -> None:
+    if images.is_contiguous():
+        rows = torch.from_numpy(chosen.nonzero()[0]).to(images.device)
+        images.index_copy_(0, rows, images.index_select(0, rows).flip(3))
+    else:  # Photos, which are channels-last and large: one at a time stays in the processor's cache.
+        for row in chosen.nonzero()[0].tolist():
+            images[row : row + 1] = images[row : row + 1].flip(3)
+
+
+def shifted_crop(images: Tensor, padding: int, top: keyed.Indices, left: keyed.Indices) -> Tensor:
+    """Pad with black, and crop back to size at each image's own place."""
     count, channels, height, width = images.shape
     if images.device.type != "cpu":
-        rows, top_, left_, flip_ = (
-            torch.as_tensor(each, device=images.device) for each in (np.arange(count), top, left, flip)
-        )
         windows = functional.pad(images, (padding,) * 4).unfold(2, height, 1).unfold(3, width, 1)
-        crops = windows[rows, :, top_, left_]
-        return torch.where(flip_.view(-1, 1, 1, 1), crops.flip(3), crops)
+        rows, tops, lefts = (
+            torch.from_numpy(each).to(images.device) for each in (np.arange(count), top, left)
+        )
+        return windows[rows, :, tops, lefts]
     # On batches this small, NumPy's indexing is several times faster than torch's.
-    pixels = images.numpy()
-    if padding:
-        padded = np.zeros((count, channels, height + 2 * padding, width + 2 * padding), pixels.dtype)
-        padded[:, :, padding:-padding, padding:-padding] = pixels
-        places = np.lib.stride_tricks.sliding_window_view(padded, (height, width), axis=(2, 3))
-        pixels = places[np.arange(count), :, top, left]
-    else:
-        pixels = pixels.copy(order="K")
-    pixels[flip] = pixels[flip][..., ::-1]
-    return torch.from_numpy(pixels)
+    pixels, places = images.numpy(), 2 * padding + 1
+    padded = np.zeros((count, channels, height + 2 * padding, width + 2 * padding), pixels.dtype)
+    padded[:, :, padding:-padding, padding:-padding] = pixels
+    shape, strides = (count, channels, places, places, height, width), padded.strides + padded.strides[2:]
+    return torch.from_numpy(
+        np.ndarray(shape, pixels.dtype, padded, 0, strides)[np.arange(count), :, top, left]
+    )

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import cached_property
+from dataclasses import asdict, astuple, dataclass, replace
+from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
 import torch
@@ -29,11 +29,13 @@ class Crop:
 
 @dataclass(frozen=True)
 class Sampling:
-    """The part of augmentation that is done image by image, while loading."""
+    """The part of augmentation that the loader does, in this order."""
 
     key: int = 0
     crops: tuple[Crop, ...] = ()
     """One view for each. Without any, the one view is the image as it is validated."""
+    crop_padding: int = 0
+    flip: bool = False
     auto_augment: Policy | None = None
 
 
@@ -68,15 +70,24 @@ class Normalization:
         means = tuple(total / pixels / 255 for total in totals)
         return cls(means, tuple(spread / pixels / 255 or 1.0 for spread in spreads))
 
-    @cached_property
-    def _scale_and_shift(self) -> tuple[Tensor, Tensor]:
-        mean, std = (torch.tensor(each, dtype=torch.float64).view(-1, 1, 1) for each in (self.mean, self.std))
-        return (1 / (255 * std)).float(), (mean / std).float()
-
     def __call__(self, pixels: Tensor) -> Tensor:
         """Pixels from 0 to 255, of any type, as a model's float32 input."""
-        scale, shift = (each.to(pixels.device) for each in self._scale_and_shift)
+        scale, shift = _row_of_factors(self, *pixels.shape[1::2], pixels.stride(1) == 1, pixels.device)
         return pixels.to(torch.float32, copy=True).mul_(scale).sub_(shift)
+
+
+@cache
+def _row_of_factors(
+    normalization: Normalization, channels: int, width: int, channels_last: bool, device: torch.device
+) -> tuple[Tensor, ...]:
+    mean, std = (torch.tensor(each, dtype=torch.float64).view(1, -1, 1, 1) for each in astuple(normalization))
+    factors = [each.float().to(device) for each in (1 / (255 * std), mean / std)]
+    if not channels_last:
+        return tuple(factors)
+    # Written out along a row, the arithmetic is vectorised; three values at a time are five times slower.
+    return tuple(
+        each.expand(1, channels, 1, width).contiguous(memory_format=torch.channels_last) for each in factors
+    )
 
 
 @dataclass(frozen=True)
@@ -110,7 +121,7 @@ class Split(ABC):
 
     @abstractmethod
     def views(self, samples: Indices, sampling: Sampling, device: torch.device) -> tuple[Tensor, ...]:
-        """One for each of the sampling's crops, or else the plain one."""
+        """One for each of the sampling's crops, or else the plain one. The caller may change them."""
 
     @abstractmethod
     def normalization(self) -> Normalization:

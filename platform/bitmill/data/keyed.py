@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 Indices = NDArray[np.int64]
 
 _GOLDEN_GAMMA = np.uint64(0x9E3779B97F4A7C15)
+_MIXES = ((np.uint64(30), np.uint64(0xBF58476D1CE4E5B9)), (np.uint64(27), np.uint64(0x94D049BB133111EB)))
 
 
 def derive(*parts: int | str) -> int:
@@ -22,10 +23,11 @@ def derive(*parts: int | str) -> int:
 
 def _splitmix64(state: NDArray[np.uint64] | np.uint64, position: NDArray[np.integer]) -> NDArray[np.uint64]:
     """The output at `position` of the SplitMix64 generator (Steele, Lea and Flood) started at `state`."""
-    bits = state + (position.astype(np.uint64) + np.uint64(1)) * _GOLDEN_GAMMA
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return bits ^ (bits >> np.uint64(31))
+    bits = state + (position + 1).astype(np.uint64) * _GOLDEN_GAMMA
+    for shift, multiplier in _MIXES:
+        bits ^= bits >> shift
+        bits *= multiplier
+    return bits ^ (bits >> 31)
 
 
 def uniform(key: int, samples: Indices, draws: int) -> NDArray[np.float64]:

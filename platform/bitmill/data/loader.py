@@ -1,26 +1,39 @@
 """Making batches: on the spot, or ahead of time in other processes."""
 
+import itertools
+import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
 from bitmill.config.errors import InputError
+from bitmill.data import keyed
 from bitmill.data.augment import auto_augment
+from bitmill.data.crops import mirror_in_place, shifted_crop
 from bitmill.data.images import CPU, Batch, Sampling, Split
 from bitmill.data.keyed import Indices
 
 _PLAIN = Sampling()
+_CHUNK_PIXELS = 2_000_000
 
 
 def make_batch(
     split: Split, samples: Indices, sampling: Sampling = _PLAIN, device: torch.device = CPU
 ) -> Batch:
     views = split.views(samples, sampling, device)
+    if sampling.crop_padding or sampling.flip:
+        draws = keyed.uniform(sampling.key, samples, 3)
+        if sampling.crop_padding:
+            top, left = (draws[:2] * (2 * sampling.crop_padding + 1)).astype(np.int64)
+            views = tuple(shifted_crop(view, sampling.crop_padding, top, left) for view in views)
+        for view in views if sampling.flip else ():
+            mirror_in_place(view, draws[2] < 0.5)
     if policy := sampling.auto_augment:
         views = tuple(auto_augment(view, samples, policy, sampling.key) for view in views)
     return Batch(views, torch.from_numpy(split.labels.numpy()[samples]).to(device), samples)
@@ -82,10 +95,37 @@ class Loader:
         self, split: Split, steps: Iterable[Sequence[Indices]], sampling: Sampling = _PLAIN
     ) -> Iterator[list[Batch]]:
         """For each step, a batch for each of its shards."""
-        if not (self._workers and (split.streams or sampling.auto_augment)):
-            for shards in steps:
-                yield [make_batch(split, samples, sampling, self._device) for samples in shards]
-            return
+        is_heavy = split.streams or sampling.auto_augment
+        if is_heavy and self._workers:
+            return self._from_workers(split, steps, sampling)
+        if is_heavy or sampling.crops:
+            return (
+                [make_batch(split, samples, sampling, self._device) for samples in shards] for shards in steps
+            )
+        return self._in_chunks(split, iter(steps), sampling)
+
+    def _in_chunks(
+        self, split: Split, steps: Iterator[Sequence[Indices]], sampling: Sampling
+    ) -> Iterator[list[Batch]]:
+        """Many steps' images at once, since a small model's step takes little longer than these calls do.
+
+        Only whole pixels are moved, so the chunks leave no mark.
+        """
+        for first in steps:
+            pixels = sum(map(len, first)) * math.prod(split.framing.shape)
+            chunk = [first, *itertools.islice(steps, _CHUNK_PIXELS // pixels)]
+            shards = [samples for step in chunk for samples in step]
+            whole, sizes = (
+                make_batch(split, np.concatenate(shards), sampling, self._device),
+                [*map(len, shards)],
+            )
+            parts = zip(whole.images.split(sizes), whole.labels.split(sizes), shards, strict=True)
+            batches = iter([Batch((images,), labels, samples) for images, labels, samples in parts])
+            yield from [list(itertools.islice(batches, len(step))) for step in chunk]
+
+    def _from_workers(
+        self, split: Split, steps: Iterable[Sequence[Indices]], sampling: Sampling
+    ) -> Iterator[list[Batch]]:
         place = next(place for place, each in enumerate(self._splits) if each is split)
         self._orders.orders = (_Order(place, shards, sampling) for shards in steps)
         for made in self._start_pass():

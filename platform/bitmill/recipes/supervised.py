@@ -41,7 +41,7 @@ class Classifier(Learner):
         return self.task.augment.sampling(key)
 
     def inputs(self, batch: Batch, key: int) -> tuple[Tensor, ...]:
-        images = self.task.data.normalization(self.task.augment(batch, key))
+        images = self.task.data.normalization(batch.images)
         if not self.recipe.mixup:
             return images, batch.labels
         shard_key = keyed.derive(key, "mixup", batch.samples[0])

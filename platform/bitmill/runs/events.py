@@ -2,42 +2,66 @@
 
 import json
 import textwrap
+import time
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
-from torch.utils.tensorboard import SummaryWriter
-from torch.utils.tensorboard.summary import hparams
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+from torch.utils.tensorboard.summary import hparams, text
+
+from bitmill.runs.attempt import Attempt
 
 
 class Events:
-    """Every scalar is plotted against the optimizer step."""
+    """Every scalar is plotted against the optimizer step.
 
-    def __init__(self, folder: Path, resumed_step: int, settings: dict[str, Any], metrics: list[str]) -> None:
-        # Purging hides what a crashed attempt logged after its last checkpoint.
-        self._writer = SummaryWriter(str(folder), purge_step=resumed_step + 1)
-        # `add_hparams` would put these in a subfolder, which TensorBoard shows as a second run.
+    `SummaryWriter` is not used: its thread takes the interpreter's lock from a small model's steps,
+    and it puts hparams in a subfolder, which TensorBoard shows as a second run.
+    """
+
+    def __init__(
+        self, attempt: Attempt, resumed_step: int, settings: dict[str, Any], metrics: list[str]
+    ) -> None:
+        # TensorBoard reads a folder's files in the order of their names.
+        file = (
+            attempt.folder.path
+            / "tensorboard"
+            / f"events.out.tfevents.{int(time.time())}.{attempt.number:06}"
+        )
+        file.parent.mkdir(exist_ok=True)
+        self._records = RecordWriter(file.open("ab"))
+        self._write(0, file_version="brain.Event:2")
+        # This hides what a crashed attempt logged after its last checkpoint.
+        self._write(resumed_step + 1, session_log=SessionLog(status=SessionLog.START))
         for summary in hparams(dict(_flattened(settings)), dict.fromkeys(metrics, 0.0))[:2]:
-            self._writer._get_file_writer().add_summary(summary, 0)
+            self._write(0, summary=summary)
+
+    def _write(self, step: int, **content: Any) -> None:
+        self._records.write(Event(wall_time=time.time(), step=step, **content).SerializeToString())
 
     def add(self, step: int, scalars: Mapping[str, float]) -> None:
-        for tag, value in scalars.items():
-            self._writer.add_scalar(tag, value, step)
+        values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
+        self._write(step, summary=Summary(value=values))
 
     def add_series(self, tag: str, first_step: int, values: list[float]) -> None:
         for step, value in enumerate(values, first_step):
-            self._writer.add_scalar(tag, value, step)
+            self.add(step, {tag: value})
+        self.flush()
 
     def add_text(self, step: int, **texts: str) -> None:
-        for tag, text in texts.items():
-            printable = text.encode(errors="backslashreplace").decode()
-            self._writer.add_text(tag, textwrap.indent(printable, "    "), step)  # Markdown for "as it is".
+        for tag, content in texts.items():
+            printable = content.encode(errors="backslashreplace").decode()
+            self._write(
+                step, summary=text(tag, textwrap.indent(printable, "    "))
+            )  # Markdown for "as it is".
 
     def flush(self) -> None:
-        self._writer.flush()
+        self._records.flush()
 
     def close(self) -> None:
-        self._writer.close()
+        self._records.close()
 
 
 def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

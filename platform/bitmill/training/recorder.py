@@ -51,7 +51,7 @@ class Recorder:
         self._summarize(ledger, last)
         experiment = self._job.experiment
         shown = [*experiment.recipe.ranking_metrics, "bytes/up"]
-        self.events = Events(self._folder.path / "tensorboard", ledger.step, experiment.resolved(), shown)
+        self.events = Events(self._attempt, ledger.step, experiment.resolved(), shown)
         self.events.add_text(ledger.step, command=self._job.command, settings=to_yaml(experiment.resolved()))
         return last
 
