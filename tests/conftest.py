@@ -14,8 +14,9 @@ torch.set_num_threads(1)
 
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
-    """Each test works in an empty folder, where the default `runs` also lands."""
+    """Each test works in an empty folder, where the default `runs`, downloads and caches also land."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("BITMILL_DATA", str(tmp_path / ".data-home"))
 
 
 @pytest.fixture(scope="session")

@@ -55,6 +55,8 @@ def test_seeds_are_a_count_or_a_list():
         ("sweep: {space: {seed: [1]}}", "sweep.seeds"),
         ("sweep: {space: {name: [a]}}", "cannot be swept"),
         ("sweep: {space: {model: [cnn], model.name: [fcn]}}", "given twice"),
+        ("sweep: {space: {optimizer: [{lr: 1}], optimizer.lr: [2]}}", "and so does another axis"),
+        ("sweep: {space: {epoch: null}}", "is no axis of a base"),
         ("sweep:\n  space:\n    epoch: [1]", "e.yaml:5: epoch: unknown key"),
         ("sweep:\n  space:\n" + "".join(f"    k{i}: [1, 2, 3, 4]\n" for i in range(10)), "1,048,576 trials"),
     ],
@@ -67,3 +69,15 @@ def test_a_wrong_sweep_is_named(text, part):
 
 def test_a_run_ignores_the_sweep():
     assert settings_of(write("e.yaml", BASE + "sweep: {space: {epochs: [1, 2]}}")).epochs == 10
+
+
+def test_a_block_without_a_name_keeps_the_component_and_users_outlast_an_exchange():
+    text = "optimizer: {name: adam, lr: 0.5}\nexchange: {name: allreduce, users: 4}\n"
+    [point] = points(text + "sweep: {space: {optimizer: [{beta1: 0.5}], exchange: [parameter-server]}}")
+    assert (point.optimizer.name, point.optimizer.lr, point.exchange.users) == ("adam", 0.5, 4)
+
+
+def test_an_override_never_loses_to_the_sweep_silently():
+    with pytest.raises(InputError, match="and so does an override"):
+        points("sweep: {space: {optimizer: [{lr: 1}, {lr: 2}]}}", "optimizer.lr=3")
+    assert require_grid(read_source({"sweep": {"seeds": [1, 2]}}, ["seed=7"])).seeds(first=7) == (7,)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import bitmill
-from support.experiments import TINY, outcome, settings_of, train, write
+from support.experiments import TINY, checkpoint, outcome, settings_of, train, write
 
 NET = """
     from torch import nn
@@ -85,3 +85,71 @@ def test_a_broken_plugin_is_refused_before_training(source, arguments, part):
         train(model={"name": "net.py:build"} | arguments)
     assert part in str(caught.value)
     assert not Path("runs").exists()
+
+
+def test_nothing_carries_over_from_one_build_to_the_next():
+    source = """
+        from torch import nn
+        WIDTHS = [8]
+
+        def build(more):
+            WIDTHS.append(more.pop())
+            return nn.Sequential(nn.Flatten(), nn.Linear(64, sum(WIDTHS)))
+    """
+    settings = model(f"{write('net.py', source)}:build", more=[1, 2])
+    assert [width(settings), width(settings)] == [10, 10]
+
+
+def test_a_block_argument_keeps_its_keys_and_merges_with_overrides():
+    write("net.py", "def build(sizes): pass")
+    file = write("e.yaml", "data: digits\nmodel: {name: net.py:build, sizes: {Wide-One: 1, 2: 3, b: 4}}")
+    assert settings_of(file, ["model.sizes.b=5"]).model.plugin.arguments == {
+        "sizes": {"Wide-One": 1, 2: 3, "b": 5}
+    }
+
+
+def test_an_edit_to_the_users_code_in_another_folder_gives_another_run(monkeypatch):
+    monkeypatch.syspath_prepend(write("library/my_layers.py", "WIDTH = 1").parent.absolute())
+    reference = str(write("net/net.py", "import my_layers\ndef build(): pass")) + ":build"
+    before = model(reference).identity()
+    write("library/my_layers.py", "WIDTH = 22")
+    assert model(reference).identity() != before
+
+
+def test_unusual_models_train_as_they_would_in_a_plain_loop(pool):
+    source = """
+        import torch
+        from torch import nn
+
+        def build(sliced):
+            frozen, layer = nn.BatchNorm1d(64).eval(), nn.Linear(64, 10)
+            if sliced:
+                layer.weight = nn.Parameter(torch.stack([layer.weight.data] * 2, 2)[..., 0])
+            return nn.Sequential(nn.Flatten(), frozen, layer)
+    """
+    name = f"{write('net.py', source)}:build"
+    sliced, whole = (pool.train(2, model={"name": name, "sliced": each}) for each in (True, False))
+    assert sliced["weights_sha256"] == whole["weights_sha256"]
+    assert checkpoint(whole)["weights"]["network.1.num_batches_tracked"] == 0
+
+
+def test_workers_start_from_the_same_weights_whatever_a_plugin_draws_from(pool):
+    source = """
+        import os, pathlib
+        from torch import nn
+
+        class Net(nn.Sequential):
+            def forward(self, x):
+                if self.training and len(x) == 12:
+                    with pathlib.Path(__file__).with_name(f"seen-{os.getpid()}").open("a") as log:
+                        print(self[1].bias.sum().item(), file=log)
+                return super().forward(x)
+
+        def build():
+            net = Net(nn.Flatten(), nn.Linear(64, 10))
+            nn.init.constant_(net[1].bias, os.getpid() / 1e6)
+            return net
+    """
+    pool.train(2, model=f"{write('net.py', source)}:build", exchange="parameter-server", epochs=1)
+    first, second = (file.read_text() for file in Path().glob("seen-*"))
+    assert first == second

@@ -6,6 +6,8 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+import pytest
+import torch
 
 import bitmill
 from bitmill.compression.registry import CODECS
@@ -98,6 +100,20 @@ def outcome(summary):
         "metrics": untimed(summary["metrics"]),
         "best": untimed(summary["best"] or {}),
     }
+
+
+def assert_resumes_exactly(run, **settings):
+    """Stops within the first epoch, within the second, and at the end of the third."""
+    for more, steps in [(3, 3), (3, 6), (6, 12)]:
+        paused = run(out="broken", stop_after_steps=more, **settings)
+        assert (paused["status"], paused["steps"], paused["epochs"]) == ("stopped", steps, steps // 4)
+    assert outcome(run(out="broken", **settings)) == outcome(run(out="whole", **settings))
+
+
+def assert_close(first, second):
+    torch.testing.assert_close(checkpoint(first)["weights"], checkpoint(second)["weights"], rtol=0, atol=1e-5)
+    for ours, theirs in zip(folder_of(first).metrics(), folder_of(second).metrics(), strict=True):
+        assert ours["train/loss"] == pytest.approx(theirs["train/loss"], abs=1e-5)
 
 
 def idx_bytes(array):

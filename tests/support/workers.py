@@ -37,7 +37,7 @@ class GlooServer(LocalServer):
 def _serve(rank, connection):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     while order := connection.recv():
-        job, rendezvous = order
+        job, rendezvous, os.environ["BITMILL_DATA"] = order
         group = Group(rank, job.placement.workers)
         torch.distributed.init_process_group(
             "gloo", f"file://{rendezvous}", timedelta(seconds=60), group.size, rank
@@ -80,6 +80,6 @@ class WorkerPool:
         connections = self.connections[: job.placement.workers]
         rendezvous = job.attempt.folder.path / f".{uuid.uuid4().hex}"
         for connection in connections:
-            connection.send((job, rendezvous))
+            connection.send((job, rendezvous, os.environ["BITMILL_DATA"]))
         if errors := [error for error in [connection.recv() for connection in connections] if error]:
             raise RuntimeError(errors)

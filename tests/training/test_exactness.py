@@ -1,17 +1,16 @@
 """The same run gives the same result, however it was interrupted and spread over workers."""
 
 import pytest
-import torch
 
 from bitmill.recipes.registry import RECIPES
 from bitmill.training.optimizers import OPTIMIZERS
 from support.experiments import (
     DROPOUT_NET,
     TINY,
-    checkpoint,
+    assert_close,
+    assert_resumes_exactly,
     every_exchange,
     exchange_id,
-    folder_of,
     outcome,
     small_recipe,
     train,
@@ -33,20 +32,6 @@ def settings_for(recipe, exchange):
         "data": TINY["data"] | {"augment": augment},
         "schedule": {"name": "cosine", "warmup_epochs": 2},
     }
-
-
-def assert_resumes_exactly(run, **settings):
-    """Stops within the first epoch, within the second, and at the end of the third."""
-    for more, steps in [(3, 3), (3, 6), (6, 12)]:
-        paused = run(out="broken", stop_after_steps=more, **settings)
-        assert (paused["status"], paused["steps"], paused["epochs"]) == ("stopped", steps, steps // 4)
-    assert outcome(run(out="broken", **settings)) == outcome(run(out="whole", **settings))
-
-
-def assert_close(first, second):
-    torch.testing.assert_close(checkpoint(first)["weights"], checkpoint(second)["weights"], rtol=0, atol=1e-5)
-    for ours, theirs in zip(folder_of(first).metrics(), folder_of(second).metrics(), strict=True):
-        assert ours["train/loss"] == pytest.approx(theirs["train/loss"], abs=1e-5)
 
 
 @recipes

@@ -1,5 +1,8 @@
-import pytest
+from pathlib import Path
 
+import yaml
+
+from bitmill.config.settings import Component, Incidental, Settings
 from bitmill.launch.catalog import REGISTRIES
 from bitmill.recipes.supervised import Supervised
 from bitmill.runs.folder import run_id
@@ -23,66 +26,30 @@ def test_golden_ids():
     )
 
 
-DEFAULTS = {
-    "top": {"epochs": 10, "batch_size": 128, "seed": 0},
-    "recipe=binarized": {"epochs_per_layer": 1, "order": "forward"},
-    "recipe=simsiam": {
-        "dim": 2048,
-        "projector_dim": None,
-        "predictor_dim": None,
-        "projector_layers": 3,
-        "fixed_predictor_lr": True,
-        "views": {"min_area": 0.2, "jitter": 0.4, "flip": True},
-        "knn_k": 200,
-        "knn_temperature": 0.1,
-    },
-    "data=digits": {
-        "val_size": 200,
-        "train_size": None,
-        "image_size": None,
-        "augment": {"crop_padding": 0, "flip": False},
-    },
-    "data=mnist": {
-        "val_size": 5000,
-        "train_size": None,
-        "image_size": None,
-        "augment": {"crop_padding": 0, "flip": False},
-    },
-    "data=fashion-mnist": {
-        "val_size": 5000,
-        "train_size": None,
-        "image_size": None,
-        "augment": {"crop_padding": 0, "flip": False},
-    },
-    "optimizer=sgd": {"lr": 0.1, "weight_decay": 0.0001, "decay_batch_norm": False, "momentum": 0.9},
-    "optimizer=adam": {
-        "lr": 0.001,
-        "weight_decay": 0.0,
-        "decay_batch_norm": False,
-        "beta1": 0.9,
-        "beta2": 0.999,
-        "eps": 1e-08,
-    },
-    "schedule=constant": {"warmup_epochs": 0},
-    "schedule=step": {"warmup_epochs": 0, "milestones": [30, 60, 80], "gamma": 0.1},
-    "schedule=cosine": {"warmup_epochs": 0, "end_lr": 0.0},
-    "exchange=allreduce": {"users": None},
-    "exchange=parameter-server": {
-        "users": None,
-        "compressor": {"name": "none"},
-        "error_feedback": False,
-        "bypass_size": 1000,
-    },
-    "compressor=topk": {"ratio": 256.0},
-}
+def current_defaults():
+    """Of the settings that count in ids."""
+
+    def counted(settings):
+        fields, resolved = type(settings).model_fields, settings.resolved()
+        return {
+            key: counted(value)
+            if isinstance(value, Settings) and not isinstance(value, Component)
+            else resolved[key]
+            for key, value in settings
+            if Incidental not in fields[key].metadata and not isinstance(value, Component)
+        }
+
+    return {"top": counted(settings_of(BARE))} | {
+        f"{kind}={name}": counted(component())
+        for kind, registry in REGISTRIES.items()
+        for name, component in registry.components.items()
+        if component.model_fields
+    }
 
 
-@pytest.mark.parametrize("name", DEFAULTS)
-def test_defaults_stay_as_they_are(name):
+def test_defaults_stay_as_they_are():
     """Ids leave defaults out, so a changed default would give an old id to a new result."""
-    key, _, component = name.partition("=")
-    settings = REGISTRIES[key].find(component)().resolved() if component else settings_of(BARE).resolved()
-    assert {key: settings[key] for key in DEFAULTS[name]} == DEFAULTS[name]
+    assert current_defaults() == yaml.safe_load(Path(__file__).with_name("defaults.yaml").read_text())
 
 
 def test_how_and_where_it_runs_does_not_count():

@@ -39,8 +39,9 @@ class DecodedStore:
     """
 
     def __init__(self, files: FileStore, framing: Framing, subject: object, state: str) -> None:
-        shrink = np.minimum(1, framing.resize / files.sizes.min(1, keepdims=True))
-        self.sizes = np.round(files.sizes * shrink).astype(np.int32)
+        shorter = files.sizes.min(1, keepdims=True).astype(np.int64)
+        # Rounded down as in `plain_view`, so that validation sees the same pixels without the cache.
+        self.sizes = (files.sizes * np.minimum(shorter, framing.resize) // shorter).astype(np.int32)
         self._offsets = np.concatenate([[0], np.cumsum(self.sizes.prod(1, np.int64) * files.channels)])
 
         def shrunk(row: int) -> bytes:

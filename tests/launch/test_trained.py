@@ -1,0 +1,109 @@
+"""`eval`, `predict` and `load`."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from typer.testing import CliRunner
+
+import bitmill
+from bitmill.cli.main import app
+from bitmill.recipes.registry import RECIPES
+from support.experiments import DROPOUT_NET, checkpoint, small_recipe, train, untimed, write
+from support.photos import load_folder, pixels_of, write_classes, write_photo_set
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture
+def photo_run():
+    return train(data=write_photo_set(), batch_size=8)
+
+
+@pytest.mark.parametrize("recipe", RECIPES.components)
+def test_eval_repeats_the_runs_own_scores(recipe):
+    summary = train(recipe=small_recipe(recipe), model="cnn", exchange={"users": 2})
+    for split, line in (("test", summary["metrics"]), ("val", summary["best"])):
+        scores = untimed(bitmill.evaluate(summary["run_dir"], ["threads=1"], split=split))
+        assert scores == {key: line[key] for key in scores}
+
+
+def test_a_checkpoint_is_scored_as_it_was_in_its_epoch():
+    summary = train(recipe="binarized", model="cnn", checkpoints={"every_epochs": 1})
+    scores = bitmill.evaluate(f"{summary['run_dir']}/checkpoints/epoch-0002.pt", split="val")
+    second = json.loads(Path(summary["run_dir"], "metrics.jsonl").read_text().splitlines()[1])
+    assert scores["val/loss"] == pytest.approx(second["val/loss"])
+
+
+def test_other_data_is_labelled_by_class_name_and_scored_whole(photo_run):
+    write_classes("new", "bc", count=5)
+    result = command("eval", photo_run["run_dir"], "data.root=new", "--json")
+    assert (json.loads(result.stdout)["test/top1"], json.loads(result.stdout)["test/count"]) == (100, 10)
+    write_classes("new", "d")
+    result = command("eval", photo_run["run_dir"], "data.root=new")
+    assert (result.exit_code, "has the class 'd', and the model has not" in result.stderr) == (2, True)
+
+
+def test_held_out_images_are_not_guessed_once_the_data_has_changed():
+    write_classes("photos", count=10)
+    summary = train(data={"name": "folder", "root": "photos", "image_size": 16}, batch_size=8)
+    Path("photos/a/0.jpg").unlink()
+    with pytest.raises(bitmill.InputError, match="has changed since the run"):
+        bitmill.evaluate(summary["run_dir"])
+
+
+def test_predict_needs_only_the_checkpoint_and_prepares_images_as_validation_did(photo_run):
+    data = load_folder()
+    shutil.copy(f"{photo_run['run_dir']}/checkpoints/best.pt", "model.pt")
+    Path("photos").rename("elsewhere"), shutil.rmtree("runs")
+    files = sorted(Path("elsewhere/val").glob("*/*"))
+    model = bitmill.load("model.pt")
+    assert model.classes == ("a", "b", "c")
+    assert torch.equal(
+        model.prepare(files), load_folder("elsewhere").normalization(pixels_of(load_folder("elsewhere").val))
+    )
+    assert model.normalization == data.normalization
+
+    answers = json.loads(command("predict", "model.pt", "elsewhere/val", "--json").stdout)
+    assert [(each["image"], each["class"]) for each in answers] == [
+        (str(each), each.parent.name) for each in files
+    ]
+    assert sum(each["probability"] for each in answers[0]["top"]) == pytest.approx(1)
+    assert command("predict", "model.pt", files[0], "--top", 1).stdout.startswith(f"{files[0]}: a ")
+    for bad in ("gone.jpg", write("text.jpg", "text")):
+        result = command("predict", "model.pt", bad)
+        assert (result.exit_code, str(bad) in result.stderr) == (2, True)
+
+
+def test_another_programs_weights_need_their_model_and_data_named():
+    summary = train()
+    torch.save(checkpoint(summary, "best")["weights"], "plain.pt")
+    with pytest.raises(bitmill.InputError, match="name its model and data"):
+        bitmill.evaluate("plain.pt")
+    named = ["model=fcn", "data=digits", "data.train_size=100", "data.val_size=50"]
+    assert bitmill.evaluate("plain.pt", named)["test/top1"] == summary["metrics"]["test/top1"]
+    with pytest.raises(bitmill.InputError, match="does not fit"):
+        bitmill.evaluate("plain.pt", [*named, "data.image_size=16"])
+
+
+def test_a_file_alone_never_runs_the_plugin_that_it_names():
+    summary = train(model=f"{write('net.py', DROPOUT_NET)}:build")
+    shutil.copy(f"{summary['run_dir']}/checkpoints/best.pt", "model.pt")
+    with pytest.raises(bitmill.InputError, match="trained with a plug-in"):
+        bitmill.load("model.pt")
+    assert (
+        bitmill.evaluate("model.pt", ["model=net.py:build"])["test/top1"] == summary["metrics"]["test/top1"]
+    )
+    Path("net.py").unlink()
+    assert bitmill.evaluate(summary["run_dir"])["test/top1"] == summary["metrics"]["test/top1"]
+
+
+def test_features_have_no_classes_to_predict():
+    model = bitmill.load(train(recipe=small_recipe("simsiam"))["run_dir"])
+    assert model.network(torch.zeros(3, 1, 8, 8)).shape == (3, 256)
+    with pytest.raises(bitmill.InputError, match="features, not classes"):
+        model.predict("any.jpg")

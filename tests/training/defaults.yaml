@@ -1,0 +1,171 @@
+top:
+  epochs: 10
+  batch_size: 128
+  seed: 0
+  precision: fp32
+  loss_scale: null
+  compile: false
+  accumulate: 1
+  sync_batch_norm: false
+  ema: null
+  patience: null
+  validation: {per_epoch: 1}
+  init: default
+  max_steps_per_epoch: null
+recipe=supervised: {label_smoothing: 0.0, mixup: 0.0}
+recipe=binarized: {label_smoothing: 0.0, mixup: 0.0, epochs_per_layer: 1, order: forward}
+recipe=simsiam:
+  dim: 2048
+  projector_dim: null
+  predictor_dim: null
+  projector_layers: 3
+  fixed_predictor_lr: true
+  views: {min_area: 0.2, jitter: 0.4, flip: true}
+  knn_k: 200
+  knn_temperature: 0.1
+data=digits:
+  val_size: 200
+  train_size: null
+  image_size: null
+  augment: {min_area: null, crop_padding: 0, flip: false, auto_augment: null}
+  mean: null
+  std: null
+data=mnist:
+  val_size: 5000
+  train_size: null
+  image_size: null
+  augment: {min_area: null, crop_padding: 0, flip: false, auto_augment: null}
+  mean: null
+  std: null
+data=fashion-mnist:
+  val_size: 5000
+  train_size: null
+  image_size: null
+  augment: {min_area: null, crop_padding: 0, flip: false, auto_augment: null}
+  mean: null
+  std: null
+data=cifar10:
+  val_size: 5000
+  train_size: null
+  image_size: null
+  augment: {min_area: null, crop_padding: 4, flip: true, auto_augment: null}
+  mean: null
+  std: null
+data=cifar100:
+  val_size: 5000
+  train_size: null
+  image_size: null
+  augment: {min_area: null, crop_padding: 4, flip: true, auto_augment: null}
+  mean: null
+  std: null
+data=svhn:
+  val_size: 5000
+  train_size: null
+  image_size: null
+  augment: {min_area: null, crop_padding: 4, flip: false, auto_augment: null}
+  mean: null
+  std: null
+data=stl10:
+  val_size: 500
+  train_size: null
+  image_size: null
+  augment: {min_area: null, crop_padding: 4, flip: true, auto_augment: null}
+  mean: null
+  std: null
+data=tiny-imagenet:
+  val_size: null
+  train_size: null
+  image_size: 64
+  augment: {min_area: 0.08, crop_padding: 0, flip: true, auto_augment: null}
+  mean: [0.485, 0.456, 0.406]
+  std: [0.229, 0.224, 0.225]
+  channels: 3
+  val_resize: null
+  interpolation: bilinear
+  cache: false
+data=imagenet:
+  val_size: null
+  train_size: null
+  image_size: 224
+  augment: {min_area: 0.08, crop_padding: 0, flip: true, auto_augment: null}
+  mean: [0.485, 0.456, 0.406]
+  std: [0.229, 0.224, 0.225]
+  channels: 3
+  val_resize: null
+  interpolation: bilinear
+  cache: false
+data=imagenette:
+  val_size: null
+  train_size: null
+  image_size: 224
+  augment: {min_area: 0.08, crop_padding: 0, flip: true, auto_augment: null}
+  mean: [0.485, 0.456, 0.406]
+  std: [0.229, 0.224, 0.225]
+  channels: 3
+  val_resize: null
+  interpolation: bilinear
+  cache: false
+data=folder:
+  val_size: null
+  train_size: null
+  image_size: 224
+  augment: {min_area: 0.08, crop_padding: 0, flip: true, auto_augment: null}
+  mean: null
+  std: null
+  channels: 3
+  val_resize: null
+  interpolation: bilinear
+  cache: false
+data=synthetic:
+  val_size: null
+  train_size: null
+  image_size: 224
+  augment: {min_area: null, crop_padding: 0, flip: false, auto_augment: null}
+  mean: null
+  std: null
+  channels: 3
+  classes: 1000
+  size: 10000
+optimizer=sgd:
+  lr: 0.1
+  weight_decay: 0.0001
+  no_decay: [batch-norm]
+  clip_norm: null
+  momentum: 0.9
+  nesterov: false
+optimizer=rmsprop:
+  lr: 0.001
+  weight_decay: 0.0001
+  no_decay: [batch-norm]
+  clip_norm: null
+  momentum: 0.9
+  alpha: 0.9
+  eps: 0.001
+optimizer=adam:
+  lr: 0.001
+  weight_decay: 0.0
+  no_decay: [batch-norm]
+  clip_norm: null
+  beta1: 0.9
+  beta2: 0.999
+  eps: 1.0e-08
+optimizer=adamw:
+  lr: 0.001
+  weight_decay: 0.01
+  no_decay: [batch-norm]
+  clip_norm: null
+  beta1: 0.9
+  beta2: 0.999
+  eps: 1.0e-08
+schedule=constant: {warmup_epochs: 0}
+schedule=step:
+  warmup_epochs: 0
+  milestones: [30, 60, 80]
+  gamma: 0.1
+  rates: null
+schedule=linear: {warmup_epochs: 0}
+schedule=cosine: {warmup_epochs: 0, end_lr: 0.0}
+schedule=exponential: {warmup_epochs: 0, gamma: null, end_factor: 0.001, every_epochs: 1}
+exchange=allreduce: {users: null}
+exchange=parameter-server: {users: null, error_feedback: false, bypass_size: 1000}
+compressor=topk: {ratio: 256.0}
