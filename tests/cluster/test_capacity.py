@@ -37,3 +37,12 @@ def test_workers_never_exceed_the_machines(nodes, asked, expected):
 def test_what_cannot_fit_is_refused_with_the_numbers(nodes, asked, part):
     with pytest.raises(InputError, match=part):
         cluster(*nodes).place(*asked)
+
+
+def test_the_users_state_limits_how_many_runs_fit():
+    nodes = cluster((4, 0, 10e9), (4, 0, 10e9))
+    assert nodes.runs_that_fit(Placement(2, 1, "cpu"), per_worker=1e9, per_checkpoint=2e9) == 5
+    with pytest.raises(InputError, match=r"need 12\.0 GB on one node, and the cluster has 10\.0 GB"):
+        nodes.runs_that_fit(Placement(2, 1, "cpu"), per_worker=4e9, per_checkpoint=8e9)
+    with pytest.raises(InputError, match="on each GPU"):
+        cluster((4, 1, 99e9, 3e9)).runs_that_fit(Placement(1, 1, "cuda"), per_worker=4e9, per_checkpoint=4e9)

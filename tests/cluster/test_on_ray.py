@@ -14,7 +14,7 @@ import bitmill
 from bitmill.config.yaml_text import to_yaml
 from bitmill.runs.files import read_json
 from support.command import start, wait_for
-from support.experiments import TINY, folder_of, outcome, train, write
+from support.experiments import CODEC_PLUGIN, TINY, folder_of, outcome, train, write
 
 pytestmark = pytest.mark.ray
 
@@ -36,6 +36,8 @@ WITNESS = """
                     time.sleep(0.05)
                 if self.fault == "raise" and os.environ.get("RANK") == "1":
                     raise KeyError("only on rank 1")
+                if self.fault == "hang" and os.environ.get("RANK") == "1":
+                    time.sleep(600)
                 if self.fault == "die":
                     os._exit(1)
             return super().forward(x)
@@ -129,6 +131,27 @@ def test_ddp_workers_resume_a_run_exactly(address, pool):
     summary = bitmill.run(TINY | settings | {"workers": 2}, address=address)
     assert summary["provenance"]["attempts"][1]["first_step"] == 6
     assert outcome(summary) == outcome(pool.train(2, out="whole", **settings))
+
+
+def test_the_actor_takes_two_rounds_a_plugin_codec_and_a_residual_of_its_own(address):
+    compressors = ["hsq", "powersgd", f"{write('mine.py', CODEC_PLUGIN)}:Threshold"]
+    settings = TINY | {
+        "exchange": TOPK | {"two_phase": True},
+        "sweep": {"space": {"exchange.compressor": compressors}},
+    }
+    bitmill.sweep(settings, {"stop_after_steps": 3}, local=True)
+    bitmill.sweep(settings, {"stop_after_steps": 6}, address=address)
+    for summary in bitmill.sweep(settings, local=True):
+        assert [each["first_step"] for each in summary["provenance"]["attempts"]] == [0, 3, 9]
+        assert outcome(summary) == outcome(bitmill.run(summary["run_dir"], out="alone", local=True))
+
+
+def test_a_worker_that_hangs_fails_the_run_with_its_users_named(address):
+    settings = {"model": {"name": PLUGIN, "fault": "hang"}, "exchange": TOPK | {"timeout_seconds": 1}}
+    with pytest.raises(
+        bitmill.RunFailed, match=r"^TimeoutError: users \[2, 3\] sent nothing for round 0 in 1 s$"
+    ):
+        bitmill.run(TINY | settings | {"workers": 2}, address=address)
 
 
 def test_an_error_on_one_worker_is_reported_once_and_not_retried(address):

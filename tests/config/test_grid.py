@@ -1,7 +1,7 @@
 import pytest
 
 from bitmill import InputError
-from bitmill.config.grid import require_grid
+from bitmill.config.grid import assignments_of, require_grid
 from bitmill.config.sources import read_source
 from bitmill.training.experiment import read_experiment
 from support.experiments import settings_of, write
@@ -11,7 +11,7 @@ BASE = "data: digits\nmodel: fcn\n"
 
 def points(text, *overrides):
     source = read_source(write("e.yaml", BASE + text), overrides)
-    return [read_experiment(source, point)[0] for point in require_grid(source).points()]
+    return [read_experiment(source, assignments_of(point))[0] for point in require_grid(source).points()]
 
 
 def test_the_grid_is_the_product_of_dotted_or_nested_keys():
@@ -81,3 +81,39 @@ def test_an_override_never_loses_to_the_sweep_silently():
     with pytest.raises(InputError, match="and so does an override"):
         points("sweep: {space: {optimizer: [{lr: 1}, {lr: 2}]}}", "optimizer.lr=3")
     assert require_grid(read_source({"sweep": {"seeds": [1, 2]}}, ["seed=7"])).seeds(first=7) == (7,)
+
+
+VARIANTS = """
+optimizer: {lr: 0.5}
+sweep:
+  space: {epochs: [1, 2]}
+  variants:
+    As it is: {}
+    slow: {optimizer.lr: 0.25, optimizer: {momentum: 0}, batch_size: 7}
+"""
+
+
+def test_a_variant_changes_several_settings_together_and_is_an_axis():
+    def seen(*overrides):
+        return [(each.optimizer.lr, each.batch_size, each.epochs) for each in points(VARIANTS, *overrides)]
+
+    assert seen() == [(0.5, 128, 1), (0.5, 128, 2), (0.25, 7, 1), (0.25, 7, 2)]
+    assert seen("epochs=3", "sweep.variants.slow=null") == [(0.5, 128, 3)]
+    assert seen("epochs=3", "sweep.variants.slow.batch_size=9")[1] == (0.25, 9, 3)
+    labels = [choices[0].value.text for choices in require_grid(read_source("e.yaml", "epochs=3")).points()]
+    assert labels == ["As it is", "slow"]
+
+
+@pytest.mark.parametrize(
+    ("override", "part"),
+    [
+        ("optimizer.lr=1", "sweep.variants: sets optimizer.lr, and so does an override"),
+        ("sweep.space.batch_size=[1]", "and so does another axis"),
+        ("sweep.variants.slow.seed=1", "sweep.seeds"),
+        ("sweep.variants.slwo=null", "expected a block of settings"),
+        ("sweep.variants=[a]", "expected names with settings"),
+    ],
+)
+def test_a_wrong_variant_is_named(override, part):
+    with pytest.raises(InputError, match=part):
+        points(VARIANTS, override)

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import bitmill
-from bitmill.config.grid import read_grid
+from bitmill.config.grid import assignments_of, read_grid
 from bitmill.config.sources import read_source, shipped_experiments
 from bitmill.report.listing import list_runs
 from bitmill.training.experiment import read_experiment
@@ -125,7 +125,10 @@ def test_check_foretells_the_run_and_writes_nothing():
 def test_every_shipped_experiment_is_valid_and_trains(name, monkeypatch):
     source = read_source(name)
     grid = read_grid(source)
-    assert all(read_experiment(source, point)[0].name == name for point in (grid.points() if grid else [()]))
+    assert all(
+        read_experiment(source, assignments_of(point))[0].name == name
+        for point in (grid.points() if grid else [()])
+    )
     write_idx_set("stand-in", train=5300)
     monkeypatch.setenv("BITMILL_DATA", str(Path("stand-in").absolute()))
     small = {"data.val_size": 10, "data.train_size": 300, "stop_after_steps": 1, "threads": 1}

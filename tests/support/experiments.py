@@ -45,14 +45,42 @@ DROPOUT_NET = """
 """
 
 
-def every_exchange(users):
+CODEC_PLUGIN = """
+    import numpy as np
+
+    class Threshold:
+        def __init__(self, share=0.1):
+            self.share = share
+
+        def encode(self, gradient, key):
+            least = self.share * np.abs(gradient).max() * np.random.default_rng(key).uniform(0.9, 1)
+            kept = np.flatnonzero(np.abs(gradient) > least)
+            return kept.astype("<u4").tobytes() + gradient[kept].tobytes()
+
+        def decode(self, payload, size):
+            places, values = np.frombuffer(payload, "<u4").reshape(2, -1)
+            gradient = np.zeros(size, np.float32)
+            gradient[places] = values.view("<f4")
+            return gradient
+"""
+
+
+def every_exchange(users, compressed_only=False):
     """Each registered exchange, with each registered compressor if it takes one."""
     for name, exchange in EXCHANGES.components.items():
         if "compressor" not in exchange.model_fields:
-            yield {"name": name, "users": users}
+            yield from [] if compressed_only else [{"name": name, "users": users}]
             continue
         for codec in CODECS.components:
-            yield {"name": name, "users": users, "compressor": codec, "error_feedback": True}
+            # These two are refused, as is error feedback around terngrad.
+            if name != "ring" or codec not in ("powersgd", "randomk"):
+                more = {"two_phase": True} if name == "parameter-server" else {}
+                yield {
+                    "name": name,
+                    "users": users,
+                    "compressor": codec,
+                    "error_feedback": codec != "terngrad",
+                } | more
 
 
 def exchange_id(exchange):

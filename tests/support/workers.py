@@ -29,9 +29,9 @@ class GlooServer(LocalServer):
     def __init__(self, group):
         self.group = group
 
-    def average(self, step, messages):
+    def average(self, turn, messages):
         everyone = {user: each for part in self.group.gather(messages) for user, each in part.items()}
-        return self.group.from_leader(super().average(step, everyone) if self.group.leads else None)
+        return self.group.from_leader(super().average(turn, everyone) if self.group.leads else None)
 
 
 def _serve(rank, connection):

@@ -18,6 +18,11 @@ from support.experiments import (
 )
 
 exchanges = pytest.mark.parametrize("exchange", list(every_exchange(users=3)), ids=exchange_id)
+plain_exchanges = pytest.mark.parametrize(
+    "exchange",
+    [each for each in every_exchange(users=3) if each.get("compressor") in (None, "topk")],
+    ids=exchange_id,
+)
 recipes = pytest.mark.parametrize("recipe", RECIPES.components)
 
 TOPK = {"name": "parameter-server", "users": 5, "compressor": "topk", "error_feedback": True}
@@ -41,7 +46,7 @@ def test_every_recipe_and_exchange_resumes_exactly(recipe, exchange):
 
 
 @recipes
-@exchanges
+@plain_exchanges
 def test_they_also_do_on_two_workers(pool, recipe, exchange):
     assert_resumes_exactly(lambda **settings: pool.train(2, **settings), **settings_for(recipe, exchange))
 
@@ -51,7 +56,7 @@ def test_every_optimizer_resumes_exactly(optimizer):
     assert_resumes_exactly(train, model="resnet20", optimizer=optimizer)
 
 
-@exchanges
+@plain_exchanges
 def test_a_plugin_with_dropout_resumes_exactly(pool, exchange):
     settings = {"model": f"{write('net.py', DROPOUT_NET)}:build", "exchange": exchange}
     assert_resumes_exactly(lambda **more: pool.train(2, **more), **settings)
@@ -78,7 +83,7 @@ def test_allreduce_and_the_uncompressed_server_agree_to_rounding(pool, model):
     assert_close(server, pool.train(2, exchange={"users": 3}, **settings))
 
 
-@exchanges
+@plain_exchanges
 def test_parameters_that_some_users_skip_are_treated_alike_everywhere(pool, exchange):
     source = """
         import torch

@@ -19,10 +19,10 @@ def id_of(**settings):
 
 def test_golden_ids():
     """These must never change unless a revision is raised: users' finished runs would train again."""
-    assert id_of() == "f22931f1bc69"
+    assert id_of() == "4d0767cd7bdc"
     exchange = {"name": "parameter-server", "users": 8, "compressor": {"name": "topk", "ratio": 64}}
     assert (
-        id_of(recipe="binarized", optimizer={"name": "adam", "lr": 3e-3}, exchange=exchange) == "52a544809f5b"
+        id_of(recipe="binarized", optimizer={"name": "adam", "lr": 3e-3}, exchange=exchange) == "e88ab4badf2d"
     )
 
 

@@ -103,10 +103,10 @@ def test_shards_and_workers_cover_a_batch_once():
 
 def test_order_depends_on_seed_and_epoch():
     def order(seed, epoch):
-        experiment = settings_of(TINY | {"seed": seed})
-        replica = Replica(experiment, experiment.data.load(), Group(), LocalServer())
-        replica.start_epoch(epoch)
-        return tuple(replica._order)
+        experiment = settings_of(TINY | {"seed": seed, "batch_size": 25, "workers": 2})
+        dealer = experiment.dealer(experiment.data.load().train)
+        steps = range(4 * epoch, 4 * epoch + 4)
+        return tuple(sample for step in steps for user in (0, 1) for sample in dealer.samples(step, user))
 
     assert len({order(0, 0), order(0, 0), order(0, 1), order(1, 0)}) == 3
     assert sorted(order(0, 1)) == list(range(100))
@@ -118,11 +118,13 @@ def test_batch_norm_statistics_are_per_user_then_averaged():
     first_layer, name = copy.deepcopy(replica.learner.network.features[0]), "network.features.1.running_mean"
     replica.start_epoch(0)
     next(replica.steps(range(1)))
-    images = replica.data.normalization(replica.data.train.images[replica._order[:24]])
+    images = replica.data.normalization(
+        replica.data.train.images[keyed.permutation(keyed.derive("order", 0, 0), 100)[:24]]
+    )
     expected = 0.1 * first_layer(images.flatten(1)).view(2, 12, -1).mean(1)
     for user in (0, 1):
         assert torch.allclose(replica.buffers.state(user)[name], expected[user], atol=1e-6)
-    replica.buffers.average(replica.group)
+    replica.buffers.average(replica.group, replica.users.weights)
     for user in (0, 1):
         assert torch.allclose(replica.buffers.state(user)[name], expected.mean(0), atol=1e-6)
 

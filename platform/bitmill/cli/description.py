@@ -38,6 +38,14 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "hosts", f"{count(found['users'], 'user')} on {workers}, {placement['device']}"
     if found["per_user_buffers"] and found["users"] > 1:
         yield "", "Batch-norm statistics are per user, and averaged before each validation."
+    if owned := sorted(found["images_per_user"] or ()):
+        yield "", f"Users own {owned[0]:,} to {owned[-1]:,} images (median {owned[len(owned) // 2]:,})."
+    if residuals := found["residual_bytes"]:
+        each = size(residuals / found["users"])
+        yield (
+            "memory",
+            f"{size(residuals)} of residuals ({each} a user), on the workers and in each checkpoint",
+        )
     yield "steps", f"{found['steps_per_epoch']:,} an epoch, {found['steps']:,} in all"
     rates = [f"{each['lr']:.3g} (epoch {each['epoch']})" for each in found["rates"]]
     yield "rate", ", ".join(rates if len(rates) <= _MOST_RATES else [*rates[:2], "...", rates[-1]])

@@ -21,6 +21,8 @@ def size(count: float) -> str:
 def metric(name: str, value: float | None) -> str:
     if value is None:
         return ""
+    if name == "bytes/ratio":
+        return f"{value:.1f}"
     if name.startswith("bytes/"):
         return size(value)
     if name.endswith("seconds"):

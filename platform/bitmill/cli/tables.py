@@ -55,11 +55,18 @@ def show_run(console: Console, summary: Summary) -> None:
         for name in (name for name in last if name.startswith("test/") and not best):
             table.add_row(name, "", "", formats.metric(name, last[name]))
         console.print(table)
-        ratio = last["bytes/dense"] / last["bytes/up"]
+        ratio = last["bytes/ratio"]
         saving = f" ({ratio:.1f}x less than float32)" if ratio > 1 else ""
         up, down = formats.size(last["bytes/up"]), formats.size(last["bytes/down"])
         cost = f"Cost: {formats.duration(last['seconds'])}; gradients {up} up{saving}, {down} down."
         console.print(cost, soft_wrap=True)
+        if "exchange/error" in last:
+            times = (
+                f"{each} {formats.duration(last[f'exchange/{each}_seconds'])}"
+                for each in ("encode", "decode", "wait")
+            )
+            error = f"relative compression error {last['exchange/error']:.3g}"
+            console.print(f"Last epoch: {', '.join(times)}; {error}.", soft_wrap=True)
     if summary["validation"] == "test":
         console.print(_TEST_AS_VALIDATION, soft_wrap=True)
     if summary["skipped_images"]:
@@ -92,7 +99,9 @@ def show_predictions(console: Console, predictions: list[dict[str, Any]]) -> Non
 def show_sweep(console: Console, summaries: list[Summary]) -> None:
     rows, ranked_by = rank(summaries), summaries[0]["sweep"]["metric"]
     scores = [name for summary in summaries for name in (summary["metric"], _test_twin(summary["metric"]))]
-    metrics = list(dict.fromkeys([ranked_by, *scores, "bytes/up", "seconds"]))
+    compresses = any(summary["metrics"].get("bytes/ratio", 1) != 1 for summary in summaries)
+    costs = ["bytes/up", *["bytes/ratio"] * compresses, "seconds"]
+    metrics = list(dict.fromkeys([ranked_by, *scores, *costs]))
     keys = list(rows[0].point)
     endings = Counter(key.rpartition(".")[2] for key in keys)
     headers = [ending if endings[ending := key.rpartition(".")[2]] == 1 else key for key in keys]
@@ -100,7 +109,7 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
     for row in rows:
         seeds = str(len(row.runs)) if row.rank else f"{len(row.finished)} of {len(row.runs)}"
         point = map(formats.setting, row.point.values())
-        cells = (_mean(row, name, with_spread=name not in ("bytes/up", "seconds")) for name in metrics)
+        cells = (_mean(row, name, with_spread=name not in costs) for name in metrics)
         table.add_row(str(row.rank or "-"), *point, seeds, *cells, style="bold" if row.rank == 1 else None)
     console.print(table)
     spread = "; mean ± standard deviation over seeds" if len(rows[0].runs) > 1 else ""

@@ -1,7 +1,12 @@
 """What the machines have, and how a run is fitted onto them."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
+
+import psutil
 
 from bitmill.config.errors import InputError
 from bitmill.runs.placement import Placement
@@ -14,6 +19,9 @@ _MOST_THREADS_BY_DEFAULT = 16
 class Node:
     cpus: int
     gpus: int
+    memory: float = math.inf
+    """In bytes, as is the next."""
+    memory_per_gpu: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -49,11 +57,42 @@ class Capacity:
             threads = max(each for each in choices if room(each) >= workers * concurrency)
         return Placement(workers, threads, "cuda" if on_gpu else "cpu", concurrency)
 
+    def runs_that_fit(self, placement: Placement, per_worker: int, per_checkpoint: int) -> float:
+        """How many runs the memory holds if the users' state takes so many bytes. None is an error."""
+        on_gpu, nodes = placement.device == "cuda", self.nodes
+        own = 0 if on_gpu else per_worker
+        needed = placement.workers * own + per_checkpoint
+        for what, need, has in (
+            ("on each GPU", per_worker * on_gpu, max(node.memory_per_gpu for node in nodes)),
+            ("on one node", own + per_checkpoint, max(node.memory for node in nodes)),
+            ("in all", needed, sum(node.memory for node in nodes)),
+        ):
+            if need > has:
+                raise InputError(
+                    f"the users' residuals or waiting gradients, with a checkpoint's copy, need "
+                    f"{need / 1e9:,.1f} GB {what}, and {self.owner} has {has / 1e9:,.1f} GB. "
+                    "Use fewer users, a smaller model or no error_feedback.",
+                    "exchange.users",
+                )
+        return sum(node.memory / needed for node in nodes) if needed else math.inf
+
+
+def _memory_limit() -> int:
+    limits = [psutil.virtual_memory().total]
+    for container_limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(container_limit).read_text()))
+    return min(limits)
+
 
 def this_machine() -> Capacity:
     # Imported here because Ray's driver, which also uses this module, needs neither.
     import joblib
     import torch
 
+    gpus = torch.cuda.device_count()
+    per_gpu = min(
+        (torch.cuda.get_device_properties(gpu).total_memory for gpu in range(gpus)), default=math.inf
+    )
     # joblib heeds CPU affinity and container quotas.
-    return Capacity((Node(joblib.cpu_count(), torch.cuda.device_count()),), "this machine")
+    return Capacity((Node(joblib.cpu_count(), gpus, _memory_limit(), per_gpu),), "this machine")

@@ -28,7 +28,9 @@ def connect(address: str | None, offered: Capacity | None) -> tuple[Capacity, st
     if offered is None:
         context = ray.init(address, runtime_env={"env_vars": JOB_SETTINGS})
         alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        nodes = tuple(Node(int(each.get("CPU", 0)), int(each.get("GPU", 0))) for each in alive)
+        nodes = tuple(
+            Node(int(each.get("CPU", 0)), int(each.get("GPU", 0)), each.get("memory", 0)) for each in alive
+        )
         offered = Capacity(nodes, "the cluster")
     else:
         context = ray.init(

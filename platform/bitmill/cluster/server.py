@@ -1,4 +1,4 @@
-"""The parameter server: a Ray actor that needs only NumPy, and reserves no CPU."""
+"""The parameter server: a Ray actor that needs no torch, and reserves no CPU."""
 
 import asyncio
 from collections.abc import Mapping
@@ -6,44 +6,55 @@ from typing import Any
 
 import ray
 
-from bitmill.compression.aggregator import Aggregator
+from bitmill.compression.aggregator import Aggregator, Reply
+from bitmill.compression.arrays import Vector
 from bitmill.compression.codec import BadMessage
-
-# As long as torch waits in a collective.
-ROUND_TIMEOUT_SECONDS = 1800.0
 
 
 class RoundKeeper:
-    """Holds one round's packed messages until every user's is in."""
+    """Holds one round's packed messages until every user's is in. A failed round is forgotten."""
 
-    async def open(self, aggregator: Aggregator, timeout: float = ROUND_TIMEOUT_SECONDS) -> None:
-        """Start a run, forgetting any earlier one."""
-        self._aggregator, self._timeout = aggregator, timeout
+    def __init__(self) -> None:
         self._messages: dict[int, bytes] = {}
 
-    async def average(self, step: int, messages: Mapping[int, bytes]) -> bytes:
+    async def open(self, aggregator: Aggregator, timeout_seconds: float) -> None:
+        """Start a run, forgetting any earlier one."""
+        if self._messages:
+            self._end_round()  # Else its deadline would end a round of the new run.
+        self._aggregator, self._timeout_seconds = aggregator, timeout_seconds
+        self._users = set(range(aggregator.scheme.users))
+        aggregator.scheme.warm_up()
+
+    async def residual(self) -> Vector | None:
+        return self._aggregator.residual
+
+    async def average(self, turn: int, messages: Mapping[int, bytes]) -> Reply:
+        if not messages or not messages.keys() <= self._users:
+            raise BadMessage(f"expected messages from some of {len(self._users)} users, not {list(messages)}")
         if not self._messages:
-            self._step = step
-            self._reply: asyncio.Future[bytes] = asyncio.get_running_loop().create_future()
-        if step != self._step:
-            raise BadMessage(f"messages for step {step} arrived during step {self._step}")
+            loop = asyncio.get_running_loop()
+            self._reply: asyncio.Future[Reply] = loop.create_future()
+            self._turn, self._deadline = turn, loop.call_later(self._timeout_seconds, self._end_round)
+        if turn != self._turn:
+            raise BadMessage(f"messages for round {turn} arrived during round {self._turn}")
         if repeated := self._messages.keys() & messages.keys():
-            raise BadMessage(f"users {sorted(repeated)} sent twice in step {step}")
+            raise BadMessage(f"users {sorted(repeated)} sent twice in round {turn}")
         self._messages.update(messages)
-        reply, users = self._reply, self._aggregator.users
-        if len(self._messages) >= users:
-            complete, self._messages = self._messages, {}
-            try:
-                reply.set_result(self._aggregator.average(complete))
-            except Exception as error:
-                reply.set_exception(error)  # Every waiting worker hears of it.
+        if len(self._messages) == len(self._users):
+            self._end_round()
+        return await asyncio.shield(self._reply)
+
+    def _end_round(self) -> None:
+        self._deadline.cancel()
+        messages, self._messages = self._messages, {}
         try:
-            return await asyncio.wait_for(asyncio.shield(reply), self._timeout)
-        except TimeoutError:
-            missing = sorted(set(range(users)) - self._messages.keys())
-            raise RuntimeError(
-                f"users {missing} sent nothing for step {step} in {self._timeout:g} s"
-            ) from None
+            if missing := sorted(self._users - messages.keys()):
+                raise TimeoutError(
+                    f"users {missing} sent nothing for round {self._turn} in {self._timeout_seconds:g} s"
+                )
+            self._reply.set_result(self._aggregator.average(self._turn, messages))
+        except Exception as error:
+            self._reply.set_exception(error)  # Every waiting worker hears of it.
 
 
 def start_server() -> Any:

@@ -18,7 +18,8 @@ from ray.train.v2.api.config import FailureConfig
 
 from bitmill.cluster.environment import EMBEDDED_FOLDER
 from bitmill.cluster.server import start_server
-from bitmill.compression.aggregator import Aggregator
+from bitmill.compression.aggregator import Aggregator, Reply
+from bitmill.compression.arrays import Vector
 from bitmill.training.exchanges.exchange import LocalServer, Server
 from bitmill.training.group import Group
 from bitmill.training.job import Job
@@ -32,11 +33,21 @@ _PLACEMENT_RETRIES = 2
 class ActorServer(Server):
     actor: Any
 
-    def open(self, aggregator: Aggregator) -> None:
-        ray.get(self.actor.open.remote(aggregator))
+    def open(self, aggregator: Aggregator, timeout_seconds: float) -> None:
+        _answer(self.actor.open.remote(aggregator, timeout_seconds))
 
-    def average(self, step: int, messages: Mapping[int, bytes]) -> bytes:
-        return ray.get(self.actor.average.remote(step, messages))
+    def average(self, turn: int, messages: Mapping[int, bytes]) -> Reply:
+        return _answer(self.actor.average.remote(turn, messages))
+
+    def residual(self) -> Vector | None:
+        return _answer(self.actor.residual.remote())
+
+
+def _answer(call: Any) -> Any:
+    try:
+        return ray.get(call)
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error  # Its own text is a whole traceback.
 
 
 _reused_actor = cache(start_server)

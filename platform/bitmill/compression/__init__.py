@@ -1,1 +1,1 @@
-"""Gradient codecs, their wire format, error feedback and aggregation."""
+"""Gradient codecs, their wire format, error feedback and aggregation. Only `hook` needs torch."""

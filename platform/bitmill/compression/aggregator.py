@@ -1,29 +1,49 @@
 """The parameter server's arithmetic."""
 
+import time
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
-from bitmill.compression.codec import BadMessage, Uncompressed
-from bitmill.compression.message import MessageFormat
+from bitmill.compression.arrays import Vector, is_finite
+from bitmill.compression.codec import BadMessage
+from bitmill.compression.scheme import Scheme
+
+
+class Reply(NamedTuple):
+    message: bytes
+    decode_seconds: float
+    encode_seconds: float
 
 
 class Aggregator:
-    """Averages one message from each user."""
+    """Averages one message from each user. A refused round leaves it as it was."""
 
-    def __init__(self, message_format: MessageFormat, users: int) -> None:
-        self.message_format, self.users = message_format, users
+    def __init__(self, scheme: Scheme, residual: Vector | None = None) -> None:
+        self.scheme, self.residual = scheme, residual
+        """What its compressed replies have left out so far."""
 
-    def average(self, messages: Mapping[int, bytes]) -> bytes:
-        """The mean as float32. It is summed in user order, so it is the same for any number of workers."""
-        if sorted(messages) != list(range(self.users)):
-            raise BadMessage(f"expected one message from each of {self.users} users")
-        mean = np.zeros(self.message_format.size, np.float32)
-        for user in range(self.users):
-            try:
-                self.message_format.add_decoded(messages[user], 1 / self.users, mean)
-            except BadMessage as error:
-                raise BadMessage(f"the message of user {user} was refused: {error}") from None
-        if not np.isfinite(mean).all():
-            raise BadMessage("a message holds a value that is not finite")
-        return Uncompressed().encode(mean)
+    def average(self, turn: int, messages: Mapping[int, bytes]) -> Reply:
+        """`turn` counts the rounds of all steps. The sum is in user order, so the workers' number is moot."""
+        began, scheme = time.perf_counter(), self.scheme
+        step, place = divmod(turn, len(scheme.rounds))
+        formats = scheme.rounds[place]
+        if sorted(messages) != list(range(scheme.users)):
+            raise BadMessage(f"expected one message from each of {scheme.users} users")
+        mean = np.zeros(formats.up.size, np.float32)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for user in range(scheme.users):
+                try:
+                    formats.up.add_decoded(messages[user], 1.0, mean)
+                except BadMessage as error:
+                    raise BadMessage(f"the message of user {user} was refused: {error}") from None
+            mean /= scheme.users  # Last, so that a tied vote is exactly zero.
+            if self.residual is not None:
+                mean += self.residual
+        if not is_finite(mean):
+            raise BadMessage("a message holds a value that is not finite, or their sum is not")
+        decoded, left_out = time.perf_counter(), mean if scheme.keeps_server_residual else None
+        reply = formats.down.encode_mean(mean, scheme.key(step, "server"), left_out)
+        self.residual = left_out
+        return Reply(reply, decoded - began, time.perf_counter() - decoded)

@@ -1,42 +1,102 @@
 """What every gradient codec provides, and the one that changes nothing."""
 
 from abc import abstractmethod
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from bitmill.compression.packing import Payload
+from bitmill.compression.arrays import Array, Payload, Vector, beside, float_bytes, is_finite, to_host
 from bitmill.config.settings import Component
 
-Vector = NDArray[np.float32]
+Tables = dict[str, Vector]
 
 
 class BadMessage(ValueError):
     """Bytes that no encoder could have produced."""
 
 
+class NonFiniteGradient(ArithmeticError):
+    """A gradient holds NaN or infinity."""
+
+
 class Codec(Component):
     """Codes one tensor's flattened gradient. Both ends know its size, so payloads have no header."""
 
     lossless: ClassVar[bool] = False
+    rounds: ClassVar[int] = 1
+    """How many messages a user sends in a step."""
 
     @abstractmethod
-    def payload_bytes(self, size: int) -> int:
-        """The length of the payload for `size` entries."""
+    def payload_bytes(self, size: int) -> int | None:
+        """The length of the payload for `size` entries, or None if it varies."""
 
     @abstractmethod
-    def encode(self, gradient: Vector) -> bytes:
-        """The payload of a finite gradient, which is left unchanged."""
+    def encode(self, gradient: Array, key: int = 0) -> bytes:
+        """The payload of a flat, finite gradient, which is left unchanged. All noise follows from `key`."""
 
     @abstractmethod
-    def add_decoded(self, payload: Payload, weight: float, total: Vector) -> None:
-        """Add `weight` times the decoded gradient to `total`, or raise `BadMessage`."""
+    def add_decoded(self, payload: Payload, weight: float, total: Array) -> None:
+        """Add `weight` times the gradient in a payload of the right length, or raise `BadMessage`."""
 
     def decode(self, payload: Payload, size: int) -> Vector:
+        if self.payload_bytes(size) not in (None, len(payload)):
+            raise BadMessage(f"it has {len(payload):,} bytes instead of {self.payload_bytes(size):,}")
         gradient = np.zeros(size, np.float32)
-        self.add_decoded(payload, 1.0, gradient)
+        with np.errstate(over="ignore", invalid="ignore"):
+            self.add_decoded(payload, 1.0, gradient)
+        if not is_finite(gradient):
+            raise BadMessage("it holds a value that is not finite")
         return gradient
+
+    def encode_mean(self, mean: Vector, key: int) -> bytes:
+        """The payload of a compressed reply."""
+        return self.encode(mean, key)
+
+    @property
+    def votes(self) -> bool:
+        """Whether its reduction is no mean, but `encode_mean` of that."""
+        return False
+
+    @property
+    def keeps_scale(self) -> bool:
+        """Whether a smaller gradient gives a smaller result, so that ordinary learning rates suit it."""
+        return True
+
+    @property
+    def keeps_zero(self) -> bool:
+        """Whether a gradient of zeros decodes to zeros."""
+        return True
+
+    @property
+    def wants_feedback(self) -> bool:
+        """The default of `error_feedback`."""
+        return False
+
+    def settled(self, error_feedback: bool) -> Self:
+        """With the defaults that depend on that written out."""
+        return self
+
+    def why_not_contractive(self, size: int) -> str | None:
+        """If its expected error can be as large as its input, the cause and the remedy."""
+        return None
+
+    def why_not_chainable(self, size: int) -> str | None:
+        """The same, if its error multiplies when its output is coded again and again."""
+        return self.why_not_contractive(size)
+
+    def tables(self) -> Tables:
+        """What it has computed and both ends must agree on to the bit."""
+        return {}
+
+    def with_tables(self, tables: Tables) -> Self:
+        return self
+
+
+def read_floats(payload: Payload, count: int, what: str, least: float = -np.inf) -> Vector:
+    values = np.frombuffer(payload, "<f4", count)
+    if not (is_finite(values) and values.min() >= least):
+        raise BadMessage(f"one of its {what} is not finite{', or negative' if least == 0 else ''}")
+    return values
 
 
 class Uncompressed(Codec):
@@ -48,8 +108,9 @@ class Uncompressed(Codec):
     def payload_bytes(self, size: int) -> int:
         return 4 * size
 
-    def encode(self, gradient: Vector) -> bytes:
-        return gradient.astype("<f4", copy=False).tobytes()
+    def encode(self, gradient: Array, key: int = 0) -> bytes:
+        return float_bytes(to_host(gradient))
 
-    def add_decoded(self, payload: Payload, weight: float, total: Vector) -> None:
-        total += np.float32(weight) * np.frombuffer(payload, "<f4")
+    def add_decoded(self, payload: Payload, weight: float, total: Array) -> None:
+        values = beside(total, np.frombuffer(payload, "<f4"))
+        total += values if weight == 1 else weight * values

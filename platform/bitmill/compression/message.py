@@ -1,48 +1,67 @@
 """One user's gradient for a whole model, as bytes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
-import numpy as np
+from bitmill.compression.arrays import Array, Vector, is_finite
+from bitmill.compression.codec import BadMessage, Codec, NonFiniteGradient, Uncompressed
+from bitmill.data import keyed
 
-from bitmill.compression.codec import BadMessage, Codec, Uncompressed, Vector
-
-
-class NonFiniteGradient(ArithmeticError):
-    """A gradient holds NaN or infinity."""
+_LENGTH_BYTES = 4
 
 
 class MessageFormat:
     """A message is the payloads of the model's tensors, one after another.
 
-    Gradients are given as one flat vector, in which the tensors have the stated `sizes`.
-    Tensors of at most `bypass_size` entries travel as float32.
+    Gradients are given as one flat vector, in which the tensors have the stated `sizes`. Tensors of
+    at most `bypass_size` entries travel as float32. A payload whose length varies follows that length.
     """
 
     def __init__(self, sizes: Sequence[int], codec: Codec, bypass_size: int = 0) -> None:
-        self._parts: list[tuple[Codec, slice, slice]] = []
-        self.size = self.message_bytes = 0
-        for size in sizes:
+        self.size = sum(sizes)
+        self._parts: list[tuple[Codec, slice, int | None]] = []
+        for size, stop in (
+            [(self.size, self.size)] if codec.lossless else zip(sizes, accumulate(sizes), strict=True)
+        ):
             chosen = codec if size > bypass_size else Uncompressed()
-            entries = slice(self.size, self.size + size)
-            span = slice(self.message_bytes, self.message_bytes + chosen.payload_bytes(size))
-            self._parts.append((chosen, entries, span))
-            self.size, self.message_bytes = entries.stop, span.stop
-        self.lossless = all(chosen.lossless for chosen, _, _ in self._parts)
+            self._parts.append((chosen, slice(stop - size, stop), chosen.payload_bytes(size)))
 
-    def encode(self, gradient: Vector, residual: Vector | None = None) -> bytes:
-        """With error feedback, `residual` is sent along, and then holds what the message left out."""
-        corrected = gradient if residual is None else gradient + residual
-        if not np.isfinite(corrected).all():
+    def encode(self, gradient: Array, key: int = 0, left_out: Array | None = None) -> bytes:
+        """`left_out` is filled with the gradient less what the message decodes to, and may be `gradient`."""
+        if not is_finite(gradient):
             raise NonFiniteGradient("a gradient is not finite")
-        message = b"".join(codec.encode(corrected[entries]) for codec, entries, _ in self._parts)
-        if residual is not None:
-            residual[:] = corrected
-            self.add_decoded(message, -1.0, residual)
+        payloads = (codec.encode(gradient[entries], own) for codec, entries, own in self._keyed_parts(key))
+        return self._finish(payloads, gradient, left_out)
+
+    def encode_mean(self, mean: Vector, key: int = 0, left_out: Vector | None = None) -> bytes:
+        """The same for a server's reply, which must be finite."""
+        payloads = (codec.encode_mean(mean[entries], own) for codec, entries, own in self._keyed_parts(key))
+        return self._finish(payloads, mean, left_out)
+
+    def _keyed_parts(self, key: int) -> Iterator[tuple[Codec, slice, int]]:
+        for place, (codec, entries, _) in enumerate(self._parts):
+            yield codec, entries, keyed.derive(key, place)
+
+    def _finish(self, payloads: Iterator[bytes], gradient: Array, left_out: Array | None) -> bytes:
+        pieces = []
+        for (_, _, length), payload in zip(self._parts, payloads, strict=True):
+            pieces += (
+                [len(payload).to_bytes(_LENGTH_BYTES, "little"), payload] if length is None else [payload]
+            )
+        message = b"".join(pieces)
+        if left_out is not None:
+            left_out[:] = gradient
+            self.add_decoded(message, -1.0, left_out)
         return message
 
-    def add_decoded(self, message: bytes, weight: float, total: Vector) -> None:
-        if len(message) != self.message_bytes:
-            raise BadMessage(f"it has {len(message):,} bytes instead of {self.message_bytes:,}")
-        view = memoryview(message)
-        for codec, entries, span in self._parts:
+    def add_decoded(self, message: bytes, weight: float, total: Array) -> None:
+        """After a `BadMessage`, `total` may have been changed."""
+        view, spans, end = memoryview(message), [], 0
+        for _, _, length in self._parts:
+            if length is None:
+                length, end = int.from_bytes(view[end : end + _LENGTH_BYTES], "little"), end + _LENGTH_BYTES
+            spans.append(slice(end, end := end + length))
+        if len(message) != end:
+            raise BadMessage(f"it has {len(message):,} bytes instead of {end:,}")
+        for (codec, entries, _), span in zip(self._parts, spans, strict=True):
             codec.add_decoded(view[span], weight, total[entries])

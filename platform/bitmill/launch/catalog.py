@@ -12,6 +12,7 @@ from bitmill.models.registry import MODELS
 from bitmill.recipes.registry import RECIPES
 from bitmill.training.exchanges.registry import EXCHANGES
 from bitmill.training.optimizers import OPTIMIZERS
+from bitmill.training.partitions import PARTITIONS
 from bitmill.training.schedules import SCHEDULES
 
 REGISTRIES: dict[str, Registry[Any]] = {
@@ -22,6 +23,7 @@ REGISTRIES: dict[str, Registry[Any]] = {
     "schedule": SCHEDULES,
     "exchange": EXCHANGES,
     "compressor": CODECS,
+    "partition": PARTITIONS,
 }
 
 

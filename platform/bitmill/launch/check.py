@@ -110,6 +110,8 @@ def _describe(plan: Plan, data: ImageData, placement: Placement, on_cluster: boo
         "parameters": sum(parameter.numel() for parameter in replica.channel.parameters),
         "placement": vars(placement),
         "users": settings.users.count,
+        "images_per_user": replica.users.images and list(replica.users.images),
+        "residual_bytes": settings.users.count * plan.footprint.residual,
         "per_user_buffers": not settings.sync_batch_norm and any(True for _ in replica.learner.buffers()),
         "steps_per_epoch": steps_per_epoch,
         "steps": steps,

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from bitmill.config.errors import InputError, fold, located, suggest
-from bitmill.config.grid import Grid
+from bitmill.config.grid import Grid, assignments_of
 from bitmill.config.nodes import plain, render
 from bitmill.launch.plan import Plan, Planner
 from bitmill.runs.folder import FORMAT, RunFolder
@@ -44,20 +44,22 @@ class SweepPlan:
 
 def plan_sweep(planner: Planner, grid: Grid) -> SweepPlan:
     points: dict[str, Member] = {}
-    for assignments in grid.points():
+    for choices in grid.points():
         try:
-            plan = planner.plan(assignments)
+            plan = planner.plan(assignments_of(choices))
         except InputError as error:
-            where = " ".join(f"{'.'.join(each.path)}={render(each.value)}" for each in assignments)
+            where = " ".join(f"{each.key}={render(each.value)}" for each in choices)
             problem = f"{error.problem}\nAt the sweep's point: {where}" if where else error.problem
             raise InputError(problem, error.key, error.origin) from None
-        point = {".".join(map(fold, each.path)): plain(each.value) for each in assignments}
+        point = {each.key: plain(each.value) for each in choices}
         # A value listed twice would otherwise count its runs twice.
         points.setdefault(repr(point), Member(point, plan))
     _warn_of_twins(list(points.values()))
     seeds = grid.seeds(next(iter(points.values())).plan.experiment.seed)
     # Seed by seed, so that a sweep cut short has still seen every point.
-    members = [Member(each.point, each.plan.with_seed(seed)) for seed in seeds for each in points.values()]
+    members = [
+        Member(each.point, planner.with_seed(each.plan, seed)) for seed in seeds for each in points.values()
+    ]
     with located(grid.origins):
         metric = _metric(grid.settings.metric, [each.plan for each in points.values()])
     smaller_is_better = metric in _COSTS or metric.endswith("/loss")

@@ -1,6 +1,7 @@
 """From what the user typed to a run that is known to be able to start."""
 
 import logging
+import math
 import os
 import shlex
 import sys
@@ -14,6 +15,7 @@ import numpy as np
 
 from bitmill.cluster.capacity import Capacity, this_machine
 from bitmill.cluster.session import check_address
+from bitmill.compression.scheme import Shape
 from bitmill.config.errors import InputError, Origin, located
 from bitmill.config.sources import Assignment, Source
 from bitmill.data.images import ImageData
@@ -22,8 +24,11 @@ from bitmill.data.seeding import borrowed_globals
 from bitmill.runs.folder import FORMAT, RunFolder, Summary
 from bitmill.runs.placement import Placement
 from bitmill.runs.provenance import git_state
+from bitmill.training.exchanges.exchange import Footprint
 from bitmill.training.experiment import Experiment, read_experiment
 from bitmill.training.learners import build_learner, model_errors
+from bitmill.training.optimizers import trainable
+from bitmill.training.partitions import Iid
 from bitmill.training.starting_weights import StartingWeights, read_starting_weights
 from bitmill.training.sync_batch_norm import unsynchronizable
 
@@ -41,6 +46,7 @@ class Plan:
     folder: RunFolder
     git: dict[str, Any] | None
     command: str
+    footprint: Footprint
 
     def validation(self) -> str:
         """Which images pick the best epoch."""
@@ -72,17 +78,13 @@ class Plan:
     def place(self, capacity: Capacity, runs: int = 1, local: bool = False) -> Placement:
         """Without Ray, one process hosts every user, and runs take turns."""
         settings = self.experiment
+        workers, users, each = 1 if local else settings.workers, settings.users.count, self.footprint
+        per_worker = math.ceil(users / workers) * (each.residual + each.waiting * (workers > 1))
         with located(self.origins):
-            if local:
-                return capacity.place(1, settings.threads, settings.device)
-            return capacity.place(settings.workers, settings.threads, settings.device, runs)
-
-    def with_seed(self, seed: int) -> "Plan":
-        experiment = self.experiment.model_copy(update={"seed": seed})
-        folder = RunFolder(
-            self.folder.path.with_name(experiment.id(self.data_fingerprint, self.start_fingerprint))
-        )
-        return replace(self, experiment=experiment, folder=folder)
+            alone = capacity.place(workers, settings.threads, settings.device)
+            fitting = capacity.runs_that_fit(alone, per_worker, users * each.residual)
+            at_once = 1 if local else max(1, int(min(runs, fitting)))
+            return capacity.place(workers, settings.threads, settings.device, at_once)
 
 
 class Planner:
@@ -94,7 +96,9 @@ class Planner:
         self._source, self._out = source, Path(os.path.realpath(os.path.expanduser(out)))  # noqa: PTH111
         self._git = cache(lambda: git_state(source.files[-1].origin.folder))
         self._local = local
-        self._rehearsed: set[str] = set()
+        self._shapes: dict[str, tuple[Shape, ...]] = {}
+        """Of the trainable parameters of each model that has been rehearsed."""
+        self._footprints: dict[str, Footprint] = {}
         self._last_data: tuple[str, ImageData] | None = None
 
     def data(self, experiment: Experiment) -> ImageData:
@@ -109,6 +113,7 @@ class Planner:
         with located(origins):
             data, start = self.data(experiment), read_starting_weights(experiment.init_from)
             _check_steps(experiment, len(data.train))
+            experiment.dealer(data.train)
             fingerprints = data.fingerprint, start.fingerprint if start else None
             images = 2 if experiment.sync_batch_norm else min(2, experiment.users.smallest_part)
             parts = [part.identity() for part in (experiment.recipe, experiment.model, experiment.data)]
@@ -118,9 +123,10 @@ class Planner:
                 experiment.sync_batch_norm,
                 experiment.init_partial,
             )
-            if (key := repr((parts, rest, fingerprints, images))) not in self._rehearsed:
-                _rehearse(experiment, data, start, images)
-                self._rehearsed.add(key)
+            if (key := repr((parts, rest, fingerprints, images))) not in self._shapes:
+                self._shapes[key] = _rehearse(experiment, data, start, images)
+            if (pair := repr((key, experiment.exchange.identity()))) not in self._footprints:
+                self._footprints[pair] = experiment.exchange.rehearse(self._shapes[key])
         folder = RunFolder(self._out / experiment.name / experiment.id(*fingerprints))
         command = shlex.join([Path(sys.orig_argv[0]).name, *sys.orig_argv[1:]])
         return Plan(
@@ -132,7 +138,16 @@ class Planner:
             folder,
             self._git(),
             command,
+            self._footprints[pair],
         )
+
+    def with_seed(self, plan: Plan, seed: int) -> Plan:
+        experiment = plan.experiment.model_copy(update={"seed": seed})
+        if experiment.exchange.partition != Iid():  # Another seed may leave a user without images.
+            with located(plan.origins):
+                experiment.dealer(self.data(experiment).train)
+        name = experiment.id(plan.data_fingerprint, plan.start_fingerprint)
+        return replace(plan, experiment=experiment, folder=RunFolder(plan.folder.path.with_name(name)))
 
     def _with_attainable_sync(self, experiment: Experiment) -> Experiment:
         """The setting, and with it the id, says what really happens."""
@@ -153,8 +168,13 @@ def _check_steps(experiment: Experiment, images: int) -> None:
         raise InputError(f"is more than the {steps:,} steps of an epoch.", "validation.per_epoch")
 
 
-def _rehearse(experiment: Experiment, data: ImageData, start: StartingWeights | None, images: int) -> None:
-    """One forward and backward pass, so that a model that cannot train is refused before Ray starts."""
+def _rehearse(
+    experiment: Experiment, data: ImageData, start: StartingWeights | None, images: int
+) -> tuple[Shape, ...]:
+    """One forward and backward pass, so that a model that cannot train is refused before Ray starts.
+
+    Returns the shapes of its gradients.
+    """
     with borrowed_globals(), model_errors(experiment, data):
         learner = build_learner(experiment, data, start)
         experiment.optimizer.parameter_groups(learner)
@@ -174,6 +194,7 @@ def _rehearse(experiment: Experiment, data: ImageData, start: StartingWeights | 
                 f"leaves a user a single image at a time, and batch-norm needs two. Use at least {least}."
             )
             raise InputError(problem, "batch_size") from None
+    return tuple(tuple(each.shape) for each in trainable(learner))
 
 
 def check_host(plans: Iterable[Plan], local: bool, address: str | None) -> None:

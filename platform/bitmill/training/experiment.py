@@ -12,6 +12,7 @@ from bitmill.config.errors import InputError, Origin
 from bitmill.config.nodes import Scalar, nest
 from bitmill.config.settings import Incidental, Settings
 from bitmill.config.sources import Assignment, Source
+from bitmill.data.images import Split
 from bitmill.data.registry import SOURCES
 from bitmill.data.source import Source as DataSource
 from bitmill.models.model import Model
@@ -25,6 +26,7 @@ from bitmill.training.exchanges.exchange import Exchange
 from bitmill.training.exchanges.registry import EXCHANGES
 from bitmill.training.optimizers import OPTIMIZERS, Optimizer, Sgd
 from bitmill.training.options import Checkpoints, Validation
+from bitmill.training.partitions import Dealer
 from bitmill.training.precision import LossScale, Precision
 from bitmill.training.schedules import SCHEDULES, Cosine, Schedule
 from bitmill.training.users import Users
@@ -100,6 +102,7 @@ class Experiment(Settings):
             )
             raise InputError(problem, "accumulate")
         self.schedule.check(self.epochs)
+        self.exchange.check_training(self.optimizer, self.precision)
         return self
 
     @model_validator(mode="after")
@@ -147,6 +150,10 @@ class Experiment(Settings):
     def steps_per_epoch(self, images: int) -> int:
         return min(images // self.batch_size, self.max_steps_per_epoch or images)
 
+    def dealer(self, train: Split) -> Dealer:
+        steps = self.steps_per_epoch(len(train))
+        return self.exchange.partition.dealer(self.users, train.labels.numpy(), steps, self.seed)
+
     def rate(self, epoch: int) -> float:
         return self.schedule.rate(self.optimizer.lr, epoch, self.epochs)
 
@@ -172,5 +179,5 @@ def read_experiment(source: Source, point: Iterable[Assignment] = ()) -> tuple[E
     default_name = nest(("name",), Scalar(source.default_name, top, quoted=True), top)
     experiment, origins = bind(Experiment, [default_name, *source.layers(point)], "", ["extends", "sweep"])
     # Written out, since the result depends on the users and must not on the workers.
-    exchange = experiment.exchange.model_copy(update={"users": experiment.users.count})
+    exchange = experiment.exchange.settled(experiment.users.count)
     return experiment.model_copy(update={"exchange": exchange}), origins

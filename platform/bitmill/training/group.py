@@ -28,15 +28,20 @@ class Group:
             distributed.all_gather_object(values, value)
         return values
 
-    def gather_to_leader(self, value: ValueT) -> list[ValueT]:
-        """As `gather`, but empty on the other workers."""
-        values = [value] * self.size if self.leads else []
-        if self.size > 1:
-            distributed.gather_object(value, values or None)
-        return values
+    def send(self, value: Any, rank: int) -> None:
+        """Only the worker of that rank takes part, by `receive`."""
+        distributed.send_object_list([value], rank)
 
-    def from_leader(self, value: Any) -> Any:
+    def receive(self, rank: int) -> Any:
+        box = [None]
+        distributed.recv_object_list(box, rank)
+        return box[0]
+
+    def broadcast(self, value: Any, rank: int) -> Any:
         box = [value]
         if self.size > 1:
-            distributed.broadcast_object_list(box)
+            distributed.broadcast_object_list(box, rank)
         return box[0]
+
+    def from_leader(self, value: Any) -> Any:
+        return self.broadcast(value, 0)

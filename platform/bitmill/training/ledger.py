@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass, field
 
+from bitmill.compression.senders import ERROR_UNIT
 from bitmill.runs.folder import Metrics
 
 
@@ -37,9 +38,11 @@ class Ledger:
         for name in ("top1", "top5"):
             if name in sums:
                 metrics[f"train/{name}"] = 100 * sums.pop(name) / (steps * batch_size)
+        if "exchange/error" in sums:
+            sums["exchange/error"] *= ERROR_UNIT / steps
         return (
             metrics
-            | {f"train/{name}": count for name, count in sums.items()}
+            | {name if "/" in name else f"train/{name}": count for name, count in sorted(sums.items())}
             | {
                 "train/images_per_s": steps * batch_size / seconds,
                 "train/seconds": seconds,

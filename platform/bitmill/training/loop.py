@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import torch
 
-from bitmill.compression.message import NonFiniteGradient
+from bitmill.compression.codec import NonFiniteGradient
 from bitmill.config.errors import InputError
 from bitmill.data.seeding import borrowed_globals
 from bitmill.runs.folder import Metrics, Status
@@ -64,7 +64,9 @@ class _Loop:
         self.replica = Replica(self.experiment, data, group, server, start)
         cleanup.enter_context(self.replica.loader)
         self.recorder = Recorder(job, self.replica) if group.leads else None
-        checkpoint = group.from_leader(self.recorder and self.recorder.resume())
+        whole = self.recorder.resume() if self.recorder else None
+        shared = group.from_leader(whole and whole | {"users": []})
+        checkpoint = whole or shared
         self.after_step: Callable[[], None] = lambda: None
         if self.recorder:
             cleanup.callback(self.recorder.events.close)
@@ -182,6 +184,7 @@ class _Loop:
             **validation,
             **learner.epoch_metrics(),
             **ledger.traffic,
+            "bytes/ratio": ledger.traffic["bytes/dense"] / ledger.traffic["bytes/up"],
             "seconds": ledger.seconds,
         }
         (ledger.history if ends_epoch else ledger.mid_epoch).append(line)

@@ -22,7 +22,7 @@ from bitmill.training.job import Job
 from bitmill.training.ledger import Ledger
 from bitmill.training.replica import Replica
 
-_TRAINING_ONLY = ("optimizer", "users", "ledger", "ema_weights")
+_TRAINING_ONLY = ("optimizer", "users", "exchange", "ledger", "ema_weights")
 
 
 class Recorder:

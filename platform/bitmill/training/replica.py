@@ -47,7 +47,8 @@ class Replica:
     ) -> None:
         self.experiment, self.data, self.group = experiment, data, group
         self.steps_per_epoch = experiment.steps_per_epoch(len(data.train))
-        self.users = experiment.users
+        self.dealer = experiment.dealer(data.train)
+        self.users = self.dealer.users
         self.hosted = self.users.hosted(group)
         self.learner = build_learner(experiment, data, start)
         if group.size > 1:  # A plug-in may have drawn its weights from a generator of its own.
@@ -60,7 +61,9 @@ class Replica:
         self.optimizer = experiment.optimizer.build(self.learner)
         is_plugin = isinstance(experiment.model, PluginComponent)
         self.channel = experiment.exchange.open(
-            Wiring(self.learner, self.users, group, server, is_plugin, experiment.new_loss_scale)
+            Wiring(
+                self.learner, self.users, group, server, is_plugin, experiment.new_loss_scale, experiment.seed
+            )
         )
         self.buffers = UserBuffers(self.learner, self.hosted)
         self.ema = None
@@ -85,15 +88,12 @@ class Replica:
         for parameters in self.optimizer.param_groups:
             scheduled = parameters["scheduled"]
             parameters["lr"] = self.experiment.rate(epoch) if scheduled else self.experiment.optimizer.lr
-        seed = self.experiment.seed
-        self._order = keyed.permutation(keyed.derive("order", seed, epoch), len(self.data.train))
-        self._augment_key = keyed.derive("augment", seed, epoch)
+        self.channel.start_epoch(epoch)
+        self._augment_key = keyed.derive("augment", self.experiment.seed, epoch)
 
     def steps(self, numbers: range) -> Iterator[Tensor]:
         """Take these steps of the current epoch, one for each `next`. Yields each hosted user's loss."""
-        size, shards = self.users.batch_size, [self.users.shard(user) for user in self.hosted]
-        starts = (step % self.steps_per_epoch * size for step in numbers)
-        samples = ([self._order[start : start + size][shard] for shard in shards] for start in starts)
+        samples = ([self.dealer.samples(step, user) for user in self.hosted] for step in numbers)
         batches = self.loader.batches(self.data.train, samples, self.learner.sampling(self._augment_key))
         for step in numbers:
             asked = time.perf_counter()
@@ -136,9 +136,9 @@ class Replica:
 
     def validate(self) -> Metrics:
         """Averages the users' buffers, whether or not the experiment validates."""
-        self.buffers.average(self.group)
+        self.buffers.average(self.group, self.users.weights)
         if self.ema:
-            self.ema.buffers.average(self.group)
+            self.ema.buffers.average(self.group, self.users.weights)
         if not self.experiment.validation.per_epoch:
             return {}
         scores, times = self._evaluator.score(self.learner, self.data.val, self.experiment.precision)
@@ -170,16 +170,19 @@ class Replica:
             state[f"{prefix}weights"] = _on_cpu(dict(learner.state_dict()))
             for user, own in zip(self.hosted, hosted, strict=True):
                 own[f"{prefix}buffers"] = buffers.state(user)
-        return state | {"users": [own for part in self.group.gather_to_leader(hosted) for own in part]}
+        state["users"] = self.users.collect(self.group, hosted)
+        return state | {"exchange": self.channel.shared_state() if self.group.leads else {}}
 
     def load_state(self, state: dict[str, Any]) -> None:
-        for prefix, (learner, buffers) in self._copies().items():
+        """Only the leader's state need have the users."""
+        for prefix, (learner, _) in self._copies().items():
             learner.load_state_dict(state[f"{prefix}weights"])
-            for user in self.hosted:
-                buffers.load_state(user, state["users"][user][f"{prefix}buffers"])
-        for user in self.hosted:
+        for user, own in zip(self.hosted, self.users.hand_out(self.group, state["users"]), strict=True):
+            for prefix, (_, buffers) in self._copies().items():
+                buffers.load_state(user, own[f"{prefix}buffers"])
             for name, tensor in self.channel.user_state(user).items():
-                tensor.copy_(state["users"][user]["exchange"][name])
+                tensor.copy_(own["exchange"][name])
+        self.channel.load_shared_state(state["exchange"])
         self.optimizer.load_state_dict(state["optimizer"])
         for parameter, moments in self.optimizer.state.items():
             for name, moment in moments.items():

@@ -1,7 +1,9 @@
 """Logical users: each has its shard of every batch and its own batch-norm statistics."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +17,8 @@ class Users:
     batch_size: int
     parts: int = 1
     """How many forward passes a user's shard is cut into."""
+    images: tuple[int, ...] | None = None
+    """How many each user owns, if they do not share the training set."""
 
     def shard(self, user: int) -> slice:
         """Consecutive parts of a batch, whose sizes differ by at most one."""
@@ -33,14 +37,44 @@ class Users:
     def smallest_part(self) -> int:
         return self.batch_size // self.count // self.parts
 
+    def _relative_amounts(self, factor: int) -> tuple[float, ...]:
+        amounts = self.images or [self.size(user) for user in range(self.count)]
+        return tuple(amount * factor / total for total in [sum(amounts)] for amount in amounts)
+
     @cached_property
     def shares(self) -> tuple[float, ...]:
-        """Each user's weight in the mean gradient."""
-        return tuple(self.size(user) / self.batch_size for user in range(self.count))
+        """Each user's weight in the mean gradient: its share of the batch, or of the owned images."""
+        return self._relative_amounts(1)
+
+    @cached_property
+    def weights(self) -> tuple[float, ...]:
+        """The same, scaled for a plain mean over the users. Equal users have exactly 1."""
+        return self._relative_amounts(self.count)
 
     def hosted(self, group: Group) -> range:
-        """This worker's users. Ranks in order give users in order."""
-        return range(group.rank * self.count // group.size, (group.rank + 1) * self.count // group.size)
+        return self._hosted_by(group.rank, group)
+
+    def _hosted_by(self, rank: int, group: Group) -> range:
+        """Ranks in order give users in order."""
+        return range(rank * self.count // group.size, (rank + 1) * self.count // group.size)
+
+    def collect(self, group: Group, hosted: list[Any]) -> list[Any]:
+        """On the leader, all users' values. They travel one by one, since residuals are large."""
+        if not group.leads:
+            for value in hosted:
+                group.send(value, 0)
+            return []
+        ranks = (rank for rank in range(1, group.size) for _ in self._hosted_by(rank, group))
+        return hosted + [group.receive(rank) for rank in ranks]
+
+    def hand_out(self, group: Group, everyone: list[Any]) -> Iterator[Any]:
+        """The reverse of `collect`: the hosted users' values, from the leader's list."""
+        if not group.leads:
+            return (group.receive(0) for _ in self.hosted(group))
+        for rank in range(1, group.size):
+            for user in self._hosted_by(rank, group):
+                group.send(everyone[user], rank)
+        return (everyone[user] for user in self.hosted(group))
 
 
 class UserBuffers:
@@ -78,16 +112,17 @@ class UserBuffers:
         for name, buffer in self.of(user).items():
             buffer.copy_(state[name])
 
-    def average(self, group: Group) -> None:
-        """Give every user the mean over all users. Counters and other integers come from user 0."""
+    def average(self, group: Group, weights: Sequence[float]) -> None:
+        """Give every user the weighted mean over all users. Counters and other integers come from user 0."""
         if not self._slots:
             return
         everyone = [each for part in group.gather([self.state(user) for user in self._sets]) for each in part]
         mean = dict(everyone[0])
         for name in (name for name, buffer in mean.items() if buffer.is_floating_point()):
             total = torch.zeros_like(mean[name], dtype=torch.float64)
-            for state in everyone:  # In user order, so that the workers' number does not matter.
-                total += state[name]
+            # In user order, so that the workers' number does not matter.
+            for state, weight in zip(everyone, weights, strict=True):
+                total += weight * state[name].double()
             mean[name] = total / len(everyone)
         for user in self._sets:
             self.load_state(user, mean)

@@ -50,7 +50,7 @@ def read_list(file: Path, root: Path | None) -> Listing:
         raise InputError("lists no images.", origin=Origin(str(file), file.parent))
 
     folders = list(dict.fromkeys([file.parent, file.with_suffix(""), *([root] if root else [])]))
-    paths, labels, first_line = [], [], dict[str, int]()
+    paths, labels, first_line = list[str](), list[str](), dict[str, int]()
     for number, cells in rows.items():
         if len(cells) != columns or not (cells[path_column] and cells[label_column]):
             hint = "With more columns, a first line must name one 'path' and one 'label'."
@@ -58,8 +58,7 @@ def read_list(file: Path, root: Path | None) -> Listing:
                 f"expected a path and a class, got '{shorten(lines[number])}'. {hint}", "", at(number)
             )
         names = dict.fromkeys([cells[path_column], cells[path_column].replace("\\", "/")])
-        places = (folder / name for folder in folders for name in names)
-        path = next(filter(os.path.isfile, places), None)
+        path = next(filter(os.path.isfile, (folder / name for folder in folders for name in names)), None)
         if path is None:
             raise InputError(
                 f"there is no file '{shorten(cells[path_column])}' under {file.parent}.", "", at(number)

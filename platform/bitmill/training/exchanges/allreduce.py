@@ -34,7 +34,8 @@ class AllReduceChannel(Channel):
         gradients = self.gradients()
         finite = self._scale is None or self._scale.unscale(gradients)
         for _ in self.hosted:
-            self.count_user(up=self.dense_bytes, down=self.dense_bytes, overflowed=not finite)
+            self._counts.update({"bytes/up": self.dense_bytes, "bytes/down": self.dense_bytes})
+            self.count_user(overflowed=not finite)
         return finite
 
     def user_state(self, user: int) -> dict[str, Tensor]:

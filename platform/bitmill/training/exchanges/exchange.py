@@ -4,17 +4,20 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from bitmill.compression.aggregator import Aggregator
+from bitmill.compression.aggregator import Aggregator, Reply
+from bitmill.compression.arrays import Vector
+from bitmill.compression.scheme import Shape
 from bitmill.config.settings import Component
 from bitmill.training.group import Group
-from bitmill.training.optimizers import trainable
-from bitmill.training.precision import LossScale
+from bitmill.training.optimizers import Optimizer, trainable
+from bitmill.training.partitions import PARTITIONS, Iid, Partition
+from bitmill.training.precision import LossScale, Precision
 from bitmill.training.users import Users
 
 PartLoss = Callable[[nn.Module, int, int], Tensor]
@@ -29,22 +32,39 @@ class Server(ABC):
     """Where users' messages are averaged."""
 
     @abstractmethod
-    def open(self, aggregator: Aggregator) -> None:
+    def open(self, aggregator: Aggregator, timeout_seconds: float) -> None:
         """Called by the leading worker before the first step."""
 
     @abstractmethod
-    def average(self, step: int, messages: Mapping[int, bytes]) -> bytes:
+    def average(self, turn: int, messages: Mapping[int, bytes]) -> Reply:
         """Hand in this worker's messages, by user, and wait for the mean over all users."""
+
+    @abstractmethod
+    def residual(self) -> Vector | None:
+        """The aggregator's, between steps."""
 
 
 class LocalServer(Server):
     """For a single worker without Ray."""
 
-    def open(self, aggregator: Aggregator) -> None:
+    def open(self, aggregator: Aggregator, timeout_seconds: float) -> None:
         self._aggregator = aggregator
 
-    def average(self, step: int, messages: Mapping[int, bytes]) -> bytes:
-        return self._aggregator.average(messages)
+    def average(self, turn: int, messages: Mapping[int, bytes]) -> Reply:
+        return self._aggregator.average(turn, messages)
+
+    def residual(self) -> Vector | None:
+        return self._aggregator.residual
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The bytes that a worker holds for each of its users."""
+
+    residual: int = 0
+    """Checkpoints hold these too."""
+    waiting: int = 0
+    """A gradient that waits for another worker."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +76,7 @@ class Wiring:
     may_skip_parameters: bool = False
     """Whether a forward pass might leave parameters unused, as a plug-in's may."""
     new_loss_scale: Callable[[], LossScale | None] = lambda: None
+    seed: int = 0
 
 
 class Channel(ABC):
@@ -72,6 +93,9 @@ class Channel(ABC):
     @abstractmethod
     def backward(self, step: int, part_loss: PartLoss) -> bool:
         """Leave the mean gradient of all users in every parameter. False means: skip this step."""
+
+    def start_epoch(self, epoch: int) -> None:  # noqa: B027 (most exchanges ignore the epoch)
+        """Called with the epoch, from 0, before training or resuming it."""
 
     def clear_gradients(self) -> None:
         for parameter in self.parameters:
@@ -90,9 +114,14 @@ class Channel(ABC):
         """What the exchange keeps for a hosted user between steps. A resume fills these tensors."""
         return {}
 
-    def count_user(self, up: int, down: int, overflowed: bool) -> None:
-        self._counts["bytes/up"] += up
-        self._counts["bytes/down"] += down
+    def shared_state(self) -> dict[str, Any]:
+        """What it keeps that belongs to no user. Only the leader is asked."""
+        return {}
+
+    def load_shared_state(self, state: dict[str, Any]) -> None:  # noqa: B027 (most have none)
+        """All workers are told."""
+
+    def count_user(self, overflowed: bool) -> None:
         self._counts["bytes/dense"] += self.dense_bytes
         if self._scales_loss:
             self._counts["overflows"] += overflowed
@@ -105,10 +134,22 @@ class Channel(ABC):
 
 class Exchange(Component):
     needs_server: ClassVar[bool] = False
-    shared_keys: ClassVar[tuple[str, ...]] = ("users",)
+    shared_keys: ClassVar[tuple[str, ...]] = ("users", "partition")
 
     users: PositiveInt | None = None
     """How many shards each batch is cut into. The default is `workers`."""
+    partition: Annotated[Partition, PARTITIONS] = Iid()
 
     @abstractmethod
     def open(self, wiring: Wiring) -> Channel: ...
+
+    def settled(self, users: int) -> Self:
+        """With the defaults that depend on other settings written out."""
+        return self.model_copy(update={"users": users})
+
+    def check_training(self, optimizer: Optimizer, precision: Precision) -> None:
+        """Raise an `InputError` if it would not work with these."""
+
+    def rehearse(self, shapes: tuple[Shape, ...]) -> Footprint:
+        """Raise an `InputError` if it would not work on tensors of these shapes."""
+        return Footprint()

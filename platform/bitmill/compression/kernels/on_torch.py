@@ -1,0 +1,136 @@
+"""The kernels in torch's operations, for a GPU. Their numba namesakes say what each does."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from bitmill.compression.arrays import Payload, Vector
+from bitmill.compression.kernels import level_width, packed_bytes
+from bitmill.compression.kernels.noise import MULTIPLIERS, halves
+
+_WORD = 0xFFFFFFFF
+_SCORES_AT_ONCE = 2**24
+
+
+def _put(values: NDArray[Any], beside: Tensor) -> Tensor:
+    return torch.tensor(
+        values.astype(np.int64) if values.dtype == np.uint32 else values, device=beside.device
+    )
+
+
+def _segments(gradient: Tensor, segment: int) -> Tensor:
+    return functional.pad(gradient, (0, -len(gradient) % segment)).view(-1, segment)
+
+
+def _by_entry(scales: Vector, segment: int, beside: Tensor) -> Tensor:
+    return _put(scales, beside).repeat_interleave(segment)[: len(beside)]
+
+
+def _places(count: int, beside: Tensor) -> Tensor:
+    return torch.arange(count, dtype=torch.uint8, device=beside.device)
+
+
+def _pack(codes: Tensor, width: int) -> bytes:
+    bits = torch.stack([(codes >> place & 1).byte() for place in range(width)], 1).flatten()
+    return (_segments(bits, 8) << _places(8, codes)).sum(1, dtype=torch.uint8).cpu().numpy().tobytes()
+
+
+def _unpack(payload: Payload, width: int, beside: Tensor) -> Tensor:
+    octets = _put(np.frombuffer(payload, np.uint8, packed_bytes(len(beside), width)), beside)
+    bits = (octets[:, None] >> _places(8, beside) & 1).flatten()[: len(beside) * width].view(-1, width)
+    codes = bits[:, 0].int()
+    for place in range(1, width):
+        codes |= bits[:, place].int() << place
+    return codes
+
+
+def _noise(key: int, beside: Tensor) -> Tensor:
+    low_key, high_key = halves(key)
+    bits = torch.arange(low_key, low_key + len(beside), device=beside.device) & _WORD
+    bits = (bits ^ bits >> 16) * MULTIPLIERS[0] & _WORD
+    bits = (bits ^ bits >> 15 ^ high_key) * (MULTIPLIERS[1] - 2**32) & _WORD  # Within int64.
+    return (bits >> 8).float() * 2.0**-24
+
+
+def segment_maxima(gradient: Tensor, segment: int) -> Vector:
+    return _segments(gradient, segment).abs().amax(1).cpu().numpy()
+
+
+def segment_sums(gradient: Tensor, segment: int, term: str) -> NDArray[np.float64]:
+    values = _segments(gradient, segment).double()
+    terms = values if term == "value" else values.abs() if term == "magnitude" else values.square()
+    return terms.sum(1).cpu().numpy()
+
+
+def encode_levels(
+    gradient: Tensor, scales: Vector, segment: int, intervals: int, threshold: float | None, key: int
+) -> bytes:
+    divisors = _by_entry(np.where(scales > 0, scales, np.float32(1)), segment, gradient)
+    exact = (gradient.abs() / divisors).clamp_(max=1) * intervals
+    levels = exact.int() + (exact.frac() > (_noise(key, gradient) if threshold is None else threshold))
+    return _pack(levels << 1 | (gradient < 0), level_width(intervals))
+
+
+def add_levels(payload: Payload, scales: Vector, segment: int, intervals: int, total: Tensor) -> int:
+    codes = _unpack(payload, level_width(intervals), total)
+    # CUDA would divide by a plain number through its reciprocal, which rounds differently.
+    magnitudes = (codes >> 1) / total.new_tensor([intervals]) * _by_entry(scales, segment, total)
+    total += torch.where((codes & 1).bool(), -magnitudes, magnitudes)
+    return int(codes.max()) >> 1
+
+
+def encode_signs(gradient: Tensor) -> bytes:
+    return _pack((gradient < 0).byte(), 1)
+
+
+def add_signs(payload: Payload, scales: Vector, segment: int, total: Tensor) -> None:
+    total += (1 - 2 * _unpack(payload, 1, total)) * _by_entry(scales, segment, total)
+
+
+def largest(gradient: Tensor, count: int) -> NDArray[np.int64]:
+    magnitudes = gradient.abs()
+    least = magnitudes.topk(count, sorted=False).values.min()
+    above, equal = (each.nonzero()[:, 0] for each in (magnitudes > least, magnitudes == least))
+    return torch.cat([above, equal[: count - len(above)]]).sort().values.cpu().numpy()
+
+
+def take(gradient: Tensor, positions: NDArray[np.int64]) -> Vector:
+    return gradient[_put(positions, gradient)].cpu().numpy()
+
+
+def add_at(positions: NDArray[np.int64], values: Vector, total: Tensor) -> None:
+    total[_put(positions, total)] += _put(values, total)
+
+
+def choose_codewords(
+    gradient: Tensor, rows: NDArray[np.float32], draws: Vector | None
+) -> tuple[NDArray[np.uint32], Vector]:
+    columns, at_once = _put(rows, gradient).T, max(1, _SCORES_AT_ONCE // len(rows))
+    indices, coefficients = [], []
+    for place, segments in enumerate(_segments(gradient, rows.shape[1]).split(at_once)):
+        scores = segments @ columns
+        if draws is None:
+            chosen = scores.abs().argmax(1, keepdim=True)
+            coefficients.append(scores.gather(1, chosen))
+        else:
+            running = scores.abs().double().cumsum(1)
+            total, own_draws = running[:, -1:], _put(draws[place * at_once :][:at_once, None], gradient)
+            chosen = (running <= own_draws * total).sum(1, keepdim=True).clamp_(max=len(rows) - 1) * (
+                total > 0
+            )
+            coefficients.append(torch.where(scores.gather(1, chosen) < 0, -total, total).float())
+        indices.append(chosen)
+    return torch.cat(indices)[:, 0].cpu().numpy().astype(np.uint32), torch.cat(coefficients)[
+        :, 0
+    ].cpu().numpy()
+
+
+def add_codewords(
+    indices: NDArray[np.uint32], coefficients: Vector, codebook: NDArray[np.float32], total: Tensor
+) -> None:
+    segments = _put(codebook, total)[_put(indices, total)] * _put(coefficients, total)[:, None]
+    total += segments.flatten()[: len(total)]

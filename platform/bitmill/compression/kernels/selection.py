@@ -1,0 +1,65 @@
+"""Choosing a few entries of a gradient."""
+
+import numpy as np
+from numba import uint64
+from numpy.typing import NDArray
+
+from bitmill.compression.arrays import Vector
+from bitmill.compression.kernels.jit import kernel
+from bitmill.compression.kernels.segments import segment_maxima
+
+Positions = NDArray[np.int64]
+
+_BLOCK = 32
+
+
+@kernel
+def _candidates(gradient: Vector, blocks: Positions, least: float) -> Positions:
+    found, count = np.empty(len(blocks) * _BLOCK, np.int64), uint64(0)
+    for block in blocks:
+        for place in range(uint64(block * _BLOCK), uint64(min((block + 1) * _BLOCK, len(gradient)))):
+            found[count] = place
+            count += uint64(abs(gradient[place]) >= least)
+    return found[:count]
+
+
+def _largest_of(magnitudes: Vector, count: int) -> tuple[Positions, np.float32]:
+    least = np.partition(magnitudes, -count)[-count]
+    positions = np.flatnonzero(magnitudes >= least)
+    if (surplus := len(positions) - count) > 0:
+        positions = np.delete(positions, np.flatnonzero(magnitudes[positions] == least)[-surplus:])
+    return positions, least
+
+
+def largest(gradient: Vector, count: int) -> Positions:
+    """The rising positions of the largest magnitudes. Of equal ones, the earlier is taken."""
+    if count * _BLOCK > len(gradient):
+        return _largest_of(np.abs(gradient), count)[0]
+    # They all lie in the `count` blocks with the largest maxima, and reach the least of those.
+    candidates = _candidates(gradient, *_largest_of(segment_maxima(gradient, _BLOCK), count))
+    return candidates[_largest_of(np.abs(gradient[candidates]), count)[0]]
+
+
+@kernel
+def _floyd(size: int, draws: NDArray[np.float64]) -> Positions:
+    taken, positions = np.zeros(size // 8 + 1, np.uint8), np.empty(len(draws), np.int64)
+    for place, draw in enumerate(draws):
+        last = size - len(draws) + place
+        chosen = min(int(draw * (last + 1)), last)
+        positions[place] = chosen = last if taken[chosen >> 3] >> (chosen & 7) & 1 else chosen
+        taken[chosen >> 3] |= 1 << (chosen & 7)
+    return positions
+
+
+def distinct_positions(size: int, draws: NDArray[np.float64]) -> Positions:
+    """A uniform subset with one member for each uniform draw, by Floyd's algorithm."""
+    return _floyd(size, draws)
+
+
+def take(gradient: Vector, positions: Positions) -> Vector:
+    return gradient[positions]
+
+
+def add_at(positions: Positions, values: Vector, total: Vector) -> None:
+    """The positions are distinct."""
+    total[positions] += values

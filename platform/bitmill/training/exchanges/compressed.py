@@ -1,0 +1,158 @@
+"""What the exchanges that send packed messages share."""
+
+import logging
+import math
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+import torch
+from pydantic import Field, NonNegativeInt, model_validator
+from torch import Tensor
+
+from bitmill.compression.arrays import Array, of_tensor
+from bitmill.compression.codec import Codec, Uncompressed
+from bitmill.compression.low_rank import open_senders
+from bitmill.compression.registry import CODECS
+from bitmill.compression.scheme import Scheme, Shape
+from bitmill.compression.senders import Gradients
+from bitmill.config.errors import InputError
+from bitmill.training.exchanges.exchange import Channel, Exchange, Footprint, PartLoss, Wiring, backpropagate
+from bitmill.training.optimizers import Optimizer, Sgd
+from bitmill.training.precision import Precision
+
+# How far SGD may move every weight in a step when gradients are signs. Weights are near 0.05.
+_DOUBTFUL_SIGN_STEP, _HOPELESS_SIGN_STEP = 0.005, 0.1
+
+log = logging.getLogger(__name__)
+
+
+class CompressedChannel(Channel):
+    def __init__(self, wiring: Wiring, settings: "CompressedExchange") -> None:
+        super().__init__(wiring)
+        self._residual_weight = settings.residual_weight
+        scheme = settings.scheme(tuple(tuple(each.shape) for each in self.parameters), wiring.seed)
+        # Codecs see every tensor in row-major order, whatever its layout in memory.
+        self._flat = torch.zeros(scheme.size, device=wiring.group.device)
+        parts = zip(self._flat.split(scheme.sizes), scheme.shapes, strict=True)
+        self._views = [part.view(shape) for part, shape in parts]
+        self._scales = {user: scale for user in self.hosted if (scale := wiring.new_loss_scale())}
+        self.senders = open_senders(scheme, self.hosted, of_tensor(self._flat))
+        self.senders.adopt(wiring.group.from_leader(self.senders.tables()))
+
+    @abstractmethod
+    def average(self, step: int, gradients: Gradients, mean: Array) -> None:
+        """Fill `mean` once the hosted users' gradients are used up, since they share its memory."""
+
+    def start_epoch(self, epoch: int) -> None:
+        weight = self._residual_weight
+        self.senders.residual_weight = math.tanh((epoch + 1) / 2) if weight == "exp" else weight
+
+    def backward(self, step: int, part_loss: PartLoss) -> bool:
+        self.average(step, self._flat_gradients(part_loss), of_tensor(self._flat))
+        # Copied, not assigned: fused optimizers need a gradient laid out like its parameter.
+        torch._foreach_copy_(self.gradients(), self._views)
+        return True
+
+    def _flat_gradients(self, part_loss: PartLoss) -> Iterator[tuple[int, Array]]:
+        users = self.wiring.users
+        for user in self.hosted:
+            scale = self._scales.get(user)
+            # The user's weight goes in here, as synchronised batch-norm mixes the users' gradients.
+            factor = users.weights[user] * (scale.value if scale else 1)
+            self.clear_gradients()
+            for part in range(users.parts):
+                backpropagate(part_loss(self.wiring.learner, user, part), factor)
+            torch._foreach_copy_(self._views, self.gradients())
+            if overflowed := bool(scale and not scale.unscale([self._flat])):
+                self._flat.zero_()
+            self.count_user(overflowed)
+            if self._flat.is_cuda:
+                torch.cuda.synchronize()  # Else the backward pass would be timed as encoding.
+            yield user, of_tensor(self._flat)
+
+    def take_counts(self) -> Counter[str]:
+        counts = super().take_counts()
+        for name, cost in self.senders.costs.items():
+            counts[f"bytes/{name}" if name in ("up", "down") else f"exchange/{name}"] += cost  # type: ignore[assignment]
+        self.senders.costs.clear()
+        if not self.wiring.group.leads:  # The workers wait at the same time.
+            del counts["exchange/wait_seconds"]
+        return counts
+
+    def user_state(self, user: int) -> dict[str, Tensor]:
+        residuals = self.senders.residuals
+        residual = {"residual": torch.as_tensor(residuals[user])} if residuals else {}
+        return residual | ({"loss_scale": self._scales[user].state} if self._scales else {})
+
+    def shared_state(self) -> dict[str, Any]:
+        return {"tables": {name: torch.tensor(table) for name, table in self.senders.tables().items()}}
+
+    def load_shared_state(self, state: dict[str, Any]) -> None:
+        self.senders.adopt({name: table.numpy() for name, table in state["tables"].items()})
+
+
+class CompressedExchange(Exchange):
+    compressor: Annotated[Codec, CODECS] = Uncompressed()
+    error_feedback: bool | None = None
+    """Each user adds what its last message left out to its next gradient. The default is the compressor's."""
+    residual_weight: Annotated[float, Field(gt=0, le=1)] | Literal["exp"] = 1.0
+    """The share of that which is added. `exp` is tanh(epoch / 2)."""
+    bypass_size: NonNegativeInt = 1000
+    """Tensors of at most this many entries travel as float32, and count in every byte total."""
+
+    @model_validator(mode="after")
+    def _weighs_a_residual(self) -> Self:
+        if self.residual_weight != 1 and not self._feeds_back:
+            raise InputError("has no effect without error_feedback.", "residual_weight")
+        return self
+
+    @property
+    def _feeds_back(self) -> bool:
+        return self.compressor.wants_feedback if self.error_feedback is None else self.error_feedback
+
+    def settled(self, users: int) -> Self:
+        written_out = {
+            "error_feedback": self._feeds_back,
+            "compressor": self.compressor.settled(self._feeds_back),
+        }
+        return super().settled(users).model_copy(update=written_out)
+
+    def scheme(self, shapes: tuple[Shape, ...], seed: int = 0) -> Scheme:
+        return Scheme(shapes, self.compressor, self.users or 1, self.bypass_size, self._feeds_back, seed=seed)
+
+    def check_training(self, optimizer: Optimizer, precision: Precision) -> None:
+        if precision == "fp16" and not self.compressor.keeps_zero:
+            problem = "makes a user send zeros after an overflow, and a one-bit sign turns those into +1."
+            raise InputError(f"{problem} Use bf16, or exchange.compressor.ternary.", "precision")
+        if self.compressor.keeps_scale or not isinstance(optimizer, Sgd):
+            return
+        stride = round(optimizer.lr / (1 - optimizer.momentum), 9)
+        advice = (
+            f"With signs for gradients, SGD moves every weight by up to {stride:g} a step. "
+            "signSGD uses about optimizer.lr=1e-3 with optimizer.momentum=0."
+        )
+        if stride > _HOPELESS_SIGN_STEP:
+            raise InputError(
+                f"is too large. {advice} In a sweep, set those in sweep.variants.", "optimizer.lr"
+            )
+        if stride > _DOUBTFUL_SIGN_STEP:
+            log.warning("%s", advice)
+
+    def rehearse(self, shapes: tuple[Shape, ...]) -> Footprint:
+        try:
+            scheme = self.scheme(shapes)
+        except InputError as error:
+            raise InputError(error.problem, f"exchange.{error.key}") from None
+        if not scheme.compressed_sizes and self.compressor != Uncompressed():
+            log.warning("Every tensor of this model is too small to be compressed. See exchange.bypass_size.")
+        try:
+            scheme.warm_up()
+        except InputError:
+            raise
+        except Exception as error:
+            places = "".join(plugin.place_of(error) for plugin in self.plugins())
+            problem = f"fails on a gradient: {type(error).__name__}: {error}{places}"
+            raise InputError(problem, "exchange.compressor") from error
+        return Footprint(residual=4 * scheme.size * scheme.keeps_residuals)

@@ -1,0 +1,62 @@
+"""A chain of users, each of whom adds its gradient to the last one's message and compresses the sum."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+from bitmill.compression.arrays import Array, is_finite
+from bitmill.compression.codec import NonFiniteGradient
+from bitmill.compression.scheme import Shape
+from bitmill.compression.senders import Gradients
+from bitmill.config.errors import InputError
+from bitmill.training.exchanges.compressed import CompressedChannel, CompressedExchange
+from bitmill.training.exchanges.exchange import Channel, Footprint, Wiring
+
+
+class RingChannel(CompressedChannel):
+    def average(self, step: int, gradients: Gradients, mean: Array) -> None:
+        group, senders, message = self.wiring.group, self.senders, None
+        if not group.leads:
+            gradients = [(user, 1 * gradient) for user, gradient in gradients]  # While the others compute.
+            with senders.timed("wait_seconds"):
+                message = group.receive(group.rank - 1)
+        for user, gradient in gradients:
+            if message is not None:
+                self._add_decoded(message, gradient)
+            message = senders.encode(step, user, gradient)
+            senders.costs["up"] += len(message)
+        with senders.timed("wait_seconds"):
+            if group.rank + 1 < group.size:
+                group.send(message, group.rank + 1)
+            total = group.broadcast(message, group.size - 1)
+        senders.costs["down"] += len(total) * len(self.hosted)
+        mean[:] = 0
+        self._add_decoded(total, mean)
+        mean /= self.wiring.users.count
+        if not is_finite(mean):
+            raise NonFiniteGradient("the sum of the gradients is not finite")
+
+    def _add_decoded(self, message: bytes, total: Array) -> None:
+        with self.senders.timed("decode_seconds"):
+            self.senders.scheme.rounds[0].up.add_decoded(message, 1.0, total)
+
+
+class Ring(CompressedExchange):
+    """Each user adds its gradient to the last one's message, and compresses the sum again."""
+
+    name: ClassVar[str] = "ring"
+
+    def open(self, wiring: Wiring) -> Channel:
+        return RingChannel(wiring, self)
+
+    def rehearse(self, shapes: tuple[Shape, ...]) -> Footprint:
+        codec, footprint = self.compressor, super().rehearse(shapes)
+        if codec.rounds > 1 or codec.votes:
+            problem = f"this {codec.name} needs all users' messages in one place. Use the parameter-server."
+            raise InputError(problem, "exchange.compressor")
+        scheme = self.scheme(shapes)
+        for size in sorted(set(scheme.compressed_sizes)):
+            if cause := codec.why_not_chainable(size):
+                raise InputError(
+                    f"would lose the gradient on its way round the ring: {cause}.", "exchange.compressor"
+                )
+        return replace(footprint, waiting=4 * scheme.size)
