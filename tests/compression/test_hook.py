@@ -55,7 +55,8 @@ SCRIPT = """
             "ratio": state and state.bytes_dense / state.bytes_sent,
         }
 
-    results = {"ddp": train(None), "mine": train(Threshold(0.5))} | {name: train(name) for name in CODECS.components}
+    results = {"ddp": train(None), "mine": train(Threshold(0.5))}
+    results |= {name: train(name) for name in CODECS.components}
     for name in ("hsq", "powersgd"):
         results[f"{name} whole"] = train(name, error_feedback=True)
         results[f"{name} broken"] = train(name, restart_at=7, overflow_at=3, error_feedback=True)

@@ -3,7 +3,7 @@ import torch
 
 import bitmill
 from support.experiments import TINY, checkpoint, outcome, settings_of, train, write
-from support.photos import pixels_of, sizes_of, write_photo_set
+from support.photos import pixels_of, sizes_of, write_classes, write_photo_set
 
 NOISY = """
     import random
@@ -71,3 +71,33 @@ def test_torchvisions_image_folder_works_with_its_splits_and_class_names():
 def test_a_broken_dataset_is_refused(body, part):
     with pytest.raises(bitmill.InputError, match=part):
         load(f"import torch\ndef build(): {body}")
+
+
+def test_one_colour_picture_makes_the_data_colour():
+    source = """
+        from PIL import Image
+        def build(): return [(Image.new("RGB" if n == 20 else "L", (8, 8), n), n % 2) for n in range(30)]
+    """
+    assert load(source).image_shape == (3, 8, 8)
+
+
+def test_class_names_are_found_through_a_subset():
+    write_photo_set(), write_classes("fewer", "ac")
+    source = """
+        from torch.utils.data import Subset
+        from torchvision.datasets import ImageFolder
+        def build(val):
+            return {"train": Subset(ImageFolder("photos/train"), range(20)), "val": ImageFolder(val)}
+    """
+    assert load(source, val="photos/val").classes == ("a", "b", "c")
+    with pytest.raises(bitmill.InputError, match="different `classes`"):
+        load(source, val="fewer")
+
+
+def test_random_scored_images_and_generators_of_its_own_are_reported(caplog):
+    load(NOISY, "Blobs")
+    assert "train split is randomly augmented, and scores are measured on it" in caplog.text
+    unseeded = NOISY.replace("np.random.rand()", "np.random.default_rng().random()")
+    with pytest.raises(bitmill.InputError, match="a generator of its own"):
+        load(unseeded, "Blobs")
+    assert train(data={"name": "mine.py:Blobs", "version": "v1"})["status"] == "finished"

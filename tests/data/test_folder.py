@@ -3,8 +3,10 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from bitmill import InputError
 from support.experiments import checkpoint, train, write
@@ -69,6 +71,9 @@ def test_a_class_may_be_called_train():
         (["train/a", "train/b", "extra/a"], "has extra beside its splits"),
         (["val/a", "test/a"], "but no train"),
         (["a/train", "a/test", "b/train", "b/test"], "splits must be above the classes"),
+        (["training_set/a", "test_set/b"], "look like splits"),
+        (["TrainImages", "valset"], "look like splits"),
+        (["2019/a", "2019/b", "2020/a", "2020/b"], "look like splits"),
         (["set/train/a", "set/train/b"], "Did you mean"),
         (["train/cat", "train/dog", "val/cats"], "has the class 'cats', and .* Did you mean 'cat'"),
         (["train/a"], "single class"),
@@ -142,6 +147,7 @@ def test_mean_and_deviation_are_over_all_training_pixels():
         ("img/x 1.jpg cat\nimg/é.jpg dog\n", "utf-8"),
         ("img/x 1.jpg\tcat\r\nimg/é.jpg\tdog\r\n\r\n", "utf-16"),
         ('Label,Path,size\r\ncat,"img/x 1.jpg",3\r\ndog,img/é.jpg,4\r\n,,\r\n', "utf-8-sig"),
+        ("image_id,label\nimg/x 1.jpg,cat\nimg/é.jpg,dog", "utf-8"),
         ("# mine\nimg\\x 1.jpg; cat\nimg\\é.jpg; dog", "utf-8"),
     ],
 )
@@ -166,6 +172,7 @@ def test_a_lists_numbers_keep_their_values_and_it_labels_a_flat_folder():
         ("gone.jpg b", "there is no file 'gone.jpg'"),
         ("2.jpg", "expected a path and a class"),
         ("0.jpg b", "again"),
+        pytest.param("x" * 200_000 + " b", "there is no file", id="long"),
     ],
 )
 def test_a_lists_mistake_has_its_line(last_line, part):
@@ -173,3 +180,29 @@ def test_a_lists_mistake_has_its_line(last_line, part):
         save(f"photos/{number}.jpg")
     with pytest.raises(InputError, match=f"mine.txt:3: .*{part}"):
         load_folder(train=write("photos/mine.txt", f"0.jpg a\n1.jpg b\n{last_line}"))
+
+
+@pytest.mark.parametrize(
+    ("text", "classes"),
+    [
+        ("0.jpg tench, Tinca\n#1.jpg shark, white\n#gone.jpg ray", ("shark, white", "tench, Tinca")),
+        ('0.jpg,"a;b"\n#1.jpg,"c;d"', ("a;b", "c;d")),
+        ("0.jpg,10.0\n#1.jpg,9", ("9", "10")),
+    ],
+)
+def test_a_list_is_split_where_its_files_are_found(text, classes):
+    save("photos/0.jpg"), save("photos/#1.jpg")
+    write("photos/train.txt", text), write("photos/dev.txt", text)
+    assert load_folder().classes == classes
+
+
+def test_what_would_vanish_or_mislead_is_reported(caplog):
+    for file in write_classes("photos/train", count=10):
+        save(file, Image.fromarray(np.eye(8, dtype=np.uint16) * 4000), format="PNG")
+    Path("photos/val").mkdir()
+    load_folder()
+    for part in ("val has no images", "nearly black", "3 val images are copies"):
+        assert part in caplog.text
+    Path("photos/train/d").symlink_to("unmounted")
+    with pytest.raises(InputError, match="train/d is a broken link"):
+        load_folder()

@@ -84,7 +84,10 @@ def test_another_programs_weights_need_their_model_and_data_named():
     torch.save(checkpoint(summary, "best")["weights"], "plain.pt")
     with pytest.raises(bitmill.InputError, match="name its model and data"):
         bitmill.evaluate("plain.pt")
-    named = ["model=fcn", "data=digits", "data.train_size=100", "data.val_size=50"]
+    with pytest.raises(bitmill.InputError, match="how its inputs were normalised"):
+        bitmill.evaluate("plain.pt", ["model=fcn", "data=digits"])
+    known = checkpoint(summary)["data"]
+    named = ["model=fcn", "data=digits", f"data.mean={known['mean'][0]}", f"data.std={known['std'][0]}"]
     assert bitmill.evaluate("plain.pt", named)["test/top1"] == summary["metrics"]["test/top1"]
     with pytest.raises(bitmill.InputError, match="does not fit"):
         bitmill.evaluate("plain.pt", [*named, "data.image_size=16"])
@@ -107,3 +110,52 @@ def test_features_have_no_classes_to_predict():
     assert model.network(torch.zeros(3, 1, 8, 8)).shape == (3, 256)
     with pytest.raises(bitmill.InputError, match="features, not classes"):
         model.predict("any.jpg")
+
+
+def test_another_root_replaces_named_splits_and_needs_only_the_scored_one():
+    write_photo_set()
+    data = {"name": "folder", "train": "photos/train", "val": "photos/val", "image_size": 16}
+    run_dir = train(data=data | {"val_size": 4, "train_size": 20}, batch_size=8)["run_dir"]
+    write_classes("new/test", "ab", count=5)
+    assert bitmill.evaluate(run_dir, ["data.root=new"])["test/count"] == 10
+    write_classes("new/train"), write("new/train/a/bad.jpg", "")
+    assert bitmill.evaluate(run_dir, ["data.root=new"])["test/count"] == 10
+    Path("photos/train/a/0.jpg").unlink()
+    with pytest.raises(bitmill.InputError, match="no longer known"):
+        bitmill.evaluate(run_dir, split="val")
+
+
+def test_scoring_training_images_is_warned_of(photo_run, caplog):
+    bitmill.evaluate(photo_run["run_dir"])
+    assert "sampled" not in caplog.text
+    bitmill.evaluate(photo_run["run_dir"], ["data.root=photos/train"])
+    assert "Of 24 sampled training images, 24 are among those scored" in caplog.text
+
+
+def test_another_programs_weights_score_a_folder_without_splits_whole(photo_run):
+    torch.save(checkpoint(photo_run, "best")["weights"], "plain.pt")
+    data = {"name": "folder", "root": "photos/val", "image_size": 16, "mean": 0.4, "std": 0.3}
+    assert bitmill.evaluate("plain.pt", {"model": "fcn", "data": data})["test/count"] == 9
+
+
+def test_an_override_is_applied_or_refused(photo_run):
+    run_dir = photo_run["run_dir"]
+    assert bitmill.evaluate(run_dir, ["data.std=9"])["test/loss"] > 2 * photo_run["metrics"]["test/loss"]
+    assert bitmill.load(run_dir, ["data.std=9"]).normalization.std == (9,)
+    for verb, override in (
+        (bitmill.evaluate, "ema=0.9"),
+        (bitmill.evaluate, "data.val_size=1"),
+        (bitmill.load, "data.image_size=8"),
+    ):
+        with pytest.raises(bitmill.InputError, match="has no effect on trained weights"):
+            verb(run_dir, [override])
+
+
+def test_pixels_and_prepared_floats_are_never_mixed():
+    write(
+        "mine.py", "import torch\ndef build(): return [(torch.ones(3, 16, 16) * n, n % 3) for n in range(60)]"
+    )
+    floats_run = train(data="mine.py:build", optimizer={"lr": 1e-9})
+    write_classes("numbered", "012")
+    with pytest.raises(bitmill.InputError, match="gives pixels, and the model was trained on floats"):
+        bitmill.evaluate(floats_run["run_dir"], ["data=folder", "data.root=numbered"])

@@ -106,6 +106,7 @@ class Intruder:
     [
         ({"other.weight": torch.ones(1)}, "has nothing for this model"),
         (dict(list(foreign().items())[1:]), "does not fit 1 of the model's 17 tensors.*init_partial=true"),
+        (foreign() | {"features.99.weight": torch.ones(1)}, "has layers that this model has not"),
         ({"epoch": 3}, "has no weights"),
         ({"state_dict": Intruder()}, "could run code"),
         (torch.ones(1), "not a state dict"),

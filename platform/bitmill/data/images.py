@@ -6,12 +6,15 @@ from dataclasses import asdict, astuple, dataclass, replace
 from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from bitmill.data.keyed import Indices
 
 CPU = torch.device("cpu")
+_TRAINING_MARKS = 512
 
 ImageShape = tuple[int, int, int]
 """Channels, height and width."""
@@ -76,6 +79,10 @@ class Normalization:
         return pixels.to(torch.float32, copy=True).mul_(scale).sub_(shift)
 
 
+UNCHANGED = Normalization((0.0,), (1 / 255,))
+"""For floats that the user has prepared."""
+
+
 @cache
 def _row_of_factors(
     normalization: Normalization, channels: int, width: int, channels_last: bool, device: torch.device
@@ -115,6 +122,11 @@ class Split(ABC):
     def is_prepared(self) -> bool:
         """Whether its images are floats that the user has prepared, and the model gets as they are."""
         return False
+
+    @property
+    def content_hashes(self) -> NDArray[np.uint64]:
+        """One for each image, or none if its source does not hash them one by one."""
+        return np.zeros(0, np.uint64)
 
     @abstractmethod
     def subset(self, samples: Indices) -> Self: ...
@@ -163,6 +175,11 @@ class ImageData:
     def description(self) -> dict[str, Any]:
         """Plain values: how to prepare an image for a model trained on this data, and name its answer."""
         framing = asdict(self.train.framing) | {"prepared": self.train.is_prepared}
-        return (
-            {"classes": self.classes, "fingerprint": self.fingerprint} | framing | asdict(self.normalization)
-        )
+        # A sample of the training images, by which `eval` notices them among others.
+        marks = np.unique(self.train.content_hashes)[:_TRAINING_MARKS].tolist()
+        known = {
+            "classes": self.classes,
+            "fingerprint": self.fingerprint,
+            "training_marks": list(map(hex, marks)),
+        }
+        return known | framing | asdict(self.normalization)

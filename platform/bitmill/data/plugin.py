@@ -1,8 +1,10 @@
 """The user's own torch Dataset."""
 
+import logging
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -10,11 +12,12 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.utils.data import ConcatDataset, Subset
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental, PluginComponent
 from bitmill.data import keyed
-from bitmill.data.images import CPU, Framing, Normalization, Sampling, Splits
+from bitmill.data.images import CPU, UNCHANGED, Framing, Normalization, Sampling, Splits
 from bitmill.data.photos.decode import to_pixels
 from bitmill.data.photos.framing import channel_sums, cut_views, plain_view
 from bitmill.data.photos.inspection import Inspection, content_hash, remembered, with_progress
@@ -23,6 +26,13 @@ from bitmill.data.seeding import borrowed_globals, reseed
 from bitmill.data.source import Source
 
 _SPLITS = ("train", "val", "test")
+_PROBED_ITEMS = 8
+
+log = logging.getLogger(__name__)
+
+
+class _MetColour(Exception):
+    """The first item was a grey picture, and a later one is not."""
 
 
 class _Items:
@@ -57,6 +67,8 @@ class _Items:
             if (label := operator.index(label)) < 0:
                 raise ValueError(f"the label {label} is negative")
             return self._as_array(image), label
+        except _MetColour:
+            raise
         except Exception as error:
             cause = self._source.plugin.explain(error)
             problem = f"item {index} of its {name} split gives no image and class number: {cause}"
@@ -64,7 +76,10 @@ class _Items:
 
     def _as_array(self, image: Any) -> np.ndarray:
         if isinstance(image, Image.Image):
-            return to_pixels(image, self.channels or (1 if image.mode[0] in "1LIF" else 3))
+            own_channels = 1 if image.mode[0] in "1LIF" else 3
+            if self.channels == 1 < own_channels:
+                raise _MetColour
+            return to_pixels(image, self.channels or own_channels)
         array = image.detach().numpy() if isinstance(image, Tensor) else np.asarray(image)
         if array.ndim not in (2, 3) or not (array.dtype == np.uint8 or array.dtype.kind == "f"):
             raise ValueError(f"expected uint8 or float pixels, got {array.dtype} of shape {array.shape}")
@@ -102,7 +117,7 @@ class DatasetSplit(InspectedSplit):
         return (torch.from_numpy(np.stack(images)).to(device),)
 
     def normalization(self) -> Normalization:
-        return Normalization((0.0,), (1 / 255,)) if self.is_prepared else super().normalization()
+        return UNCHANGED if self.is_prepared else super().normalization()
 
 
 class PluginSource(PluginComponent, Source):
@@ -115,34 +130,69 @@ class PluginSource(PluginComponent, Source):
     def read(self) -> Splits:
         with borrowed_globals():
             items = _Items(self)
-            first, _ = items.get(0, 0)
-            items.are_floats = are_floats = first.dtype != np.uint8
-            channels, height, width = first.shape if are_floats else (first.shape[2], *first.shape[:2])
-            if are_floats and (self.mean or self.std or self.image_size not in (None, height)):
-                raise InputError(
-                    "gives floats, which are used as they are: mean, std and image_size cannot apply.", "data"
-                )
-            items.channels = channels
-            shape = (
-                (channels, self.image_size or height, self.image_size or width)
-                if not are_floats
-                else first.shape
-            )
-            framing = Framing((shape[0], shape[1], shape[2]), min(shape[1:]))
-
-            def inspect() -> Inspection:
-                return _inspect(items, framing, first)
-
-            subject = (self.plugin.identity(), str(self.root), framing, len(items), self.version)
-            found = remembered(subject, "checked", inspect) if self.version else inspect()
+            is_repeatable = self._check_randomness(items)
+            try:
+                framing, found = self._inspect(items)
+            except _MetColour:
+                items.channels = 3
+                framing, found = self._inspect(items)
+        hashes = found.hashes if is_repeatable else np.zeros_like(found.hashes)
         labels = items.labels = np.array(found.notes["labels"])
         classes = _classes(items, labels)
         splits = {
-            name: DatasetSplit(torch.from_numpy(labels[rows]), framing, rows, found.sums, items)
+            name: DatasetSplit(torch.from_numpy(labels[rows]), framing, rows, found.sums, hashes, items)
             for name, rows in items.rows.items()
         }
-        marks = fingerprint(found.hashes, labels, items.rows, classes)
+        marks = fingerprint(
+            hashes, labels, items.rows, classes if is_repeatable else (*classes, str(self.version))
+        )
         return Splits(splits["train"], splits.get("val"), splits.get("test"), classes, marks)
+
+    def _check_randomness(self, items: _Items) -> bool:
+        """Returns whether the items follow from the global generators alone."""
+
+        def differ(rows: keyed.Indices, other_key: int) -> bool:
+            return any(
+                not np.array_equal(items.get(row, 0)[0], items.get(row, other_key)[0])
+                for row in rows[:_PROBED_ITEMS]
+            )
+
+        if any(differ(rows, 0) for rows in items.rows.values()):
+            problem = "draws from a generator of its own, so its runs cannot be repeated exactly."
+            if not self.version:
+                raise InputError(
+                    f"{problem} Use torch's or NumPy's global one, or accept that with data.version.", "data"
+                )
+            log.warning("The data %s", problem)
+            return False
+        holds_out = (
+            self.val_size or (self.val_size is None and "val" not in items.rows) or len(items.rows) == 1
+        )
+        for name, rows in items.rows.items():
+            if (name != "train" or holds_out) and differ(rows, 1):
+                log.warning(
+                    "The data's %s split is randomly augmented, and scores are measured on it. "
+                    "Return 'val' and 'test' Datasets without augmentation.",
+                    name,
+                )
+        return True
+
+    def _inspect(self, items: _Items) -> tuple[Framing, Inspection]:
+        first, _ = items.get(0, 0)
+        items.are_floats = first.dtype != np.uint8
+        items.channels, height, width = (
+            first.shape if items.are_floats else (first.shape[2], *first.shape[:2])
+        )
+        if not items.are_floats:
+            height, width = self.image_size or height, self.image_size or width
+        elif self.mean or self.std or self.image_size not in (None, height):
+            raise InputError(
+                "gives floats, which are used as they are: mean, std and image_size cannot apply.", "data"
+            )
+        framing = Framing((items.channels, height, width), min(height, width))
+        inspect = partial(_inspect, items, framing, first)
+        subject = (self.plugin.identity(), str(self.root), framing, len(items), self.version)
+        return framing, remembered(subject, "checked", inspect) if self.version else inspect()
 
     def datasets(self) -> dict[str, Any]:
         reseed(keyed.derive("dataset"), CPU)  # A `random_split` inside it is then the same everywhere.
@@ -179,19 +229,20 @@ def _inspect(items: _Items, framing: Framing, first: np.ndarray) -> Inspection:
     return found
 
 
+def _class_names(dataset: Any) -> Iterator[tuple[str, ...]]:
+    """Its own, or those of the Datasets that a Subset or ConcatDataset wraps."""
+    if hasattr(dataset, "classes"):
+        yield tuple(map(str, dataset.classes))
+    elif isinstance(dataset, Subset | ConcatDataset):
+        for inner in [dataset.dataset] if isinstance(dataset, Subset) else dataset.datasets:
+            yield from _class_names(inner)
+
+
 def _classes(items: _Items, labels: keyed.Indices) -> tuple[str, ...]:
-    names = {
-        name: tuple(map(str, each.classes))
-        for name, each in items.datasets.items()
-        if hasattr(each, "classes")
-    }
-    if len(set(names.values())) > 1:
-        raise InputError(
-            f"its splits ({', '.join(names)}) have different `classes`, so their labels disagree.", "data"
-        )
-    classes = names.get("train") or tuple(map(str, range(labels[items.rows["train"]].max() + 1)))
+    names = {each for dataset in items.datasets.values() for each in _class_names(dataset)}
+    if len(names) > 1:
+        raise InputError("its Datasets have different `classes`, so their labels disagree.", "data")
+    classes = names.pop() if names else tuple(map(str, range(labels[items.rows["train"]].max() + 1)))
     if labels.max() >= len(classes):
-        raise InputError(
-            f"has the label {labels.max()}, but only {len(classes)} classes in training.", "data"
-        )
+        raise InputError(f"has the label {labels.max()}, but only {len(classes)} classes.", "data")
     return classes

@@ -1,7 +1,9 @@
 """What every data source shares: its settings, and cutting it into training, validation and test."""
 
+import logging
 import os
 from abc import abstractmethod
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -15,6 +17,9 @@ from bitmill.data.augment import Augment
 from bitmill.data.images import ImageData, Normalization, Split, Splits
 
 _MOST_HELD_OUT = 5000
+_NEARLY_BLACK = 0.1
+
+log = logging.getLogger(__name__)
 
 
 def data_home() -> Path:
@@ -41,6 +46,12 @@ class Source(Component):
 
     @abstractmethod
     def read(self) -> Splits: ...
+
+    def read_own_split(self, split: str) -> Splits | None:
+        """As `train`, the images that it has itself set aside for `val` or `test`, if there are any."""
+        splits = self.read()
+        own = getattr(splits, split) or splits.val
+        return replace(splits, train=own, val=None, test=None) if own else None
 
     def load(self) -> ImageData:
         return self.divide(self.read())
@@ -75,6 +86,7 @@ class Source(Component):
             val = full.subset(np.sort(for_val))
         elif val is None or self.val_size == 0:
             val = test
+        _warn_of_leaks(train, {"test": test} if val is test else {"val": val, "test": test})
         normalization = self._normalization(train)
         return ImageData(train, val, test, splits.classes, normalization, splits.fingerprint, splits.skipped)
 
@@ -88,6 +100,8 @@ class Source(Component):
         if self.mean and self.std:
             return Normalization(self.mean, self.std)
         measured = train.normalization()
+        if max(measured.mean) + 3 * max(measured.std) < _NEARLY_BLACK and not train.is_prepared:
+            log.warning("The images are nearly black. Do they hold 8- or 12-bit values as 16-bit ones?")
         return Normalization(self.mean or measured.mean, self.std or measured.std)
 
 
@@ -100,6 +114,14 @@ class StoredSource(Source):
         if root.is_file():
             raise InputError(f"{root} is a file. Name the folder that holds the data set.", "data.root")
         return root
+
+
+def _warn_of_leaks(train: Split, scored: dict[str, Split]) -> None:
+    for name, split in scored.items():
+        if copies := int(np.isin(split.content_hashes, train.content_hashes).sum()):
+            log.warning(
+                "%d %s images are copies of training images, which inflates the scores.", copies, name
+            )
 
 
 def _stratified_order(labels: keyed.Indices) -> keyed.Indices:

@@ -5,12 +5,13 @@ import os
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError, located, suggest
 from bitmill.config.sources import Overrides
-from bitmill.data.images import ImageData, Split
+from bitmill.data.images import UNCHANGED, ImageData, Split, Splits
 from bitmill.data.seeding import borrowed_globals
 from bitmill.data.source import Source
 from bitmill.launch.trained import Trained, open_trained
@@ -34,7 +35,7 @@ def evaluate(
     settings = trained.experiment
     with located(trained.origins):
         placement = this_machine().place(1, settings.threads, settings.device)
-        data = _data_for(trained, split) if trained.checkpoint else settings.data.load()
+        data = _data_for(trained, split)
         device = torch.device(placement.device)
         learner = place_learner(trained.learner(data), settings, device)
     with borrowed_globals(placement.threads), open_loader(settings, data, device) as loader:
@@ -45,43 +46,65 @@ def evaluate(
 
 def _data_for(trained: Trained, split: str) -> ImageData:
     """Prepared and labelled as the weights expect, whatever data the overrides name."""
-    checkpoint = trained.checkpoint or {}
-    source, classes = _framed_source(trained), checkpoint["data"]["classes"]
+    source, known = _framed_source(trained), trained.checkpoint and trained.checkpoint["data"]
+    if isinstance(trained.experiment.recipe, Supervised):
+        splits = _scored_images(trained, source, split)
+        classes = known["classes"] if known else splits.classes
+        scored = _relabelled(splits.train, splits.classes, classes)
+        data = ImageData(scored, scored, scored, classes, UNCHANGED, splits.fingerprint)
+        marks = np.array([int(mark, 16) for mark in known["training_marks"]] if known else [], np.uint64)
+        if seen := int(np.isin(marks, scored.content_hashes).sum()):
+            log.warning("Of %d sampled training images, %d are among those scored.", len(marks), seen)
+    else:  # Its neighbours' labels are the data's own.
+        data = source.load()
+    if known and known["prepared"] != data.train.is_prepared:
+        kinds = ["pixels", "floats that a plug-in Dataset prepared"]
+        problem = (
+            f"gives {kinds[data.train.is_prepared]}, and the model was trained on {kinds[known['prepared']]}."
+        )
+        raise InputError(problem, "data")
+    return replace(data, normalization=UNCHANGED if data.train.is_prepared else trained.normalization)
+
+
+def _scored_images(trained: Trained, source: Source, split: str) -> Splits:
+    """As their `train`."""
+    places = (("data",), *(("data", key) for key in ("root", "train", "val", "test")))
+    is_other = any(trained.is_overridden(*place) for place in places)
+    was_held_out = split == "val" and bool(source.val_size)
+    if is_other and not was_held_out and (own := source.read_own_split(split)):
+        return own
     splits = source.read()
-    is_same = splits.fingerprint == checkpoint["data"]["fingerprint"]
-    stored, now = checkpoint["experiment"]["data"], source.resolved()
-    is_elsewhere = any(now.get(key) != stored.get(key) for key in ("root", "train", "val", "test"))
-    was_named = is_elsewhere or ("data",) in {override.target for override in trained.source.overrides}
-    has_no_splits = splits.val is None and splits.test is None
-    if not (is_same or was_named):
-        if has_no_splits or (split == "val" and splits.val is None):
+    if trained.checkpoint and splits.fingerprint == trained.checkpoint["data"]["fingerprint"]:
+        return replace(splits, train=getattr(source.divide(splits), split))
+    scored = getattr(splits, split) or splits.val
+    if not is_other:
+        if scored is None or was_held_out:
             problem = (
                 f"has changed since the run, so the images that it held out for {split} are no longer known."
             )
             raise InputError(f"{problem} Name other images with data.root.", "data")
         log.warning("The data has changed since the run.")
-    if not isinstance(trained.experiment.recipe, Supervised):  # Its neighbours' labels are the data's own.
-        return replace(source.divide(splits), normalization=trained.normalization)
-    if has_no_splits and not is_same:
+    elif scored is None:
+        if splits.test:
+            raise InputError("has no validation split of its own. Use --split test.", "data")
         log.info("This data has no splits, so all of its %s images are scored.", f"{len(splits.train):,}")
-        scored = splits.train
-    else:
-        scored = getattr(source.divide(splits), split)
-    scored = _relabelled(scored, splits.classes, classes)
-    return ImageData(scored, scored, scored, classes, trained.normalization, splits.fingerprint)
+    return replace(splits, train=scored or splits.train)
 
 
 def _framed_source(trained: Trained) -> Source:
-    source, framing = trained.experiment.data, trained.framing
-    overridden = {override.target[-1] for override in trained.source.overrides}
+    """Another kind of source cuts its images as the run's did."""
+    source = trained.experiment.data
+    if not (trained.checkpoint and trained.is_overridden("data")):
+        return source
+    framing = trained.framing
     channels, height, width = framing.shape
     inherited: dict[str, Any] = {"channels": channels, "interpolation": framing.interpolation}
-    if "image_size" not in overridden and height == width:
+    if not trained.is_overridden("data", "image_size") and height == width:
         inherited |= {"image_size": height, "val_resize": framing.resize}
-    if ("data",) not in {override.target for override in trained.source.overrides}:
-        return source
-    keys = (inherited.keys() & type(source).model_fields.keys()) - overridden
-    return source.model_copy(update={key: inherited[key] for key in keys})
+    keys = inherited.keys() & type(source).model_fields.keys()
+    return source.model_copy(
+        update={key: inherited[key] for key in keys if not trained.is_overridden("data", key)}
+    )
 
 
 def _relabelled(split: Split, names: tuple[str, ...], known: tuple[str, ...]) -> Split:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -101,6 +101,7 @@ def load(run_or_file: Pathlike, overrides: Overrides = ()) -> TrainedModel:
         else:
             data = settings.data.load()
             framing, is_prepared = data.train.framing, data.train.is_prepared
+            data = data if is_prepared else replace(data, normalization=trained.normalization)
         device = torch.device(this_machine().place(1, None, settings.device).device)
         network = place_learner(trained.learner(data), settings, device).network
     classes = data.classes if isinstance(settings.recipe, Supervised) else None

@@ -1,7 +1,7 @@
 """Opening trained weights together with the settings that rebuild their model."""
 
-import logging
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -19,8 +19,6 @@ from bitmill.training.starting_weights import read_starting_weights, read_weight
 # What scoring needs of a run's settings. The rest describes its training.
 _KEPT_SETTINGS = ("name", "recipe", "data", "model", "epochs", "seed", "precision", "validation")
 
-log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class Trained:
@@ -37,7 +35,23 @@ class Trained:
 
     @property
     def normalization(self) -> Normalization:
-        return Normalization(self._data("mean"), self._data("std"))
+        """As in training, unless the overrides say otherwise. Another program's must be named."""
+        source = self.experiment.data
+        if self.checkpoint:
+            mean, std = (
+                (self.is_overridden("data", key) and getattr(source, key)) or self._data(key)
+                for key in ("mean", "std")
+            )
+            return Normalization(mean, std)
+        if not (source.mean and source.std):
+            example = "data.mean=[0.485,0.456,0.406] data.std=[0.229,0.224,0.225]"
+            raise InputError(
+                f"{self.file} does not say how its inputs were normalised. Name that, as in {example}"
+            )
+        return Normalization(source.mean, source.std)
+
+    def is_overridden(self, *target: str) -> bool:
+        return any(override.target == target for override in self.source.overrides)
 
     def _data(self, key: str) -> Any:
         return (self.checkpoint or {})["data"][key]
@@ -58,9 +72,25 @@ class Trained:
         return learner.eval()
 
 
+def _has_effect(target: tuple[str, ...], is_ours: bool, needs_data: bool) -> bool:
+    if target[0] != "data":
+        return target[0] in (
+            "model",
+            "recipe",
+            "device",
+            "threads",
+            "channels_last",
+            *("precision", "validation") * needs_data,
+        )
+    if is_ours and not needs_data:
+        return target[1:] in (("mean",), ("std",))
+    return target[1:2] not in (("augment",), ("val_size",), ("train_size",))
+
+
 def open_trained(place: str | os.PathLike[str], overrides: Overrides, needs_data: bool) -> Trained:
     file = checkpoint_file_of(expand_path(os.fspath(place), Path()))
     origin = Origin(str(file), file.absolute().parent.parent)
+    overrides = overrides if isinstance(overrides, Mapping | str) else list(overrides)
     checkpoint = load_checkpoint(file) if is_checkpoint(read_weights_file(file)) else None
     settings: dict[str, Any] = {"batch_size": 1}
     if checkpoint:
@@ -72,6 +102,14 @@ def open_trained(place: str | os.PathLike[str], overrides: Overrides, needs_data
             settings["data"] = "synthetic"
     source = read_source(settings, overrides, origin)
     named = {override.target for override in source.overrides}
+    for override in source.overrides:
+        if not _has_effect(override.target, checkpoint is not None, needs_data):
+            raise InputError("has no effect on trained weights.", ".".join(override.path), override.origin)
+    if ("data", "root") in named and checkpoint and needs_data:  # Else the splits' own paths would win.
+        settings["data"] = {
+            key: each for key, each in settings["data"].items() if key not in ("train", "val", "test")
+        }
+        source = read_source(settings, overrides, origin)
     for key in ("model", "data"):
         if (key,) in named:
             continue

@@ -94,12 +94,19 @@ class StartingWeights:
             )
             remedy = "" if self.needs_classifier else " To train with the rest, set init_partial=true."
             raise InputError(problem + remedy, key_at_fault)
+        unused = [key for key in offered if key not in wanted]
+        heads = () if self.needs_classifier else tuple(name.partition(".")[0] + "." for name in classifier)
+        deeper = [key for key in unused if _is_in_an_absent_layer(key, network) and not key.startswith(heads)]
+        if deeper and not partial:
+            remedy = "" if self.needs_classifier else " To train without them, set init_partial=true."
+            raise InputError(
+                f"{self.path} has layers that this model has not: {_some(deeper)}.{remedy}", key_at_fault
+            )
         network.load_state_dict(
             {key: value for key, value in fitting.items() if key not in new_head}, strict=False
         )
 
         report = f"Loaded {len(loaded)} of {len(needed)} tensors from {self.path}{self.container}."
-        unused = [key for key in offered if key not in wanted]
         for label, keys in (
             ("New classifier", new_head),
             ("Not loaded", lacking),
@@ -123,6 +130,16 @@ class StartingWeights:
             by_bare_name.get(key.removeprefix(prefix), key) if key.startswith(prefix) else f"({key})": tensor
             for key, tensor in bare.items()
         }
+
+
+def _is_in_an_absent_layer(key: str, network: nn.Module) -> bool:
+    """As `layer1.2.weight` is if `layer1` has two blocks. Extra heads, and a layer's extra state, are not."""
+    module = network
+    for part in key.split(".")[:-1]:
+        if part not in module._modules:
+            return module is not network and bool(module._modules)
+        module = module.get_submodule(part)
+    return False
 
 
 def _unwrapped(key: str) -> str:

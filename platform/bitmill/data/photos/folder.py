@@ -22,17 +22,18 @@ class Folder(PhotoSource):
     val: Place = None
     test: Place = None
 
-    def listings(self) -> dict[str, Listing]:
+    def listings(self, needs_train: bool = True) -> dict[str, Listing]:
         named = {split: place for split in ("train", "val", "test") if (place := getattr(self, split))}
-        if self.train:
+        if self.train or (named and not needs_train):
             places = named
         elif self.root:
-            places = find_splits(self.root) | named
+            places = find_splits(self.root, needs_train) | named
         else:
             raise InputError("is required: the folder with your images.", "data.root")
         for split, place in named.items():
             if (
                 split != "train"
+                and "train" in places
                 and places["train"].is_dir()
                 and place.is_relative_to(places["train"])
                 and place.is_dir()

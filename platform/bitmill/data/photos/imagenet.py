@@ -25,18 +25,20 @@ class ImagenetFamily(PhotoSource):
     mean: tuple[float, ...] | None = (0.485, 0.456, 0.406)
     std: tuple[PositiveFloat, ...] | None = (0.229, 0.224, 0.225)
 
-    def find_home(self) -> Path | None:
+    def find_home(self, *splits: str) -> Path | None:
         homes = (self.folder() / name for name in (*self.subfolders, ""))
-        return next((home for home in homes if (home / "train").is_dir() and (home / "val").is_dir()), None)
+        return next((home for home in homes if all((home / split).is_dir() for split in splits)), None)
 
-    def home(self) -> Path:
-        if home := self.find_home():
+    def home(self, *splits: str) -> Path:
+        if home := self.find_home(*splits):
             return home
-        problem = f"found no train and val folders in {self.folder()} or its {self.subfolders[0]}."
+        problem = f"found no {' and '.join(splits)} in {self.folder()} or its {self.subfolders[0]}."
         raise InputError(f"{problem} Download {self.name} and unpack it there.", "data.root")
 
-    def listings(self) -> dict[str, Listing]:
-        home = self.home()
+    def listings(self, needs_train: bool = True) -> dict[str, Listing]:
+        if not needs_train:  # Validation has all classes, and training has many files to list.
+            return {"val": self.validation(self.home("val"))}
+        home = self.home("train", "val")
         return {"train": scan_classes(home / "train", "data.root"), "val": self.validation(home)}
 
     def validation(self, home: Path) -> Listing:
@@ -112,12 +114,12 @@ class Imagenette(ImagenetFamily):
     name: ClassVar[str] = "imagenette"
     subfolders: ClassVar[tuple[str, ...]] = ("imagenette2", "imagenette2-320", "imagenette2-160")
 
-    def home(self) -> Path:
-        if self.find_home() is None:
+    def home(self, *splits: str) -> Path:
+        if self.find_home(*splits) is None:
             import torchvision  # Slow to import, and only needed for its address and checksum.
 
             download_and_unpack(self.folder(), *torchvision.datasets.Imagenette._ARCHIVES["full"])
-        return super().home()
+        return super().home(*splits)
 
 
 class TinyImagenet(ImagenetFamily):

@@ -1,5 +1,7 @@
 """Telling how a folder of images is divided into splits."""
 
+import logging
+import re
 from pathlib import Path
 
 from bitmill.config.errors import InputError
@@ -8,10 +10,12 @@ from bitmill.data.photos.scan import Listing, entries, holds_images, is_flat, sc
 
 _SPLIT_BY_NAME = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation"), "val"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _REMEDY = "Name the splits with data.train, data.val and data.test."
+
+log = logging.getLogger(__name__)
 
 
 def read_split(place: Path, root: Path | None, key: str) -> Listing:
@@ -22,11 +26,14 @@ def read_split(place: Path, root: Path | None, key: str) -> Listing:
     return read_list(place, root)
 
 
-def find_splits(root: Path) -> dict[str, Path]:
+def find_splits(root: Path, needs_train: bool = True) -> dict[str, Path]:
     """The class folders or list file of each split that `root` has. It may itself be the only one."""
     if not root.is_dir():
         raise InputError(f"there is no folder {root}.", "data.root")
     folders = [Path(entry.path) for entry in entries(root) if entry.is_dir() and holds_images(entry.path)]
+    for entry in entries(root):
+        if entry.is_dir() and entry.name.lower() in _SPLIT_BY_NAME and Path(entry.path) not in folders:
+            log.warning("%s has no images, and is passed over.", entry.path)
     lists = [Path(entry.path) for entry in entries(root) if entry.name.lower().endswith(LIST_ENDINGS)]
     candidates: dict[str, list[Path]] = {}
     for place in (*folders, *lists):
@@ -44,9 +51,10 @@ def find_splits(root: Path) -> dict[str, Path]:
                 f"{root} holds only the folder {folders[0].name}. Did you mean {folders[0]}?", "data.root"
             )
         _refuse_splits_within_classes(folders)
+        _refuse_splits_as_classes(root, folders)
         return {"train": root}
     splits = {split: _choose(split, places) for split, places in candidates.items()}
-    if "train" not in splits:
+    if "train" not in splits and needs_train:
         names = ", ".join(place.name for place in splits.values())
         raise InputError(f"{root} has {names} but no train, so its layout is unclear. {_REMEDY}", "data.root")
     if others and all(place.is_dir() for place in splits.values()):
@@ -75,3 +83,22 @@ def _refuse_splits_within_classes(folders: list[Path]) -> None:
         if len(inner) > 1:
             problem = f"{folder} has {' and '.join(inner)} inside it, and splits must be above the classes."
             raise InputError(f"{problem} Name that folder as data.root, or use list files.", "data.root")
+
+
+def _refuse_splits_as_classes(root: Path, folders: list[Path]) -> None:
+    """`training_set` and `test_set` would otherwise be what the model learns to tell apart."""
+    hinted = {
+        split: folder
+        for folder in folders
+        for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", folder.name)
+        if (split := _SPLIT_BY_NAME.get(word.lower().removesuffix("set").removesuffix("data")))
+    }
+    inside = {frozenset(each.name for each in entries(folder) if each.is_dir()) for folder in folders}
+    have_same_subfolders = len(folders) > 1 and len(inside) == 1 and len(min(inside)) > 1
+    if have_same_subfolders or (len(hinted) > 1 and len(folders) <= 4):
+        names = " and ".join(folder.name for folder in folders[:2])
+        raise InputError(
+            f"{names} in {root} look like splits, not classes. {_REMEDY} "
+            f"If they are classes, set data.train={root}.",
+            "data.root",
+        )

@@ -40,6 +40,12 @@ def entries(folder: str | Path) -> list[os.DirEntry[str]]:
     """Without litter, in an order that is the same on every file system."""
     with os.scandir(folder) as found:
         kept = [each for each in found if not each.name.startswith(".") and each.name.lower() not in _LITTER]
+    for entry in kept:
+        # Those named like images are left to the inspection, which can skip them.
+        if entry.is_symlink() and not Path(entry.path).exists() and not _looks_like_image(entry):
+            raise InputError(
+                f"{entry.path} is a broken link, and may be a class or a split. Mend or remove it.", "data"
+            )
     return sorted(kept, key=lambda each: class_name(each.name))
 
 

@@ -37,7 +37,12 @@ class InspectedSplit(Split):
 
     rows: Indices
     sums: NDArray[np.int64]
-    """The inspection's, for all of the source's rows."""
+    """The inspection's, for all of the source's rows, as are the hashes."""
+    hashes: NDArray[np.uint64]
+
+    @property
+    def content_hashes(self) -> NDArray[np.uint64]:
+        return self.hashes[self.rows] if self.hashes.any() else self.hashes[:0]
 
     def subset(self, samples: Indices) -> Self:
         return replace(self, rows=self.rows[samples], labels=self.labels[samples])
@@ -93,15 +98,31 @@ class PhotoSource(StoredSource):
         return self
 
     @abstractmethod
-    def listings(self) -> dict[str, Listing]:
-        """Under `train`, and under `val` and `test` if it has those."""
+    def listings(self, needs_train: bool = True) -> dict[str, Listing]:
+        """Under those of `train`, `val` and `test` that it has."""
 
-    def read(self) -> Splits:
+    def _list(self, needs_train: bool) -> dict[str, Listing]:
         try:
-            listings = self.listings()
+            return self.listings(needs_train)
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}.", "data.root") from None
+
+    def read(self) -> Splits:
+        listings = self._list(needs_train=True)
         classes = _class_map(listings)
+        more = f" and {len(classes) - _MOST_NAMED:,} more" * (len(classes) > _MOST_NAMED)
+        log.info(
+            "The classes in %s are %s%s.", listings["train"].origin, ", ".join([*classes][:_MOST_NAMED]), more
+        )
+        return self._read(listings, classes)
+
+    def read_own_split(self, split: str) -> Splits | None:
+        listings = self._list(needs_train=False)
+        if (own := listings.get(split) or listings.get("val")) is None:
+            return None
+        return self._read({"train": own}, _class_map({"train": listings.get("train", own), split: own}))
+
+    def _read(self, listings: dict[str, Listing], classes: dict[str, int]) -> Splits:
         paths = [path for listing in listings.values() for path in listing.paths]
         labels = np.array([classes[label] for listing in listings.values() for label in listing.labels])
         side = self.image_size
@@ -121,9 +142,8 @@ class PhotoSource(StoredSource):
         if self.cache:
             store = DecodedStore(store, framing, subject, state)
         hashes, labels, sums = found.hashes[good], labels[good], found.sums[good]
-        _warn_of_leaks(hashes, rows)
         splits = {
-            name: PhotoSplit(torch.from_numpy(labels[each]), framing, each, sums, store)
+            name: PhotoSplit(torch.from_numpy(labels[each]), framing, each, sums, hashes, store)
             for name, each in rows.items()
         }
         marks = fingerprint(hashes, labels, rows, tuple(classes))
@@ -169,11 +189,3 @@ def _class_map(listings: dict[str, Listing]) -> dict[str, int]:
             problem = f"{listing.origin} has the class '{unknown[0]}', and {train.origin} has not."
             raise InputError(f"{problem} {suggest(unknown[0], names)}", "data")
     return {name: index for index, name in enumerate(names)}
-
-
-def _warn_of_leaks(hashes: NDArray[np.uint64], rows: dict[str, Indices]) -> None:
-    for name in sorted(rows.keys() - {"train"}):
-        if copies := int(np.isin(hashes[rows[name]], hashes[rows["train"]]).sum()):
-            log.warning(
-                "%d %s images are copies of training images, which inflates the scores.", copies, name
-            )

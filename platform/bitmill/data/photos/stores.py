@@ -40,7 +40,7 @@ class DecodedStore:
 
     def __init__(self, files: FileStore, framing: Framing, subject: object, state: str) -> None:
         shorter = files.sizes.min(1, keepdims=True).astype(np.int64)
-        # Rounded down as in `plain_view`, so that validation sees the same pixels without the cache.
+        # Rounded down as in `plain_view`, so that validation sees the same pixels, but for long strips.
         self.sizes = (files.sizes * np.minimum(shorter, framing.resize) // shorter).astype(np.int32)
         self._offsets = np.concatenate([[0], np.cumsum(self.sizes.prod(1, np.int64) * files.channels)])
 
