@@ -9,9 +9,11 @@ _HOMES = {
     "sweep": "bitmill.launch.sweep",
     "check": "bitmill.launch.check",
     "evaluate": "bitmill.launch.evaluate",
+    "export": "bitmill.launch.export",
     "load": "bitmill.launch.predict",
     "InputError": "bitmill.config.errors",
     "RunFailed": "bitmill.launch.outcomes",
+    "ExportFailed": "bitmill.launch.outcomes",
     "Interrupted": "bitmill.launch.outcomes",
 }
 __all__ = list(_HOMES)

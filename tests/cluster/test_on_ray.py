@@ -154,6 +154,13 @@ def test_a_worker_that_hangs_fails_the_run_with_its_users_named(address):
         bitmill.run(TINY | settings | {"workers": 2}, address=address)
 
 
+def test_probe_runs_go_through_tune_before_the_run_that_needs_them(address):
+    settings = {"model": PLUGIN, "recipe": {"name": "binarized", "order": "descending"}}
+    summary = bitmill.run(TINY | settings, address=address)
+    assert len(summary["probes"]) == 2 and Path("runs/tiny-probes/ray.log").exists()
+    assert outcome(summary) == outcome(train(out="alone", **settings))
+
+
 def test_an_error_on_one_worker_is_reported_once_and_not_retried(address):
     with pytest.raises(bitmill.RunFailed, match=r"^KeyError: 'only on rank 1' \(.*net\.py:\d+\)$"):
         bitmill.run(TINY | {"model": {"name": PLUGIN, "fault": "raise"}, "workers": 2}, address=address)

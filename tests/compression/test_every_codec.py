@@ -12,7 +12,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bitmill.compression.codec import BadMessage
+from bitmill.compression.codec import BadMessage, NonFiniteGradient
 from bitmill.compression.codecs.hsq import Hsq
 from bitmill.compression.kernels.noise import uniform
 from bitmill.compression.kernels.packing import pack, unpack
@@ -63,7 +63,10 @@ def test_length_input_key_weight_and_zero(codec, gradient, key):
 @quickly
 @given(gradient=gradients(), key=KEYS)
 def test_torch_and_numba_write_and_read_the_same_bytes(codec, device, gradient, key):
-    payload, theirs = codec.encode(gradient, key), codec.encode(torch.tensor(gradient, device=device), key)
+    payload, theirs = (
+        codec.encode(gradient, key),
+        codec.encode_flat(torch.tensor(gradient, device=device), key),
+    )
     decoded, total = codec.decode(payload, len(gradient)), torch.zeros(len(gradient), device=device)
     codec.add_decoded(payload, 1.0, total)
     assert np.array_equal(total.cpu(), decoded)
@@ -93,6 +96,20 @@ def test_a_damaged_payload_is_refused_or_decodes_to_finite_values(codec, gradien
     assert not guarded[-64:].any()
     with suppress(BadMessage):
         assert np.isfinite(codec.decode(bytes(payload), len(gradient))).all()
+
+
+@every_form
+def test_any_array_or_tensor_is_coded_as_its_flat_float32_values(codec):
+    matrix = normal(12, 20)
+    for same in (
+        matrix,
+        matrix.astype(float),
+        np.asfortranarray(matrix),
+        torch.tensor(matrix.T, requires_grad=True).T,
+    ):
+        assert codec.encode(same, 3) == codec.encode(matrix.ravel(), 3)
+    with pytest.raises(NonFiniteGradient):
+        codec.encode([1, np.nan])
 
 
 @every_form

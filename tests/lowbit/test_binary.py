@@ -1,16 +1,18 @@
 import copy
+import pickle
 
 import pytest
 import torch
 from torch import nn
+from torchvision.models import resnet18
 
-from bitmill.lowbit.binary import make_binarizable
+from bitmill.lowbit import binarize
 
 
 def test_the_worked_example():
     layer = nn.Linear(4, 1)
     layer.load_state_dict({"weight": torch.tensor([[0.3, -0.2, 0, 1.5]]), "bias": torch.tensor([0.5])})
-    make_binarizable(layer)[""].binary = True
+    binarize(layer)
     x = torch.tensor([1.0, 2, 3, 4], requires_grad=True)
     y = layer(x)
     y.backward()
@@ -24,7 +26,7 @@ def test_the_worked_example():
 def test_zeros_are_positive_and_tiny_weights_keep_their_sign():
     layer = nn.Linear(4, 1, bias=False)
     layer.load_state_dict({"weight": torch.tensor([[0.0, -0.0, 1e-38, -1e-38]])})
-    make_binarizable(layer)[""].binary = True
+    binarize(layer)
     assert layer.weight.tolist() == [[1, 1, 1, -1]]
 
 
@@ -37,8 +39,10 @@ def test_conversion_keeps_weights_keys_and_the_layers_own_forward():
         Doubled(1, 2, 3, padding=1, padding_mode="reflect"), nn.Flatten(), nn.Linear(32, 3)
     )
     converted, images = copy.deepcopy(original), torch.randn(2, 1, 4, 4)
-    layers = make_binarizable(converted)
+    layers = binarize(converted)
     assert list(layers) == ["0", "2"]
+    for layer in layers.values():
+        layer.binary = False
     assert torch.equal(converted(images), original(images))
 
     signed = copy.deepcopy(original)
@@ -51,4 +55,34 @@ def test_conversion_keeps_weights_keys_and_the_layers_own_forward():
 
 def test_a_computed_weight_is_refused_not_skipped():
     with pytest.raises(ValueError, match="'0' is computed"):
-        make_binarizable(nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(2, 2))))
+        binarize(nn.Sequential(nn.utils.parametrizations.weight_norm(nn.Linear(2, 2))))
+
+
+def test_a_scale_is_each_channels_mean_magnitude_and_the_gradient_still_passes_unchanged():
+    layer = nn.Linear(2, 2, bias=False)
+    layer.load_state_dict({"weight": torch.tensor([[1.0, -3], [0, -0.5]])})
+    binarize(layer, scale=True)
+    layer(torch.tensor([1.0, 2])).sum().backward()
+    assert layer.weight.tolist() == layer.levels().values().tolist() == [[2, -2], [0.25, -0.25]]
+    assert layer.latent_weight.grad.tolist() == [[1, 2], [1, 2]]
+    assert binarize(nn.ConvTranspose2d(2, 5, 3), scale=True)[""].levels().step.shape == (1, 5, 1, 1)
+
+
+def test_layers_are_kept_float_by_name_pattern_or_role():
+    def binary(keep_float):
+        return list(binarize(resnet18(), keep_float, example=torch.zeros(1, 3, 32, 32)))
+
+    assert len(binary([])) == 21
+    assert binary(["layer[1-3]", "layer4.*.conv?", "first"]) == ["layer4.0.downsample.0", "fc"]
+    assert len(binary(["last", "shortcuts"])) == 17
+    with pytest.raises(ValueError, match=r"'conv' names no convolution .* Did you mean 'conv1'"):
+        binary(["conv"])
+
+
+def test_a_converted_model_can_be_copied_and_pickled_but_not_converted_again():
+    network, x = nn.Sequential(nn.Linear(3, 2)), torch.randn(4, 3)
+    binarize(network)
+    for twin in (copy.deepcopy(network), pickle.loads(pickle.dumps(network))):
+        assert torch.equal(twin(x), network(x))
+    with pytest.raises(ValueError, match="converted already"):
+        binarize(network)

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 from bitmill import InputError
-from bitmill.lowbit.binary import make_binarizable
+from bitmill.lowbit.layers import weight_layers
 from bitmill.models.backbone import remove_classifier
 from bitmill.models.registry import MODELS
 from support.experiments import settings_of, train
@@ -51,7 +51,7 @@ def test_parameter_counts(name):
     with torch.device("meta"):
         network = build(name, shape, classes)
     assert sum(each.numel() for each in network.parameters()) == parameters
-    assert len(make_binarizable(network)) == layers
+    assert len(weight_layers(network)) == layers
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_parameter_counts(name):
     ],
 )
 def test_layers_have_the_names_of_existing_checkpoints(name, layers):
-    assert " ".join(make_binarizable(build(name, CIFAR))).startswith(layers)
+    assert " ".join(weight_layers(build(name, CIFAR))).startswith(layers)
 
 
 @pytest.mark.parametrize(

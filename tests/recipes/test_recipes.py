@@ -10,17 +10,7 @@ from bitmill.data.images import ImageData
 from bitmill.data.loader import make_batch
 from bitmill.recipes.knn import knn_predict, output_spread
 from bitmill.recipes.simsiam import simsiam_loss
-from bitmill.training.exchanges.exchange import LocalServer
-from bitmill.training.group import Group
-from bitmill.training.replica import Replica
-from support.experiments import TINY, checkpoint, folder_of, settings_of, train
-
-MLP_LAYERS = ["features.0", "features.3", "classifier.0"]
-
-
-def replica(data=None, **settings):
-    experiment = settings_of(TINY | settings)
-    return Replica(experiment, data or experiment.data.load(), Group(), LocalServer())
+from support.experiments import TINY, replica, settings_of, train
 
 
 def test_supervised_learns_digits():
@@ -31,33 +21,6 @@ def test_top5_is_left_out_below_five_classes():
     split = ArraySplit.of(torch.arange(30 * 16, dtype=torch.uint8).view(30, 1, 4, 4), torch.arange(30) % 2)
     data = ImageData(split, split, split, ("a", "b"), split.normalization(), "")
     assert set(replica(data).test()) == {"test/top1", "test/loss", "test/count"}
-
-
-@pytest.mark.parametrize(("order", "names"), [("forward", MLP_LAYERS), ("reverse", MLP_LAYERS[::-1])])
-def test_layers_turn_binary_on_schedule(order, names):
-    recipe = {"name": "binarized", "epochs_per_layer": 3, "order": order}
-    learner = replica(model="mlp-300-100", recipe=recipe, epochs=9).learner
-    for epoch, count in [(0, 1), (2, 1), (3, 2), (5, 2), (6, 3), (8, 3), (0, 1)]:
-        learner.start_epoch(epoch)
-        two_valued = {name for name in names if len(learner.network.get_submodule(name).weight.unique()) == 2}
-        assert two_valued == set(names[:count])
-
-
-def test_a_run_too_short_for_its_layers_is_refused():
-    with pytest.raises(InputError, match="needs at least 5 epochs"):
-        train(model="mlp-300-100", recipe={"name": "binarized", "epochs_per_layer": 2})
-
-
-def test_only_a_wholly_binary_epoch_is_best_and_latent_weights_survive():
-    # The rate jumps in the last epoch, so that a partly float epoch has the highest score.
-    schedule = {"name": "step", "milestones": [3], "gamma": 1000}
-    summary = train(model="cnn", recipe="binarized", data="digits", batch_size=256, schedule=schedule)
-    lines = folder_of(summary).metrics()
-    assert [line["binary/layers"] for line in lines] == [1, 2, 3, 4]
-    assert max(line["val/top1"] for line in lines[:3]) > lines[3]["val/top1"]
-    assert summary["best"] == lines[3]
-    assert len(checkpoint(summary, "best")["recipe"]["binary_layers"]) == 4
-    assert len(checkpoint(summary)["weights"]["network.features.0.weight"].unique()) > 100
 
 
 def test_the_simsiam_loss():

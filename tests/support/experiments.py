@@ -14,8 +14,11 @@ from bitmill.compression.registry import CODECS
 from bitmill.config.sources import read_source
 from bitmill.runs.checkpoints import load_checkpoint
 from bitmill.runs.folder import RunFolder
+from bitmill.training.exchanges.exchange import LocalServer
 from bitmill.training.exchanges.registry import EXCHANGES
 from bitmill.training.experiment import read_experiment
+from bitmill.training.group import Group
+from bitmill.training.replica import Replica
 
 # Four steps an epoch, and four epochs: enough to binarize the four layers of `cnn`.
 TINY = {
@@ -72,8 +75,8 @@ def every_exchange(users, compressed_only=False):
             yield from [] if compressed_only else [{"name": name, "users": users}]
             continue
         for codec in CODECS.components:
-            # These two are refused, as is error feedback around terngrad.
-            if name != "ring" or codec not in ("powersgd", "randomk"):
+            # These are refused, as is error feedback around terngrad.
+            if name != "ring" or codec not in ("powersgd", "randomk", "terngrad"):
                 more = {"two_phase": True} if name == "parameter-server" else {}
                 yield {
                     "name": name,
@@ -88,7 +91,7 @@ def exchange_id(exchange):
 
 
 def small_recipe(name):
-    return {"name": name, "dim": 32} if name == "simsiam" else name
+    return {"name": name} | {"simsiam": {"dim": 32}, "quantized": {"calibration_batches": 2}}.get(name, {})
 
 
 def train(out="runs", **settings):
@@ -97,6 +100,11 @@ def train(out="runs", **settings):
 
 def settings_of(experiment, overrides=()):
     return read_experiment(read_source(experiment, overrides))[0]
+
+
+def replica(data=None, **settings):
+    experiment = settings_of(TINY | settings)
+    return Replica(experiment, data or experiment.data.load(), Group(), LocalServer())
 
 
 def write(path, text):

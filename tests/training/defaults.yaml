@@ -13,7 +13,25 @@ top:
   init: default
   max_steps_per_epoch: null
 recipe=supervised: {label_smoothing: 0.0, mixup: 0.0}
-recipe=binarized: {label_smoothing: 0.0, mixup: 0.0, epochs_per_layer: 1, order: forward}
+recipe=binarized:
+  label_smoothing: 0.0
+  mixup: 0.0
+  epochs_per_layer: 1
+  order: forward
+  reverse: false
+  order_seed: 0
+  probe_epochs: null
+  keep_float: []
+  scale: false
+  clip: false
+recipe=quantized:
+  label_smoothing: 0.0
+  mixup: 0.0
+  bits: 4
+  activation_bits: null
+  per_channel: false
+  layer_bits: {}
+  calibration_batches: 100
 recipe=simsiam:
   dim: 2048
   projector_dim: null
@@ -157,15 +175,16 @@ optimizer=adamw:
   beta1: 0.9
   beta2: 0.999
   eps: 1.0e-08
-schedule=constant: {warmup_epochs: 0}
+schedule=constant: {warmup_epochs: 0, warmup_lr: null}
 schedule=step:
   warmup_epochs: 0
+  warmup_lr: null
   milestones: [30, 60, 80]
   gamma: 0.1
   rates: null
-schedule=linear: {warmup_epochs: 0}
-schedule=cosine: {warmup_epochs: 0, end_lr: 0.0}
-schedule=exponential: {warmup_epochs: 0, gamma: null, end_factor: 0.001, every_epochs: 1}
+schedule=linear: {warmup_epochs: 0, warmup_lr: null}
+schedule=cosine: {warmup_epochs: 0, warmup_lr: null, end_lr: 0.0}
+schedule=exponential: {warmup_epochs: 0, warmup_lr: null, gamma: null, end_factor: 0.001, every_epochs: 1}
 exchange=allreduce: {users: null}
 exchange=parameter-server: {users: null, error_feedback: null, residual_weight: 1.0, bypass_size: 1000, two_phase: false}
 exchange=ring: {users: null, error_feedback: null, residual_weight: 1.0, bypass_size: 1000}

@@ -22,6 +22,7 @@ from support.experiments import (
     exchange_id,
     folder_of,
     outcome,
+    settings_of,
     train,
     write,
 )
@@ -125,6 +126,7 @@ def test_a_resume_uses_the_checkpoints_codebook_not_this_machines(monkeypatch):
         ({"exchange": server({"name": "hsq", "search": "unbiased"}, error_feedback=True)}, "search: greedy"),
         ({"exchange": server("randomk", name="ring")}, "round the ring"),
         ({"exchange": server("powersgd", error_feedback=False)}, "exchange.error_feedback: powersgd"),
+        ({"exchange": server("terngrad", name="ring")}, "round the ring"),
         ({"exchange": server("powersgd", name="ring")}, "Use the parameter-server"),
         ({"exchange": server(name="ring", two_phase=True)}, "It is a setting of parameter-server"),
         ({"exchange": {"compressor": "hsq"}}, "It is a setting of parameter-server and ring"),
@@ -144,6 +146,19 @@ def test_an_unsound_combination_is_refused_with_its_reason(settings, part):
     with pytest.raises(bitmill.InputError, match=part):
         train(**settings)
     assert not Path("runs").exists()
+
+
+def test_the_server_and_the_ring_hand_their_settings_on_to_each_other():
+    exchange = settings_of(
+        TINY | {"exchange": server("topk", error_feedback=True)}, ["exchange=ring"]
+    ).exchange
+    assert (exchange.name, exchange.compressor.name, exchange.error_feedback) == ("ring", "topk", True)
+
+
+def test_a_run_whose_loss_explodes_says_so():
+    noisy = server({"name": "hsq", "search": "unbiased", "segment": 64}, two_phase=True)
+    [warning] = train(exchange=noisy, optimizer={"lr": 0.5})["warnings"]
+    assert warning.startswith("Training is unstable") and not train()["warnings"]
 
 
 def test_doubtful_settings_are_warned_of(caplog):

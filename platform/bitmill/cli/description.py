@@ -8,7 +8,7 @@ from rich.table import Table
 
 from bitmill.cli import formats
 from bitmill.cli.formats import count, size
-from bitmill.cli.tables import short_path
+from bitmill.cli.tables import plain_table, short_path
 from bitmill.config.yaml_text import to_yaml
 
 _MOST_RATES = 5
@@ -16,12 +16,24 @@ _MOST_RATES = 5
 
 def show_description(console: Console, description: dict[str, Any]) -> None:
     console.print(to_yaml(description["settings"]), style="dim", soft_wrap=True)
+    console.print(_layer_table(description["layers"]))
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
     for label, text in _facts(description):
         table.add_row(label, text)
     console.print(table)
+
+
+def _layer_table(layers: list[dict[str, Any]]) -> Table:
+    table = plain_table(
+        ["layer, in the last epoch"], ["weights", "weight bits", "input bits", "bytes", "bit-operations"]
+    )
+    total = {key: sum(each[key] for each in layers) for key in ("weights", "bytes", "bit_operations")}
+    for row in (*layers, total | {"name": "all"}):
+        keys = ("weights", "weight_bits", "input_bits", "bytes", "bit_operations")
+        table.add_row(row["name"], *(f"{row[key]:,}" if key in row else "" for key in keys))
+    return table
 
 
 def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
@@ -33,7 +45,10 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "data", f"{images}; {'x'.join(map(str, data['image_shape']))}; {len(data['classes'])} classes"
     mean, std = (", ".join(f"{value:.4f}" for value in data[key]) for key in ("mean", "std"))
     yield "", f"mean {mean}; standard deviation {std}"
-    yield "model", count(found["parameters"], "trainable parameter")
+    yield (
+        "model",
+        f"{count(found['parameters'], 'trainable parameter')}; {size(found['model_bytes'])} exported",
+    )
     workers = f"{count(placement['workers'], 'worker')} x {count(placement['threads'], 'thread')}"
     yield "hosts", f"{count(found['users'], 'user')} on {workers}, {placement['device']}"
     if found["per_user_buffers"] and found["users"] > 1:
@@ -49,6 +64,9 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "steps", f"{found['steps_per_epoch']:,} an epoch, {found['steps']:,} in all"
     rates = [f"{each['lr']:.3g} (epoch {each['epoch']})" for each in found["rates"]]
     yield "rate", ", ".join(rates if len(rates) <= _MOST_RATES else [*rates[:2], "...", rates[-1]])
+    if probes := found["probes"]:
+        runs = f"{count(len(probes), 'run')} of {count(probes[0]['epochs'], 'epoch')}"
+        yield "probes", f"{runs} come first ({sum(each['finished'] for each in probes)} finished)"
     if found["timeline"]:
         yield "layers", "\n".join(found["timeline"])
     up, down, ratio = traffic["bytes/up"], traffic["bytes/down"], traffic["bytes/dense"] / traffic["bytes/up"]

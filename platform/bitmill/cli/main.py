@@ -25,7 +25,7 @@ from bitmill.cli.progress import watch
 from bitmill.config.errors import InputError
 from bitmill.config.grid import read_grid, require_grid
 from bitmill.config.sources import read_source
-from bitmill.launch.outcomes import Interrupted, RunFailed
+from bitmill.launch.outcomes import ExportFailed, Interrupted, RunFailed
 from bitmill.report.listing import list_runs
 
 app = typer.Typer(
@@ -82,6 +82,9 @@ def _answer(work: Callable[[Console], Any], show: Callable[[Console, Any], None]
     except InputError as error:
         errors.print(f"Error: {error}", style="red", soft_wrap=True)
         raise typer.Exit(2) from None
+    except ExportFailed as error:
+        errors.print(f"Error: {error}", style="red", soft_wrap=True)
+        raise typer.Exit(1) from None
     except RunFailed as error:
         result, code, failure = error.summary, 1, error
     except Interrupted as stop:
@@ -119,8 +122,7 @@ def run(
         source = read_source(experiment, overrides or ())
         from bitmill.launch.run import run
 
-        watcher = partial(watch, console, as_sweep=False)
-        return run(source, out=out, local=local, address=address, fresh=fresh, watch=watcher)
+        return run(source, out=out, local=local, address=address, fresh=fresh, watch=partial(watch, console))
 
     _answer(work, tables.show_run, as_json)
 
@@ -141,9 +143,7 @@ def sweep(
         require_grid(source)
         from bitmill.launch.sweep import sweep
 
-        return sweep(
-            source, out=out, local=local, address=address, watch=partial(watch, console, as_sweep=True)
-        )
+        return sweep(source, out=out, local=local, address=address, watch=partial(watch, console))
 
     if any(summary["status"] == "failed" for summary in _answer(work, tables.show_sweep, as_json)):
         raise typer.Exit(1)
@@ -196,6 +196,21 @@ def predict(
     overrides = [each for each in images if re.match(r"[\w.-]+=", each) and not os.path.lexists(each)]
     files = [each for each in images if each not in overrides]
     _answer(lambda _: load(run_or_file, overrides).predict(files, top), tables.show_predictions, as_json)
+
+
+@app.command()
+def export(
+    run_or_file: RunOrFile,
+    output: Annotated[
+        str, typer.Option("-o", "--output", metavar="FILE", help="Ends in .safetensors or .onnx.")
+    ],
+    overrides: Overrides = None,
+    as_json: Json = False,
+) -> None:
+    """Write the model with each weight at its own width, or as ONNX, and check what was written."""
+    from bitmill.launch.export import export
+
+    _answer(lambda _: export(run_or_file, output, overrides or ()), tables.show_export, as_json)
 
 
 @app.command()

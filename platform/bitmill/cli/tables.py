@@ -18,7 +18,7 @@ _TEST_AS_VALIDATION = (
 )
 
 
-def _table(left: list[str], right: list[str]) -> Table:
+def plain_table(left: list[str], right: list[str]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for header in left:
         table.add_column(header, overflow="fold")
@@ -42,7 +42,7 @@ def short_path(path: str | Path) -> str:
 def show_run(console: Console, summary: Summary) -> None:
     last, best = summary["metrics"], summary["best"] or {}
     if last:
-        table = _table(
+        table = plain_table(
             [""], [f"last: epoch {last['epoch']}", f"best: epoch {best.get('epoch', '-')}", "test"]
         )
         judged = "val_ema/" if "val_ema/count" in last else "val/"
@@ -58,7 +58,8 @@ def show_run(console: Console, summary: Summary) -> None:
         ratio = last["bytes/ratio"]
         saving = f" ({ratio:.1f}x less than float32)" if ratio > 1 else ""
         up, down = formats.size(last["bytes/up"]), formats.size(last["bytes/down"])
-        cost = f"Cost: {formats.duration(last['seconds'])}; gradients {up} up{saving}, {down} down."
+        cost = f"Cost: {formats.duration(last['seconds'])}; gradients {up} up{saving}, {down} down"
+        cost += f"; model {formats.size(summary['model_bytes'])}."
         console.print(cost, soft_wrap=True)
         if "exchange/error" in last:
             times = (
@@ -69,6 +70,8 @@ def show_run(console: Console, summary: Summary) -> None:
             console.print(f"Last epoch: {', '.join(times)}; {error}.", soft_wrap=True)
     if summary["validation"] == "test":
         console.print(_TEST_AS_VALIDATION, soft_wrap=True)
+    for warning in summary["warnings"]:
+        console.print(warning, style="yellow", soft_wrap=True)
     if summary["skipped_images"]:
         console.print(f"Skipped {formats.count(summary['skipped_images'], 'unreadable image')}.")
     if summary["status"] == "finished" and summary["epochs"] < summary["planned_epochs"]:
@@ -90,6 +93,18 @@ def show_metrics(console: Console, metrics: Metrics) -> None:
     console.print(table)
 
 
+def show_export(console: Console, result: dict[str, Any]) -> None:
+    ratio = result["float_bytes"] / result["bytes"]
+    saving = f", {ratio:.1f}x smaller than float32" if ratio >= 1.05 else ""
+    console.print(f"Wrote {short_path(result['file'])}: {result['bytes']:,} bytes{saving}.", soft_wrap=True)
+    check = result["check"]
+    console.print(
+        f"Reloaded, it gives the checkpoint's answer for {check['agreeing']} of {check['images']} "
+        f"{check['source']} images. Outputs differ by at most {check['largest_difference']:.2g}.",
+        soft_wrap=True,
+    )
+
+
 def show_predictions(console: Console, predictions: list[dict[str, Any]]) -> None:
     for each in predictions:
         classes = ", ".join(f"{one['class']} {100 * one['probability']:.1f}%" for one in each["top"])
@@ -100,12 +115,18 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
     rows, ranked_by = rank(summaries), summaries[0]["sweep"]["metric"]
     scores = [name for summary in summaries for name in (summary["metric"], _test_twin(summary["metric"]))]
     compresses = any(summary["metrics"].get("bytes/ratio", 1) != 1 for summary in summaries)
-    costs = ["bytes/up", *["bytes/ratio"] * compresses, "seconds"]
+    sizes = [summary["model_bytes"] for summary in summaries if summary["model_bytes"]] or [0]
+    costs = [
+        "bytes/up",
+        *["bytes/ratio"] * compresses,
+        *["model_bytes"] * (max(sizes) > 1.01 * min(sizes)),
+        "seconds",
+    ]
     metrics = list(dict.fromkeys([ranked_by, *scores, *costs]))
     keys = list(rows[0].point)
     endings = Counter(key.rpartition(".")[2] for key in keys)
     headers = [ending if endings[ending := key.rpartition(".")[2]] == 1 else key for key in keys]
-    table = _table(["#", *headers], ["seeds", *metrics])
+    table = plain_table(["#", *headers], ["seeds", *metrics])
     for row in rows:
         seeds = str(len(row.runs)) if row.rank else f"{len(row.finished)} of {len(row.runs)}"
         point = map(formats.setting, row.point.values())
@@ -116,11 +137,12 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
     console.print(f"Ranked by {ranked_by}{spread}.", soft_wrap=True)
     if any(summary["validation"] == "test" for summary in summaries):
         console.print(_TEST_AS_VALIDATION, soft_wrap=True)
-    for summary in (summary for summary in summaries if summary["status"] == "failed"):
-        point_and_seed = formats.setting(summary["sweep"]["point"] | {"seed": summary["sweep"]["seed"]})
-        console.print(
-            f"Failed: {summary['id']} {point_and_seed}: {summary['error']}", style="red", soft_wrap=True
-        )
+    for summary in summaries:
+        place = formats.setting(summary["sweep"]["point"] | {"seed": summary["sweep"]["seed"]})
+        if summary["status"] == "failed":
+            console.print(f"Failed: {summary['id']} {place}: {summary['error']}", style="red", soft_wrap=True)
+        for warning in summary["warnings"]:
+            console.print(f"{summary['id']} {place}: {warning}", style="yellow", soft_wrap=True)
     console.print(f"Runs: {short_path(Path(summaries[0]['run_dir']).parent)}", soft_wrap=True)
     if any(summary["status"] in ("interrupted", "stopped") for summary in summaries):
         console.print("The same command continues the sweep.")
@@ -138,7 +160,7 @@ def show_runs(console: Console, summaries: list[Summary]) -> None:
     if not summaries:
         console.print("No runs.")
         return
-    table = _table(["name"], ["id", "status", "epochs", "metric", "best val", "test"])
+    table = plain_table(["name"], ["id", "status", "epochs", "metric", "best val", "test"])
     for summary in summaries:
         cells = []
         if summary["status"] != "unreadable":

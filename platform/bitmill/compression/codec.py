@@ -1,11 +1,20 @@
 """What every gradient codec provides, and the one that changes nothing."""
 
 from abc import abstractmethod
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from bitmill.compression.arrays import Array, Payload, Vector, beside, float_bytes, is_finite, to_host
+from bitmill.compression.arrays import (
+    Array,
+    Payload,
+    Vector,
+    beside,
+    float_bytes,
+    is_finite,
+    of_tensor,
+    to_host,
+)
 from bitmill.config.settings import Component
 
 Tables = dict[str, Vector]
@@ -31,12 +40,24 @@ class Codec(Component):
         """The length of the payload for `size` entries, or None if it varies."""
 
     @abstractmethod
-    def encode(self, gradient: Array, key: int = 0) -> bytes:
-        """The payload of a flat, finite gradient, which is left unchanged. All noise follows from `key`."""
+    def encode_flat(self, gradient: Array, key: int) -> bytes:
+        """`encode`, for a gradient that is known to be a flat, finite `Array`."""
 
     @abstractmethod
     def add_decoded(self, payload: Payload, weight: float, total: Array) -> None:
         """Add `weight` times the gradient in a payload of the right length, or raise `BadMessage`."""
+
+    def encode(self, gradient: Any, key: int = 0) -> bytes:
+        """The payload of an array or tensor of any shape, left unchanged. Noise follows from `key`."""
+        if hasattr(gradient, "detach"):
+            flat = of_tensor(gradient.detach().float().contiguous().view(-1))
+        else:
+            flat = np.ascontiguousarray(gradient, np.float32).ravel()
+        if not len(flat):
+            raise ValueError("the gradient is empty")
+        if not is_finite(flat):
+            raise NonFiniteGradient("the gradient is not finite")
+        return self.encode_flat(flat, int(key) % 2**64)
 
     def decode(self, payload: Payload, size: int) -> Vector:
         if self.payload_bytes(size) not in (None, len(payload)):
@@ -50,7 +71,7 @@ class Codec(Component):
 
     def encode_mean(self, mean: Vector, key: int) -> bytes:
         """The payload of a compressed reply."""
-        return self.encode(mean, key)
+        return self.encode_flat(mean, key)
 
     @property
     def votes(self) -> bool:
@@ -108,7 +129,7 @@ class Uncompressed(Codec):
     def payload_bytes(self, size: int) -> int:
         return 4 * size
 
-    def encode(self, gradient: Array, key: int = 0) -> bytes:
+    def encode_flat(self, gradient: Array, key: int) -> bytes:
         return float_bytes(to_host(gradient))
 
     def add_decoded(self, payload: Payload, weight: float, total: Array) -> None:

@@ -44,6 +44,10 @@ class CompressionState:
             each for name, each in named if each.requires_grad and name not in model.parameters_to_ignore
         ]
         error_feedback = codec.wants_feedback if error_feedback is None else error_feedback
+        if error_feedback and model.find_unused_parameters:
+            raise InputError(
+                "would lose residuals: DDP discards what is sent for an unused parameter.", "error_feedback"
+            )
         scheme = Scheme(
             tuple(tuple(each.shape) for each in parameters),
             codec.settled(error_feedback),
@@ -132,6 +136,8 @@ def compression_hook(state: CompressionState, bucket: distributed.GradBucket) ->
 
 
 def _as_codec(codec: Any) -> Codec:
+    if isinstance(codec, type):
+        codec = codec()
     if not isinstance(codec, str):
         return codec if isinstance(codec, Codec) else ObjectCodec(target=codec)
     if found := CODECS.find(codec):

@@ -30,7 +30,9 @@ class MessageFormat:
         """`left_out` is filled with the gradient less what the message decodes to, and may be `gradient`."""
         if not is_finite(gradient):
             raise NonFiniteGradient("a gradient is not finite")
-        payloads = (codec.encode(gradient[entries], own) for codec, entries, own in self._keyed_parts(key))
+        payloads = (
+            codec.encode_flat(gradient[entries], own) for codec, entries, own in self._keyed_parts(key)
+        )
         return self._finish(payloads, gradient, left_out)
 
     def encode_mean(self, mean: Vector, key: int = 0, left_out: Vector | None = None) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from bitmill.compression.arrays import Array, Payload, beside, to_host
+from bitmill.compression.arrays import Array, Payload, beside, is_finite, to_host
 from bitmill.compression.codec import BadMessage, Codec
 from bitmill.config.settings import PluginComponent
 
@@ -19,7 +19,7 @@ class _ForeignCodec(Codec):
     def payload_bytes(self, size: int) -> int | None:
         return int(self.coder().payload_bytes(size)) if hasattr(self.coder(), "payload_bytes") else None
 
-    def encode(self, gradient: Array, key: int = 0) -> bytes:
+    def encode_flat(self, gradient: Array, key: int) -> bytes:
         encode = self.coder().encode
         keys = {"key": key} if "key" in inspect.signature(encode).parameters else {}
         payload = encode(to_host(gradient).copy(), **keys)
@@ -40,6 +40,8 @@ class _ForeignCodec(Codec):
             raise BadMessage(
                 f"decode() must give {len(total):,} values in a row, not the shape {values.shape}"
             )
+        if not is_finite(values):
+            raise BadMessage("your codec's decode() gave a value that is not finite")
         total += beside(total, weight * values)
 
     def _explain(self, error: Exception) -> str:

@@ -93,4 +93,4 @@ class Scheme:
         """Compile or load the codec's kernels, so that no step's time includes that."""
         if self.compressed_sizes:
             gradient = np.random.RandomState(0).standard_normal(min(self.compressed_sizes)).astype(np.float32)
-            self.codec.decode(self.codec.encode(gradient), len(gradient))
+            self.codec.decode(self.codec.encode(gradient, self.key(0, 0)), len(gradient))

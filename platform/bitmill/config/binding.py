@@ -4,7 +4,7 @@ import inspect
 import logging
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from types import NoneType, UnionType
@@ -99,6 +99,14 @@ class _Binder:
                     raise InputError(problem, path, entry.origin)
                 blocks.append(entry.value)
             return self.block(field.annotation, blocks, path, preset=dict(field.default))
+        if get_origin(field.annotation) is dict:
+            leaves = dict(leaf for entry in entries for leaf in _dotted_leaves(entry.value, path))
+            kind = get_args(field.annotation)[1]
+            return {
+                key: _convert(kind, node, _join(path, key))
+                for key, node in leaves.items()
+                if not is_null(node)
+            }
         return _convert(field.annotation, entries[-1].value, path)
 
     def _component(self, registry: Registry[Any], field: FieldInfo, entries: list[Entry], path: str) -> Any:
@@ -133,6 +141,17 @@ class _Binder:
         return self.block(schema, layers, path, tuple(given), preset={"plugin": plugin})
 
 
+def _dotted_leaves(block: Node, path: str) -> Iterator[tuple[str, Node]]:
+    """Of a block whose keys are the user's own. An override has cut those with dots into nested ones."""
+    if not isinstance(block, Mapping):
+        raise InputError(f"expected a block of names and values, got {describe(block)}.", path, block.origin)
+    for entry in block.entries.values():
+        if isinstance(entry.value, Mapping):
+            yield from ((f"{entry.key}.{key}", node) for key, node in _dotted_leaves(entry.value, path))
+        else:
+            yield entry.key, entry.value
+
+
 def _last_choice(
     registry: Registry[Any], entries: list[Entry], path: str
 ) -> tuple[Scalar | None, list[Mapping]]:
@@ -148,7 +167,7 @@ def _last_choice(
                 problem = f"expected the name of a {registry.kind}, got {describe(node)}."
                 raise InputError(f"{problem} {suggest('', registry.components)}", path, node.origin)
             if name is not None and _choice(name) != _choice(node):
-                shared = next(iter(registry.components.values())).shared_keys
+                shared = (registry.find(node.text) or Component).shared_keys
                 if dropped := [key for key in _by_key(layers) if key not in shared]:
                     log.info(
                         "%s=%s drops the settings of %s: %s.", path, node.text, name.text, ", ".join(dropped)

@@ -64,7 +64,7 @@ class Component(Settings):
     revision: ClassVar[int] = 1
     """Raise it when the component's results change: its runs then get new ids."""
     shared_keys: ClassVar[tuple[str, ...]] = ()
-    """Settings that belong to the whole kind, and are kept when another component is named."""
+    """Settings that it takes over from the component whose place it takes."""
 
     def resolved(self) -> dict[str, Any]:
         return {"name": self.name} | super().resolved()

@@ -19,10 +19,13 @@ from bitmill.data.images import ImageData
 from bitmill.data.seeding import borrowed_globals
 from bitmill.launch.members import plan_sweep
 from bitmill.launch.plan import Plan, Planner, check_host
+from bitmill.launch.probes import informed
+from bitmill.lowbit.costs import layer_costs
 from bitmill.runs.placement import Placement
 from bitmill.training.exchanges.exchange import LocalServer
 from bitmill.training.group import Group
 from bitmill.training.learners import model_errors
+from bitmill.training.model_file import model_file
 from bitmill.training.replica import Replica
 
 _TIMED_STEPS = 20
@@ -73,16 +76,22 @@ def _cluster_capacity(address: str) -> Capacity:
 
 
 def _describe(plan: Plan, data: ImageData, placement: Placement, on_cluster: bool) -> dict[str, Any]:
-    settings = plan.experiment
+    settings = (informed(plan) or plan).experiment
     device = torch.device("cpu" if on_cluster else placement.device)
     alone = settings.model_copy(update={"sync_batch_norm": False, "compile": False})
     if settings.sync_batch_norm and settings.users.smallest_part == 1:  # Alone, batch-norm needs two images.
         alone = alone.model_copy(update={"batch_size": min(len(data.train), 2 * settings.batch_size)})
     with borrowed_globals(placement.threads), located(plan.origins), model_errors(settings, data):
         replica = Replica(alone, data, Group(device=device), LocalServer())
-        replica.start_epoch(0)
         with replica.loader:
+            replica.calibrate(batch_count=1)
+            replica.start_epoch(0)
             seconds = _time_steps(replica)
+        learner = replica.learner
+        learner.start_epoch(settings.epochs - 1)
+        layers = layer_costs(learner.network, learner.task.example.to(device))
+        about = {"id": plan.folder.id, "experiment": settings.for_run_folder(), "data": data.description()}
+        model_bytes = len(model_file(learner, settings, about))
     counts = replica.take_counts()[0]
     traffic = {name: count // len(seconds) for name, count in counts.items() if name.startswith("bytes/")}
     steps_per_epoch = settings.steps_per_epoch(len(data.train))
@@ -117,6 +126,17 @@ def _describe(plan: Plan, data: ImageData, placement: Placement, on_cluster: boo
         "steps": steps,
         "rates": [{"epoch": next(epochs) + 1, "lr": rate} for rate, epochs in rates],
         "timeline": replica.learner.timeline(),
+        "probes": [
+            {
+                "label": label,
+                "id": each.folder.id,
+                "epochs": each.experiment.epochs,
+                "finished": bool(each.folder.finished_summary()),
+            }
+            for label, each in plan.probe_plans().items()
+        ],
+        "layers": layers,
+        "model_bytes": model_bytes,
         "bytes_per_step": traffic,
         "estimated_seconds": None if on_cluster else steps * step_seconds,
     }

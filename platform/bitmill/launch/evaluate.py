@@ -35,21 +35,23 @@ def evaluate(
     settings = trained.experiment
     with located(trained.origins):
         placement = this_machine().place(1, settings.threads, settings.device)
-        data = _data_for(trained, split)
+        data = data_for(trained, split)
         device = torch.device(placement.device)
         learner = place_learner(trained.learner(data), settings, device)
     with borrowed_globals(placement.threads), open_loader(settings, data, device) as loader:
         evaluator = Evaluator(settings, loader, Group(device=device))
         scores, times = evaluator.score(learner, getattr(data, split), settings.precision)
+    if trained.packed:
+        scores.pop("spread", None)  # It is measured on SimSiam's projector, which is not exported.
     return prefixed(split, scores | times)
 
 
-def _data_for(trained: Trained, split: str) -> ImageData:
+def data_for(trained: Trained, split: str) -> ImageData:
     """Prepared and labelled as the weights expect, whatever data the overrides name."""
     source, known = _framed_source(trained), trained.checkpoint and trained.checkpoint["data"]
     if isinstance(trained.experiment.recipe, Supervised):
         splits = _scored_images(trained, source, split)
-        classes = known["classes"] if known else splits.classes
+        classes = trained.classes if known else splits.classes
         scored = _relabelled(splits.train, splits.classes, classes)
         data = ImageData(scored, scored, scored, classes, UNCHANGED, splits.fingerprint)
         marks = np.array([int(mark, 16) for mark in known["training_marks"]] if known else [], np.uint64)

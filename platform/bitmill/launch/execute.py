@@ -23,13 +23,13 @@ from bitmill.training.job import Job
 from bitmill.training.loop import train
 
 Host = Callable[[Job], None]
-Watch = Callable[[Sequence[RunFolder]], AbstractContextManager[object]]
-"""Shows the progress of these runs for as long as it is entered."""
+Watch = Callable[[Sequence[RunFolder], bool], AbstractContextManager[object]]
+"""Shows the progress of these runs for as long as it is entered: as trials, or else epoch by epoch."""
 
 log = logging.getLogger(__name__)
 
 
-def unwatched(folders: Sequence[RunFolder]) -> AbstractContextManager[object]:
+def unwatched(folders: Sequence[RunFolder], as_trials: bool) -> AbstractContextManager[object]:
     return nullcontext()
 
 

@@ -10,7 +10,7 @@ from bitmill.config.nodes import plain, render
 from bitmill.launch.plan import Plan, Planner
 from bitmill.runs.folder import FORMAT, RunFolder
 
-_COSTS = ("bytes/up", "bytes/down", "seconds")
+_COSTS = ("bytes/up", "bytes/down", "model_bytes", "seconds")
 
 log = logging.getLogger(__name__)
 

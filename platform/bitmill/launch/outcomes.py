@@ -16,6 +16,10 @@ class RunFailed(RuntimeError):
         return str(self.summary["error"])
 
 
+class ExportFailed(RuntimeError):
+    """The model could not be written, or the file did not behave like it. No file is left."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal stopped the work, and the same call continues it. `result` is what the verb has so far."""
 

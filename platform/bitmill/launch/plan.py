@@ -6,31 +6,25 @@ import os
 import shlex
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bitmill.cluster.capacity import Capacity, this_machine
 from bitmill.cluster.session import check_address
-from bitmill.compression.scheme import Shape
 from bitmill.config.errors import InputError, Origin, located
 from bitmill.config.sources import Assignment, Source
 from bitmill.data.images import ImageData
-from bitmill.data.loader import make_batch
-from bitmill.data.seeding import borrowed_globals
+from bitmill.launch.rehearsal import Rehearsal, rehearsal_key, rehearse
+from bitmill.recipes.recipe import Probe
 from bitmill.runs.folder import FORMAT, RunFolder, Summary
 from bitmill.runs.placement import Placement
 from bitmill.runs.provenance import git_state
 from bitmill.training.exchanges.exchange import Footprint
 from bitmill.training.experiment import Experiment, read_experiment
-from bitmill.training.learners import build_learner, model_errors
-from bitmill.training.optimizers import trainable
 from bitmill.training.partitions import Iid
-from bitmill.training.starting_weights import StartingWeights, read_starting_weights
-from bitmill.training.sync_batch_norm import unsynchronizable
+from bitmill.training.starting_weights import read_starting_weights
 
 log = logging.getLogger(__name__)
 
@@ -43,10 +37,24 @@ class Plan:
     start_fingerprint: str | None
     validates_on_test: bool
     skipped_images: int
-    folder: RunFolder
+    out: Path
     git: dict[str, Any] | None
     command: str
     footprint: Footprint
+    probes: dict[str, Probe] = field(default_factory=dict)
+    findings: dict[str, Any] | None = None
+    """By label, each probe's `id` and `best` metrics, once they are known."""
+
+    @cached_property
+    def folder(self) -> RunFolder:
+        name = self.experiment.id(self.data_fingerprint, self.start_fingerprint)
+        return RunFolder(self.out / self.experiment.name / name)
+
+    def probe_plans(self) -> dict[str, "Plan"]:
+        return {
+            label: replace(self, experiment=self.experiment.for_probe(probe), probes={})
+            for label, probe in self.probes.items()
+        }
 
     def validation(self) -> str:
         """Which images pick the best epoch."""
@@ -63,6 +71,7 @@ class Plan:
             "run_dir": str(self.folder.path),
             "status": "interrupted",
             "error": None,
+            "warnings": [],
             "epochs": 0,
             "steps": 0,
             "planned_epochs": self.experiment.epochs,
@@ -72,6 +81,8 @@ class Plan:
             "metrics": {},
             "best": None,
             "weights_sha256": None,
+            "model_bytes": None,
+            "probes": self.findings,
             "provenance": {"git": self.git, "data_fingerprint": self.data_fingerprint},
         }
 
@@ -96,8 +107,7 @@ class Planner:
         self._source, self._out = source, Path(os.path.realpath(os.path.expanduser(out)))  # noqa: PTH111
         self._git = cache(lambda: git_state(source.files[-1].origin.folder))
         self._local = local
-        self._shapes: dict[str, tuple[Shape, ...]] = {}
-        """Of the trainable parameters of each model that has been rehearsed."""
+        self._rehearsals: dict[str, Rehearsal] = {}
         self._footprints: dict[str, Footprint] = {}
         self._last_data: tuple[str, ImageData] | None = None
 
@@ -109,36 +119,27 @@ class Planner:
 
     def plan(self, point: Iterable[Assignment] = ()) -> Plan:
         experiment, origins = read_experiment(self._source, point)
-        experiment = self._with_attainable_sync(experiment)
+        experiment = self._with_attainable_sync(experiment).informed({})  # A file's findings may be stale.
         with located(origins):
             data, start = self.data(experiment), read_starting_weights(experiment.init_from)
             _check_steps(experiment, len(data.train))
             experiment.dealer(data.train)
             fingerprints = data.fingerprint, start.fingerprint if start else None
-            images = 2 if experiment.sync_batch_norm else min(2, experiment.users.smallest_part)
-            parts = [part.identity() for part in (experiment.recipe, experiment.model, experiment.data)]
-            rest = (
-                experiment.optimizer.no_decay,
-                experiment.epochs,
-                experiment.sync_batch_norm,
-                experiment.init_partial,
-            )
-            if (key := repr((parts, rest, fingerprints, images))) not in self._shapes:
-                self._shapes[key] = _rehearse(experiment, data, start, images)
+            if (key := repr((rehearsal_key(experiment), fingerprints))) not in self._rehearsals:
+                self._rehearsals[key] = rehearse(experiment, data, start)
             if (pair := repr((key, experiment.exchange.identity()))) not in self._footprints:
-                self._footprints[pair] = experiment.exchange.rehearse(self._shapes[key])
-        folder = RunFolder(self._out / experiment.name / experiment.id(*fingerprints))
-        command = shlex.join([Path(sys.orig_argv[0]).name, *sys.orig_argv[1:]])
+                self._footprints[pair] = experiment.exchange.rehearse(self._rehearsals[key].shapes)
         return Plan(
             experiment,
             origins,
             *fingerprints,
             data.validates_on_test,
             data.skipped,
-            folder,
+            self._out,
             self._git(),
-            command,
+            shlex.join([Path(sys.orig_argv[0]).name, *sys.orig_argv[1:]]),
             self._footprints[pair],
+            self._rehearsals[key].probes,
         )
 
     def with_seed(self, plan: Plan, seed: int) -> Plan:
@@ -146,8 +147,7 @@ class Planner:
         if experiment.exchange.partition != Iid():  # Another seed may leave a user without images.
             with located(plan.origins):
                 experiment.dealer(self.data(experiment).train)
-        name = experiment.id(plan.data_fingerprint, plan.start_fingerprint)
-        return replace(plan, experiment=experiment, folder=RunFolder(plan.folder.path.with_name(name)))
+        return replace(plan, experiment=experiment)
 
     def _with_attainable_sync(self, experiment: Experiment) -> Experiment:
         """The setting, and with it the id, says what really happens."""
@@ -166,35 +166,6 @@ def _check_steps(experiment: Experiment, images: int) -> None:
         raise InputError(f"{problem} An epoch would have no step.", "batch_size")
     if experiment.validation.per_epoch > steps:
         raise InputError(f"is more than the {steps:,} steps of an epoch.", "validation.per_epoch")
-
-
-def _rehearse(
-    experiment: Experiment, data: ImageData, start: StartingWeights | None, images: int
-) -> tuple[Shape, ...]:
-    """One forward and backward pass, so that a model that cannot train is refused before Ray starts.
-
-    Returns the shapes of its gradients.
-    """
-    with borrowed_globals(), model_errors(experiment, data):
-        learner = build_learner(experiment, data, start)
-        experiment.optimizer.parameter_groups(learner)
-        if experiment.sync_batch_norm and (own := unsynchronizable(learner.network)):
-            raise InputError(
-                f"cannot apply to '{own[0]}', a batch-norm with its own forward.", "sync_batch_norm"
-            )
-        learner.start_epoch(0)
-        batch = make_batch(data.train, np.arange(images), learner.sampling(0))
-        try:
-            learner(*learner.inputs(batch, 0)).backward()
-        except ValueError as error:
-            if images > 1 or "more than 1 value per channel" not in str(error):
-                raise
-            least = 2 * experiment.users.count * experiment.accumulate
-            problem = (
-                f"leaves a user a single image at a time, and batch-norm needs two. Use at least {least}."
-            )
-            raise InputError(problem, "batch_size") from None
-    return tuple(tuple(each.shape) for each in trainable(learner))
 
 
 def check_host(plans: Iterable[Plan], local: bool, address: str | None) -> None:

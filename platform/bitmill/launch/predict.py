@@ -13,8 +13,7 @@ from torch import Tensor, nn
 from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError, located
 from bitmill.config.sources import Overrides
-from bitmill.data.arrays.split import ArraySplit
-from bitmill.data.images import Framing, ImageData, Normalization
+from bitmill.data.images import Framing, Normalization
 from bitmill.data.photos.decode import BadImage, decode
 from bitmill.data.photos.framing import plain_view
 from bitmill.data.photos.scan import images_under
@@ -93,11 +92,7 @@ def load(run_or_file: Pathlike, overrides: Overrides = ()) -> TrainedModel:
     with located(trained.origins):
         if trained.checkpoint:
             framing, is_prepared = trained.framing, trained.checkpoint["data"]["prepared"]
-            noise = torch.from_numpy(np.random.RandomState(0).randint(0, 256, (32, *framing.shape), np.uint8))
-            stand_in = ArraySplit.of(noise, torch.zeros(len(noise), dtype=torch.long))
-            data = ImageData(
-                stand_in, stand_in, stand_in, trained.checkpoint["data"]["classes"], trained.normalization, ""
-            )
+            data = trained.stand_in_data()
         else:
             data = settings.data.load()
             framing, is_prepared = data.train.framing, data.train.is_prepared

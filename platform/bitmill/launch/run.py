@@ -7,10 +7,12 @@ import signal
 from bitmill.cluster.capacity import this_machine
 from bitmill.cluster.session import RayFailed
 from bitmill.config.sources import ExperimentLike, Overrides, read_source
+from bitmill.launch.batch import Batch
 from bitmill.launch.execute import Watch, execute, ray_session, train_locally, unwatched
 from bitmill.launch.outcomes import Interrupted, RunFailed
 from bitmill.launch.plan import Plan, Planner, check_host
-from bitmill.launch.stopping import StopRequest, stop_on_signals
+from bitmill.launch.probes import after_probes
+from bitmill.launch.stopping import stop_on_signals
 from bitmill.runs.attempt import Attempt, claim, set_aside
 from bitmill.runs.folder import Summary
 
@@ -44,9 +46,8 @@ def run(
 
     with claim(folder) as attempt, stop_on_signals(folder.path) as stop:
         try:
-            with watch([folder]):
-                # Another launch may have finished it while we waited for the lock.
-                summary = folder.finished_summary() or _train(attempt, plan, stop, local, address)
+            # Another launch may have finished it while we waited for the lock.
+            summary = folder.finished_summary() or _train(attempt, plan, Batch(stop, local, address, watch))
         except KeyboardInterrupt:
             summary = folder.summary() or plan.blank_summary()
             raise Interrupted(summary, stop.signal_number or signal.SIGINT) from None
@@ -59,8 +60,12 @@ def run(
     return summary
 
 
-def _train(attempt: Attempt, plan: Plan, stop: StopRequest, local: bool, address: str | None) -> Summary:
-    if local:
-        return execute(attempt, plan, plan.place(this_machine(), local=True), stop.file, train_locally)
-    with ray_session(address, plan.folder.path / "ray.log", stop, [plan.folder]) as ray:
-        return execute(attempt, plan, plan.place(ray.capacity), stop.file, ray.train)
+def _train(attempt: Attempt, plan: Plan, batch: Batch) -> Summary:
+    if not (ready := after_probes([plan], batch)):
+        return plan.blank_summary() | {"status": "failed", "error": batch.errors[plan.folder]}
+    [plan], stop = ready, batch.stop
+    with batch.watch([plan.folder], False):
+        if batch.local:
+            return execute(attempt, plan, plan.place(this_machine(), local=True), stop.file, train_locally)
+        with ray_session(batch.address, plan.folder.path / "ray.log", stop, [plan.folder]) as ray:
+            return execute(attempt, plan, plan.place(ray.capacity), stop.file, ray.train)

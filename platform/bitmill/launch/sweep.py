@@ -2,27 +2,24 @@
 
 import logging
 import os
-import pickle
 import signal
 from contextlib import suppress
-from functools import partial
 
-from bitmill.cluster.capacity import Capacity, this_machine
 from bitmill.cluster.session import RayFailed
 from bitmill.config.errors import InputError
 from bitmill.config.grid import require_grid
 from bitmill.config.sources import ExperimentLike, Overrides, read_source
-from bitmill.launch.execute import Watch, ray_session, train_locally, unwatched
+from bitmill.launch.batch import Batch
+from bitmill.launch.execute import Watch, unwatched
 from bitmill.launch.members import SweepPlan, plan_sweep
 from bitmill.launch.outcomes import Interrupted
 from bitmill.launch.plan import Plan, Planner, check_host
-from bitmill.launch.stopping import StopRequest, stop_on_signals
-from bitmill.launch.trial import run_trial, train_under_tune
+from bitmill.launch.probes import after_probes
+from bitmill.launch.stopping import stop_on_signals
 from bitmill.report.ranking import rank
 from bitmill.runs.attempt import claim
 from bitmill.runs.files import json_bytes, replacing
 from bitmill.runs.folder import RunFolder, Summary
-from bitmill.runs.placement import Placement
 
 log = logging.getLogger(__name__)
 
@@ -50,58 +47,22 @@ def sweep(
     if len(pending) < len(plans):
         log.info("%d of %d runs are already finished.", len(plans) - len(pending), len(plans))
 
-    home, errors = plans[0].folder.path.parent, dict[RunFolder, str]()
+    home = plans[0].folder.path.parent
     with stop_on_signals(home) as stop:
         with replacing(home / "sweep.json") as file:
             file.write(json_bytes(planned.record()))
+        batch = Batch(stop, local, address, watch)
         try:
-            if pending:
-                with watch([plan.folder for plan in pending]):
-                    if local:
-                        _train_in_turn(pending, stop, errors)
-                    else:
-                        _train_on_ray(plans, pending, stop, errors, address)
+            batch.train(after_probes(pending, batch), len(plans))
         except KeyboardInterrupt:
             stop.signal_number = stop.signal_number or signal.SIGINT
         except RayFailed as error:
-            errors = {plan.folder: str(error) for plan in pending} | errors
-    summaries = _ranked_summaries(planned, errors)
+            for plan in pending:
+                batch.errors.setdefault(plan.folder, str(error))
+    summaries = _ranked_summaries(planned, batch.errors)
     if stop.signal_number:
         raise Interrupted(summaries, stop.signal_number)
     return summaries
-
-
-def _train_in_turn(pending: list[Plan], stop: StopRequest, errors: dict[RunFolder, str]) -> None:
-    capacity = this_machine()
-    for plan in pending:
-        try:
-            run_trial(plan, plan.place(capacity, local=True), stop.file, train_locally)
-        except InputError as error:
-            errors[plan.folder] = str(error)
-
-
-def _train_on_ray(
-    plans: list[Plan],
-    pending: list[Plan],
-    stop: StopRequest,
-    errors: dict[RunFolder, str],
-    address: str | None,
-) -> None:
-    log_file = plans[0].folder.path.with_name("ray.log")
-    with ray_session(address, log_file, stop, [plan.folder for plan in pending]) as ray:
-        # One shape at a time, so that no trial holds CPUs that another's workers wait for.
-        for placement, group in group_by_placement(pending, ray.capacity, len(plans)).items():
-            calls = (partial(run_trial, plan, placement, stop.file, train_under_tune) for plan in group)
-            causes = ray.tune([pickle.dumps(call) for call in calls], placement, stop.file.parent)
-            errors.update({plan.folder: cause for plan, cause in zip(group, causes, strict=True) if cause})
-
-
-def group_by_placement(plans: list[Plan], capacity: Capacity, runs: int) -> dict[Placement, list[Plan]]:
-    """`runs` is the size of the whole sweep, so that a resumed one keeps its threads, and so its bits."""
-    groups: dict[Placement, list[Plan]] = {}
-    for plan in plans:
-        groups.setdefault(plan.place(capacity, runs), []).append(plan)
-    return groups
 
 
 def _ranked_summaries(planned: SweepPlan, errors: dict[RunFolder, str]) -> list[Summary]:

@@ -1,37 +1,48 @@
 """Opening trained weights together with the settings that rebuild their model."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from bitmill.config.errors import InputError, Origin
+import numpy as np
+import torch
+
+from bitmill.config.errors import InputError, Origin, fold
+from bitmill.config.nodes import render
 from bitmill.config.sources import Overrides, Source, expand_path, read_source
+from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.images import Framing, ImageData, Normalization
 from bitmill.data.seeding import borrowed_globals
+from bitmill.lowbit.packed import Packed, read_packed
 from bitmill.recipes.recipe import Learner
 from bitmill.runs.checkpoints import checkpoint_file_of, is_checkpoint, judged_weights, load_checkpoint
 from bitmill.training.experiment import Experiment, read_experiment
 from bitmill.training.learners import build_learner, model_errors
 from bitmill.training.starting_weights import read_starting_weights, read_weights_file
 
-# What scoring needs of a run's settings. The rest describes its training.
 _KEPT_SETTINGS = ("name", "recipe", "data", "model", "epochs", "seed", "precision", "validation")
+_EPOCHS_FOR_ANY_SCHEDULE = 1_000_000
+_NOISE_IMAGES = 32
 
 
 @dataclass(frozen=True)
 class Trained:
     file: Path
     checkpoint: dict[str, Any] | None
-    """None for another program's weights, whose model and data the overrides must name."""
+    """Or an exported file's header. None for another program's weights."""
+    packed: Packed | None
     source: Source
     experiment: Experiment
     origins: dict[str, Origin]
 
     @property
     def framing(self) -> Framing:
-        return Framing(*(self._data(key) for key in ("shape", "resize", "interpolation")))
+        return Framing(tuple(self._data("shape")), self._data("resize"), self._data("interpolation"))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self._data("classes"))
 
     @property
     def normalization(self) -> Normalization:
@@ -42,7 +53,7 @@ class Trained:
                 (self.is_overridden("data", key) and getattr(source, key)) or self._data(key)
                 for key in ("mean", "std")
             )
-            return Normalization(mean, std)
+            return Normalization(tuple(mean), tuple(std))
         if not (source.mean and source.std):
             example = "data.mean=[0.485,0.456,0.406] data.std=[0.229,0.224,0.225]"
             raise InputError(
@@ -61,22 +72,35 @@ class Trained:
         with borrowed_globals(), model_errors(self.experiment, data):
             start = None if self.checkpoint else read_starting_weights(self.file)
             learner = build_learner(self.experiment, data, start and start.whole())
-        if self.checkpoint:
-            try:
+        try:
+            if self.packed:
+                self.packed.load_into(learner.network)
+            elif self.checkpoint:
                 learner.load_state_dict(judged_weights(self.checkpoint))
-            except RuntimeError as error:
+            elif learner.calibration_batches:
                 raise InputError(
-                    f"{self.file} does not fit the model: {' '.join(str(error).split())[:300]}"
-                ) from None
-        learner.start_epoch((self.checkpoint["epoch"] if self.checkpoint else self.experiment.epochs) - 1)
+                    "needs steps that only training finds. Use bitmill run with init_from.", "recipe"
+                )
+        except RuntimeError as error:
+            raise InputError(
+                f"{self.file} does not fit the model: {' '.join(str(error).split())[:300]}"
+            ) from None
+        learner.start_epoch((self.checkpoint or {}).get("epoch", self.experiment.epochs) - 1)
         return learner.eval()
+
+    def stand_in_data(self) -> ImageData:
+        """Noise in the shape of its own data."""
+        noise = np.random.RandomState(0).randint(0, 256, (_NOISE_IMAGES, *self.framing.shape), np.uint8)
+        split = ArraySplit.of(torch.from_numpy(noise), torch.zeros(len(noise), dtype=torch.long))
+        return ImageData(split, split, split, self.classes, self.normalization, "")
 
 
 def _has_effect(target: tuple[str, ...], is_ours: bool, needs_data: bool) -> bool:
+    if target[0] == "recipe":  # It can binarize another program's latent weights.
+        return not is_ours or target[-1].startswith("knn_")
     if target[0] != "data":
         return target[0] in (
             "model",
-            "recipe",
             "device",
             "threads",
             "channels_last",
@@ -87,36 +111,61 @@ def _has_effect(target: tuple[str, ...], is_ours: bool, needs_data: bool) -> boo
     return target[1:2] not in (("augment",), ("val_size",), ("train_size",))
 
 
+def _read(file: Path) -> tuple[dict[str, Any] | None, Packed | None, dict[str, Any]]:
+    """What it says of itself, and the settings that scoring needs. The rest describe its training."""
+    if packed := read_packed(file):
+        if not (isinstance(packed.about, dict) and packed.about.keys() >= {"settings", "data"}):
+            raise InputError(f"{file} names no architecture. Load it with bitmill.lowbit.packed.read_packed.")
+        return (
+            packed.about,
+            packed,
+            {key: each for key, each in packed.about["settings"].items() if key in _KEPT_SETTINGS},
+        )
+    if not is_checkpoint(read_weights_file(file)):
+        return None, None, {"epochs": _EPOCHS_FOR_ANY_SCHEDULE}
+    checkpoint = load_checkpoint(file)
+    settings = {key: checkpoint["experiment"][key] for key in _KEPT_SETTINGS}
+    # A moving average was validated in float32.
+    return checkpoint, None, settings | ({"precision": "fp32"} if checkpoint["experiment"]["ema"] else {})
+
+
+def _plugin_in(block: Any) -> str | None:
+    names = (
+        [each for key, each in block.items() if fold(key) == "name"] if isinstance(block, dict) else [block]
+    )
+    return next((str(name) for name in names if ".py:" in str(name).lower()), None)
+
+
 def open_trained(place: str | os.PathLike[str], overrides: Overrides, needs_data: bool) -> Trained:
     file = checkpoint_file_of(expand_path(os.fspath(place), Path()))
     origin = Origin(str(file), file.absolute().parent.parent)
-    overrides = overrides if isinstance(overrides, Mapping | str) else list(overrides)
-    checkpoint = load_checkpoint(file) if is_checkpoint(read_weights_file(file)) else None
-    settings: dict[str, Any] = {"batch_size": 1}
-    if checkpoint:
-        stored = checkpoint["experiment"]
-        settings |= {key: stored[key] for key in _KEPT_SETTINGS}
-        if stored["ema"]:
-            settings["precision"] = "fp32"  # As the average was validated.
-        if not needs_data:
-            settings["data"] = "synthetic"
-    source = read_source(settings, overrides, origin)
-    named = {override.target for override in source.overrides}
-    for override in source.overrides:
+    checkpoint, packed, settings = _read(file)
+    typed = read_source({}, overrides).overrides
+    named = {override.target: override.value for override in typed}
+    for override in typed:
         if not _has_effect(override.target, checkpoint is not None, needs_data):
             raise InputError("has no effect on trained weights.", ".".join(override.path), override.origin)
-    if ("data", "root") in named and checkpoint and needs_data:  # Else the splits' own paths would win.
+    if checkpoint and not needs_data:
+        settings["data"] = "synthetic"
+    elif checkpoint and ("data", "root") in named:  # Else the splits' own paths would win.
         settings["data"] = {
             key: each for key, each in settings["data"].items() if key not in ("train", "val", "test")
         }
-        source = read_source(settings, overrides, origin)
+    # A run folder is the user's own, but a file alone may have come from anyone.
+    is_in_run = (
+        not packed and file.parent.name == "checkpoints" and (origin.folder / "experiment.yaml").is_file()
+    )
     for key in ("model", "data"):
-        if (key,) in named:
-            continue
-        if not checkpoint:
+        plugin, choice = _plugin_in(settings.get(key)), named.get((key,))
+        if choice is None and not checkpoint:
             example = "model=torchvision/resnet50 data=imagenet data.root=..."
             raise InputError(f"{file} is not from bitmill, so name its model and data: {example}")
-        # A run folder is the user's own, but a file alone may have come from anyone.
-        if ".py:" in str(settings[key]) and not (origin.folder / "experiment.yaml").is_file():
-            raise InputError(f"{file} was trained with a plug-in. Name it: {key}=FILE.py:FUNCTION")
-    return Trained(file, checkpoint, source, *read_experiment(source))
+        if choice is None and plugin and not is_in_run:
+            problem = f"{file} was trained with a plug-in, which is not run unless you name it"
+            raise InputError(f"{problem}: {key}={plugin.rpartition('/')[2]}")
+        if choice is not None and plugin:  # The user's own copy gets the run's arguments.
+            block = settings.pop(key)
+            if _plugin_in(render(choice)) and isinstance(block, dict):
+                settings[key] = {name: each for name, each in block.items() if fold(name) != "name"}
+    source = replace(read_source(settings | {"batch_size": 1}, (), origin), overrides=typed)
+    return Trained(file, checkpoint, packed, source, *read_experiment(source))

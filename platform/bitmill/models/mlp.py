@@ -39,6 +39,7 @@ class Mlp300100(Model):
     name: ClassVar[str] = "mlp-300-100"
     channels_last: ClassVar[bool] = False
     hidden: ClassVar[tuple[int, ...]] = (300, 100)
+    layer_positions: ClassVar[tuple[int, ...] | None] = (2, 5, 9)
 
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
         features = normalized_layers(math.prod(image_shape), *self.hidden).append(nn.ReLU())

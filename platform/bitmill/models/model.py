@@ -17,6 +17,9 @@ class Model(Component):
     channels_last: ClassVar[bool] = True
     """Whether it trains in that memory layout by default. Convolutions are faster in it."""
 
+    layer_positions: ClassVar[tuple[int, ...] | None] = None
+    """How the binarization paper's layers files number its layers, if not by their place in `modules()`."""
+
     @abstractmethod
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
         """A network from a batch of normalised images to one logit per class."""

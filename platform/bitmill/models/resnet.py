@@ -48,6 +48,10 @@ class Resnet20(Model):
     """ResNet-20: three stages of three basic blocks, 16, 32 and 64 wide."""
 
     name: ClassVar[str] = "resnet20"
+    layer_positions: ClassVar[tuple[int, ...] | None] = (
+        *(1, 5, 7, 11, 13, 17, 19, 24, 26, 30),
+        *(32, 36, 38, 43, 45, 49, 51, 55, 57, 60),
+    )
 
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
         return SmallResNet(image_shape[0], classes, blocks_per_stage=3)

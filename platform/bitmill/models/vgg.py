@@ -40,6 +40,7 @@ class Vgg5(Vgg):
 
     name: ClassVar[str] = "vgg5"
     stages: ClassVar[tuple[int, ...]] = (2,)
+    layer_positions: ClassVar[tuple[int, ...] | None] = (2, 5, 10, 13, 16)
 
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
         positions = math.prod(math.ceil(side / 2 ** len(self.stages)) for side in image_shape[1:])
@@ -54,6 +55,7 @@ class Vgg9(Vgg5):
 
     name: ClassVar[str] = "vgg9"
     stages: ClassVar[tuple[int, ...]] = (2, 2, 2)
+    layer_positions: ClassVar[tuple[int, ...] | None] = (2, 5, 9, 12, 16, 19, 24, 27, 30)
 
 
 class Vgg11(Vgg):

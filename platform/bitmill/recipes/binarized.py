@@ -1,36 +1,37 @@
 """Layer-by-layer weight binarization (Lan, arXiv 2111.07046)."""
 
-import logging
-from typing import Any, ClassVar, Literal
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import PositiveInt
-from torch import nn
+import torch
+from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validator
+from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
-from bitmill.lowbit.binary import BinaryWeight, make_binarizable
-from bitmill.recipes.recipe import Learner, Task
+from bitmill.config.settings import Incidental
+from bitmill.data import keyed
+from bitmill.lowbit.binary import BinaryLayer, binarize_layers
+from bitmill.lowbit.layers import weight_layers
+from bitmill.lowbit.patterns import matching
+from bitmill.lowbit.tracing import trace_layers
+from bitmill.recipes.conversion import blamed_on, warn_of_float_matrices
+from bitmill.recipes.orders import NamedOrder, listed_layers, read_layers_file
+from bitmill.recipes.recipe import Learner, Probe, Task
 from bitmill.recipes.supervised import Classifier, Supervised
 from bitmill.runs.folder import Metrics
 
-log = logging.getLogger(__name__)
-
 
 class BinarizedClassifier(Classifier):
+    recipe: "Binarized"
+
     def __init__(
-        self, network: nn.Module, task: Task, recipe: "Binarized", layers: dict[str, BinaryWeight]
+        self, network: nn.Module, task: Task, recipe: "Binarized", layers: dict[str, BinaryLayer]
     ) -> None:
         super().__init__(network, task, recipe)
         self.layers = layers
-        self.first_binary_epoch = {name: place * recipe.epochs_per_layer for place, name in enumerate(layers)}
-        latent = {layer.latent_weight for layer in layers.values()}
-        self.float_weights = [
-            name for name, each in network.named_parameters() if each.ndim > 1 and each not in latent
-        ]
-        if self.float_weights:
-            log.warning(
-                "These weights belong to no convolution or linear layer, and stay float: %s",
-                ", ".join(self.float_weights),
-            )
+        self.first_binary_epoch = {name: place * recipe.pace for place, name in enumerate(layers)}
+        self._negative: dict[BinaryLayer, Tensor] = {}
 
     def binary_layers(self) -> list[str]:
         return [name for name, layer in self.layers.items() if layer.binary]
@@ -38,18 +39,44 @@ class BinarizedClassifier(Classifier):
     def start_epoch(self, epoch: int) -> None:
         for name, layer in self.layers.items():
             layer.binary = epoch >= self.first_binary_epoch[name]
+        self._negative = {layer: layer.latent_weight < 0 for layer in self.layers.values() if layer.binary}
+
+    def after_update(self) -> dict[str, int]:
+        flips = []
+        for layer, before in self._negative.items():
+            if self.recipe.clip:
+                layer.clip()
+            self._negative[layer] = layer.latent_weight < 0
+            flips.append(before.bitwise_xor_(self._negative[layer]).count_nonzero())
+        return {"binary/flips": int(torch.stack(flips).sum())}
 
     def may_be_best(self) -> bool:
         return len(self.binary_layers()) == len(self.layers)
 
-    def epoch_metrics(self) -> Metrics:
-        return {"binary/layers": len(self.binary_layers())}
+    def epoch_metrics(self, sums: Mapping[str, float]) -> Metrics:
+        chances = sums["steps"] * sum(signs.numel() for signs in self._negative.values())
+        return {
+            "binary/layers": len(self.binary_layers()),
+            "binary/flip_rate": sums["binary/flips"] / chances,
+        }
 
     def description(self) -> dict[str, Any]:
-        return {"binary_layers": self.binary_layers(), "float_weights": self.float_weights}
+        return {"binary_layers": self.binary_layers()}
+
+    def probes(self) -> dict[str, Probe]:
+        if not self.recipe.is_by_sensitivity:
+            return {}
+        shared = {key: getattr(self.recipe, key) for key in ("label_smoothing", "mixup", "scale", "clip")}
+        epochs = self.recipe.probe_epochs or self.recipe.epochs_per_layer
+        names = (name for name in weight_layers(self.network) if name in self.layers)
+        return {name: Probe(Binarized(order=(name,), **shared), epochs) for name in names}
 
     def timeline(self) -> list[str]:
-        return [f"epoch {epoch + 1}: {name} turns binary" for name, epoch in self.first_binary_epoch.items()]
+        is_known = self.recipe.ranking or not self.recipe.is_by_sensitivity
+        return [
+            f"epoch {epoch + 1}: {name if is_known else f'layer {place} of the ranking'} turns binary"
+            for place, (name, epoch) in enumerate(self.first_binary_epoch.items(), 1)
+        ]
 
 
 class Binarized(Supervised):
@@ -59,22 +86,85 @@ class Binarized(Supervised):
 
     epochs_per_layer: PositiveInt = 1
     """One layer is binary from the start, and another joins after each stretch of this many epochs."""
-    order: Literal["forward", "reverse"] = "forward"
-    """`forward` is the order in which the model defines its layers."""
+    order: NamedOrder | Path | tuple[str, ...] = "forward"
+    """A name, a layers file, or a list of layers. Those that a list lacks stay float."""
+    reverse: bool = False
+    """Read the order from its end."""
+    order_seed: NonNegativeInt = 0
+    """Of the `random` order, which is thus the same for all seeds of a sweep."""
+    probe_epochs: PositiveInt | None = None
+    """The length of each run that measures a layer's sensitivity. The default is `epochs_per_layer`."""
+    ranking: Annotated[tuple[str, ...] | None, Incidental] = None
+    """The least sensitive layer first. Each launch fills it in from the probe runs."""
+    keep_float: tuple[str, ...] = ()
+    """Names or patterns of layers, or `first`, `last` and `shortcuts`."""
+    scale: bool = False
+    """Multiply each output channel by the mean magnitude of its latent weights."""
+    clip: bool = False
+    """After each step, bring the binary layers' latent weights within -1 and 1."""
+
+    @field_validator("order")
+    @classmethod
+    def _read_file(cls, order: NamedOrder | Path | tuple[str, ...]) -> NamedOrder | tuple[str, ...]:
+        return read_layers_file(order) if isinstance(order, Path) else order
+
+    @model_validator(mode="after")
+    def _lists_a_layer(self) -> Self:
+        if not self.order:
+            raise InputError("lists no layer.", "order")
+        return self
+
+    @property
+    def is_by_sensitivity(self) -> bool:
+        return self.order in ("ascending", "descending")
+
+    @property
+    def pace(self) -> int:
+        return 0 if self.order == "all" else self.epochs_per_layer
+
+    def identity(self) -> dict[str, Any]:
+        """Without the keys that its order ignores. They are allowed, so that a sweep can vary the order."""
+        used = {
+            "epochs_per_layer": self.pace,
+            "reverse": self.pace,
+            "order_seed": self.order == "random",
+            "probe_epochs": self.is_by_sensitivity,
+        }
+        return {key: value for key, value in super().identity().items() if used.get(key, True)}
+
+    def informed(self, results: Mapping[str, Metrics]) -> Self:
+        ranking = sorted(results, key=lambda name: (-results[name]["val/top1"], results[name]["val/loss"]))
+        return self.model_copy(update={"ranking": tuple(ranking) or None})
 
     def build(self, network: nn.Module, task: Task) -> Learner:
-        try:
-            layers = make_binarizable(network)
-        except ValueError as error:
-            raise InputError(f"{error}.", "model") from None
-        if not layers:
-            raise InputError("has no convolution or linear layer to binarize.", "model")
-        needed = (len(layers) - 1) * self.epochs_per_layer + 1
-        if task.epochs < needed:
+        names = self._ordered_names(network, task)
+        with blamed_on("model"):
+            layers = binarize_layers({name: network.get_submodule(name) for name in names}, self.scale)
+        warn_of_float_matrices(network)
+        if task.epochs < (needed := (len(layers) - 1) * self.pace + 1):
             raise InputError(
                 f"{task.epochs} is too few to binarize {len(layers)} layers with recipe.epochs_per_layer at "
                 f"{self.epochs_per_layer}. That needs at least {needed} epochs.",
                 "epochs",
             )
-        ordered = layers if self.order == "forward" else dict(reversed(layers.items()))
-        return BinarizedClassifier(network, task, self, ordered)
+        return BinarizedClassifier(network, task, self, layers)
+
+    def _ordered_names(self, network: nn.Module, task: Task) -> list[str]:
+        everything = list(weight_layers(network))
+        trace = trace_layers(network, task.example) if self.keep_float else None
+        with blamed_on("recipe.keep_float"):
+            kept = {name for pattern in self.keep_float for name in matching(pattern, everything, trace)}
+        names = everything
+        if isinstance(self.order, tuple):
+            names = listed_layers(self.order, network, task.layer_positions)
+        elif self.order == "random":
+            names = [
+                names[place]
+                for place in keyed.permutation(keyed.derive("layers", self.order_seed), len(names))
+            ]
+        elif self.is_by_sensitivity and self.ranking:
+            names = list(self.ranking)
+        names = [name for name in names if name not in kept]
+        if everything and not names:
+            raise InputError("leaves no layer to binarize.", "recipe.keep_float")
+        return names[::-1] if self.reverse != (self.order in ("reverse", "descending")) else names

@@ -1,7 +1,7 @@
 """What every recipe provides to the training loop."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
@@ -24,6 +24,16 @@ class Task:
     epochs: int
     example: Tensor
     """A few normalised images."""
+    layer_positions: tuple[int, ...] | None = None
+    """See `Model.layer_positions`."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A run that must be finished before another. It shares that one's data, model, optimizer and seed."""
+
+    recipe: "Recipe"
+    epochs: int
 
 
 class MapBatches(Protocol):
@@ -36,6 +46,9 @@ class MapBatches(Protocol):
 
 class Learner(nn.Module):
     """A network with all that a recipe adds to it. Calling it on `inputs` gives the mean loss."""
+
+    calibration_batches = 0
+    """How many batches `calibrate` gets."""
 
     def __init__(self, network: nn.Module, task: Task) -> None:
         super().__init__()
@@ -68,6 +81,17 @@ class Learner(nn.Module):
     def start_epoch(self, epoch: int) -> None:
         """Called with the epoch, from 0, before training or resuming it, and before testing its weights."""
 
+    def calibrate(self, batches: Iterable[Tensor]) -> None:
+        """Called with normalised images before a run's first step, on one worker, whose state all get."""
+
+    def after_update(self) -> dict[str, int]:
+        """Called after each optimizer step. Its counts are summed over the epoch, for `epoch_metrics`."""
+        return {}
+
+    def probes(self) -> dict[str, Probe]:
+        """By label. Their results go to `Recipe.informed`."""
+        return {}
+
     def may_be_best(self) -> bool:
         """Whether the network, as it is in this epoch, is what the recipe set out to train."""
         return True
@@ -76,7 +100,11 @@ class Learner(nn.Module):
         """Those that stay at the optimizer's rate, whatever the schedule."""
         return []
 
-    def epoch_metrics(self) -> Metrics:
+    def undecayed_parameters(self) -> list[nn.Parameter]:
+        return []
+
+    def epoch_metrics(self, sums: Mapping[str, float]) -> Metrics:
+        """`sums` are the epoch's so far, with its `steps`."""
         return {}
 
     def description(self) -> dict[str, Any]:
@@ -98,3 +126,12 @@ class Recipe(Component):
 
     @abstractmethod
     def build(self, network: nn.Module, task: Task) -> Learner: ...
+
+    @property
+    def why_no_decay(self) -> str | None:
+        """If weight decay must be off, the reason."""
+        return None
+
+    def informed(self, results: Mapping[str, Metrics]) -> Self:
+        """With what follows from each probe's best validation metrics."""
+        return self

@@ -12,6 +12,8 @@ def score(summary: Summary, metric: str) -> float | None:
 
     A run with a moving average is scored by that, as its best epoch was chosen.
     """
+    if metric == "model_bytes":
+        return summary[metric]
     of_best = metric.startswith(("val/", "train/")) and (
         summary["best"] or summary.get("validation") != "none"
     )

@@ -1,7 +1,7 @@
 """The schema of an experiment file."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -17,10 +17,10 @@ from bitmill.data.registry import SOURCES
 from bitmill.data.source import Source as DataSource
 from bitmill.models.model import Model
 from bitmill.models.registry import MODELS
-from bitmill.recipes.recipe import Recipe
+from bitmill.recipes.recipe import Probe, Recipe
 from bitmill.recipes.registry import RECIPES
 from bitmill.recipes.supervised import Supervised
-from bitmill.runs.folder import run_id
+from bitmill.runs.folder import Metrics, run_id
 from bitmill.training.exchanges.allreduce import AllReduce
 from bitmill.training.exchanges.exchange import Exchange
 from bitmill.training.exchanges.registry import EXCHANGES
@@ -28,7 +28,7 @@ from bitmill.training.optimizers import OPTIMIZERS, Optimizer, Sgd
 from bitmill.training.options import Checkpoints, Validation
 from bitmill.training.partitions import Dealer
 from bitmill.training.precision import LossScale, Precision
-from bitmill.training.schedules import SCHEDULES, Cosine, Schedule
+from bitmill.training.schedules import SCHEDULES, Constant, Cosine, Schedule
 from bitmill.training.users import Users
 
 LOOP_REVISION = 1
@@ -101,6 +101,9 @@ class Experiment(Settings):
                 f"a user's {self.batch_size // users} images cannot be cut into {self.accumulate:,} parts."
             )
             raise InputError(problem, "accumulate")
+        is_decayed = "weight_decay" in self.optimizer.model_fields_set and self.optimizer.weight_decay
+        if is_decayed and self.recipe.why_no_decay:
+            raise InputError(f"must be 0: {self.recipe.why_no_decay}.", "optimizer.weight_decay")
         self.schedule.check(self.epochs)
         self.exchange.check_training(self.optimizer, self.precision)
         return self
@@ -161,6 +164,23 @@ class Experiment(Settings):
         start = {"start": start_fingerprint} if start_fingerprint else {}
         return run_id({"loop": LOOP_REVISION, "data": data_fingerprint, "settings": self.identity()} | start)
 
+    def informed(self, results: Mapping[str, Metrics]) -> Self:
+        return self.model_copy(update={"recipe": self.recipe.informed(results)})
+
+    def for_probe(self, probe: Probe) -> "Experiment":
+        """At a constant rate, so that runs which differ in their length or schedule share their probes."""
+        return self.model_copy(
+            update={
+                "name": f"{self.name[:45]}-probes",
+                "recipe": probe.recipe,
+                "epochs": probe.epochs,
+                "schedule": Constant(),
+                "validation": self.validation.model_copy(update={"per_epoch": 1}),
+                "checkpoints": self.checkpoints.model_copy(update={"every_epochs": None}),
+            }
+            | dict.fromkeys(("ema", "patience", "stop_after_steps", "stop_after_epochs", "profile_steps"))
+        )
+
     def for_run_folder(self) -> dict[str, Any]:
         """Settings that carry the run on to its end, from copies of its plug-ins in the run folder."""
         settings = self.resolved()
@@ -178,6 +198,8 @@ def read_experiment(source: Source, point: Iterable[Assignment] = ()) -> tuple[E
     top = source.files[-1].origin
     default_name = nest(("name",), Scalar(source.default_name, top, quoted=True), top)
     experiment, origins = bind(Experiment, [default_name, *source.layers(point)], "", ["extends", "sweep"])
-    # Written out, since the result depends on the users and must not on the workers.
-    exchange = experiment.exchange.settled(experiment.users.count)
-    return experiment.model_copy(update={"exchange": exchange}), origins
+    # Users are written out, since the result depends on them and must not on the workers.
+    settled: dict[str, Any] = {"exchange": experiment.exchange.settled(experiment.users.count)}
+    if experiment.recipe.why_no_decay:
+        settled["optimizer"] = experiment.optimizer.model_copy(update={"weight_decay": 0.0})
+    return experiment.model_copy(update=settled), origins

@@ -45,7 +45,7 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
         _kaiming_initialize(network)
     if start:
         start.load_into(network, classifier_modules(network, example), data.classes, experiment.init_partial)
-    task = Task(data, experiment.data.augment, experiment.epochs, example)
+    task = Task(data, experiment.data.augment, experiment.epochs, example, experiment.model.layer_positions)
     learner = experiment.recipe.build(network, task)
     learner.held_in_eval = held_in_eval
     if not trainable(learner):

@@ -18,6 +18,7 @@ class Ledger:
     best: Metrics | None = None
     traffic: dict[str, int] = field(default_factory=dict)
     seconds: float = 0.0
+    first_loss: float | None = None
     epoch_sums: dict[str, float] = field(default_factory=dict)
     """Over the current epoch's steps so far."""
 
@@ -54,3 +55,10 @@ class Ledger:
     def is_out_of_patience(self, patience: int | None) -> bool:
         """Epochs count only from the first that could be the best."""
         return self.best is not None and len(self.history) - self.best["epoch"] >= (patience or math.inf)
+
+    def warnings(self) -> list[str]:
+        """A network with exploding weights can still score well enough to pass for a result."""
+        loss, first = self.history[-1]["train/loss"] if self.history else 0, self.first_loss or 0
+        if loss <= 3 * max(first, 1):
+            return []
+        return [f"Training is unstable: its loss rose from {first:.3g} at the start to {loss:.3g}."]

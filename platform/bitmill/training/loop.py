@@ -75,6 +75,8 @@ class _Loop:
         self.ledger = Ledger(**checkpoint["ledger"]) if checkpoint else Ledger()
         if checkpoint:
             self.replica.load_state(checkpoint)
+        else:
+            self.replica.calibrate()
         per_epoch, self.first_step = self.replica.steps_per_epoch, self.ledger.step
         self.total_steps = self.experiment.epochs * per_epoch
         self.last_step = min(
@@ -164,6 +166,7 @@ class _Loop:
             if not math.isfinite(losses[-1]):
                 raise Diverged("the loss", ledger.step)
             ledger.add({"loss": losses[-1]})
+            ledger.first_loss = losses[-1] if ledger.step == 1 else ledger.first_loss
         for report in reports:
             ledger.add(report.counts)
         if self.recorder:
@@ -182,7 +185,7 @@ class _Loop:
             "lr": self.experiment.rate(epoch),
             **ledger.training_metrics(self.experiment.batch_size),
             **validation,
-            **learner.epoch_metrics(),
+            **learner.epoch_metrics(ledger.epoch_sums),
             **ledger.traffic,
             "bytes/ratio": ledger.traffic["bytes/dense"] / ledger.traffic["bytes/up"],
             "seconds": ledger.seconds,

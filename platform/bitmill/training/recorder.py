@@ -20,6 +20,7 @@ from bitmill.runs.files import json_bytes
 from bitmill.runs.folder import Metrics, Status
 from bitmill.training.job import Job
 from bitmill.training.ledger import Ledger
+from bitmill.training.model_file import model_file
 from bitmill.training.replica import Replica
 
 _TRAINING_ONLY = ("optimizer", "users", "exchange", "ledger", "ema_weights")
@@ -38,6 +39,7 @@ class Recorder:
         last_file = self._folder.checkpoint_file("last")
         last = load_checkpoint(last_file) if last_file.exists() else None
         ledger = Ledger(**last["ledger"]) if last else Ledger()
+        self._model_bytes = last["model_bytes"] if last else None
         if last:
             if last["id"] != self._id:
                 raise InputError(f"{last_file} belongs to the run {last['id']}, not to {self._id}.")
@@ -79,6 +81,9 @@ class Recorder:
             "data": self._replica.data.description(),
             "ledger": vars(ledger),
         }
+        if ledger.best is None or ledger.best["step"] == ledger.step:  # These are the weights to export.
+            self._model_bytes = len(model_file(self._replica.judged, self._job.experiment, checkpoint))
+        checkpoint["model_bytes"] = self._model_bytes
         if new_line:
             self.events.add(ledger.step, {key: value for key, value in new_line.items() if key != "step"})
         self.events.flush()
@@ -122,6 +127,8 @@ class Recorder:
             steps=ledger.step,
             metrics=ledger.history[-1] if ledger.history else {},
             best=ledger.best,
+            warnings=ledger.warnings(),
+            model_bytes=self._model_bytes,
             has_checkpoints=self._settings.enabled and checkpoint is not None,
             weights_sha256=weights_sha256(checkpoint["weights"]) if checkpoint else None,
         )

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -23,7 +24,7 @@ from bitmill.training.group import Group
 from bitmill.training.learners import build_learner, place_learner
 from bitmill.training.precision import autocast
 from bitmill.training.starting_weights import StartingWeights
-from bitmill.training.sync_batch_norm import synchronize_batch_norm
+from bitmill.training.sync_batch_norm import synchronize_batch_norm, unsynchronized
 from bitmill.training.users import UserBuffers
 
 _MOST_LOADER_WORKERS_BY_DEFAULT = 8
@@ -75,12 +76,31 @@ class Replica:
             )
         self.loader = open_loader(experiment, data, group.device)
         self._evaluator = Evaluator(experiment, self.loader, group)
-        self._data_seconds = 0.0
+        self._data_seconds, self._update_counts = 0.0, Counter[str]()
 
     @property
     def judged(self) -> Learner:
         """The learner whose scores pick the best epoch, and which is tested."""
         return self.ema.learner if self.ema else self.learner
+
+    def calibrate(self, batch_count: int | None = None) -> None:
+        """Before a run's first step. The leader does it alone, so the result ignores the workers' number."""
+        learner, experiment, device = self.learner, self.experiment, self.group.device
+        if not learner.calibration_batches:
+            return
+        if self.group.leads:
+            key, size = keyed.derive("calibration", experiment.seed), max(2, self.users.smallest_part)
+            order = keyed.permutation(key, len(self.data.train))
+            samples = np.resize(order, (batch_count or learner.calibration_batches, 1, size))
+            batches = self.loader.batches(self.data.train, map(list, samples), learner.sampling(key))
+            reseed(key, device)
+            with unsynchronized(learner):
+                learner.calibrate(self.data.normalization(batch.images) for [batch] in batches)
+        weights = self.group.from_leader(_on_cpu(dict(learner.state_dict())) if self.group.leads else None)
+        for each, buffers in self._copies().values():
+            each.load_state_dict(weights)
+            for user in self.hosted[1:]:
+                buffers.load_state(user, buffers.of(self.hosted[0]))
 
     def start_epoch(self, epoch: int) -> None:
         self.learner.start_epoch(epoch)
@@ -123,6 +143,7 @@ class Replica:
             if limit := experiment.optimizer.clip_norm:
                 nn.utils.clip_grad_norm_(self.channel.parameters, limit)
             self.optimizer.step()
+        self._update_counts.update(self.learner.after_update())
         if self.ema:
             self.ema.update(step, self.learner.parameters(), self.buffers)
         return torch.stack([sum(parts[1:], parts[0]) for parts in losses])
@@ -131,6 +152,8 @@ class Replica:
         """Bytes, overflows and hits since the last call, and the seconds spent waiting for data."""
         counts = self.channel.take_counts()
         counts.update(self.learner.take_hits())
+        counts.update(self._update_counts if self.group.leads else {})  # All workers have the same.
+        self._update_counts.clear()
         seconds, self._data_seconds = self._data_seconds, 0.0
         return counts, seconds
 

@@ -26,15 +26,19 @@ Factor = Annotated[float, Field(gt=0, le=1)]
 class Schedule(Component):
     warmup_epochs: NonNegativeInt = 0
     """The rate rises in equal steps over this many epochs."""
+    warmup_lr: PositiveFloat | None = None
+    """Or it stays at this for that long."""
 
     def rate(self, base: float, epoch: int, epochs: int) -> float:
         """The rate of an epoch counted from 0."""
         if epoch < self.warmup_epochs:
-            return base * (epoch + 1) / self.warmup_epochs
+            return self.warmup_lr or base * (epoch + 1) / self.warmup_epochs
         return self.rate_after_warmup(base, epoch, epochs)
 
     def check(self, epochs: int) -> None:
         """Raise an `InputError` if the schedule makes no sense for a run of this length."""
+        if self.warmup_lr and not self.warmup_epochs:
+            raise InputError("has no effect without warmup_epochs.", "schedule.warmup_lr")
         if self.warmup_epochs > epochs:
             raise InputError(
                 f"is {self.warmup_epochs}, longer than the run's {epochs} epochs.", "schedule.warmup_epochs"

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
+from bitmill.lowbit.packed import is_quantizer_state, read_packed
 from bitmill.runs.checkpoints import (
     checkpoint_file_of,
     is_checkpoint,
@@ -163,10 +164,12 @@ def read_starting_weights(place: Path | None) -> StartingWeights | None:
 
 @lru_cache(maxsize=1)
 def _read(file: Path, size: int, modified: int) -> StartingWeights:
+    if packed := read_packed(file):
+        return _our_own(file, packed.state, packed.about)
     content = read_weights_file(file)
     if is_checkpoint(content):
         content = load_checkpoint(file)
-        return StartingWeights(file, "", _tensors(judged_weights(content)), tuple(content["data"]["classes"]))
+        return _our_own(file, judged_weights(content), content)
     for name in _CONTAINERS:
         if tensors := _tensors(content.get(name)):
             return StartingWeights(file, f" ['{name}']", tensors)
@@ -174,6 +177,12 @@ def _read(file: Path, size: int, modified: int) -> StartingWeights:
         problem = f"{file} has no weights at its top or under {', '.join(_CONTAINERS)}."
         raise InputError(f"{problem} It has {_some(map(str, content))}.")
     return StartingWeights(file, "", tensors)
+
+
+def _our_own(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]) -> StartingWeights:
+    """Quantizers are calibrated anew, since their steps suit only their own width."""
+    tensors = {key: each for key, each in _tensors(weights).items() if not is_quantizer_state(key)}
+    return StartingWeights(file, "", tensors, tuple(about["data"]["classes"]) if "data" in about else None)
 
 
 def _tensors(content: Any) -> dict[str, Tensor]:

@@ -1,5 +1,7 @@
 """Batch-norm over the shards of all workers. Unlike torch's, it also runs on CPUs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -22,8 +24,10 @@ class _SumOverWorkers(torch.autograd.Function):
 
 
 class Synchronized(_BatchNorm):
+    is_alone = False
+
     def forward(self, x: Tensor) -> Tensor:
-        if not self.training:
+        if self.is_alone or not self.training:
             return super().forward(x)
         values, per_channel = x.float(), (1, -1, *[1] * (x.ndim - 2))
         own_variance, own_mean = torch.var_mean(values, [0, *range(2, x.ndim)], correction=0)
@@ -67,3 +71,16 @@ def synchronize_batch_norm(network: nn.Module) -> None:
     for module in network.modules():
         if isinstance(module, _BatchNorm):
             module.__class__ = _synchronized(module.__class__)  # type: ignore[arg-type]
+
+
+@contextmanager
+def unsynchronized(network: nn.Module) -> Iterator[None]:
+    """For passes in training mode that one worker makes alone."""
+    norms = [module for module in network.modules() if isinstance(module, Synchronized)]
+    try:
+        for norm in norms:
+            norm.is_alone = True
+        yield
+    finally:
+        for norm in norms:
+            norm.is_alone = False

@@ -93,7 +93,7 @@ class Hsq(Codec):
         count, bits = -(-size // self.segment), self.coefficient_bits
         return packed_bytes(count, self._index_bits) + packed_bytes(count, bits) + 8 * (bits != _FLOAT_BITS)
 
-    def encode(self, gradient: Array, key: int = 0) -> bytes:
+    def encode_flat(self, gradient: Array, key: int) -> bytes:
         rows, draws = self._codebook.rows, None
         if self.search == "unbiased":
             rows = self._codebook.dual_rows

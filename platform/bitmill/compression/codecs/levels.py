@@ -36,7 +36,7 @@ class LevelCodec(Codec):
         count, length = segments_of(size, segment)
         return 4 * count + packed_bytes(count * length, level_width(intervals))
 
-    def encode(self, gradient: Array, key: int = 0) -> bytes:
+    def encode_flat(self, gradient: Array, key: int) -> bytes:
         segment, intervals, rounding = self.grid()
         _, length = segments_of(len(gradient), segment)
         scales, threshold = self.scales(gradient, length), 0.5 if rounding == "nearest" else None

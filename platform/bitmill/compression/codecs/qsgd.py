@@ -51,4 +51,6 @@ class Qsgd(LevelCodec):
         return f"{problem}. Use more magnitude_bits, or a segment of at most {longest:,}"
 
     def why_not_chainable(self, size: int) -> str | None:
-        return None if self.norm == "max" else self.why_not_contractive(size)  # The maximum cannot grow.
+        # Under the maximum, coding a sum again adds little, until that maximum itself is mostly noise.
+        is_safe = self.norm == "max" and segments_of(size, self.segment)[1] <= 128 * self.grid()[1] ** 2
+        return None if is_safe else self.why_not_contractive(size)

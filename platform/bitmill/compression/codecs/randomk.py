@@ -36,7 +36,7 @@ class RandomK(Codec):
     def payload_bytes(self, size: int) -> int:
         return _KEY_BYTES + 4 * self._kept(size)
 
-    def encode(self, gradient: Array, key: int = 0) -> bytes:
+    def encode_flat(self, gradient: Array, key: int) -> bytes:
         values = kernels_for(gradient).take(gradient, self._positions(len(gradient), key))
         return key.to_bytes(_KEY_BYTES, "little") + float_bytes(values)
 

@@ -48,7 +48,7 @@ class Sign(Codec):
     def payload_bytes(self, size: int) -> int:
         return 4 * self._scale_count(size) + packed_bytes(size, 1 + self.ternary)
 
-    def encode(self, gradient: Array, key: int = 0) -> bytes:
+    def encode_flat(self, gradient: Array, key: int) -> bytes:
         kernels, size, scales = kernels_for(gradient), len(gradient), b""
         if self.keeps_scale:
             count, length = segments_of(size, self.segment)
@@ -72,7 +72,7 @@ class Sign(Codec):
     def encode_mean(self, mean: Vector, key: int) -> bytes:
         if not self.keeps_zero:  # A coin settles a tie, where +1 would push every tied weight one way.
             mean = np.where(mean == 0, cpu_kernels().uniform(key, len(mean)) - 0.5, mean)
-        return self.encode(mean, key)
+        return self.encode_flat(mean, key)
 
     def why_not_contractive(self, size: int) -> str | None:
         return None if self.keeps_scale else "a sign without a scale drowns the gradient. Use form: scaled"

@@ -38,6 +38,3 @@ class TernGrad(LevelCodec):
 
     def why_not_contractive(self, size: int) -> str | None:
         return "three levels are too coarse for a whole tensor. Use qsgd with a short segment"
-
-    def why_not_chainable(self, size: int) -> str | None:
-        return None  # The maximum cannot grow.

@@ -29,7 +29,7 @@ class TopK(Codec):
         kept, width = self._kept_and_width(size)
         return 4 * kept + packed_bytes(kept, width)
 
-    def encode(self, gradient: Array, key: int = 0) -> bytes:
+    def encode_flat(self, gradient: Array, key: int) -> bytes:
         (kept, width), kernels = self._kept_and_width(len(gradient)), kernels_for(gradient)
         positions = kernels.largest(gradient, kept)
         return float_bytes(kernels.take(gradient, positions)) + cpu_kernels().pack(positions, width)

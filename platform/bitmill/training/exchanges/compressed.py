@@ -5,7 +5,7 @@ import math
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field, NonNegativeInt, model_validator
@@ -23,7 +23,7 @@ from bitmill.training.optimizers import Optimizer, Sgd
 from bitmill.training.precision import Precision
 
 # How far SGD may move every weight in a step when gradients are signs. Weights are near 0.05.
-_DOUBTFUL_SIGN_STEP, _HOPELESS_SIGN_STEP = 0.005, 0.1
+_DOUBTFUL_SIGN_STEP, _HOPELESS_SIGN_STEP = 0.005, 0.05
 
 log = logging.getLogger(__name__)
 
@@ -94,6 +94,14 @@ class CompressedChannel(Channel):
 
 
 class CompressedExchange(Exchange):
+    shared_keys: ClassVar[tuple[str, ...]] = (
+        *Exchange.shared_keys,
+        "compressor",
+        "error_feedback",
+        "residual_weight",
+        "bypass_size",
+    )
+
     compressor: Annotated[Codec, CODECS] = Uncompressed()
     error_feedback: bool | None = None
     """Each user adds what its last message left out to its next gradient. The default is the compressor's."""

@@ -1,0 +1,122 @@
+"""The packed model file: safetensors, with each low-bit weight at its own width.
+
+A packed weight NAME is stored as NAME.codes, its levels in row-major order, lowest bit first, and
+NAME.step. Everything else is stored as it is. The metadata key `bitmill` holds the header as JSON.
+"""
+
+import hashlib
+import json
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from bitmill.config.errors import InputError
+from bitmill.lowbit.layers import FLOAT_BITS, Levels, LowBitLayer
+from bitmill.lowbit.quantized import QUANTIZER_KEYS, QuantizedLayer, convert
+from bitmill.lowbit.widths import Width
+from bitmill.runs.checkpoints import weights_sha256
+
+FORMAT = 1
+_HEADER_KEY = "bitmill"
+
+
+def _joined(layer: str, key: str) -> str:
+    return f"{layer}.{key}" if layer else key
+
+
+def _checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> str:
+    return hashlib.sha256((json.dumps(header, sort_keys=True) + weights_sha256(tensors)).encode()).hexdigest()
+
+
+def pack(network: nn.Module, about: dict[str, Any] | None = None) -> bytes:
+    """The file's content. `about` is plain values that a reader needs, such as the architecture's name."""
+    tensors = {name: each for name, each in network.state_dict().items() if isinstance(each, Tensor)}
+    weights, inputs = {}, dict[str, int]()
+    for name, layer in network.named_modules(remove_duplicate=False):
+        if isinstance(layer, QuantizedLayer):
+            for key in ("weight_step", "quantizer_bits"):
+                tensors.pop(_joined(name, key), None)
+            inputs |= {name: layer.input_bits} if layer.input_bits != FLOAT_BITS else {}
+        if isinstance(layer, LowBitLayer) and (levels := layer.levels()):
+            key = _joined(name, "weight")
+            weights[key] = {"bits": levels.bits, "shape": list(tensors.pop(key).shape)}
+            bits = np.unpackbits(levels.codes.cpu().numpy().reshape(-1, 1), 1, levels.bits, "little")
+            tensors[f"{key}.codes"] = torch.from_numpy(np.packbits(bits, bitorder="little"))
+            tensors[f"{key}.step"] = levels.step
+    # Copies, since safetensors refuses tied tensors.
+    tensors = {
+        name: each.to("cpu", memory_format=torch.contiguous_format, copy=True)
+        for name, each in tensors.items()
+    }
+    header = json.loads(
+        json.dumps({"format": FORMAT, "weights": weights, "inputs": inputs, "about": about or {}})
+    )
+    header["sha256"] = _checksum(header, tensors)
+    return safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(header, separators=(",", ":"))})
+
+
+@dataclass(frozen=True)
+class Packed:
+    about: dict[str, Any]
+    state: dict[str, Tensor]
+    """A state dict in which packed weights are floats again, on their levels."""
+    input_bits: dict[str, int]
+
+    def load_into(self, network: nn.Module) -> None:
+        """Make a plain, unconverted network compute as the packed one did."""
+        modules, state = dict(network.named_modules(remove_duplicate=False)), dict(self.state)
+        for name, bits in self.input_bits.items():
+            if name not in modules:
+                raise RuntimeError(f"it has no layer '{name}'")
+            if not isinstance(modules[name], QuantizedLayer):  # A layer may have two names.
+                convert(network, {name: Width(FLOAT_BITS, bits)})
+            state[_joined(name, "quantizer_bits")] = torch.tensor([FLOAT_BITS, bits])
+        extra = {name: each for name, each in network.state_dict().items() if not isinstance(each, Tensor)}
+        network.load_state_dict(extra | state)
+
+
+def is_quantizer_state(key: str) -> bool:
+    return key.rpartition(".")[2] in QUANTIZER_KEYS
+
+
+def read_packed(file: Path) -> Packed | None:
+    """None if it is a whole safetensors file of another program's, or none at all. Nothing in it is run."""
+    try:
+        with file.open("rb") as stream:
+            if stream.read(9)[8:] != b"{":
+                return None
+        with safetensors.safe_open(file, "pt") as content:
+            metadata, names = content.metadata() or {}, content.keys()
+            if _HEADER_KEY not in metadata and not any(name.endswith("weight.codes") for name in names):
+                return None
+            header = json.loads(metadata[_HEADER_KEY])
+            if isinstance(header["format"], int) and header["format"] > FORMAT:
+                raise InputError(
+                    f"{file} has format {header['format']}, and this bitmill reads format {FORMAT}. "
+                    "Upgrade bitmill."
+                )
+            tensors = {name: content.get_tensor(name) for name in names}
+        if header.pop("sha256") != _checksum(header, tensors):
+            raise ValueError("its checksum is wrong")
+        for key, layout in header["weights"].items():
+            tensors[key] = _unpacked(tensors.pop(f"{key}.codes"), tensors.pop(f"{key}.step"), **layout)
+        return Packed(header["about"], tensors, header["inputs"])
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"{file} is damaged ({type(error).__name__}: {error}).") from None
+
+
+def _unpacked(octets: Tensor, step: Tensor, bits: int, shape: list[int]) -> Tensor:
+    count = math.prod(shape)
+    if len(octets) != (count * bits + 7) // 8:
+        raise ValueError("a weight has the wrong number of bytes")
+    rows = np.unpackbits(octets.numpy(), count=count * bits, bitorder="little").reshape(count, bits)
+    return Levels(torch.from_numpy(np.packbits(rows, 1, "little")).view(shape), bits, step).values()

@@ -1,0 +1,179 @@
+"""Layers whose weights and inputs have 1 to 8 bits, and converting a model to them."""
+
+from collections.abc import Iterable, Mapping
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bitmill.lowbit.layers import (
+    FLOAT_BITS,
+    Levels,
+    LowBitLayer,
+    mix_in,
+    modes_kept,
+    require_convertible,
+    weight_layers,
+)
+from bitmill.lowbit.quantizer import (
+    codes,
+    fake_quantize,
+    fitted_step,
+    positive,
+    symmetric_step,
+    unsigned_step,
+)
+from bitmill.lowbit.tracing import trace_layers
+from bitmill.lowbit.widths import Width, choose_widths
+
+QUANTIZER_KEYS = ("weight_step", "input_step", "input_signed", "quantizer_bits")
+"""What a quantized layer adds to a state dict."""
+
+
+class QuantizedLayer(LowBitLayer):
+    """A side that stays float has no step."""
+
+    weight_bits: int
+    weight_step: nn.Parameter
+    input_step: nn.Parameter
+    input_signed: Tensor
+    quantizer_bits: Tensor
+    is_calibrated = False
+    is_calibrating = False
+
+    def set_up(self, width: Width) -> None:
+        self.weight_bits, self.input_bits, latent = width.weight_bits, width.input_bits, self.latent_weight
+        self.reads_image = width.reads_image
+        self.register_buffer(
+            "quantizer_bits", torch.tensor([self.weight_bits, self.input_bits], device=latent.device)
+        )
+        if self.weight_bits != FLOAT_BITS:
+            shape = latent.sum(self.within_channel(), keepdim=True).shape if width.per_channel else ()
+            self.weight_step = nn.Parameter(torch.zeros(shape, device=latent.device))
+        if self.input_bits != FLOAT_BITS:
+            self.input_step = nn.Parameter(torch.zeros((), device=latent.device))
+            self.register_buffer("input_signed", torch.tensor(False, device=latent.device))
+            self.register_forward_pre_hook(_quantize_input)
+
+    def steps(self) -> list[nn.Parameter]:
+        return [step for name, step in self.named_parameters() if name in QUANTIZER_KEYS]
+
+    def require_calibrated(self) -> None:
+        if not self.is_calibrated:
+            raise RuntimeError("this quantized model is not calibrated: calibrate it, or load its state")
+
+    @property
+    def weight(self) -> Tensor:
+        if self.weight_bits == FLOAT_BITS:
+            return self.latent_weight
+        self.require_calibrated()
+        signed = self.latent_weight.new_ones((), dtype=torch.bool)
+        return fake_quantize(self.latent_weight, self.weight_step, self.weight_bits, signed).to(
+            self.latent_weight.dtype
+        )
+
+    @torch.no_grad()
+    def levels(self) -> Levels | None:
+        if self.weight_bits == FLOAT_BITS:
+            return None
+        self.require_calibrated()
+        bits, step = self.weight_bits, positive(self.weight_step)
+        return Levels(codes(self.latent_weight, step, bits, (2**bits - 1) / 2).byte(), bits, step)
+
+    def start_calibration(self) -> None:
+        self.is_calibrated = self.is_calibrating = True
+        if self.weight_bits != FLOAT_BITS:
+            dims = self.within_channel() if self.weight_step.ndim else None
+            self.weight_step.copy_(symmetric_step(self.latent_weight.float(), self.weight_bits, dims))
+        if self.input_bits != FLOAT_BITS:
+            self.input_step.zero_()
+            self.input_signed.fill_(False)
+
+    def observe(self, x: Tensor) -> None:
+        """One negative value makes an input signed. The largest step wins, but for the image the last."""
+        self.input_signed |= (x < 0).any()
+        if self.input_signed and self.reads_image:
+            self.input_step.copy_(symmetric_step(x, self.input_bits))
+        else:
+            step = (fitted_step if self.input_signed else unsigned_step)(x, self.input_bits)
+            self.input_step.copy_(self.input_step.maximum(step))
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        if (theirs := state.get(f"{prefix}quantizer_bits")) is not None:
+            if theirs.tolist() != [self.weight_bits, self.input_bits]:
+                raise RuntimeError(
+                    f"the steps of '{prefix[:-1]}' are for {theirs.tolist()} bits of weights and inputs. "
+                    "Load the weights into the float model, and quantize that"
+                )
+            steps = (
+                state.get(prefix + name) for name, _ in self.named_parameters() if name in QUANTIZER_KEYS
+            )
+            self.is_calibrated = all(step is not None and bool(step.any()) for step in steps)
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+def _quantize_input(layer: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    layer.require_calibrated()
+    x = inputs[0]
+    if layer.is_calibrating:
+        layer.observe(x.float())
+    return fake_quantize(x, layer.input_step, layer.input_bits, layer.input_signed).to(
+        layer.latent_weight.dtype
+    ), *inputs[1:]
+
+
+def convert(network: nn.Module, widths: Mapping[str, Width]) -> dict[str, QuantizedLayer]:
+    """Leaves the layers uncalibrated, and wholly float ones as they are."""
+    layers = {name: network.get_submodule(name) for name, width in widths.items() if not width.is_float}
+    if layers:
+        require_convertible(layers)
+    converted = {name: mix_in(QuantizedLayer, layer) for name, layer in layers.items()}
+    for name, layer in converted.items():
+        layer.set_up(widths[name])
+    return converted
+
+
+@torch.no_grad()
+def calibrate(network: nn.Module, batches: Iterable[Tensor]) -> None:
+    """Set all steps from forward passes, in which later layers see quantized inputs.
+
+    They are in training mode, so batch-norm statistics follow. No weight changes.
+    """
+    layers = {name: each for name, each in network.named_modules() if isinstance(each, QuantizedLayer)}
+    try:
+        for layer in layers.values():
+            layer.start_calibration()
+        with modes_kept(network):
+            for batch in batches:
+                (network if network.training else network.train())(batch)
+    finally:
+        for layer in layers.values():
+            layer.is_calibrating = False
+            layer.is_calibrated = all(bool(((step > 0) & step.isfinite()).all()) for step in layer.steps())
+    if lacking := [name for name, layer in layers.items() if not layer.is_calibrated]:
+        raise ValueError(f"'{lacking[0]}' saw no finite values in calibration")
+
+
+def quantize(
+    network: nn.Module,
+    batches: Iterable[Tensor],
+    bits: int = 4,
+    activation_bits: int | None = None,
+    per_channel: bool = False,
+    layer_bits: Mapping[str, int] | None = None,
+) -> dict[str, QuantizedLayer]:
+    """Convert the convolutions and linear layers in place, keeping their weights, and calibrate on `batches`.
+
+    `layer_bits` has widths by name, pattern or role (`first`, `last`, `shortcuts`), where 32 is float.
+    Returns the converted layers by name. Build the optimizer afterwards, since the steps are parameters.
+    """
+    rest = iter(batches)
+    if not isinstance(first := next(rest, None), Tensor):
+        raise ValueError("batches must yield tensors of inputs, without their labels")
+    names, trace = weight_layers(network), trace_layers(network, first)
+    layers = convert(
+        network, choose_widths(names, trace, bits, activation_bits, per_channel, layer_bits or {})
+    )
+    calibrate(network, chain([first], rest))
+    return layers

@@ -1,0 +1,77 @@
+"""Quantization-aware training with UniQ (Pham, Abraham and Chung, arXiv 2104.00210)."""
+
+import logging
+from collections.abc import Iterable
+from typing import Annotated, Any, ClassVar
+
+from pydantic import AfterValidator, Field, PositiveInt
+from torch import Tensor, nn
+
+from bitmill.lowbit.layers import weight_layers
+from bitmill.lowbit.quantized import QuantizedLayer, calibrate, convert
+from bitmill.lowbit.tracing import trace_layers
+from bitmill.lowbit.widths import choose_widths, require_width
+from bitmill.recipes.conversion import blamed_on, warn_of_float_matrices
+from bitmill.recipes.recipe import Learner, Task
+from bitmill.recipes.supervised import Classifier, Supervised
+
+Bits = Annotated[int, AfterValidator(require_width)]
+
+log = logging.getLogger(__name__)
+
+
+class QuantizedClassifier(Classifier):
+    def __init__(
+        self, network: nn.Module, task: Task, recipe: "Quantized", layers: dict[str, QuantizedLayer]
+    ) -> None:
+        super().__init__(network, task, recipe)
+        self.layers = layers
+        self.calibration_batches = recipe.calibration_batches if layers else 0
+
+    def calibrate(self, batches: Iterable[Tensor]) -> None:
+        calibrate(self.network, batches)
+
+    def undecayed_parameters(self) -> list[nn.Parameter]:
+        return [step for layer in self.layers.values() for step in layer.steps()]
+
+    def description(self) -> dict[str, Any]:
+        return {"bits": {name: [layer.weight_bits, layer.input_bits] for name, layer in self.layers.items()}}
+
+
+class Quantized(Supervised):
+    """Weights and activations of 1 to 8 bits, with learned steps."""
+
+    name: ClassVar[str] = "quantized"
+
+    bits: Bits = 4
+    """32 is float."""
+    activation_bits: Bits | None = None
+    """Of the layers' inputs. The default is `bits`, and 32 keeps them all float."""
+    per_channel: bool = False
+    """A weight step for each output channel, in all but the first and last layer."""
+    layer_bits: dict[str, Bits] = Field(default={})
+    """Other widths, by name or pattern, or for `first`, `last` and `shortcuts`."""
+    calibration_batches: PositiveInt = 100
+
+    @property
+    def why_no_decay(self) -> str | None:
+        return (
+            "at 1 bit, decay only drives the latent weights to where their signs flip"
+            if self.bits == 1
+            else None
+        )
+
+    def build(self, network: nn.Module, task: Task) -> Learner:
+        names, trace = weight_layers(network), trace_layers(network, task.example)
+        with blamed_on("recipe.layer_bits" if names else "model"):
+            widths = choose_widths(
+                names, trace, self.bits, self.activation_bits, self.per_channel, self.layer_bits
+            )
+        with blamed_on("model"):
+            layers = convert(network, widths)
+        if not any(self.bits == each.weight_bits for each in widths.values()) and not self.layer_bits:
+            log.warning(
+                "No layer has %d bits: the first and last are exceptions. See recipe.layer_bits.", self.bits
+            )
+        warn_of_float_matrices(network)
+        return QuantizedClassifier(network, task, self, layers)
