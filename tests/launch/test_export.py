@@ -71,6 +71,30 @@ def test_an_all_binary_model_is_that_much_smaller(model, shape, least):
     assert 4 * sum(each.numel() for each in network.parameters()) / len(pack(network)) > least
 
 
+@pytest.mark.parametrize(
+    "convert", [lambda net, x: binarize(net, ["2"]), lambda net, x: quantize(net, [x], bits=2)]
+)
+def test_layers_that_share_a_weight_each_get_their_own_rounding_back(convert):
+    def build():
+        network = nn.Sequential(*(nn.Linear(6, 6) for _ in range(3)))
+        network[2].weight = network[1].weight
+        return network
+
+    network, plain, x = build(), build(), torch.randn(9, 6)
+    convert(network, x)
+    Path("m").write_bytes(pack(network))
+    read_packed("m").load_into(plain)
+    assert torch.equal(plain(x), network(x))
+
+
+def test_a_bare_quantized_state_dict_is_not_scored_as_float():
+    torch.save(
+        bitmill.load(train(recipe=small_recipe("quantized"))["run_dir"]).network.state_dict(), "bare.pt"
+    )
+    with pytest.raises(bitmill.InputError, match="is from a quantized model"):
+        bitmill.evaluate("bare.pt", ["model=fcn", "data=digits", "data.mean=0.3", "data.std=0.4"])
+
+
 def test_the_commands_take_the_file_and_the_data_may_be_gone():
     summary = train(data=write_photo_set(), batch_size=8, recipe=ALL_BINARY, model="mlp-300-100")
     Path("photos").rename("moved")

@@ -8,6 +8,7 @@ import torchvision
 from torch import nn
 
 from bitmill.lowbit import quantize
+from bitmill.lowbit.costs import layer_costs
 from bitmill.lowbit.layers import weight_layers
 from bitmill.lowbit.quantized import convert
 from bitmill.lowbit.quantizer import fake_quantize, symmetric_step, unsigned_step
@@ -188,3 +189,29 @@ def test_state_is_whole_before_any_step_and_fits_only_its_own_width():
     same.load_state_dict(blank(8).state_dict())
     with pytest.raises(RuntimeError, match="not calibrated"):
         same(x)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_weights_and_inputs_that_start_at_zero_still_learn(per_channel):
+    network = nn.Sequential(nn.Linear(4, 16), nn.BatchNorm1d(16), nn.Linear(16, 16), nn.Linear(16, 2))
+    for zeroed in (network[1].weight, network[2].weight[0], network[3].weight):
+        nn.init.zeros_(zeroed)
+    x = torch.randn(256, 4)
+    layers = quantize(network, [x], bits=8, per_channel=per_channel)
+    assert all((step > 1e-5).all() for layer in layers.values() for step in layer.steps())
+    optimizer = torch.optim.SGD(network.parameters(), 0.05, momentum=0.9)
+    for _ in range(100):
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(network(x), (x[:, 0] > 0).long())
+        loss.backward()
+        optimizer.step()
+    assert loss < 0.2
+
+
+def test_one_layer_alone_gets_both_widths_and_uncounted_work_is_not_zero(caplog):
+    assert widths(build("cnn"), bits=32, layer_bits={"features.4": 2}) == {"features.4": (2, 2)}
+    block, tokens = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), torch.randn(2, 5, 8)
+    quantize(block, [tokens])
+    unknown = [row["name"] for row in layer_costs(block, tokens) if row["bit_operations"] is None]
+    assert unknown == ["self_attn.out_proj", "self_attn.in_proj_weight"]
+    assert "stay float: self_attn.in_proj_weight" in caplog.text

@@ -29,10 +29,18 @@ def _layer_table(layers: list[dict[str, Any]]) -> Table:
     table = plain_table(
         ["layer, in the last epoch"], ["weights", "weight bits", "input bits", "bytes", "bit-operations"]
     )
-    total = {key: sum(each[key] for each in layers) for key in ("weights", "bytes", "bit_operations")}
-    for row in (*layers, total | {"name": "all"}):
-        keys = ("weights", "weight_bits", "input_bits", "bytes", "bit_operations")
-        table.add_row(row["name"], *(f"{row[key]:,}" if key in row else "" for key in keys))
+    for row in layers:
+        table.add_row(
+            *(
+                "unknown" if each is None else f"{each:,}" if key != "name" else each
+                for key, each in row.items()
+            )
+        )
+    weights, length, operations = (
+        f"{sum(row[key] or 0 for row in layers):,}" for key in ("weights", "bytes", "bit_operations")
+    )
+    is_whole = all(row["bit_operations"] is not None for row in layers)
+    table.add_row("all", weights, "", "", length, operations if is_whole else f"over {operations}")
     return table
 
 

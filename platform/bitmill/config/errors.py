@@ -66,3 +66,12 @@ def suggest(word: str, valid: Iterable[str]) -> str:
 
 def shorten(text: str, limit: int = 60) -> str:
     return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+@contextmanager
+def blamed_on(key: str) -> Iterator[None]:
+    """For library code that says what it cannot do with a `ValueError`."""
+    try:
+        yield
+    except ValueError as error:
+        raise InputError(f"{str(error).removesuffix('.')}.", key) from None

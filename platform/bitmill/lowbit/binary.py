@@ -10,7 +10,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bitmill.lowbit.layers import Levels, LowBitLayer, mix_in, require_convertible, weight_layers
+from bitmill.lowbit.layers import (
+    Levels,
+    LowBitLayer,
+    mix_in,
+    require_convertible,
+    warn_of_float_matrices,
+    weight_layers,
+)
 from bitmill.lowbit.patterns import matching
 from bitmill.lowbit.tracing import trace_layers
 
@@ -69,6 +76,7 @@ def binarize(
     )
     trace = trace_layers(network, example) if patterns and example is not None else None
     kept = {name for pattern in patterns for name in matching(pattern, layers, trace)}
+    warn_of_float_matrices(network)
     return binarize_layers({name: layer for name, layer in layers.items() if name not in kept}, scale)
 
 

@@ -1,5 +1,6 @@
 """Finding a model's convolutions and linear layers, and changing their weights in place."""
 
+import logging
 from abc import abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,8 @@ FLOAT_BITS = 32
 
 TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _KINDS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, *TRANSPOSED, nn.Linear)
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,13 @@ def other_matrices(network: nn.Module) -> list[str]:
     """The parameters of several dimensions that belong to no convolution or linear layer."""
     known = {each for layer in weight_layers(network).values() for each in layer.parameters()}
     return [name for name, each in network.named_parameters() if each.ndim > 1 and each not in known]
+
+
+def warn_of_float_matrices(network: nn.Module) -> None:
+    if names := other_matrices(network):
+        log.warning(
+            "These weights belong to no convolution or linear layer, and stay float: %s", ", ".join(names)
+        )
 
 
 @contextmanager

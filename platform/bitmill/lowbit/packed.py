@@ -68,13 +68,17 @@ class Packed:
     state: dict[str, Tensor]
     """A state dict in which packed weights are floats again, on their levels."""
     input_bits: dict[str, int]
+    packed_weights: tuple[str, ...]
 
     def load_into(self, network: nn.Module) -> None:
         """Make a plain, unconverted network compute as the packed one did."""
         modules, state = dict(network.named_modules(remove_duplicate=False)), dict(self.state)
+        layers = [key.rpartition(".")[0] for key in self.packed_weights]
+        if absent := [name for name in (*layers, *self.input_bits) if name not in modules]:
+            raise RuntimeError(f"it has no layer '{absent[0]}'")
+        for name in layers:  # Layers that shared a latent weight may each have rounded it in their own way.
+            modules[name].weight = nn.Parameter(modules[name].get_parameter("weight").detach().clone())
         for name, bits in self.input_bits.items():
-            if name not in modules:
-                raise RuntimeError(f"it has no layer '{name}'")
             if not isinstance(modules[name], QuantizedLayer):  # A layer may have two names.
                 convert(network, {name: Width(FLOAT_BITS, bits)})
             state[_joined(name, "quantizer_bits")] = torch.tensor([FLOAT_BITS, bits])
@@ -86,10 +90,10 @@ def is_quantizer_state(key: str) -> bool:
     return key.rpartition(".")[2] in QUANTIZER_KEYS
 
 
-def read_packed(file: Path) -> Packed | None:
+def read_packed(file: str | Path) -> Packed | None:
     """None if it is a whole safetensors file of another program's, or none at all. Nothing in it is run."""
     try:
-        with file.open("rb") as stream:
+        with Path(file).open("rb") as stream:
             if stream.read(9)[8:] != b"{":
                 return None
         with safetensors.safe_open(file, "pt") as content:
@@ -107,7 +111,7 @@ def read_packed(file: Path) -> Packed | None:
             raise ValueError("its checksum is wrong")
         for key, layout in header["weights"].items():
             tensors[key] = _unpacked(tensors.pop(f"{key}.codes"), tensors.pop(f"{key}.step"), **layout)
-        return Packed(header["about"], tensors, header["inputs"])
+        return Packed(header["about"], tensors, header["inputs"], tuple(header["weights"]))
     except InputError:
         raise
     except Exception as error:

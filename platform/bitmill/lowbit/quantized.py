@@ -14,9 +14,12 @@ from bitmill.lowbit.layers import (
     mix_in,
     modes_kept,
     require_convertible,
+    warn_of_float_matrices,
     weight_layers,
 )
 from bitmill.lowbit.quantizer import (
+    SMALLEST_STEP,
+    SYMMETRIC_STEPS,
     codes,
     fake_quantize,
     fitted_step,
@@ -85,7 +88,10 @@ class QuantizedLayer(LowBitLayer):
         self.is_calibrated = self.is_calibrating = True
         if self.weight_bits != FLOAT_BITS:
             dims = self.within_channel() if self.weight_step.ndim else None
-            self.weight_step.copy_(symmetric_step(self.latent_weight.float(), self.weight_bits, dims))
+            step = symmetric_step(self.latent_weight.float(), self.weight_bits, dims)
+            # Weights that start at zero must have room to grow, to about the spread of default ones.
+            usual = SYMMETRIC_STEPS[self.weight_bits] / (3 * self.latent_weight[0].numel()) ** 0.5
+            self.weight_step.copy_(torch.where(step > SMALLEST_STEP, step, usual))
         if self.input_bits != FLOAT_BITS:
             self.input_step.zero_()
             self.input_signed.fill_(False)
@@ -98,6 +104,14 @@ class QuantizedLayer(LowBitLayer):
         else:
             step = (fitted_step if self.input_signed else unsigned_step)(x, self.input_bits)
             self.input_step.copy_(self.input_step.maximum(step))
+
+    def end_calibration(self) -> None:
+        if self.input_bits != FLOAT_BITS and self.input_step == SMALLEST_STEP:
+            # It saw only zeros, as after a zeroed batch-norm. Allow for unit values of either sign.
+            self.input_step.fill_(SYMMETRIC_STEPS[self.input_bits])
+            self.input_signed.fill_(True)
+        self.is_calibrating = False
+        self.is_calibrated = all(bool(((step > 0) & step.isfinite()).all()) for step in self.steps())
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         if (theirs := state.get(f"{prefix}quantizer_bits")) is not None:
@@ -149,8 +163,7 @@ def calibrate(network: nn.Module, batches: Iterable[Tensor]) -> None:
                 (network if network.training else network.train())(batch)
     finally:
         for layer in layers.values():
-            layer.is_calibrating = False
-            layer.is_calibrated = all(bool(((step > 0) & step.isfinite()).all()) for step in layer.steps())
+            layer.end_calibration()
     if lacking := [name for name, layer in layers.items() if not layer.is_calibrated]:
         raise ValueError(f"'{lacking[0]}' saw no finite values in calibration")
 
@@ -175,5 +188,6 @@ def quantize(
     layers = convert(
         network, choose_widths(names, trace, bits, activation_bits, per_channel, layer_bits or {})
     )
+    warn_of_float_matrices(network)
     calibrate(network, chain([first], rest))
     return layers

@@ -40,6 +40,7 @@ def choose_widths(
     """As in UniQ, the first and last layer have 8 bits. At 1 bit, they and the shortcuts stay float."""
     if not names:
         raise ValueError("it has no convolution or linear layer to convert")
+    weights_only = activation_bits == FLOAT_BITS
     activation_bits = bits if activation_bits is None else activation_bits
     for each in (bits, activation_bits, *layer_bits.values()):
         require_width(each)
@@ -52,7 +53,7 @@ def choose_widths(
         weight_bits = exceptions.get(name, bits)
         input_bits = exceptions.get(name, activation_bits)
         # A layer whose weight is read without calling it, as in attention, has no input to quantize.
-        stays_float = activation_bits == FLOAT_BITS or name not in trace.multiplications
+        stays_float = weights_only or name not in trace.multiplications
         return Width(
             weight_bits,
             FLOAT_BITS if stays_float else input_bits,

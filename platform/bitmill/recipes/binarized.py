@@ -8,14 +8,13 @@ import torch
 from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validator
 from torch import Tensor, nn
 
-from bitmill.config.errors import InputError
+from bitmill.config.errors import InputError, blamed_on
 from bitmill.config.settings import Incidental
 from bitmill.data import keyed
 from bitmill.lowbit.binary import BinaryLayer, binarize_layers
-from bitmill.lowbit.layers import weight_layers
+from bitmill.lowbit.layers import warn_of_float_matrices, weight_layers
 from bitmill.lowbit.patterns import matching
 from bitmill.lowbit.tracing import trace_layers
-from bitmill.recipes.conversion import blamed_on, warn_of_float_matrices
 from bitmill.recipes.orders import NamedOrder, listed_layers, read_layers_file
 from bitmill.recipes.recipe import Learner, Probe, Task
 from bitmill.recipes.supervised import Classifier, Supervised

@@ -7,11 +7,11 @@ from typing import Annotated, Any, ClassVar
 from pydantic import AfterValidator, Field, PositiveInt
 from torch import Tensor, nn
 
-from bitmill.lowbit.layers import weight_layers
+from bitmill.config.errors import blamed_on
+from bitmill.lowbit.layers import warn_of_float_matrices, weight_layers
 from bitmill.lowbit.quantized import QuantizedLayer, calibrate, convert
 from bitmill.lowbit.tracing import trace_layers
 from bitmill.lowbit.widths import choose_widths, require_width
-from bitmill.recipes.conversion import blamed_on, warn_of_float_matrices
 from bitmill.recipes.recipe import Learner, Task
 from bitmill.recipes.supervised import Classifier, Supervised
 

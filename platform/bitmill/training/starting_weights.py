@@ -55,6 +55,8 @@ class StartingWeights:
 
     def whole(self) -> "StartingWeights":
         """For scoring, where a new classifier would give a meaningless result."""
+        if any(is_quantizer_state(key) or ".quan_w." in key for key in self.tensors):
+            raise InputError(f"{self.path} is from a quantized model, and would be scored as a float one.")
         return replace(self, needs_classifier=True)
 
     @cached_property
@@ -192,6 +194,10 @@ def _tensors(content: Any) -> dict[str, Tensor]:
 
 def read_weights_file(file: Path) -> Mapping[str, Any]:
     """A safetensors or torch file, told apart by content. Nothing in it is run."""
+    if file.suffix.lower() == ".onnx":
+        raise InputError(
+            f"{file} is ONNX, which bitmill only writes. Use the run, or its .safetensors export."
+        )
     try:
         with file.open("rb") as stream:
             is_safetensors = stream.read(9)[8:] == b"{"
