@@ -15,7 +15,7 @@ from rich.text import Text
 
 from bitmill.cli import formats
 from bitmill.report.ranking import score
-from bitmill.runs.folder import RunFolder, Summary
+from bitmill.runs.folder import RunFolder, Summary, of_average
 
 _POLL_SECONDS = 0.25
 _MOST_BARS = 8
@@ -73,7 +73,7 @@ class _Monitor:
     def _show_epochs(self, folder: RunFolder, summary: Summary) -> None:
         if summary["epochs"] > self._epochs_shown:
             for metrics in folder.metrics()[self._epochs_shown : summary["epochs"]]:
-                average = summary["metric"].replace("val/", "val_ema/")
+                average = of_average(summary["metric"])
                 names = [
                     name
                     for name in ("train/loss", summary["metric"], average, "train/images_per_s")

@@ -35,7 +35,7 @@ class _ForeignCodec(Codec):
         try:
             values = np.asarray(self.coder().decode(bytes(payload), len(total)), np.float32)
         except Exception as error:
-            raise BadMessage(f"decode() raised {self._explain(error)}") from error
+            raise BadMessage(f"decode() raised {self.explain(error)}") from error
         if values.shape != (len(total),):
             raise BadMessage(
                 f"decode() must give {len(total):,} values in a row, not the shape {values.shape}"
@@ -43,9 +43,6 @@ class _ForeignCodec(Codec):
         if not is_finite(values):
             raise BadMessage("your codec's decode() gave a value that is not finite")
         total += beside(total, weight * values)
-
-    def _explain(self, error: Exception) -> str:
-        return f"{type(error).__name__}: {error}"
 
 
 class ObjectCodec(_ForeignCodec):
@@ -64,9 +61,6 @@ class PluginCodec(PluginComponent, _ForeignCodec):
 
     def coder(self) -> Any:
         return self._made
-
-    def _explain(self, error: Exception) -> str:
-        return self.plugin.explain(error)
 
     def __getstate__(self) -> dict[Any, Any]:
         # Another process cannot unpickle the plug-in's classes, so it makes its own coder.

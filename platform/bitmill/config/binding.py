@@ -16,7 +16,7 @@ from pydantic.fields import FieldInfo
 from bitmill.config.errors import InputError, Origin, fold, shorten, suggest
 from bitmill.config.nodes import Entry, Mapping, Node, Scalar, Sequence, describe, interpret, is_null
 from bitmill.config.plugin_arguments import plugin_arguments
-from bitmill.config.plugins import Plugin
+from bitmill.config.plugins import Plugin, names_plugin
 from bitmill.config.settings import Component, Family, PluginComponent, Registry, Settings
 from bitmill.config.sources import expand_path
 
@@ -115,7 +115,7 @@ class _Binder:
             raise InputError(f"needs a name. {suggest('', registry.components)}", path, entries[-1].origin)
         name = name or Scalar(field.default.name, entries[0].origin)
         self.origins[path] = name.origin
-        if registry.plugin and _is_plugin(name):
+        if registry.plugin and names_plugin(name.text):
             return self._plugin(registry.plugin, name, layers, path)
         library, slash, member = name.text.partition("/")
         if slash and (family := registry.families.get(fold(library))):
@@ -190,17 +190,13 @@ def _find_member(family: type[Family], member: str, path: str, origin: Origin) -
     raise InputError(f"{family.name} has no '{shorten(member)}'. {suggest(member, members)}", path, origin)
 
 
-def _is_plugin(name: Scalar) -> bool:
-    return ".py:" in name.text.lower()
-
-
 def _plugin_reference(name: Scalar) -> tuple[Path, str]:
     file, _, function = name.text.rpartition(":")
     return _absolute(file, name.origin), function.strip()
 
 
 def _choice(name: Scalar) -> object:
-    return _plugin_reference(name) if _is_plugin(name) else fold(name.text)
+    return _plugin_reference(name) if names_plugin(name.text) else fold(name.text)
 
 
 def _absolute(text: str, origin: Origin) -> Path:

@@ -22,6 +22,10 @@ from bitmill.config.plugin_sources import (
 )
 
 
+def names_plugin(name: str) -> bool:
+    return ".py:" in name.lower()
+
+
 @cache
 def _importer(role: str) -> SnapshotImporter:
     return SnapshotImporter(f"bitmill_{role.replace('.', '_')}_plugin")

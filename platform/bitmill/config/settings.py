@@ -49,6 +49,12 @@ class Settings(BaseModel):
                 identity[key] = value
         return identity
 
+    def explain(self, error: BaseException) -> str:
+        """With the line of any plug-in that it passed through."""
+        return f"{type(error).__name__}: {error}" + "".join(
+            plugin.place_of(error) for plugin in self.plugins()
+        )
+
     def plugins(self) -> Iterator[Plugin]:
         for _, value in self:
             if isinstance(value, Plugin):

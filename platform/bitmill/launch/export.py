@@ -52,6 +52,7 @@ def export(
         if not learner.may_be_best():
             log.warning("These weights are from before the recipe had converted all of its layers.")
         images, source = _images_to_check(run_or_file, overrides, trained)
+        expected = learner.network(images)
         about = trained.checkpoint if trained.packed else about_model(trained.experiment, trained.checkpoint)
         try:
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -61,14 +62,12 @@ def export(
                     trained.file.read_bytes() if trained.packed else pack(learner.network, about)
                 )
                 reloaded = _reload(trained, draft)
-                check = _compare(learner.network(images), reloaded(images), _is_identical, "the packed file")
+                check = _compare(expected, reloaded(images), _is_identical, "the packed file")
                 if kind == ".onnx":
                     draft = draft.with_suffix(kind)
                     onnx_file.write(reloaded, images, about, draft)
                     is_close = onnx_file.tolerance(reloaded)
-                    check = _compare(
-                        learner.network(images), onnx_file.run(draft, images), is_close, "onnxruntime"
-                    )
+                    check = _compare(expected, onnx_file.run(draft, images), is_close, "onnxruntime")
                 with replacing(target) as file:
                     file.write(draft.read_bytes())
         except OSError as error:

@@ -10,6 +10,7 @@ import torch
 
 from bitmill.config.errors import InputError, Origin, fold
 from bitmill.config.nodes import render
+from bitmill.config.plugins import names_plugin
 from bitmill.config.sources import Overrides, Source, expand_path, read_source
 from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.images import Framing, ImageData, Normalization
@@ -133,7 +134,7 @@ def _plugin_in(block: Any) -> str | None:
     names = (
         [each for key, each in block.items() if fold(key) == "name"] if isinstance(block, dict) else [block]
     )
-    return next((str(name) for name in names if ".py:" in str(name).lower()), None)
+    return next((str(name) for name in names if names_plugin(str(name))), None)
 
 
 def open_trained(place: str | os.PathLike[str], overrides: Overrides, needs_data: bool) -> Trained:
@@ -165,7 +166,7 @@ def open_trained(place: str | os.PathLike[str], overrides: Overrides, needs_data
             raise InputError(f"{problem}: {key}={plugin.rpartition('/')[2]}")
         if choice is not None and plugin:  # The user's own copy gets the run's arguments.
             block = settings.pop(key)
-            if _plugin_in(render(choice)) and isinstance(block, dict):
+            if names_plugin(render(choice)) and isinstance(block, dict):
                 settings[key] = {name: each for name, each in block.items() if fold(name) != "name"}
     source = replace(read_source(settings | {"batch_size": 1}, (), origin), overrides=typed)
     return Trained(file, checkpoint, packed, source, *read_experiment(source))

@@ -90,12 +90,16 @@ def is_quantizer_state(key: str) -> bool:
     return key.rpartition(".")[2] in QUANTIZER_KEYS
 
 
+def is_safetensors(file: str | Path) -> bool:
+    with Path(file).open("rb") as stream:
+        return stream.read(9)[8:] == b"{"
+
+
 def read_packed(file: str | Path) -> Packed | None:
     """None if it is a whole safetensors file of another program's, or none at all. Nothing in it is run."""
     try:
-        with Path(file).open("rb") as stream:
-            if stream.read(9)[8:] != b"{":
-                return None
+        if not is_safetensors(file):
+            return None
         with safetensors.safe_open(file, "pt") as content:
             metadata, names = content.metadata() or {}, content.keys()
             if _HEADER_KEY not in metadata and not any(name.endswith("weight.codes") for name in names):

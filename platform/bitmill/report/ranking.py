@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bitmill.runs.folder import Summary
+from bitmill.runs.folder import Summary, of_average
 
 
 def score(summary: Summary, metric: str) -> float | None:
@@ -18,7 +18,7 @@ def score(summary: Summary, metric: str) -> float | None:
         summary["best"] or summary.get("validation") != "none"
     )
     line = summary["best" if of_best else "metrics"] or {}
-    return line.get(metric.replace("val/", "val_ema/"), line.get(metric))
+    return line.get(of_average(metric), line.get(metric))
 
 
 @dataclass(frozen=True)

@@ -21,6 +21,11 @@ Metrics: TypeAlias = dict[str, float]
 _SUMMARY_KEYS = {"id", "name", "status", "epochs", "planned_epochs", "steps", "metric", "metrics", "best"}
 
 
+def of_average(metric: str) -> str:
+    """The name of a validation metric when it is measured on the moving average."""
+    return metric.replace("val/", "val_ema/")
+
+
 def run_id(identity: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:12]
 

@@ -20,7 +20,7 @@ from bitmill.models.registry import MODELS
 from bitmill.recipes.recipe import Probe, Recipe
 from bitmill.recipes.registry import RECIPES
 from bitmill.recipes.supervised import Supervised
-from bitmill.runs.folder import Metrics, run_id
+from bitmill.runs.folder import Metrics, of_average, run_id
 from bitmill.training.exchanges.allreduce import AllReduce
 from bitmill.training.exchanges.exchange import Exchange
 from bitmill.training.exchanges.registry import EXCHANGES
@@ -145,7 +145,7 @@ class Experiment(Settings):
 
     @property
     def judging_metric(self) -> str:
-        return self.recipe.metric.replace("val/", "val_ema/") if self.ema else self.recipe.metric
+        return of_average(self.recipe.metric) if self.ema else self.recipe.metric
 
     def new_loss_scale(self) -> LossScale | None:
         return LossScale(self.loss_scale) if self.precision == "fp16" else None

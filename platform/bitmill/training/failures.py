@@ -20,11 +20,7 @@ class Diverged(ArithmeticError):
 
 def brief(error: BaseException, experiment: Experiment) -> str:
     """One line."""
-    if isinstance(error, Diverged | InputError | Superseded):
-        text = str(error)
-    else:
-        places = "".join(plugin.place_of(error) for plugin in experiment.plugins())
-        text = f"{type(error).__name__}: {error}{places}"
+    text = str(error) if isinstance(error, Diverged | InputError | Superseded) else experiment.explain(error)
     return " ".join(text.split())
 
 

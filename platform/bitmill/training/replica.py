@@ -103,8 +103,8 @@ class Replica:
                 buffers.load_state(user, buffers.of(self.hosted[0]))
 
     def start_epoch(self, epoch: int) -> None:
-        self.learner.start_epoch(epoch)
-        self.judged.start_epoch(epoch)
+        for learner, _ in self._copies().values():
+            learner.start_epoch(epoch)
         for parameters in self.optimizer.param_groups:
             scheduled = parameters["scheduled"]
             parameters["lr"] = self.experiment.rate(epoch) if scheduled else self.experiment.optimizer.lr

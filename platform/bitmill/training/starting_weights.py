@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
-from bitmill.lowbit.packed import is_quantizer_state, read_packed
+from bitmill.lowbit.packed import is_quantizer_state, is_safetensors, read_packed
 from bitmill.runs.checkpoints import (
     checkpoint_file_of,
     is_checkpoint,
@@ -199,9 +199,7 @@ def read_weights_file(file: Path) -> Mapping[str, Any]:
             f"{file} is ONNX, which bitmill only writes. Use the run, or its .safetensors export."
         )
     try:
-        with file.open("rb") as stream:
-            is_safetensors = stream.read(9)[8:] == b"{"
-        if is_safetensors:
+        if is_safetensors(file):
             return safetensors.torch.load_file(file)
         with torch.serialization.safe_globals(_HARMLESS):
             content = torch.load(file, map_location="cpu", weights_only=True)

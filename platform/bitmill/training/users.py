@@ -39,7 +39,8 @@ class Users:
 
     def _relative_amounts(self, factor: int) -> tuple[float, ...]:
         amounts = self.images or [self.size(user) for user in range(self.count)]
-        return tuple(amount * factor / total for total in [sum(amounts)] for amount in amounts)
+        total = sum(amounts)
+        return tuple(amount * factor / total for amount in amounts)
 
     @cached_property
     def shares(self) -> tuple[float, ...]:

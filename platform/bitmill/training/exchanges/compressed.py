@@ -160,7 +160,5 @@ class CompressedExchange(Exchange):
         except InputError:
             raise
         except Exception as error:
-            places = "".join(plugin.place_of(error) for plugin in self.plugins())
-            problem = f"fails on a gradient: {type(error).__name__}: {error}{places}"
-            raise InputError(problem, "exchange.compressor") from error
+            raise InputError(f"fails on a gradient: {self.explain(error)}", "exchange.compressor") from error
         return Footprint(residual=4 * scheme.size * scheme.keeps_residuals)
