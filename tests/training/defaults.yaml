@@ -38,12 +38,18 @@ recipe=simsiam:
   predictor_dim: null
   projector_layers: 3
   fixed_predictor_lr: true
-  views: {min_area: 0.2, jitter: 0.4, flip: true}
+  zero_init_residual: true
+  views: {min_area: 0.2, jitter_chance: 0.8, jitter: 0.4, hue: 0.1, grey_chance: 0.2,
+    blur_chance: 0.5, flip: true}
+  knn_data: null
+  knn_bank_size: 50000
   knn_k: 200
   knn_temperature: 0.1
+recipe=linear-probe: {label_smoothing: 0.0, mixup: 0.0}
 data=digits:
   val_size: 200
   train_size: null
+  train_fraction: 1.0
   image_size: null
   augment: {min_area: null, crop_padding: 0, flip: false, auto_augment: null}
   mean: null
@@ -51,6 +57,7 @@ data=digits:
 data=mnist:
   val_size: 5000
   train_size: null
+  train_fraction: 1.0
   image_size: null
   augment: {min_area: null, crop_padding: 0, flip: false, auto_augment: null}
   mean: null
@@ -58,6 +65,7 @@ data=mnist:
 data=fashion-mnist:
   val_size: 5000
   train_size: null
+  train_fraction: 1.0
   image_size: null
   augment: {min_area: null, crop_padding: 0, flip: false, auto_augment: null}
   mean: null
@@ -65,6 +73,7 @@ data=fashion-mnist:
 data=cifar10:
   val_size: 5000
   train_size: null
+  train_fraction: 1.0
   image_size: null
   augment: {min_area: null, crop_padding: 4, flip: true, auto_augment: null}
   mean: null
@@ -72,6 +81,7 @@ data=cifar10:
 data=cifar100:
   val_size: 5000
   train_size: null
+  train_fraction: 1.0
   image_size: null
   augment: {min_area: null, crop_padding: 4, flip: true, auto_augment: null}
   mean: null
@@ -79,6 +89,7 @@ data=cifar100:
 data=svhn:
   val_size: 5000
   train_size: null
+  train_fraction: 1.0
   image_size: null
   augment: {min_area: null, crop_padding: 4, flip: false, auto_augment: null}
   mean: null
@@ -86,6 +97,7 @@ data=svhn:
 data=stl10:
   val_size: 500
   train_size: null
+  train_fraction: 1.0
   image_size: null
   augment: {min_area: null, crop_padding: 4, flip: true, auto_augment: null}
   mean: null
@@ -93,6 +105,7 @@ data=stl10:
 data=tiny-imagenet:
   val_size: null
   train_size: null
+  train_fraction: 1.0
   image_size: 64
   augment: {min_area: 0.08, crop_padding: 0, flip: true, auto_augment: null}
   mean: [0.485, 0.456, 0.406]
@@ -104,6 +117,7 @@ data=tiny-imagenet:
 data=imagenet:
   val_size: null
   train_size: null
+  train_fraction: 1.0
   image_size: 224
   augment: {min_area: 0.08, crop_padding: 0, flip: true, auto_augment: null}
   mean: [0.485, 0.456, 0.406]
@@ -115,6 +129,19 @@ data=imagenet:
 data=imagenette:
   val_size: null
   train_size: null
+  train_fraction: 1.0
+  image_size: 224
+  augment: {min_area: 0.08, crop_padding: 0, flip: true, auto_augment: null}
+  mean: [0.485, 0.456, 0.406]
+  std: [0.229, 0.224, 0.225]
+  channels: 3
+  val_resize: null
+  interpolation: bilinear
+  cache: false
+data=stylegan-oriented:
+  val_size: null
+  train_size: null
+  train_fraction: 1.0
   image_size: 224
   augment: {min_area: 0.08, crop_padding: 0, flip: true, auto_augment: null}
   mean: [0.485, 0.456, 0.406]
@@ -126,6 +153,7 @@ data=imagenette:
 data=folder:
   val_size: null
   train_size: null
+  train_fraction: 1.0
   image_size: 224
   augment: {min_area: 0.08, crop_padding: 0, flip: true, auto_augment: null}
   mean: null
@@ -134,9 +162,28 @@ data=folder:
   val_resize: null
   interpolation: bilinear
   cache: false
+  labels: true
+data=fractals:
+  val_size: null
+  train_size: null
+  train_fraction: 1.0
+  image_size: 224
+  augment: {min_area: null, crop_padding: 0, flip: false, auto_augment: null}
+  mean: null
+  std: null
+  channels: 3
+  classes: 1000
+  size: null
+  objects: null
+  canvases: 2
+  colour_mode: random
+  background: true
+  points: null
+  systems_seed: 0
 data=synthetic:
   val_size: null
   train_size: null
+  train_fraction: 1.0
   image_size: 224
   augment: {min_area: null, crop_padding: 0, flip: false, auto_augment: null}
   mean: null
@@ -146,13 +193,23 @@ data=synthetic:
   size: 10000
 optimizer=sgd:
   lr: 0.1
+  lr_batch_size: null
   weight_decay: 0.0001
   no_decay: [batch-norm]
   clip_norm: null
   momentum: 0.9
   nesterov: false
+optimizer=lars:
+  lr: 0.1
+  lr_batch_size: null
+  weight_decay: 0.0
+  no_decay: [batch-norm]
+  clip_norm: null
+  momentum: 0.9
+  trust: 0.001
 optimizer=rmsprop:
   lr: 0.001
+  lr_batch_size: null
   weight_decay: 0.0001
   no_decay: [batch-norm]
   clip_norm: null
@@ -161,6 +218,7 @@ optimizer=rmsprop:
   eps: 0.001
 optimizer=adam:
   lr: 0.001
+  lr_batch_size: null
   weight_decay: 0.0
   no_decay: [batch-norm]
   clip_norm: null
@@ -169,6 +227,7 @@ optimizer=adam:
   eps: 1.0e-08
 optimizer=adamw:
   lr: 0.001
+  lr_batch_size: null
   weight_decay: 0.01
   no_decay: [batch-norm]
   clip_norm: null
@@ -184,12 +243,15 @@ schedule=step:
   rates: null
 schedule=linear: {warmup_epochs: 0, warmup_lr: null}
 schedule=cosine: {warmup_epochs: 0, warmup_lr: null, end_lr: 0.0}
-schedule=exponential: {warmup_epochs: 0, warmup_lr: null, gamma: null, end_factor: 0.001, every_epochs: 1}
+schedule=exponential: {warmup_epochs: 0, warmup_lr: null, gamma: null, end_factor: 0.001,
+  every_epochs: 1}
 exchange=allreduce: {users: null}
-exchange=parameter-server: {users: null, error_feedback: null, residual_weight: 1.0, bypass_size: 1000, two_phase: false}
+exchange=parameter-server: {users: null, error_feedback: null, residual_weight: 1.0,
+  bypass_size: 1000, two_phase: false}
 exchange=ring: {users: null, error_feedback: null, residual_weight: 1.0, bypass_size: 1000}
 compressor=qsgd: {magnitude_bits: 3, intervals: null, segment: 128, norm: max, rounding: stochastic}
-compressor=hsq: {segment: 16, codebook_bits: 8, coefficient_bits: 6, search: greedy, rounding: stochastic}
+compressor=hsq: {segment: 16, codebook_bits: 8, coefficient_bits: 6, search: greedy,
+  rounding: stochastic}
 compressor=sign: {form: scaled, segment: 0, ternary: false}
 compressor=topk: {ratio: 256.0}
 compressor=randomk: {ratio: 4.0, unbiased: null}

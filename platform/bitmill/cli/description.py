@@ -46,11 +46,17 @@ def _layer_table(layers: list[dict[str, Any]]) -> Table:
 
 def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     data, placement, traffic = found["data"], found["placement"], found["bytes_per_step"]
-    yield "run", f"{short_path(found['run_dir'])} ({found['status']})"
+    if found["waits_for"]:
+        yield "run", f"named once {short_path(found['waits_for'])} is trained, which comes first"
+    else:
+        yield "run", f"{short_path(found['run_dir'])} ({found['status']})"
     served = {"test": "no validation (the test split serves)", "none": "no validation"}
     validation = served.get(data["validation"], f"{data['val']:,} validation")
+    classes = f"{len(data['classes']):,} classes" if data["classes"] else "no labels, so no kNN score"
     images = f"{data['train']:,} training, {validation} and {data['test']:,} test images"
-    yield "data", f"{images}; {'x'.join(map(str, data['image_shape']))}; {len(data['classes'])} classes"
+    yield "data", f"{images}; {'x'.join(map(str, data['image_shape']))}; {classes}"
+    if data["knn_bank"]:
+        yield "", f"{data['knn_bank']:,} labelled images vote in the kNN score."
     mean, std = (", ".join(f"{value:.4f}" for value in data[key]) for key in ("mean", "std"))
     yield "", f"mean {mean}; standard deviation {std}"
     yield (
@@ -84,3 +90,5 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if sweep := found.get("sweep"):
         trials = f"{count(sweep['trials'], 'trial')} ({sweep['finished']} finished)"
         yield "sweep", f"{trials}, {sweep['concurrency']} at a time, ranked by {sweep['metric']}"
+    if found["preview"]:
+        yield "preview", short_path(found["preview"])

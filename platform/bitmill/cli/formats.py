@@ -27,7 +27,7 @@ def metric(name: str, value: float | None) -> str:
         return size(value)
     if name.endswith("seconds"):
         return duration(value)
-    if name.endswith(("top1", "top5")):
+    if "top1" in name or "top5" in name:
         return f"{value:.2f}"
     return f"{value:,.0f}" if isinstance(value, int) or value >= 1000 else f"{value:.4g}"
 

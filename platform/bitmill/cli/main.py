@@ -114,15 +114,27 @@ def run(
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Move an earlier run aside and start again.")
     ] = False,
+    export: Annotated[
+        str | None, typer.Option(metavar="FILE", help="Once it is finished, export its model to this file.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Train one experiment. The same command resumes it."""
 
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
+        from bitmill.launch.export import export as export_model
+        from bitmill.launch.export import export_target
         from bitmill.launch.run import run
 
-        return run(source, out=out, local=local, address=address, fresh=fresh, watch=partial(watch, console))
+        if export:
+            export_target(export, "--export")
+        summary = run(
+            source, out=out, local=local, address=address, fresh=fresh, watch=partial(watch, console)
+        )
+        if export and summary["status"] == "finished":
+            summary["export"] = export_model(summary["run_dir"], export)
+        return summary
 
     _answer(work, tables.show_run, as_json)
 
@@ -156,6 +168,9 @@ def check(
     out: Out = "runs",
     local: Local = False,
     address: Address = None,
+    preview: Annotated[
+        str | None, typer.Option(metavar="FILE.png", help="Draw training images as the model gets them.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Validate an experiment and show what it would do and cost, without training."""
@@ -165,7 +180,7 @@ def check(
         read_grid(source)
         from bitmill.launch.check import check
 
-        return check(source, out=out, local=local, address=address)
+        return check(source, out=out, local=local, address=address, preview=preview)
 
     _answer(work, show_description, as_json)
 

@@ -19,6 +19,7 @@ from bitmill.runs.folder import RunFolder, Summary, of_average
 
 _POLL_SECONDS = 0.25
 _MOST_BARS = 8
+_MONITORS = ("val/spread", "val/effective_rank")
 
 
 @contextmanager
@@ -76,11 +77,13 @@ class _Monitor:
                 average = of_average(summary["metric"])
                 names = [
                     name
-                    for name in ("train/loss", summary["metric"], average, "train/images_per_s")
+                    for name in ("train/loss", summary["metric"], average, *_MONITORS, "train/images_per_s")
                     if name in metrics
                 ]
                 values = "  ".join(f"{name} {formats.metric(name, metrics[name])}" for name in names)
                 self._console.print(f"epoch {metrics['epoch']}/{summary['planned_epochs']}  {values}")
+            for warning in summary["warnings"] if summary["epochs"] < summary["planned_epochs"] else ():
+                self._console.print(warning, style="yellow", soft_wrap=True)
         self._epochs_shown = summary["epochs"]
 
     def _show_ending(self, summary: Summary) -> None:

@@ -52,7 +52,8 @@ def show_run(console: Console, summary: Summary) -> None:
             table.add_row(
                 name, *(formats.metric(name, value) for value in (last[name], best.get(name), test))
             )
-        for name in (name for name in last if name.startswith("test/") and not best):
+        twins = {_test_twin(name) for name in rows if name.startswith(judged)}
+        for name in (name for name in last if name.startswith("test/") and name not in twins):
             table.add_row(name, "", "", formats.metric(name, last[name]))
         console.print(table)
         ratio = last["bytes/ratio"]
@@ -82,6 +83,8 @@ def show_run(console: Console, summary: Summary) -> None:
         console.print(
             f"The same command {'continues it' if summary.get('has_checkpoints') else 'starts it again'}."
         )
+    if "export" in summary:
+        show_export(console, summary["export"])
 
 
 def show_metrics(console: Console, metrics: Metrics) -> None:

@@ -110,8 +110,12 @@ class _Binder:
         return _convert(field.annotation, entries[-1].value, path)
 
     def _component(self, registry: Registry[Any], field: FieldInfo, entries: list[Entry], path: str) -> Any:
+        if field.default is None:  # A null removes an optional one.
+            nulls = [place for place, entry in enumerate(entries) if is_null(entry.value)]
+            if not (entries := entries[max(nulls, default=-1) + 1 :]):
+                return None
         name, layers = _last_choice(registry, entries, path)
-        if name is None and field.is_required():
+        if name is None and (field.is_required() or field.default is None):
             raise InputError(f"needs a name. {suggest('', registry.components)}", path, entries[-1].origin)
         name = name or Scalar(field.default.name, entries[0].origin)
         self.origins[path] = name.origin
@@ -123,6 +127,13 @@ class _Binder:
             return self.block(family, layers, path, ("name",), preset=preset)
         component = registry.find(name.text)
         if component is None:
+            for each in registry.components.values():
+                try:
+                    spelled = each.settings_spelled_by(name.text)
+                except InputError as error:
+                    raise InputError(error.problem, path, name.origin) from None
+                if spelled is not None:
+                    return self.block(each, layers, path, ("name",), registry, spelled)
             others = [f"{each}/NAME" for each in registry.families] + ["file.py:function"] * bool(
                 registry.plugin
             )

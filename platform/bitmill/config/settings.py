@@ -72,6 +72,11 @@ class Component(Settings):
     shared_keys: ClassVar[tuple[str, ...]] = ()
     """Settings that it takes over from the component whose place it takes."""
 
+    @classmethod
+    def settings_spelled_by(cls, name: str) -> dict[str, Any] | None:
+        """If this is a long name of its own, the settings that it stands for."""
+        return None
+
     def resolved(self) -> dict[str, Any]:
         return {"name": self.name} | super().resolved()
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from bitmill.config.settings import Settings
 from bitmill.data import keyed
-from bitmill.data.images import Batch, Crop, Policy, Sampling
+from bitmill.data.images import Crop, Policy, Sampling
 
 Area = Annotated[float, Field(gt=0, le=1)]
 
@@ -29,41 +29,6 @@ class Augment(Settings):
     def sampling(self, key: int) -> Sampling:
         crops = (Crop(keyed.derive(key, "crop"), self.min_area),) if self.min_area else ()
         return Sampling(key, crops, self.crop_padding, self.flip, self.auto_augment)
-
-
-class Views(Settings):
-    """The random views that a self-supervised recipe compares."""
-
-    min_area: Area = 0.2
-    """The smallest share of the image that a crop covers before it is resized."""
-    jitter: Annotated[float, Field(ge=0, le=1)] = 0.4
-    """In four views of five, brightness and contrast are each scaled by 1 plus or minus up to this."""
-    flip: bool = True
-    """Mirror half of the views left to right."""
-
-    def sampling(self, key: int) -> Sampling:
-        crops = (
-            Crop(keyed.derive(keyed.derive(key, "view", view), "crop"), self.min_area) for view in (1, 2)
-        )
-        return Sampling(key, tuple(crops))
-
-    def __call__(self, batch: Batch, key: int) -> tuple[Tensor, ...]:
-        """Both views, as float pixels from 0 to 255."""
-        keys = (keyed.derive(key, "view", view) for view in (1, 2))
-        return tuple(
-            self._vary(view.float(), batch.samples, each)
-            for view, each in zip(batch.views, keys, strict=True)
-        )
-
-    def _vary(self, view: Tensor, samples: keyed.Indices, key: int) -> Tensor:
-        draws = torch.from_numpy(keyed.uniform(key, samples, 4)).float().to(view.device)
-        coin, chance, brightness, contrast = draws.view(4, -1, 1, 1, 1)
-        if self.flip:
-            view = torch.where(coin < 0.5, view.flip(3), view)
-        strength = self.jitter * (chance < 0.8)
-        view = (view * (1 + strength * (2 * brightness - 1))).clamp_(0, 255)
-        mean = view.mean((1, 2, 3), keepdim=True)
-        return torch.lerp(mean, view, 1 + strength * (2 * contrast - 1)).clamp_(0, 255)
 
 
 @cache

@@ -40,6 +40,8 @@ class Sampling:
     crop_padding: int = 0
     flip: bool = False
     auto_augment: Policy | None = None
+    has_images: bool = True
+    """Without, batches have only their labels and positions."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,11 @@ class Normalization:
         spreads = ((pixels * square - total**2) ** 0.5 for total, square in zip(totals, squares, strict=True))
         means = tuple(total / pixels / 255 for total in totals)
         return cls(means, tuple(spread / pixels / 255 or 1.0 for spread in spreads))
+
+    def undo(self, inputs: Tensor) -> Tensor:
+        """A model's input as pixels from 0 to 255."""
+        mean, std = (torch.tensor(each).view(-1, 1, 1) for each in astuple(self))
+        return (inputs * std + mean) * 255
 
     def __call__(self, pixels: Tensor) -> Tensor:
         """Pixels from 0 to 255, of any type, as a model's float32 input."""
@@ -111,6 +118,10 @@ class Framing:
 class Split(ABC):
     streams: ClassVar[bool] = False
     """Whether a batch is enough work to be worth making in another process."""
+    varies: ClassVar[bool] = False
+    """Whether even its plain views may change with the sampling's key."""
+    blur_size: ClassVar[int] = 13
+    """The side of the kernel that blurs SimSiam's views of it. This holds three of the largest sigma."""
 
     labels: Tensor
     framing: Framing
@@ -160,9 +171,16 @@ class ImageData:
     val: Split
     test: Split
     classes: tuple[str, ...]
+    """Unlabelled data has none."""
     normalization: Normalization
     fingerprint: str
     skipped: int = 0
+    bank: Split | None = None
+    """The labelled images that vote in kNN scoring, if they are not `train`."""
+
+    @property
+    def splits(self) -> tuple[Split, ...]:
+        return self.train, self.val, self.test, self.bank or self.train
 
     @property
     def image_shape(self) -> ImageShape:

@@ -26,7 +26,7 @@ _CHUNK_PIXELS = 2_000_000
 def make_batch(
     split: Split, samples: Indices, sampling: Sampling = _PLAIN, device: torch.device = CPU
 ) -> Batch:
-    views = split.views(samples, sampling, device)
+    views = split.views(samples, sampling, device) if sampling.has_images else ()
     if sampling.crop_padding or sampling.flip:
         draws = keyed.uniform(sampling.key, samples, 3)
         if sampling.crop_padding:
@@ -95,10 +95,10 @@ class Loader:
         self, split: Split, steps: Iterable[Sequence[Indices]], sampling: Sampling = _PLAIN
     ) -> Iterator[list[Batch]]:
         """For each step, a batch for each of its shards."""
-        is_heavy = split.streams or sampling.auto_augment
+        is_heavy = (split.streams or sampling.auto_augment) and sampling.has_images
         if is_heavy and self._workers:
             return self._from_workers(split, steps, sampling)
-        if is_heavy or sampling.crops:
+        if is_heavy or sampling.crops or not sampling.has_images:
             return (
                 [make_batch(split, samples, sampling, self._device) for samples in shards] for shards in steps
             )

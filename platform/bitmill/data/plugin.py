@@ -94,6 +94,8 @@ class _Items:
 
 @dataclass(frozen=True)
 class DatasetSplit(InspectedSplit):
+    varies: ClassVar[bool] = True
+
     items: _Items
 
     @property

@@ -5,10 +5,10 @@ import os
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Component, Incidental
@@ -27,6 +27,10 @@ def data_home() -> Path:
     return Path(os.environ.get("BITMILL_DATA") or "~/.cache/bitmill").expanduser()
 
 
+def held_out_by_default(images: int) -> int:
+    return max(1, min(images // 10, _MOST_HELD_OUT))
+
+
 class Source(Component):
     val_size: NonNegativeInt | None = None
     """Training images held out for validation; 0 validates on the test split.
@@ -35,6 +39,8 @@ class Source(Component):
     """
     train_size: PositiveInt | None = None
     """Train on only this many of the rest."""
+    train_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Or on this share of them."""
     image_size: Annotated[int, Field(ge=4, le=2048)] | None = None
     """The side of the model's input. The default is the images' own."""
     augment: Augment = Augment()
@@ -44,8 +50,22 @@ class Source(Component):
     loader_workers: Annotated[Annotated[int, Field(ge=0, le=256)] | None, Incidental] = None
     """Processes per worker that decode and AutoAugment images. The default is `threads`, up to 8."""
 
+    @model_validator(mode="after")
+    def _has_one_size(self) -> Self:
+        if self.train_size and self.train_fraction < 1:
+            raise InputError("cannot be given beside train_size. Keep one.", "train_fraction")
+        return self
+
     @abstractmethod
     def read(self) -> Splits: ...
+
+    def allowing_no_labels(self) -> Self:
+        """For a recipe that can do without them."""
+        return self
+
+    def pair_settings(self) -> list[str]:
+        """Those of its given settings that only shape pairs of views."""
+        return []
 
     def read_own_split(self, split: str) -> Splits | None:
         """As `train`, the images that it has itself set aside for `val` or `test`, if there are any."""
@@ -58,15 +78,19 @@ class Source(Component):
 
     def divide(self, splits: Splits) -> ImageData:
         if len(splits.classes) < 2:
-            raise InputError(
-                f"has a single class, '{splits.classes[0]}'. Training needs two or more.", "data"
-            )
+            has = f"a single class, '{splits.classes[0]}'" if any(splits.classes) else "no labels"
+            raise InputError(f"has {has}. Only the simsiam recipe needs no two classes.", "data")
+        return self.divide_any(splits)
+
+    def divide_any(self, splits: Splits, is_scored: bool = True) -> ImageData:
+        """Labelled or not. Unlabelled images need only be held out if there are no others to score on."""
+        classes = splits.classes if len(splits.classes) > 1 else ()
         full, val, test = splits.train, splits.val, splits.test
         if val and test and self.val_size:
             raise InputError(
                 "cannot be set, since this data has its own validation and test splits.", "data.val_size"
             )
-        tenth = max(1, min(len(full) // 10, _MOST_HELD_OUT))
+        tenth = held_out_by_default(len(full)) if classes or is_scored else 0
         test_size = 0 if val or test else tenth
         val_size = self.val_size if self.val_size is not None else 0 if val else tenth
         if test_size + val_size >= len(full):
@@ -74,21 +98,21 @@ class Source(Component):
                 f"holding out {test_size + val_size:,} of {len(full):,} images leaves nothing to train on."
             )
             raise InputError(problem, "data.val_size")
-        order = _stratified_order(full.labels.numpy())
+        order = stratified_order(full.labels.numpy())
         for_test, for_val, rest = np.split(order, [test_size, test_size + val_size])
         if self.train_size and self.train_size > len(rest):
             problem = f"{self.train_size:,} is more than the {len(rest):,} images that validation leaves."
             raise InputError(problem, "data.train_size")
 
-        train = full.subset(np.sort(rest[: self.train_size]))
+        train = full.subset(np.sort(rest[: self.train_size or round(self.train_fraction * len(rest)) or 1]))
         test = test or val or full.subset(np.sort(for_test))
         if val_size:
             val = full.subset(np.sort(for_val))
         elif val is None or self.val_size == 0:
             val = test
-        _warn_of_leaks(train, {"test": test} if val is test else {"val": val, "test": test})
+        warn_of_leaks(train, {"test": test} if val is test else {"val": val, "test": test})
         normalization = self._normalization(train)
-        return ImageData(train, val, test, splits.classes, normalization, splits.fingerprint, splits.skipped)
+        return ImageData(train, val, test, classes, normalization, splits.fingerprint, splits.skipped)
 
     def _normalization(self, train: Split) -> Normalization:
         channels = train.framing.shape[0]
@@ -116,7 +140,7 @@ class StoredSource(Source):
         return root
 
 
-def _warn_of_leaks(train: Split, scored: dict[str, Split]) -> None:
+def warn_of_leaks(train: Split, scored: dict[str, Split]) -> None:
     for name, split in scored.items():
         if copies := int(np.isin(split.content_hashes, train.content_hashes).sum()):
             log.warning(
@@ -124,7 +148,7 @@ def _warn_of_leaks(train: Split, scored: dict[str, Split]) -> None:
             )
 
 
-def _stratified_order(labels: keyed.Indices) -> keyed.Indices:
+def stratified_order(labels: keyed.Indices) -> keyed.Indices:
     """A shuffle in which every stretch has the classes in their overall proportions.
 
     It ignores the run's seed, so that all runs on one source are scored on the same images, and

@@ -14,11 +14,12 @@ from bitmill.cluster.capacity import Capacity, this_machine
 from bitmill.cluster.session import RaySession
 from bitmill.config.errors import InputError, located
 from bitmill.config.grid import read_grid
-from bitmill.config.sources import ExperimentLike, Overrides, read_source
+from bitmill.config.sources import ExperimentLike, Overrides, expand_path, read_source
 from bitmill.data.images import ImageData
 from bitmill.data.seeding import borrowed_globals
 from bitmill.launch.members import plan_sweep
 from bitmill.launch.plan import Plan, Planner, check_host
+from bitmill.launch.preview import check_preview_name, write_preview
 from bitmill.launch.probes import informed
 from bitmill.lowbit.costs import layer_costs
 from bitmill.runs.placement import Placement
@@ -39,8 +40,15 @@ def check(
     out: str | os.PathLike[str] = "runs",
     local: bool = False,
     address: str | None = None,
+    preview: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
-    """Validate an experiment and its whole sweep, and describe it. Nothing is written to `out`."""
+    """Validate an experiment and its whole sweep, and describe it. Nothing is written to `out`.
+
+    `preview` is a PNG file, to be filled with training images as the model gets them.
+    """
+    picture = None if preview is None else expand_path(os.fspath(preview), Path()).absolute()
+    if picture:
+        check_preview_name(picture)
     source = read_source(experiment, overrides)
     grid, planner = read_grid(source), Planner(source, out, local)
     swept = plan_sweep(planner, grid) if grid else None
@@ -55,9 +63,8 @@ def check(
     capacity = _cluster_capacity(address) if address else this_machine()
     at_once = [trial.place(capacity, len(trials), local).concurrency for trial in trials]
 
-    description = _describe(
-        plan, planner.data(plan.experiment), plan.place(capacity, local=local), on_cluster=bool(address)
-    )
+    placement = plan.place(capacity, local=local)
+    description = _describe(plan, planner.data(plan.experiment), placement, bool(address), picture)
     if swept:
         description["sweep"] = swept.record() | {
             "trials": len(trials),
@@ -75,7 +82,9 @@ def _cluster_capacity(address: str) -> Capacity:
     return capacity
 
 
-def _describe(plan: Plan, data: ImageData, placement: Placement, on_cluster: bool) -> dict[str, Any]:
+def _describe(
+    plan: Plan, data: ImageData, placement: Placement, on_cluster: bool, picture: Path | None
+) -> dict[str, Any]:
     settings = (informed(plan) or plan).experiment
     device = torch.device("cpu" if on_cluster else placement.device)
     alone = settings.model_copy(update={"sync_batch_norm": False, "compile": False})
@@ -83,6 +92,8 @@ def _describe(plan: Plan, data: ImageData, placement: Placement, on_cluster: boo
         alone = alone.model_copy(update={"batch_size": min(len(data.train), 2 * settings.batch_size)})
     with borrowed_globals(placement.threads), located(plan.origins), model_errors(settings, data):
         replica = Replica(alone, data, Group(device=device), LocalServer())
+        if picture:
+            write_preview(replica, picture)
         with replica.loader:
             replica.calibrate(batch_count=1)
             replica.start_epoch(0)
@@ -100,14 +111,17 @@ def _describe(plan: Plan, data: ImageData, placement: Placement, on_cluster: boo
     rates = itertools.groupby(range(settings.epochs), settings.rate)
     summary = plan.folder.summary()
     return {
-        "id": plan.folder.id,
-        "run_dir": str(plan.folder.path),
+        "id": None if plan.waits_for else plan.folder.id,
+        "run_dir": None if plan.waits_for else str(plan.folder.path),
+        "waits_for": plan.waits_for and str(plan.waits_for.file),
+        "preview": picture and str(picture),
         "status": summary["status"] if summary else "new",
         "settings": settings.resolved(),
         "data": {
             "train": len(data.train),
             "val": len(data.val),
             "test": len(data.test),
+            "knn_bank": None if settings.recipe.uses_labels else len(data.bank or ()),
             "validation": plan.validation(),
             "skipped": data.skipped,
             "mean": list(data.normalization.mean),

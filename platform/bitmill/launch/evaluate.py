@@ -15,7 +15,6 @@ from bitmill.data.images import UNCHANGED, ImageData, Split, Splits
 from bitmill.data.seeding import borrowed_globals
 from bitmill.data.source import Source
 from bitmill.launch.trained import Trained, open_trained
-from bitmill.recipes.supervised import Supervised
 from bitmill.runs.folder import Metrics
 from bitmill.training.evaluation import Evaluator, prefixed
 from bitmill.training.group import Group
@@ -41,15 +40,18 @@ def evaluate(
     with borrowed_globals(placement.threads), open_loader(settings, data, device) as loader:
         evaluator = Evaluator(settings, loader, Group(device=device))
         scores, times = evaluator.score(learner, getattr(data, split), settings.precision)
-    if trained.packed:
-        scores.pop("spread", None)  # It is measured on SimSiam's projector, which is not exported.
+        scores |= evaluator.baselines(data, getattr(data, split))
+    if (
+        trained.packed or not trained.checkpoint
+    ):  # SimSiam's projector, on which these are measured, is not known.
+        scores = {name: each for name, each in scores.items() if name not in ("spread", "effective_rank")}
     return prefixed(split, scores | times)
 
 
 def data_for(trained: Trained, split: str) -> ImageData:
     """Prepared and labelled as the weights expect, whatever data the overrides name."""
     source, known = _framed_source(trained), trained.checkpoint and trained.checkpoint["data"]
-    if isinstance(trained.experiment.recipe, Supervised):
+    if trained.experiment.recipe.uses_labels:
         splits = _scored_images(trained, source, split)
         classes = trained.classes if known else splits.classes
         scored = _relabelled(splits.train, splits.classes, classes)
@@ -58,7 +60,12 @@ def data_for(trained: Trained, split: str) -> ImageData:
         if seen := int(np.isin(marks, scored.content_hashes).sum()):
             log.warning("Of %d sampled training images, %d are among those scored.", len(marks), seen)
     else:  # Its neighbours' labels are the data's own.
-        data = source.load()
+        recipe = trained.experiment.recipe
+        if _names_other_data(trained) and not any(
+            each.target[1:2] == ("knn_data",) for each in trained.source.overrides
+        ):
+            recipe = recipe.model_copy(update={"knn_data": None})  # Else the named data would not be scored.
+        data = recipe.load_data(source)
     if known and known["prepared"] != data.train.is_prepared:
         kinds = ["pixels", "floats that a plug-in Dataset prepared"]
         problem = (
@@ -68,10 +75,14 @@ def data_for(trained: Trained, split: str) -> ImageData:
     return replace(data, normalization=UNCHANGED if data.train.is_prepared else trained.normalization)
 
 
+def _names_other_data(trained: Trained) -> bool:
+    places = (("data",), *(("data", key) for key in ("root", "train", "val", "test")))
+    return any(trained.is_overridden(*place) for place in places)
+
+
 def _scored_images(trained: Trained, source: Source, split: str) -> Splits:
     """As their `train`."""
-    places = (("data",), *(("data", key) for key in ("root", "train", "val", "test")))
-    is_other = any(trained.is_overridden(*place) for place in places)
+    is_other = _names_other_data(trained)
     was_held_out = split == "val" and bool(source.val_size)
     if is_other and not was_held_out and (own := source.read_own_split(split)):
         return own

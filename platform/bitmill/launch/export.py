@@ -30,6 +30,15 @@ _MOST_IMAGES, _MOST_PIXELS = 256, 5_000_000
 log = logging.getLogger(__name__)
 
 
+def export_target(output: str | os.PathLike[str], option: str) -> Path:
+    target = expand_path(os.fspath(output), Path()).absolute()
+    if target.suffix.lower() not in (".safetensors", ".onnx"):
+        raise InputError(f"'{output}' must end in .safetensors or .onnx.", option)
+    if target.suffix.lower() == ".onnx":
+        onnx_file.require_packages()
+    return target
+
+
 def export(
     run_or_file: str | os.PathLike[str], output: str | os.PathLike[str], overrides: Overrides = ()
 ) -> dict[str, Any]:
@@ -37,11 +46,8 @@ def export(
 
     The file takes its place only after it has been read back and has given the checkpoint's answers.
     """
-    target = expand_path(os.fspath(output), Path()).absolute()
-    if (kind := target.suffix.lower()) not in (".safetensors", ".onnx"):
-        raise InputError(f"'{output}' must end in .safetensors or .onnx.", "-o")
-    if kind == ".onnx":
-        onnx_file.require_packages()
+    target = export_target(output, "-o")
+    kind = target.suffix.lower()
     trained = open_trained(run_or_file, overrides, needs_data=False)
     if typed := [each for each in trained.source.overrides if each.target != ("model",)]:
         raise InputError("cannot be changed in an export.", ".".join(typed[0].path), typed[0].origin)

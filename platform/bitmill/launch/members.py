@@ -87,6 +87,13 @@ def _metric(asked: str | None, plans: list[Plan]) -> str:
             raise InputError(
                 f"is needed, since some runs have no validation. {suggest('', valid)}", "sweep.metric"
             )
+    if not all(plan.has_labels for plan in plans):
+        valid = [name for name in valid if "top1" not in name]
+        if asked is None:
+            problem = (
+                "is needed, since the data has no labels to score on. Better, name some as recipe.knn_data."
+            )
+            raise InputError(f"{problem} {suggest('', valid)}", "sweep.metric")
     if asked is None:
         if len({recipe.metric for recipe in recipes}) > 1:
             problem = f"is needed, since the swept recipes are scored differently. {suggest('', valid)}"

@@ -18,7 +18,6 @@ from bitmill.data.photos.decode import BadImage, decode
 from bitmill.data.photos.framing import plain_view
 from bitmill.data.photos.scan import images_under
 from bitmill.launch.trained import open_trained
-from bitmill.recipes.supervised import Supervised
 from bitmill.training.learners import place_learner
 
 Pathlike = str | os.PathLike[str]
@@ -94,10 +93,10 @@ def load(run_or_file: Pathlike, overrides: Overrides = ()) -> TrainedModel:
             framing, is_prepared = trained.framing, trained.checkpoint["data"]["prepared"]
             data = trained.stand_in_data()
         else:
-            data = settings.data.load()
+            data = settings.load_data()
             framing, is_prepared = data.train.framing, data.train.is_prepared
             data = data if is_prepared else replace(data, normalization=trained.normalization)
         device = torch.device(this_machine().place(1, None, settings.device).device)
         network = place_learner(trained.learner(data), settings, device).network
-    classes = data.classes if isinstance(settings.recipe, Supervised) else None
+    classes = data.classes if settings.recipe.uses_labels else None
     return TrainedModel(network, classes, None if is_prepared else framing, data.normalization)

@@ -35,7 +35,11 @@ def run(
     are `key=value` strings or a dictionary with dotted keys.
     Raises `InputError`, `RunFailed` or `Interrupted`.
     """
-    plan = Planner(read_source(experiment, overrides), out, local).plan()
+    source = read_source(experiment, overrides)
+    plan = Planner(source, out, local).plan()
+    if plan.waits_for:
+        pretrain([plan], out, local, address, watch)
+        plan = Planner(source, out, local).plan()
     folder = plan.folder
     if not fresh and (summary := folder.finished_summary()):
         log.info("This run is already finished. --fresh trains it again.")
@@ -57,7 +61,27 @@ def run(
         raise RunFailed(summary)
     if stop.signal_number:
         raise Interrupted(summary, stop.signal_number)
+    if watch is unwatched:  # Nothing else would show them.
+        for warning in summary["warnings"]:
+            log.warning("%s", warning)
     return summary
+
+
+def pretrain(
+    plans: list[Plan], out: str | os.PathLike[str], local: bool, address: str | None, watch: Watch
+) -> None:
+    """Finish the runs that these start from."""
+    check_host(plans, local, address)
+    for file in dict.fromkeys(plan.waits_for.file for plan in plans if plan.waits_for):
+        log.info("%s is trained first, for init_from.", file.name)
+        while (summary := run(file, out=out, local=local, address=address, watch=watch))[
+            "status"
+        ] == "stopped":
+            log.info("It has stopped, and goes on, since its weights are needed.")
+        if summary["status"] != "finished":
+            raise RunFailed(summary | {"error": f"{file.name} did not finish."})
+        for warning in summary["warnings"]:
+            log.warning("%s: %s", file.name, warning)
 
 
 def _train(attempt: Attempt, plan: Plan, batch: Batch) -> Summary:

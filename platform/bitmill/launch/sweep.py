@@ -15,6 +15,7 @@ from bitmill.launch.members import SweepPlan, plan_sweep
 from bitmill.launch.outcomes import Interrupted
 from bitmill.launch.plan import Plan, Planner, check_host
 from bitmill.launch.probes import after_probes
+from bitmill.launch.run import pretrain
 from bitmill.launch.stopping import stop_on_signals
 from bitmill.report.ranking import rank
 from bitmill.runs.attempt import claim
@@ -40,6 +41,12 @@ def sweep(
     """
     source = read_source(experiment, overrides)
     planned = plan_sweep(Planner(source, out, local), require_grid(source))
+    if any(plan.waits_for for plan in planned.plans):
+        try:
+            pretrain(planned.plans, out, local, address, watch)
+        except Interrupted as error:
+            raise Interrupted([], error.signal_number) from None
+        planned = plan_sweep(Planner(source, out, local), require_grid(source))
     plans = planned.plans
     pending = [plan for plan in plans if not plan.folder.finished_summary()]
     if pending:

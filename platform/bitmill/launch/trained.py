@@ -16,6 +16,7 @@ from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.images import Framing, ImageData, Normalization
 from bitmill.data.seeding import borrowed_globals
 from bitmill.lowbit.packed import Packed, read_packed
+from bitmill.recipes.linear_probe import LinearProbe
 from bitmill.recipes.recipe import Learner
 from bitmill.runs.checkpoints import checkpoint_file_of, is_checkpoint, judged_weights, load_checkpoint
 from bitmill.training.experiment import Experiment, read_experiment
@@ -72,7 +73,12 @@ class Trained:
         """With the weights loaded, and as it was in their epoch."""
         with borrowed_globals(), model_errors(self.experiment, data):
             start = None if self.checkpoint else read_starting_weights(self.file)
-            learner = build_learner(self.experiment, data, start and start.whole())
+            if start and self.experiment.recipe.uses_labels:
+                start = start.whole()
+            learner = build_learner(self.experiment, data, start and replace(start, heads={}))
+            # The probe's new layer is no part of the file.
+            if start and isinstance(self.experiment.recipe, LinearProbe):
+                raise InputError("needs training. Use bitmill run with init_from.", "recipe")
         try:
             if self.packed:
                 self.packed.load_into(learner.network)
@@ -98,7 +104,7 @@ class Trained:
 
 def _has_effect(target: tuple[str, ...], is_ours: bool, needs_data: bool) -> bool:
     if target[0] == "recipe":  # It can binarize another program's latent weights.
-        return not is_ours or target[-1].startswith("knn_")
+        return not is_ours or any(part.startswith("knn_") for part in target)
     if target[0] != "data":
         return target[0] in (
             "model",
@@ -109,7 +115,7 @@ def _has_effect(target: tuple[str, ...], is_ours: bool, needs_data: bool) -> boo
         )
     if is_ours and not needs_data:
         return target[1:] in (("mean",), ("std",))
-    return target[1:2] not in (("augment",), ("val_size",), ("train_size",))
+    return target[1:2] not in (("augment",), ("val_size",), ("train_size",), ("train_fraction",))
 
 
 def _read(file: Path) -> tuple[dict[str, Any] | None, Packed | None, dict[str, Any]]:

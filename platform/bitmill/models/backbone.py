@@ -45,16 +45,21 @@ def classifier_modules(network: nn.Module, images: Tensor) -> list[str]:
     return _with_followers(network, last[0]) if last else []
 
 
+def last_linear_layer(network: nn.Module, images: Tensor) -> tuple[str, Tensor]:
+    """Its name, and the features that it gets for these images."""
+    last = _last_called(network, images, (nn.Linear,))
+    if not last or not last[0]:
+        raise InputError("has no linear layer to take features from.", "model")
+    return last
+
+
 def remove_classifier(network: nn.Module, images: Tensor) -> int:
     """Make the network return what its last linear layer received, and return that width.
 
     `images` are an example batch, used to find the layer and to check the outcome. The network
     must be in eval mode.
     """
-    last = _last_called(network, images, (nn.Linear,))
-    if not last or not last[0]:
-        raise InputError("has no linear layer to take features from.", "model")
-    name, features = last
+    name, features = last_linear_layer(network, images)
     for each in _with_followers(network, name):
         network.set_submodule(each, nn.Identity())
     with torch.no_grad():
@@ -63,3 +68,12 @@ def remove_classifier(network: nn.Module, images: Tensor) -> int:
         problem = f"must return the output of its last linear layer ('{name}') for features to be taken."
         raise InputError(problem, "model")
     return features.shape[1]
+
+
+def silence_residual_blocks(network: nn.Module) -> None:
+    """Make each block of a ResNet start as its shortcut alone: ours, torchvision's and timm's."""
+    for block in network.modules():
+        if type(block).__name__ in ("BasicBlock", "Bottleneck"):
+            last = getattr(block, "bn3", None) or getattr(block, "bn2", None)
+            if isinstance(last, nn.BatchNorm2d) and last.affine:
+                nn.init.zeros_(last.weight)

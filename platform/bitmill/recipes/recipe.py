@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from bitmill.config.settings import Component
 from bitmill.data.augment import Augment
 from bitmill.data.images import Batch, ImageData, Sampling, Split
+from bitmill.data.source import Source
 from bitmill.runs.folder import Metrics
 
 ResultT = TypeVar("ResultT")
@@ -37,7 +38,9 @@ class Probe:
 
 
 class MapBatches(Protocol):
-    def __call__(self, function: Callable[[Batch], ResultT], split: Split, /) -> list[ResultT]:
+    def __call__(
+        self, function: Callable[[Batch], ResultT], split: Split, /, has_images: bool = True
+    ) -> list[ResultT]:
         """The function's result for each batch of the split, in order, on every worker.
 
         The workers share the work, and every image is in exactly one batch. Results must be on the CPU.
@@ -77,6 +80,16 @@ class Learner(nn.Module):
     @abstractmethod
     def evaluate(self, split: Split, map_batches: MapBatches) -> Metrics:
         """Called in eval mode and without gradients. Names have no `val/` or `test/` yet."""
+
+    def baselines(self, split: Split, map_batches: MapBatches) -> Metrics:
+        """What the scores are to be read against. Called like `evaluate`, on a learner that never trained."""
+        return {}
+
+    def load_heads(self, heads: Mapping[str, Tensor]) -> None:
+        """Called with what starting weights hold beside the network's, if anything."""
+
+    def prepare(self, map_batches: MapBatches) -> None:
+        """Called like `evaluate` before each launch's first step. It may only make the steps faster."""
 
     def start_epoch(self, epoch: int) -> None:
         """Called with the epoch, from 0, before training or resuming it, and before testing its weights."""
@@ -121,11 +134,29 @@ class Recipe(Component):
     """The validation metric whose highest value marks the best epoch."""
     ranking_metrics: ClassVar[tuple[str, ...]]
     """Those of its metrics by which a sweep may be ranked."""
-    uses_augment: ClassVar[bool] = True
-    """Whether `data.augment` applies to it."""
+    uses_labels: ClassVar[bool] = True
+    """If not, it makes pairs of views of its own, learns no classifier, and has `baselines`."""
+    syncs_batch_norm: ClassVar[bool] = False
+    """Whether `sync_batch_norm` is on by default."""
+    optimizer_defaults: ClassVar[dict[str, dict[str, Any]]] = {}
+    """By optimizer, its published settings."""
+
+    def load_data(self, source: Source) -> ImageData:
+        return source.load()
+
+    def data_settings(self) -> object:
+        """Those of its settings on which `load_data` depends."""
+        return None
+
+    def initialize(self, network: nn.Module) -> None:
+        """Called before any starting weights are loaded."""
 
     @abstractmethod
     def build(self, network: nn.Module, task: Task) -> Learner: ...
+
+    def warnings(self, metrics: Metrics) -> list[str]:
+        """What is doubtful in an epoch's metrics, which in the end include the test's."""
+        return []
 
     @property
     def why_no_decay(self) -> str | None:

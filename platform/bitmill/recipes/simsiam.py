@@ -1,19 +1,28 @@
 """SimSiam (Chen and He, arXiv 2011.10566): features learned without labels."""
 
+import logging
+from collections.abc import Callable, Mapping
 from itertools import pairwise
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bitmill.data.augment import Views
-from bitmill.data.images import Batch, Sampling, Split
-from bitmill.models.backbone import remove_classifier
-from bitmill.recipes.knn import knn_predict, output_spread
+from bitmill.data.images import Batch, ImageData, Sampling, Split
+from bitmill.data.source import Source
+from bitmill.data.views import Views
+from bitmill.models.backbone import remove_classifier, silence_residual_blocks
+from bitmill.recipes.collapse import collapse_warnings, effective_rank, output_spread
+from bitmill.recipes.knn import knn_predict
 from bitmill.recipes.recipe import Learner, MapBatches, Recipe, Task
+from bitmill.recipes.scoring_data import LABELLED_SOURCES, load_for_pretraining, refuse_ignored_settings
 from bitmill.runs.folder import Metrics
+
+_LARGEST_PIXEL_SIDE = 32
+
+log = logging.getLogger(__name__)
 
 Width = Annotated[int, Field(ge=1, le=65536)]
 
@@ -46,7 +55,8 @@ class Siamese(Learner):
         return self.recipe.views.sampling(key)
 
     def inputs(self, batch: Batch, key: int) -> tuple[Tensor, ...]:
-        return tuple(map(self.task.data.normalization, self.recipe.views(batch, key)))
+        blur_size = self.task.data.train.blur_size
+        return tuple(map(self.task.data.normalization, self.recipe.views(batch, key, blur_size)))
 
     def forward(self, view1: Tensor, view2: Tensor) -> Tensor:
         z1, z2 = (self.projector(self.network(view)) for view in (view1, view2))
@@ -55,24 +65,62 @@ class Siamese(Learner):
     def fixed_rate_parameters(self) -> list[nn.Parameter]:
         return list(self.predictor.parameters()) if self.recipe.fixed_predictor_lr else []
 
+    def load_heads(self, heads: Mapping[str, Tensor]) -> None:
+        own = {key: each for key, each in self.state_dict().items() if not key.startswith("network.")}
+        if {key: each.shape for key, each in own.items()} == {key: each.shape for key, each in heads.items()}:
+            self.load_state_dict(heads, strict=False)
+        else:
+            log.warning("The starting weights' projector and predictor have other sizes, so both start anew.")
+
     def evaluate(self, split: Split, map_batches: MapBatches) -> Metrics:
-        train, device = self.task.data.train, next(self.parameters()).device
-        rows = map_batches(lambda batch: functional.normalize(self._features(batch)).cpu(), train)
-        bank, bank_labels = torch.cat(rows).to(device), train.labels.to(device)
+        count_hits = self._knn(self._features, map_batches) if self.task.data.bank else None
 
         def score(batch: Batch) -> tuple[int, Tensor]:
             features = self._features(batch)
-            k, temperature = self.recipe.knn_k, self.recipe.knn_temperature
-            predicted = knn_predict(functional.normalize(features), bank, bank_labels, k, temperature)
-            return int((predicted == batch.labels).sum()), self.projector(features).cpu()
+            return count_hits(features, batch) if count_hits else 0, self.projector(features).cpu()
 
         hits, projections = zip(*map_batches(score, split), strict=True)
         outputs = torch.cat(projections)
-        count = len(outputs)
-        return {"knn_top1": 100 * sum(hits) / count, "spread": output_spread(outputs), "count": count}
+        return ({"knn_top1": 100 * sum(hits) / len(outputs)} if count_hits else {}) | {
+            "spread": output_spread(outputs),
+            "effective_rank": effective_rank(outputs),
+            "count": len(outputs),
+        }
+
+    def baselines(self, split: Split, map_batches: MapBatches) -> Metrics:
+        def accuracy(features: Callable[[Batch], Tensor]) -> float:
+            count_hits = self._knn(features, map_batches)
+            return (
+                100 * sum(map_batches(lambda batch: count_hits(features(batch), batch), split)) / len(split)
+            )
+
+        if not self.task.data.bank:
+            return {}
+        return {"knn_top1_untrained": accuracy(self._features), "knn_top1_pixels": accuracy(self._pixels)}
+
+    def _knn(
+        self, features: Callable[[Batch], Tensor], map_batches: MapBatches
+    ) -> Callable[[Tensor, Batch], int]:
+        """Fills the bank. Returns what counts the right answers for a batch's features."""
+        split, device = self.task.data.bank or self.task.data.train, next(self.parameters()).device
+        rows = map_batches(lambda batch: functional.normalize(features(batch)).cpu(), split)
+        bank, labels = torch.cat(rows).to(device), split.labels.to(device)
+
+        def count_hits(queries: Tensor, batch: Batch) -> int:
+            k, temperature = self.recipe.knn_k, self.recipe.knn_temperature
+            predicted = knn_predict(functional.normalize(queries), bank, labels, k, temperature)
+            return int((predicted == batch.labels).sum())
+
+        return count_hits
 
     def _features(self, batch: Batch) -> Tensor:
         return self.network(self.task.data.normalization(batch.images)).float()
+
+    def _pixels(self, batch: Batch) -> Tensor:
+        """As the model gets them, but averaged down so that a bank of photos fits in memory."""
+        size = [min(side, _LARGEST_PIXEL_SIDE) for side in batch.images.shape[2:]]
+        pixels = self.task.data.normalization(batch.images)
+        return functional.adaptive_avg_pool2d(pixels, (size[0], size[1])).flatten(1).float()
 
 
 class SimSiam(Recipe):
@@ -81,8 +129,12 @@ class SimSiam(Recipe):
     name: ClassVar[str] = "simsiam"
     metric: ClassVar[str] = "val/knn_top1"
     # Never the loss: a collapsed encoder has the best one.
-    ranking_metrics: ClassVar[tuple[str, ...]] = ("val/knn_top1", "val/spread")
-    uses_augment: ClassVar[bool] = False
+    ranking_metrics: ClassVar[tuple[str, ...]] = ("val/knn_top1", "val/spread", "val/effective_rank")
+    uses_labels: ClassVar[bool] = False
+    syncs_batch_norm: ClassVar[bool] = True
+    optimizer_defaults: ClassVar[dict[str, dict[str, Any]]] = {
+        "sgd": {"lr": 0.05, "lr_batch_size": 256, "no_decay": ()}
+    }
 
     dim: Annotated[int, Field(ge=4, le=65536)] = 2048
     """The width of the projector's output."""
@@ -93,10 +145,42 @@ class SimSiam(Recipe):
     projector_layers: Annotated[int, Field(ge=1, le=16)] = 3
     fixed_predictor_lr: bool = True
     """Keep the predictor at the optimizer's rate, whatever the schedule."""
+    zero_init_residual: bool = True
+    """In a ResNet, each block's last batch-norm scale starts at 0."""
     views: Views = Views()
+    knn_data: Annotated[Source | None, LABELLED_SOURCES] = None
+    """Labelled images to score on, in place of the training data's own."""
+    knn_bank_size: PositiveInt = 50_000
+    """The most training images that are searched for neighbours."""
     knn_k: PositiveInt = 200
-    """How many training images vote on each scored image."""
+    """How many of them vote on each scored image."""
     knn_temperature: PositiveFloat = 0.1
+
+    @model_validator(mode="after")
+    def _ignores_nothing(self) -> Self:
+        if self.knn_data:
+            refuse_ignored_settings(self.knn_data)
+        return self
+
+    def load_data(self, source: Source) -> ImageData:
+        return load_for_pretraining(source, self.knn_data, self.knn_bank_size)
+
+    def data_settings(self) -> object:
+        return self.knn_data and self.knn_data.resolved(), self.knn_bank_size
+
+    def initialize(self, network: nn.Module) -> None:
+        if self.zero_init_residual:
+            silence_residual_blocks(network)
 
     def build(self, network: nn.Module, task: Task) -> Learner:
         return Siamese(network, remove_classifier(network, task.example), task, self)
+
+    def warnings(self, metrics: Metrics) -> list[str]:
+        rivals = {"untrained": "the untrained encoder", "pixels": "raw pixels"}
+        unbeaten = [
+            f"{rival} ({metrics[key]:.2f})"
+            for ending, rival in rivals.items()
+            if (key := f"test/knn_top1_{ending}") in metrics and metrics[key] >= metrics["test/knn_top1"]
+        ]
+        no_gain = [f"The learned features score no better than {' or '.join(unbeaten)}."] if unbeaten else []
+        return collapse_warnings(metrics) + no_gain

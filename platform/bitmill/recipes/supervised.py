@@ -23,6 +23,12 @@ def count_hits(logits: Tensor, labels: Tensor) -> tuple[int, int]:
     return int((ranks < 1).sum()), int((ranks < 5).sum())
 
 
+def batch_sums(logits: Tensor, labels: Tensor) -> tuple[float, ...]:
+    """Images, loss, and top-1 and top-5 hits."""
+    loss = functional.cross_entropy(logits.float(), labels, reduction="sum")
+    return len(logits), loss.item(), *count_hits(logits.float(), labels)
+
+
 def mix(images: Tensor, labels: Tensor, classes: int, alpha: float, key: int) -> tuple[Tensor, Tensor]:
     """Mixup: one weight from Beta(alpha, alpha) and one pairing for the shard. Targets become shares."""
     weight = random.Random(key).betavariate(alpha, alpha)
@@ -47,8 +53,11 @@ class Classifier(Learner):
         shard_key = keyed.derive(key, "mixup", batch.samples[0])
         return mix(images, batch.labels, len(self.task.data.classes), self.recipe.mixup, shard_key)
 
+    def training_logits(self, inputs: Tensor) -> Tensor:
+        return self.network(inputs)
+
     def forward(self, images: Tensor, targets: Tensor) -> Tensor:
-        logits = self.network(images).float()
+        logits = self.training_logits(images).float()
         # Hits are counted later, for many steps at once. A mixed image counts as its larger part.
         self._answers.append((logits.detach(), targets if targets.ndim == 1 else targets.argmax(1)))
         return functional.cross_entropy(logits, targets, label_smoothing=self.recipe.label_smoothing)
@@ -59,17 +68,17 @@ class Classifier(Learner):
         return {"top1": top1} | ({"top5": top5} if len(self.task.data.classes) >= 5 else {})
 
     def evaluate(self, split: Split, map_batches: MapBatches) -> Metrics:
-        sums = map_batches(self._batch_sums, split)
+        def score(batch: Batch) -> tuple[float, ...]:
+            return batch_sums(self.network(self.task.data.normalization(batch.images)), batch.labels)
+
+        return self.metrics_of(map_batches(score, split))
+
+    def metrics_of(self, sums: list[tuple[float, ...]]) -> Metrics:
         count, loss, top1, top5 = (math.fsum(column) for column in zip(*sums, strict=True))
         metrics = {"top1": 100 * top1 / count, "top5": 100 * top5 / count, "loss": loss / count}
         if len(self.task.data.classes) < 5:
             del metrics["top5"]
         return metrics | {"count": int(count)}
-
-    def _batch_sums(self, batch: Batch) -> tuple[float, ...]:
-        logits = self.network(self.task.data.normalization(batch.images)).float()
-        loss = functional.cross_entropy(logits, batch.labels, reduction="sum")
-        return len(logits), loss.item(), *count_hits(logits, batch.labels)
 
 
 class Supervised(Recipe):

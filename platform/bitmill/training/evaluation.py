@@ -2,7 +2,8 @@
 
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -10,16 +11,19 @@ import numpy as np
 import torch
 
 from bitmill.data import keyed
-from bitmill.data.images import Batch, Split
+from bitmill.data.images import Batch, ImageData, Sampling, Split
 from bitmill.data.loader import Loader
 from bitmill.data.seeding import reseed
 from bitmill.recipes.recipe import Learner
 from bitmill.runs.folder import Metrics
 from bitmill.training.experiment import Experiment
 from bitmill.training.group import Group
+from bitmill.training.learners import new_learner
 from bitmill.training.precision import Precision, autocast
 
 ResultT = TypeVar("ResultT")
+
+_SMALLEST_FIXED_BATCH, _LARGEST_FIXED_BATCH = 32, 256
 
 
 def percentile(samples: Sequence[float], share: float) -> float:
@@ -37,16 +41,16 @@ class Evaluator:
         """The recipe's metrics, and how long they took."""
         began, latencies, waits = time.perf_counter(), list[float](), list[float]()
 
-        def map_batches(function: Callable[[Batch], ResultT], over: Split) -> list[ResultT]:
-            timed = self._map(function, over)
+        def map_batches(
+            function: Callable[[Batch], ResultT], over: Split, /, has_images: bool = True
+        ) -> list[ResultT]:
+            timed = self._map(function, over, self.experiment.validation.batch_size, has_images)
             if over is split:
                 waits[:], latencies[:] = [each[1] for each in timed], [1000 * each[2] for each in timed]
             return [each[0] for each in timed]
 
-        learner.eval()
-        with torch.no_grad(), autocast(precision, self.group.device):
+        with self._evaluating(learner, precision):
             metrics = learner.evaluate(split, map_batches)
-        learner.train()
         seconds = time.perf_counter() - began
         return metrics, {
             "seconds": seconds,
@@ -58,16 +62,44 @@ class Evaluator:
             "latency_max_ms": max(latencies),
         }
 
-    def _map(self, function: Callable[[Batch], ResultT], split: Split) -> list[tuple[ResultT, float, float]]:
+    def baselines(self, data: ImageData, split: Split) -> Metrics:
+        """The recipe's, from a learner as it was before any training or starting weights."""
+        if self.experiment.recipe.uses_labels:
+            return {}
+        learner = new_learner(self.experiment, data, self.group)
+        with self._evaluating(learner, "fp32"):
+            return learner.baselines(split, self._map_fixed_batches)
+
+    def prepare(self, learner: Learner) -> None:
+        with self._evaluating(learner, self.experiment.precision):
+            learner.prepare(self._map_fixed_batches)
+
+    @contextmanager
+    def _evaluating(self, learner: Learner, precision: Precision) -> Iterator[None]:
+        learner.eval()
+        with torch.no_grad(), autocast(precision, self.group.device):
+            yield
+        learner.train()
+
+    def _map_fixed_batches(
+        self, function: Callable[[Batch], ResultT], split: Split, /, has_images: bool = True
+    ) -> list[ResultT]:
+        """In batches whose size counts in the run's id, as it must for results that training uses."""
+        size = min(self.experiment.users.smallest_part, _LARGEST_FIXED_BATCH)
+        return [each[0] for each in self._map(function, split, max(size, _SMALLEST_FIXED_BATCH), has_images)]
+
+    def _map(
+        self, function: Callable[[Batch], ResultT], split: Split, size: int, has_images: bool
+    ) -> list[tuple[ResultT, float, float]]:
         """Each batch's result, with the seconds spent waiting for it and computing it."""
         # Workers take whole batches, so that the batches, and with them every bit, ignore their number.
-        size, group = self.experiment.validation.batch_size, self.group
+        group = self.group
         starts = range(0, len(split), size)
         own = (
             [np.arange(start, min(start + size, len(split)))] for start in starts[group.rank :: group.size]
         )
         results, asked = [], time.perf_counter()
-        for [batch] in self.loader.batches(split, own):
+        for [batch] in self.loader.batches(split, own, Sampling(has_images=has_images)):
             arrived = time.perf_counter()
             reseed(keyed.derive("evaluation", self.experiment.seed, batch.samples[0]), group.device)
             result = function(batch)  # Results are on the CPU, so the device is done.

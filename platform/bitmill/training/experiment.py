@@ -12,7 +12,7 @@ from bitmill.config.errors import InputError, Origin
 from bitmill.config.nodes import Scalar, nest
 from bitmill.config.settings import Incidental, Settings
 from bitmill.config.sources import Assignment, Source
-from bitmill.data.images import Split
+from bitmill.data.images import ImageData, Split
 from bitmill.data.registry import SOURCES
 from bitmill.data.source import Source as DataSource
 from bitmill.models.model import Model
@@ -69,7 +69,10 @@ class Experiment(Settings):
     validation: Validation = Validation()
     init: Literal["default", "kaiming"] = "default"
     init_from: Annotated[Path | None, Incidental] = None
-    """A run folder or a weights file. Its weights count in the id, not its path."""
+    """A run folder, a weights file, or an experiment file, whose run is then trained first.
+
+    Its weights count in the id, not its path.
+    """
     init_partial: Annotated[bool, Incidental] = False
     """Go on even if `init_from` lacks more than the classifier."""
     checkpoints: Annotated[Checkpoints, Incidental] = Checkpoints()
@@ -114,7 +117,7 @@ class Experiment(Settings):
         for key, is_ignored, problem in (
             (
                 "data.augment",
-                own_augment and not self.recipe.uses_augment,
+                own_augment and not self.recipe.uses_labels,
                 f"has no effect on {self.recipe.name}. See recipe.views.",
             ),
             (
@@ -127,6 +130,8 @@ class Experiment(Settings):
         ):
             if is_ignored:
                 raise InputError(problem, key)
+        if self.recipe.uses_labels and (keys := self.data.pair_settings()):
+            raise InputError(f"shapes pairs of views, and {self.recipe.name} has none.", f"data.{keys[0]}")
         if not self.checkpoints.enabled and (
             self.stop_after_steps or self.stop_after_epochs or self.checkpoints.every_epochs
         ):
@@ -157,8 +162,16 @@ class Experiment(Settings):
         steps = self.steps_per_epoch(len(train))
         return self.exchange.partition.dealer(self.users, train.labels.numpy(), steps, self.seed)
 
+    def load_data(self) -> ImageData:
+        return self.recipe.load_data(self.data)
+
+    @property
+    def base_rate(self) -> float:
+        meant_for = self.optimizer.lr_batch_size
+        return self.optimizer.lr * self.batch_size / meant_for if meant_for else self.optimizer.lr
+
     def rate(self, epoch: int) -> float:
-        return self.schedule.rate(self.optimizer.lr, epoch, self.epochs)
+        return self.schedule.rate(self.base_rate, epoch, self.epochs)
 
     def id(self, data_fingerprint: str, start_fingerprint: str | None = None) -> str:
         start = {"start": start_fingerprint} if start_fingerprint else {}
@@ -200,6 +213,12 @@ def read_experiment(source: Source, point: Iterable[Assignment] = ()) -> tuple[E
     experiment, origins = bind(Experiment, [default_name, *source.layers(point)], "", ["extends", "sweep"])
     # Users are written out, since the result depends on them and must not on the workers.
     settled: dict[str, Any] = {"exchange": experiment.exchange.settled(experiment.users.count)}
-    if experiment.recipe.why_no_decay:
-        settled["optimizer"] = experiment.optimizer.model_copy(update={"weight_decay": 0.0})
+    recipe, optimizer = experiment.recipe, experiment.optimizer
+    published = recipe.optimizer_defaults.get(optimizer.name, {})
+    left_open = {key: value for key, value in published.items() if key not in optimizer.model_fields_set}
+    no_decay = {"weight_decay": 0.0} if recipe.why_no_decay else {}
+    settled["optimizer"] = optimizer.model_copy(update=left_open | no_decay)
+    # With users of their own choosing, the result must not depend on whether the workers happen to match.
+    if recipe.syncs_batch_norm and "sync_batch_norm" not in experiment.model_fields_set:
+        settled["sync_batch_norm"] = experiment.exchange.users is None and experiment.workers > 1
     return experiment.model_copy(update=settled), origins

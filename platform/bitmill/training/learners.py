@@ -17,6 +17,7 @@ from bitmill.models.backbone import classifier_modules
 from bitmill.recipes.recipe import Learner, Task
 from bitmill.training.experiment import Experiment
 from bitmill.training.failures import brief
+from bitmill.training.group import Group
 from bitmill.training.optimizers import trainable
 from bitmill.training.starting_weights import StartingWeights
 
@@ -29,28 +30,41 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
     count = _PLUGIN_PROBE_IMAGES if isinstance(experiment.model, PluginComponent) else 2
     example = data.normalization(make_batch(data.train, np.arange(count) * len(data.train) // count).images)
     reseed(keyed.derive("weights", experiment.seed), CPU)
-    network = experiment.model.build(data.image_shape, len(data.classes))
+    # A classifier that the recipe takes off anyway need not be as wide as 100,000 classes.
+    outputs = len(data.classes) if experiment.recipe.uses_labels else min(len(data.classes) or 10, 1000)
+    network = experiment.model.build(data.image_shape, outputs)
     held_in_eval = [module for module in network.modules() if network.training and not module.training]
     with torch.no_grad():
         logits = network.eval()(example)  # This pass also gives lazy layers their weights.
-    if not isinstance(logits, Tensor) or logits.shape != (count, len(data.classes)):
+    if not isinstance(logits, Tensor) or (experiment.recipe.uses_labels and logits.shape != (count, outputs)):
         got = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
-        raise InputError(
-            f"must return {len(data.classes)} logits an image; {count} images gave {got}.", "model"
-        )
+        raise InputError(f"must return {outputs} logits an image; {count} images gave {got}.", "model")
     for tensor in (*network.parameters(), *network.buffers()):
         # Fused optimizers walk memory, and would update the wrong entries of a sliced weight.
         tensor.data = tensor.data.contiguous()
     if experiment.init == "kaiming":
         _kaiming_initialize(network)
+    experiment.recipe.initialize(network)
     if start:
         start.load_into(network, classifier_modules(network, example), data.classes, experiment.init_partial)
     task = Task(data, experiment.data.augment, experiment.epochs, example, experiment.model.layer_positions)
     learner = experiment.recipe.build(network, task)
     learner.held_in_eval = held_in_eval
+    if start and start.heads:
+        learner.load_heads(start.heads)
     if not trainable(learner):
         raise InputError("has no parameters to train.", "model")
     return learner.train()
+
+
+def new_learner(
+    experiment: Experiment, data: ImageData, group: Group, start: StartingWeights | None = None
+) -> Learner:
+    """On this worker's device, and the same on all."""
+    learner = build_learner(experiment, data, start)
+    if group.size > 1:  # A plug-in may have drawn its weights from a generator of its own.
+        learner.load_state_dict(group.from_leader(learner.state_dict()))
+    return place_learner(learner, experiment, group.device)
 
 
 @contextmanager

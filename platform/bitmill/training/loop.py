@@ -53,7 +53,7 @@ class _Report:
 class _Loop:
     def __init__(self, job: Job, group: Group, server: Server, cleanup: ExitStack) -> None:
         self.job, self.group, self.experiment = job, group, job.experiment
-        data, start = self.experiment.data.load(), read_starting_weights(self.experiment.init_from)
+        data, start = self.experiment.load_data(), read_starting_weights(self.experiment.init_from)
         if (
             self.experiment.id(data.fingerprint, start.fingerprint if start else None)
             != job.attempt.folder.id
@@ -77,6 +77,9 @@ class _Loop:
             self.replica.load_state(checkpoint)
         else:
             self.replica.calibrate()
+        began = time.monotonic()
+        self.replica.prepare()
+        self.ledger.seconds += 0 if checkpoint else time.monotonic() - began
         per_epoch, self.first_step = self.replica.steps_per_epoch, self.ledger.step
         self.total_steps = self.experiment.epochs * per_epoch
         self.last_step = min(
@@ -194,7 +197,9 @@ class _Loop:
         if ends_epoch:
             ledger.epoch_sums = {}
         judge = self.experiment.judging_metric
-        if validation and learner.may_be_best() and (ledger.best is None or line[judge] > ledger.best[judge]):
+        # Without labels there is no score, and the latest weights stand for the best.
+        is_better = ledger.best is None or judge not in line or line[judge] > ledger.best[judge]
+        if validation and learner.may_be_best() and is_better:
             ledger.best = line
         self._checkpoint(line)
 

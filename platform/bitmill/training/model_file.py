@@ -11,7 +11,7 @@ from bitmill.training.experiment import Experiment
 def about_model(experiment: Experiment, checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Plain values from which its network is rebuilt, its images are prepared and its answers named."""
     stored = checkpoint["experiment"]
-    recipe = Supervised.name if isinstance(experiment.recipe, Supervised) else stored["recipe"]
+    recipe = Supervised.name if experiment.recipe.uses_labels else stored["recipe"]
     return {
         "id": checkpoint["id"],
         "settings": {"recipe": recipe} | {key: stored[key] for key in ("data", "model", "seed")},

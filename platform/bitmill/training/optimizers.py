@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar, Self
 
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
@@ -18,6 +18,8 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 class Optimizer(Component):
     lr: PositiveFloat
+    lr_batch_size: PositiveInt | None = None
+    """The batch size that `lr` is meant for. The rate is then scaled in proportion to `batch_size`."""
     weight_decay: NonNegativeFloat
     no_decay: tuple[str, ...] = ("batch-norm",)
     """What weight decay spares: module types, or the ends of parameters' names, with `*` for any text."""
@@ -90,6 +92,40 @@ class Sgd(Optimizer):
         return torch.optim.SGD(groups, lr=self.lr, momentum=self.momentum, nesterov=self.nesterov, fused=True)
 
 
+class _Lars(torch.optim.SGD):
+    trust: float
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            decay = group["decay_before_scaling"]
+            for weight in (each for each in group["params"] if each.grad is not None):
+                size, slope = weight.norm(), weight.grad.norm()
+                factor = self.trust * size / (slope + decay * size + 1e-8)
+                scaled = weight.grad.add(weight, alpha=decay).mul_(factor)
+                weight.grad.copy_(torch.where((size > 0) & (slope > 0), scaled, weight.grad))
+        return super().step(closure)
+
+
+class Lars(Optimizer):
+    """SGD with each tensor's gradient scaled to a share of the tensor's own norm, for large batches."""
+
+    name: ClassVar[str] = "lars"
+
+    lr: PositiveFloat = 0.1
+    weight_decay: NonNegativeFloat = 0.0
+    momentum: Fraction = 0.9
+    trust: PositiveFloat = 0.001
+
+    def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
+        groups = [
+            each | {"decay_before_scaling": each["weight_decay"], "weight_decay": 0.0} for each in groups
+        ]
+        optimizer = _Lars(groups, lr=self.lr, momentum=self.momentum)
+        optimizer.trust = self.trust
+        return optimizer
+
+
 class Rmsprop(Optimizer):
     """RMSprop with momentum, not centred."""
 
@@ -133,4 +169,4 @@ class AdamW(Adam):
         return torch.optim.AdamW(groups, lr=self.lr, betas=(self.beta1, self.beta2), eps=self.eps, fused=True)
 
 
-OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", [Sgd, Rmsprop, Adam, AdamW])
+OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", [Sgd, Lars, Rmsprop, Adam, AdamW])

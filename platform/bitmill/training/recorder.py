@@ -127,7 +127,7 @@ class Recorder:
             steps=ledger.step,
             metrics=ledger.history[-1] if ledger.history else {},
             best=ledger.best,
-            warnings=ledger.warnings(),
+            warnings=self._warnings(ledger, ledger.history[-1] if ledger.history else {}),
             model_bytes=self._model_bytes,
             has_checkpoints=self._settings.enabled and checkpoint is not None,
             weights_sha256=weights_sha256(checkpoint["weights"]) if checkpoint else None,
@@ -136,9 +136,11 @@ class Recorder:
     def end(self, status: Status, ledger: Ledger, test: Metrics) -> None:
         self.events.add(ledger.step, test)
         self.events.flush()
-        self._attempt.update_summary(
-            status=status, metrics=(ledger.history[-1] if ledger.history else {}) | test
-        )
+        metrics = (ledger.history[-1] if ledger.history else {}) | test
+        self._attempt.update_summary(status=status, metrics=metrics, warnings=self._warnings(ledger, metrics))
+
+    def _warnings(self, ledger: Ledger, metrics: Metrics) -> list[str]:
+        return ledger.warnings() + self._job.experiment.recipe.warnings(metrics)
 
 
 def _json_lines(lines: list[Metrics]) -> bytes:

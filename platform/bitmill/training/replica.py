@@ -21,7 +21,7 @@ from bitmill.training.evaluation import Evaluator, prefixed
 from bitmill.training.exchanges.exchange import Server, Wiring
 from bitmill.training.experiment import Experiment
 from bitmill.training.group import Group
-from bitmill.training.learners import build_learner, place_learner
+from bitmill.training.learners import build_learner, new_learner, place_learner
 from bitmill.training.precision import autocast
 from bitmill.training.starting_weights import StartingWeights
 from bitmill.training.sync_batch_norm import synchronize_batch_norm, unsynchronized
@@ -34,7 +34,7 @@ def open_loader(experiment: Experiment, data: ImageData, device: torch.device) -
     workers = experiment.data.loader_workers
     if workers is None:
         workers = min(torch.get_num_threads(), _MOST_LOADER_WORKERS_BY_DEFAULT)
-    return Loader((data.train, data.val, data.test), workers, device)
+    return Loader(data.splits, workers, device)
 
 
 class Replica:
@@ -51,10 +51,7 @@ class Replica:
         self.dealer = experiment.dealer(data.train)
         self.users = self.dealer.users
         self.hosted = self.users.hosted(group)
-        self.learner = build_learner(experiment, data, start)
-        if group.size > 1:  # A plug-in may have drawn its weights from a generator of its own.
-            self.learner.load_state_dict(group.from_leader(self.learner.state_dict()))
-        place_learner(self.learner, experiment, group.device)
+        self.learner = new_learner(experiment, data, group, start)
         if experiment.sync_batch_norm:
             synchronize_batch_norm(self.learner)
         if experiment.compile:
@@ -102,12 +99,15 @@ class Replica:
             for user in self.hosted[1:]:
                 buffers.load_state(user, buffers.of(self.hosted[0]))
 
+    def prepare(self) -> None:
+        self._evaluator.prepare(self.learner)
+
     def start_epoch(self, epoch: int) -> None:
         for learner, _ in self._copies().values():
             learner.start_epoch(epoch)
         for parameters in self.optimizer.param_groups:
             scheduled = parameters["scheduled"]
-            parameters["lr"] = self.experiment.rate(epoch) if scheduled else self.experiment.optimizer.lr
+            parameters["lr"] = self.experiment.rate(epoch) if scheduled else self.experiment.base_rate
         self.channel.start_epoch(epoch)
         self._augment_key = keyed.derive("augment", self.experiment.seed, epoch)
 
@@ -172,7 +172,8 @@ class Replica:
 
     def test(self) -> Metrics:
         precision = "fp32" if self.ema else self.experiment.precision
-        return prefixed("test", self._evaluator.score(self.judged, self.data.test, precision)[0])
+        scores = self._evaluator.score(self.judged, self.data.test, precision)[0]
+        return prefixed("test", scores | self._evaluator.baselines(self.data, self.data.test))
 
     def weights_are_finite(self) -> bool:
         return all(bool(parameter.isfinite().all()) for parameter in self.learner.parameters())

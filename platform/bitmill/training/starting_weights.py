@@ -5,7 +5,7 @@ import logging
 import pickle
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
+from bitmill.data.images import Normalization
 from bitmill.lowbit.packed import is_quantizer_state, is_safetensors, read_packed
 from bitmill.runs.checkpoints import (
     checkpoint_file_of,
@@ -24,6 +25,7 @@ from bitmill.runs.checkpoints import (
     load_checkpoint,
     weights_sha256,
 )
+from bitmill.training.simsiam_heads import split_off_heads
 
 # Where training scripts keep the weights. An average of them, if there is one, is what they judged.
 _CONTAINERS = ("state_dict_ema", "state_dict", "model_state_dict", "net", "model", "weights")
@@ -52,6 +54,10 @@ class StartingWeights:
     tensors: dict[str, Tensor]
     classes: tuple[str, ...] | None = None
     needs_classifier: bool = False
+    normalization: Normalization | None = None
+    """What the weights' training images had, if that is known."""
+    heads: dict[str, Tensor] = field(default_factory=dict)
+    """SimSiam's projector and predictor, under our names."""
 
     def whole(self) -> "StartingWeights":
         """For scoring, where a new classifier would give a meaningless result."""
@@ -61,7 +67,7 @@ class StartingWeights:
 
     @cached_property
     def fingerprint(self) -> str:
-        return weights_sha256(self.tensors)[:16] + repr(self.classes or "")
+        return weights_sha256(self.tensors | self.heads)[:16] + repr(self.classes or "")
 
     def load_into(
         self, network: nn.Module, classifier: list[str], classes: tuple[str, ...], partial: bool
@@ -174,17 +180,26 @@ def _read(file: Path, size: int, modified: int) -> StartingWeights:
         return _our_own(file, judged_weights(content), content)
     for name in _CONTAINERS:
         if tensors := _tensors(content.get(name)):
-            return StartingWeights(file, f" ['{name}']", tensors)
+            return _with_heads_apart(StartingWeights(file, f" ['{name}']", tensors))
     if not (tensors := _tensors(content)):
         problem = f"{file} has no weights at its top or under {', '.join(_CONTAINERS)}."
         raise InputError(f"{problem} It has {_some(map(str, content))}.")
-    return StartingWeights(file, "", tensors)
+    return _with_heads_apart(StartingWeights(file, "", tensors))
+
+
+def _with_heads_apart(start: StartingWeights) -> StartingWeights:
+    tensors, heads = split_off_heads({_unwrapped(key): each for key, each in start.tensors.items()})
+    return replace(start, tensors=tensors, heads=heads) if heads else start
 
 
 def _our_own(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]) -> StartingWeights:
     """Quantizers are calibrated anew, since their steps suit only their own width."""
     tensors = {key: each for key, each in _tensors(weights).items() if not is_quantizer_state(key)}
-    return StartingWeights(file, "", tensors, tuple(about["data"]["classes"]) if "data" in about else None)
+    if (data := about.get("data")) is None:
+        return StartingWeights(file, "", tensors)
+    normalization = None if data["prepared"] else Normalization(tuple(data["mean"]), tuple(data["std"]))
+    start = StartingWeights(file, "", tensors, tuple(data["classes"]), normalization=normalization)
+    return _with_heads_apart(start)
 
 
 def _tensors(content: Any) -> dict[str, Tensor]:

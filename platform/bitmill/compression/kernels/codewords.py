@@ -7,9 +7,9 @@ from numba import float64, int32, uint64
 from numpy.typing import NDArray
 
 from bitmill.compression.arrays import Vector, one_blas_thread
-from bitmill.compression.kernels.jit import kernel
 from bitmill.compression.kernels.packing import Codes
 from bitmill.compression.kernels.segments import MAGNITUDE_BITS
+from bitmill.jit import kernel
 
 Matrix = NDArray[np.float32]
 

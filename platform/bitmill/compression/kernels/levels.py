@@ -6,7 +6,6 @@ from numpy.typing import NDArray
 
 from bitmill.compression.arrays import Payload, Vector
 from bitmill.compression.kernels import level_width
-from bitmill.compression.kernels.jit import kernel
 from bitmill.compression.kernels.noise import fill_with_noise, halves
 from bitmill.compression.kernels.packing import (
     CHUNK,
@@ -17,6 +16,7 @@ from bitmill.compression.kernels.packing import (
     room_for,
     unpack_chunk,
 )
+from bitmill.jit import kernel
 
 
 @kernel

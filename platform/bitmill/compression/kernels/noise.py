@@ -4,8 +4,8 @@ import numpy as np
 from numba import float32, int32, uint32
 
 from bitmill.compression.arrays import Vector
-from bitmill.compression.kernels.jit import kernel
 from bitmill.data import keyed
+from bitmill.jit import kernel
 
 MULTIPLIERS = (0x7FEB352D, 0x846CA68B)
 """Those of Wellons's 32-bit integer hash, lowbias32."""

@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 
 from bitmill.compression.arrays import Payload
 from bitmill.compression.kernels import packed_bytes
-from bitmill.compression.kernels.jit import kernel
+from bitmill.jit import kernel
 
 Codes = NDArray[np.uint32]
 

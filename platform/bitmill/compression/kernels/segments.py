@@ -7,7 +7,7 @@ from numba import float64, int32, uint64
 from numpy.typing import NDArray
 
 from bitmill.compression.arrays import Vector
-from bitmill.compression.kernels.jit import kernel, summing_kernel
+from bitmill.jit import kernel, summing_kernel
 
 Term = Literal["value", "magnitude", "square"]
 

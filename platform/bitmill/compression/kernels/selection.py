@@ -5,8 +5,8 @@ from numba import uint64
 from numpy.typing import NDArray
 
 from bitmill.compression.arrays import Vector
-from bitmill.compression.kernels.jit import kernel
 from bitmill.compression.kernels.segments import segment_maxima
+from bitmill.jit import kernel
 
 Positions = NDArray[np.int64]
 

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 
 from bitmill.compression.arrays import Payload, Vector
 from bitmill.compression.kernels import packed_bytes
-from bitmill.compression.kernels.jit import kernel
 from bitmill.compression.kernels.packing import CHUNK, octets_of
+from bitmill.jit import kernel
 
 # Multiplying by it gathers the lowest bits of a word's eight bytes in its highest byte.
 _GATHER = np.uint64(0x0102040810204080)

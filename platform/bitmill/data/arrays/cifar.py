@@ -1,8 +1,7 @@
 """CIFAR-10 and CIFAR-100 (Krizhevsky), in their Python or binary layout."""
 
-import pickle
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from pydantic import NonNegativeInt
@@ -11,27 +10,10 @@ from bitmill.config.errors import InputError
 from bitmill.data.arrays.split import Arrays, ArraySource, checked, damaged
 from bitmill.data.augment import Augment
 from bitmill.data.download import download_and_unpack, find_files
+from bitmill.data.safe_pickle import ArraysOnly
 from bitmill.data.source import StoredSource
 
 _PIXELS = 3 * 32 * 32
-
-
-class _ArraysOnly(pickle.Unpickler):
-    """The batches are pickles, and an unrestricted one could run any code."""
-
-    _ALLOWED: ClassVar[set[tuple[str, str]]] = {
-        ("numpy", "ndarray"),
-        ("numpy", "dtype"),
-        ("numpy._core.multiarray", "_reconstruct"),
-        ("numpy._core.numeric", "_frombuffer"),
-        ("_codecs", "encode"),
-    }
-
-    def find_class(self, module: str, name: str) -> Any:
-        module = module.replace("numpy.core.", "numpy._core.")
-        if (module, name) not in self._ALLOWED:
-            raise pickle.UnpicklingError(f"it asks for {module}.{name}")
-        return super().find_class(module, name)
 
 
 class Cifar(ArraySource, StoredSource):
@@ -88,7 +70,7 @@ class Cifar(ArraySource, StoredSource):
 def _unpickle(file: Path, *keys: str) -> list[np.ndarray]:
     try:
         with file.open("rb") as stream:
-            content = _ArraysOnly(stream, encoding="latin1").load()
+            content = ArraysOnly(stream, encoding="latin1").load()
         content = {key.decode() if isinstance(key, bytes) else key: value for key, value in content.items()}
         arrays = [np.asarray(content[key]) for key in keys]
     except Exception as error:

@@ -1,4 +1,4 @@
-"""ImageNet (Deng and others) and its two small relatives, as their archives unpack."""
+"""ImageNet (Deng and others) and the sets that are laid out like it, as their archives unpack."""
 
 import io
 import tarfile
@@ -10,7 +10,7 @@ from pydantic import Field, PositiveFloat
 from bitmill.config.errors import InputError
 from bitmill.data.download import download_and_unpack
 from bitmill.data.photos.lists import read_list
-from bitmill.data.photos.scan import Listing, is_flat, loose_images, scan_classes
+from bitmill.data.photos.scan import Listing, is_flat, loose_images, scan_classes, scan_unlabelled
 from bitmill.data.photos.source import PhotoSource
 
 _DEVKIT = "ILSVRC2012_devkit_t12"
@@ -139,3 +139,13 @@ class TinyImagenet(ImagenetFamily):
             return scan_classes(images, "data.root")
         labels = {Path(name).stem: label for name, label in _first_two_columns(annotations)}
         return _labelled(images, labels, annotations)
+
+
+class StyleganOriented(ImagenetFamily):
+    """Unlabelled synthetic pictures (Baradad and others) under train/. You download them yourself."""
+
+    name: ClassVar[str] = "stylegan-oriented"
+    subfolders: ClassVar[tuple[str, ...]] = ("stylegan-oriented",)
+
+    def listings(self, needs_train: bool = True) -> dict[str, Listing]:
+        return {"train": scan_unlabelled(self.home("train") / "train", "data.root")}

@@ -64,6 +64,17 @@ def find_splits(root: Path, needs_train: bool = True) -> dict[str, Path]:
     return splits
 
 
+def find_training_place(root: Path) -> Path:
+    """The training split of `root`, or else `root` itself."""
+    try:
+        places = [Path(entry.path) for entry in entries(root)]
+    except OSError as error:
+        raise InputError(f"cannot read the folder {root}: {error.strerror}.", "data.root") from None
+    lists = (place.stem for place in places if place.name.lower().endswith(LIST_ENDINGS))
+    names = (*lists, *(place.name for place in places if place.is_dir()))
+    return find_splits(root)["train"] if any(name.lower() in _SPLIT_BY_NAME for name in names) else root
+
+
 def _choose(split: str, places: list[Path]) -> Path:
     if any(place.is_file() for place in places):
         # A list gives the labels that a flat folder lacks.

@@ -83,6 +83,15 @@ def is_flat(folder: Path) -> bool:
     return not any(entry.is_dir() and holds_images(entry.path) for entry in entries(folder))
 
 
+def scan_unlabelled(folder: Path, key: str) -> Listing:
+    """All images at any depth, as one class without a name."""
+    if not folder.is_dir():
+        raise InputError(f"there is no folder {folder}.", key)
+    if not (paths := list(images_under(folder))):
+        raise InputError(f"{folder} holds no images.", key)
+    return Listing(folder, paths, [""] * len(paths))
+
+
 def scan_classes(folder: Path, key: str) -> Listing:
     """`folder/<class>/.../<image>`. `key` is the setting that errors are laid at."""
     loose = loose_images(folder)

@@ -111,9 +111,9 @@ class PhotoSource(StoredSource):
         listings = self._list(needs_train=True)
         classes = _class_map(listings)
         more = f" and {len(classes) - _MOST_NAMED:,} more" * (len(classes) > _MOST_NAMED)
-        log.info(
-            "The classes in %s are %s%s.", listings["train"].origin, ", ".join([*classes][:_MOST_NAMED]), more
-        )
+        if any(classes):
+            named = ", ".join([*classes][:_MOST_NAMED])
+            log.info("The classes in %s are %s%s.", listings["train"].origin, named, more)
         return self._read(listings, classes)
 
     def read_own_split(self, split: str) -> Splits | None:

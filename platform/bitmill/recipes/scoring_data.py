@@ -1,0 +1,63 @@
+"""The images on which features learned without labels are scored."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bitmill.config.errors import InputError
+from bitmill.config.settings import Registry
+from bitmill.data.images import ImageData, Split
+from bitmill.data.registry import SOURCES
+from bitmill.data.source import Source, stratified_order, warn_of_leaks
+
+KEY = "recipe.knn_data"
+
+# Without plug-ins: a recipe travels in checkpoints and exports, whose code is never run unasked.
+LABELLED_SOURCES: Registry[Source] = Registry("data set", list(SOURCES.components.values()))
+
+
+def load_for_pretraining(source: Source, labelled: Source | None, bank_size: int) -> ImageData:
+    """Training images from `source`. The rest are from `labelled`, if that is given."""
+    source = source.allowing_no_labels()
+    data = source.divide_any(source.read(), is_scored=labelled is None)
+    if labelled:
+        scored = _load_like(labelled, data)
+        warn_of_leaks(data.train, {"val": scored.val, "test": scored.test})
+        data = replace(
+            scored,
+            train=data.train,
+            bank=scored.bank or scored.train,
+            normalization=data.normalization,
+            fingerprint=f"{data.fingerprint}+{scored.fingerprint}",
+            skipped=data.skipped + scored.skipped,
+        )
+    return replace(data, bank=_at_most(data.bank or data.train, bank_size) if data.classes else None)
+
+
+def _load_like(labelled: Source, data: ImageData) -> ImageData:
+    channels, height, width = data.image_shape
+    own = {"channels": channels} | ({"image_size": height} if height == width else {})
+    keys = own.keys() & type(labelled).model_fields.keys()
+    try:
+        scored = labelled.model_copy(update={key: own[key] for key in keys}).load()
+    except InputError as error:
+        raise InputError(error.problem, KEY + error.key.removeprefix("data"), error.origin) from None
+    if scored.image_shape != data.image_shape or data.train.is_prepared:
+        shapes = ["x".join(map(str, each.image_shape)) for each in (scored, data)]
+        kind = "prepared floats" if data.train.is_prepared else "images"
+        raise InputError(f"has images of {shapes[0]}, and data has {kind} of {shapes[1]}.", KEY)
+    return scored
+
+
+def _at_most(split: Split, size: int) -> Split:
+    if len(split) <= size:
+        return split
+    return split.subset(np.sort(stratified_order(split.labels.numpy())[:size]))
+
+
+def refuse_ignored_settings(labelled: Source) -> None:
+    """Its images are framed and normalised as the training images are."""
+    fields = type(labelled).model_fields
+    for key in ("image_size", "channels", "mean", "std", "augment"):
+        if key in fields and getattr(labelled, key) != fields[key].default:
+            raise InputError("follows the training data, and cannot be set.", f"knn_data.{key}")
