@@ -23,7 +23,7 @@ def grey(images: Tensor) -> Tensor:
 
 
 def adjust_(images: Tensor, brightness: Tensor, contrast: Tensor, saturation: Tensor) -> Tensor:
-    """Of each image's three factors, at most one may differ from 1. All three are blends, so one pass does."""
+    """Of each image's three factors, at most one may differ from 1."""
     ground = grey(images)
     level = ground.mean((1, 2, 3), keepdim=True) * _per_image(1 - contrast)
     ground.mul_(_per_image(1 - saturation)).add_(level)
@@ -36,7 +36,7 @@ def shift_hue(images: Tensor, turns: Tensor) -> Tensor:
     upper, lower = torch.maximum(green, blue), torch.minimum(green, blue)
     top, bottom = torch.maximum(upper, red), torch.minimum(lower, red)
     chroma = top - bottom
-    # The hue as a distance from red, in sixths of the circle. Masks would be slow on a CPU.
+    # The hue as a signed distance from red, in sixths of the circle.
     hue = upper.add_(lower).add_(top).sub_(red).sub_(bottom, alpha=2).div_(chroma.clamp(min=_LEAST_CHROMA))
     hue = hue.copysign_(green - blue).add_(_per_image(6 * turns))
     away = hue - torch.arange(0, 6, 2, device=images.device).view(1, 3, 1, 1)

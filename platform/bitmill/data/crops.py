@@ -34,6 +34,14 @@ def crop_boxes(
 
 def resized_crop(images: Tensor, boxes: NDArray[np.float64]) -> Tensor:
     """Each image's box, stretched bilinearly to the size of the whole image, as floats."""
+    if images.device.type != "cpu":
+        return resized_crop_with_torch(images, boxes)
+    from bitmill.data import pixel_kernels  # numba is slow to import.
+
+    return torch.from_numpy(pixel_kernels.resized_crop(images.contiguous().numpy(), boxes))
+
+
+def resized_crop_with_torch(images: Tensor, boxes: NDArray[np.float64]) -> Tensor:
     top, left, height, width = torch.from_numpy(boxes).float().to(images.device).unbind(1)
     zero = torch.zeros_like(top)
     affine = torch.stack([width, zero, 2 * left + width - 1, zero, height, 2 * top + height - 1], 1)

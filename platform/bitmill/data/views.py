@@ -19,8 +19,6 @@ Chance = Annotated[float, Field(ge=0, le=1)]
 Parameters = NDArray[np.float64]
 
 _SIGMAS = (0.1, 2.0)
-# A CPU is several times faster on as many values as stay in its cache.
-_CHUNK_VALUES = 400_000
 
 VARIATION = np.dtype(
     [
@@ -72,16 +70,24 @@ class Views(Settings):
 
 def vary(images: Tensor, variations: NDArray[np.void], blur_size: int) -> Tensor:
     """Colour jitter, greyscale, blur and flip, on the images' device."""
-    varied = torch.empty(images.shape, device=images.device)
-    size = max(1, _CHUNK_VALUES // images[0].numel()) if images.device.type == "cpu" else len(images)
-    for start in range(0, len(images), size):
-        chunk, own = varied[start : start + size], variations[start : start + size]
-        chunk.copy_(images[start : start + size])
-        _change(chunk, own["jitters"], partial(_jitter, own[own["jitters"]]))
-        if images.shape[1] == 3:
-            _change(chunk, own["is_grey"], lambda some: colour.grey(some).expand_as(some))
-        _change(chunk, own["sigma"] > 0, partial(colour.blur, size=blur_size), own["sigma"])
-        _change(chunk, own["flips"], lambda some: some.flip(3))
+    if images.device.type != "cpu":
+        return vary_with_torch(images, variations, blur_size)
+    from bitmill.data import pixel_kernels  # numba is slow to import.
+
+    varied = images.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+    fields = (np.ascontiguousarray(variations[name]) for name in VARIATION.names or ())
+    pixel_kernels.vary(varied.numpy(), *fields, blur_size)
+    return varied
+
+
+def vary_with_torch(images: Tensor, variations: NDArray[np.void], blur_size: int) -> Tensor:
+    """For any device. On a CPU the kernels are several times faster, since each image stays in its cache."""
+    varied = images.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
+    _change(varied, variations["jitters"], partial(_jitter, variations[variations["jitters"]]))
+    if images.shape[1] == 3:
+        _change(varied, variations["is_grey"], lambda some: colour.grey(some).expand_as(some))
+    _change(varied, variations["sigma"] > 0, partial(colour.blur, size=blur_size), variations["sigma"])
+    _change(varied, variations["flips"], lambda some: some.flip(3))
     return varied
 
 
@@ -92,11 +98,8 @@ def _change(
     if not chosen.any():
         return
     own = [torch.from_numpy(each[chosen]).float().to(images.device) for each in parameters]
-    if chosen.all():
-        images.copy_(operation(images, *own))
-    else:
-        rows = torch.from_numpy(chosen.nonzero()[0]).to(images.device)
-        images.index_copy_(0, rows, operation(images.index_select(0, rows), *own).contiguous())
+    rows = torch.from_numpy(chosen.nonzero()[0]).to(images.device)
+    images.index_copy_(0, rows, operation(images.index_select(0, rows), *own).contiguous())
 
 
 def _jitter(variations: NDArray[np.void], images: Tensor) -> Tensor:

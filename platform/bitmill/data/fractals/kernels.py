@@ -14,9 +14,12 @@ Floats = NDArray[np.float64]
 Plane = NDArray[np.float32]
 Pixels = NDArray[np.uint8]
 Stream = NDArray[np.uint64]
+Box = tuple[float, float, float, float]
+"""Top, left, bottom and right."""
 
 _JITTER_TRIES = 4
 _CHOICE_BITS = 16
+_SMALLEST_SPAN = 1e-6
 
 
 @kernel
@@ -70,8 +73,8 @@ def _thresholds(system: Floats) -> NDArray[np.int64]:
 
 
 @kernel
-def iterate(system: Floats, count: int, stream: Stream) -> Floats:
-    """The chaos game's points, from the first map's fixed point on."""
+def iterate(system: Floats, count: int, stream: Stream) -> tuple[Plane, Box]:
+    """The chaos game's points, from the first map's fixed point on, and the box around them."""
     draws = np.empty(count // 4 + 1, np.uint64)
     for place in range(len(draws)):
         draws[place] = _bits(stream)
@@ -85,38 +88,40 @@ def iterate(system: Floats, count: int, stream: Stream) -> Floats:
     if abs(a * d - b * c) > 1e-9:
         x = (d * first[0, 2] - b * first[1, 2]) / (a * d - b * c)
         y = (a * first[1, 2] - c * first[0, 2]) / (a * d - b * c)
-    points = np.empty((count, 2))
+    points, top, left, bottom, right = np.empty((2, count), np.float32), x, y, x, y
     for place in range(count):
         pick = choices[place]
         x, y = (
             system[pick, 0, 0] * x + system[pick, 0, 2] + system[pick, 0, 1] * y,
             system[pick, 1, 0] * x + system[pick, 1, 2] + system[pick, 1, 1] * y,
         )
-        points[place, 0], points[place, 1] = x, y
-    return points
+        points[0, place], points[1, place] = x, y
+        top, left, bottom, right = min(top, x), min(left, y), max(bottom, x), max(right, y)
+    return points, (top, left, bottom, right)
 
 
 @kernel
-def _histogram(points: Floats, side: int) -> NDArray[np.int32]:
-    """Over their bounding box, stretched to a square, with an empty border of one cell."""
-    top, left = bottom, right = points[0, 0], points[0, 1]
-    for place in range(len(points)):
-        top, bottom = min(top, points[place, 0]), max(bottom, points[place, 0])
-        left, right = min(left, points[place, 1]), max(right, points[place, 1])
-    down = (side - 1) / (bottom - top if bottom - top > 1e-12 else 1.0)
-    across = (side - 1) / (right - left if right - left > 1e-12 else 1.0)
-    counts, last = np.zeros((side + 2, side + 2), np.int32), np.uint32(side - 1)
-    for place in range(len(points)):
-        row = min(np.uint32((points[place, 0] - top) * down), last)
-        column = min(np.uint32((points[place, 1] - left) * across), last)
-        counts[row + np.uint32(1), column + np.uint32(1)] += 1
-    return counts
+def _histogram(points: Plane, box: Box, side: int) -> NDArray[np.int32]:
+    """Over the box, stretched to a square, with an empty border of one cell."""
+    top, left, bottom, right = box
+    down = np.float32((side - 1) / (bottom - top if bottom - top > _SMALLEST_SPAN else 1.0))
+    across = np.float32((side - 1) / (right - left if right - left > _SMALLEST_SPAN else 1.0))
+    cells, zero, last = np.empty(points.shape[1], np.uint32), np.float32(0), np.float32(side - 1)
+    for place in range(len(cells)):
+        row = np.int32(min(max((points[0, place] - np.float32(top)) * down, zero), last))
+        column = np.int32(min(max((points[1, place] - np.float32(left)) * across, zero), last))
+        cells[place] = np.int32(row * np.int32(side + 2)) + column + np.int32(side + 3)
+    counts = np.zeros((side + 2) ** 2, np.int32)
+    for cell in cells:
+        counts[cell] += 1
+    return counts.reshape(side + 2, side + 2)
 
 
 @kernel
 def render(system: Floats, count: int, side: int, stream: Stream) -> Plane:
     """The density of a jittered system's stamped points, with a maximum of 1."""
-    counts = _histogram(iterate(jittered(system, stream), count, stream), side)
+    points, box = iterate(jittered(system, stream), count, stream)
+    counts = _histogram(points, box, side)
     density, most = np.zeros((side, side), np.float32), np.float32(0)
     while most == 0:  # A stamp may be empty, or fall off the grid.
         stamp = int(_uniform(stream, 0, 512))
