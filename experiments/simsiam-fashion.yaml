@@ -4,11 +4,10 @@ recipe:
   dim: 256
   projector_dim: 256
   projector_layers: 2
-  views: {min_area: 0.4}
+  views: {min_area: 0.6, jitter: 0.8, blur_chance: 0}
 data: {name: fashion-mnist, train_size: 10000}
 model: cnn
-optimizer: {name: adam, lr: 3e-3}
+optimizer: {name: adamw, lr: 5e-3}
 schedule: cosine
-epochs: 10
-batch_size: 256
-workers: 2
+epochs: 30
+batch_size: 128

@@ -9,6 +9,8 @@ from typing import TypeVar
 
 import numpy as np
 import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from bitmill.data import keyed
 from bitmill.data.images import Batch, ImageData, Sampling, Split
@@ -23,7 +25,9 @@ from bitmill.training.precision import Precision, autocast
 
 ResultT = TypeVar("ResultT")
 
-_SMALLEST_FIXED_BATCH, _LARGEST_FIXED_BATCH = 32, 256
+# For passes that shape a result, which `validation.batch_size` must not.
+_FIXED_BATCH_SIZE = 64
+_STATISTICS_IMAGES = 2048
 
 
 def percentile(samples: Sequence[float], share: float) -> float:
@@ -68,7 +72,22 @@ class Evaluator:
             return {}
         learner = new_learner(self.experiment, data, self.group)
         with self._evaluating(learner, "fp32"):
+            self._measure_batch_norm(learner.network, data)
             return learner.baselines(split, self._map_fixed_batches)
+
+    def _measure_batch_norm(self, network: nn.Module, data: ImageData) -> None:
+        """Real statistics alone improve random features, and that gain is none of training's."""
+        norms = [module for module in network.modules() if isinstance(module, _BatchNorm)]
+        images, size = data.bank or data.train, _FIXED_BATCH_SIZE
+        if not norms or len(images) < 2:
+            return
+        for norm in norms:
+            norm.train().momentum = None
+        order = keyed.permutation(keyed.derive("statistics"), len(images))[:_STATISTICS_IMAGES]
+        steps = ([samples] for samples in np.array_split(order, max(1, len(order) // size)))
+        for [batch] in self.loader.batches(images, steps):
+            network(data.normalization(batch.images))
+        network.eval()
 
     def prepare(self, learner: Learner) -> None:
         with self._evaluating(learner, self.experiment.precision):
@@ -84,9 +103,7 @@ class Evaluator:
     def _map_fixed_batches(
         self, function: Callable[[Batch], ResultT], split: Split, /, has_images: bool = True
     ) -> list[ResultT]:
-        """In batches whose size counts in the run's id, as it must for results that training uses."""
-        size = min(self.experiment.users.smallest_part, _LARGEST_FIXED_BATCH)
-        return [each[0] for each in self._map(function, split, max(size, _SMALLEST_FIXED_BATCH), has_images)]
+        return [each[0] for each in self._map(function, split, _FIXED_BATCH_SIZE, has_images)]
 
     def _map(
         self, function: Callable[[Batch], ResultT], split: Split, size: int, has_images: bool

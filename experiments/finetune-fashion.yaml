@@ -1,0 +1,14 @@
+# Pre-train without labels, then fine-tune at 4 bits on 1,000 labels. Add --export model.safetensors.
+init_from: simsiam-fashion.yaml
+recipe: {name: quantized, bits: 4, calibration_batches: 15}
+data: {name: fashion-mnist, train_size: 1000, augment: {crop_padding: 1, flip: true}}
+model: cnn
+optimizer: {name: adamw, lr: 1e-3}
+schedule: cosine
+epochs: 20
+batch_size: 64
+sweep:
+  variants:
+    pre-trained: {}
+    scratch: {init_from: null}
+  seeds: 3
