@@ -5,10 +5,17 @@ from torchvision.transforms.v2 import functional as reference
 
 from bitmill.data import keyed
 from bitmill.data.arrays.split import ArraySplit
-from bitmill.data.augment import Augment, Views
-from bitmill.data.crops import crop_boxes, mirror_in_place, resized_crop, shifted_crop
+from bitmill.data.augment import Augment
+from bitmill.data.crops import (
+    crop_boxes,
+    mirror_in_place,
+    resized_crop,
+    resized_crop_with_torch,
+    shifted_crop,
+)
 from bitmill.data.images import Crop, Normalization
 from bitmill.data.loader import make_batch
+from bitmill.data.views import Views
 
 IMAGES = torch.randint(1, 256, (400, 3, 8, 12), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 SPLIT = ArraySplit.of(IMAGES, torch.zeros(400, dtype=torch.long))
@@ -34,7 +41,7 @@ def test_keyed_numbers_are_uniform_and_uncorrelated():
 def test_a_sample_is_augmented_alike_in_any_batch(augment):
     def augmented(samples, key):
         batch = make_batch(SPLIT, samples, augment.sampling(key))
-        return (augment(batch, key)[1] if isinstance(augment, Views) else batch.images).float()
+        return (augment(batch, key, 5)[1] if isinstance(augment, Views) else batch.images).float()
 
     whole, some = augmented(EVERY, 1), np.array([7, 3, 311])
     assert torch.allclose(augmented(some, 1), whole[some], atol=1e-3)
@@ -70,10 +77,14 @@ def test_every_crop_and_flip_occurs():
 
 
 def test_resized_crop_matches_torchvision_inside_the_box():
-    images = IMAGES[:1].float()
-    ours = resized_crop(images, np.array([[2 / 8, 3 / 12, 4 / 8, 6 / 12]]))
-    theirs = reference.resized_crop(images, 2, 3, 4, 6, [8, 12], antialias=False)
+    ours = resized_crop(IMAGES[:1], np.array([[2 / 8, 3 / 12, 4 / 8, 6 / 12]]))
+    theirs = reference.resized_crop(IMAGES[:1].float(), 2, 3, 4, 6, [8, 12], antialias=False)
     assert torch.allclose(ours[..., 1:-1, 1:-1], theirs[..., 1:-1, 1:-1], atol=1e-2)
+
+
+def test_a_cpus_crops_are_those_of_other_devices():
+    boxes = crop_boxes(Crop(0, 0.05), EVERY, 8 / 12)
+    assert torch.allclose(resized_crop(IMAGES, boxes), resized_crop_with_torch(IMAGES, boxes), atol=1e-2)
 
 
 def test_crop_boxes_keep_their_limits():

@@ -9,6 +9,7 @@ from bitmill.config.sources import read_source, shipped_experiments
 from bitmill.report.listing import list_runs
 from bitmill.training.experiment import read_experiment
 from support.experiments import TINY, folder_of, outcome, train, write, write_idx_set
+from support.photos import write_classes
 
 
 def sweep(block, **settings):
@@ -131,5 +132,13 @@ def test_every_shipped_experiment_is_valid_and_trains(name, monkeypatch):
     )
     write_idx_set("stand-in", train=5300)
     monkeypatch.setenv("BITMILL_DATA", str(Path("stand-in").absolute()))
-    small = {"data.val_size": 10, "data.train_size": 300, "stop_after_steps": 1, "threads": 1}
+    small = {
+        "data.val_size": 10,
+        "data.train_size": 300,
+        "stop_after_steps": 1,
+        "threads": 1,
+        "init_from": None,
+    }
+    if read_experiment(source)[0].data.name == "folder":
+        small |= {"data.root": write_classes("photos", count=120)[0].parents[1]}
     assert bitmill.run(name, small, local=True)["steps"] == 1

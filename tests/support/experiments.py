@@ -104,7 +104,7 @@ def settings_of(experiment, overrides=()):
 
 def replica(data=None, **settings):
     experiment = settings_of(TINY | settings)
-    return Replica(experiment, data or experiment.data.load(), Group(), LocalServer())
+    return Replica(experiment, data or experiment.load_data(), Group(), LocalServer())
 
 
 def write(path, text):
