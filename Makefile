@@ -19,5 +19,5 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[dev,onnx,timm]'
+	$(BIN)/python -m pip install --editable '.[dev,onnx,optuna,timm]'
 	touch $@

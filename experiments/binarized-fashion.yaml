@@ -13,4 +13,5 @@ sweep:
     reverse: {recipe.order: reverse}
     all: {recipe.order: all}
     ascending: {recipe.order: ascending}
+  baseline: float
   seeds: 3

@@ -20,4 +20,5 @@ sweep:
     majority vote:
       exchange.compressor: {name: sign, form: vote}
       optimizer: {lr: 1e-3, momentum: 0}
+  baseline: none
   seeds: 3

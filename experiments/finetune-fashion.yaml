@@ -11,4 +11,5 @@ sweep:
   variants:
     pre-trained: {}
     scratch: {init_from: null}
+  baseline: scratch
   seeds: 3

@@ -28,13 +28,13 @@ def pool():
 @pytest.fixture(scope="session")
 def _shared_ray(tmp_path_factory):
     log = tmp_path_factory.mktemp("ray") / "ray.log"
-    with RaySession(None, log, capacity=Capacity((Node(cpus=3, gpus=0),), "this machine")) as session:
+    with RaySession(None, log, capacity=Capacity((Node(cpus=3, gpus=1),), "this machine")) as session:
         yield session
 
 
 @pytest.fixture
 def address(_shared_ray, monkeypatch):
-    """The address of the one real Ray that the tests share, with three CPUs, and the way in."""
+    """The address of the one real Ray that the tests share, and the way in. It counts three CPUs and a GPU."""
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(token_file(_shared_ray.folder)))
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")

@@ -11,9 +11,11 @@ _HOMES = {
     "evaluate": "bitmill.launch.evaluate",
     "export": "bitmill.launch.export",
     "load": "bitmill.launch.predict",
+    "compare": "bitmill.report.files",
     "InputError": "bitmill.config.errors",
     "RunFailed": "bitmill.launch.outcomes",
     "ExportFailed": "bitmill.launch.outcomes",
+    "MirrorFailed": "bitmill.runs.mirror",
     "Interrupted": "bitmill.launch.outcomes",
 }
 __all__ = list(_HOMES)

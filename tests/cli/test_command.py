@@ -86,7 +86,8 @@ def test_a_failure_exits_with_1(verb):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["--help"], ["ls"], ["run", "huge.yaml"], ["sweep", "e.yaml", "sweep.seeds=1e9"]]
+    "arguments",
+    [["--help"], ["ls"], ["report"], ["run", "huge.yaml"], ["sweep", "e.yaml", "sweep.seeds=1e9"]],
 )
 def test_quick_answers_import_neither_torch_nor_ray(arguments):
     train()

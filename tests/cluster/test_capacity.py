@@ -46,3 +46,8 @@ def test_the_users_state_limits_how_many_runs_fit():
         nodes.runs_that_fit(Placement(2, 1, "cpu"), per_worker=4e9, per_checkpoint=8e9)
     with pytest.raises(InputError, match="on each GPU"):
         cluster((4, 1, 99e9, 3e9)).runs_that_fit(Placement(1, 1, "cuda"), per_worker=4e9, per_checkpoint=4e9)
+
+
+def test_trials_share_a_gpu_by_their_fractions():
+    placement = cluster((8, 2)).place(1, None, "auto", 100, gpu_share=1 / 3)
+    assert (placement.concurrency, placement.worker_resources) == (6, {"CPU": 1, "GPU": 0.3333})

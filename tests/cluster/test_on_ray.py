@@ -2,15 +2,18 @@
 
 import json
 import os
+import pickle
 import signal
 import socket
 import sys
+from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
 import bitmill
+from bitmill.cluster.session import RaySession, TrialEnd
 from bitmill.config.yaml_text import to_yaml
 from bitmill.runs.files import read_json
 from support.command import start, wait_for
@@ -203,14 +206,15 @@ def test_a_sweep_nests_a_trainer_for_several_workers_and_outlives_a_dead_trial(a
     assert outcome(nested) == outcome(bitmill.run(nested["run_dir"], out="alone", local=True))
 
     good, dead = bitmill.sweep(
-        settings | {"sweep": {"space": {"model.fault": ["die", "no fault"]}}}, address=address
+        settings | {"max_restarts": 1, "sweep": {"space": {"model.fault": ["die", "no fault"]}}},
+        address=address,
     )
     assert (good["status"], dead["status"], folder_of(dead).summary()["status"]) == (
         "finished",
         "failed",
         "failed",
     )
-    assert dead["error"]
+    assert "died" in dead["error"] and len(folder_of(dead).summary()["provenance"]["attempts"]) == 2
 
 
 def test_an_interrupted_sweep_checkpoints_its_trials_and_continues(address):
@@ -234,3 +238,35 @@ def test_an_interrupted_sweep_checkpoints_its_trials_and_continues(address):
     slow.unlink()
     finished = bitmill.sweep("e.yaml", ["threads=1"], local=True)
     assert sorted(each["provenance"]["attempts"][-1]["first_step"] for each in finished) == [0, 0, steps]
+
+
+def test_early_stopping_frees_a_stopped_trials_workers_and_server(address):
+    """Two workers take two of the three CPUs, so each stretch needs those of the one before."""
+    block = {"space": {"optimizer.lr": [1e-5, 0.05]}, "early_stopping": {"name": "asha", "grace_epochs": 2}}
+    settings = TINY | {"exchange": TOPK, "workers": 2}
+    winner, loser = bitmill.sweep(settings | {"sweep": block}, address=address)
+    assert [(each["status"], each["epochs"]) for each in (winner, loser)] == [("finished", 4), ("stopped", 2)]
+    assert outcome(winner) == outcome(train(out="alone", exchange=TOPK))
+    ours = psutil.Process().children(recursive=True)
+    wait_for(
+        lambda: not any("RoundKeeper" in " ".join(each.cmdline()) for each in ours if not is_gone(each)),
+        seconds=30,
+    )
+
+
+def test_trials_with_a_share_of_a_gpu_hold_one_card_together(address):
+    code = (
+        "import os, pathlib, time\n"
+        f"here = pathlib.Path({str(Path.cwd())!r})\n"
+        "(here / f'card-{os.getpid()}').write_text(os.environ['CUDA_VISIBLE_DEVICES'])\n"
+        "for _ in range(1200):\n"
+        "    time.sleep(0.05 * (len(list(here.glob('card-*'))) < 2))\n"
+    )
+    calls, ends = [pickle.dumps(partial(eval, f"exec({code!r}, {{}}) or {{'status': 'ok'}}"))] * 2, []
+    with RaySession(address, Path("ray.log")) as ray:
+        placement = ray.capacity.place(1, 1, "cuda", runs=2, gpu_share=0.5)
+        ray.tune(
+            lambda _: calls.pop() if calls else None, lambda _, end: ends.append(end), placement, Path.cwd()
+        )
+    assert ends == [TrialEnd()] * 2
+    assert [file.read_text() for file in Path().glob("card-*")] == ["0", "0"]

@@ -6,7 +6,7 @@ import pytest
 import bitmill
 from bitmill.config.grid import assignments_of, read_grid
 from bitmill.config.sources import read_source, shipped_experiments
-from bitmill.report.listing import list_runs
+from bitmill.report.index import list_runs
 from bitmill.training.experiment import read_experiment
 from support.experiments import TINY, folder_of, outcome, train, write, write_idx_set
 from support.photos import write_classes

@@ -7,7 +7,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import bitmill
-from bitmill.report.listing import list_runs
+from bitmill.report.index import list_runs
 from bitmill.runs.attempt import Superseded, claim, set_aside
 from bitmill.runs.checkpoints import weights_sha256
 from bitmill.runs.folder import RunFolder
@@ -86,17 +86,47 @@ def test_a_crash_just_after_the_last_checkpoint_is_mended(metrics):
     assert outcome(train()) == outcome(train(out="whole"))
 
 
-@pytest.mark.parametrize("damage", ["cut", "flipped", "foreign"])
-def test_a_damaged_checkpoint_is_reported_not_trained_on(damage):
-    file = folder_of(train(stop_after_steps=5)).checkpoint_file("last")
+def spoil(file, damage):
     content = bytearray(file.read_bytes())
     content[len(content) // 2] ^= 1
-    foreign = folder_of(train(seed=1)).checkpoint_file("last").read_bytes()
-    damaged = {"cut": file.read_bytes()[:1000], "flipped": content, "foreign": foreign}[damage]
-    file.write_bytes(damaged)
-    with pytest.raises(bitmill.RunFailed, match=r"last\.pt (is damaged|belongs to the run)"):
+    file.unlink()
+    file.write_bytes(content[:1000] if damage == "cut" else content)
+    return file.read_bytes()
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before_and_says_so(damage, caplog):
+    folder = folder_of(train(stop_after_steps=12))
+    damaged = spoil(folder.checkpoint_file("last"), damage)
+    assert checkpoint(folder.summary(), "best")["step"] == 12
+    assert checkpoint(train(stop_after_steps=1), "best")["step"] == 8
+    assert "went back to the checkpoint before, at step 8" in caplog.text
+    assert (folder.path / "checkpoints/last.damaged").read_bytes() == damaged
+    assert outcome(train()) == outcome(train(out="whole"))
+    assert not folder.checkpoint_file("previous").exists()
+
+
+def test_the_last_checkpoint_alone_restores_an_earlier_best():
+    settings = {
+        "schedule": {"name": "step", "milestones": [2], "rates": [30.0]},
+        "optimizer": {"momentum": 0, "clip_norm": 1},
+    }
+    folder = folder_of(train(stop_after_steps=13, **settings))
+    assert folder.summary()["best"]["epoch"] == 2
+    folder.checkpoint_file("best").write_text("")
+    assert outcome(train(**settings)) == outcome(train(out="whole", **settings))
+    assert checkpoint(folder.summary(), "best")["step"] == 8
+
+
+def test_without_a_sound_checkpoint_of_its_own_a_run_is_refused_and_nothing_is_lost():
+    folder = folder_of(train(stop_after_steps=5))
+    damaged = [spoil(folder.checkpoint_file(which), "cut") for which in ("last", "previous")]
+    with pytest.raises(bitmill.RunFailed, match="is damaged"):
         train()
-    assert file.read_bytes() == damaged
+    assert [folder.checkpoint_file(which).read_bytes() for which in ("last", "previous")] == damaged
+    shutil.copy(folder_of(train(seed=1)).checkpoint_file("last"), folder.checkpoint_file("last"))
+    with pytest.raises(bitmill.RunFailed, match=r"last\.pt belongs to the run"):
+        train()
 
 
 def test_a_newer_format_is_refused():
@@ -138,6 +168,6 @@ def test_listing_tells_live_dead_moved_and_damaged_runs():
     shutil.move("runs", "moved")
     with claim(RunFolder(Path("moved/tiny", live["id"]))):
         listed = list_runs(Path("moved"))
-    statuses = {live["id"]: "running", dead["id"]: "interrupted", damaged["id"]: "unreadable"}
+    statuses = {live["id"]: "running", dead["id"]: "died", damaged["id"]: "unreadable"}
     assert {summary["id"]: summary["status"] for summary in listed} == statuses
     assert all(Path(summary["run_dir"]).is_dir() for summary in listed)

@@ -14,7 +14,7 @@ import torch
 
 from bitmill.config.sources import read_source
 from bitmill.launch.execute import execute
-from bitmill.launch.plan import Planner
+from bitmill.launch.planner import Planner
 from bitmill.runs.attempt import claim
 from bitmill.runs.placement import Placement
 from bitmill.training.exchanges.exchange import LocalServer

@@ -6,10 +6,10 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
-from bitmill.cli import formats
-from bitmill.cli.formats import count, size
 from bitmill.cli.tables import plain_table, short_path
 from bitmill.config.yaml_text import to_yaml
+from bitmill.report import formats
+from bitmill.report.formats import count, size
 
 _MOST_RATES = 5
 
@@ -90,5 +90,10 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if sweep := found.get("sweep"):
         trials = f"{count(sweep['trials'], 'trial')} ({sweep['finished']} finished)"
         yield "sweep", f"{trials}, {sweep['concurrency']} at a time, ranked by {sweep['metric']}"
+        if sweep["rungs"]:
+            yield (
+                "",
+                f"Early stopping judges the first seed after epoch {', '.join(map(str, sweep['rungs']))}.",
+            )
     if found["preview"]:
         yield "preview", short_path(found["preview"])

@@ -10,8 +10,9 @@ import os
 import re
 import signal
 import sys
+import threading
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stdout, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -26,7 +27,8 @@ from bitmill.config.errors import InputError
 from bitmill.config.grid import read_grid, require_grid
 from bitmill.config.sources import read_source
 from bitmill.launch.outcomes import ExportFailed, Interrupted, RunFailed
-from bitmill.report.listing import list_runs
+from bitmill.report.index import list_runs
+from bitmill.runs.mirror import MirrorFailed
 
 app = typer.Typer(
     help="How few bits and labels does my model need? Experiments on Ray from one YAML file.",
@@ -44,6 +46,12 @@ Overrides = Annotated[list[str] | None, typer.Argument(help="key=value, such as 
 Out = Annotated[str, typer.Option(metavar="FOLDER", help="Where run folders go.")]
 Local = Annotated[bool, typer.Option("--local", help="Train in this process, without Ray.")]
 Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use this running Ray, or 'auto'.")]
+Mirror = Annotated[
+    str | None,
+    typer.Option(
+        metavar="URL", help="Keep a copy of the runs there, such as s3://bucket/runs, and restore from it."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result, and nothing else, as JSON.")]
 
 _UNWRAPPED_WIDTH = 200
@@ -82,7 +90,7 @@ def _answer(work: Callable[[Console], Any], show: Callable[[Console, Any], None]
     except InputError as error:
         errors.print(f"Error: {error}", style="red", soft_wrap=True)
         raise typer.Exit(2) from None
-    except ExportFailed as error:
+    except (ExportFailed, MirrorFailed) as error:
         errors.print(f"Error: {error}", style="red", soft_wrap=True)
         raise typer.Exit(1) from None
     except RunFailed as error:
@@ -111,6 +119,7 @@ def run(
     out: Out = "runs",
     local: Local = False,
     address: Address = None,
+    mirror: Mirror = None,
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Move an earlier run aside and start again.")
     ] = False,
@@ -130,7 +139,13 @@ def run(
         if export:
             export_target(export, "--export")
         summary = run(
-            source, out=out, local=local, address=address, fresh=fresh, watch=partial(watch, console)
+            source,
+            out=out,
+            local=local,
+            address=address,
+            mirror=mirror,
+            fresh=fresh,
+            watch=partial(watch, console),
         )
         if export and summary["status"] == "finished":
             summary["export"] = export_model(summary["run_dir"], export)
@@ -146,16 +161,19 @@ def sweep(
     out: Out = "runs",
     local: Local = False,
     address: Address = None,
+    mirror: Mirror = None,
     as_json: Json = False,
 ) -> None:
-    """Train every point and seed of an experiment's grid, and rank them."""
+    """Train every point and seed of an experiment's sweep, and rank them."""
 
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
         require_grid(source)
         from bitmill.launch.sweep import sweep
 
-        return sweep(source, out=out, local=local, address=address, watch=partial(watch, console))
+        return sweep(
+            source, out=out, local=local, address=address, mirror=mirror, watch=partial(watch, console)
+        )
 
     if any(summary["status"] == "failed" for summary in _answer(work, tables.show_sweep, as_json)):
         raise typer.Exit(1)
@@ -233,6 +251,47 @@ def ls(folder: Annotated[Path, typer.Argument()] = Path("runs"), as_json: Json =
     """Show the runs under a folder."""
     is_first_use = folder == Path("runs") and not folder.exists()
     _answer(lambda _: [] if is_first_use else list_runs(folder), tables.show_runs, as_json)
+
+
+@app.command()
+def report(
+    folder: Annotated[Path, typer.Argument()] = Path("runs"),
+    baseline: Annotated[
+        str | None,
+        typer.Option(metavar="GROUP", help="Compare with this label, variant, run id or key=value."),
+    ] = None,
+    metric: Annotated[str | None, typer.Option(help="Rank by this validation metric or cost.")] = None,
+    output: Annotated[
+        str | None, typer.Option("-o", "--output", metavar="FOLDER", help="The default is FOLDER/report.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare the runs under a folder over their seeds: a web page, tables and figures."""
+    from bitmill.report.files import compare
+
+    _answer(
+        lambda _: compare(folder, baseline=baseline, metric=metric, output=output),
+        tables.show_report,
+        as_json,
+    )
+
+
+@app.command()
+def dashboard(
+    folder: Annotated[Path, typer.Argument()] = Path("runs"),
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8760,
+    host: Annotated[str, typer.Option(help="The address to listen on. It has no password.")] = "127.0.0.1",
+    tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Start TensorBoard too.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Watch the runs under a folder in a browser, until Ctrl-C."""
+    from bitmill.report.dashboard import serving
+
+    with ExitStack() as servers, suppress(KeyboardInterrupt):
+        start = partial(serving, folder, host, port, tensorboard)
+        _answer(lambda _: servers.enter_context(start()), tables.show_addresses, as_json)
+        sys.stdout.flush()
+        threading.Event().wait()
 
 
 @app.command("list")

@@ -2,38 +2,41 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
-from rich.console import Console, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from bitmill.cli import formats
+from bitmill.cli.tables import plain_table
+from bitmill.launch.board import Board
+from bitmill.report import formats
 from bitmill.report.ranking import score
 from bitmill.runs.folder import RunFolder, Summary, of_average
 
 _POLL_SECONDS = 0.25
-_MOST_BARS = 8
+_MOST_RUNNING, _MOST_LEADERS = 10, 5
 _MONITORS = ("val/spread", "val/effective_rank")
 
 
 @contextmanager
-def watch(console: Console, folders: Sequence[RunFolder], as_sweep: bool) -> Iterator[None]:
-    """A line for each finished epoch, or for each run of a sweep. A terminal also gets bars."""
-    monitor = _Monitor(console, folders, as_sweep)
-    live = Live(monitor.view(), console=console, transient=True) if console.is_terminal else None
-    done = threading.Event()
+def watch(console: Console, subject: RunFolder | Board) -> Iterator[None]:
+    """A line for each finished epoch, or for each trial. A terminal also gets a bar, or a table."""
+    monitor = _TrialMonitor(console, subject) if isinstance(subject, Board) else _RunMonitor(console, subject)
+    live = Live(console=console, transient=True, auto_refresh=False) if console.is_terminal else None
+    done, began, spinner = threading.Event(), time.monotonic(), Spinner("dots")
 
     def follow() -> None:
         while not done.wait(_POLL_SECONDS):
             monitor.poll()
             if live:
-                live.update(monitor.view())
+                spinner.update(text=Text(f"Waiting for workers ({time.monotonic() - began:.0f} s)", "dim"))
+                live.update(monitor.view() or spinner, refresh=True)
 
     thread = threading.Thread(target=follow, daemon=True)
     with live or nullcontext():
@@ -46,66 +49,94 @@ def watch(console: Console, folders: Sequence[RunFolder], as_sweep: bool) -> Ite
             monitor.poll()
 
 
-class _Monitor:
-    def __init__(self, console: Console, folders: Sequence[RunFolder], as_sweep: bool) -> None:
-        self._console, self._as_sweep, self._total = console, as_sweep, len(folders)
-        self._earlier = {folder: folder.summary() for folder in folders}
-        """The runs that have not ended yet, as they were before this launch."""
-        self._epochs_shown = (self._earlier[folders[0]] or {"epochs": 0})["epochs"]
-        self._active: dict[RunFolder, dict[str, Any]] = {}
-        self._spinner, self._began = Spinner("dots"), time.monotonic()
+class _RunMonitor:
+    def __init__(self, console: Console, folder: RunFolder) -> None:
+        self._console, self._folder = console, folder
+        earlier = folder.summary() or {"epochs": 0, "notices": []}
+        self._epochs_shown, self._notices_shown = earlier["epochs"], len(earlier["notices"])
 
     def poll(self) -> None:
-        active = {}
-        for folder, earlier in list(self._earlier.items()):
-            summary = folder.summary()
-            if summary is None or summary == earlier:
-                continue
-            if not self._as_sweep:
-                self._show_epochs(folder, summary)
-            if summary["status"] != "running":
-                del self._earlier[folder]
-                if self._as_sweep:
-                    self._show_ending(summary)
-            elif progress := folder.progress():
-                active[folder] = progress
-        self._active = active
-
-    def _show_epochs(self, folder: RunFolder, summary: Summary) -> None:
+        if (summary := self._folder.summary()) is None:
+            return
+        for notice in summary["notices"][self._notices_shown :]:
+            self._console.print(notice, style="yellow", soft_wrap=True)
         if summary["epochs"] > self._epochs_shown:
-            for metrics in folder.metrics()[self._epochs_shown : summary["epochs"]]:
-                average = of_average(summary["metric"])
-                names = [
-                    name
-                    for name in ("train/loss", summary["metric"], average, *_MONITORS, "train/images_per_s")
-                    if name in metrics
-                ]
-                values = "  ".join(f"{name} {formats.metric(name, metrics[name])}" for name in names)
-                self._console.print(f"epoch {metrics['epoch']}/{summary['planned_epochs']}  {values}")
-            for warning in summary["warnings"] if summary["epochs"] < summary["planned_epochs"] else ():
-                self._console.print(warning, style="yellow", soft_wrap=True)
-        self._epochs_shown = summary["epochs"]
+            self._show_epochs(summary)
+        self._epochs_shown, self._notices_shown = summary["epochs"], len(summary["notices"])
 
-    def _show_ending(self, summary: Summary) -> None:
-        line = f"[{self._total - len(self._earlier)}/{self._total}] {summary['id']} {summary['status']}"
-        if summary["status"] == "finished":
-            metric = summary["metric"]
-            line += f"  {metric} {formats.metric(metric, score(summary, metric))}"
-        self._console.print(line)
-
-    def view(self) -> RenderableType:
-        table = Table.grid(padding=(0, 2))
-        for folder, progress in list(self._active.items())[:_MOST_BARS]:
-            label = f"epoch {progress['epoch']}/{progress['epochs']}"
-            bar = ProgressBar(progress["steps"], progress["step"], width=16 if self._as_sweep else 22)
-            table.add_row(
-                f"{folder.path.name[:6]} {label}" if self._as_sweep else label, bar, _pace(progress)
+    def _show_epochs(self, summary: Summary) -> None:
+        names = (
+            "train/loss",
+            summary["metric"],
+            of_average(summary["metric"]),
+            *_MONITORS,
+            "train/images_per_s",
+        )
+        for line in self._folder.metrics()[self._epochs_shown : summary["epochs"]]:
+            values = "  ".join(f"{name} {formats.metric(name, line[name])}" for name in names if name in line)
+            self._console.print(
+                f"epoch {line['epoch']}/{summary['planned_epochs']}  {values}", soft_wrap=True
             )
-        if self._active:
-            return table
-        doing = "Starting" if self._earlier else "Closing"
-        self._spinner.update(text=Text(f"{doing} ({time.monotonic() - self._began:.0f} s)", "dim"))
-        return self._spinner
+        # The closing table has the last epoch's.
+        for warning in summary["warnings"] if summary["epochs"] < summary["planned_epochs"] else ():
+            self._console.print(warning, style="yellow", soft_wrap=True)
+
+    def view(self) -> RenderableType | None:
+        if (progress := self._folder.progress()) is None:
+            return None
+        table = Table.grid(padding=(0, 2))
+        bar = ProgressBar(progress["steps"], progress["step"], width=22)
+        table.add_row(f"epoch {progress['epoch']}/{progress['epochs']}", bar, _pace(progress))
+        return table
+
+
+class _TrialMonitor:
+    def __init__(self, console: Console, board: Board) -> None:
+        self._console, self._board, self._shown = console, board, 0
+        self._leaders: list[tuple[float, str, Summary]] = []
+
+    def poll(self) -> None:
+        board = self._board
+        for label, summary in board.ended[self._shown :]:
+            self._shown += 1
+            place = (
+                f"{self._shown}/{board.total}" if board.total and self._shown <= board.total else self._shown
+            )
+            status, value = summary["status"], score(summary, board.metric)
+            state = f"stopped after epoch {summary['epochs']}" if status == "stopped" else status
+            result = (
+                f"  {board.metric} {formats.metric(board.metric, value)}"
+                if value is not None and status != "failed"
+                else ""
+            )
+            self._console.print(f"[{place}] {summary['id']} {label}: {state}{result}", soft_wrap=True)
+            if status == "finished" and value is not None:
+                self._leaders.append((-value if board.mode == "max" else value, label, summary))
+                self._leaders = sorted(self._leaders, key=lambda each: each[0])[:_MOST_LEADERS]
+
+    def view(self) -> RenderableType | None:
+        board, running = self._board, dict(self._board.running)
+        table, metric = plain_table(["trial", "progress"], ["epoch", board.metric, "time left"]), board.metric
+        for folder, label in list(running.items())[:_MOST_RUNNING]:
+            if (progress := folder.progress()) is None or (summary := folder.summary()) is None:
+                table.add_row(label, Text("starting", "dim"))
+                continue
+            bar = ProgressBar(progress["steps"], progress["step"], width=16)
+            left = formats.duration(progress["seconds_left"]) if "seconds_left" in progress else ""
+            table.add_row(
+                label,
+                bar,
+                f"{progress['epoch']}/{progress['epochs']}",
+                formats.metric(metric, score(summary, metric)),
+                left,
+            )
+        for _, label, summary in self._leaders:
+            epochs = f"{summary['epochs']}/{summary['planned_epochs']}"
+            table.add_row(
+                label, "finished", epochs, formats.metric(metric, score(summary, metric)), style="dim"
+            )
+        ended = f"{len(board.ended):,}" + (f" of {board.total:,}" if board.total else "")
+        return Group(table, Text(f" {len(running)} running, {ended} ended", "dim")) if table.rows else None
 
 
 def _pace(progress: dict[str, Any]) -> str:

@@ -1,17 +1,20 @@
 """The tables that close `run`, `sweep`, `ls` and `list`."""
 
-from collections import Counter
+import shlex
 from pathlib import Path
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
-from bitmill.cli import formats
+from bitmill.report import formats
+from bitmill.report.labels import short_keys
 from bitmill.report.ranking import Row, rank, score
-from bitmill.runs.folder import Metrics, Summary
+from bitmill.runs.folder import BEST_FILE, Metrics, Summary
 
+_MOST_REPORTED_ROWS = 30
 _TEST_AS_VALIDATION = (
     "The same images served for validation and test, so the test score is optimistic. "
     "data.val_size holds out others."
@@ -71,7 +74,7 @@ def show_run(console: Console, summary: Summary) -> None:
             console.print(f"Last epoch: {', '.join(times)}; {error}.", soft_wrap=True)
     if summary["validation"] == "test":
         console.print(_TEST_AS_VALIDATION, soft_wrap=True)
-    for warning in summary["warnings"]:
+    for warning in (*summary["notices"], *summary["warnings"]):
         console.print(warning, style="yellow", soft_wrap=True)
     if summary["skipped_images"]:
         console.print(f"Skipped {formats.count(summary['skipped_images'], 'unreadable image')}.")
@@ -115,6 +118,8 @@ def show_predictions(console: Console, predictions: list[dict[str, Any]]) -> Non
 
 
 def show_sweep(console: Console, summaries: list[Summary]) -> None:
+    if not summaries:
+        return
     rows, ranked_by = rank(summaries), summaries[0]["sweep"]["metric"]
     scores = [name for summary in summaries for name in (summary["metric"], _test_twin(summary["metric"]))]
     compresses = any(summary["metrics"].get("bytes/ratio", 1) != 1 for summary in summaries)
@@ -126,12 +131,18 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
         "seconds",
     ]
     metrics = list(dict.fromkeys([ranked_by, *scores, *costs]))
-    keys = list(rows[0].point)
-    endings = Counter(key.rpartition(".")[2] for key in keys)
-    headers = [ending if endings[ending := key.rpartition(".")[2]] == 1 else key for key in keys]
+    headers = short_keys(rows[0].point).values()
     table = plain_table(["#", *headers], ["seeds", *metrics])
     for row in rows:
         seeds = str(len(row.runs)) if row.rank else f"{len(row.finished)} of {len(row.runs)}"
+        if row.runs[0]["sweep"]["eliminated"]:
+            first = row.runs[0]
+            scores_so_far = (
+                formats.metric(name, score(first, name)) if name == ranked_by else "" for name in metrics
+            )
+            stop = f"out at epoch {first['epochs']}"
+            table.add_row("-", *map(formats.setting, row.point.values()), stop, *scores_so_far, style="dim")
+            continue
         point = map(formats.setting, row.point.values())
         cells = (_mean(row, name, with_spread=name not in costs) for name in metrics)
         table.add_row(str(row.rank or "-"), *point, seeds, *cells, style="bold" if row.rank == 1 else None)
@@ -144,11 +155,42 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
         place = formats.setting(summary["sweep"]["point"] | {"seed": summary["sweep"]["seed"]})
         if summary["status"] == "failed":
             console.print(f"Failed: {summary['id']} {place}: {summary['error']}", style="red", soft_wrap=True)
-        for warning in summary["warnings"]:
+        for warning in (*summary["notices"], *summary["warnings"]):
             console.print(f"{summary['id']} {place}: {warning}", style="yellow", soft_wrap=True)
-    console.print(f"Runs: {short_path(Path(summaries[0]['run_dir']).parent)}", soft_wrap=True)
-    if any(summary["status"] in ("interrupted", "stopped") for summary in summaries):
+    home = short_path(Path(summaries[0]["run_dir"]).parent)
+    if rows[0].rank:
+        console.print(
+            f"The best settings: {shlex.join(['bitmill', 'run', f'{home}/{BEST_FILE}'])}", soft_wrap=True
+        )
+    console.print(f"Intervals, costs and figures: {shlex.join(['bitmill', 'report', home])}", soft_wrap=True)
+    if any(
+        each["status"] in ("interrupted", "stopped") and not each["sweep"]["eliminated"] for each in summaries
+    ):
         console.print("The same command continues the sweep.")
+
+
+def show_report(console: Console, report: dict[str, Any]) -> None:
+    for section in report["sections"]:
+        results = section["results"]
+        table = plain_table([], [])
+        for header, is_numeric in zip(results["headers"], results["is_numeric"], strict=True):
+            table.add_column(header, justify="right" if is_numeric else "left", overflow="fold")
+        for row in results["rows"][:_MOST_REPORTED_ROWS]:
+            table.add_row(*row)
+        console.print(section["title"], style="bold", soft_wrap=True)
+        console.print(table)
+        if (more := len(results["rows"]) - _MOST_REPORTED_ROWS) > 0:
+            console.print(f"The files have {formats.count(more, 'more row')}.")
+        for note in section["notes"]:
+            console.print(note, style="dim", soft_wrap=True)
+        for remark in section["remarks"][:_MOST_REPORTED_ROWS]:
+            console.print(remark, style="yellow", soft_wrap=True)
+        console.print()
+    for problem in report["unreadable"]:
+        console.print(problem, style="yellow", soft_wrap=True)
+    console.print(
+        f"Wrote {short_path(report['files'][0])}, with tables and figures beside it.", soft_wrap=True
+    )
 
 
 def _mean(row: Row, metric: str, with_spread: bool) -> str:
@@ -163,17 +205,34 @@ def show_runs(console: Console, summaries: list[Summary]) -> None:
     if not summaries:
         console.print("No runs.")
         return
-    table = plain_table(["name"], ["id", "status", "epochs", "metric", "best val", "test"])
+    rows = [["name", "id", "status", "seed", "epochs", "metric", "best val", "test"]]
     for summary in summaries:
-        cells = []
+        cells = [""] * 5
         if summary["status"] != "unreadable":
             metric = summary["metric"]
             scores = (formats.metric(metric, score(summary, name)) for name in (metric, _test_twin(metric)))
-            cells = [f"{summary['epochs']}/{summary['planned_epochs']}", metric.removeprefix("val/"), *scores]
-        table.add_row(summary["name"], summary["id"], summary["status"], *cells)
-    console.print(table)
+            epochs = f"{summary['epochs']}/{summary['planned_epochs']}"
+            cells = [str(summary["seed"]), epochs, metric.removeprefix("val/"), *scores]
+        rows.append([summary["name"], summary["id"], summary["status"], *cells])
+    # Laid out by hand, since rich's table takes seconds for thousands of rows.
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    lines = [
+        "  ".join(
+            cell + " " * (width - cell_len(cell)) if place < 3 else cell.rjust(width)
+            for place, (cell, width) in enumerate(zip(row, widths, strict=True))
+        ).rstrip()
+        for row in rows
+    ]
+    console.out(lines[0], style="bold")
+    console.out("\n".join(lines[1:]))
     for summary in (summary for summary in summaries if summary.get("error")):
         console.print(f"{summary['id']}: {summary['error']}", style="red", soft_wrap=True)
+
+
+def show_addresses(console: Console, addresses: dict[str, str | None]) -> None:
+    console.print(f"Dashboard: {addresses['url']}")
+    if addresses["tensorboard"]:
+        console.print(f"TensorBoard: {addresses['tensorboard']}")
 
 
 def show_catalog(console: Console, catalog: dict[str, list[dict[str, Any]]]) -> None:

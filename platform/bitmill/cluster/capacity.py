@@ -29,7 +29,9 @@ class Capacity:
     nodes: tuple[Node, ...]
     owner: Literal["this machine", "the cluster"]
 
-    def place(self, workers: int, threads: int | None, device: str, runs: int = 1) -> Placement:
+    def place(
+        self, workers: int, threads: int | None, device: str, runs: int = 1, gpu_share: float = 1.0
+    ) -> Placement:
         """Fit `runs` runs of this shape, as many at once as there is room for."""
         cpus, gpus = sum(node.cpus for node in self.nodes), sum(node.gpus for node in self.nodes)
         if device == "cuda" and not gpus:
@@ -37,7 +39,10 @@ class Capacity:
         on_gpu = device != "cpu" and gpus > 0
 
         def room(threads: int) -> int:
-            return sum(min(node.cpus // threads, node.gpus if on_gpu else node.cpus) for node in self.nodes)
+            per_gpu = int(1 / gpu_share + 1e-9)
+            return sum(
+                min(node.cpus // threads, node.gpus * per_gpu if on_gpu else node.cpus) for node in self.nodes
+            )
 
         if threads and room(threads) < workers <= room(1):
             problem = f"{workers} x {threads} threads do not fit the {cpus} CPUs of {self.owner}. Use fewer."
@@ -55,7 +60,14 @@ class Capacity:
         if threads is None:
             choices = range(1, _MOST_THREADS_BY_DEFAULT + 1)
             threads = max(each for each in choices if room(each) >= workers * concurrency)
-        return Placement(workers, threads, "cuda" if on_gpu else "cpu", concurrency)
+        # Ray counts in ten-thousandths, and a third rounded up would fit only twice.
+        return Placement(
+            workers,
+            threads,
+            "cuda" if on_gpu else "cpu",
+            concurrency,
+            math.floor(gpu_share * 10_000) / 10_000 if on_gpu else 1.0,
+        )
 
     def runs_that_fit(self, placement: Placement, per_worker: int, per_checkpoint: int) -> float:
         """How many runs the memory holds if the users' state takes so many bytes. None is an error."""
@@ -63,7 +75,11 @@ class Capacity:
         own = 0 if on_gpu else per_worker
         needed = placement.workers * own + per_checkpoint
         for what, need, has in (
-            ("on each GPU", per_worker * on_gpu, max(node.memory_per_gpu for node in nodes)),
+            (
+                "on each GPU",
+                per_worker * on_gpu,
+                max(node.memory_per_gpu for node in nodes) * placement.gpu_share,
+            ),
             ("on one node", own + per_checkpoint, max(node.memory for node in nodes)),
             ("in all", needed, sum(node.memory for node in nodes)),
         ):

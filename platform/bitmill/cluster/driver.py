@@ -8,16 +8,19 @@ import threading
 import traceback
 from importlib import import_module
 from multiprocessing.connection import Connection
+from typing import Any
 
 from bitmill.cluster.capacity import Capacity, Node
 from bitmill.cluster.environment import EMBEDDED_FOLDER, JOB_SETTINGS, USER_HOME
 from bitmill.cluster.processes import end_session
+from bitmill.runs.losses import LostContact
 
 # Imported on demand: a sweep's driver has no use for torch.
 _VERBS = {
     "connect": ("bitmill.cluster.driver", "connect"),
     "train": ("bitmill.cluster.train", "fit"),
     "tune": ("bitmill.cluster.tune", "run_trials"),
+    "survey": ("bitmill.cluster.survey", "survey"),
 }
 
 
@@ -60,14 +63,21 @@ def _end_with_launch() -> None:
 
 
 def _serve(connection: Connection) -> None:
+    def ask(question: str, *arguments: Any) -> Any:
+        connection.send((question, arguments))
+        return connection.recv()
+
     while True:
         verb, arguments = connection.recv()
         module, function = _VERBS[verb]
         try:
-            connection.send((getattr(import_module(module), function)(*arguments), None))
+            answer = "done", getattr(import_module(module), function)(*[ask] * (verb == "tune"), *arguments)
+        except LostContact as error:
+            answer = "lost", str(error)
         except Exception as error:
             traceback.print_exc()
-            connection.send((None, f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"))
+            answer = "error", f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
+        connection.send(answer)
 
 
 if __name__ == "__main__":

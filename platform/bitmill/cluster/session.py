@@ -10,8 +10,9 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
@@ -20,6 +21,7 @@ from bitmill.cluster import environment
 from bitmill.cluster.capacity import Capacity, this_machine
 from bitmill.cluster.processes import end_session
 from bitmill.config.errors import InputError
+from bitmill.runs.losses import LostContact
 from bitmill.runs.placement import Placement
 
 if TYPE_CHECKING:
@@ -32,6 +34,13 @@ _SHUTDOWN_SECONDS = 15
 
 class RayFailed(RuntimeError):
     """Ray, or something running on it, failed."""
+
+
+@dataclass(frozen=True)
+class TrialEnd:
+    error: str | None = None
+    """One that its run folder may not tell of."""
+    is_lost: bool = False
 
 
 class RaySession:
@@ -92,22 +101,42 @@ class RaySession:
         """Run the job on Ray Train's workers."""
         self._call("train", job)
 
-    def tune(self, trials: list[bytes], placement: Placement, scratch: Path) -> list[str | None]:
-        """Run pickled callables as Tune trials of one shape. Returns each one's error, if any."""
-        return self._call("tune", trials, placement, scratch)
+    def tune(
+        self,
+        next_trial: Callable[[str], bytes | None],
+        end_trial: Callable[[str, TrialEnd], None],
+        placement: Placement,
+        scratch: Path,
+    ) -> None:
+        """Run pickled callables as Tune trials of one shape, until none is running and none is given."""
+        self._call("tune", placement, scratch, answers={"next": next_trial, "end": end_trial})
 
-    def _call(self, verb: str, *arguments: Any) -> Any:
+    def survey(self, question: bytes, skip_own_host: bool) -> dict[str, Any]:
+        """By node: what a pickled callable returns there."""
+        return self._call("survey", question, skip_own_host)
+
+    def _call(
+        self, verb: str, *arguments: Any, answers: Mapping[str, Callable[..., Any]] | None = None
+    ) -> Any:
+        """While it works, the driver may ask for `answers`."""
+        kind, content = self._exchange((verb, arguments))
+        while answers and kind in answers:
+            kind, content = self._exchange(answers[kind](*content))
+        if kind == "lost":
+            raise LostContact(content)
+        if kind == "error":
+            raise RayFailed(f"{content} See {self.log_file}.")
+        return content
+
+    def _exchange(self, message: Any) -> tuple[str, Any]:
         try:
-            self._connection.send((verb, arguments))
+            self._connection.send(message)
             while not self._connection.poll(_POLL_SECONDS):
                 if self._abandon():
                     raise KeyboardInterrupt
-            result, error = self._connection.recv()
+            return self._connection.recv()
         except (EOFError, OSError):
-            result, error = None, "Ray's driver ended unexpectedly."
-        if error:
-            raise RayFailed(f"{error} See {self.log_file}.")
-        return result
+            return "error", "Ray's driver ended unexpectedly."
 
 
 def check_address(address: str) -> None:

@@ -14,13 +14,17 @@ import ray.train
 import torch
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer, get_device
+from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
 from ray.train.v2.api.config import FailureConfig
+from ray.train.v2.api.exceptions import WorkerGroupError
 
 from bitmill.cluster.environment import EMBEDDED_FOLDER
 from bitmill.cluster.server import start_server
 from bitmill.compression.aggregator import Aggregator, Reply
 from bitmill.compression.arrays import Vector
+from bitmill.runs.losses import LostContact
 from bitmill.training.exchanges.exchange import LocalServer, Server
+from bitmill.training.failures import brief, is_lost_contact
 from bitmill.training.group import Group
 from bitmill.training.job import Job
 from bitmill.training.loop import train
@@ -48,6 +52,8 @@ def _answer(call: Any) -> Any:
         return ray.get(call)
     except ray.exceptions.RayTaskError as error:
         raise error.cause from error  # Its own text is a whole traceback.
+    except ray.exceptions.RayActorError as error:
+        raise LostContact("the parameter server's process died.") from error
 
 
 _reused_actor = cache(start_server)
@@ -86,9 +92,23 @@ def fit(job: Job) -> None:
     )
     try:
         trainer.fit()
+    except WorkerGroupError as error:
+        raise _explained(error, job) from error
     finally:
         if isinstance(server, ActorServer):
             ray.kill(server.actor)
+
+
+def _explained(error: WorkerGroupError, job: Job) -> Exception:
+    """A worker's own error if there is one, since the others' broken links follow from it."""
+    failures = error.worker_failures
+    dead = [rank for rank, each in failures.items() if isinstance(each, WorkerHealthCheckFailedError)]
+    if own := [each for rank, each in failures.items() if rank not in dead and not is_lost_contact(each)]:
+        return RuntimeError(brief(own[0], job.experiment))
+    if dead:
+        return LostContact(f"worker {dead[0]} died, or its node was lost.")
+    told = [each for each in failures.values() if isinstance(each, LostContact)]
+    return told[0] if told else LostContact("a worker died, or its node was lost.")
 
 
 def _work(job: Job, server: Server) -> None:

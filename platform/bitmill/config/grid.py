@@ -1,21 +1,23 @@
-"""The `sweep` block: a grid over any keys, times seeds."""
+"""The `sweep` block: a grid over any keys, times samples of distributions, times seeds."""
 
+import hashlib
 import itertools
 import math
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from typing import Literal
-
-from pydantic import NonNegativeInt, field_validator
+from dataclasses import dataclass, replace
 
 from bitmill.config.binding import bind
-from bitmill.config.errors import InputError, Origin, fold, suggest
-from bitmill.config.nodes import Entry, Mapping, Node, Scalar, Sequence, describe, is_null
-from bitmill.config.settings import Settings
+from bitmill.config.distributions import Distribution, names_distribution, read_distribution
+from bitmill.config.errors import InputError, Origin, fold, located, suggest
+from bitmill.config.nodes import Entry, Mapping, Node, Scalar, Sequence, describe, is_null, render
 from bitmill.config.sources import Assignment, Source, split_key
+from bitmill.config.sweep_settings import SweepSettings
 
 MAX_TRIALS = 10_000
-_VARIANT = "variant"
+VARIANT = "variant"
+_DEFAULT_SAMPLES = 10
+
+Target = tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -27,28 +29,38 @@ class Choice:
     assignments: tuple[Assignment, ...]
 
 
-Axis = tuple[Choice, ...]
-Target = tuple[str, ...]
+Point = tuple[Choice, ...]
 
 
 def assignments_of(choices: Iterable[Choice]) -> list[Assignment]:
     return [assignment for choice in choices for assignment in choice.assignments]
 
 
-class SweepSettings(Settings):
-    seeds: int | tuple[NonNegativeInt, ...] = 1
-    """How many seeds, counted up from the experiment's `seed`, or a list of them."""
-    metric: str | None = None
-    """What ranks the grid's points. The default is the recipe's validation metric."""
-    mode: Literal["max", "min"] | None = None
-    """The default is `min` for losses, bytes and seconds, and otherwise `max`."""
+def spelled(point: Point) -> str:
+    return " ".join(f"{each.key}={render(each.value)}" for each in point)
 
-    @field_validator("seeds")
-    @classmethod
-    def _has_distinct_seeds(cls, seeds: int | tuple[int, ...]) -> int | tuple[int, ...]:
-        if seeds < 1 if isinstance(seeds, int) else not seeds or len(set(seeds)) < len(seeds):
-            raise ValueError("must be a count of at least 1, or a list of different seeds")
-        return seeds
+
+@dataclass(frozen=True)
+class Axis:
+    choices: tuple[Choice, ...]
+    """Of a range of numbers, its two ends."""
+    distribution: Distribution | None = None
+
+    @property
+    def key(self) -> str:
+        return self.choices[0].key
+
+    @property
+    def range(self) -> Distribution | None:
+        return self.distribution if self.distribution and self.distribution.kind != "choice" else None
+
+    def at(self, value: float) -> Choice:
+        """For a number in its range, or else for a place among its choices."""
+        if not self.range:
+            return self.choices[int(value)]
+        [assignment] = self.choices[0].assignments
+        number = Scalar(repr(self.range.tidy(value)), assignment.origin)
+        return Choice(self.key, number, (replace(assignment, value=number),))
 
 
 @dataclass(frozen=True)
@@ -57,8 +69,64 @@ class Grid:
     settings: SweepSettings
     origins: dict[str, Origin]
 
-    def points(self) -> Iterator[tuple[Choice, ...]]:
-        return itertools.product(*self.axes)
+    @property
+    def is_adaptive(self) -> bool:
+        return self.settings.search == "optuna"
+
+    @property
+    def _listed_points(self) -> int:
+        return math.prod(len(axis.choices) for axis in self.axes if not axis.distribution)
+
+    @property
+    def _affordable_points(self) -> int:
+        return (self.settings.max_trials or MAX_TRIALS) // self.settings.seed_count
+
+    @property
+    def samples(self) -> int:
+        if not (self.is_adaptive or any(axis.distribution for axis in self.axes)):
+            return 1
+        affordable = max(1, self._affordable_points // (1 if self.is_adaptive else self._listed_points))
+        wanted = self.settings.samples or (affordable if self.settings.max_trials else _DEFAULT_SAMPLES)
+        return min(wanted, affordable) if self.settings.max_trials else wanted
+
+    @property
+    def point_count(self) -> int:
+        """Before `max_trials` leaves any out."""
+        return self.samples * (1 if self.is_adaptive else self._listed_points)
+
+    def points(self) -> list[Point]:
+        """Each sample goes with every listed combination, so that those are compared on equal terms.
+
+        Of an adaptive search, these are only the corners of its space, to be validated.
+        """
+        if self.is_adaptive:
+            return list(self._corners())
+        points = [point for sample in range(self.samples) for point in self._points_of(sample)]
+        if not self.settings.max_trials:
+            return points
+        # By lot, since the first ones would all share the first axis's first value.
+        by_lot = sorted(
+            points,
+            key=lambda each: hashlib.sha256(
+                f"{self.settings.search_seed} {spelled(each)}".encode(errors="replace")
+            ).digest(),
+        )
+        kept = set(map(spelled, by_lot[: self._affordable_points]))
+        return [point for point in points if spelled(point) in kept]
+
+    def _points_of(self, sample: int) -> Iterator[Point]:
+        def options(axis: Axis) -> tuple[Choice, ...]:
+            if not axis.distribution:
+                return axis.choices
+            return (axis.at(axis.distribution.draw(self.settings.search_seed, axis.key, sample)),)
+
+        return itertools.product(*map(options, self.axes))
+
+    def _corners(self) -> Iterator[Point]:
+        for end in (0, 1):
+            yield from itertools.product(
+                *([each.choices[end]] if each.range else each.choices for each in self.axes)
+            )
 
     def seeds(self, first: int) -> tuple[int, ...]:
         seeds = self.settings.seeds
@@ -83,24 +151,50 @@ def read_grid(source: Source) -> Grid | None:
     fixed = {override.target for override in source.overrides}
     if ("seed",) in fixed and not isinstance(settings.seeds, int):
         settings = settings.model_copy(update={"seeds": 1})
-    free = [axis for key, axis in axes.items() if axis and not (key in fixed and key in _keys_set_by(axis))]
+    free = [
+        axis
+        for key, axis in axes.items()
+        if axis.choices and not (key in fixed and key in _keys_set_by(axis))
+    ]
     if variants := _read_variants(
         block.entries["variants"] for block in blocks if "variants" in block.entries
     ):
-        free.insert(0, variants)
+        free.insert(0, Axis(variants))
     _refuse_overlaps(free, fixed)
     grid = Grid(tuple(free), settings, origins)
-
-    seeds = settings.seeds if isinstance(settings.seeds, int) else len(settings.seeds)
-    if (trials := seeds * math.prod(map(len, grid.axes))) > MAX_TRIALS:
-        count = f"{trials:,}" if trials < 10**12 else "over a trillion"
-        problem = f"the grid has {count} trials, and the limit is {MAX_TRIALS:,}."
-        raise InputError(problem, "sweep", origins["sweep"])
+    with located(origins):
+        _check_size(grid)
+        _refuse_ignored_settings(
+            grid, is_narrowed=len(free) - bool(variants) < sum(bool(each.choices) for each in axes.values())
+        )
     return grid
 
 
+def _check_size(grid: Grid) -> None:
+    settings = grid.settings
+    corners = math.prod(len(axis.choices) for axis in grid.axes if not axis.range) * grid.is_adaptive
+    if (trials := max(settings.seed_count * grid.point_count, corners)) > MAX_TRIALS:
+        count = f"{trials:,}" if trials < 10**12 else "over a trillion"
+        raise InputError(f"the grid has {count} trials, and the limit is {MAX_TRIALS:,}.", "sweep")
+    if settings.max_trials and settings.max_trials < settings.seed_count:
+        raise InputError(f"is less than the {settings.seed_count} seeds of one point.", "sweep.max_trials")
+
+
+def _refuse_ignored_settings(grid: Grid, is_narrowed: bool) -> None:
+    """An override that holds an axis fixed may leave nothing to sample, and that is no mistake."""
+    settings, is_sampled = grid.settings, any(axis.distribution for axis in grid.axes)
+    if grid.is_adaptive and not grid.axes:
+        raise InputError("has no space or variants to search.", "sweep.search")
+    if settings.samples and not (is_sampled or grid.is_adaptive or is_narrowed):
+        problem = "has no effect without a distribution, such as 'optimizer.lr: {log_uniform: [1e-4, 0.1]}'."
+        raise InputError(problem, "sweep.samples")
+    variants = [render(each.value) for axis in grid.axes for each in axis.choices if each.key == VARIANT]
+    if settings.baseline is not None and settings.baseline not in variants:
+        raise InputError(f"must name a variant. {suggest(settings.baseline, variants)}", "sweep.baseline")
+
+
 def _keys_set_by(axis: Axis) -> set[Target]:
-    return {leaf.target for assignment in assignments_of(axis) for leaf in assignment.leaves()}
+    return {leaf.target for assignment in assignments_of(axis.choices) for leaf in assignment.leaves()}
 
 
 def _refuse_overlaps(axes: list[Axis], fixed: set[Target]) -> None:
@@ -110,8 +204,8 @@ def _refuse_overlaps(axes: list[Axis], fixed: set[Target]) -> None:
         if both := sorted(_keys_set_by(axis) & taken):
             rival = "an override" if both[0] in fixed else "another axis"
             problem = f"sets {'.'.join(both[0])}, and so does {rival}."
-            key = "sweep.variants" if axis[0].key == _VARIANT else f"sweep.space.{axis[0].key}"
-            raise InputError(f"{problem} Keep one.", key, assignments_of(axis)[0].origin)
+            key = "sweep.variants" if axis.key == VARIANT else f"sweep.space.{axis.key}"
+            raise InputError(f"{problem} Keep one.", key, assignments_of(axis.choices)[0].origin)
         taken |= _keys_set_by(axis)
 
 
@@ -125,22 +219,24 @@ def _read_space(space: Node, origin: Origin, earlier: Collection[Target]) -> dic
         if axis.target in axes:
             raise InputError("is given twice. Keep one.", key, axis.origin)
         _require_sweepable(axis, key)
-        if not is_null(values) and not (isinstance(values, Sequence) and values.items):
-            raise InputError(f"expected a list of values, got {describe(values)}.", key, axis.origin)
+        distribution, items = None, values.items if isinstance(values, Sequence) else ()
+        if isinstance(values, Mapping) and values.entries:
+            distribution, items = read_distribution(values, key)
+        if not is_null(values) and not items:
+            problem = f"expected a list of values or a distribution, got {describe(values)}."
+            raise InputError(problem, key, axis.origin)
         if is_null(values) and axis.target not in earlier:
             known = suggest(".".join(axis.path), map(".".join, earlier))
             raise InputError(
                 f"has no values, and is no axis of a base that could be removed. {known}", key, axis.origin
             )
-        items = values.items if isinstance(values, Sequence) else ()
-        axes[axis.target] = tuple(
-            Choice(".".join(map(fold, axis.path)), item, (Assignment(axis.path, item, axis.origin),))
-            for item in items
-        )
+        name = ".".join(map(fold, axis.path))
+        choices = (Choice(name, item, (Assignment(axis.path, item, axis.origin),)) for item in items)
+        axes[axis.target] = Axis(tuple(choices), distribution)
     return axes
 
 
-def _read_variants(blocks: Iterable[Entry]) -> Axis:
+def _read_variants(blocks: Iterable[Entry]) -> tuple[Choice, ...]:
     """Named sets of settings, for those that must change together. A null removes an earlier one."""
     variants: dict[str, tuple[Entry, dict[Target, Assignment]]] = {}
     for block in blocks:
@@ -164,7 +260,7 @@ def _read_variants(blocks: Iterable[Entry]) -> Axis:
                     raise InputError("is given twice. Keep one.", ".".join((key, *leaf.path)), leaf.origin)
             variants.setdefault(name, (entry, {}))[1].update({leaf.target: leaf for leaf in leaves})
     return tuple(
-        Choice(_VARIANT, Scalar(entry.key, entry.origin, quoted=True), tuple(settings.values()))
+        Choice(VARIANT, Scalar(entry.key, entry.origin, quoted=True), tuple(settings.values()))
         for entry, settings in variants.values()
     )
 
@@ -180,7 +276,7 @@ def _leaves(block: Mapping, parent: tuple[str, ...]) -> Iterator[Assignment]:
     """Keys may be dotted or nested."""
     for entry in block.entries.values():
         path = parent + split_key(entry.key, entry.origin)
-        if isinstance(entry.value, Mapping) and entry.value.entries:
+        if isinstance(entry.value, Mapping) and entry.value.entries and not names_distribution(entry.value):
             yield from _leaves(entry.value, path)
         else:
             yield Assignment(path, entry.value, entry.origin)

@@ -1,5 +1,6 @@
 """Typed settings, the components that own them, and the registries that name them."""
 
+import hashlib
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
@@ -49,6 +50,18 @@ class Settings(BaseModel):
                 identity[key] = value
         return identity
 
+    def counted(self, prefix: str = "") -> dict[str, Any]:
+        """The settings that decide the result, defaults included, under dotted keys."""
+        flat: dict[str, Any] = {}
+        for key, value in self:
+            if Incidental in type(self).model_fields[key].metadata:
+                continue
+            if isinstance(value, Settings):
+                flat |= value.counted(f"{prefix}{key}.")
+            elif not isinstance(value, Plugin):
+                flat[prefix + key] = _resolved(value)
+        return flat
+
     def explain(self, error: BaseException) -> str:
         """With the line of any plug-in that it passed through."""
         return f"{type(error).__name__}: {error}" + "".join(
@@ -83,6 +96,10 @@ class Component(Settings):
     def identity(self) -> dict[str, Any]:
         return {"name": self.name, "revision": self.revision} | super().identity()
 
+    def counted(self, prefix: str = "") -> dict[str, Any]:
+        revision = {f"{prefix}revision": self.revision} if self.revision > 1 else {}
+        return {prefix[:-1]: self.resolved()["name"]} | revision | super().counted(prefix)
+
 
 class PluginComponent(Component):
     """A component that is a function in the user's file, named as `file.py:function`."""
@@ -97,6 +114,12 @@ class PluginComponent(Component):
         own = {key: value for key, value in super().resolved().items() if key != "plugin"}
         return own | {"name": self.plugin.reference} | self.plugin.arguments
 
+    def counted(self, prefix: str = "") -> dict[str, Any]:
+        plugin = self.plugin
+        code = hashlib.sha256(repr(plugin.identity()["sources"]).encode()).hexdigest()[:8]
+        own = {f"{prefix}{key}": value for key, value in ({"code": code} | plugin.arguments).items()}
+        return super().counted(prefix) | {prefix[:-1]: f"{plugin.path.name}:{plugin.function}"} | own
+
 
 class Family(Component):
     """Components from a library, named as `library/member`."""
@@ -109,6 +132,9 @@ class Family(Component):
 
     def resolved(self) -> dict[str, Any]:
         return {"name": f"{self.name}/{self.member}"}
+
+    def counted(self, prefix: str = "") -> dict[str, Any]:
+        return {key: each for key, each in super().counted(prefix).items() if key != f"{prefix}member"}
 
 
 ComponentT = TypeVar("ComponentT", bound=Component)

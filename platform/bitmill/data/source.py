@@ -63,6 +63,10 @@ class Source(Component):
         """For a recipe that can do without them."""
         return self
 
+    def scored_settings(self) -> object:
+        """Those of its settings that decide what the scored images show, if its fingerprint does not."""
+        return None
+
     def pair_settings(self) -> list[str]:
         """Those of its given settings that only shape pairs of views."""
         return []

@@ -17,8 +17,11 @@ from bitmill.config.grid import read_grid
 from bitmill.config.sources import ExperimentLike, Overrides, expand_path, read_source
 from bitmill.data.images import ImageData
 from bitmill.data.seeding import borrowed_globals
+from bitmill.launch.course import SweepCourse
 from bitmill.launch.members import plan_sweep
-from bitmill.launch.plan import Plan, Planner, check_host
+from bitmill.launch.nodes import check_nodes
+from bitmill.launch.plan import Plan, check_host
+from bitmill.launch.planner import Planner
 from bitmill.launch.preview import check_preview_name, write_preview
 from bitmill.launch.probes import informed
 from bitmill.lowbit.costs import layer_costs
@@ -60,24 +63,31 @@ def check(
         plan = swept.plans[0]  # The file may leave a required key to its sweep.
     trials = swept.plans if swept else []
     check_host([plan, *trials], local, address)
-    capacity = _cluster_capacity(address) if address else this_machine()
-    at_once = [trial.place(capacity, len(trials), local).concurrency for trial in trials]
+    capacity = _cluster_capacity(address, [plan, *trials]) if address else this_machine()
+    at_once = (
+        [trial.place(capacity, swept.most_at_once, local).concurrency for trial in trials] if swept else []
+    )
 
     placement = plan.place(capacity, local=local)
     description = _describe(plan, planner.data(plan.experiment), placement, bool(address), picture)
     if swept:
-        description["sweep"] = swept.record() | {
-            "trials": len(trials),
-            "finished": sum(trial.folder.finished_summary() is not None for trial in trials),
+        course = SweepCourse(swept)
+        description["sweep"] = swept.record(course.entries) | {
+            "trials": swept.most_trials,
+            "finished": course.finished_count,
             "concurrency": max(at_once),
         }
     return description
 
 
-def _cluster_capacity(address: str) -> Capacity:
+def _cluster_capacity(address: str, plans: list[Plan]) -> Capacity:
     with tempfile.NamedTemporaryFile(prefix="bitmill-ray-", suffix=".log", delete=False) as log:
         with RaySession(address, Path(log.name)) as ray:
             capacity = ray.capacity
+            # The nearest folder that exists, since a check leaves nothing behind.
+            check_nodes(
+                ray, plans, next(each for each in (plans[0].out, *plans[0].out.parents) if each.is_dir())
+            )
         Path(log.name).unlink()  # Kept only if an error points to it.
     return capacity
 

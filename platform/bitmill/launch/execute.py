@@ -2,74 +2,96 @@
 
 import logging
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import torch
 
-from bitmill.cluster.environment import token_file
-from bitmill.cluster.session import RaySession
 from bitmill.config.yaml_text import to_yaml
 from bitmill.launch.plan import Plan
-from bitmill.launch.stopping import SCRATCH_PREFIX, StopRequest
-from bitmill.runs.attempt import Attempt
-from bitmill.runs.folder import RunFolder, Summary
+from bitmill.launch.stopping import SCRATCH_PREFIX
+from bitmill.runs.attempt import Attempt, Superseded
+from bitmill.runs.folder import Summary
 from bitmill.runs.placement import Placement
 from bitmill.training.exchanges.exchange import LocalServer
-from bitmill.training.failures import record_error
+from bitmill.training.failures import brief, is_lost_contact, record_error
 from bitmill.training.group import Group
 from bitmill.training.job import Job
 from bitmill.training.loop import train
 
 Host = Callable[[Job], None]
-Watch = Callable[[Sequence[RunFolder], bool], AbstractContextManager[object]]
-"""Shows the progress of these runs for as long as it is entered: as trials, or else epoch by epoch."""
 
 log = logging.getLogger(__name__)
-
-
-def unwatched(folders: Sequence[RunFolder], as_trials: bool) -> AbstractContextManager[object]:
-    return nullcontext()
 
 
 def train_locally(job: Job) -> None:
     train(job, Group(device=torch.device(job.placement.device)), LocalServer())
 
 
-@contextmanager
-def ray_session(
-    address: str | None, log_file: Path, stop: StopRequest, runs: list[RunFolder]
-) -> Iterator[RaySession]:
-    """A session that a stop request ends as soon as none of the runs has anything to save."""
-    with RaySession(address, log_file, abandon=lambda: stop.leaves_nothing_to_save(runs)) as ray:
-        if ray.dashboard:
-            token = f" (token in {token_file(ray.folder)})" if ray.folder else ""
-            log.info("Ray's dashboard: http://%s%s", ray.dashboard, token)
-        yield ray
+def execute(
+    attempt: Attempt,
+    plan: Plan,
+    placement: Placement,
+    stop_file: Path,
+    host: Host,
+    dashboard: str | None = None,
+) -> Summary:
+    """Train as far as this launch gets. The summary's status says how it ended.
+
+    After a lost process or node it starts again, under a new attempt that shuts out any survivors.
+    """
+    folder, restarts, furthest = attempt.folder, 0, -1
+    while True:
+        job = Job(plan.experiment, plan.command, attempt, placement, stop_file, plan.until_epoch)
+        failure: Exception | None = None
+        try:
+            _prepare(attempt, plan, stop_file.parent, dashboard)
+            host(job)
+        except Exception as error:
+            failure = error
+        except BaseException:
+            _conclude(job, plan, None)
+            raise
+        summary = folder.summary() or plan.blank_summary()
+        # The workers record errors of the user's own, which would only happen again.
+        is_lost = failure and is_lost_contact(failure) and not folder.error_file.exists()
+        if not (failure and is_lost and summary["status"] == "running"):
+            return _conclude(job, plan, failure)
+        if stop_file.exists():
+            return _conclude(job, plan, None)
+        restarts, furthest = (
+            restarts + 1 if summary["steps"] <= furthest else 1,
+            max(furthest, summary["steps"]),
+        )
+        if restarts > plan.experiment.max_restarts:
+            return _conclude(job, plan, failure)
+        notice = (
+            f"Restart {restarts} of {plan.experiment.max_restarts}, from step {summary['steps']:,}: {failure}"
+        )
+        attempt = attempt.renewed()
+        attempt.update_summary(notices=[*summary["notices"], notice])
 
 
-def execute(attempt: Attempt, plan: Plan, placement: Placement, stop_file: Path, host: Host) -> Summary:
-    """Train as far as this attempt gets. The summary's status says how it ended."""
-    folder = attempt.folder
-    job = Job(plan.experiment, plan.command, attempt, placement, stop_file)
-    _prepare(attempt, plan, stop_file.parent)
-    try:
-        host(job)
-    except Exception as error:
-        record_error(job, error)
-    finally:
-        # The workers write how they ended, unless they never got that far.
-        summary = folder.summary() or {}
-        if summary.get("status") == "running":
-            failed = folder.error_file.exists()
-            cause = folder.error_file.read_text(encoding="utf-8").partition("\n")[0] if failed else None
-            summary = attempt.update_summary(status="failed" if failed else "interrupted", error=cause)
-        folder.progress_file.unlink(missing_ok=True)
+def _conclude(job: Job, plan: Plan, failure: Exception | None) -> Summary:
+    """The workers write how they ended, unless they never got that far."""
+    folder = job.attempt.folder
+    summary = folder.summary() or plan.blank_summary()
+    if summary["status"] == "running" or (failure and summary["status"] not in ("finished", "stopped")):
+        cause = None
+        if failure:
+            record_error(job, failure)
+            with suppress(OSError):
+                cause = folder.error_file.read_text(encoding="utf-8").partition("\n")[0]
+            cause = cause or brief(failure, job.experiment)
+        summary |= {"status": "failed" if failure else "interrupted", "error": cause}
+        with suppress(OSError, Superseded):  # On a full disk, the command can still tell.
+            summary = job.attempt.update_summary(**summary)
+    folder.progress_file.unlink(missing_ok=True)
     return summary
 
 
-def _prepare(attempt: Attempt, plan: Plan, scratch: Path) -> None:
+def _prepare(attempt: Attempt, plan: Plan, scratch: Path, dashboard: str | None) -> None:
     folder = attempt.folder
     folder.error_file.unlink(missing_ok=True)
     for stale in set(folder.path.glob(f"{SCRATCH_PREFIX}*")) - {scratch}:
@@ -79,6 +101,6 @@ def _prepare(attempt: Attempt, plan: Plan, scratch: Path) -> None:
             attempt.write(folder.path / "plugins" / plugin.role / name, source)
     attempt.write(folder.path / "experiment.yaml", to_yaml(plan.experiment.for_run_folder()).encode())
     summary = plan.blank_summary() | (folder.summary() or {})
-    if summary["steps"] and folder.checkpoint_file("last").exists():
+    if summary["steps"] and folder.checkpoint_file("last").exists() and not plan.until_epoch:
         log.info("Resuming %s from step %s", summary["id"], f"{summary['steps']:,}")
-    attempt.update_summary(**summary | {"status": "running", "error": None})
+    attempt.update_summary(**summary | {"status": "running", "error": None, "ray_dashboard": dashboard})

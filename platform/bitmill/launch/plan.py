@@ -1,35 +1,20 @@
-"""From what the user typed to a run that is known to be able to start."""
+"""A run that is known to be able to start."""
 
-import logging
 import math
-import os
-import shlex
-import sys
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, replace
-from functools import cache, cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from bitmill.cluster.capacity import Capacity, this_machine
 from bitmill.cluster.session import check_address
 from bitmill.config.errors import InputError, Origin, located
-from bitmill.config.sources import Assignment, Source, read_source
-from bitmill.data.images import ImageData
-from bitmill.launch.rehearsal import Rehearsal, rehearsal_key, rehearse
-from bitmill.recipes.linear_probe import LinearProbe
 from bitmill.recipes.recipe import Probe
 from bitmill.runs.folder import FORMAT, RunFolder, Summary
 from bitmill.runs.placement import Placement
-from bitmill.runs.provenance import git_state
 from bitmill.training.exchanges.exchange import Footprint
-from bitmill.training.experiment import Experiment, read_experiment
-from bitmill.training.partitions import Iid
-from bitmill.training.starting_weights import StartingWeights, read_starting_weights
-
-_LONGEST_CHAIN = 20
-
-log = logging.getLogger(__name__)
+from bitmill.training.experiment import Experiment
 
 
 @dataclass(frozen=True)
@@ -52,12 +37,17 @@ class Plan:
     git: dict[str, Any] | None
     command: str
     footprint: Footprint
+    scored_on: str
+    """Names the validation and test images."""
+    first_whole_epoch: int
     probes: dict[str, Probe] = field(default_factory=dict)
     has_labels: bool = True
     waits_for: "Pretraining | None" = None
     """An unfinished run whose weights it starts from. Until that is done, its own id is provisional."""
     findings: dict[str, Any] | None = None
     """By label, each probe's `id` and `best` metrics, once they are known."""
+    until_epoch: int | None = None
+    """Where early stopping wants to judge it."""
 
     @cached_property
     def folder(self) -> RunFolder:
@@ -66,7 +56,7 @@ class Plan:
 
     def probe_plans(self) -> dict[str, "Plan"]:
         return {
-            label: replace(self, experiment=self.experiment.for_probe(probe), probes={})
+            label: replace(self, experiment=self.experiment.for_probe(probe), probes={}, until_epoch=None)
             for label, probe in self.probes.items()
         }
 
@@ -78,6 +68,7 @@ class Plan:
 
     def blank_summary(self) -> Summary:
         """The summary of this run before its first step."""
+        start = self.start_fingerprint and f"weights {self.start_fingerprint[:8]}"
         return {
             "format": FORMAT,
             "id": self.folder.id,
@@ -86,9 +77,15 @@ class Plan:
             "status": "interrupted",
             "error": None,
             "warnings": [],
+            "notices": [],
             "epochs": 0,
             "steps": 0,
             "planned_epochs": self.experiment.epochs,
+            "seed": self.experiment.seed,
+            "group": self.experiment.group(self.data_fingerprint, self.start_fingerprint),
+            "settings": self.experiment.counted()
+            | {"init_from": start, "data.fingerprint": self.data_fingerprint},
+            "scored_on": self.scored_on,
             "metric": self.experiment.recipe.metric,
             "validation": self.validation(),
             "skipped_images": self.skipped_images,
@@ -106,135 +103,10 @@ class Plan:
         workers, users, each = 1 if local else settings.workers, settings.users.count, self.footprint
         per_worker = math.ceil(users / workers) * (each.residual + each.waiting * (workers > 1))
         with located(self.origins):
-            alone = capacity.place(workers, settings.threads, settings.device)
+            alone = capacity.place(workers, settings.threads, settings.device, 1, settings.gpu_share)
             fitting = capacity.runs_that_fit(alone, per_worker, users * each.residual)
             at_once = 1 if local else max(1, int(min(runs, fitting)))
-            return capacity.place(workers, settings.threads, settings.device, at_once)
-
-
-class Planner:
-    """Plans the runs of one command, without repeating the work that they share."""
-
-    def __init__(
-        self,
-        source: Source,
-        out: str | os.PathLike[str],
-        local: bool = False,
-        needed_by: tuple[Path, ...] = (),
-    ) -> None:
-        """`needed_by` are the files that were followed through `init_from` to get here."""
-        if "://" in os.fspath(out):
-            raise InputError(f"'{out}' must be a local or shared folder, not a URL.", "--out")
-        self._source, self._out = source, Path(os.path.realpath(os.path.expanduser(out)))  # noqa: PTH111
-        self._git = cache(lambda: git_state(source.files[-1].origin.folder))
-        self._local, self._needed_by = local, needed_by
-        self._pretrainings: dict[Path, Pretraining] = {}
-        self._rehearsals: dict[str, Rehearsal] = {}
-        self._footprints: dict[str, Footprint] = {}
-        self._last_data: tuple[str, ImageData] | None = None
-
-    def data(self, experiment: Experiment) -> ImageData:
-        key = repr((experiment.data.resolved(), experiment.recipe.data_settings()))
-        if self._last_data is None or self._last_data[0] != key:
-            self._last_data = key, experiment.load_data()
-        return self._last_data[1]
-
-    def plan(self, point: Iterable[Assignment] = ()) -> Plan:
-        experiment, origins = read_experiment(self._source, point)
-        experiment = self._with_attainable_sync(experiment).informed({})  # A file's findings may be stale.
-        with located(origins):
-            experiment, waits_for = self._after_pretraining(experiment)
-            start = None if waits_for else read_starting_weights(experiment.init_from)
-            data = self.data(experiment)
-            experiment = _normalised_as_before(experiment, data, start)
-            data = self.data(experiment)
-            _check_fit(experiment, data)
-            experiment.dealer(data.train)
-            provisional = f"after {waits_for.plan.folder.id}" if waits_for else None
-            fingerprints = data.fingerprint, start.fingerprint if start else provisional
-            if (key := repr((rehearsal_key(experiment), fingerprints))) not in self._rehearsals:
-                self._rehearsals[key] = rehearse(experiment, data, start)
-            if (pair := repr((key, experiment.exchange.identity()))) not in self._footprints:
-                self._footprints[pair] = experiment.exchange.rehearse(self._rehearsals[key].shapes)
-        return Plan(
-            experiment,
-            origins,
-            *fingerprints,
-            data.validates_on_test,
-            data.skipped,
-            self._out,
-            self._git(),
-            shlex.join([Path(sys.orig_argv[0]).name, *sys.orig_argv[1:]]),
-            self._footprints[pair],
-            self._rehearsals[key].probes,
-            bool(data.classes),
-            waits_for,
-        )
-
-    def _after_pretraining(self, experiment: Experiment) -> tuple[Experiment, Pretraining | None]:
-        """An experiment file as `init_from` stands for its run, once that is finished."""
-        file = experiment.init_from
-        if file is None or file.suffix.lower() not in (".yaml", ".yml"):
-            return experiment, None
-        if file in self._needed_by or len(self._needed_by) > _LONGEST_CHAIN:
-            raise InputError(f"{file} ends up starting from itself.", "init_from")
-        if not file.is_file():
-            raise InputError(f"there is no experiment file {file}.", "init_from")
-        if file not in self._pretrainings:
-            planner = Planner(read_source(file), self._out, self._local, (*self._needed_by, file))
-            self._pretrainings[file] = Pretraining(file, planner.plan())
-        before = self._pretrainings[file].plan
-        if before.folder.finished_summary():
-            return experiment.model_copy(update={"init_from": before.folder.path}), None
-        models = [each.model.resolved()["name"] for each in (before.experiment, experiment)]
-        if models[0] != models[1] and not experiment.init_partial:
-            problem = f"{file.name} trains {models[0]}, not {models[1]}."
-            raise InputError(f"{problem} To use what fits, set init_partial=true.", "init_from")
-        if not before.experiment.checkpoints.enabled:
-            raise InputError(f"{file.name} keeps no weights: it has checkpoints.enabled off.", "init_from")
-        return experiment, self._pretrainings[file]
-
-    def with_seed(self, plan: Plan, seed: int) -> Plan:
-        experiment = plan.experiment.model_copy(update={"seed": seed})
-        if experiment.exchange.partition != Iid():  # Another seed may leave a user without images.
-            with located(plan.origins):
-                experiment.dealer(self.data(experiment).train)
-        return replace(plan, experiment=experiment)
-
-    def _with_attainable_sync(self, experiment: Experiment) -> Experiment:
-        """The setting, and with it the id, says what really happens."""
-        users, workers = experiment.users.count, 1 if self._local else experiment.workers
-        if not experiment.sync_batch_norm or 1 < users == workers:
-            return experiment
-        if users > 1:
-            problem = f"sync_batch_norm needs one user per worker, and there are {users} on {workers}"
-            log.warning("%s: batch-norm statistics stay per user.", problem)
-        return experiment.model_copy(update={"sync_batch_norm": False})
-
-
-def _normalised_as_before(
-    experiment: Experiment, data: ImageData, start: StartingWeights | None
-) -> Experiment:
-    """Starting weights expect the inputs that they were trained on, unless the user says otherwise."""
-    source, before = experiment.data, start.normalization if start else None
-    if before is None or data.train.is_prepared or len(before.mean) not in (1, data.image_shape[0]):
-        return experiment
-    given = {key for key in source.model_fields_set if getattr(source, key) is not None}
-    left_open = {key: value for key, value in asdict(before).items() if key not in given}
-    return experiment.model_copy(update={"data": source.model_copy(update=left_open)})
-
-
-def _check_fit(experiment: Experiment, data: ImageData) -> None:
-    images = len(data.train)
-    if experiment.patience and not data.classes:
-        raise InputError("needs a score, and the data has no labels. See recipe.knn_data.", "patience")
-    if isinstance(experiment.recipe, LinearProbe) and not experiment.init_from:
-        log.warning("Without init_from, the probe scores the features of an untrained network.")
-    if not (steps := experiment.steps_per_epoch(images)):
-        problem = f"{experiment.batch_size:,} is more than the {images:,} training images."
-        raise InputError(f"{problem} An epoch would have no step.", "batch_size")
-    if experiment.validation.per_epoch > steps:
-        raise InputError(f"is more than the {steps:,} steps of an epoch.", "validation.per_epoch")
+            return capacity.place(workers, settings.threads, settings.device, at_once, settings.gpu_share)
 
 
 def check_host(plans: Iterable[Plan], local: bool, address: str | None) -> None:

@@ -22,6 +22,7 @@ class Rehearsal:
     shapes: tuple[Shape, ...]
     """Of the gradients."""
     probes: dict[str, Probe]
+    first_whole_epoch: int
 
 
 def _image_count(experiment: Experiment) -> int:
@@ -57,4 +58,6 @@ def rehearse(experiment: Experiment, data: ImageData, start: StartingWeights | N
                 f"leaves a user a single image at a time, and batch-norm needs two. Use at least {least}."
             )
             raise InputError(problem, "batch_size") from None
-    return Rehearsal(tuple(tuple(each.shape) for each in trainable(learner)), learner.probes())
+    return Rehearsal(
+        tuple(tuple(each.shape) for each in trainable(learner)), learner.probes(), learner.first_whole_epoch
+    )

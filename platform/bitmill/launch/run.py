@@ -3,18 +3,24 @@
 import logging
 import os
 import signal
+from collections.abc import Iterator
 
 from bitmill.cluster.capacity import this_machine
 from bitmill.cluster.session import RayFailed
-from bitmill.config.sources import ExperimentLike, Overrides, read_source
-from bitmill.launch.batch import Batch
-from bitmill.launch.execute import Watch, execute, ray_session, train_locally, unwatched
+from bitmill.config.sources import ExperimentLike, Overrides, Source, read_source
+from bitmill.launch.board import Board, Watch, unwatched
+from bitmill.launch.execute import execute, train_locally
 from bitmill.launch.outcomes import Interrupted, RunFailed
-from bitmill.launch.plan import Plan, Planner, check_host
-from bitmill.launch.probes import after_probes
-from bitmill.launch.stopping import stop_on_signals
+from bitmill.launch.plan import Plan, check_host
+from bitmill.launch.planner import Planner
+from bitmill.launch.probes import informed
+from bitmill.launch.queue import Course, Queue
+from bitmill.launch.stopping import StopRequest, stop_on_signals
+from bitmill.launch.trials import train_queue
+from bitmill.launch.venue import Venue
 from bitmill.runs.attempt import Attempt, claim, set_aside
 from bitmill.runs.folder import Summary
+from bitmill.runs.mirror import mirroring
 
 log = logging.getLogger(__name__)
 
@@ -26,6 +32,7 @@ def run(
     out: str | os.PathLike[str] = "runs",
     local: bool = False,
     address: str | None = None,
+    mirror: str | None = None,
     fresh: bool = False,
     watch: Watch = unwatched,
 ) -> Summary:
@@ -33,25 +40,39 @@ def run(
 
     `experiment` is a path, a shipped experiment's name, or a dictionary of settings. `overrides`
     are `key=value` strings or a dictionary with dotted keys.
-    Raises `InputError`, `RunFailed` or `Interrupted`.
+    Raises `InputError`, `RunFailed`, `MirrorFailed` or `Interrupted`.
     """
     source = read_source(experiment, overrides)
-    plan = Planner(source, out, local).plan()
+    with mirroring(mirror) as copy:
+        summary = _run(source, Venue(out, local, address, copy, watch), fresh)
+    if watch is unwatched:  # Nothing else would show them.
+        for sentence in (*summary["notices"], *summary["warnings"]):
+            log.warning("%s", sentence)
+    return summary
+
+
+def _run(source: Source, venue: Venue, fresh: bool = False) -> Summary:
+    plan = Planner(source, venue.out, venue.local).plan()
     if plan.waits_for:
-        pretrain([plan], out, local, address, watch)
-        plan = Planner(source, out, local).plan()
+        pretrain([plan], venue)
+        plan = Planner(source, venue.out, venue.local).plan()
     folder = plan.folder
-    if not fresh and (summary := folder.finished_summary()):
+    if fresh:
+        check_host([plan], venue.local, venue.address)
+        if old := set_aside(folder):
+            log.info("Moved the earlier run to %s", old)
+    if venue.mirror:
+        (venue.mirror.set_aside if fresh else venue.mirror.restore)(folder)
+        venue.mirror.follow(folder)
+    if summary := folder.finished_summary():
         log.info("This run is already finished. --fresh trains it again.")
         return summary
-    check_host([plan], local, address)
-    if fresh and (old := set_aside(folder)):
-        log.info("Moved the earlier run to %s", old)
+    check_host([plan], venue.local, venue.address)
 
     with claim(folder) as attempt, stop_on_signals(folder.path) as stop:
         try:
             # Another launch may have finished it while we waited for the lock.
-            summary = folder.finished_summary() or _train(attempt, plan, Batch(stop, local, address, watch))
+            summary = folder.finished_summary() or _train(attempt, plan, venue, stop)
         except KeyboardInterrupt:
             summary = folder.summary() or plan.blank_summary()
             raise Interrupted(summary, stop.signal_number or signal.SIGINT) from None
@@ -61,22 +82,15 @@ def run(
         raise RunFailed(summary)
     if stop.signal_number:
         raise Interrupted(summary, stop.signal_number)
-    if watch is unwatched:  # Nothing else would show them.
-        for warning in summary["warnings"]:
-            log.warning("%s", warning)
     return summary
 
 
-def pretrain(
-    plans: list[Plan], out: str | os.PathLike[str], local: bool, address: str | None, watch: Watch
-) -> None:
+def pretrain(plans: list[Plan], venue: Venue) -> None:
     """Finish the runs that these start from."""
-    check_host(plans, local, address)
+    check_host(plans, venue.local, venue.address)
     for file in dict.fromkeys(plan.waits_for.file for plan in plans if plan.waits_for):
         log.info("%s is trained first, for init_from.", file.name)
-        while (summary := run(file, out=out, local=local, address=address, watch=watch))[
-            "status"
-        ] == "stopped":
+        while (summary := _run(read_source(file), venue))["status"] == "stopped":
             log.info("It has stopped, and goes on, since its weights are needed.")
         if summary["status"] != "finished":
             raise RunFailed(summary | {"error": f"{file.name} did not finish."})
@@ -84,12 +98,35 @@ def pretrain(
             log.warning("%s: %s", file.name, warning)
 
 
-def _train(attempt: Attempt, plan: Plan, batch: Batch) -> Summary:
-    if not (ready := after_probes([plan], batch)):
-        return plan.blank_summary() | {"status": "failed", "error": batch.errors[plan.folder]}
-    [plan], stop = ready, batch.stop
-    with batch.watch([plan.folder], False):
-        if batch.local:
-            return execute(attempt, plan, plan.place(this_machine(), local=True), stop.file, train_locally)
-        with ray_session(batch.address, plan.folder.path / "ray.log", stop, [plan.folder]) as ray:
-            return execute(attempt, plan, plan.place(ray.capacity), stop.file, ray.train)
+class _OneRun(Course):
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def wanted(self) -> Iterator[Plan]:
+        yield self._plan
+
+    def label(self, plan: Plan) -> str:
+        return plan.experiment.name
+
+    def ended(self, plan: Plan, has_failed: bool) -> None:
+        """The queue's errors say all."""
+
+
+def _train(attempt: Attempt, plan: Plan, venue: Venue, stop: StopRequest) -> Summary:
+    queue = Queue(_OneRun(plan), Board(plan.experiment.recipe.metric), probes_only=True)
+    if informed(plan) is None:
+        log.info("%d probe runs come first.", len(plan.probes))
+        train_queue(queue, [plan], len(plan.probes), venue, stop)
+        if stop.is_requested:
+            raise KeyboardInterrupt
+    if (ready := informed(plan)) is None:
+        cause = queue.errors.get(plan.folder, "its probe runs did not finish.")
+        return plan.blank_summary() | {"status": "failed", "error": cause}
+    folder = plan.folder
+    with venue.watch(folder):
+        if venue.local:
+            return execute(attempt, ready, plan.place(this_machine(), local=True), stop.file, train_locally)
+        with venue.ray(
+            [plan], folder.path / "ray.log", stop.file.parent, lambda: stop.leaves_nothing_to_save([folder])
+        ) as ray:
+            return execute(attempt, ready, plan.place(ray.capacity), stop.file, ray.train, ray.dashboard)

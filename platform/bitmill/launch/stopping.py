@@ -21,10 +21,32 @@ log = logging.getLogger(__name__)
 class StopRequest:
     file: Path
     signal_number: int | None = None
+    is_out_of_time: bool = False
+
+    @property
+    def is_requested(self) -> bool:
+        return self.signal_number is not None or self.is_out_of_time
 
     def leaves_nothing_to_save(self, folders: Iterable[RunFolder]) -> bool:
         """Whether a stop was asked for while none of these runs is training."""
-        return self.signal_number is not None and not any(each.progress_file.exists() for each in folders)
+        return self.is_requested and not any(each.progress_file.exists() for each in list(folders))
+
+    @contextmanager
+    def after(self, minutes: float | None) -> Iterator[None]:
+        """Makes the request by itself once the time is up."""
+
+        def expire() -> None:
+            self.is_out_of_time = True
+            self.file.touch()
+            log.info("sweep.max_minutes is used up, so the trials stop with a checkpoint.")
+
+        timer = threading.Timer(60 * (minutes or 0), expire)
+        if minutes:
+            timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def _on_signal(self, number: int, frame: object) -> None:
         if self.signal_number is None:

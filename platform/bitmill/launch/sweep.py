@@ -8,19 +8,24 @@ from contextlib import suppress
 from bitmill.cluster.session import RayFailed
 from bitmill.config.errors import InputError
 from bitmill.config.grid import require_grid
-from bitmill.config.sources import ExperimentLike, Overrides, read_source
-from bitmill.launch.batch import Batch
-from bitmill.launch.execute import Watch, unwatched
+from bitmill.config.sources import ExperimentLike, Overrides, Source, read_source
+from bitmill.config.yaml_text import to_yaml
+from bitmill.launch.board import Board, Watch, unwatched
+from bitmill.launch.course import SweepCourse
 from bitmill.launch.members import SweepPlan, plan_sweep
 from bitmill.launch.outcomes import Interrupted
-from bitmill.launch.plan import Plan, Planner, check_host
-from bitmill.launch.probes import after_probes
+from bitmill.launch.plan import Plan, check_host
+from bitmill.launch.planner import Planner
+from bitmill.launch.queue import Queue
 from bitmill.launch.run import pretrain
 from bitmill.launch.stopping import stop_on_signals
+from bitmill.launch.trials import train_queue
+from bitmill.launch.venue import Venue
 from bitmill.report.ranking import rank
 from bitmill.runs.attempt import claim
-from bitmill.runs.files import json_bytes, replacing
-from bitmill.runs.folder import RunFolder, Summary
+from bitmill.runs.files import replacing
+from bitmill.runs.folder import BEST_FILE, RunFolder, Summary
+from bitmill.runs.mirror import mirroring
 
 log = logging.getLogger(__name__)
 
@@ -32,54 +37,67 @@ def sweep(
     out: str | os.PathLike[str] = "runs",
     local: bool = False,
     address: str | None = None,
+    mirror: str | None = None,
     watch: Watch = unwatched,
 ) -> list[Summary]:
-    """Train every unfinished run of the experiment's grid. Arguments are as for `run`.
+    """Train every unfinished run of the experiment's sweep. Arguments are as for `run`.
 
     Returns a summary for each point and seed, the best point first, with that run's place under
     `sweep`. A failed trial does not raise: its status is `failed`.
     """
     source = read_source(experiment, overrides)
-    planned = plan_sweep(Planner(source, out, local), require_grid(source))
-    if any(plan.waits_for for plan in planned.plans):
-        try:
-            pretrain(planned.plans, out, local, address, watch)
-        except Interrupted as error:
-            raise Interrupted([], error.signal_number) from None
-        planned = plan_sweep(Planner(source, out, local), require_grid(source))
-    plans = planned.plans
-    pending = [plan for plan in plans if not plan.folder.finished_summary()]
-    if pending:
-        check_host(pending, local, address)
-    if len(pending) < len(plans):
-        log.info("%d of %d runs are already finished.", len(plans) - len(pending), len(plans))
+    with mirroring(mirror) as copy:
+        venue = Venue(out, local, address, copy, watch)
+        planned = _plan(source, venue)
+        if copy:
+            copy.restore_sweep(planned.home)
+        return _sweep(planned, venue)
 
-    home = plans[0].folder.path.parent
-    with stop_on_signals(home) as stop:
-        with replacing(home / "sweep.json") as file:
-            file.write(json_bytes(planned.record()))
-        batch = Batch(stop, local, address, watch)
+
+def _plan(source: Source, venue: Venue) -> SweepPlan:
+    planned = plan_sweep(Planner(source, venue.out, venue.local), require_grid(source))
+    if not any(plan.waits_for for plan in planned.plans):
+        return planned
+    try:
+        pretrain(planned.plans, venue)
+    except Interrupted as error:
+        raise Interrupted([], error.signal_number) from None
+    return _plan(source, venue)
+
+
+def _sweep(planned: SweepPlan, venue: Venue) -> list[Summary]:
+    course, settings = SweepCourse(planned), planned.grid.settings
+    left = planned.most_trials - course.finished_count
+    if course.finished_count:
+        log.info("Runs that are already finished: %d.", course.finished_count)
+    queue = Queue(course, Board(planned.metric, planned.mode, None if planned.rungs else left))
+    if left:
+        check_host(planned.plans, venue.local, venue.address)
+    with stop_on_signals(planned.home) as stop, stop.after(settings.max_minutes):
+        course.write_record()
         try:
-            batch.train(after_probes(pending, batch), len(plans))
+            train_queue(queue, planned.plans, planned.most_at_once, venue, stop)
         except KeyboardInterrupt:
-            stop.signal_number = stop.signal_number or signal.SIGINT
+            if not stop.is_requested:
+                stop.signal_number = signal.SIGINT
         except RayFailed as error:
-            for plan in pending:
-                batch.errors.setdefault(plan.folder, str(error))
-    summaries = _ranked_summaries(planned, batch.errors)
+            for plan in course.plans:
+                queue.errors.setdefault(plan.folder, str(error))
+    summaries = _ranked_summaries(course, queue.errors)
+    _write_best(course, summaries)
     if stop.signal_number:
         raise Interrupted(summaries, stop.signal_number)
     return summaries
 
 
-def _ranked_summaries(planned: SweepPlan, errors: dict[RunFolder, str]) -> list[Summary]:
-    outcomes = {plan.folder: _outcome(plan, errors.get(plan.folder)) for plan in planned.plans}
-    common = {"metric": planned.metric, "mode": planned.mode}
-    summaries = [
-        outcomes[each.plan.folder]
-        | {"sweep": {"point": each.point, "seed": each.plan.experiment.seed} | common}
-        for each in planned.members
-    ]
+def _ranked_summaries(course: SweepCourse, errors: dict[RunFolder, str]) -> list[Summary]:
+    planned, eliminated, summaries = course.planned, course.eliminated(), []
+    for entry in course.entries:
+        is_eliminated = entry.plans[0].folder in eliminated
+        for plan in entry.plans if course.runs_every_seed(entry) else entry.plans[:1]:
+            summary = _outcome(plan, errors.get(plan.folder))
+            place = {"point": entry.point, "seed": plan.experiment.seed, "eliminated": is_eliminated}
+            summaries.append(summary | {"sweep": place | {"metric": planned.metric, "mode": planned.mode}})
     return [
         summary | {"sweep": summary["sweep"] | {"rank": row.rank}}
         for row in rank(summaries)
@@ -94,6 +112,17 @@ def _outcome(plan: Plan, error: str | None) -> Summary:
         return summary
     ending = {"status": "failed" if error else "interrupted", "error": error}
     if summary["status"] == "running":
-        with suppress(InputError), claim(plan.folder) as attempt:  # Unless another launch has it.
+        with suppress(InputError, OSError), claim(plan.folder) as attempt:  # Unless another launch has it.
             return plan.folder.finished_summary() or attempt.update_summary(**ending)
     return summary | ending
+
+
+def _write_best(course: SweepCourse, summaries: list[Summary]) -> None:
+    file = course.planned.home / BEST_FILE
+    if not summaries or summaries[0]["sweep"]["rank"] != 1:
+        file.unlink(missing_ok=True)  # An earlier sweep's winner is not this one's.
+        return
+    best = next(plan for plan in course.plans if plan.folder.id == summaries[0]["id"])
+    heading = f"# The sweep's best point by {course.planned.metric}, with its first seed.\n"
+    with replacing(file) as stream:
+        stream.write((heading + to_yaml(best.experiment.for_run_folder(f"{best.folder.id}/"))).encode())

@@ -52,6 +52,10 @@ class BinarizedClassifier(Classifier):
     def may_be_best(self) -> bool:
         return len(self.binary_layers()) == len(self.layers)
 
+    @property
+    def first_whole_epoch(self) -> int:
+        return max(self.first_binary_epoch.values()) + 1
+
     def epoch_metrics(self, sums: Mapping[str, float]) -> Metrics:
         chances = sums["steps"] * sum(signs.numel() for signs in self._negative.values())
         return {

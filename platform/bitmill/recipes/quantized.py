@@ -34,6 +34,12 @@ class QuantizedClassifier(Classifier):
     def undecayed_parameters(self) -> list[nn.Parameter]:
         return [step for layer in self.layers.values() for step in layer.steps()]
 
+    def layer_schedule(self) -> list[str]:
+        return [
+            f"{name}: {layer.weight_bits}-bit weights, {layer.input_bits}-bit inputs"
+            for name, layer in self.layers.items()
+        ]
+
     def description(self) -> dict[str, Any]:
         return {"bits": {name: [layer.weight_bits, layer.input_bits] for name, layer in self.layers.items()}}
 

@@ -125,8 +125,17 @@ class Learner(nn.Module):
         return {}
 
     def timeline(self) -> list[str]:
-        """What changes in which epoch, for `bitmill check`."""
+        """What changes in which epoch."""
         return []
+
+    def layer_schedule(self) -> list[str]:
+        """The same, or what holds for its layers throughout, for the run's summary."""
+        return self.timeline()
+
+    @property
+    def first_whole_epoch(self) -> int:
+        """The first, counted from 1, of which `may_be_best` holds."""
+        return 1
 
 
 class Recipe(Component):

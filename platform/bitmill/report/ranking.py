@@ -4,7 +4,7 @@ import statistics
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bitmill.runs.folder import Summary, of_average
+from bitmill.runs.folder import Metrics, Summary, of_average
 
 
 def score(summary: Summary, metric: str) -> float | None:
@@ -19,6 +19,11 @@ def score(summary: Summary, metric: str) -> float | None:
     )
     line = summary["best" if of_best else "metrics"] or {}
     return line.get(of_average(metric), line.get(metric))
+
+
+def score_at(line: Metrics, metric: str) -> float:
+    """In one epoch."""
+    return line[of_average(metric)] if of_average(metric) in line else line[metric]
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,8 @@ def rank(summaries: list[Summary]) -> list[Row]:
 
     Incomplete points come last: the mean of the seeds that did not diverge would flatter them.
     """
+    if not summaries:
+        return []
     rows: dict[str, Row] = {}
     for summary in summaries:
         point = summary["sweep"]["point"]
@@ -67,4 +74,5 @@ def rank(summaries: list[Summary]) -> list[Row]:
     scored.sort(key=lambda pair: pair[0])
     places: dict[float, int] = {}
     ranked = [replace(row, rank=places.setdefault(key, place)) for place, (key, row) in enumerate(scored, 1)]
+    incomplete.sort(key=lambda row: -max(run.get("epochs", 0) for run in row.runs))
     return ranked + incomplete

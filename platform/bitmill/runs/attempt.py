@@ -4,6 +4,7 @@ A launch holds the folder's lock and takes the next attempt number. Its workers 
 and check it before each commit, so workers that outlive their launch cannot write.
 """
 
+import fcntl
 import os
 import socket
 import uuid
@@ -43,10 +44,24 @@ class Attempt:
         if holder.get("token") != self.token:
             raise Superseded(f"another launch has taken over {self.folder.path}.")
 
-    def replacing(self, path: Path, durable: bool = True) -> AbstractContextManager[BinaryIO]:
+    def renewed(self) -> "Attempt":
+        """The next one, under the same lock. This one's workers can then no longer write."""
+        self.verify()
+        return _next_attempt(self.folder)
+
+    def replacing(
+        self, path: Path, durable: bool = True, keep_as: Path | None = None
+    ) -> AbstractContextManager[BinaryIO]:
+        """The file that it replaces gets the name `keep_as`."""
         self.verify()
         path.parent.mkdir(parents=True, exist_ok=True)
-        return replacing(path, durable, guard=self.verify)
+
+        def guard() -> None:
+            self.verify()
+            if keep_as:
+                _keep(path, keep_as)
+
+        return replacing(path, durable, guard)
 
     def write(self, path: Path, content: bytes, durable: bool = True) -> None:
         with self.replacing(path, durable) as file:
@@ -56,6 +71,15 @@ class Attempt:
         summary = (self.folder.summary() or {}) | changes | {"updated": now()}
         self.write(self.folder.summary_file, json_bytes(summary))
         return summary
+
+
+def _keep(path: Path, other_name: Path) -> None:
+    if path.exists():
+        other_name.unlink(missing_ok=True)
+        try:
+            other_name.hardlink_to(path)  # So `path` is never absent.
+        except OSError:
+            path.replace(other_name)
 
 
 @contextmanager
@@ -82,22 +106,31 @@ def _locked(folder: RunFolder) -> Iterator[None]:
 def claim(folder: RunFolder) -> Iterator[Attempt]:
     """Hold the folder. The operating system frees the lock of a holder that dies."""
     with _locked(folder):
-        number = (read_json(folder.attempt_file) or {}).get("number", 0) + 1
-        attempt = Attempt(folder, number, uuid.uuid4().hex)
-        holder = {"pid": os.getpid(), "host": socket.gethostname(), "since": now()}
-        with replacing(folder.attempt_file) as file:
-            file.write(json_bytes({"number": number, "token": attempt.token} | holder))
-        for leftover in (folder.progress_file, *folder.path.glob("**/.*.partial")):
-            leftover.unlink(missing_ok=True)
+        try:
+            attempt = _next_attempt(folder)
+        except OSError as error:
+            raise InputError(f"cannot write to {folder.path}: {error.strerror}.") from None
         yield attempt
 
 
+def _next_attempt(folder: RunFolder) -> Attempt:
+    for leftover in (folder.progress_file, *folder.path.glob("**/.*.partial")):
+        leftover.unlink(missing_ok=True)
+    attempt = Attempt(folder, (read_json(folder.attempt_file) or {}).get("number", 0) + 1, uuid.uuid4().hex)
+    holder = {"pid": os.getpid(), "host": socket.gethostname(), "since": now()}
+    with replacing(folder.attempt_file) as file:
+        file.write(json_bytes({"number": attempt.number, "token": attempt.token} | holder))
+    return attempt
+
+
 def is_held(folder: RunFolder) -> bool:
+    """Writes nothing, so it also works on a folder that is read-only."""
     try:
-        with FileLock(folder.lock_file, timeout=0):
-            return False
-    except OSError:  # Held, or a read-only folder, of which we cannot tell.
-        return True
+        with folder.lock_file.open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
+    return False
 
 
 def set_aside(folder: RunFolder) -> Path | None:

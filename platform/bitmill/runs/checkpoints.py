@@ -4,7 +4,7 @@ import hashlib
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import torch
 
@@ -13,9 +13,51 @@ from bitmill.runs.attempt import Attempt
 from bitmill.runs.folder import FORMAT, RunFolder, find_runs, require_known_format
 
 
+class DamagedCheckpoint(InputError):
+    pass
+
+
+class _TellingWriter:
+    """torch turns a failed write into an error about stream positions. This keeps the real one."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self.flush = file, file.flush
+        self.error: OSError | None = None
+
+    def write(self, content: bytes) -> int:
+        try:
+            return self._file.write(content)
+        except OSError as error:
+            self.error = self.error or error
+            raise
+
+
 def save_checkpoint(attempt: Attempt, which: str, content: dict[str, Any]) -> None:
-    with attempt.replacing(attempt.folder.checkpoint_file(which)) as file:
-        torch.save({"format": FORMAT} | content, file)
+    """The one that `last` replaces is kept as `previous`."""
+    folder = attempt.folder
+    keep_as = folder.checkpoint_file("previous") if which == "last" else None
+    with attempt.replacing(folder.checkpoint_file(which), keep_as=keep_as) as file:
+        writer: Any = _TellingWriter(file)
+        try:
+            torch.save({"format": FORMAT} | content, writer)
+        except RuntimeError as error:
+            raise writer.error or error from None
+
+
+def load_newest(folder: RunFolder) -> tuple[dict[str, Any] | None, str | None]:
+    """The checkpoint to resume from, if any, and what to tell the user if that is not the last one."""
+    last, previous = folder.checkpoint_file("last"), folder.checkpoint_file("previous")
+    if not last.exists():
+        return load_checkpoint(previous) if previous.exists() else None, None
+    try:
+        return load_checkpoint(last), None
+    except DamagedCheckpoint:
+        if not previous.exists():
+            raise
+    content = load_checkpoint(previous)
+    aside = last.replace(last.with_suffix(".damaged"))
+    notice = f"{last.name} was damaged, so the run went back to the checkpoint before"
+    return content, f"{notice}, at step {content['step']:,}. The damaged file is now {aside.name}."
 
 
 def load_checkpoint(path: Path) -> dict[str, Any]:
@@ -27,7 +69,9 @@ def load_checkpoint(path: Path) -> dict[str, Any]:
         content = dict(torch.load(path, map_location="cpu", weights_only=True))
     except Exception as error:
         cause = str(error).partition("\n")[0]
-        raise InputError(f"{path} is damaged or missing ({cause}). --fresh starts the run again.") from None
+        raise DamagedCheckpoint(
+            f"{path} is damaged or missing ({cause}). --fresh starts the run again."
+        ) from None
     require_known_format(content, path)
     return content
 

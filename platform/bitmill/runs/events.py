@@ -3,13 +3,14 @@
 import json
 import textwrap
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.plugins.hparams.summary_v2 import hparams_pb
+from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary.writer.record_writer import RecordWriter
-from torch.utils.tensorboard.summary import hparams, text
 
 from bitmill.runs.attempt import Attempt
 
@@ -21,9 +22,7 @@ class Events:
     and it puts hparams in a subfolder, which TensorBoard shows as a second run.
     """
 
-    def __init__(
-        self, attempt: Attempt, resumed_step: int, settings: dict[str, Any], metrics: list[str]
-    ) -> None:
+    def __init__(self, attempt: Attempt, resumed_step: int, settings: dict[str, Any]) -> None:
         # TensorBoard reads a folder's files in the order of their names.
         file = (
             attempt.folder.path
@@ -35,8 +34,12 @@ class Events:
         self._write(0, file_version="brain.Event:2")
         # This hides what a crashed attempt logged after its last checkpoint.
         self._write(resumed_step + 1, session_log=SessionLog(status=SessionLog.START))
-        for summary in hparams(dict(_flattened(settings)), dict.fromkeys(metrics, 0.0))[:2]:
-            self._write(0, summary=summary)
+        # Without a declared experiment, the HParams tab shows the keys of all runs, not only the first's.
+        values = {
+            key: each if isinstance(each, str | int | float) else json.dumps(each)
+            for key, each in settings.items()
+        }
+        self._write(0, summary=hparams_pb(values, trial_id=attempt.folder.id))
 
     def _write(self, step: int, **content: Any) -> None:
         self._records.write(Event(wall_time=time.time(), step=step, **content).SerializeToString())
@@ -54,7 +57,7 @@ class Events:
         for tag, content in texts.items():
             printable = content.encode(errors="backslashreplace").decode()
             self._write(
-                step, summary=text(tag, textwrap.indent(printable, "    "))
+                step, summary=text_pb(tag, textwrap.indent(printable, "    "))
             )  # Markdown for "as it is".
 
     def flush(self) -> None:
@@ -62,11 +65,3 @@ class Events:
 
     def close(self) -> None:
         self._records.close()
-
-
-def _flattened(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value if isinstance(value, str | int | float) else json.dumps(value)

@@ -37,7 +37,7 @@ def read_json(path: Path) -> dict[str, Any] | None:
     """The object in the file, or None if the file is absent or holds something else."""
     try:
         value = json.loads(path.read_bytes())
-    except ValueError:
+    except (ValueError, RecursionError):
         return None
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):

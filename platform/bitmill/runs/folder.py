@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
@@ -14,11 +15,22 @@ from bitmill.runs.files import read_json
 FORMAT = 1
 """The version of run folders and their checkpoints."""
 
+SWEEP_FILE, BEST_FILE = "sweep.json", "best.yaml"
+"""A sweep's own files, beside its runs' folders."""
+
 Status: TypeAlias = Literal["running", "interrupted", "stopped", "failed", "finished"]
 Summary: TypeAlias = dict[str, Any]
 Metrics: TypeAlias = dict[str, float]
 
 _SUMMARY_KEYS = {"id", "name", "status", "epochs", "planned_epochs", "steps", "metric", "metrics", "best"}
+
+
+COSTS = ("bytes/up", "bytes/down", "model_bytes", "seconds")
+"""Of a whole run."""
+
+
+def smaller_is_better(metric: str) -> bool:
+    return metric in COSTS or metric.endswith("/loss")
 
 
 def of_average(metric: str) -> str:
@@ -92,7 +104,14 @@ class RunFolder:
         return summary if summary and summary["status"] == "finished" else None
 
     def metrics(self) -> list[Metrics]:
-        return [json.loads(line) for line in self.metrics_file.read_text().splitlines()]
+        """Its lines, up to any that a crash cut short."""
+        lines: list[Metrics] = []
+        with suppress(OSError, ValueError, RecursionError):
+            for text in self.metrics_file.read_bytes().splitlines():
+                if not isinstance(line := json.loads(text), dict):
+                    break
+                lines.append(line)
+        return lines
 
     def progress(self) -> dict[str, Any] | None:
         """What the training loop last said, while it is at work."""

@@ -12,7 +12,11 @@ class Placement:
     device: Literal["cpu", "cuda"]
     concurrency: int = 1
     """How many runs of a sweep train at once."""
+    gpu_share: float = 1.0
+    """How much of a GPU a worker reserves."""
 
     @property
     def worker_resources(self) -> dict[str, float]:
-        return {"CPU": self.threads, "GPU": 1} if self.device == "cuda" else {"CPU": self.threads}
+        return (
+            {"CPU": self.threads, "GPU": self.gpu_share} if self.device == "cuda" else {"CPU": self.threads}
+        )

@@ -53,6 +53,10 @@ class Experiment(Settings):
     threads: Annotated[PositiveInt | None, Incidental] = None
     """Per worker. The default shares out the cores."""
     device: Annotated[Literal["auto", "cpu", "cuda"], Incidental] = "auto"
+    gpu_share: Annotated[float, Field(ge=0.01, le=1), Incidental] = 1.0
+    """How much of a GPU the run reserves. Trials with 0.25 train four to a card."""
+    max_restarts: Annotated[int, Field(ge=0, le=1000), Incidental] = 3
+    """How often in a row it starts again after losing a process or a node, without getting further."""
     precision: Precision = "fp32"
     loss_scale: PositiveFloat | None = None
     """Under fp16, start from this scale and never raise it. The default is a dynamic one."""
@@ -104,6 +108,8 @@ class Experiment(Settings):
                 f"a user's {self.batch_size // users} images cannot be cut into {self.accumulate:,} parts."
             )
             raise InputError(problem, "accumulate")
+        if self.gpu_share < 1 < self.workers:
+            raise InputError("needs workers: 1, since a run's workers cannot share a GPU.", "gpu_share")
         is_decayed = "weight_decay" in self.optimizer.model_fields_set and self.optimizer.weight_decay
         if is_decayed and self.recipe.why_no_decay:
             raise InputError(f"must be 0: {self.recipe.why_no_decay}.", "optimizer.weight_decay")
@@ -177,6 +183,10 @@ class Experiment(Settings):
         start = {"start": start_fingerprint} if start_fingerprint else {}
         return run_id({"loop": LOOP_REVISION, "data": data_fingerprint, "settings": self.identity()} | start)
 
+    def group(self, data_fingerprint: str, start_fingerprint: str | None = None) -> str:
+        """What runs share that differ only by their seed."""
+        return self.model_copy(update={"seed": 0}).id(data_fingerprint, start_fingerprint)
+
     def informed(self, results: Mapping[str, Metrics]) -> Self:
         return self.model_copy(update={"recipe": self.recipe.informed(results)})
 
@@ -194,15 +204,18 @@ class Experiment(Settings):
             | dict.fromkeys(("ema", "patience", "stop_after_steps", "stop_after_epochs", "profile_steps"))
         )
 
-    def for_run_folder(self) -> dict[str, Any]:
-        """Settings that carry the run on to its end, from copies of its plug-ins in the run folder."""
+    def for_run_folder(self, folder: str = "") -> dict[str, Any]:
+        """Settings that carry the run on to its end, from copies of its plug-ins in the run folder.
+
+        `folder` is the way to there from where they are written, with a closing slash.
+        """
         settings = self.resolved()
         del settings["stop_after_steps"], settings["stop_after_epochs"], settings["profile_steps"]
         for plugin in self.plugins():
             block = settings
             for part in plugin.role.split("."):
                 block = block[part]
-            block["name"] = f"plugins/{plugin.role}/{plugin.path.name}:{plugin.function}"
+            block["name"] = f"{folder}plugins/{plugin.role}/{plugin.path.name}:{plugin.function}"
         return settings
 
 

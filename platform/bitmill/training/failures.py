@@ -1,10 +1,15 @@
 """Telling the user once, and briefly, why training failed."""
 
+import errno
+import re
 import traceback
 from contextlib import suppress
 
+from torch.distributed import DistNetworkError
+
 from bitmill.config.errors import InputError
 from bitmill.runs.attempt import Superseded
+from bitmill.runs.losses import LostContact
 from bitmill.training.experiment import Experiment
 from bitmill.training.job import Job
 
@@ -18,10 +23,25 @@ class Diverged(ArithmeticError):
         return f"training diverged: {what} is not finite at step {step:,}. Try a lower optimizer.lr."
 
 
+# gloo and NCCL raise plain RuntimeErrors when a peer is gone.
+_BROKEN_LINK = re.compile(
+    r"gloo/transport|Connection (closed|reset) by peer|ncclRemoteError|NCCL communicator was aborted"
+)
+
+
+def is_lost_contact(error: BaseException) -> bool:
+    """Whether another process's end explains it."""
+    is_broken_link = isinstance(error, RuntimeError) and _BROKEN_LINK.search(str(error))
+    return isinstance(error, LostContact | DistNetworkError) or bool(is_broken_link)
+
+
 def brief(error: BaseException, experiment: Experiment) -> str:
     """One line."""
-    text = str(error) if isinstance(error, Diverged | InputError | Superseded) else experiment.explain(error)
-    return " ".join(text.split())
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        remedy = "Earlier checkpoints are whole: free some space, and repeat the command."
+        return f"the disk is full ({error.strerror}). {remedy}"
+    is_plain = isinstance(error, Diverged | InputError | Superseded | LostContact)
+    return " ".join((str(error) if is_plain else experiment.explain(error)).split())
 
 
 def record_error(job: Job, error: BaseException) -> None:

@@ -17,3 +17,5 @@ class Job:
     placement: Placement
     stop_file: Path
     """Once it exists, the workers checkpoint and end. Its folder is the launch's scratch space."""
+    until_epoch: int | None = None
+    """Stop once this many epochs are finished, to be judged."""

@@ -14,7 +14,7 @@ from bitmill.config.errors import InputError
 from bitmill.data.seeding import borrowed_globals
 from bitmill.runs.folder import Metrics, Status
 from bitmill.training.exchanges.exchange import Server
-from bitmill.training.failures import Diverged, record_error
+from bitmill.training.failures import Diverged, is_lost_contact, record_error
 from bitmill.training.group import Group
 from bitmill.training.job import Job
 from bitmill.training.ledger import Ledger
@@ -34,7 +34,8 @@ def train(job: Job, group: Group, server: Server) -> None:
         with borrowed_globals(job.placement.threads), ExitStack() as cleanup:
             _Loop(job, group, server, cleanup).run()
     except Exception as error:
-        record_error(job, error)
+        if not is_lost_contact(error):  # That is only the echo of another process's end.
+            record_error(job, error)
         raise
 
 
@@ -65,7 +66,7 @@ class _Loop:
         cleanup.enter_context(self.replica.loader)
         self.recorder = Recorder(job, self.replica) if group.leads else None
         whole = self.recorder.resume() if self.recorder else None
-        shared = group.from_leader(whole and whole | {"users": []})
+        shared = group.from_leader(whole and whole | {"users": [], "earlier_best": None})
         checkpoint = whole or shared
         self.after_step: Callable[[], None] = lambda: None
         if self.recorder:
@@ -86,6 +87,7 @@ class _Loop:
             self.first_step + (self.experiment.stop_after_steps or self.total_steps),
             (len(self.ledger.history) + (self.experiment.stop_after_epochs or self.experiment.epochs))
             * per_epoch,
+            (job.until_epoch or self.experiment.epochs) * per_epoch,
         )
         self.steps_per_meeting = 1
         self.started = self.last_checkpoint = time.monotonic()
@@ -207,7 +209,7 @@ class _Loop:
         """Score the test split, once: with the best weights or, without validation, the last."""
         self._report_progress("testing")
         if self.ledger.best:
-            weights = self.group.from_leader(self.recorder and self.recorder.best_weights(self.ledger))
+            weights = self.group.from_leader(self.recorder and self.recorder.best_weights())
             self.replica.judged.load_state_dict(weights)
         self.replica.judged.start_epoch(int((self.ledger.best or self.ledger.history[-1])["epoch"]) - 1)
         return self._finite(self.replica.test())

@@ -107,6 +107,9 @@ class Fractals(Source):
             raise InputError(f"must be at most {_EPOCH_IMAGES:,}.", "val_size")
         return self
 
+    def scored_settings(self) -> object:
+        return self.classes, self.systems_seed, self.background, self.points
+
     def pair_settings(self) -> list[str]:
         given = {
             "objects": (self.objects or 1) > 1,

@@ -1,0 +1,172 @@
+"""Which of a sweep's runs should be trained next."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from bitmill.config.errors import InputError
+from bitmill.config.grid import Point
+from bitmill.config.nodes import plain
+from bitmill.launch.halving import Halving
+from bitmill.launch.members import Entry, SweepPlan, distinct_plans, plan_entry
+from bitmill.launch.plan import Plan
+from bitmill.launch.queue import Course
+from bitmill.runs.files import json_bytes, read_json, replacing
+from bitmill.runs.folder import SWEEP_FILE, RunFolder
+
+if TYPE_CHECKING:
+    from bitmill.launch.adaptive import Adviser
+
+# In a small space, Optuna soon suggests only points that it has had.
+_MOST_WASTED_IN_A_ROW = 100
+
+log = logging.getLogger(__name__)
+
+
+class SweepCourse(Course):
+    def __init__(self, planned: SweepPlan) -> None:
+        self.planned, self.entries = planned, list[Entry]()
+        rule = planned.grid.settings.early_stopping
+        self._halving = Halving(planned.rungs, rule.reduction if rule else 1, planned.metric, planned.mode)
+        self._by_first_seed: dict[RunFolder, Entry] = {}
+        self._labels: dict[RunFolder, str] = {}
+        self._finished: set[RunFolder] = set()
+        self._adviser: Adviser | None = None
+        self._untold: dict[RunFolder, list[int]] = defaultdict(list)
+        self._wasted = 0
+        if planned.grid.is_adaptive:
+            self._resume_search()
+        else:
+            for entry in planned.entries:
+                self._enter(entry)
+
+    @property
+    def plans(self) -> list[Plan]:
+        return distinct_plans(self.entries)
+
+    @property
+    def finished_count(self) -> int:
+        return len(self._finished)
+
+    def label(self, plan: Plan) -> str:
+        return self._labels[plan.folder]
+
+    def wanted(self) -> Iterator[Plan]:
+        rungs, standings = self.planned.rungs, self._halving.standings
+        # Under a time budget, some points should get to their end. Without, waiting for all wastes least.
+        hurries = self.planned.grid.settings.max_minutes is not None
+        if rungs and hurries:
+            yield from self._promoted()
+        for folder, entry in list(self._by_first_seed.items()):
+            if not standings[folder].scores and folder not in self._finished:
+                yield self._first_stretch(entry)
+        while new := self._suggested():
+            if new.plans[0].folder not in self._finished:
+                yield self._first_stretch(new)
+        yield from self._promoted()
+
+    def _first_stretch(self, entry: Entry) -> Plan:
+        return (
+            replace(entry.plans[0], until_epoch=self.planned.rungs[0])
+            if self.planned.rungs
+            else entry.plans[0]
+        )
+
+    def _promoted(self) -> Iterator[Plan]:
+        for folder, rung in self._halving.promotions(is_complete=not self._is_searching):
+            yield replace(self._by_first_seed[folder].plans[0], until_epoch=rung)
+        # Seed by seed, so that a sweep cut short has still seen every point.
+        for seed in range(1, self.planned.grid.settings.seed_count):
+            for entry in list(self._by_first_seed.values()):
+                if self.runs_every_seed(entry) and entry.plans[seed].folder not in self._finished:
+                    yield entry.plans[seed]
+
+    def runs_every_seed(self, entry: Entry) -> bool:
+        return not self.planned.rungs or entry.plans[0].folder in self._finished
+
+    def eliminated(self) -> set[RunFolder]:
+        """The first seeds that stand at a rung, and have not earned more."""
+        going_on = {folder for folder, _ in self._halving.promotions(is_complete=not self._is_searching)}
+        standings = self._halving.standings.items()
+        return (
+            {folder for folder, each in standings if each.scores and not each.is_out}
+            - going_on
+            - self._finished
+        )
+
+    def ended(self, plan: Plan, has_failed: bool) -> None:
+        if plan.folder.finished_summary():
+            self._finished.add(plan.folder)
+        if plan.folder in self._by_first_seed:
+            self._halving.look_at(plan.folder, has_failed)
+            self._tell(plan.folder)
+
+    def _enter(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        for plan in entry.plans:
+            self._labels.setdefault(plan.folder, entry.label(plan))
+            if plan.folder.finished_summary():
+                self._finished.add(plan.folder)
+        if self._by_first_seed.setdefault(entry.plans[0].folder, entry) is entry:
+            self._halving.look_at(entry.plans[0].folder)
+
+    def write_record(self) -> None:
+        with replacing(self.planned.home / SWEEP_FILE) as file:
+            file.write(json_bytes(self.planned.record(self.entries)))
+
+    @property
+    def _is_searching(self) -> bool:
+        has_room = len(self.entries) < self.planned.grid.samples and self._wasted < _MOST_WASTED_IN_A_ROW
+        return self._adviser is not None and has_room
+
+    def _resume_search(self) -> None:
+        from bitmill.launch.adaptive import Adviser
+
+        members = (read_json(self.planned.home / SWEEP_FILE) or {}).get("members", [])
+        points = list({repr(member["point"]): member["point"] for member in members}.values())
+        ids = {member["id"] for member in members}
+        self._adviser = adviser = Adviser(self.planned.grid, points)
+        for place, point in enumerate(adviser.earlier_points()):
+            entry = self._planned(point) if self._is_searching else None
+            # After a change of other settings, these would be new runs that no score has led to.
+            if entry and entry.plans[0].folder.id in ids:
+                self._adopt(adviser.ask(place)[0], entry)
+
+    def _suggested(self) -> Entry | None:
+        while self._adviser and self._is_searching:
+            number, point = self._adviser.ask()
+            values = {each.key: plain(each.value) for each in point}
+            twin = next((entry for entry in self.entries if entry.point == values), None)
+            if (entry := twin or self._planned(point)) is None:
+                self._adviser.tell(number, None)
+            else:
+                self._adopt(number, entry)
+            if entry and not twin:
+                self._wasted = 0
+                self.write_record()
+                return entry
+            self._wasted += 1
+        return None
+
+    def _planned(self, point: Point) -> Entry | None:
+        try:
+            return plan_entry(self.planned.planner, self.planned.grid, point)
+        except InputError as error:
+            log.warning("The search passes over a point: %s", error)
+            return None
+
+    def _adopt(self, number: int, entry: Entry) -> None:
+        if not any(each is entry for each in self.entries):
+            self._enter(entry)
+        self._untold[entry.plans[0].folder].append(number)
+        self._tell(entry.plans[0].folder)
+
+    def _tell(self, folder: RunFolder) -> None:
+        """Optuna hears of the first seed: at the first rung, which all points reach, or else at the end."""
+        standing = self._halving.standings[folder]
+        known = standing.scores[0] if standing.scores else standing.final
+        if self._adviser and (known is not None or standing.is_out):
+            for number in self._untold.pop(folder, []):
+                self._adviser.tell(number, known)

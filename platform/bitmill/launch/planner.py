@@ -1,0 +1,164 @@
+"""From what the user typed to a run that is known to be able to start."""
+
+import hashlib
+import logging
+import os
+import shlex
+import sys
+from collections.abc import Iterable
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+
+from bitmill.config.errors import InputError, located
+from bitmill.config.sources import Assignment, Source, read_source
+from bitmill.data.images import ImageData
+from bitmill.launch.plan import Plan, Pretraining
+from bitmill.launch.rehearsal import Rehearsal, rehearsal_key, rehearse
+from bitmill.recipes.linear_probe import LinearProbe
+from bitmill.runs.provenance import git_state
+from bitmill.training.exchanges.exchange import Footprint
+from bitmill.training.experiment import Experiment, read_experiment
+from bitmill.training.partitions import Iid
+from bitmill.training.starting_weights import StartingWeights, read_starting_weights
+
+_LONGEST_CHAIN = 20
+
+log = logging.getLogger(__name__)
+
+
+class Planner:
+    """Plans the runs of one command, without repeating the work that they share."""
+
+    def __init__(
+        self,
+        source: Source,
+        out: str | os.PathLike[str],
+        local: bool = False,
+        needed_by: tuple[Path, ...] = (),
+    ) -> None:
+        """`needed_by` are the files that were followed through `init_from` to get here."""
+        if "://" in os.fspath(out):
+            raise InputError(f"'{out}' must be a local or shared folder, not a URL.", "--out")
+        self._source, self._out = source, Path(os.path.realpath(os.path.expanduser(out)))  # noqa: PTH111
+        self._git = cache(lambda: git_state(source.files[-1].origin.folder))
+        self._local, self._needed_by = local, needed_by
+        self._pretrainings: dict[Path, Pretraining] = {}
+        self._rehearsals: dict[str, Rehearsal] = {}
+        self._footprints: dict[str, Footprint] = {}
+        self._last_data: tuple[str, ImageData] | None = None
+
+    def data(self, experiment: Experiment) -> ImageData:
+        key = repr((experiment.data.resolved(), experiment.recipe.data_settings()))
+        if self._last_data is None or self._last_data[0] != key:
+            self._last_data = key, experiment.load_data()
+        return self._last_data[1]
+
+    def plan(self, point: Iterable[Assignment] = ()) -> Plan:
+        experiment, origins = read_experiment(self._source, point)
+        experiment = self._with_attainable_sync(experiment).informed({})  # A file's findings may be stale.
+        with located(origins):
+            experiment, waits_for = self._after_pretraining(experiment)
+            start = None if waits_for else read_starting_weights(experiment.init_from)
+            data = self.data(experiment)
+            experiment = _normalised_as_before(experiment, data, start)
+            data = self.data(experiment)
+            _check_fit(experiment, data)
+            experiment.dealer(data.train)
+            provisional = f"after {waits_for.plan.folder.id}" if waits_for else None
+            fingerprints = data.fingerprint, start.fingerprint if start else provisional
+            if (key := repr((rehearsal_key(experiment), fingerprints))) not in self._rehearsals:
+                self._rehearsals[key] = rehearse(experiment, data, start)
+            if (pair := repr((key, experiment.exchange.identity()))) not in self._footprints:
+                self._footprints[pair] = experiment.exchange.rehearse(self._rehearsals[key].shapes)
+        return Plan(
+            experiment,
+            origins,
+            *fingerprints,
+            data.validates_on_test,
+            data.skipped,
+            self._out,
+            self._git(),
+            shlex.join([Path(sys.orig_argv[0]).name, *sys.orig_argv[1:]]),
+            self._footprints[pair],
+            _scored_on(experiment, data),
+            self._rehearsals[key].first_whole_epoch,
+            self._rehearsals[key].probes,
+            bool(data.classes),
+            waits_for,
+        )
+
+    def _after_pretraining(self, experiment: Experiment) -> tuple[Experiment, Pretraining | None]:
+        """An experiment file as `init_from` stands for its run, once that is finished."""
+        file = experiment.init_from
+        if file is None or file.suffix.lower() not in (".yaml", ".yml"):
+            return experiment, None
+        if file in self._needed_by or len(self._needed_by) > _LONGEST_CHAIN:
+            raise InputError(f"{file} ends up starting from itself.", "init_from")
+        if not file.is_file():
+            raise InputError(f"there is no experiment file {file}.", "init_from")
+        if file not in self._pretrainings:
+            planner = Planner(read_source(file), self._out, self._local, (*self._needed_by, file))
+            self._pretrainings[file] = Pretraining(file, planner.plan())
+        before = self._pretrainings[file].plan
+        if before.folder.finished_summary():
+            return experiment.model_copy(update={"init_from": before.folder.path}), None
+        models = [each.model.resolved()["name"] for each in (before.experiment, experiment)]
+        if models[0] != models[1] and not experiment.init_partial:
+            problem = f"{file.name} trains {models[0]}, not {models[1]}."
+            raise InputError(f"{problem} To use what fits, set init_partial=true.", "init_from")
+        if not before.experiment.checkpoints.enabled:
+            raise InputError(f"{file.name} keeps no weights: it has checkpoints.enabled off.", "init_from")
+        return experiment, self._pretrainings[file]
+
+    def with_seed(self, plan: Plan, seed: int) -> Plan:
+        experiment = plan.experiment.model_copy(update={"seed": seed})
+        if experiment.exchange.partition != Iid():  # Another seed may leave a user without images.
+            with located(plan.origins):
+                experiment.dealer(self.data(experiment).train)
+        return replace(plan, experiment=experiment)
+
+    def _with_attainable_sync(self, experiment: Experiment) -> Experiment:
+        """The setting, and with it the id, says what really happens."""
+        users, workers = experiment.users.count, 1 if self._local else experiment.workers
+        if not experiment.sync_batch_norm or 1 < users == workers:
+            return experiment
+        if users > 1:
+            problem = f"sync_batch_norm needs one user per worker, and there are {users} on {workers}"
+            log.warning("%s: batch-norm statistics stay per user.", problem)
+        return experiment.model_copy(update={"sync_batch_norm": False})
+
+
+def _normalised_as_before(
+    experiment: Experiment, data: ImageData, start: StartingWeights | None
+) -> Experiment:
+    """Starting weights expect the inputs that they were trained on, unless the user says otherwise."""
+    source, before = experiment.data, start.normalization if start else None
+    if before is None or data.train.is_prepared or len(before.mean) not in (1, data.image_shape[0]):
+        return experiment
+    given = {key for key in source.model_fields_set if getattr(source, key) is not None}
+    left_open = {key: value for key, value in asdict(before).items() if key not in given}
+    return experiment.model_copy(update={"data": source.model_copy(update=left_open)})
+
+
+def _scored_on(experiment: Experiment, data: ImageData) -> str:
+    """Scores are comparable where this is equal. Resizing or normalising the images leaves it so."""
+    source = getattr(experiment.recipe, "knn_data", None) or experiment.data
+    generated = source.scored_settings()
+    digest = hashlib.sha256(repr((data.fingerprint.rpartition("+")[2], generated)).encode())
+    for split in (data.val, data.test):
+        digest.update(split.labels.numpy().astype("<i8").tobytes() + b"|")
+    return digest.hexdigest()[:12]
+
+
+def _check_fit(experiment: Experiment, data: ImageData) -> None:
+    images = len(data.train)
+    if experiment.patience and not data.classes:
+        raise InputError("needs a score, and the data has no labels. See recipe.knn_data.", "patience")
+    if isinstance(experiment.recipe, LinearProbe) and not experiment.init_from:
+        log.warning("Without init_from, the probe scores the features of an untrained network.")
+    if not (steps := experiment.steps_per_epoch(images)):
+        problem = f"{experiment.batch_size:,} is more than the {images:,} training images."
+        raise InputError(f"{problem} An epoch would have no step.", "batch_size")
+    if experiment.validation.per_epoch > steps:
+        raise InputError(f"is more than the {steps:,} steps of an epoch.", "validation.per_epoch")

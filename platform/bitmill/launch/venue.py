@@ -1,0 +1,45 @@
+"""Where a command trains, and who is told of it."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from bitmill.cluster.environment import token_file
+from bitmill.cluster.session import RaySession
+from bitmill.launch.board import Watch
+from bitmill.launch.nodes import check_nodes
+from bitmill.launch.plan import Plan
+from bitmill.runs.folder import RunFolder
+from bitmill.runs.mirror import Mirror
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Venue:
+    out: str | os.PathLike[str]
+    local: bool
+    address: str | None
+    mirror: Mirror | None
+    watch: Watch
+
+    def follow(self, folder: RunFolder) -> None:
+        if self.mirror:
+            self.mirror.follow(folder)
+
+    @contextmanager
+    def ray(
+        self, plans: list[Plan], log_file: Path, scratch: Path, abandon: Callable[[], bool]
+    ) -> Iterator[RaySession]:
+        """A session whose nodes are known to be able to train these. It gives up once `abandon` is true."""
+        log_file.parent.mkdir(parents=True, exist_ok=True)
+        with RaySession(self.address, log_file, abandon) as ray:
+            if ray.dashboard:
+                token = f" (token in {token_file(ray.folder)})" if ray.folder else ""
+                log.info("Ray's dashboard: http://%s%s", ray.dashboard, token)
+            if self.address:
+                check_nodes(ray, plans, scratch)
+            yield ray

@@ -1,0 +1,99 @@
+"""What the charts show, as plain values. The page and the figure files both draw these."""
+
+from typing import Any
+
+from bitmill.report.comparison import PLOTTED_COSTS, Section
+from bitmill.report.groups import Group
+from bitmill.report.index import Index
+from bitmill.report.statistics import estimate
+from bitmill.runs.folder import Metrics, of_average
+
+COLOURS = (
+    "#2563eb",
+    "#ea580c",
+    "#059669",
+    "#9333ea",
+    "#db2777",
+    "#0891b2",
+    "#a16207",
+    "#dc2626",
+    "#4d7c0f",
+    "#475569",
+)
+"""The best groups get one each. Further ones are grey, and have no curve."""
+GREY = "#b6bfcc"
+
+
+def coloured_groups(section: Section) -> dict[str, str]:
+    """The baseline is always among them."""
+    chosen = section.groups[: len(COLOURS)]
+    if section.baseline and not any(each is section.baseline for each in chosen):
+        chosen = [*chosen[:-1], section.baseline]
+    return {group.id: colour for group, colour in zip(chosen, COLOURS, strict=False)}
+
+
+def series(lines: list[Metrics], metric: str) -> dict[float, float]:
+    """By epoch. A run with a moving average is shown by that, as it is judged."""
+    values = {line["epoch"]: line.get(of_average(metric), line.get(metric)) for line in lines}
+    return {epoch: value for epoch, value in values.items() if value is not None}
+
+
+def _curve(index: Index, group: Group, metric: str) -> dict[str, Any]:
+    """The finished runs' mean and interval, for as long as all of them ran. Without any, one run as it is."""
+    runs = [series(index.lines(folder), metric) for folder in group.finished or list(group.runs)[:1]]
+    means = {
+        epoch: estimate([run[epoch] for run in runs])
+        for epoch in runs[0]
+        if all(epoch in run for run in runs)
+    }
+    return {
+        "label": group.label,
+        "is_whole": group.is_whole,
+        "x": list(means),
+        "y": [each.mean for each in means.values() if each],
+        "margin": [each.margin for each in means.values() if each] if len(runs) > 1 else None,
+    }
+
+
+def curves(index: Index, section: Section) -> dict[str, list[dict[str, Any]]]:
+    colours = coloured_groups(section)
+    return {
+        metric: [
+            _curve(index, group, metric) | {"colour": colours[group.id]}
+            for group in section.groups
+            if group.id in colours
+        ]
+        for metric in (section.metric, "train/loss")
+    }
+
+
+def tradeoffs(section: Section) -> list[dict[str, Any]]:
+    """For each cost, the groups' scores against it. `front` has places in `points`."""
+    colours, charts = coloured_groups(section), []
+    for cost, title in PLOTTED_COSTS.items():
+        points, places, unlike = (
+            list[dict[str, Any]](),
+            {},
+            section.timed_elsewhere() if cost == "seconds" else set(),
+        )
+        for group in section.groups:
+            scores = {"val": group.estimate(section.metric), "test": group.estimate(section.test_metric)}
+            if (price := group.estimate(cost)) and price.mean > 0:
+                places[group.id] = len(points)
+                point = {"label": group.label, "colour": colours.get(group.id, GREY), "cost": price.mean}
+                point |= {"counts": group.is_whole and group.id not in unlike}
+                points.append(
+                    point | {split: each and [each.mean, each.margin] for split, each in scores.items()}
+                )
+        prices = [each["cost"] for each in points] or [1]
+        front = [places[group.id] for group in section.front(cost) if group.id in places]
+        charts.append(
+            {
+                "cost": cost,
+                "title": title,
+                "is_log": max(prices) > 8 * min(prices),
+                "points": points,
+                "front": front,
+            }
+        )
+    return charts

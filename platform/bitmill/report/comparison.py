@@ -1,0 +1,208 @@
+"""Which group wins, whether the difference is real, and what it costs."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+
+from bitmill.config.errors import InputError, fold, suggest
+from bitmill.config.nodes import interpret
+from bitmill.report import formats
+from bitmill.report.groups import Group, find_groups
+from bitmill.report.index import Index
+from bitmill.report.statistics import Estimate, pareto_front
+from bitmill.runs.folder import COSTS, smaller_is_better
+
+PLOTTED_COSTS = {"bytes/up": "Bytes sent", "model_bytes": "Model bytes", "seconds": "Seconds"}
+
+
+@dataclass(frozen=True)
+class Section:
+    """Groups that are scored in the same way on the same images. Others cannot be compared with them."""
+
+    title: str
+    metric: str
+    """A validation metric. Nothing else selects."""
+    ranked_by: str
+    """The same, or a cost."""
+    is_descending: bool
+    groups: list[Group]
+    baseline: Group | None
+    ranks: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def test_metric(self) -> str:
+        return f"test/{self.metric.partition('/')[2]}"
+
+    @property
+    def sign(self) -> int:
+        return -1 if smaller_is_better(self.metric) else 1
+
+    @property
+    def machine(self) -> str | None:
+        """That on which most groups were timed."""
+        counts = Counter(group.machine for group in self.groups if group.machine)
+        return counts.most_common(1)[0][0] if counts else None
+
+    def timed_elsewhere(self) -> set[str]:
+        machine = self.machine
+        return {
+            each.id for each in self.groups if each.finished and (machine is None or each.machine != machine)
+        }
+
+    def difference(self, group: Group, metric: str) -> Estimate | None:
+        return group.against(self.baseline, metric) if self.baseline and group is not self.baseline else None
+
+    def verdict(self, group: Group, metric: str) -> str:
+        if self.baseline is None or not group.finished:
+            return ""
+        if group is self.baseline:
+            return "baseline"
+        if (difference := self.difference(group, metric)) is None:
+            return "no seed in common"
+        if not (group.is_whole and self.baseline.is_whole):
+            return "incomplete: cannot tell"
+        if difference.margin is None:
+            return "one seed: cannot tell"
+        if not difference.excludes_zero:
+            return "not distinguishable"
+        return "better" if self.sign * difference.mean > 0 else "worse"
+
+    def front(self, cost: str) -> list[Group]:
+        """The whole groups that none beats on both validation and this cost, cheapest first."""
+        left_out, rivals, points = self.timed_elsewhere() if cost == "seconds" else set(), [], []
+        for group in self.groups:
+            price, merit = group.estimate(cost), group.estimate(self.metric)
+            if price and merit and group.is_whole and group.id not in left_out:
+                rivals.append(group)
+                # Three digits, since a file's header makes equal models differ by a few bytes.
+                points.append((float(f"{price.mean:.3g}"), round(self.sign * merit.mean, 10)))
+        return [rivals[place] for place in pareto_front(points)]
+
+    def notes(self) -> list[str]:
+        notes = [
+            "Mean ± 95% interval (Student's t) over finished seeds. One seed gives no interval.",
+            f"Ranks use {self.ranked_by}, never a test score.",
+        ]
+        if self.baseline:
+            notes.append(
+                "Differences are paired by seed. Intervals are not corrected for the number of comparisons."
+            )
+        if not all(group.is_whole for group in self.groups):
+            notes.append("Unfinished runs count in no mean, and a group that has any is not ranked.")
+        if any(group.first["validation"] == "test" for group in self.groups):
+            notes.append("The test images also served for validation, so the test scores are optimistic.")
+        if machine := self.machine:
+            notes.append(f"Timed on {machine}.")
+        if self.timed_elsewhere():
+            notes.append(
+                "* Timed on other hardware or with other threads, and so left out of the front for time."
+            )
+        return notes
+
+
+def compare_groups(index: Index, baseline: str | None = None, metric: str | None = None) -> list[Section]:
+    """`baseline` and `metric` default to those of the folder's sweep, if it has just one."""
+    groups, sweeps = find_groups(index), list(index.sweeps.values())
+    sweep = sweeps[0] if len(sweeps) == 1 else None
+    chosen = _find_baseline(groups, baseline) if baseline else None
+    if metric:
+        metric = _checked_metric(metric, groups)
+    alike: dict[tuple[str, str], list[Group]] = defaultdict(list)
+    for group in groups:
+        alike[group.first["metric"], group.first["scored_on"]].append(group)
+    sections = []
+    for (own_metric, _), members in alike.items():
+        has_sweeps_metric = sweep and any(group.estimate(sweep.metric) for group in members)
+        ranked_by = metric or (sweep.metric if sweep and has_sweeps_metric else own_metric)
+        is_descending = (
+            sweep.mode == "max" if sweep and ranked_by == sweep.metric else not smaller_is_better(ranked_by)
+        )
+        named = [
+            each
+            for each in members
+            if sweep and sweep.baseline and (each.point or {}).get("variant") == sweep.baseline
+        ]
+        candidates = [each for each in members if each is chosen] if baseline else named
+        sections.append(_ranked(members, own_metric, ranked_by, is_descending, candidates))
+    return sorted(sections, key=lambda section: -len(section.groups))
+
+
+def _ranked(
+    groups: list[Group], own_metric: str, ranked_by: str, is_descending: bool, baselines: list[Group]
+) -> Section:
+    keys = {}
+    for group in groups:
+        if group.is_whole and (found := group.estimate(ranked_by)):
+            keys[group.id] = round(-found.mean if is_descending else found.mean, 10)
+    ordered = sorted(
+        groups, key=lambda each: (each.id not in keys, keys.get(each.id, -each.first["epochs"]), each.label)
+    )
+    places: dict[float, int] = {}
+    ranks = {
+        each.id: places.setdefault(keys[each.id], place)
+        for place, each in enumerate(ordered, 1)
+        if each.id in keys
+    }
+    settings, count = groups[0].first["settings"], (groups[0].first["best"] or {}).get("val/count")
+    title = str(settings.get("recipe.knn_data") or settings.get("data"))
+    title += f", {count:,} validation images" if count else ""
+    # Of a baseline variant's several points, the best: a weak one would flatter the others.
+    baseline = next((each for each in ordered if any(each is one for one in baselines)), None)
+    return Section(
+        title,
+        ranked_by if ranked_by.startswith("val/") else own_metric,
+        ranked_by,
+        is_descending,
+        ordered,
+        baseline,
+        ranks,
+    )
+
+
+def _checked_metric(metric: str, groups: list[Group]) -> str:
+    found = {key for group in groups for run in group.runs.values() for key in run["best"] or ()}
+    # SimSiam's training loss is best when it has collapsed, so no training loss is offered.
+    scores = sorted(
+        key
+        for key in found
+        if key.startswith("val/") and not key.endswith(("seconds", "_per_s", "_ms", "count"))
+    )
+    if fold(metric) not in (valid := [*scores, *COSTS]):
+        reason = " Choosing by test scores would inflate them." if fold(metric).startswith("test/") else ""
+        raise InputError(f"cannot rank by '{metric}'.{reason} {suggest(metric, valid)}", "--metric")
+    return fold(metric)
+
+
+def _find_baseline(groups: list[Group], wanted: str) -> Group:
+    def is_named(group: Group) -> bool:
+        ids = (group.id, *(run["id"] for run in group.runs.values()))
+        names = (group.first["name"], (group.point or {}).get("variant"))
+        return wanted in names or (len(wanted) >= 6 and any(each.startswith(wanted) for each in ids))
+
+    def has_settings(group: Group) -> bool:
+        settings = group.first["settings"] | (group.point or {})
+        pairs = [pair.partition("=") for pair in wanted.split()]
+        return bool(pairs) and all(
+            any(
+                f".{key}".endswith(f".{fold(name)}") and _is_spelled(value, text)
+                for key, value in settings.items()
+            )
+            for name, _, text in pairs
+        )
+
+    for matches in (lambda group: group.label == wanted, is_named, has_settings):
+        if len(found := [group for group in groups if matches(group)]) == 1:
+            return found[0]
+        if found:
+            raise InputError(
+                f"'{wanted}' fits several groups. {suggest('', [each.label for each in found])}", "--baseline"
+            )
+    hint = suggest(wanted, [group.label for group in groups])
+    raise InputError(
+        f"'{wanted}' is no label, variant, run id or key=value of these runs. {hint}", "--baseline"
+    )
+
+
+def _is_spelled(value: object, text: str) -> bool:
+    return fold(formats.setting(value)) == fold(text) or (
+        isinstance(value, int | float) and value == interpret(text)
+    )

@@ -1,0 +1,125 @@
+"""`bitmill dashboard`: a read-only web server over a folder of runs."""
+
+import ipaddress
+import json
+import logging
+import socket
+import socketserver
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from bitmill.config.errors import InputError
+from bitmill.report.live import Live, NotFound
+from bitmill.report.page import SHARED_SCRIPTS, asset
+from bitmill.report.tensorboard_server import tensorboard_serving
+
+_ASSETS = {"/": "dashboard.html"} | {
+    f"/{name}": name
+    for name in (*SHARED_SCRIPTS, "plotly.js", "runs.js", "run.js", "dashboard.js", "style.css")
+}
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
+_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data: blob:; frame-ancestors 'none'"
+
+log = logging.getLogger(__name__)
+
+
+def _is_loopback(host: str | None) -> bool:
+    with suppress(ValueError):
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    return False
+
+
+class _Server(ThreadingHTTPServer):
+    live: Live
+
+    def __init__(self, host: str, port: int) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), _Handler)
+
+    def server_bind(self) -> None:
+        socketserver.TCPServer.server_bind(self)  # Its parent would also look the host's name up.
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+
+    def do_GET(self) -> None:
+        try:
+            url, host = urlsplit(self.path), urlsplit(f"//{self.headers.get('Host', '')}").hostname
+        except ValueError:
+            return self._reply(HTTPStatus.BAD_REQUEST, {"error": "The address is malformed."})
+        # Another site could point its own name at 127.0.0.1, and read the runs through the user's browser.
+        if _is_loopback(str(self.server.server_address[0])) and not _is_loopback(host):
+            return self._reply(HTTPStatus.FORBIDDEN, {"error": "Open it as localhost or 127.0.0.1."})
+        if name := _ASSETS.get(url.path):
+            return self._send(HTTPStatus.OK, _TYPES[Path(name).suffix], asset(name))
+        try:
+            with self.server.live.lock:
+                answer = self._answer(url.path, parse_qs(url.query))
+        except NotFound:
+            return self._reply(HTTPStatus.NOT_FOUND, {"error": "There is no such page or run."})
+        except InputError as error:
+            return self._reply(HTTPStatus.BAD_REQUEST, {"error": str(error)})
+        self._reply(HTTPStatus.OK, answer)
+
+    def _answer(self, route: str, query: dict[str, list[str]]) -> dict[str, Any]:
+        live, first = self.server.live, {key: values[0] for key, values in query.items()}
+        match route:
+            case "/api/runs":
+                return live.runs()
+            case "/api/run":
+                return live.run(first.get("key", ""))
+            case "/api/curves":
+                return live.curves(query.get("key", []), first.get("metric", ""))
+            case "/api/comparison":
+                return live.comparison(first.get("baseline"))
+        raise NotFound(route)
+
+    def _reply(self, status: HTTPStatus, content: dict[str, Any]) -> None:
+        self._send(status, "application/json", json.dumps(content).encode())
+
+    def _send(self, status: HTTPStatus, kind: str, body: bytes) -> None:
+        with suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("Content-Type", f"{kind}; charset=utf-8")
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("Content-Security-Policy", _POLICY)
+            self.send_header("X-Content-Type-Options", "nosniff")
+            self.send_header("Cache-Control", "no-store")
+            self.end_headers()
+            self.wfile.write(body)
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        """The page asks every two seconds, which is no news."""
+
+
+@contextmanager
+def serving(root: Path, host: str, port: int, tensorboard: bool = False) -> Iterator[dict[str, str | None]]:
+    """Yields the addresses of the dashboard and of TensorBoard. Port 0 takes a free one."""
+    live = Live(root)
+    try:
+        server = _Server(host, port)
+    except OSError as error:
+        raise InputError(
+            f"cannot listen on {host}:{port}: {error.strerror}. Choose another.", "--port"
+        ) from None
+    if not _is_loopback(host):
+        log.warning(
+            "Anyone who can reach %s can read these runs' settings and logs: there is no password.", host
+        )
+    with server, ExitStack() as cleanup:
+        server.live, name = live, f"[{host}]" if ":" in host else host
+        if tensorboard:
+            live.tensorboard_port = cleanup.enter_context(tensorboard_serving(live.index.root, host))
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        cleanup.callback(server.shutdown)
+        yield {
+            "url": f"http://{name}:{server.server_address[1]}",
+            "tensorboard": f"http://{name}:{live.tensorboard_port}" if tensorboard else None,
+        }

@@ -1,0 +1,128 @@
+"""The charts as files for a paper."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bitmill.report.charts import GREY
+from bitmill.report.comparison import Section
+
+_STYLE: Any = {
+    "text.usetex": False,
+    "text.parse_math": False,  # Users' labels stay text.
+    "pdf.fonttype": 42,  # Publishers refuse the default kind.
+    "font.size": 8,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "axes.formatter.useoffset": False,
+    "grid.color": "#e8ebf0",
+}
+_LONGEST_LABEL = 60
+
+
+def figure_files(
+    section: Section, curves: dict[str, Any], tradeoffs: list[dict[str, Any]]
+) -> dict[str, bytes]:
+    """By name, each as PDF and PNG."""
+    files = {}
+    with rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        for name, figure in _figures(section, curves, tradeoffs):
+            for kind in ("pdf", "png"):
+                figure.savefig(content := io.BytesIO(), format=kind, dpi=200, bbox_inches="tight")
+                files[f"{name}.{kind}"] = content.getvalue()
+    return files
+
+
+def _figures(
+    section: Section, curves: dict[str, Any], tradeoffs: list[dict[str, Any]]
+) -> Iterator[tuple[str, Figure]]:
+    figure, panels = _two_panels()
+    for axes, (metric, lines) in zip(panels, curves.items(), strict=True):
+        handles = _draw_curves(axes, metric, lines)
+    yield "curves", _with_legend(figure, handles)
+    for chart in (chart for chart in tradeoffs if chart["points"]):
+        figure, panels = _two_panels()
+        handles = _draw_tradeoff(panels[0], chart, "val", section.metric)
+        _draw_tradeoff(panels[1], chart, "test", section.test_metric)
+        yield chart["title"].lower().replace(" ", "-"), _with_legend(figure, handles)
+
+
+def _two_panels() -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(6.75, 2.6), layout="constrained")
+    return figure, list(figure.subplots(1, 2))
+
+
+def _with_legend(figure: Figure, handles: dict[str, Any]) -> Figure:
+    labels = [each if len(each) <= _LONGEST_LABEL else f"{each[: _LONGEST_LABEL - 3]}..." for each in handles]
+    if labels:
+        columns = max(1, min(len(labels), 110 // (max(map(len, labels)) + 8)))
+        figure.legend(
+            list(handles.values()),
+            labels,
+            loc="upper center",
+            bbox_to_anchor=(0.5, 0),
+            ncols=columns,
+            frameon=False,
+        )
+    return figure
+
+
+def _draw_curves(axes: Axes, metric: str, curves: list[dict[str, Any]]) -> dict[str, Any]:
+    handles = {}
+    for curve in curves:
+        x, y, colour = curve["x"], np.array(curve["y"]), curve["colour"]
+        style = "-" if curve["is_whole"] else "--"
+        [handles[curve["label"]]] = axes.plot(
+            x, y, style, color=colour, linewidth=1.2, marker="." * (len(x) == 1)
+        )
+    axes.set_ylim(axes.get_ylim())  # The wide intervals of early epochs would flatten the rest.
+    for curve in (curve for curve in curves if curve["margin"]):
+        y, margin = np.array(curve["y"]), np.array(curve["margin"])
+        axes.fill_between(curve["x"], y - margin, y + margin, color=curve["colour"], alpha=0.13, linewidth=0)
+    axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
+    axes.set(xlabel="Epoch", ylabel=metric)
+    return handles
+
+
+def _draw_tradeoff(axes: Axes, chart: dict[str, Any], split: str, metric: str) -> dict[str, Any]:
+    handles = {}
+    for point in (point for point in chart["points"] if point[split]):
+        (mean, margin), colour = point[split], point["colour"]
+        face = colour if point["counts"] else "white"
+        drawn = axes.errorbar(
+            point["cost"],
+            mean,
+            margin,
+            fmt="o",
+            color=colour,
+            mfc=face,
+            markersize=4.5,
+            linewidth=0.9,
+            zorder=3,
+        )
+        if colour != GREY:
+            handles[point["label"]] = drawn.lines[0]
+    if front := [each for place in chart["front"] if (each := chart["points"][place])[split]]:
+        costs, scores = [each["cost"] for each in front], [each[split][0] for each in front]
+        [handles["Pareto front, by validation"]] = axes.step(
+            costs, scores, ":", where="post", color="#64748b", linewidth=1
+        )
+    if chart["is_log"]:
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+        axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 3), numticks=6))
+    else:
+        axes.set_xlim(0, 1.1 * max(each["cost"] for each in chart["points"]))
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(5))
+    axes.xaxis.set_major_formatter(ticker.EngFormatter("s" if chart["cost"] == "seconds" else "B"))
+    axes.set(xlabel=chart["title"], ylabel=metric)
+    return handles

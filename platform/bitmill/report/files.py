@@ -1,0 +1,77 @@
+"""`bitmill report`."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from bitmill.config.errors import InputError
+from bitmill.config.sources import expand_path
+from bitmill.report.comparison import compare_groups
+from bitmill.report.index import Index
+from bitmill.report.page import report_page, section_data, unreadable_runs
+from bitmill.report.text_formats import as_csv, as_latex, as_markdown, records
+from bitmill.runs.files import replacing
+
+Pathlike = str | os.PathLike[str]
+
+_OUR_FIGURE = re.compile(r"(\d+-)?(curves|bytes-sent|model-bytes|seconds)\.(pdf|png)")
+
+
+def compare(
+    folder: Pathlike = "runs",
+    *,
+    baseline: str | None = None,
+    metric: str | None = None,
+    output: Pathlike | None = None,
+) -> dict[str, Any]:
+    """Write the report on the runs under `folder` into `output`, by default `folder/report`.
+
+    Returns the `files`, and `sections` of comparable groups, each with unrounded `rows`.
+    """
+    index = Index(expand_path(os.fspath(folder), Path()))
+    if not (sections := compare_groups(index, baseline, metric)):
+        raise InputError(
+            " ".join([f"there are no readable runs under {index.root}.", *unreadable_runs(index)[:3]])
+        )
+    from bitmill.report.figures import figure_files  # matplotlib is slow to import.
+
+    shown, unreadable = [section_data(index, section) for section in sections], unreadable_runs(index)
+    texts = {
+        "report.html": report_page(index.root.name, {"sections": shown, "unreadable": unreadable}),
+        "table.md": as_markdown(sections, unreadable),
+        "table.csv": as_csv(sections),
+        "table.tex": as_latex(sections),
+    }
+    files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+    for number, (section, data) in enumerate(zip(sections, shown, strict=True), 1):
+        prefix = f"figures/{number}-" if len(sections) > 1 else "figures/"
+        files |= {
+            prefix + name: each
+            for name, each in figure_files(section, data["curves"], data["tradeoffs"]).items()
+        }
+    target = index.root / "report" if output is None else expand_path(os.fspath(output), Path()).absolute()
+    _write(target, files)
+    return {
+        "files": [str(target / name) for name in files],
+        "sections": [
+            {"title": section.title, "rows": records(section)}
+            | {key: data[key] for key in ("results", "notes", "remarks")}
+            for section, data in zip(sections, shown, strict=True)
+        ],
+        "unreadable": unreadable,
+    }
+
+
+def _write(target: Path, files: dict[str, bytes]) -> None:
+    try:
+        (target / "figures").mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            with replacing(target / name, durable=False) as stream:
+                stream.write(content)
+        # An earlier report's figures would pass for this one's.
+        for file in (target / "figures").iterdir():
+            if _OUR_FIGURE.fullmatch(file.name) and f"figures/{file.name}" not in files:
+                file.unlink()
+    except OSError as error:
+        raise InputError(f"cannot write to {target}: {error.strerror}. Name another folder.", "-o") from None

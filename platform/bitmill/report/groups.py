@@ -1,0 +1,117 @@
+"""Runs that differ only by their seed."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from bitmill.report.index import Index
+from bitmill.report.labels import label_groups
+from bitmill.report.ranking import score
+from bitmill.report.statistics import Estimate, estimate
+from bitmill.runs.folder import RunFolder, Summary
+
+
+@dataclass(frozen=True)
+class Group:
+    id: str
+    label: str
+    point: dict[str, Any] | None
+    runs: dict[RunFolder, Summary]
+    unstarted: int = 0
+    """Seeds that its sweep lists, and that have no folder yet."""
+    _estimates: dict[str, Estimate | None] = field(default_factory=dict)
+
+    @property
+    def first(self) -> Summary:
+        return next(iter(self.runs.values()))
+
+    @cached_property
+    def finished(self) -> dict[RunFolder, Summary]:
+        return {folder: run for folder, run in self.runs.items() if run["status"] == "finished"}
+
+    @property
+    def is_whole(self) -> bool:
+        """If not, the mean of the seeds that happened to finish may flatter it."""
+        return len(self.finished) == len(self.runs) and not self.unstarted
+
+    def shortfall(self) -> str:
+        """Its runs that count in no mean."""
+        counts = Counter(run["status"] for run in self.runs.values() if run["status"] != "finished")
+        if len(self.runs) == 1 and counts:
+            return (
+                f"{self.first['status']} after epoch {self.first['epochs']} of {self.first['planned_epochs']}"
+            )
+        counts["not started"] = self.unstarted
+        return ", ".join(f"{count} {status}" for status, count in counts.items() if count)
+
+    def by_seed(self, metric: str) -> dict[int, float]:
+        scores = {run["seed"]: score(run, metric) for run in self.finished.values()}
+        return {seed: each for seed, each in scores.items() if each is not None}
+
+    def estimate(self, metric: str) -> Estimate | None:
+        if metric not in self._estimates:
+            self._estimates[metric] = estimate(list(self.by_seed(metric).values()))
+        return self._estimates[metric]
+
+    def against(self, baseline: "Group", metric: str) -> Estimate | None:
+        """The difference, paired by seed: equal seeds share their order of images, and often their start."""
+        ours, theirs = self.by_seed(metric), baseline.by_seed(metric)
+        return estimate([ours[seed] - theirs[seed] for seed in ours if seed in theirs])
+
+    @cached_property
+    def machine(self) -> str | None:
+        """What its times were measured on, unless that varied."""
+        machines = {each for run in self.finished.values() for each in _machines(run)}
+        return machines.pop() if len(machines) == 1 else None
+
+
+def _machines(run: Summary) -> set[str | None]:
+    try:
+        attempts = [each["hardware"] for each in run["provenance"]["attempts"]]
+        return {describe_machine(each) for each in attempts}
+    except (KeyError, TypeError, AttributeError):
+        return {None}
+
+
+def describe_machine(hardware: dict[str, Any]) -> str:
+    chip = hardware.get("gpu") or hardware["processor"]
+    return (
+        f"{chip}, {hardware['workers']} x {hardware['threads']} threads, {hardware['concurrency']} at a time"
+    )
+
+
+def find_groups(index: Index) -> list[Group]:
+    """A run that lies in two folders counts once."""
+    by_id: dict[str, tuple[RunFolder, Summary]] = {}
+    for folder, run in index.runs.items():
+        if run["status"] != "unreadable":
+            rival = by_id.get(run["id"])
+            if rival is None or _claim(index, folder, run) > _claim(index, *rival):
+                by_id[run["id"]] = folder, run
+    members: dict[str, dict[RunFolder, Summary]] = defaultdict(dict)
+    for folder, run in sorted(by_id.values(), key=lambda pair: pair[1]["seed"]):
+        members[run["group"]][folder] = run
+    unstarted = Counter(
+        (home, repr(member["point"]))
+        for home, sweep in index.sweeps.items()
+        for run_id, member in sweep.members.items()
+        if run_id not in by_id
+    )
+    descriptions, missing = {}, {}
+    for group, runs in members.items():
+        folder, point = next(
+            ((each, member["point"]) for each in runs if (member := index.member(each))),
+            (next(iter(runs)), None),
+        )
+        descriptions[group] = runs[folder]["name"], runs[folder]["settings"], point
+        missing[group] = unstarted[folder.path.parent, repr(point)]
+    labels = label_groups(descriptions)
+    return [
+        Group(group, labels[group], descriptions[group][2], runs, missing[group])
+        for group, runs in members.items()
+    ]
+
+
+def _claim(index: Index, folder: RunFolder, run: Summary) -> tuple[bool, bool, int]:
+    return run["status"] == "finished", index.member(folder) is not None, run["steps"]

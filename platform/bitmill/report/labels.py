@@ -1,0 +1,49 @@
+"""Short names that tell groups of runs apart."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from bitmill.report import formats
+
+Flat = Mapping[str, Any]
+
+
+def short_keys(keys: Iterable[str]) -> dict[str, str]:
+    """Each dotted key's last part, where that is unique."""
+    keys = list(keys)
+    endings = Counter(key.rpartition(".")[2] for key in keys)
+    return {key: ending if endings[ending := key.rpartition(".")[2]] == 1 else key for key in keys}
+
+
+def point_label(point: Flat) -> str:
+    return " ".join(
+        formats.setting(point[key]) if key == "variant" else f"{short}={formats.setting(point[key])}"
+        for key, short in short_keys(point).items()
+    )
+
+
+def differing_keys(settings: list[Flat]) -> list[str]:
+    """Without the seed, and without keys that only follow from the choice of their component."""
+    values: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+    for each in settings:
+        for key, value in each.items():
+            owner = key.rpartition(".")[0]
+            values[key][str(each.get(owner))].add(repr(value))
+    return [key for key, by_owner in values.items() if key != "seed" and max(map(len, by_owner.values())) > 1]
+
+
+def label_groups(groups: Mapping[str, tuple[str, Flat, Flat | None]]) -> dict[str, str]:
+    """A distinct label for each, from its name, its settings and its point in a sweep, if any."""
+    by_name: dict[str, list[Flat]] = defaultdict(list)
+    for name, settings, _ in groups.values():
+        by_name[name].append(settings)
+    differing = {name: differing_keys(all_settings) for name, all_settings in by_name.items()}
+    labels = {}
+    for group, (name, settings, point) in groups.items():
+        own = point_label(point or {key: settings[key] for key in differing[name] if key in settings})
+        labels[group] = own if own and len(by_name) == 1 else f"{name} {own}".strip()
+    counts = Counter(labels.values())
+    return {
+        group: label if counts[label] == 1 else f"{label} ({group[:6]})" for group, label in labels.items()
+    }

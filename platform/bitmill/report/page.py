@@ -1,0 +1,64 @@
+"""The comparison as a web page: its data, and the files that show it."""
+
+import html
+import json
+from dataclasses import asdict
+from importlib import resources
+from typing import Any
+
+from bitmill.report import charts
+from bitmill.report.comparison import Section
+from bitmill.report.index import Index
+from bitmill.report.table import remarks, results_table, settings_table
+
+SHARED_SCRIPTS = ("dom.js", "charts.js", "comparison.js")
+
+
+def asset(name: str) -> bytes:
+    if name == "plotly.js":
+        return resources.files("plotly").joinpath("package_data/plotly.min.js").read_bytes()
+    return resources.files("bitmill.report").joinpath("web", name).read_bytes()
+
+
+def unreadable_runs(index: Index) -> list[str]:
+    return [f"Left out: {run['error']}" for run in index.runs.values() if run["status"] == "unreadable"]
+
+
+def section_data(index: Index, section: Section) -> dict[str, Any]:
+    colours = charts.coloured_groups(section)
+    return {
+        "title": section.title,
+        "metrics": {"val": section.metric, "test": section.test_metric},
+        "groups": [
+            {"id": each.id, "label": each.label, "colour": colours.get(each.id, charts.GREY)}
+            for each in section.groups
+        ],
+        "baseline": section.baseline and section.baseline.id,
+        "results": asdict(results_table(section)),
+        "settings": asdict(settings_table(section)),
+        "notes": section.notes(),
+        "remarks": remarks(section),
+        "curves": charts.curves(index, section),
+        "tradeoffs": charts.tradeoffs(section),
+    }
+
+
+def report_page(title: str, data: dict[str, Any]) -> str:
+    """Everything is inside it, and its policy forbids fetching anything."""
+    scripts = "\n".join(f"<script>{asset(name).decode()}</script>" for name in ("plotly.js", *SHARED_SCRIPTS))
+    # Without a "<", no text can end the script element.
+    content = json.dumps(data, allow_nan=False).replace("<", "\\u003c")
+    return f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:">
+<title>{html.escape(title)} · bitmill report</title>
+<style>{asset("style.css").decode()}</style>
+<header><span class="brand">bitmill</span><span class="place">{html.escape(title)}</span></header>
+<main id="view"></main>
+{scripts}
+<script>showComparison(document.getElementById("view"), {content});</script>
+</html>
+"""

@@ -1,0 +1,90 @@
+"""A section as rows of text, which the terminal, the page, Markdown and LaTeX all show."""
+
+from dataclasses import dataclass
+
+from bitmill.report import formats
+from bitmill.report.comparison import PLOTTED_COSTS, Section
+from bitmill.report.groups import Group
+from bitmill.report.labels import differing_keys
+from bitmill.report.statistics import Estimate
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: list[str]
+    is_numeric: list[bool]
+    rows: list[list[str]]
+
+
+def with_margin(metric: str, value: Estimate | None, is_signed: bool = False) -> str:
+    if value is None:
+        return ""
+    text = formats.metric(metric, abs(value.mean) if is_signed else value.mean)
+    text = ("-" if value.mean < 0 else "+") * is_signed + text
+    return text if value.margin is None else f"{text} ± {formats.metric(metric, value.margin)}"
+
+
+def costs_of(section: Section) -> list[str]:
+    return list(
+        dict.fromkeys([*PLOTTED_COSTS, *([section.ranked_by] * (section.ranked_by != section.metric))])
+    )
+
+
+def results_table(section: Section) -> Table:
+    metrics, elsewhere = (section.metric, section.test_metric), section.timed_elsewhere()
+
+    def cells(group: Group) -> list[tuple[str, bool, str]]:
+        """Each with its header, and whether it is a number."""
+        row = [
+            ("#", True, str(section.ranks.get(group.id, "-"))),
+            ("setting", False, group.label),
+            ("n", True, str(len(group.finished))),
+        ]
+        for metric in metrics:
+            row.append((metric, True, with_margin(metric, group.estimate(metric))))
+            if section.baseline:
+                split = metric.partition("/")[0]
+                row.append(
+                    (
+                        f"{split} difference",
+                        True,
+                        with_margin(metric, section.difference(group, metric), True),
+                    )
+                )
+                row.append((f"{split} verdict", False, section.verdict(group, metric)))
+        for cost in costs_of(section):
+            mark = "*" * (cost == "seconds" and group.id in elsewhere)
+            price = group.estimate(cost)
+            row.append((cost, True, formats.metric(cost, price.mean) + mark if price else ""))
+        warned = sum(bool(run["warnings"]) for run in group.runs.values())
+        remarks = (group.shortfall(), f"{warned} with warnings" * bool(warned))
+        return [*row, ("note", False, ", ".join(filter(None, remarks)))]
+
+    rows = [cells(group) for group in section.groups]
+    if not any(row[-1][2] for row in rows):
+        rows = [row[:-1] for row in rows]
+    return Table(
+        [each[0] for each in rows[0]],
+        [each[1] for each in rows[0]],
+        [[each[2] for each in row] for row in rows],
+    )
+
+
+def settings_table(section: Section) -> Table:
+    settings = [group.first["settings"] for group in section.groups]
+    keys = differing_keys(settings)
+    rows = [
+        [group.label, *(formats.setting(own[key]) if key in own else "" for key in keys)]
+        for group, own in zip(section.groups, settings, strict=True)
+    ]
+    return Table(["setting", *keys], [False] * (len(keys) + 1), rows if keys else [])
+
+
+def remarks(section: Section) -> list[str]:
+    """What the runs themselves say went wrong."""
+    return [
+        f"{group.label}, seed {run['seed']}: {sentence}"
+        for group in section.groups
+        for run in group.runs.values()
+        for sentence in (*filter(None, [run["error"]]), *run["warnings"])
+    ]

@@ -1,0 +1,123 @@
+"""Markdown, CSV and LaTeX. Whatever a user wrote stays text in each."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from bitmill.report import formats
+from bitmill.report.comparison import PLOTTED_COSTS, Section
+from bitmill.report.groups import Group
+from bitmill.report.labels import differing_keys
+from bitmill.report.statistics import Estimate
+from bitmill.report.table import Table, remarks, results_table, settings_table
+from bitmill.runs.folder import COSTS
+
+_LATEX = {
+    **{letter: f"\\{letter}" for letter in "&%$#_{}"},
+    **{letter: f"{{{letter}}}" for letter in "[]*`'-"},  # These would join what comes before them.
+    "\\": r"\textbackslash{}",
+    "^": r"\textasciicircum{}",
+    "~": r"\textasciitilde{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "±": r"$\pm$",
+}
+
+
+def _one_line(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", text)
+
+
+def _markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&~$@#!]|:(?=//))", r"\\\1", _one_line(text))
+
+
+def _markdown_table(table: Table) -> str:
+    rule = ["---:" if is_numeric else "---" for is_numeric in table.is_numeric]
+    header, *rows = ([_markdown_text(cell) for cell in row] for row in (table.headers, *table.rows))
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+
+
+def as_markdown(sections: list[Section], unreadable: list[str]) -> str:
+    def blocks() -> Iterator[str]:
+        for section in sections:
+            yield f"## {_markdown_text(section.title)}"
+            yield _markdown_table(results_table(section))
+            yield "\n".join(f"- {_markdown_text(each)}" for each in (*section.notes(), *remarks(section)))
+            if (settings := settings_table(section)).rows:
+                yield _markdown_table(settings)
+        yield from map(_markdown_text, unreadable)
+
+    return "\n\n".join(blocks()) + "\n"
+
+
+def _latex_text(text: str) -> str:
+    return "".join(_LATEX.get(letter, letter) for letter in _one_line(text))
+
+
+def as_latex(sections: list[Section]) -> str:
+    def cell(text: str, is_numeric: bool) -> str:
+        is_negative = is_numeric and re.match(r"-\d", text)
+        return f"$-${_latex_text(text[1:])}" if is_negative else _latex_text(text)
+
+    def lines() -> Iterator[str]:
+        yield r"% Needs \usepackage{booktabs}."
+        for section in sections:
+            table = results_table(section)
+            header, *rows = (
+                " & ".join(map(cell, row, table.is_numeric)) + r" \\" for row in (table.headers, *table.rows)
+            )
+            yield from (f"% {_one_line(each)}" for each in (section.title, *section.notes()))
+            yield rf"\begin{{tabular}}{{{''.join('r' if each else 'l' for each in table.is_numeric)}}}"
+            yield from (r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", "")
+
+    return "\n".join(lines())
+
+
+def records(section: Section) -> list[dict[str, Any]]:
+    """A flat row of unrounded values for each group."""
+    fronts = {cost: {group.id for group in section.front(cost)} for cost in PLOTTED_COSTS}
+    keys = differing_keys([group.first["settings"] for group in section.groups])
+
+    def spread(name: str, value: Estimate | None) -> dict[str, Any]:
+        return {name: value and value.mean, f"{name}_margin": value and value.margin}
+
+    def record(group: Group) -> dict[str, Any]:
+        row: dict[str, Any] = {
+            "section": section.title,
+            "rank": section.ranks.get(group.id),
+            "label": group.label,
+            "metric": section.metric,
+        }
+        row |= {"n": len(group.finished), "unfinished": group.shortfall()}
+        for split, metric in (("val", section.metric), ("test", section.test_metric)):
+            row |= spread(split, group.estimate(metric)) | spread(
+                f"{split}_difference", section.difference(group, metric)
+            )
+            row[f"{split}_verdict"] = section.verdict(group, metric)
+        row |= {cost: (price := group.estimate(cost)) and price.mean for cost in COSTS}
+        row |= {f"{cost}_front": group.id in front for cost, front in fronts.items()}
+        row |= {"machine": group.machine, "runs": " ".join(run["id"] for run in group.finished.values())}
+        return row | {f"settings.{key}": group.first["settings"].get(key) for key in keys}
+
+    return [record(group) for group in section.groups]
+
+
+def _csv_cell(value: Any) -> Any:
+    if value is None or type(value) in (int, float):
+        return value
+    text = _one_line(formats.setting(value))
+    # A spreadsheet would run it as a formula, also after a semicolon where that separates cells.
+    return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", text)
+
+
+def as_csv(sections: list[Section]) -> str:
+    rows = [row for section in sections for row in records(section)]
+    columns, text = list(dict.fromkeys(key for row in rows for key in row)), io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(map(_csv_cell, columns))
+    writer.writerows([_csv_cell(row.get(key)) for key in columns] for row in rows)
+    return text.getvalue()

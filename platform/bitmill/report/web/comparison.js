@@ -1,0 +1,73 @@
+// The comparison of groups: all of the report, and one tab of the dashboard.
+"use strict";
+
+let plottedSplit = "val";
+
+function groupTable(table, groups) {
+  const cell = (tag, text, column) => el(`${tag}${table.is_numeric[column] ? ".number" : ""}`, {}, text);
+  const content = (text, column, row) => {
+    const header = table.headers[column];
+    if (header === "setting") return el("span.label", {}, swatch(groups[row].colour), text);
+    if (header.endsWith("verdict") && text) return el(`span.verdict.${text.split(/\W/)[0]}`, {}, text);
+    const [mean, margin] = table.is_numeric[column] ? text.split(" ± ") : [text];
+    return [mean, margin && el("span.margin", {}, ` ± ${margin}`)];
+  };
+  const rows = table.rows.map((cells, row) =>
+    el("tr", {}, cells.map((text, column) => cell("td", content(text, column, row), column))),
+  );
+  const head = el("thead", {}, el("tr", {}, table.headers.map((text, column) => cell("th", text, column))));
+  return el(".scroll", {}, el("table", {}, head, el("tbody", {}, rows)));
+}
+
+function sectionView(section, onBaseline) {
+  const curves = Object.entries(section.curves).map(([metric, lines]) => [el(".chart"), metric, lines]);
+  const tradeoffs = section.tradeoffs.filter((chart) => chart.points.length).map((chart) => [el(".chart"), chart]);
+  const drawTradeoffs = () =>
+    tradeoffs.forEach(([node, chart]) => drawTradeoff(node, chart, plottedSplit, section.metrics[plottedSplit]));
+  const splits = menu("Show", [["val", "validation"], ["test", "test"]], plottedSplit, (split) => {
+    plottedSplit = split;
+    drawTradeoffs();
+  });
+  const choices = [["", "default"], ...section.groups.map((group) => [group.id, group.label])];
+  const node = el(
+    ".stack",
+    {},
+    card(
+      section.title,
+      onBaseline && menu("Baseline", choices, section.baseline, onBaseline),
+      groupTable(section.results, section.groups),
+      el("p.note", {}, section.notes.join(" ")),
+      alerts("warning", section.remarks),
+    ),
+    tradeoffs.length > 0 &&
+      card(
+        "Accuracy against cost",
+        splits,
+        el(".charts", {}, tradeoffs.map(([chart]) => chart)),
+        legend(curves[0][2]),
+        el("p.note", {}, "Rings mark the Pareto front, which validation chooses. Hollow points are not eligible."),
+      ),
+    card(
+      "Learning curves",
+      null,
+      el(".charts", {}, curves.map(([chart]) => chart)),
+      legend(curves[0][2]),
+      el("p.note", {}, "The leading groups' means, with 95% bands. Dotted lines are of unfinished groups."),
+    ),
+    section.settings.rows.length > 0 && card("Settings that differ", null, groupTable(section.settings, section.groups)),
+  );
+  const draw = () => {
+    curves.forEach((each) => drawCurves(...each));
+    drawTradeoffs();
+  };
+  return { node, draw };
+}
+
+function showComparison(root, data, onBaseline) {
+  const views = data.sections.map((section) => sectionView(section, onBaseline));
+  forgetCharts(root);
+  const apart = views.length > 1 && "These runs are scored on different images or in different ways, so each kind has its own table.";
+  fill(root, alerts("notice", [apart]), alerts("warning", data.unreadable), views.map((view) => view.node));
+  if (!views.length) root.append(el("p.empty", {}, "There are no runs to compare yet."));
+  views.forEach((view) => view.draw());
+}
