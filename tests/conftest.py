@@ -34,7 +34,7 @@ def _shared_ray(tmp_path_factory):
 
 @pytest.fixture
 def address(_shared_ray, monkeypatch):
-    """The address of the one real Ray that the tests share, and the way in. It counts three CPUs and a GPU."""
+    """The one real Ray that the tests share, and the way in. It counts three CPUs and a GPU."""
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(token_file(_shared_ray.folder)))
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")

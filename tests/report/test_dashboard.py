@@ -126,9 +126,9 @@ def test_the_command_starts_a_tensorboard_whose_hparams_tab_has_every_run():
         assert json.loads(fetch(ours, "/api/runs")[1])["tensorboard_port"] == int(theirs.rpartition(":")[2])
 
         def ask(route, request):
-            with urllib.request.urlopen(
-                f"{theirs}/data/plugin/hparams/{route}", json.dumps(request).encode()
-            ) as response:
+            body, plain = json.dumps(request).encode(), {"Content-Type": "text/plain"}
+            call = urllib.request.Request(f"{theirs}/data/plugin/hparams/{route}", body, plain)
+            with urllib.request.urlopen(call) as response:
                 return json.load(response)
 
         everything = {"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 10}
@@ -192,9 +192,7 @@ def test_it_follows_a_real_sweep(page, url, address):
     page.wait_for_selector("text=No runs yet")
     process = start("sweep", write("e.yaml", to_yaml(settings)), "--address", address)
     try:
-        page.wait_for_function(
-            "() => [...document.querySelectorAll('td .progress')].filter(each => each.innerText.includes('2/4')).length === 2"
-        )
+        page.locator("td .progress", has_text="2/4").nth(1).wait_for()
         assert page.locator("td .status").all_inner_texts() == ["running", "running", "pending", "pending"]
         assert page.locator("tbody tr").first.locator("td.number").first.inner_text().endswith(" s")
         assert page.get_attribute("#links a", "href").startswith("http://127.0.0.1:")

@@ -74,7 +74,7 @@ def settings_table(section: Section) -> Table:
     settings = [group.first["settings"] for group in section.groups]
     keys = differing_keys(settings)
     rows = [
-        [group.label, *(formats.setting(own[key]) if key in own else "" for key in keys)]
+        [group.label, *("" if own.get(key) is None else formats.setting(own[key]) for key in keys)]
         for group, own in zip(section.groups, settings, strict=True)
     ]
     return Table(["setting", *keys], [False] * (len(keys) + 1), rows if keys else [])

@@ -11,6 +11,7 @@ function layoutOf(xTitle, yTitle, xaxis = {}, yaxis = {}) {
     title: { text: plain(text), standoff: 8 },
     gridcolor: "#eef1f5",
     zeroline: false,
+    ticklabelstandoff: 5,
     automargin: true,
   });
   return {

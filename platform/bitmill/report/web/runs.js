@@ -121,7 +121,7 @@ class RunsPage {
 
   async drawChart() {
     const places = this.places();
-    const rows = this.rows.filter((row) => places.has(row.key));
+    const rows = this.rows.filter((row) => places.has(row.key)).sort((a, b) => places.get(a.key) - places.get(b.key));
     const metric = this.metric ?? rows[0]?.metric ?? "val/top1";
     const request = (this.request = ask("curves", [["metric", metric], ...rows.map((row) => ["key", row.key])]));
     const [found] = await Promise.all([request, plotlyLoaded()]);
