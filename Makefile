@@ -1,13 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint setup
+.PHONY: demo test test-faults test-hosts lint setup
 
 demo: setup
 	$(BIN)/bitmill sweep quickstart
 
 test: setup
 	$(BIN)/python -m pytest
+
+test-faults: setup
+	$(BIN)/python -m pytest -rs tests/faults
+
+test-hosts: setup
+	$(BIN)/python -m pytest -rs tests/hosts
 
 lint: setup
 	$(BIN)/ruff check .

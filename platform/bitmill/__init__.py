@@ -8,6 +8,7 @@ _HOMES = {
     "run": "bitmill.launch.run",
     "sweep": "bitmill.launch.sweep",
     "check": "bitmill.launch.check",
+    "submit": "bitmill.launch.submit",
     "evaluate": "bitmill.launch.evaluate",
     "export": "bitmill.launch.export",
     "load": "bitmill.launch.predict",

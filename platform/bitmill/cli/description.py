@@ -15,6 +15,8 @@ _MOST_RATES = 5
 
 
 def show_description(console: Console, description: dict[str, Any]) -> None:
+    if "cluster" in description:
+        return _show_cluster(console, description)
     console.print(to_yaml(description["settings"]), style="dim", soft_wrap=True)
     console.print(_layer_table(description["layers"]))
     table = Table.grid(padding=(0, 2))
@@ -23,6 +25,24 @@ def show_description(console: Console, description: dict[str, Any]) -> None:
     for label, text in _facts(description):
         table.add_row(label, text)
     console.print(table)
+
+
+def _show_cluster(console: Console, found: dict[str, Any]) -> None:
+    console.print(
+        f"The {found['provider']} cluster '{found['cluster']}' fits Ray's schema, and has no placeholders."
+    )
+    for name, kind in found["node_types"].items():
+        workers = (
+            f"{kind['min_workers'] or 0} to {kind['max_workers']} workers"
+            if kind["max_workers"]
+            else "the head"
+        )
+        console.print(f"  {name}: {workers} {formats.setting(kind['resources'] or {})}".rstrip())
+    for warning in found["warnings"]:
+        console.print(warning, style="yellow", soft_wrap=True)
+    console.print(
+        "Only `ray up` can tell whether its addresses, images and instance types exist.", style="dim"
+    )
 
 
 def _layer_table(layers: list[dict[str, Any]]) -> Table:

@@ -4,15 +4,11 @@ Commands import their verb only after reading the experiment file, so that help 
 are answered without waiting for torch.
 """
 
-import json
-import logging
 import os
 import re
-import signal
 import sys
 import threading
-from collections.abc import Callable
-from contextlib import ExitStack, redirect_stdout, suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,14 +17,13 @@ import typer
 from rich.console import Console
 
 from bitmill.cli import tables
+from bitmill.cli.answering import answer
 from bitmill.cli.description import show_description
 from bitmill.cli.progress import watch
-from bitmill.config.errors import InputError
+from bitmill.cluster.launcher_file import check_launcher_file, describes_cluster
 from bitmill.config.grid import read_grid, require_grid
 from bitmill.config.sources import read_source
-from bitmill.launch.outcomes import ExportFailed, Interrupted, RunFailed
 from bitmill.report.index import list_runs
-from bitmill.runs.mirror import MirrorFailed
 
 app = typer.Typer(
     help="How few bits and labels does my model need? Experiments on Ray from one YAML file.",
@@ -52,64 +47,8 @@ Mirror = Annotated[
         metavar="URL", help="Keep a copy of the runs there, such as s3://bucket/runs, and restore from it."
     ),
 ]
+Fresh = Annotated[bool, typer.Option("--fresh", help="Move an earlier run aside and start again.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result, and nothing else, as JSON.")]
-
-_UNWRAPPED_WIDTH = 200
-
-
-def _console(stderr: bool) -> Console:
-    # Without markup, users' names and values stay text.
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=False)
-    if not console.is_terminal:
-        console.width = _UNWRAPPED_WIDTH
-    return console
-
-
-class _Notes(logging.Handler):
-    def __init__(self, console: Console) -> None:
-        super().__init__()
-        self.console, self._said = console, set[str]()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.getMessage() in self._said:  # Each point of a sweep may have the same to say.
-            return
-        self._said.add(record.getMessage())
-        style = "yellow" if record.levelno >= logging.WARNING else "dim"
-        self.console.print(record.getMessage(), style=style, soft_wrap=True)
-
-
-def _answer(work: Callable[[Console], Any], show: Callable[[Console, Any], None], as_json: bool) -> Any:
-    """Do a command's work, print its result, and exit with the code that its outcome calls for."""
-    errors, log = _console(stderr=True), logging.getLogger("bitmill")
-    log.handlers, log.propagate = [_Notes(errors)], False
-    log.setLevel(logging.INFO)
-    code, failure = 0, None
-    try:
-        with redirect_stdout(sys.stderr):  # What a plug-in prints is not the result.
-            result = work(errors)
-    except InputError as error:
-        errors.print(f"Error: {error}", style="red", soft_wrap=True)
-        raise typer.Exit(2) from None
-    except (ExportFailed, MirrorFailed) as error:
-        errors.print(f"Error: {error}", style="red", soft_wrap=True)
-        raise typer.Exit(1) from None
-    except RunFailed as error:
-        result, code, failure = error.summary, 1, error
-    except Interrupted as stop:
-        result, code = stop.result, 128 + stop.signal_number
-    except KeyboardInterrupt:
-        raise typer.Exit(128 + signal.SIGINT) from None
-    if as_json:
-        print(json.dumps(result, indent=2))
-    else:
-        show(_console(stderr=False), result)
-    if failure:
-        details = Path(result["run_dir"], "error.txt")
-        more = f"\nTraceback: {tables.short_path(details)}" if details.exists() else ""
-        errors.print(f"Error: {failure}{more}", style="red", soft_wrap=True)
-    if code:
-        raise typer.Exit(code)
-    return result
 
 
 @app.command()
@@ -120,9 +59,7 @@ def run(
     local: Local = False,
     address: Address = None,
     mirror: Mirror = None,
-    fresh: Annotated[
-        bool, typer.Option("--fresh", help="Move an earlier run aside and start again.")
-    ] = False,
+    fresh: Fresh = False,
     export: Annotated[
         str | None, typer.Option(metavar="FILE", help="Once it is finished, export its model to this file.")
     ] = None,
@@ -151,7 +88,7 @@ def run(
             summary["export"] = export_model(summary["run_dir"], export)
         return summary
 
-    _answer(work, tables.show_run, as_json)
+    answer(work, tables.show_run, as_json)
 
 
 @app.command()
@@ -175,7 +112,7 @@ def sweep(
             source, out=out, local=local, address=address, mirror=mirror, watch=partial(watch, console)
         )
 
-    if any(summary["status"] == "failed" for summary in _answer(work, tables.show_sweep, as_json)):
+    if any(summary["status"] == "failed" for summary in answer(work, tables.show_sweep, as_json)):
         raise typer.Exit(1)
 
 
@@ -191,16 +128,42 @@ def check(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Validate an experiment and show what it would do and cost, without training."""
+    """Validate an experiment and show what it would do and cost. Also validates a file for `ray up`."""
 
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
+        if describes_cluster(source.files[-1]):
+            return check_launcher_file(Path(source.files[-1].origin.source))
         read_grid(source)
         from bitmill.launch.check import check
 
         return check(source, out=out, local=local, address=address, preview=preview)
 
-    _answer(work, show_description, as_json)
+    answer(work, show_description, as_json)
+
+
+@app.command()
+def submit(
+    verb: Annotated[str, typer.Argument(metavar="run|sweep")],
+    experiment: Experiment,
+    out: Annotated[str, typer.Option(metavar="FOLDER", help="Where run folders go, on the cluster.")],
+    overrides: Overrides = None,
+    address: Annotated[
+        str, typer.Option(metavar="URL", help="Of Ray's dashboard.")
+    ] = "http://127.0.0.1:8265",
+    mirror: Mirror = None,
+    fresh: Fresh = False,
+    as_json: Json = False,
+) -> None:
+    """Send a run or a sweep to a cluster as a detached job, with its experiment and plug-in files."""
+
+    def work(console: Console) -> Any:
+        source = read_source(experiment, overrides or ())
+        from bitmill.launch.submit import submit
+
+        return submit(verb, source, out=out, address=address, mirror=mirror, fresh=fresh)
+
+    answer(work, tables.show_job, as_json)
 
 
 @app.command("eval")
@@ -213,7 +176,7 @@ def evaluate(
     """Score trained weights, on their own data or, with data=... and data.root=..., on other data."""
     from bitmill.launch.evaluate import evaluate
 
-    _answer(lambda _: evaluate(run_or_file, overrides or (), split=split), tables.show_metrics, as_json)
+    answer(lambda _: evaluate(run_or_file, overrides or (), split=split), tables.show_metrics, as_json)
 
 
 @app.command()
@@ -228,7 +191,7 @@ def predict(
 
     overrides = [each for each in images if re.match(r"[\w.-]+=", each) and not os.path.lexists(each)]
     files = [each for each in images if each not in overrides]
-    _answer(lambda _: load(run_or_file, overrides).predict(files, top), tables.show_predictions, as_json)
+    answer(lambda _: load(run_or_file, overrides).predict(files, top), tables.show_predictions, as_json)
 
 
 @app.command()
@@ -243,14 +206,14 @@ def export(
     """Write the model with each weight at its own width, or as ONNX, and check what was written."""
     from bitmill.launch.export import export
 
-    _answer(lambda _: export(run_or_file, output, overrides or ()), tables.show_export, as_json)
+    answer(lambda _: export(run_or_file, output, overrides or ()), tables.show_export, as_json)
 
 
 @app.command()
 def ls(folder: Annotated[Path, typer.Argument()] = Path("runs"), as_json: Json = False) -> None:
     """Show the runs under a folder."""
     is_first_use = folder == Path("runs") and not folder.exists()
-    _answer(lambda _: [] if is_first_use else list_runs(folder), tables.show_runs, as_json)
+    answer(lambda _: [] if is_first_use else list_runs(folder), tables.show_runs, as_json)
 
 
 @app.command()
@@ -269,7 +232,7 @@ def report(
     """Compare the runs under a folder over their seeds: a web page, tables and figures."""
     from bitmill.report.files import compare
 
-    _answer(
+    answer(
         lambda _: compare(folder, baseline=baseline, metric=metric, output=output),
         tables.show_report,
         as_json,
@@ -289,7 +252,7 @@ def dashboard(
 
     with ExitStack() as servers, suppress(KeyboardInterrupt):
         start = partial(serving, folder, host, port, tensorboard)
-        _answer(lambda _: servers.enter_context(start()), tables.show_addresses, as_json)
+        answer(lambda _: servers.enter_context(start()), tables.show_addresses, as_json)
         sys.stdout.flush()
         threading.Event().wait()
 
@@ -299,7 +262,7 @@ def list_registered(as_json: Json = False) -> None:
     """Show the recipes, data sets, models and other components, and the shipped experiments."""
     from bitmill.launch.catalog import catalog
 
-    _answer(lambda _: catalog(), tables.show_catalog, as_json)
+    answer(lambda _: catalog(), tables.show_catalog, as_json)
 
 
 def main() -> None:

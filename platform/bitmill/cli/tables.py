@@ -235,6 +235,16 @@ def show_addresses(console: Console, addresses: dict[str, str | None]) -> None:
         console.print(f"TensorBoard: {addresses['tensorboard']}")
 
 
+def show_job(console: Console, job: dict[str, str]) -> None:
+    console.print(f"Submitted {job['job']}. Its runs go to {job['runs']}.", soft_wrap=True)
+    for title, key in (
+        ("Follow it", "follow"),
+        ("Ask after it", "status"),
+        ("Stop it with a checkpoint", "stop"),
+    ):
+        console.print(f"{title}: {job[key]}", soft_wrap=True)
+
+
 def show_catalog(console: Console, catalog: dict[str, list[dict[str, Any]]]) -> None:
     table = Table.grid(padding=(0, 2))
     table.add_column(no_wrap=True)

@@ -6,14 +6,19 @@ import signal
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import Any
 
-from bitmill.cluster.capacity import Capacity, Node
-from bitmill.cluster.environment import EMBEDDED_FOLDER, JOB_SETTINGS, USER_HOME
+from bitmill.cluster.autoscaling import node_with, startable_workers
+from bitmill.cluster.capacity import Capacity
+from bitmill.cluster.environment import EMBEDDED_FOLDER, JOB_SETTINGS, USER_HOME, WAIT_MINUTES
 from bitmill.cluster.processes import end_session
 from bitmill.runs.losses import LostContact
+
+_HEAD = "node:__internal_head__"
+_MINUTES_TO_GROW = 30
 
 # Imported on demand: a sweep's driver has no use for torch.
 _VERBS = {
@@ -29,12 +34,20 @@ def connect(address: str | None, offered: Capacity | None) -> tuple[Capacity, st
     import ray
 
     if offered is None:
-        context = ray.init(address, runtime_env={"env_vars": JOB_SETTINGS})
-        alive = [node["Resources"] for node in ray.nodes() if node["Alive"]]
-        nodes = tuple(
-            Node(int(each.get("CPU", 0)), int(each.get("GPU", 0)), each.get("memory", 0)) for each in alive
+        growth = startable_workers()
+        # Starting a node, and installing on it, takes far longer than waiting for a busy one should.
+        patience = (
+            os.environ.setdefault(WAIT_MINUTES, str(_MINUTES_TO_GROW))
+            if growth
+            else os.environ.get(WAIT_MINUTES)
         )
-        offered = Capacity(nodes, "the cluster")
+        context = ray.init(
+            address, runtime_env={"env_vars": JOB_SETTINGS | ({WAIT_MINUTES: patience} if patience else {})}
+        )
+        alive = {node["NodeID"]: node["Resources"] for node in ray.nodes() if node["Alive"]}
+        own = alive.get(ray.get_runtime_context().get_node_id(), {})
+        nodes = (node_with(own), *growth) if growth and _HEAD in own else map(node_with, alive.values())
+        offered = Capacity(tuple(nodes), "the cluster")
     else:
         context = ray.init(
             "local",
@@ -75,7 +88,8 @@ def _serve(connection: Connection) -> None:
         except LostContact as error:
             answer = "lost", str(error)
         except Exception as error:
-            traceback.print_exc()
+            with suppress(OSError):  # Its log may be on the disk that is full.
+                traceback.print_exc()
             answer = "error", f"{type(error).__name__}: {' '.join(str(error).split())[:400]}"
         connection.send(answer)
 

@@ -10,6 +10,8 @@ from pathlib import Path
 EMBEDDED_FOLDER = "BITMILL_EMBEDDED_RAY"
 """Set in every process of an embedded Ray, to its private folder."""
 USER_HOME = "BITMILL_USER_HOME"
+WAIT_MINUTES = "BITMILL_WAIT_MINUTES"
+"""How long a run waits for room on a cluster."""
 
 # Socket paths may have 103 bytes on macOS. Ray adds up to 64, and our folder's name 12.
 _LONGEST_TEMP_ROOT = 26

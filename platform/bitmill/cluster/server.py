@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from bitmill.compression.aggregator import Aggregator, Reply
 from bitmill.compression.arrays import Vector
@@ -59,5 +60,6 @@ class RoundKeeper:
 
 def start_server() -> Any:
     """A handle to a new actor, which lives as long as a handle does."""
-    # "DEFAULT" keeps it out of the placement group of a trial that starts it.
-    return ray.remote(RoundKeeper).options(num_cpus=0, scheduling_strategy="DEFAULT").remote()
+    # On the caller's node, which the run cannot outlive anyway, and outside any trial's placement group.
+    here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+    return ray.remote(RoundKeeper).options(num_cpus=0, scheduling_strategy=here).remote()

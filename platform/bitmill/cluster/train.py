@@ -1,24 +1,22 @@
 """The two hosts of the training loop on Ray: Train's workers, and a Tune trial's own process."""
 
 import os
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import pyarrow.fs
 import ray
 import ray.train
 import torch
-from ray.train.backend import Backend
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
-from ray.train.v2._internal.exceptions import WorkerHealthCheckFailedError
+from ray.train.torch import TorchTrainer, get_device
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError, WorkerHealthCheckFailedError
 from ray.train.v2.api.config import FailureConfig
-from ray.train.v2.api.exceptions import WorkerGroupError
+from ray.train.v2.api.exceptions import ControllerError, WorkerGroupError
 
-from bitmill.cluster.environment import EMBEDDED_FOLDER
+from bitmill.cluster.environment import WAIT_MINUTES
+from bitmill.cluster.rendezvous import RendezvousConfig
 from bitmill.cluster.server import start_server
 from bitmill.compression.aggregator import Aggregator, Reply
 from bitmill.compression.arrays import Vector
@@ -30,7 +28,7 @@ from bitmill.training.job import Job
 from bitmill.training.loop import train
 
 # Train waits a minute for room on a busy cluster, and would by default try again for ever.
-_PLACEMENT_RETRIES = 2
+_DEFAULT_WAIT_MINUTES = 3
 
 
 @dataclass(frozen=True)
@@ -71,12 +69,11 @@ def train_in_trial(job: Job) -> None:
 
 def fit(job: Job) -> None:
     """Train on a TorchTrainer. The run folder is the only checkpoint store, so Train is given none."""
-    placement = job.placement
+    placement, minutes = job.placement, int(os.environ.get(WAIT_MINUTES, _DEFAULT_WAIT_MINUTES))
     server = ActorServer(start_server()) if job.experiment.exchange.needs_server else LocalServer()
-    backend = "nccl" if placement.device == "cuda" else "gloo"
     trainer = TorchTrainer(
         lambda: _work(job, server),
-        torch_config=(_EmbeddedConfig if EMBEDDED_FOLDER in os.environ else TorchConfig)(backend),
+        torch_config=RendezvousConfig.on(placement.device),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.workers,
             use_gpu=placement.device == "cuda",
@@ -87,13 +84,20 @@ def fit(job: Job) -> None:
             name=f"{job.attempt.folder.path.name}-{job.attempt.token[:8]}",
             storage_path=str(job.stop_file.parent),
             storage_filesystem=pyarrow.fs.LocalFileSystem(),  # Else the path is parsed as a URI.
-            failure_config=FailureConfig(max_failures=0, controller_failure_limit=_PLACEMENT_RETRIES),
+            failure_config=FailureConfig(max_failures=0, controller_failure_limit=minutes - 1),
         ),
     )
     try:
         trainer.fit()
     except WorkerGroupError as error:
         raise _explained(error, job) from error
+    except ControllerError as error:
+        if not isinstance(error.controller_failure, WorkerGroupStartupTimeoutError):
+            raise
+        asked = f"{placement.workers} x {placement.worker_resources}"
+        raise TimeoutError(f"the cluster had no room for {asked} within {minutes} minutes.") from error
+    except ray.exceptions.RayActorError as error:
+        raise LostContact("Train's controller died.") from error
     finally:
         if isinstance(server, ActorServer):
             ray.kill(server.actor)
@@ -112,28 +116,7 @@ def _explained(error: WorkerGroupError, job: Job) -> Exception:
 
 
 def _work(job: Job, server: Server) -> None:
-    context = ray.train.get_context()
-    train(job, Group(context.get_world_rank(), context.get_world_size(), get_device()), server)
-
-
-class _FileRendezvous(Backend):
-    """Workers find each other through a private file, since torch's TCP store listens everywhere."""
-
-    share_cuda_visible_devices = True
-
-    def on_start(self, worker_group: Any, backend_config: Any) -> None:
-        file = Path(os.environ[EMBEDDED_FOLDER], f"rendezvous-{uuid.uuid4().hex}")
-        worker_group.execute(_join_group, backend=backend_config.backend, file=file)
-
-
-def _join_group(backend: str, file: Path) -> None:
-    context = ray.train.get_context()
-    rank, size = context.get_world_rank(), context.get_world_size()
-    store = torch.distributed.FileStore(str(file), size)
-    torch.distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
-
-
-class _EmbeddedConfig(TorchConfig):
-    @property
-    def backend_cls(self) -> type[Backend]:
-        return _FileRendezvous
+    context, device = ray.train.get_context(), get_device()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    train(job, Group(context.get_world_rank(), context.get_world_size(), device), server)

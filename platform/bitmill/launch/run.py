@@ -4,6 +4,7 @@ import logging
 import os
 import signal
 from collections.abc import Iterator
+from dataclasses import replace
 
 from bitmill.cluster.capacity import this_machine
 from bitmill.cluster.session import RayFailed
@@ -21,6 +22,8 @@ from bitmill.launch.venue import Venue
 from bitmill.runs.attempt import Attempt, claim, set_aside
 from bitmill.runs.folder import Summary
 from bitmill.runs.mirror import mirroring
+
+_MOST_USERS_LOOKED_FOR = 64
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +71,7 @@ def _run(source: Source, venue: Venue, fresh: bool = False) -> Summary:
         log.info("This run is already finished. --fresh trains it again.")
         return summary
     check_host([plan], venue.local, venue.address)
+    _mention_run_with_other_users(plan)
 
     with claim(folder) as attempt, stop_on_signals(folder.path) as stop:
         try:
@@ -83,6 +87,25 @@ def _run(source: Source, venue: Venue, fresh: bool = False) -> Summary:
     if stop.signal_number:
         raise Interrupted(summary, stop.signal_number)
     return summary
+
+
+def _mention_run_with_other_users(plan: Plan) -> None:
+    """Users default to workers, so changing only `workers` starts a new run, which may be a surprise."""
+    if plan.folder.path.exists() or "exchange.users" in plan.origins:
+        return
+    for users in range(1, _MOST_USERS_LOOKED_FOR + 1):
+        other = replace(
+            plan,
+            experiment=plan.experiment.model_copy(
+                update={"exchange": plan.experiment.exchange.settled(users)}
+            ),
+        )
+        if (summary := other.folder.summary()) and summary["status"] != "finished":
+            log.warning(
+                "This is a new run. To continue %s on these workers, add exchange.users=%d.",
+                summary["id"],
+                users,
+            )
 
 
 def pretrain(plans: list[Plan], venue: Venue) -> None:

@@ -1,5 +1,6 @@
 """TensorBoard events."""
 
+import io
 import json
 import textwrap
 import time
@@ -30,7 +31,8 @@ class Events:
             / f"events.out.tfevents.{int(time.time())}.{attempt.number:06}"
         )
         file.parent.mkdir(exist_ok=True)
-        self._records = RecordWriter(file.open("ab"))
+        self._attempt, self._file, self._unwritten = attempt, file, io.BytesIO()
+        self._records = RecordWriter(self._unwritten)
         self._write(0, file_version="brain.Event:2")
         # This hides what a crashed attempt logged after its last checkpoint.
         self._write(resumed_step + 1, session_log=SessionLog(status=SessionLog.START))
@@ -61,7 +63,8 @@ class Events:
             )  # Markdown for "as it is".
 
     def flush(self) -> None:
-        self._records.flush()
-
-    def close(self) -> None:
-        self._records.close()
+        self._attempt.verify()
+        with self._file.open("ab") as file:
+            file.write(self._unwritten.getvalue())
+        self._unwritten.seek(0)
+        self._unwritten.truncate()

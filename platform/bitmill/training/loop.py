@@ -70,7 +70,6 @@ class _Loop:
         checkpoint = whole or shared
         self.after_step: Callable[[], None] = lambda: None
         if self.recorder:
-            cleanup.callback(self.recorder.events.close)
             trace_file = job.attempt.folder.path / "trace.json"
             self.after_step = cleanup.enter_context(profiled(self.experiment.profile_steps, trace_file))
         self.ledger = Ledger(**checkpoint["ledger"]) if checkpoint else Ledger()
