@@ -64,10 +64,14 @@ class Host:
         ]
         # The shell is process 1, and reaps orphans. It ends when this process does, in whatever way.
         self._holder = subprocess.Popen(
-            [*isolated, "bash", "-ec", self._boot(base)], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            [*isolated, "bash", "-ec", self._boot(base)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
         )
-        if not self._holder.stdout or self._holder.stdout.readline() != b"up\n":
-            raise RuntimeError(f"{self.name} did not start")
+        if (said := self._holder.stdout and self._holder.stdout.readline()) != b"up\n":
+            self._holder.kill()
+            raise RuntimeError(f"{self.name} did not start: {said!r}")
         self.pid = psutil.Process(self._holder.pid).children()[0].pid
 
     def _write_files(self, base: Path) -> None:
@@ -84,8 +88,9 @@ class Host:
             "hosts": f"127.0.0.1 localhost\n127.0.1.1 {self.name}",  # As on Debian and Ubuntu.
             "resolv.conf": "",
             "home/.bashrc": f"export {exports}",
-            "home/ray_bootstrap_config.yaml": "{}",  # Until `ray up` replaces it, Ray then asks for no cloud metadata.
-            "sshd_config": f"HostKey {base}/key\nAuthorizedKeysFile {base}/key.pub\nStrictModes no\nPasswordAuthentication no\nUsePAM no",
+            "home/ray_bootstrap_config.yaml": "{}",  # With it, Ray asks for no cloud metadata.
+            "sshd_config": f"HostKey {base}/key\nAuthorizedKeysFile {base}/key.pub\n"
+            "StrictModes no\nPasswordAuthentication no\nUsePAM no",
         }
         for name, text in files.items():
             (self.folder / name).write_text(text + "\n")
@@ -180,7 +185,7 @@ class Hosts:
     def _plug_in(self, host: Host) -> None:
         self._on_switch(f"ip link add {host.name} type veth peer name eth0 netns {host.pid}")
         self._on_switch(f"ip link set {host.name} master bridge0 up")
-        # Ray learns its own address by looking up the route to 8.8.8.8. It sends nothing, and nothing is there.
+        # Ray learns its own address by looking up the route to 8.8.8.8. This one ends on the bridge.
         for command in (
             f"address add {host.address}/24 dev eth0",
             "link set eth0 up",
@@ -211,7 +216,8 @@ class Hosts:
         (self.head.home / "cluster.yaml").write_text(yaml.safe_dump(config))
         self.head.run("bitmill", "check", "cluster.yaml")
         self.head.run("ray", "up", "--yes", "--no-config-cache", "cluster.yaml")
-        script = f"import ray, time; ray.init('auto')\nwhile sum(each['Alive'] for each in ray.nodes()) < {len(self.all)}: time.sleep(0.5)"
+        is_short = f"sum(each['Alive'] for each in ray.nodes()) < {len(self.all)}"
+        script = f"import ray, time; ray.init('auto')\nwhile {is_short}: time.sleep(0.5)"
         self.head.run("timeout", 600, "python", "-c", script)
 
     def ray_down(self) -> None:

@@ -1,3 +1,7 @@
+import os
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import settings
@@ -28,6 +32,9 @@ def pool():
 @pytest.fixture(scope="session")
 def _shared_ray(tmp_path_factory):
     log = tmp_path_factory.mktemp("ray") / "ray.log"
+    os.environ["PATH"] = (
+        f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # For a job's `python`.
+    )
     with RaySession(None, log, capacity=Capacity((Node(cpus=3, gpus=1),), "this machine")) as session:
         yield session
 

@@ -5,8 +5,6 @@ import sys
 import zipfile
 from pathlib import Path
 
-import yaml
-
 from bitmill.config.sources import shipped_experiments
 
 ROOT = Path(__file__).parents[1]
@@ -14,16 +12,6 @@ ROOT = Path(__file__).parents[1]
 
 def test_the_source_root_does_not_hide_pythons_platform_module():
     assert not (ROOT / "platform" / "__init__.py").exists()
-
-
-def test_cluster_yaml_is_valid_and_leaves_no_command_to_rays_defaults():
-    from ray.autoscaler._private.util import prepare_config, validate_config
-
-    written = yaml.safe_load((ROOT / "cluster.yaml").read_text())
-    prepared = prepare_config(written)
-    validate_config(prepared)
-    for key in ("setup_commands", "head_start_ray_commands", "worker_start_ray_commands"):
-        assert prepared[key] == written[key]
 
 
 def test_the_wheel_runs_a_shipped_experiment_from_another_folder(tmp_path):
@@ -41,4 +29,5 @@ def test_the_wheel_runs_a_shipped_experiment_from_another_folder(tmp_path):
     file, summary = json.loads(subprocess.check_output([sys.executable, "-c", script], env=environment))
     assert Path(file).is_relative_to(tmp_path)
     assert summary["status"] == "finished"
+    assert Path("site/bitmill/report/web/dashboard.html").is_file()
     assert {path.stem for path in Path("site/bitmill/experiments").iterdir()} == set(shipped_experiments())

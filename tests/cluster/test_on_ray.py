@@ -18,6 +18,7 @@ from bitmill.config.yaml_text import to_yaml
 from bitmill.runs.files import read_json
 from support.command import start, wait_for
 from support.experiments import CODEC_PLUGIN, TINY, folder_of, outcome, train, write
+from support.faults import SERVER, Trap, is_gone
 
 pytestmark = pytest.mark.ray
 
@@ -62,13 +63,6 @@ def _plugin(_own_folder):
 
 def witnesses():
     return list(Path("mon modèle").glob("pid-*"))
-
-
-def is_gone(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.skipif(
@@ -270,3 +264,17 @@ def test_trials_with_a_share_of_a_gpu_hold_one_card_together(address):
         )
     assert ends == [TrialEnd()] * 2
     assert [file.read_text() for file in Path().glob("card-*")] == ["0", "0"]
+
+
+def test_a_killed_worker_costs_nothing_but_time(address):
+    trap = Trap()
+    settings = trap.settings(workers=2, exchange=SERVER)
+    process = start("run", write("e.yaml", to_yaml(settings)), "--json", "--address", address)
+    try:
+        os.kill(trap.caught(2, process)[1][1], signal.SIGKILL)
+        trap.release()
+        stdout, stderr = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert "Restart 1 of 3, from step 4" in stderr
+    assert outcome(json.loads(stdout)) == outcome(bitmill.run(settings, out="whole", local=True))

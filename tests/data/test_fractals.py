@@ -131,6 +131,8 @@ def test_the_splits_share_no_image_and_scored_ones_never_change():
     images = [make_batch(split, np.arange(10)).images for split in data.splits]
     assert len(torch.cat(images).unique(dim=0)) == 40
     assert torch.equal(make_batch(fractals().val, np.arange(10)).images, images[1])
+    few = fractals(train_size=2)
+    assert set(few.bank.labels.tolist()) == set(few.test.labels.tolist())
     assert data.train.labels[:8].tolist() == [0, 1, 2, 3, 4, 5, 0, 1]
 
 

@@ -163,6 +163,7 @@ def test_in_any_order_of_arrival_the_best_at_each_rung_go_on_and_one_finishes(sc
 def test_optuna_closes_in_and_a_resumed_search_repeats_nothing():
     block = {"space": LOG_RATE | {"optimizer.momentum": [0, 0.9]}, "search": "optuna", "metric": "val/loss"}
     first = sweep(block | {"samples": 6}, epochs=1)
+    sweep(block | {"samples": 1}, epochs=1)
     wider = sweep(block | {"samples": 24}, epochs=1)
     assert len({each["id"] for each in wider}) == 24 == len(list(Path("runs/tiny").glob("*/summary.json")))
     assert {each["id"] for each in first} < {each["id"] for each in wider}
@@ -192,3 +193,29 @@ def test_the_best_settings_are_a_file_that_runs_even_after_its_plugin_changes():
     plugin.unlink()
     assert bitmill.run("runs/tiny/best.yaml", local=True)["id"] == best["id"]
     assert bitmill.run("runs/tiny/best.yaml", ["epochs=1"], local=True)["status"] == "finished"
+
+
+def test_neither_early_stopping_nor_a_budget_costs_the_baseline():
+    variants = {
+        "a": {},
+        "b": {"optimizer.lr": 0.04},
+        "c": {"optimizer.lr": 0.03},
+        "base": {"optimizer.lr": 1e-5},
+    }
+    summaries = sweep({"variants": variants, "baseline": "base", "early_stopping": "asha"})
+    assert [each["sweep"]["point"]["variant"] for each in summaries if each["status"] == "finished"][1:] == [
+        "base"
+    ]
+    for seed in range(5):
+        assert {"variant": "base"} in points(
+            variants=variants, baseline="base", max_trials=1, search_seed=seed
+        )
+
+
+def test_no_point_is_called_out_while_others_can_still_move():
+    assert not any(each["sweep"]["eliminated"] for each in sweep(ASHA, stop_after_steps=5))
+
+
+def test_top5_cannot_rank_data_that_has_none():
+    with pytest.raises(InputError, match="cannot rank"):
+        sweep({"metric": "val/top5"}, data={"name": "synthetic", "classes": 3, "size": 50, "image_size": 4})

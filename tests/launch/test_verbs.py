@@ -142,3 +142,9 @@ def test_every_shipped_experiment_is_valid_and_trains(name, monkeypatch):
     if read_experiment(source)[0].data.name == "folder":
         small |= {"data.root": write_classes("photos", count=120)[0].parents[1]}
     assert bitmill.run(name, small, local=True)["steps"] == 1
+
+
+def test_changing_only_the_workers_says_how_to_continue_the_earlier_run(caplog):
+    earlier = train(workers=2, stop_after_steps=1)
+    assert train(stop_after_steps=1)["id"] != earlier["id"]
+    assert f"To continue {earlier['id']} on these workers, add exchange.users=2." in caplog.text

@@ -16,7 +16,7 @@ from bitmill.recipes.knn import knn_predict
 from bitmill.recipes.simsiam import simsiam_loss
 from bitmill.training.learners import build_learner
 from support.experiments import TINY, assert_close, checkpoint, replica, settings_of, train, write
-from support.photos import save, write_classes, write_photo_set
+from support.photos import picture, save, write_classes, write_photo_set
 
 SMALL = {"name": "simsiam", "dim": 32}
 FLAT = {"name": "folder", "root": "flat", "image_size": 16, "loader_workers": 0}
@@ -168,12 +168,12 @@ def test_the_monitor_catches_an_encoder_that_collapses_without_the_stop_gradient
 
 def test_the_baselines_are_those_of_scikit_learn_and_of_no_training():
     recipe = SMALL | {"knn_k": 5}
-    summary, data = train(recipe=recipe, model="cnn"), settings_of(TINY).data.load()
+    summary, data = train(recipe=recipe, model="cnn", init="kaiming"), settings_of(TINY).data.load()
     bank, queries = (data.normalization(each.images).flatten(1) for each in (data.train, data.test))
     oracle = KNeighborsClassifier(5, metric="cosine", weights=lambda distance: np.exp(-distance / 0.1))
     expected = 100 * oracle.fit(bank, data.train.labels).score(queries, data.test.labels)
     assert summary["metrics"]["test/knn_top1_pixels"] == pytest.approx(expected)
-    longer = train(recipe=recipe, model="cnn", epochs=1, init_from=summary["run_dir"])
+    longer = train(recipe=recipe, model="cnn", epochs=1, init="kaiming", init_from=summary["run_dir"])
     scored = bitmill.evaluate(summary["run_dir"])
     assert (
         len({each["test/knn_top1_untrained"] for each in (summary["metrics"], longer["metrics"], scored)})
@@ -232,6 +232,8 @@ def test_knn_can_use_a_separate_labelled_set():
 
     Path("photos/test/a/0.jpg").unlink()
     assert bitmill.check(TINY | {"recipe": recipe, "data": FLAT})["id"] != summary["id"]
+    with pytest.raises(InputError, match="has changed since the run"):
+        bitmill.evaluate(summary["run_dir"])
 
 
 @pytest.mark.parametrize(
@@ -249,3 +251,16 @@ def test_a_labelled_set_that_cannot_serve_is_refused(knn_data, part):
     write("set.py", "def build(): pass")
     with pytest.raises(InputError, match=part):
         train(recipe=SMALL | {"knn_data": knn_data}, data=FLAT)
+
+
+def test_a_few_held_out_images_are_enough_to_see_a_total_collapse():
+    for number in range(40):
+        save(f"flat/{number}.png", picture(0))
+    assert "collapsed" in train(recipe=SMALL, data=FLAT, epochs=1)["warnings"][0]
+
+
+def test_loose_images_beside_a_training_folder_are_not_passed_over():
+    flat_folder()
+    flat_folder("flat/train")
+    with pytest.raises(InputError, match="layout is unclear"):
+        train(recipe=SMALL, data=FLAT)

@@ -23,12 +23,14 @@ from support.experiments import (
     TINY,
     assert_close,
     checkpoint,
+    folder_of,
     outcome,
     settings_of,
     small_recipe,
     train,
     write,
 )
+from support.photos import write_classes
 
 PRETRAINING = {"name": "pre", "recipe": small_recipe("simsiam"), "model": "cnn", "epochs": 1}
 SYNTHETIC = {"name": "synthetic", "image_size": 32, "size": 50, "classes": 5}
@@ -150,7 +152,10 @@ def test_one_command_chains_pretraining_fine_tuning_and_export():
 
 @pytest.mark.parametrize(
     ("before", "part"),
-    [({"init_from": "tune.yaml"}, "starting from itself"), ({"model": "fcn"}, "trains fcn, not cnn")],
+    [
+        ({"init_from": "tune.yaml"}, "starting from itself"),
+        ({"model": "fcn"}, "does not fit|has nothing for"),
+    ],
 )
 def test_a_chain_that_cannot_work_is_refused_before_any_training(before, part):
     write("pre.yaml", to_yaml(TINY | PRETRAINING | before))
@@ -172,3 +177,19 @@ def test_a_preview_shows_the_first_training_images(recipe):
         assert tile.tobytes() == first.numpy().tobytes()
     with pytest.raises(InputError, match=r"\.png"):
         bitmill.check(TINY, preview="p.yaml")
+
+
+@pytest.mark.parametrize("recipe", ["binarized", "quantized"])
+def test_a_low_bit_network_is_not_probed_as_a_float_one(recipe):
+    before = train(recipe=small_recipe(recipe))
+    with pytest.raises(InputError, match="low-bit"):
+        train(recipe="linear-probe", init_from=before["run_dir"])
+
+
+def test_a_run_repeats_what_is_doubtful_in_its_starting_weights():
+    write_classes("photos", count=20)
+    data = {"name": "folder", "root": "photos", "image_size": 16, "loader_workers": 0}
+    before = train(**PRETRAINING, data=data | {"labels": False})
+    folder_of(before).summary_file.write_text(json.dumps(before | {"warnings": ["It collapsed."]}))
+    first, second = train(model="cnn", epochs=1, data=data, init_from=before["run_dir"])["notices"]
+    assert "It collapsed." in first and "are scored here" in second

@@ -16,7 +16,9 @@ from bitmill.cli.main import app
 from bitmill.report import charts
 from bitmill.report.comparison import compare_groups
 from bitmill.report.index import Index
+from bitmill.report.labels import differing_keys
 from bitmill.report.statistics import pareto_front
+from bitmill.report.table import results_table
 from bitmill.report.text_formats import records
 from support.experiments import DROPOUT_NET, TINY, train, write
 from support.reports import HOSTILE, write_group, write_run
@@ -62,6 +64,37 @@ def test_differences_pair_by_seed_and_one_seed_tells_nothing():
         "one seed: cannot tell",
     )
     assert found["apart"]["val_verdict"] == "no seed in common"
+    assert "differences from 1 shared seed" in results_table(sections(baseline="kind=base")[0]).rows[0]
+
+
+def test_a_few_equal_differences_prove_nothing():
+    write_group("base", range(6))
+    write_group("few", [2, 3])
+    write_group("many", range(2, 8))
+    assert [row["val_verdict"] for row in rows(baseline="kind=base").values()] == [
+        "better",
+        "baseline",
+        "not distinguishable",
+    ]
+
+
+def test_every_differing_setting_is_listed_and_no_key_that_only_follows_from_a_name():
+    sgd, adam = {"o": "sgd", "o.lr": 1, "o.momentum": 0.9}, {"o": "adam", "o.lr": 2, "o.beta": 0.9}
+    assert differing_keys([sgd, adam]) == ["o", "o.lr"]
+    assert differing_keys([{"model": "net"}, {"model": "net", "model.width": 4}]) == ["model.width"]
+
+
+def test_a_baseline_variant_is_its_strongest_point_even_as_a_twin_or_under_a_cost():
+    block = {
+        "variants": {"twin": {}, "base": {}},
+        "space": {"optimizer.lr": [1e-4, 0.05]},
+        "baseline": "base",
+    }
+    bitmill.sweep(TINY | {"sweep": block}, local=True)
+    for options in ({}, {"metric": "bytes/up"}, {"baseline": "base"}):
+        assert sections(**options)[0].baseline.point["optimizer.lr"] == 0.05
+    bitmill.sweep(TINY | {"sweep": block}, ["epochs=1"], local=True)
+    assert all("epochs=" in label for label in rows())
 
 
 def test_unfinished_runs_are_marked_and_never_averaged_and_test_scores_never_select():
@@ -165,6 +198,8 @@ def test_a_sweeps_variants_metric_and_baseline_carry_over_to_every_file():
         with pytest.raises(InputError, match=part):
             sections(baseline=wanted)
 
+    write(f"runs/tiny/{second['runs'].split()[1]}/summary.json", "{")
+    assert rows()["slow"]["unfinished"] == "1 unreadable"
     shutil.rmtree(f"runs/tiny/{second['runs'].split()[1]}")
     assert rows()["slow"]["unfinished"] == "1 not started"
 

@@ -11,7 +11,7 @@ from rich.table import Table
 
 from bitmill.report import formats
 from bitmill.report.labels import short_keys
-from bitmill.report.ranking import Row, rank, score
+from bitmill.report.ranking import Row, rank, score, score_at
 from bitmill.runs.folder import BEST_FILE, Metrics, Summary
 
 _MOST_REPORTED_ROWS = 30
@@ -138,7 +138,8 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
         if row.runs[0]["sweep"]["eliminated"]:
             first = row.runs[0]
             scores_so_far = (
-                formats.metric(name, score(first, name)) if name == ranked_by else "" for name in metrics
+                formats.metric(name, score_at(first["metrics"], name)) if name == ranked_by else ""
+                for name in metrics
             )
             stop = f"out at epoch {first['epochs']}"
             table.add_row("-", *map(formats.setting, row.point.values()), stop, *scores_so_far, style="dim")

@@ -1,6 +1,7 @@
 """Checking a file for `ray up`, without reaching any cloud."""
 
 import copy
+import logging
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -35,10 +36,13 @@ def check_launcher_file(file: Path) -> dict[str, Any]:
     """Returns what it would start."""
     unfilled = {
         (each.origin, found[0]): key
-        for key, each in _scalars(read_file(file), "")
+        for key, each in reversed(list(_scalars(read_file(file), "")))  # So an anchor's own key wins.
         if (found := _PLACEHOLDER.search(each.text))
     }
-    problems = [f"{origin}: {key}: fill in '{text}'." for (origin, text), key in unfilled.items()]
+    problems = [
+        f"{origin}: {key}: fill in '{text}'."
+        for (origin, text), key in sorted(unfilled.items(), key=lambda each: each[0][0].line or 0)
+    ]
     try:
         written = yaml.safe_load(file.read_bytes())
         prepared = _as_ray_reads_it(copy.deepcopy(written))
@@ -62,6 +66,7 @@ def check_launcher_file(file: Path) -> dict[str, Any]:
 def _as_ray_reads_it(config: dict[str, Any]) -> dict[str, Any]:
     from ray.autoscaler._private.util import prepare_config, validate_config  # Ray has no public check.
 
+    logging.getLogger("ray.autoscaler._private.util").setLevel(logging.ERROR)
     prepared = prepare_config(config)
     validate_config(prepared)
     return prepared

@@ -111,6 +111,9 @@ class Grid:
                 f"{self.settings.search_seed} {spelled(each)}".encode(errors="replace")
             ).digest(),
         )
+        baseline = f"{VARIANT}={self.settings.baseline}"
+        first = next((each for each in by_lot if spelled(each[:1]) == baseline), by_lot[0])
+        by_lot.insert(0, by_lot.pop(by_lot.index(first)))
         kept = set(map(spelled, by_lot[: self._affordable_points]))
         return [point for point in points if spelled(point) in kept]
 

@@ -4,10 +4,11 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from bitmill.config.errors import InputError
-from bitmill.config.grid import Point
+from bitmill.config.grid import VARIANT, Point
 from bitmill.config.nodes import plain
 from bitmill.launch.halving import Halving
 from bitmill.launch.members import Entry, SweepPlan, distinct_plans, plan_entry
@@ -25,6 +26,12 @@ _MOST_WASTED_IN_A_ROW = 100
 log = logging.getLogger(__name__)
 
 
+def _read_searched(file: Path) -> dict[str, dict[str, Any]]:
+    searched = (read_json(file) or {}).get("searched")
+    entries = searched.items() if isinstance(searched, dict) else ()
+    return {run_id: point for run_id, point in entries if isinstance(point, dict)}
+
+
 class SweepCourse(Course):
     def __init__(self, planned: SweepPlan) -> None:
         self.planned, self.entries = planned, list[Entry]()
@@ -36,6 +43,8 @@ class SweepCourse(Course):
         self._adviser: Adviser | None = None
         self._untold: dict[RunFolder, list[int]] = defaultdict(list)
         self._wasted = 0
+        self._searched = _read_searched(planned.home / SWEEP_FILE)
+        """By its first seed's id, every point that Optuna has suggested under this name. It only grows."""
         if planned.grid.is_adaptive:
             self._resume_search()
         else:
@@ -87,14 +96,11 @@ class SweepCourse(Course):
         return not self.planned.rungs or entry.plans[0].folder in self._finished
 
     def eliminated(self) -> set[RunFolder]:
-        """The first seeds that stand at a rung, and have not earned more."""
-        going_on = {folder for folder, _ in self._halving.promotions(is_complete=not self._is_searching)}
+        """The first seeds that stay at a rung for good. While any other can still move, none does."""
         standings = self._halving.standings.items()
-        return (
-            {folder for folder, each in standings if each.scores and not each.is_out}
-            - going_on
-            - self._finished
-        )
+        unfinished = {folder: each for folder, each in standings if each.final is None and not each.is_out}
+        is_open = self._is_searching or any(self._halving.promotions(is_complete=True))
+        return set() if is_open or not all(each.scores for each in unfinished.values()) else set(unfinished)
 
     def ended(self, plan: Plan, has_failed: bool) -> None:
         if plan.folder.finished_summary():
@@ -109,12 +115,14 @@ class SweepCourse(Course):
             self._labels.setdefault(plan.folder, entry.label(plan))
             if plan.folder.finished_summary():
                 self._finished.add(plan.folder)
+        if (baseline := self.planned.grid.settings.baseline) and entry.point.get(VARIANT) == baseline:
+            self._halving.baselines.add(entry.plans[0].folder)
         if self._by_first_seed.setdefault(entry.plans[0].folder, entry) is entry:
             self._halving.look_at(entry.plans[0].folder)
 
     def write_record(self) -> None:
         with replacing(self.planned.home / SWEEP_FILE) as file:
-            file.write(json_bytes(self.planned.record(self.entries)))
+            file.write(json_bytes(self.planned.record(self.entries) | {"searched": self._searched}))
 
     @property
     def _is_searching(self) -> bool:
@@ -124,14 +132,12 @@ class SweepCourse(Course):
     def _resume_search(self) -> None:
         from bitmill.launch.adaptive import Adviser
 
-        members = (read_json(self.planned.home / SWEEP_FILE) or {}).get("members", [])
-        points = list({repr(member["point"]): member["point"] for member in members}.values())
-        ids = {member["id"] for member in members}
+        points = list({repr(point): point for point in self._searched.values()}.values())
         self._adviser = adviser = Adviser(self.planned.grid, points)
         for place, point in enumerate(adviser.earlier_points()):
             entry = self._planned(point) if self._is_searching else None
             # After a change of other settings, these would be new runs that no score has led to.
-            if entry and entry.plans[0].folder.id in ids:
+            if entry and entry.plans[0].folder.id in self._searched:
                 self._adopt(adviser.ask(place)[0], entry)
 
     def _suggested(self) -> Entry | None:
@@ -144,7 +150,7 @@ class SweepCourse(Course):
             else:
                 self._adopt(number, entry)
             if entry and not twin:
-                self._wasted = 0
+                self._wasted, self._searched[entry.plans[0].folder.id] = 0, entry.point
                 self.write_record()
                 return entry
             self._wasted += 1

@@ -56,16 +56,11 @@ def data_for(trained: Trained, split: str) -> ImageData:
         classes = trained.classes if known else splits.classes
         scored = _relabelled(splits.train, splits.classes, classes)
         data = ImageData(scored, scored, scored, classes, UNCHANGED, splits.fingerprint)
-        marks = np.array([int(mark, 16) for mark in known["training_marks"]] if known else [], np.uint64)
-        if seen := int(np.isin(marks, scored.content_hashes).sum()):
-            log.warning("Of %d sampled training images, %d are among those scored.", len(marks), seen)
-    else:  # Its neighbours' labels are the data's own.
-        recipe = trained.experiment.recipe
-        if _names_other_data(trained) and not any(
-            each.target[1:2] == ("knn_data",) for each in trained.source.overrides
-        ):
-            recipe = recipe.model_copy(update={"knn_data": None})  # Else the named data would not be scored.
-        data = recipe.load_data(source)
+    else:
+        data = _data_with_neighbours(trained, source)
+    marks = np.array([int(mark, 16) for mark in known["training_marks"]] if known else [], np.uint64)
+    if seen := int(np.isin(marks, getattr(data, split).content_hashes).sum()):
+        log.warning("Of %d sampled training images, %d are among those scored.", len(marks), seen)
     if known and known["prepared"] != data.train.is_prepared:
         kinds = ["pixels", "floats that a plug-in Dataset prepared"]
         problem = (
@@ -73,6 +68,23 @@ def data_for(trained: Trained, split: str) -> ImageData:
         )
         raise InputError(problem, "data")
     return replace(data, normalization=UNCHANGED if data.train.is_prepared else trained.normalization)
+
+
+def _data_with_neighbours(trained: Trained, source: Source) -> ImageData:
+    """For features, whose kNN score needs labelled training images too."""
+    recipe, is_other = trained.experiment.recipe, _names_other_data(trained)
+    names_labelled = any(each.target[1:2] == ("knn_data",) for each in trained.source.overrides)
+    if is_other:
+        source = source.model_copy(update={"train_size": None, "train_fraction": 1.0, "val_size": None})
+        if not names_labelled:
+            recipe = recipe.model_copy(update={"knn_data": None})  # Else the named data would not be scored.
+    data = recipe.load_data(source)
+    if is_other or names_labelled:
+        log.info("%s of this data's images vote, and others are scored.", f"{len(data.bank or ()):,}")
+    elif trained.checkpoint and data.fingerprint != trained.checkpoint["data"]["fingerprint"]:
+        problem = "has changed since the run, so the images that it held out are no longer known."
+        raise InputError(f"{problem} Name the images with data.root or recipe.knn_data.", "data")
+    return data
 
 
 def _names_other_data(trained: Trained) -> bool:

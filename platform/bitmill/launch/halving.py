@@ -31,6 +31,8 @@ class Halving:
     metric: str
     mode: str
     standings: dict[RunFolder, Standing] = field(default_factory=dict)
+    baselines: set[RunFolder] = field(default_factory=set)
+    """They compete only with each other, so that one finishes for the report to compare with."""
 
     def look_at(self, folder: RunFolder, has_failed: bool = False) -> Standing:
         summary, sign = folder.summary(), 1 if self.mode == "max" else -1
@@ -49,9 +51,16 @@ class Halving:
 
         `is_complete` says that no more points will come.
         """
-        rivals, found = list(self.standings), []
+        for is_baseline in (False, True):
+            bracket = [each for each in self.standings if (each in self.baselines) == is_baseline]
+            yield from self._promotions_among(bracket, is_complete)
+
+    def _promotions_among(
+        self, bracket: list[RunFolder], is_complete: bool
+    ) -> Iterator[tuple[RunFolder, int | None]]:
+        rivals, found = bracket, []
         for place, next_rung in enumerate((*self.rungs[1:], None) if self.rungs else ()):
-            arrived = [each for each in self.standings if len(self.standings[each].scores) > place]
+            arrived = [each for each in bracket if len(self.standings[each].scores) > place]
             is_complete &= all(
                 len(self.standings[each].scores) > place or self.standings[each].is_out for each in rivals
             )

@@ -146,7 +146,9 @@ def _metric(asked: str | None, plans: list[Plan]) -> str:
             raise InputError(
                 f"is needed, since some runs have no validation. {suggest('', valid)}", "sweep.metric"
             )
-    if not all(plan.has_labels for plan in plans):
+    if min(plan.classes for plan in plans) < 5:
+        valid = [name for name in valid if "top5" not in name]
+    if not all(plan.classes for plan in plans):
         valid = [name for name in valid if "top1" not in name]
         if asked is None:
             problem = (

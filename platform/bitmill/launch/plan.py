@@ -41,9 +41,10 @@ class Plan:
     """Names the validation and test images."""
     first_whole_epoch: int
     probes: dict[str, Probe] = field(default_factory=dict)
-    has_labels: bool = True
+    classes: int = 0
     waits_for: "Pretraining | None" = None
     """An unfinished run whose weights it starts from. Until that is done, its own id is provisional."""
+    notices: tuple[str, ...] = ()
     findings: dict[str, Any] | None = None
     """By label, each probe's `id` and `best` metrics, once they are known."""
     until_epoch: int | None = None
@@ -77,7 +78,7 @@ class Plan:
             "status": "interrupted",
             "error": None,
             "warnings": [],
-            "notices": [],
+            "notices": list(self.notices),
             "epochs": 0,
             "steps": 0,
             "planned_epochs": self.experiment.epochs,

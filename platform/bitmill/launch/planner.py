@@ -5,22 +5,27 @@ import logging
 import os
 import shlex
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from bitmill.config.errors import InputError, located
 from bitmill.config.sources import Assignment, Source, read_source
 from bitmill.data.images import ImageData
+from bitmill.data.seeding import borrowed_globals
 from bitmill.launch.plan import Plan, Pretraining
 from bitmill.launch.rehearsal import Rehearsal, rehearsal_key, rehearse
 from bitmill.recipes.linear_probe import LinearProbe
+from bitmill.runs.folder import RunFolder
 from bitmill.runs.provenance import git_state
 from bitmill.training.exchanges.exchange import Footprint
 from bitmill.training.experiment import Experiment, read_experiment
+from bitmill.training.learners import build_learner
 from bitmill.training.partitions import Iid
-from bitmill.training.starting_weights import StartingWeights, read_starting_weights
+from bitmill.training.starting_weights import StartingWeights, own_weights, read_starting_weights
 
 _LONGEST_CHAIN = 20
 
@@ -44,6 +49,7 @@ class Planner:
         self._git = cache(lambda: git_state(source.files[-1].origin.folder))
         self._local, self._needed_by = local, needed_by
         self._pretrainings: dict[Path, Pretraining] = {}
+        self._stand_ins: dict[Path, StartingWeights] = {}
         self._rehearsals: dict[str, Rehearsal] = {}
         self._footprints: dict[str, Footprint] = {}
         self._last_data: tuple[str, ImageData] | None = None
@@ -59,14 +65,17 @@ class Planner:
         experiment = self._with_attainable_sync(experiment).informed({})  # A file's findings may be stale.
         with located(origins):
             experiment, waits_for = self._after_pretraining(experiment)
-            start = None if waits_for else read_starting_weights(experiment.init_from)
+            start = (
+                self._stand_ins[waits_for.file] if waits_for else read_starting_weights(experiment.init_from)
+            )
             data = self.data(experiment)
             experiment = _normalised_as_before(experiment, data, start)
             data = self.data(experiment)
             _check_fit(experiment, data)
             experiment.dealer(data.train)
-            provisional = f"after {waits_for.plan.folder.id}" if waits_for else None
-            fingerprints = data.fingerprint, start.fingerprint if start else provisional
+            notices = tuple(_doubts_about_start(experiment, data, start)) if start else ()
+            known = start.fingerprint if start else None
+            fingerprints = data.fingerprint, f"after {waits_for.plan.folder.id}" if waits_for else known
             if (key := repr((rehearsal_key(experiment), fingerprints))) not in self._rehearsals:
                 self._rehearsals[key] = rehearse(experiment, data, start)
             if (pair := repr((key, experiment.exchange.identity()))) not in self._footprints:
@@ -84,8 +93,9 @@ class Planner:
             _scored_on(experiment, data),
             self._rehearsals[key].first_whole_epoch,
             self._rehearsals[key].probes,
-            bool(data.classes),
+            len(data.classes),
             waits_for,
+            notices,
         )
 
     def _after_pretraining(self, experiment: Experiment) -> tuple[Experiment, Pretraining | None]:
@@ -99,14 +109,13 @@ class Planner:
             raise InputError(f"there is no experiment file {file}.", "init_from")
         if file not in self._pretrainings:
             planner = Planner(read_source(file), self._out, self._local, (*self._needed_by, file))
-            self._pretrainings[file] = Pretraining(file, planner.plan())
+            plan = planner.plan()
+            self._pretrainings[file] = Pretraining(file, plan)
+            if not plan.folder.finished_summary():
+                self._stand_ins[file] = _stand_in(file, plan.experiment, planner.data(plan.experiment))
         before = self._pretrainings[file].plan
-        if before.folder.finished_summary():
+        if file not in self._stand_ins:
             return experiment.model_copy(update={"init_from": before.folder.path}), None
-        models = [each.model.resolved()["name"] for each in (before.experiment, experiment)]
-        if models[0] != models[1] and not experiment.init_partial:
-            problem = f"{file.name} trains {models[0]}, not {models[1]}."
-            raise InputError(f"{problem} To use what fits, set init_partial=true.", "init_from")
         if not before.experiment.checkpoints.enabled:
             raise InputError(f"{file.name} keeps no weights: it has checkpoints.enabled off.", "init_from")
         return experiment, self._pretrainings[file]
@@ -127,6 +136,26 @@ class Planner:
             problem = f"sync_batch_norm needs one user per worker, and there are {users} on {workers}"
             log.warning("%s: batch-norm statistics stay per user.", problem)
         return experiment.model_copy(update={"sync_batch_norm": False})
+
+
+def _stand_in(file: Path, experiment: Experiment, data: ImageData) -> StartingWeights:
+    """Weights like those that the experiment will give, so that a misfit shows before it is trained."""
+    with borrowed_globals():
+        learner = build_learner(experiment, data)
+    learner.start_epoch(experiment.epochs - 1)
+    about = {"data": data.description(), "recipe": learner.description()}
+    return replace(own_weights(file, learner.state_dict(), about), is_stand_in=True)
+
+
+def _doubts_about_start(experiment: Experiment, data: ImageData, start: StartingWeights) -> Iterator[str]:
+    if start.is_low_bit and isinstance(experiment.recipe, LinearProbe):
+        problem = f"{start.path} is a low-bit network's, and frozen as a float one it gives other features."
+        raise InputError(f"{problem} Fine-tune it with its own recipe.", "init_from")
+    for warning in (RunFolder(start.path.parent.parent).summary() or {}).get("warnings", []):
+        yield f"Of the run that it starts from: {warning}"
+    marks = np.array([int(mark, 16) for mark in start.training_marks], np.uint64)
+    if seen := int(np.isin(marks, np.concatenate([data.val.content_hashes, data.test.content_hashes])).sum()):
+        yield f"Of {len(marks)} sampled images that its starting weights trained on, {seen} are scored here."
 
 
 def _normalised_as_before(

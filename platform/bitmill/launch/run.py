@@ -117,8 +117,6 @@ def pretrain(plans: list[Plan], venue: Venue) -> None:
             log.info("It has stopped, and goes on, since its weights are needed.")
         if summary["status"] != "finished":
             raise RunFailed(summary | {"error": f"{file.name} did not finish."})
-        for warning in summary["warnings"]:
-            log.warning("%s: %s", file.name, warning)
 
 
 class _OneRun(Course):

@@ -23,7 +23,7 @@ from bitmill.training.experiment import Experiment, read_experiment
 from bitmill.training.learners import build_learner, model_errors
 from bitmill.training.starting_weights import read_starting_weights, read_weights_file
 
-_KEPT_SETTINGS = ("name", "recipe", "data", "model", "epochs", "seed", "precision", "validation")
+_KEPT_SETTINGS = ("name", "recipe", "data", "model", "epochs", "seed", "init", "precision", "validation")
 _EPOCHS_FOR_ANY_SCHEDULE = 1_000_000
 _NOISE_IMAGES = 32
 

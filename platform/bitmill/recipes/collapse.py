@@ -37,10 +37,10 @@ def effective_rank(outputs: Tensor) -> float:
 def collapse_warnings(metrics: Metrics) -> list[str]:
     """Of the last epoch's weights or, failing that, of the tested ones."""
     for prefix in ("val/", "test/"):
-        if metrics.get(f"{prefix}count", 0) < _FEWEST_IMAGES:
+        if (count := metrics.get(f"{prefix}count", 0)) < 2:
             continue
         spread, rank = metrics[f"{prefix}spread"], metrics[f"{prefix}effective_rank"]
-        if spread < _COLLAPSED_SPREAD or rank < _COLLAPSED_RANK:
+        if spread < _COLLAPSED_SPREAD or (rank < _COLLAPSED_RANK and count >= _FEWEST_IMAGES):
             return [
                 f"The encoder has collapsed: {prefix}spread is {spread:.2g} (healthy is near 1) and "
                 f"{prefix}effective_rank {rank:.1f}. A low loss then means nothing."

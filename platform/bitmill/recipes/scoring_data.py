@@ -21,6 +21,8 @@ def load_for_pretraining(source: Source, labelled: Source | None, bank_size: int
     source = source.allowing_no_labels()
     data = source.divide_any(source.read(), is_scored=labelled is None)
     if labelled:
+        if source.val_size and not data.classes:
+            raise InputError(f"has no effect beside {KEY}, which has the validation images.", "data.val_size")
         scored = _load_like(labelled, data)
         warn_of_leaks(data.train, {"val": scored.val, "test": scored.test})
         data = replace(

@@ -41,6 +41,7 @@ def series(lines: list[Metrics], metric: str) -> dict[float, float]:
 def _curve(index: Index, group: Group, metric: str) -> dict[str, Any]:
     """The finished runs' mean and interval, for as long as all of them ran. Without any, one run as it is."""
     runs = [series(index.lines(folder), metric) for folder in group.finished or list(group.runs)[:1]]
+    runs = [run for run in runs if run] or [{}]  # A damaged file costs only its own run.
     means = {
         epoch: estimate([run[epoch] for run in runs])
         for epoch in runs[0]

@@ -1,5 +1,6 @@
 """Which group wins, whether the difference is real, and what it costs."""
 
+import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -56,10 +57,10 @@ class Section:
             return ""
         if group is self.baseline:
             return "baseline"
-        if (difference := self.difference(group, metric)) is None:
-            return "no seed in common"
         if not (group.is_whole and self.baseline.is_whole):
             return "incomplete: cannot tell"
+        if (difference := self.difference(group, metric)) is None:
+            return "no seed in common"
         if difference.margin is None:
             return "one seed: cannot tell"
         if not difference.excludes_zero:
@@ -103,7 +104,8 @@ def compare_groups(index: Index, baseline: str | None = None, metric: str | None
     """`baseline` and `metric` default to those of the folder's sweep, if it has just one."""
     groups, sweeps = find_groups(index), list(index.sweeps.values())
     sweep = sweeps[0] if len(sweeps) == 1 else None
-    chosen = _find_baseline(groups, baseline) if baseline else None
+    named = [each for each in groups if sweep and sweep.baseline in each.variants]
+    baselines = {each.id for each in (_find_baselines(groups, baseline) if baseline else named)}
     if metric:
         metric = _checked_metric(metric, groups)
     alike: dict[tuple[str, str], list[Group]] = defaultdict(list)
@@ -116,12 +118,7 @@ def compare_groups(index: Index, baseline: str | None = None, metric: str | None
         is_descending = (
             sweep.mode == "max" if sweep and ranked_by == sweep.metric else not smaller_is_better(ranked_by)
         )
-        named = [
-            each
-            for each in members
-            if sweep and sweep.baseline and (each.point or {}).get("variant") == sweep.baseline
-        ]
-        candidates = [each for each in members if each is chosen] if baseline else named
+        candidates = [each for each in members if each.id in baselines]
         sections.append(_ranked(members, own_metric, ranked_by, is_descending, candidates))
     return sorted(sections, key=lambda section: -len(section.groups))
 
@@ -145,17 +142,18 @@ def _ranked(
     settings, count = groups[0].first["settings"], (groups[0].first["best"] or {}).get("val/count")
     title = str(settings.get("recipe.knn_data") or settings.get("data"))
     title += f", {count:,} validation images" if count else ""
-    # Of a baseline variant's several points, the best: a weak one would flatter the others.
-    baseline = next((each for each in ordered if any(each is one for one in baselines)), None)
-    return Section(
-        title,
-        ranked_by if ranked_by.startswith("val/") else own_metric,
-        ranked_by,
-        is_descending,
-        ordered,
-        baseline,
-        ranks,
-    )
+    metric = ranked_by if ranked_by.startswith("val/") else own_metric
+    return Section(title, metric, ranked_by, is_descending, ordered, _strongest(baselines, metric), ranks)
+
+
+def _strongest(groups: list[Group], metric: str) -> Group | None:
+    """Of a baseline variant's points, whatever ranks the table: a weak one would flatter the others."""
+
+    def merit(group: Group) -> tuple[bool, float]:
+        found, sign = group.estimate(metric), -1 if smaller_is_better(metric) else 1
+        return group.is_whole, sign * found.mean if found else -math.inf
+
+    return max(groups, key=merit, default=None)
 
 
 def _checked_metric(metric: str, groups: list[Group]) -> str:
@@ -172,11 +170,15 @@ def _checked_metric(metric: str, groups: list[Group]) -> str:
     return fold(metric)
 
 
-def _find_baseline(groups: list[Group], wanted: str) -> Group:
+def _find_baselines(groups: list[Group], wanted: str) -> list[Group]:
+    if variant := [group for group in groups if wanted in group.variants]:
+        return variant
+
     def is_named(group: Group) -> bool:
         ids = (group.id, *(run["id"] for run in group.runs.values()))
-        names = (group.first["name"], (group.point or {}).get("variant"))
-        return wanted in names or (len(wanted) >= 6 and any(each.startswith(wanted) for each in ids))
+        return wanted == group.first["name"] or (
+            len(wanted) >= 6 and any(each.startswith(wanted) for each in ids)
+        )
 
     def has_settings(group: Group) -> bool:
         settings = group.first["settings"] | (group.point or {})
@@ -191,7 +193,7 @@ def _find_baseline(groups: list[Group], wanted: str) -> Group:
 
     for matches in (lambda group: group.label == wanted, is_named, has_settings):
         if len(found := [group for group in groups if matches(group)]) == 1:
-            return found[0]
+            return found
         if found:
             raise InputError(
                 f"'{wanted}' fits several groups. {suggest('', [each.label for each in found])}", "--baseline"

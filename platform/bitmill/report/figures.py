@@ -1,6 +1,7 @@
 """The charts as files for a paper."""
 
 import io
+import textwrap
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -62,7 +63,10 @@ def _two_panels() -> tuple[Figure, list[Axes]]:
 
 
 def _with_legend(figure: Figure, handles: dict[str, Any]) -> Figure:
-    labels = [each if len(each) <= _LONGEST_LABEL else f"{each[: _LONGEST_LABEL - 3]}..." for each in handles]
+    labels = [
+        each if len(each) <= _LONGEST_LABEL else "\n".join(textwrap.wrap(each, _LONGEST_LABEL, max_lines=4))
+        for each in handles
+    ]
     if labels:
         columns = max(1, min(len(labels), 110 // (max(map(len, labels)) + 8)))
         figure.legend(

@@ -41,7 +41,7 @@ def compare(
         "report.html": report_page(index.root.name, {"sections": shown, "unreadable": unreadable}),
         "table.md": as_markdown(sections, unreadable),
         "table.csv": as_csv(sections),
-        "table.tex": as_latex(sections),
+        "table.tex": as_latex(sections, unreadable),
     }
     files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     for number, (section, data) in enumerate(zip(sections, shown, strict=True), 1):

@@ -1,8 +1,10 @@
 """Runs that differ only by their seed."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from bitmill.report.index import Index
@@ -18,8 +20,10 @@ class Group:
     label: str
     point: dict[str, Any] | None
     runs: dict[RunFolder, Summary]
-    unstarted: int = 0
-    """Seeds that its sweep lists, and that have no folder yet."""
+    variants: frozenset[str]
+    """Several, if they come to the same runs."""
+    absent: Counter[str]
+    """Seeds that its sweep lists, and that are `not started` or `unreadable`."""
     _estimates: dict[str, Estimate | None] = field(default_factory=dict)
 
     @property
@@ -33,7 +37,7 @@ class Group:
     @property
     def is_whole(self) -> bool:
         """If not, the mean of the seeds that happened to finish may flatter it."""
-        return len(self.finished) == len(self.runs) and not self.unstarted
+        return len(self.finished) == len(self.runs) and not self.absent
 
     def shortfall(self) -> str:
         """Its runs that count in no mean."""
@@ -42,8 +46,7 @@ class Group:
             return (
                 f"{self.first['status']} after epoch {self.first['epochs']} of {self.first['planned_epochs']}"
             )
-        counts["not started"] = self.unstarted
-        return ", ".join(f"{count} {status}" for status, count in counts.items() if count)
+        return ", ".join(f"{count} {status}" for status, count in (counts + self.absent).items())
 
     def by_seed(self, metric: str) -> dict[int, float]:
         scores = {run["seed"]: score(run, metric) for run in self.finished.values()}
@@ -92,12 +95,11 @@ def find_groups(index: Index) -> list[Group]:
     members: dict[str, dict[RunFolder, Summary]] = defaultdict(dict)
     for folder, run in sorted(by_id.values(), key=lambda pair: pair[1]["seed"]):
         members[run["group"]][folder] = run
-    unstarted = Counter(
-        (home, repr(member["point"]))
-        for home, sweep in index.sweeps.items()
-        for run_id, member in sweep.members.items()
-        if run_id not in by_id
-    )
+    absent: dict[tuple[Path, str], Counter[str]] = defaultdict(Counter)
+    for home, sweep in index.sweeps.items():
+        for run_id in sweep.members.keys() - by_id.keys():
+            state = "unreadable" if RunFolder(home / run_id) in index.runs else "not started"
+            absent[home, repr(sweep.members[run_id]["point"])][state] += 1
     descriptions, missing = {}, {}
     for group, runs in members.items():
         folder, point = next(
@@ -105,12 +107,16 @@ def find_groups(index: Index) -> list[Group]:
             (next(iter(runs)), None),
         )
         descriptions[group] = runs[folder]["name"], runs[folder]["settings"], point
-        missing[group] = unstarted[folder.path.parent, repr(point)]
+        missing[group] = absent[folder.path.parent, repr(point)]
     labels = label_groups(descriptions)
     return [
-        Group(group, labels[group], descriptions[group][2], runs, missing[group])
+        Group(group, labels[group], descriptions[group][2], runs, _variants(index, runs), missing[group])
         for group, runs in members.items()
     ]
+
+
+def _variants(index: Index, folders: Iterable[RunFolder]) -> frozenset[str]:
+    return frozenset(name for folder in folders for name in (index.member(folder) or {}).get("variants", ()))
 
 
 def _claim(index: Index, folder: RunFolder, run: Summary) -> tuple[bool, bool, int]:

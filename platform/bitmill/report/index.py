@@ -31,12 +31,11 @@ _KINDS: dict[str, Any] = {
 class Sweep:
     """What a `sweep.json` says."""
 
-    home: Path
     metric: str
     mode: str
     baseline: str | None
     members: dict[str, dict[str, Any]]
-    """By id, each with its `point` and `seed`."""
+    """By id, each with its `point`, `seed` and `variants`."""
 
 
 def is_number(value: Any) -> bool:
@@ -66,19 +65,15 @@ def _unreadable(folder: RunFolder, problem: str) -> Summary:
 
 def _read_sweep(file: Path) -> Sweep | None:
     with suppress(OSError, KeyError, TypeError, ValueError):
-        record = read_json(file) or {}
-        members = {
-            str(each["id"]): {"point": dict(each["point"]), "seed": int(each["seed"])}
-            for each in reversed(record["members"])
-        }
-        baseline = record.get("baseline")
-        return Sweep(
-            file.parent,
-            str(record["metric"]),
-            str(record["mode"]),
-            baseline and str(baseline),
-            dict(reversed(members.items())),
-        )
+        record, members = read_json(file) or {}, dict[str, dict[str, Any]]()
+        for each in record["members"]:
+            point = dict(each["point"])
+            member = members.setdefault(
+                str(each["id"]), {"point": point, "seed": int(each["seed"]), "variants": []}
+            )
+            member["variants"] += [str(point["variant"])] if "variant" in point else []
+        baseline = None if record.get("baseline") is None else str(record["baseline"])
+        return Sweep(str(record["metric"]), str(record["mode"]), baseline, members)
     return None
 
 

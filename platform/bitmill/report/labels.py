@@ -24,13 +24,16 @@ def point_label(point: Flat) -> str:
 
 
 def differing_keys(settings: list[Flat]) -> list[str]:
-    """Without the seed, and without keys that only follow from the choice of their component."""
-    values: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for each in settings:
-        for key, value in each.items():
-            owner = key.rpartition(".")[0]
-            values[key][str(each.get(owner))].add(repr(value))
-    return [key for key, by_owner in values.items() if key != "seed" and max(map(len, by_owner.values())) > 1]
+    """Without the seed. A key that only some components have counts only if it differs among those."""
+    keys = dict.fromkeys(key for each in settings for key in each if key != "seed")
+
+    def differs(key: str) -> bool:
+        owner = key.rpartition(".")[0]
+        owners = {str(each.get(owner)) for each in settings if key in each}
+        values = {repr(each.get(key)) for each in settings if str(each.get(owner)) in owners}
+        return len(values) > 1
+
+    return list(filter(differs, keys))
 
 
 def label_groups(groups: Mapping[str, tuple[str, Flat, Flat | None]]) -> dict[str, str]:
@@ -39,9 +42,14 @@ def label_groups(groups: Mapping[str, tuple[str, Flat, Flat | None]]) -> dict[st
     for name, settings, _ in groups.values():
         by_name[name].append(settings)
     differing = {name: differing_keys(all_settings) for name, all_settings in by_name.items()}
+    # Beside runs of earlier commands, a sweep's point no longer says all that sets a run apart.
+    mixed = {name for name, _, point in groups.values() if not point}
     labels = {}
     for group, (name, settings, point) in groups.items():
-        own = point_label(point or {key: settings[key] for key in differing[name] if key in settings})
+        if not point or name in mixed:
+            variant = {"variant": point["variant"]} if point and "variant" in point else {}
+            point = variant | {key: settings[key] for key in differing[name] if key in settings}
+        own = point_label(point)
         labels[group] = own if own and len(by_name) == 1 else f"{name} {own}".strip()
     counts = Counter(labels.values())
     return {

@@ -6,6 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+# Chance gives this many equal signs less than one time in twenty.
+_FEWEST_TELLING_SIGNS = 6
+
 
 @cache
 def _t_quantile(degrees: int) -> float:
@@ -23,7 +26,10 @@ class Estimate:
 
     @property
     def excludes_zero(self) -> bool:
-        return self.margin is not None and abs(self.mean) > self.margin + 1e-9
+        """Scores are counts, so a few may be equal by chance. Only their signs can then tell."""
+        if self.margin is None or (self.margin < 1e-9 and self.count < _FEWEST_TELLING_SIGNS):
+            return False
+        return abs(self.mean) > self.margin + 1e-9
 
 
 def estimate(values: Sequence[float]) -> Estimate | None:

@@ -55,9 +55,20 @@ def results_table(section: Section) -> Table:
         for cost in costs_of(section):
             mark = "*" * (cost == "seconds" and group.id in elsewhere)
             price = group.estimate(cost)
-            row.append((cost, True, formats.metric(cost, price.mean) + mark if price else ""))
+            is_ranked = cost == section.ranked_by and price and price.margin
+            text = (
+                with_margin(cost, price) if is_ranked else formats.metric(cost, price.mean if price else None)
+            )
+            row.append((cost, True, text + mark))
         warned = sum(bool(run["warnings"]) for run in group.runs.values())
-        remarks = (group.shortfall(), f"{warned} with warnings" * bool(warned))
+        paired = section.difference(group, section.metric)
+        most = max(len(each.finished) for each in (group, section.baseline or group))
+        pairs = (
+            f"differences from {formats.count(paired.count, 'shared seed')}"
+            if paired and paired.count < most
+            else ""
+        )
+        remarks = (group.shortfall(), pairs, f"{warned} with warnings" * bool(warned))
         return [*row, ("note", False, ", ".join(filter(None, remarks)))]
 
     rows = [cells(group) for group in section.groups]

@@ -11,7 +11,7 @@ from bitmill.report.comparison import PLOTTED_COSTS, Section
 from bitmill.report.groups import Group
 from bitmill.report.labels import differing_keys
 from bitmill.report.statistics import Estimate
-from bitmill.report.table import Table, remarks, results_table, settings_table
+from bitmill.report.table import Table, costs_of, remarks, results_table, settings_table
 from bitmill.runs.folder import COSTS
 
 _LATEX = {
@@ -58,13 +58,14 @@ def _latex_text(text: str) -> str:
     return "".join(_LATEX.get(letter, letter) for letter in _one_line(text))
 
 
-def as_latex(sections: list[Section]) -> str:
+def as_latex(sections: list[Section], unreadable: list[str]) -> str:
     def cell(text: str, is_numeric: bool) -> str:
         is_negative = is_numeric and re.match(r"-\d", text)
         return f"$-${_latex_text(text[1:])}" if is_negative else _latex_text(text)
 
     def lines() -> Iterator[str]:
         yield r"% Needs \usepackage{booktabs}."
+        yield from (f"% {_one_line(each)}" for each in unreadable)
         for section in sections:
             table = results_table(section)
             header, *rows = (
@@ -98,7 +99,10 @@ def records(section: Section) -> list[dict[str, Any]]:
                 f"{split}_difference", section.difference(group, metric)
             )
             row[f"{split}_verdict"] = section.verdict(group, metric)
-        row |= {cost: (price := group.estimate(cost)) and price.mean for cost in COSTS}
+        paired = section.difference(group, section.metric)
+        row["pairs"] = paired and paired.count
+        for cost in dict.fromkeys([*COSTS, *costs_of(section)]):
+            row |= spread(cost, group.estimate(cost))
         row |= {f"{cost}_front": group.id in front for cost, front in fronts.items()}
         row |= {"machine": group.machine, "runs": " ".join(run["id"] for run in group.finished.values())}
         return row | {f"settings.{key}": group.first["settings"].get(key) for key in keys}

@@ -82,6 +82,7 @@ class Evaluator:
         if not norms or len(images) < 2:
             return
         for norm in norms:
+            norm.reset_running_stats()
             norm.train().momentum = None
         order = keyed.permutation(keyed.derive("statistics"), len(images))[:_STATISTICS_IMAGES]
         steps = ([samples] for samples in np.array_split(order, max(1, len(order) // size)))

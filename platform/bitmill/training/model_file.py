@@ -12,9 +12,11 @@ def about_model(experiment: Experiment, checkpoint: dict[str, Any]) -> dict[str,
     """Plain values from which its network is rebuilt, its images are prepared and its answers named."""
     stored = checkpoint["experiment"]
     recipe = Supervised.name if experiment.recipe.uses_labels else stored["recipe"]
+    # The untrained encoder, against which features are read, depends on `init`.
+    kept = ("data", "model", "seed", *["init"] * (not experiment.recipe.uses_labels))
     return {
         "id": checkpoint["id"],
-        "settings": {"recipe": recipe} | {key: stored[key] for key in ("data", "model", "seed")},
+        "settings": {"recipe": recipe} | {key: stored[key] for key in kept},
         "data": checkpoint["data"] | {"training_marks": []},
     }
 

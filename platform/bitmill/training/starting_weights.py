@@ -58,6 +58,12 @@ class StartingWeights:
     """What the weights' training images had, if that is known."""
     heads: dict[str, Tensor] = field(default_factory=dict)
     """SimSiam's projector and predictor, under our names."""
+    is_low_bit: bool = False
+    """Whether they are latent weights, which were never run as they are."""
+    training_marks: tuple[str, ...] = ()
+    """Hashes of some of the images that they were trained on."""
+    is_stand_in: bool = False
+    """Whether they only have the shapes of weights that are yet to be trained."""
 
     def whole(self) -> "StartingWeights":
         """For scoring, where a new classifier would give a meaningless result."""
@@ -122,7 +128,8 @@ class StartingWeights:
             ("Unused in the file", unused),
         ):
             report += f" {label}: {_some(keys)}." if keys else ""
-        log.log(logging.WARNING if lacking or unused else logging.INFO, "%s", report)
+        if not self.is_stand_in:
+            log.log(logging.WARNING if lacking or unused else logging.INFO, "%s", report)
 
     def _renamed(self, wanted: dict[str, Tensor]) -> dict[str, Tensor]:
         """The tensors under the model's names: without wrappers, and without the prefix that fits most."""
@@ -173,11 +180,11 @@ def read_starting_weights(place: Path | None) -> StartingWeights | None:
 @lru_cache(maxsize=1)
 def _read(file: Path, size: int, modified: int) -> StartingWeights:
     if packed := read_packed(file):
-        return _our_own(file, packed.state, packed.about)
+        return own_weights(file, packed.state, packed.about)
     content = read_weights_file(file)
     if is_checkpoint(content):
         content = load_checkpoint(file)
-        return _our_own(file, judged_weights(content), content)
+        return own_weights(file, judged_weights(content), content)
     for name in _CONTAINERS:
         if tensors := _tensors(content.get(name)):
             return _with_heads_apart(StartingWeights(file, f" ['{name}']", tensors))
@@ -192,13 +199,23 @@ def _with_heads_apart(start: StartingWeights) -> StartingWeights:
     return replace(start, tensors=tensors, heads=heads) if heads else start
 
 
-def _our_own(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]) -> StartingWeights:
+def own_weights(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]) -> StartingWeights:
     """Quantizers are calibrated anew, since their steps suit only their own width."""
     tensors = {key: each for key, each in _tensors(weights).items() if not is_quantizer_state(key)}
     if (data := about.get("data")) is None:
         return StartingWeights(file, "", tensors)
     normalization = None if data["prepared"] else Normalization(tuple(data["mean"]), tuple(data["std"]))
-    start = StartingWeights(file, "", tensors, tuple(data["classes"]), normalization=normalization)
+    is_low_bit = any(map(is_quantizer_state, weights)) or bool(about.get("recipe", {}).get("binary_layers"))
+    marks = tuple(data["training_marks"])
+    start = StartingWeights(
+        file,
+        "",
+        tensors,
+        tuple(data["classes"]),
+        normalization=normalization,
+        is_low_bit=is_low_bit,
+        training_marks=marks,
+    )
     return _with_heads_apart(start)
 
 

@@ -153,4 +153,4 @@ class Fractals(Source):
         data = Source.divide_any(
             self.model_copy(update={"val_size": None}) if self.val_size else self, splits
         )
-        return replace(data, bank=self._unseen(splits.train, 3, min(len(data.train), _MOST_IN_BANK)))
+        return replace(data, bank=self._unseen(splits.train, 3, min(len(splits.train), _MOST_IN_BANK)))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bitmill.config.errors import InputError
 from bitmill.data.photos.lists import LIST_ENDINGS, read_list
-from bitmill.data.photos.scan import Listing, entries, holds_images, is_flat, scan_classes
+from bitmill.data.photos.scan import Listing, entries, holds_images, is_flat, loose_images, scan_classes
 
 _SPLIT_BY_NAME = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -72,7 +72,13 @@ def find_training_place(root: Path) -> Path:
         raise InputError(f"cannot read the folder {root}: {error.strerror}.", "data.root") from None
     lists = (place.stem for place in places if place.name.lower().endswith(LIST_ENDINGS))
     names = (*lists, *(place.name for place in places if place.is_dir()))
-    return find_splits(root)["train"] if any(name.lower() in _SPLIT_BY_NAME for name in names) else root
+    if not any(_SPLIT_BY_NAME.get(name.lower()) == "train" for name in names):
+        return root
+    place = find_splits(root)["train"]
+    if place.is_dir() and place != root and (loose := loose_images(root)):
+        problem = f"{loose[0]} lies beside {place.name}, so the folder's layout is unclear."
+        raise InputError(f"{problem} Name the training folder with data.train.", "data.root")
+    return place
 
 
 def _choose(split: str, places: list[Path]) -> Path:
