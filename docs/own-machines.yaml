@@ -27,8 +27,9 @@ worker_setup_commands: []
 # `ray stop`, and so `ray down`, ends every Ray of yours on a machine.
 head_start_ray_commands:
   - ~/venv/bin/ray stop
+  # Ray 2.61's newer autoscaler counts the head among the workers, and leaves one of them unstarted.
   - >-
-    ~/venv/bin/ray start --head --port=6379
+    RAY_enable_autoscaler_v2=0 ~/venv/bin/ray start --head --port=6379
     --dashboard-host=127.0.0.1 --disable-usage-stats --autoscaling-config=~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
   - ~/venv/bin/ray stop

@@ -130,14 +130,6 @@ class Host:
     def processes(self) -> list[psutil.Process]:
         return psutil.Process(self.pid).children(recursive=True)
 
-    def sent_and_received(self) -> tuple[int, int]:
-        """Its interface's own counters, in bytes."""
-        line = next(
-            each for each in Path(f"/proc/{self.pid}/net/dev").read_text().splitlines() if "eth0:" in each
-        )
-        fields = line.partition(":")[2].split()
-        return int(fields[8]), int(fields[0])
-
     def lose(self) -> None:
         """As in a power cut: its peers hear nothing, not even a closed connection."""
         self.run("ip", "link", "set", "eth0", "down")

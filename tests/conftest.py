@@ -1,3 +1,4 @@
+import logging
 import os
 import sys
 from pathlib import Path
@@ -21,6 +22,14 @@ def _own_folder(tmp_path, monkeypatch):
     """Each test works in an empty folder, where the default `runs`, downloads and caches also land."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("BITMILL_DATA", str(tmp_path / ".data-home"))
+
+
+@pytest.fixture(autouse=True)
+def _plain_logger():
+    """The command line takes bitmill's logger over."""
+    log = logging.getLogger("bitmill")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.NOTSET)
 
 
 @pytest.fixture(scope="session")

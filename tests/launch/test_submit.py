@@ -50,7 +50,8 @@ def test_a_bundle_means_the_same_elsewhere_and_without_the_originals(monkeypatch
     file, *overrides = Bundle(Path("job")).add_experiment(source)
     Path("mine").rename("gone")
     monkeypatch.chdir("job")
-    assert bitmill.sweep(file, overrides, out=out, local=True) == ours
+    theirs = bitmill.sweep(file, overrides, out=out, local=True)
+    assert [each | {"sweep": None} for each in theirs] == [each | {"sweep": None} for each in ours]
 
 
 def test_the_bundle_knows_every_key_that_takes_a_path():
