@@ -16,11 +16,12 @@ auth:
 file_mounts:
   ~/bitmill: .
 rsync_exclude: [.git, .venv, runs, "**/__pycache__", ".*_cache"]
+rsync_filter: [.gitignore]
 
 initialization_commands: []
 setup_commands:
   - python3 -m venv ~/venv && ~/venv/bin/pip install ~/bitmill
-  - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH RAY_USAGE_STATS_ENABLED=0' >> ~/.bashrc
+  - grep -q venv/bin ~/.bashrc || echo 'export PATH=~/venv/bin:$PATH RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0' >> ~/.bashrc
 head_setup_commands: []
 worker_setup_commands: []
 

@@ -109,9 +109,8 @@ def main() -> None:
         hosts.limit_links(options.megabits)
         print(f"compute alone: {compute_seconds(hosts):.2f} s a step", flush=True)
         step = {name: measure(hosts, name) for name in RIVALS}
-    print(
-        f"The best compressed step is {step['plain DDP'] / min(step['topk'], step['hsq']):.1f}x faster than plain DDP (target: 4x)"
-    )
+    gain = step["plain DDP"] / min(step["topk"], step["hsq"])
+    print(f"The best compressed step is {gain:.1f}x faster than plain DDP (target: 4x)")
 
 
 if __name__ == "__main__":

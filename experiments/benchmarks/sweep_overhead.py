@@ -42,7 +42,7 @@ def timed(name: str, epochs: int) -> float:
             for file in Path(folder).glob("runs/*/*/summary.json")
         ]
     print(
-        f"{name}: {seconds:.0f} s for {len(each)} runs, each with {statistics.median(each):.1f} s of training",
+        f"{name}: {seconds:.0f} s for {len(each)} runs that train {statistics.median(each):.1f} s",
         flush=True,
     )
     return seconds

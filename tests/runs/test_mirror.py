@@ -166,3 +166,43 @@ def test_a_failed_upload_loses_nothing_and_the_same_command_makes_up_for_it():
     shutil.rmtree(obstacle)
     assert len(bitmill.run(TINY, local=True, mirror=mirror)["provenance"]["attempts"]) == 1
     assert (obstacle / "last.pt").is_file()
+
+
+@pytest.mark.parametrize("loss", ["purged", "cut"])
+def test_a_lost_local_checkpoint_comes_back_from_the_mirror_and_never_replaces_it(loss):
+    mirror = Path("copy").absolute().as_uri()
+    folder = folder_of(bitmill.run(TINY, ["stop_after_steps=11"], local=True, mirror=mirror))
+    if loss == "purged":
+        shutil.rmtree(folder.path / "checkpoints")
+    else:
+        os.truncate(folder.checkpoint_file("last"), 100)
+        (uploader := Mirror(mirror)).follow(folder)
+        assert "is damaged" in uploader.catch_up()
+    assert bitmill.run(TINY, ["stop_after_steps=1"], local=True, mirror=mirror)["steps"] == 12
+
+
+def test_what_runs_depend_on_is_mirrored_too():
+    mirror, before = Path("copy").absolute().as_uri(), write("pre.yaml", to_yaml(TINY | {"name": "pre"}))
+    bitmill.run(before, local=True)
+    settings = TINY | {"init_from": before, "recipe": {"name": "binarized", "order": "ascending"}}
+    bitmill.run(settings, local=True, mirror=mirror)
+    stamps = {file: file.stat().st_mtime_ns for file in Path("copy").glob("*/*/checkpoints/last.pt")}
+    bitmill.run(settings, ["recipe.order=descending"], out="new", local=True, mirror=mirror)
+    assert len(stamps) == 4 and {file: file.stat().st_mtime_ns for file in stamps} == stamps
+
+
+def test_an_older_disk_does_not_shorten_a_search():
+    mirror = Path("copy").absolute().as_uri()
+    block = {"space": {"optimizer.lr": {"uniform": [0.01, 0.1]}}, "search": "optuna"}
+    for out, samples in (("a", 1), ("b", 3), ("a", 1)):
+        bitmill.sweep(
+            TINY | {"epochs": 1, "sweep": block | {"samples": samples}}, out=out, local=True, mirror=mirror
+        )
+    assert len(json.loads(Path("copy/tiny/sweep.json").read_text())["searched"]) == 3
+
+
+@pytest.mark.parametrize("url", ["nosuch://key:SECRET@bucket/runs", "nosuch://bucket?secret_key=SECRET"])
+def test_credentials_in_the_url_are_refused_and_not_repeated(url):
+    with pytest.raises(bitmill.InputError, match="no credentials") as caught:
+        bitmill.run(TINY, local=True, mirror=url)
+    assert "SECRET" not in str(caught.value).replace("AWS_SECRET", "")

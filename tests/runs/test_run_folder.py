@@ -11,7 +11,7 @@ from bitmill.report.index import list_runs
 from bitmill.runs.attempt import Superseded, claim, set_aside
 from bitmill.runs.checkpoints import weights_sha256
 from bitmill.runs.folder import RunFolder
-from support.experiments import checkpoint, folder_of, outcome, train
+from support.experiments import checkpoint, folder_of, outcome, train, write
 
 
 def events_of(summary):
@@ -171,3 +171,25 @@ def test_listing_tells_live_dead_moved_and_damaged_runs():
     statuses = {live["id"]: "running", dead["id"]: "died", damaged["id"]: "unreadable"}
     assert {summary["id"]: summary["status"] for summary in listed} == statuses
     assert all(Path(summary["run_dir"]).is_dir() for summary in listed)
+
+
+def test_a_run_whose_checkpoints_are_gone_says_that_it_starts_again():
+    shutil.rmtree(folder_of(train(stop_after_steps=9)).path / "checkpoints")
+    assert train()["notices"] == ["last.pt is gone, so the run went back to step 0."]
+
+
+def test_the_users_own_broken_connection_is_not_taken_for_a_lost_worker():
+    source = """
+        from torch import nn
+
+        class Net(nn.Sequential):
+            def forward(self, x):
+                if self.training and len(x) > 2:
+                    raise RuntimeError("my logger: Connection reset by peer")
+                return super().forward(x)
+
+        def build(): return Net(nn.Flatten(), nn.Linear(64, 10))
+    """
+    with pytest.raises(bitmill.RunFailed, match="my logger") as caught:
+        train(model=f"{write('net.py', source)}:build")
+    assert len(caught.value.summary["provenance"]["attempts"]) == 1

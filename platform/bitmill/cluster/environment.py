@@ -52,7 +52,13 @@ def embedded_environment(folder: Path) -> dict[str, str]:
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
     token_file(folder).touch(mode=0o600)
     token_file(folder).write_text(secrets.token_hex(32))
-    another_ray = ("RAY_ADDRESS", "RAY_API_SERVER_ADDRESS", "RAY_AUTH_TOKEN", "RAY_JOB_CONFIG_JSON_ENV_VAR")
+    another_ray = (
+        "RAY_ADDRESS",
+        "RAY_API_SERVER_ADDRESS",
+        "RAY_AUTH_TOKEN",
+        "RAY_JOB_CONFIG_JSON_ENV_VAR",
+        WAIT_MINUTES,
+    )
     inherited = {key: value for key, value in driver_environment().items() if key not in another_ray}
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     return inherited | {

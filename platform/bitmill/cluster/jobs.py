@@ -10,7 +10,7 @@ from bitmill.config.errors import InputError
 _SECONDS_TO_STOP = 300
 
 
-def submit_job(address: str, command: str, files: Path, name: str) -> None:
+def submit_job(address: str, command: str, files: Path, name: str, variables: dict[str, str]) -> None:
     """`command` runs on the head, in a copy of the folder `files`."""
     from ray.job_submission import JobSubmissionClient
 
@@ -27,7 +27,7 @@ def submit_job(address: str, command: str, files: Path, name: str) -> None:
     try:
         environment = {
             "working_dir": str(files),
-            "env_vars": {"RAY_JOB_STOP_WAIT_TIME_S": str(_SECONDS_TO_STOP)},
+            "env_vars": variables | {"RAY_JOB_STOP_WAIT_TIME_S": str(_SECONDS_TO_STOP)},
         }
         JobSubmissionClient(address).submit_job(
             entrypoint=command, submission_id=name, runtime_env=environment

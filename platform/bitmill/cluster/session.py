@@ -6,6 +6,8 @@ it dies, in whatever way, the driver sees its standard input close and ends ever
 """
 
 import multiprocessing
+import os
+import re
 import shutil
 import socket
 import subprocess
@@ -141,6 +143,8 @@ class RaySession:
 
 def check_address(address: str) -> None:
     """Refuse at once what Ray would retry for minutes."""
+    if not re.fullmatch(r"[1-9]\d{0,5}", os.environ.get(environment.WAIT_MINUTES, "1")):
+        raise InputError("must be a whole number of minutes, from 1.", environment.WAIT_MINUTES)
     if address == "auto":
         return
     try:

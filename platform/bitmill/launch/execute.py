@@ -4,6 +4,7 @@ import logging
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -69,8 +70,11 @@ def execute(
         notice = (
             f"Restart {restarts} of {plan.experiment.max_restarts}, from step {summary['steps']:,}: {failure}"
         )
-        attempt = attempt.renewed()
-        attempt.update_summary(notices=[*summary["notices"], notice])
+        try:
+            attempt = attempt.renewed()
+            attempt.update_summary(notices=[*summary["notices"], notice])
+        except (OSError, Superseded) as error:
+            return _conclude(replace(job, attempt=attempt), plan, error)
 
 
 def _conclude(job: Job, plan: Plan, failure: Exception | None) -> Summary:

@@ -49,6 +49,8 @@ class Plan:
     """By label, each probe's `id` and `best` metrics, once they are known."""
     until_epoch: int | None = None
     """Where early stopping wants to judge it."""
+    was_lost: bool = False
+    """Whether its process has died in this launch."""
 
     @cached_property
     def folder(self) -> RunFolder:

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from bitmill.config.errors import InputError
 from bitmill.launch.board import Board
@@ -35,6 +36,7 @@ class Queue:
         self._course, self.board, self._probes_only = course, board, probes_only
         self.errors: dict[RunFolder, str] = {}
         self._tried: set[tuple[RunFolder, int | None]] = set()
+        self._lost: set[RunFolder] = set()
         self._losses: Counter[tuple[RunFolder, int]] = Counter()
 
     def ready(self, accepts: Callable[[Plan], bool] = lambda _: True) -> tuple[Plan, str] | None:
@@ -43,7 +45,7 @@ class Queue:
             if self._is_open(wanted):
                 for plan, label in self._startable(wanted):
                     if accepts(plan):
-                        return plan, label
+                        return replace(plan, was_lost=plan.folder in self._lost), label
         return None
 
     def _is_open(self, plan: Plan) -> bool:
@@ -73,6 +75,7 @@ class Queue:
         folder, summary = plan.folder, plan.folder.summary() or plan.blank_summary()
         label = self.board.running.pop(folder)
         if is_lost and summary["status"] != "finished":
+            self._lost.add(folder)
             self._losses[folder, summary["steps"]] += 1
             if self._losses[folder, summary["steps"]] <= plan.experiment.max_restarts:
                 log.warning(

@@ -66,14 +66,16 @@ def _run(source: Source, venue: Venue, fresh: bool = False) -> Summary:
             log.info("Moved the earlier run to %s", old)
     if venue.mirror:
         (venue.mirror.set_aside if fresh else venue.mirror.restore)(folder)
-        venue.mirror.follow(folder)
+        venue.mirror_prerequisites([plan])
     if summary := folder.finished_summary():
+        venue.follow(folder)
         log.info("This run is already finished. --fresh trains it again.")
         return summary
     check_host([plan], venue.local, venue.address)
     _mention_run_with_other_users(plan)
 
     with claim(folder) as attempt, stop_on_signals(folder.path) as stop:
+        venue.follow(folder)
         try:
             # Another launch may have finished it while we waited for the lock.
             summary = folder.finished_summary() or _train(attempt, plan, venue, stop)

@@ -1,5 +1,6 @@
 """`bitmill submit`."""
 
+import json
 import re
 import shlex
 import tempfile
@@ -12,6 +13,8 @@ from bitmill.config.errors import InputError
 from bitmill.config.grid import assignments_of, require_grid
 from bitmill.config.sources import ExperimentLike, Overrides, read_source
 from bitmill.launch.bundle import Bundle
+from bitmill.runs.provenance import SUBMITTED_GIT, git_state
+from bitmill.runs.remote import check_url
 from bitmill.training.experiment import read_experiment
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
@@ -44,6 +47,8 @@ def submit(
         raise InputError(
             f"'{address}' must be the URL of Ray's dashboard, such as {DEFAULT_ADDRESS}.", "--address"
         )
+    if mirror:
+        check_url(mirror)
     source = read_source(experiment, overrides)
     points = require_grid(source).points() if verb == "sweep" else [()]
     [name] = {read_experiment(source, assignments_of(point))[0].name for point in points}
@@ -64,6 +69,7 @@ def submit(
             shlex.join(["exec", "python", "-P", "-m", "bitmill", verb, *arguments, *options]),
             Path(folder),
             job,
+            {SUBMITTED_GIT: json.dumps(git_state(source.files[-1].origin.folder))},
         )
     where = ["--address", address, job]
     return {

@@ -50,7 +50,8 @@ def sweep(
         venue = Venue(out, local, address, copy, watch)
         planned = _plan(source, venue)
         if copy:
-            copy.restore_sweep(planned.home)
+            copy.restore_all(planned.home)
+            venue.mirror_prerequisites(planned.plans)
         return _sweep(planned, venue)
 
 

@@ -88,7 +88,7 @@ def run_trial(
     """Returns what Tune is told. A failure in training is written to the run folder, not raised."""
     if stop_file.exists():
         return {"status": "interrupted"}
-    with claim(plan.folder) as attempt:
+    with claim(plan.folder, plan.was_lost) as attempt:
         summary = plan.folder.finished_summary() or execute(
             attempt, plan, placement, stop_file, host, dashboard
         )

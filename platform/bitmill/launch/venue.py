@@ -30,6 +30,16 @@ class Venue:
         if self.mirror:
             self.mirror.follow(folder)
 
+    def mirror_prerequisites(self, plans: list[Plan]) -> None:
+        """Their probes, and the runs that they start from: trained anew, those might give other bits."""
+        if self.mirror is None:
+            return
+        for home in {probe.folder.path.parent for plan in plans for probe in plan.probe_plans().values()}:
+            self.mirror.restore_all(home)
+        for start in {plan.experiment.init_from for plan in plans}:
+            if start and start.parent.parent == plans[0].out and RunFolder(start).finished_summary():
+                self.mirror.follow(RunFolder(start))
+
     @contextmanager
     def ray(
         self, plans: list[Plan], log_file: Path, scratch: Path, abandon: Callable[[], bool]

@@ -23,6 +23,8 @@ from bitmill.runs.provenance import now
 
 # Long enough to sit out another process's `is_held`.
 _LOCK_WAIT_SECONDS = 1.0
+# A file server keeps a lost node's lock until its lease ends, commonly after 90 s.
+_LEASE_SECONDS = 300.0
 
 
 class Superseded(RuntimeError):
@@ -83,8 +85,8 @@ def _keep(path: Path, other_name: Path) -> None:
 
 
 @contextmanager
-def _locked(folder: RunFolder) -> Iterator[None]:
-    lock = FileLock(folder.lock_file, timeout=_LOCK_WAIT_SECONDS)
+def _locked(folder: RunFolder, seconds: float = _LOCK_WAIT_SECONDS) -> Iterator[None]:
+    lock = FileLock(folder.lock_file, timeout=seconds)
     try:
         folder.path.mkdir(parents=True, exist_ok=True)
         lock.acquire()
@@ -103,9 +105,9 @@ def _locked(folder: RunFolder) -> Iterator[None]:
 
 
 @contextmanager
-def claim(folder: RunFolder) -> Iterator[Attempt]:
+def claim(folder: RunFolder, after_loss: bool = False) -> Iterator[Attempt]:
     """Hold the folder. The operating system frees the lock of a holder that dies."""
-    with _locked(folder):
+    with _locked(folder, _LEASE_SECONDS if after_loss else _LOCK_WAIT_SECONDS):
         try:
             attempt = _next_attempt(folder)
         except OSError as error:

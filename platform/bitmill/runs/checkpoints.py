@@ -1,7 +1,6 @@
 """Checkpoint files: tensors and plain values only, so that loading one runs no code."""
 
 import hashlib
-import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -10,6 +9,7 @@ import torch
 
 from bitmill.config.errors import InputError
 from bitmill.runs.attempt import Attempt
+from bitmill.runs.files import is_whole_archive
 from bitmill.runs.folder import FORMAT, RunFolder, find_runs, require_known_format
 
 
@@ -48,7 +48,10 @@ def load_newest(folder: RunFolder) -> tuple[dict[str, Any] | None, str | None]:
     """The checkpoint to resume from, if any, and what to tell the user if that is not the last one."""
     last, previous = folder.checkpoint_file("last"), folder.checkpoint_file("previous")
     if not last.exists():
-        return load_checkpoint(previous) if previous.exists() else None, None
+        content = load_checkpoint(previous) if previous.exists() else None
+        summary, step = folder.summary() or {}, content["step"] if content else 0
+        is_behind = summary.get("has_checkpoints") and summary["steps"] > step
+        return content, f"{last.name} is gone, so the run went back to step {step:,}." if is_behind else None
     try:
         return load_checkpoint(last), None
     except DamagedCheckpoint:
@@ -62,16 +65,14 @@ def load_newest(folder: RunFolder) -> tuple[dict[str, Any] | None, str | None]:
 
 def load_checkpoint(path: Path) -> dict[str, Any]:
     try:
-        # torch.load skips the archive's checksums, and would hand back flipped bits as weights.
-        with zipfile.ZipFile(path) as archive:
-            if archive.testzip() is not None:
-                raise ValueError("a checksum is wrong")
+        if not is_whole_archive(path):
+            raise DamagedCheckpoint(f"{path} is damaged or missing. --fresh starts the run again.")
         content = dict(torch.load(path, map_location="cpu", weights_only=True))
+    except InputError:
+        raise
     except Exception as error:
         cause = str(error).partition("\n")[0]
-        raise DamagedCheckpoint(
-            f"{path} is damaged or missing ({cause}). --fresh starts the run again."
-        ) from None
+        raise InputError(f"{path} cannot be read ({cause}).") from None
     require_known_format(content, path)
     return content
 

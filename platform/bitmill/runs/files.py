@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import uuid
+import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -27,6 +28,20 @@ def replacing(
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def is_whole_archive(file: Path | BinaryIO) -> bool:
+    """Checkpoints are zip files. torch.load skips their checksums, and would load flipped bits."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            return archive.testzip() is None
+    except OSError as error:
+        if error.errno not in (None, errno.ENOENT, errno.EINVAL):
+            raise  # The fault is the disk's or the network's, and may pass.
+    except Exception as error:
+        if isinstance(error, MemoryError):
+            raise
+    return False
 
 
 def json_bytes(value: Any, indent: int | None = 2) -> bytes:

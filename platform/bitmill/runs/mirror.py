@@ -4,61 +4,61 @@ The command uploads, not the workers, so only its machine needs credentials. Eve
 committed whole, and `last.pt` alone is enough to resume from, so no order of uploads can leave a broken run.
 """
 
-import json
 import logging
 import os
-import shutil
 import tempfile
 import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, BinaryIO
 
 from bitmill.config.errors import InputError
 from bitmill.runs.attempt import is_held, set_aside
-from bitmill.runs.files import replacing
+from bitmill.runs.files import is_whole_archive, json_bytes, read_json, replacing
 from bitmill.runs.folder import BEST_FILE, SWEEP_FILE, RunFolder
 from bitmill.runs.provenance import now
+from bitmill.runs.remote import Remote, check_url
 
 _SECONDS_BETWEEN_ROUNDS = 5
-_NOT_MIRRORED = ("progress.json", "previous.pt", "last.damaged", "ray.log")
+_NOT_MIRRORED = ("progress.json", "previous.pt", "last.damaged", "ray.log", "error.txt")
 _SUMMARY = "summary.json"
-_CHUNK_BYTES = 8 << 20
 
 Stamp = tuple[int, int, int]
+Progress = tuple[bool, int]
+"""Whether a run is finished, and its steps."""
 
 log = logging.getLogger(__name__)
 
 
 class MirrorFailed(RuntimeError):
-    """The run folders are whole, but their copy is behind. The same command brings it up to date."""
+    """The copy is behind the run folders. The same command brings it up to date."""
 
 
-def _progress(summary: dict[str, Any] | None) -> tuple[bool, int]:
+def _progress(summary: dict[str, Any] | None) -> Progress:
     return (summary.get("status") == "finished", summary.get("steps", 0)) if summary else (False, -1)
 
 
-class Mirror:
-    def __init__(self, uri: str) -> None:
-        from pyarrow import fs  # Slow to import.
+def _proven_progress(folder: RunFolder) -> Progress:
+    """A summary may claim steps whose checkpoint has since been purged or damaged."""
+    summary, last = folder.summary(), folder.checkpoint_file("last")
+    if summary and summary.get("has_checkpoints"):
+        is_there = last.is_file() if summary["status"] == "finished" else is_whole_archive(last)
+        return _progress(summary) if is_there else (False, 0)
+    return _progress(summary)
 
-        self._fs, self.shown = (
-            fs,
-            uri.partition("?")[0].rpartition("@")[2] if "@" in uri else uri.partition("?")[0],
-        )
-        if "://" not in uri:
-            raise InputError(
-                f"'{self.shown}' must be a URL, such as s3://bucket/runs or file:///backup.", "--mirror"
-            )
+
+def _place(folder: RunFolder) -> str:
+    return f"{folder.path.parent.name}/{folder.id}"
+
+
+class Mirror:
+    def __init__(self, url: str) -> None:
+        check_url(url)
+        self.shown = url.partition("?")[0]
         with self._as_input_error("cannot write to"):
-            self._store, root = fs.FileSystem.from_uri(uri)
-            self._root = root.rstrip("/")
-            probe = f"{self._root}/.probe-{uuid.uuid4().hex}"
-            with tempfile.TemporaryFile() as nothing:
-                self._upload(nothing, probe)
-            self._store.delete_file(probe)
+            self._remote = Remote(url)
         self._followed: dict[RunFolder, None] = {}
         self._homes: set[Path] = set()
         self._sent: dict[Path, Stamp] = {}
@@ -70,118 +70,104 @@ class Mirror:
         except (OSError, ValueError, NotImplementedError) as error:
             raise InputError(f"{doing} {self.shown}: {error}", "--mirror") from None
 
-    def _place(self, folder: RunFolder) -> str:
-        return f"{self._root}/{folder.path.parent.name}/{folder.id}"
-
-    def _listing(self, place: str, recursive: bool) -> list[Any]:
-        return self._store.get_file_info(
-            self._fs.FileSelector(place, allow_not_found=True, recursive=recursive)
-        )
-
     def _summary(self, folder: RunFolder) -> dict[str, Any] | None:
-        with (
-            suppress(FileNotFoundError, ValueError),
-            self._store.open_input_file(f"{self._place(folder)}/{_SUMMARY}") as file,
-        ):
-            content = json.loads(file.read())
-            return content if isinstance(content, dict) else None
-        return None
+        return self._remote.read_json(f"{_place(folder)}/{_SUMMARY}")
 
     def restore(self, folder: RunFolder) -> None:
         """Fetch the run if the mirror's has come further. What was there is moved aside."""
         with self._as_input_error("cannot restore from"):
-            if _progress(theirs := self._summary(folder)) <= _progress(folder.summary()):
+            if (theirs := self._summary(folder)) is None or _progress(theirs) <= _proven_progress(folder):
                 return
             folder.path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".restoring-", dir=folder.path.parent) as scratch:
-                draft, place = Path(scratch, folder.id), self._place(folder)
-                for each in (each for each in self._listing(place, recursive=True) if each.is_file):
-                    parts = PurePosixPath(each.path).relative_to(place).parts
-                    if not any(part.startswith(".") for part in parts):  # Nor `..`, which would lead out.
-                        self._download(each.path, draft.joinpath(*parts))
+                for name in self._remote.files(_place(folder)):
+                    self._remote.download(f"{_place(folder)}/{name}", Path(scratch, folder.id, name))
                 set_aside(folder)
-                draft.rename(folder.path)
+                Path(scratch, folder.id).rename(folder.path)
         self._sent.update({file: _stamp(file.stat()) for file in _files(folder)})
         log.info("Restored %s from %s, at step %s.", folder.id, self.shown, f"{_progress(theirs)[1]:,}")
 
-    def restore_sweep(self, home: Path) -> None:
-        """All runs of that name, with the sweep's record. From now on those here are mirrored too."""
+    def restore_all(self, home: Path) -> None:
+        """All runs of one name, with their sweep's record. From now on those here are mirrored too."""
         with self._as_input_error("cannot restore from"):
-            for each in self._listing(f"{self._root}/{home.name}", recursive=False):
-                if each.base_name == SWEEP_FILE and not (home / SWEEP_FILE).exists():
-                    self._download(each.path, home / SWEEP_FILE)
-                elif not each.is_file and not each.base_name.startswith("."):
-                    self.restore(RunFolder(home / each.base_name))
+            for name in self._remote.folders(home.name):
+                self.restore(RunFolder(home / name))
+            if theirs := self._remote.read_json(f"{home.name}/{SWEEP_FILE}"):
+                ours = read_json(home / SWEEP_FILE) or theirs
+                searched = dict(theirs.get("searched", {})) | dict(ours.get("searched", {}))
+                home.mkdir(parents=True, exist_ok=True)
+                with replacing(home / SWEEP_FILE) as file:
+                    file.write(json_bytes(ours | {"searched": searched}))
         self._homes.add(home)
-        for summary in home.glob(f"[!.]*/{_SUMMARY}"):
-            self.follow(RunFolder(summary.parent))
+        for folder in (RunFolder(summary.parent) for summary in home.glob(f"[!.]*/{_SUMMARY}")):
+            if not is_held(folder):
+                self.follow(folder)
 
     def set_aside(self, folder: RunFolder) -> None:
         """For `--fresh`, which deletes nothing here either."""
-        place, stamp = self._place(folder), f"{now().replace(':', '')}-{uuid.uuid4().hex[:4]}"
-        target = f"{self._root}/{folder.path.parent.name}/.replaced/{folder.id}-{stamp}"
+        stamp = f"{now().replace(':', '')}-{uuid.uuid4().hex[:4]}"
+        target = f"{folder.path.parent.name}/.replaced/{folder.id}-{stamp}"
         with self._as_input_error("cannot move the earlier run in"):
-            for each in (each for each in self._listing(place, recursive=True) if each.is_file):
-                moved = target + each.path.removeprefix(place)
-                self._make_folder_for(moved)
-                self._store.move(each.path, moved)
+            # The summary goes first, so that a half-moved run is no run.
+            for name in sorted(self._remote.files(_place(folder)), key=lambda each: each != _SUMMARY):
+                self._remote.move(f"{_place(folder)}/{name}", f"{target}/{name}")
 
     def follow(self, folder: RunFolder) -> None:
         self._followed[folder] = None
 
-    def catch_up(self) -> None:
-        for home in list(self._homes):
-            for name in (SWEEP_FILE, BEST_FILE):
-                self._send(home / name, f"{self._root}/{home.name}/{name}")
-        for folder in list(self._followed):
-            summary = folder.finished_summary()
-            is_unsent = folder.summary_file not in self._sent
-            theirs = self._summary(folder) if summary and is_unsent else None
-            if not (summary and theirs and theirs.get("updated") == summary["updated"]):
-                self._send_run(folder)
-            if summary and not is_held(folder):
-                del self._followed[folder]
+    def catch_up(self) -> str | None:
+        """Returns the first problem, if any. One run's does not hold the others back."""
+        problems = []
+        for item in (*list(self._homes), *list(self._followed)):
+            try:
+                if isinstance(item, RunFolder):
+                    self._send_run(item)
+                else:
+                    self._send_sweep(item)
+            except (OSError, ValueError, InputError) as error:
+                problems.append(f"{self.shown} is behind the run folders: {error}")
+        return next(iter(problems), None)
+
+    def _send_sweep(self, home: Path) -> None:
+        for name in (SWEEP_FILE, BEST_FILE):
+            with _opened(home / name) as stream:
+                self._send(stream, home / name, f"{home.name}/{name}")
 
     def _send_run(self, folder: RunFolder) -> None:
         """The summary is read first and sent last, so that it never claims more than the copy holds."""
-        with suppress(FileNotFoundError), folder.summary_file.open("rb") as summary:
-            place = self._place(folder)
-            for file in _files(folder):
-                if file != folder.summary_file:
-                    self._send(file, f"{place}/{file.relative_to(folder.path).as_posix()}")
-            self._send_open(summary, folder.summary_file, f"{place}/{_SUMMARY}")
+        finished = folder.finished_summary()
+        theirs = self._summary(folder) if finished and folder.summary_file not in self._sent else None
+        with _opened(folder.summary_file) as summary:
+            if summary and not (
+                finished and theirs and _progress(theirs)[0] and theirs.get("updated") == finished["updated"]
+            ):
+                for file in (file for file in _files(folder) if file != folder.summary_file):
+                    with _opened(file) as stream:
+                        self._send(
+                            stream, file, f"{_place(folder)}/{file.relative_to(folder.path).as_posix()}"
+                        )
+                self._send(summary, folder.summary_file, f"{_place(folder)}/{_SUMMARY}")
+        if finished:
+            del self._followed[folder]
 
-    def _send(self, file: Path, place: str) -> None:
-        try:
-            stream = file.open("rb")
-        except FileNotFoundError:
-            return
-        with stream:
-            self._send_open(stream, file, place)
-
-    def _send_open(self, stream: BinaryIO, file: Path, place: str) -> None:
-        if self._sent.get(file) != (stamp := _stamp(os.fstat(stream.fileno()))):
-            self._upload(stream, place)
+    def _send(self, stream: BinaryIO | None, file: Path, place: str) -> None:
+        if stream and self._sent.get(file) != (stamp := _stamp(os.fstat(stream.fileno()))):
+            if file.suffix == ".pt" and not is_whole_archive(stream):
+                raise ValueError(f"{file} is damaged, and must not replace its copy")
+            self._remote.upload(stream, place)
             self._sent[file] = stamp
 
-    def _make_folder_for(self, place: str) -> None:
-        if self._store.type_name not in ("s3", "gcs"):
-            self._store.create_dir(place.rpartition("/")[0])
 
-    def _upload(self, stream: BinaryIO, place: str) -> None:
-        """An object appears whole or not at all. A file system needs a rename for that."""
-        folder, _, name = place.rpartition("/")
-        draft = place if self._store.type_name in ("s3", "gcs") else f"{folder}/.{name}.partial"
-        self._make_folder_for(place)
-        with self._store.open_output_stream(draft, compression=None) as target:
-            shutil.copyfileobj(stream, target, _CHUNK_BYTES)
-        if draft != place:
-            self._store.move(draft, place)
-
-    def _download(self, place: str, file: Path) -> None:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with self._store.open_input_stream(place, compression=None) as source, replacing(file) as target:
-            shutil.copyfileobj(source, target, _CHUNK_BYTES)
+@contextmanager
+def _opened(file: Path) -> Iterator[BinaryIO | None]:
+    """None if it is absent."""
+    try:
+        stream = file.open("rb")
+    except FileNotFoundError:
+        yield None
+        return
+    with stream:
+        yield stream
 
 
 def _stamp(status: os.stat_result) -> Stamp:
@@ -192,31 +178,22 @@ def _files(folder: RunFolder) -> Iterator[Path]:
     for parent, subfolders, names in os.walk(folder.path):
         subfolders[:] = [name for name in subfolders if not name.startswith(".")]
         yield from (
-            Path(parent, name)
-            for name in sorted(names, reverse=True)
-            if not name.startswith(".") and name not in _NOT_MIRRORED
+            Path(parent, name) for name in names if not name.startswith(".") and name not in _NOT_MIRRORED
         )
 
 
 @contextmanager
-def mirroring(uri: str | None) -> Iterator[Mirror | None]:
+def mirroring(url: str | None) -> Iterator[Mirror | None]:
     """Uploads what it follows every few seconds, and once more at the end. An outage stops no training."""
-    if uri is None:
+    if url is None:
         yield None
         return
-    mirror, done = Mirror(uri), threading.Event()
-
-    def catch_up() -> str | None:
-        try:
-            mirror.catch_up()
-        except (OSError, ValueError, InputError) as error:
-            return f"{mirror.shown} is behind the run folders: {error}"
-        return None
+    mirror, done = Mirror(url), threading.Event()
 
     def keep_up() -> None:
         was_behind = False
         while not done.wait(_SECONDS_BETWEEN_ROUNDS):
-            if (problem := catch_up()) and not was_behind:
+            if (problem := mirror.catch_up()) and not was_behind:
                 log.warning("%s. Training goes on, and so do the tries.", problem)
             was_behind = bool(problem)
 
@@ -227,7 +204,7 @@ def mirroring(uri: str | None) -> Iterator[Mirror | None]:
     finally:
         done.set()
         thread.join()
-        if problem := catch_up():
+        if problem := mirror.catch_up():
             log.warning("%s", problem)
     if problem:
         raise MirrorFailed(f"the last upload to {mirror.shown} failed. The same command tries it again.")

@@ -1,11 +1,16 @@
 """What produced a run: software, source and hardware."""
 
+import json
+import os
 import platform
 import subprocess
 from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
+
+SUBMITTED_GIT = "BITMILL_SUBMITTED_GIT"
+"""In a job, the git state of where it was sent from."""
 
 
 def now() -> str:
@@ -19,6 +24,8 @@ def versions() -> dict[str, str]:
 
 def git_state(folder: Path) -> dict[str, Any] | None:
     """The commit of the repository around `folder`, and whether tracked files differ from it."""
+    if submitted := os.environ.get(SUBMITTED_GIT):
+        return json.loads(submitted)
 
     def git(*arguments: str) -> str:
         command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]

@@ -24,9 +24,7 @@ class Diverged(ArithmeticError):
 
 
 # gloo and NCCL raise plain RuntimeErrors when a peer is gone.
-_BROKEN_LINK = re.compile(
-    r"gloo/transport|Connection (closed|reset) by peer|ncclRemoteError|NCCL communicator was aborted"
-)
+_BROKEN_LINK = re.compile(r"gloo/transport|ncclRemoteError|NCCL communicator was aborted")
 
 
 def is_lost_contact(error: BaseException) -> bool:

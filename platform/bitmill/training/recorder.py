@@ -44,7 +44,7 @@ class Recorder:
             if last["id"] != self._id:
                 file = self._folder.checkpoint_file("last")
                 raise InputError(f"{file} belongs to the run {last['id']}, not to {self._id}.")
-            if notice:
+            if not self._folder.checkpoint_file("last").exists():
                 save_checkpoint(self._attempt, "last", last)
             self._best = last["earlier_best"]
             self._save_copies(last, ledger)
