@@ -17,6 +17,7 @@ from bitmill.cluster.environment import EMBEDDED_FOLDER, JOB_SETTINGS, USER_HOME
 from bitmill.cluster.processes import end_session
 from bitmill.runs.losses import LostContact
 
+_TRAINING_IMPORTS = ("bitmill.training.loop", "pandas")
 _HEAD = "node:__internal_head__"
 _MINUTES_TO_GROW = 30
 
@@ -29,10 +30,17 @@ _VERBS = {
 }
 
 
-def connect(address: str | None, offered: Capacity | None) -> tuple[Capacity, str, str | None]:
+def connect(
+    address: str | None, offered: Capacity | None, will_train: bool
+) -> tuple[Capacity, str, str | None]:
     """Join a cluster, or start the embedded one. Returns its capacity, address and dashboard."""
     import ray
 
+    # Starting Ray is mostly waiting, and these take seconds.
+    warm_up = threading.Thread(
+        target=lambda: [import_module(each) for each in _TRAINING_IMPORTS if will_train]
+    )
+    warm_up.start()
     if offered is None:
         growth = startable_workers()
         # Starting a node, and installing on it, takes far longer than waiting for a busy one should.
@@ -60,6 +68,7 @@ def connect(address: str | None, offered: Capacity | None) -> tuple[Capacity, st
             runtime_env={"env_vars": JOB_SETTINGS | {"HOME": os.environ[USER_HOME]}},
         )
         os.environ["HOME"] = os.environ[USER_HOME]
+    warm_up.join()
     # A scheduler may signal every process of a job. Stopping is for the launch to arrange.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     return offered, str(ray.get_runtime_context().gcs_address), context.dashboard_url

@@ -58,11 +58,12 @@ class RaySession:
         log_file: Path,
         abandon: Callable[[], bool] = lambda: False,
         capacity: Capacity | None = None,
+        will_train: bool = False,
     ) -> None:
         """A call raises KeyboardInterrupt once `abandon` is true. An embedded Ray offers `capacity`."""
         self.log_file, self._abandon = log_file, abandon
         self.folder: Path | None = None
-        self._start = (address, None if address else capacity or this_machine())
+        self._start = (address, None if address else capacity or this_machine(), will_train)
 
     def __enter__(self) -> Self:
         variables = environment.driver_environment()

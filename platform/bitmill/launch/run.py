@@ -150,6 +150,10 @@ def _train(attempt: Attempt, plan: Plan, venue: Venue, stop: StopRequest) -> Sum
         if venue.local:
             return execute(attempt, ready, plan.place(this_machine(), local=True), stop.file, train_locally)
         with venue.ray(
-            [plan], folder.path / "ray.log", stop.file.parent, lambda: stop.leaves_nothing_to_save([folder])
+            [plan],
+            folder.path / "ray.log",
+            stop.file.parent,
+            lambda: stop.leaves_nothing_to_save([folder]),
+            will_train=True,
         ) as ray:
             return execute(attempt, ready, plan.place(ray.capacity), stop.file, ray.train, ray.dashboard)

@@ -42,11 +42,16 @@ class Venue:
 
     @contextmanager
     def ray(
-        self, plans: list[Plan], log_file: Path, scratch: Path, abandon: Callable[[], bool]
+        self,
+        plans: list[Plan],
+        log_file: Path,
+        scratch: Path,
+        abandon: Callable[[], bool],
+        will_train: bool = False,
     ) -> Iterator[RaySession]:
         """A session whose nodes are known to be able to train these. It gives up once `abandon` is true."""
         log_file.parent.mkdir(parents=True, exist_ok=True)
-        with RaySession(self.address, log_file, abandon) as ray:
+        with RaySession(self.address, log_file, abandon, will_train=will_train) as ray:
             if ray.dashboard:
                 token = f" (token in {token_file(ray.folder)})" if ray.folder else ""
                 log.info("Ray's dashboard: http://%s%s", ray.dashboard, token)

@@ -25,8 +25,9 @@ from bitmill.lowbit.tracing import trace_layers
 class _Sign(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, latent: Tensor, scale: Tensor | None) -> Tensor:
-        # Several times faster on a CPU than `where`. Zeros of either sign become +1.
-        signs = latent.sign().add_(0.5).sign_()
+        # Several times faster on a CPU than `where`. Zeros of either sign become +1. The clone keeps
+        # a one-channel weight's layout, which picks the convolution's kernel, and so its rounding.
+        signs = latent.clone().sign_().add_(0.5).sign_()
         return signs if scale is None else signs.mul_(scale)
 
     @staticmethod

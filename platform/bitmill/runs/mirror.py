@@ -11,6 +11,7 @@ import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -118,12 +119,10 @@ class Mirror:
     def catch_up(self) -> str | None:
         """Returns the first problem, if any. One run's does not hold the others back."""
         problems = []
-        for item in (*list(self._homes), *list(self._followed)):
+        sweeps = [partial(self._send_sweep, home) for home in list(self._homes)]
+        for send in (*sweeps, *[partial(self._send_run, folder) for folder in list(self._followed)]):
             try:
-                if isinstance(item, RunFolder):
-                    self._send_run(item)
-                else:
-                    self._send_sweep(item)
+                send()
             except (OSError, ValueError, InputError) as error:
                 problems.append(f"{self.shown} is behind the run folders: {error}")
         return next(iter(problems), None)
