@@ -50,7 +50,7 @@ def timed(name: str, epochs: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--epochs", type=int, default=60, help="as many as make a run take about 10 s")
+    parser.add_argument("--epochs", type=int, default=110, help="as many as make a run take about 10 s")
     epochs = parser.parse_args().epochs
     pool, sweep = (timed(name, epochs) for name in RIVALS)
     print(f"ratio {sweep / pool:.2f} (target: at most 1.3)")
