@@ -105,5 +105,6 @@ def test_a_job_runs_detached_and_the_printed_command_stops_it_with_a_checkpoint(
     )
     [summary] = wait_for(lambda: [each for each in list_runs(out) if each["status"] != "running"])
     assert summary["status"] == "interrupted" and summary["steps"] >= 7
+    assert _shared_ray.folder.is_dir()
     resumed = bitmill.run(file, ["stop_after_steps=1"], local=True)
     assert (resumed["id"], resumed["steps"]) == (summary["id"], summary["steps"] + 1)

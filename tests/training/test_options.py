@@ -285,8 +285,8 @@ def test_metrics_text_and_trace():
     )
 
     events = EventAccumulator(f"{summary['run_dir']}/tensorboard").Reload()
-    assert b"batch_size: 24" in events.Tensors("settings/text_summary")[0].tensor_proto.string_val[0]
-    assert "command/text_summary" in events.Tags()["tensors"]
+    assert b"batch_size: 24" in events.Tensors("settings")[0].tensor_proto.string_val[0]
+    assert "command" in events.Tags()["tensors"]
     trace = json.loads(Path(summary["run_dir"], "trace.json").read_text())
     assert sum(event["name"].startswith("Optimizer.step") for event in trace["traceEvents"]) == 2
 

@@ -6,6 +6,7 @@ are answered without waiting for torch.
 
 import os
 import re
+import signal
 import sys
 import threading
 from contextlib import ExitStack, suppress
@@ -250,6 +251,8 @@ def dashboard(
     """Watch the runs under a folder in a browser, until Ctrl-C."""
     from bitmill.report.dashboard import serving
 
+    for number in (signal.SIGINT, signal.SIGTERM):  # A shell's background job would ignore the first.
+        signal.signal(number, signal.default_int_handler)
     with ExitStack() as servers, suppress(KeyboardInterrupt):
         start = partial(serving, folder, host, port, tensorboard)
         answer(lambda _: servers.enter_context(start()), tables.show_addresses, as_json)

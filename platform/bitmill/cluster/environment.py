@@ -43,7 +43,9 @@ def token_file(folder: Path) -> Path:
 
 def driver_environment() -> dict[str, str]:
     quiet = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_COLOR_PREFIX": "0", "PYTHONUNBUFFERED": "1"}
-    return dict(os.environ) | JOB_SETTINGS | quiet
+    # A job on an embedded Ray inherits that Ray's folder, which is not its driver's to delete.
+    inherited = {key: value for key, value in os.environ.items() if key != EMBEDDED_FOLDER}
+    return inherited | JOB_SETTINGS | quiet
 
 
 def embedded_environment(folder: Path) -> dict[str, str]:

@@ -64,7 +64,7 @@ def as_latex(sections: list[Section], unreadable: list[str]) -> str:
         return f"$-${_latex_text(text[1:])}" if is_negative else _latex_text(text)
 
     def lines() -> Iterator[str]:
-        yield r"% Needs \usepackage{booktabs}."
+        yield r"% Needs \usepackage{booktabs}. For a narrow page, drop columns or use \resizebox."
         yield from (f"% {_one_line(each)}" for each in unreadable)
         for section in sections:
             table = results_table(section)
