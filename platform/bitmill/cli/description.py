@@ -108,7 +108,10 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if (seconds := found["estimated_seconds"]) is not None:
         yield "time", f"about {formats.duration(seconds)} of compute, plus start-up, transfers and validation"
     if sweep := found.get("sweep"):
-        trials = f"{count(sweep['trials'], 'trial')} ({sweep['finished']} finished)"
+        trials = (
+            "up to " * bool(sweep["rungs"])
+            + f"{count(sweep['trials'], 'trial')} ({sweep['finished']} finished)"
+        )
         yield "sweep", f"{trials}, {sweep['concurrency']} at a time, ranked by {sweep['metric']}"
         if sweep["rungs"]:
             yield (
