@@ -1,0 +1,20 @@
+{
+  "data": {
+    "name": "digits",
+    "train_size": 100,
+    "val_size": 50
+  },
+  "model": "net.py:build",
+  "optimizer": {
+    "name": "sgd",
+    "lr": 0.05
+  },
+  "epochs": 3,
+  "batch_size": 24,
+  "threads": 1,
+  "device": "cpu",
+  "recipe": {
+    "name": "binarized",
+    "order": "ascending"
+  }
+}

@@ -1,0 +1,60 @@
+name: quantized
+recipe:
+  name: quantized
+  label_smoothing: 0.0
+  mixup: 0.0
+  bits: 4
+  activation_bits: null
+  per_channel: false
+  layer_bits: {first: 4}
+  calibration_batches: 2
+data:
+  name: synthetic
+  val_size: null
+  train_size: null
+  train_fraction: 1.0
+  image_size: 4
+  augment: {min_area: null, crop_padding: 0, flip: false, auto_augment: null}
+  mean: null
+  std: null
+  loader_workers: null
+  channels: 1
+  classes: 3
+  size: 100
+model: {name: fcn}
+optimizer:
+  name: sgd
+  lr: 0.05
+  lr_batch_size: null
+  weight_decay: 0.0001
+  no_decay: [batch-norm]
+  clip_norm: null
+  momentum: 0.9
+  nesterov: false
+schedule: {name: cosine, warmup_epochs: 0, warmup_lr: null, end_lr: 0.0}
+exchange:
+  name: allreduce
+  users: 1
+  partition: {name: iid}
+epochs: 3
+batch_size: 24
+seed: 0
+workers: 1
+threads: 1
+device: cpu
+gpu_share: 1.0
+max_restarts: 3
+precision: fp32
+loss_scale: null
+channels_last: null
+compile: false
+accumulate: 1
+sync_batch_norm: false
+ema: null
+patience: null
+validation: {per_epoch: 1, batch_size: 256}
+init: default
+init_from: null
+init_partial: false
+checkpoints: {enabled: true, minutes: 5.0, every_epochs: null}
+max_steps_per_epoch: null

@@ -1,0 +1,79 @@
+"""Files that the release 37f598c wrote, by way of `write_fixtures.py`, open whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import bitmill
+from bitmill.config.grid import assignments_of, read_grid
+from bitmill.config.sources import read_source
+from bitmill.report.index import list_runs
+from bitmill.training.experiment import read_experiment
+from support.experiments import assert_close, checkpoint, folder_of
+
+RELEASED = Path(__file__).with_name("format-1")
+
+
+@pytest.fixture(autouse=True)
+def _released_files(_own_folder):
+    shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
+
+
+def released(name):
+    return list_runs(Path("runs", name))
+
+
+def test_every_point_of_the_shipped_experiments_keeps_its_id():
+    for name, ids in json.loads(Path("shipped-ids.json").read_text()).items():
+        source = read_source(name)
+        points = grid.points() if (grid := read_grid(source)) else [()]
+        assert [read_experiment(source, assignments_of(each))[0].id("data") for each in points] == ids
+
+
+@pytest.mark.parametrize("name", ["finished", "quantized"])
+def test_a_finished_run_is_found_and_today_gives_the_same(name):
+    [old] = released(name)
+    assert bitmill.run(f"{name}.yaml", local=True) == old == bitmill.run(old["run_dir"], local=True)
+    new = bitmill.run(f"{name}.yaml", local=True, out="anew")
+    assert (new["id"], new["group"], new["layers"]) == (old["id"], old["group"], old["layers"])
+    assert new.keys() >= old.keys() and new["metrics"].keys() == old["metrics"].keys()
+    assert checkpoint(new)["weights"].keys() == checkpoint(old)["weights"].keys()
+    assert new["model_bytes"] == old["model_bytes"]
+    # Another CPU rounds differently, and low-bit layers magnify that.
+    assert new["metrics"]["train/loss"] == pytest.approx(old["metrics"]["train/loss"], rel=0.05)
+
+
+@pytest.mark.parametrize(("name", "code"), [("finished", ["model=net.py:build"]), ("quantized", [])])
+def test_its_checkpoint_and_its_export_score_as_they_did(name, code):
+    [old], file = released(name), f"{name}.safetensors"
+    for scores in (bitmill.evaluate(old["run_dir"]), bitmill.evaluate(file, code)):
+        assert scores["test/loss"] == pytest.approx(old["metrics"]["test/loss"], rel=1e-3)
+    bitmill.export(old["run_dir"], "again.safetensors")
+    old_network, new_network = (bitmill.load(each, code).network for each in (file, "again.safetensors"))
+    torch.testing.assert_close(old_network.state_dict(), new_network.state_dict())
+
+
+def test_a_stopped_run_goes_on_from_its_step():
+    [old] = released("stopped")
+    lines = folder_of(old).metrics()
+    resumed = bitmill.run("stopped.yaml", local=True)
+    assert resumed["id"] == old["id"] and folder_of(resumed).metrics()[:1] == lines
+    assert [each["first_step"] for each in resumed["provenance"]["attempts"]] == [0, 6]
+    assert_close(resumed, bitmill.run("stopped.yaml", local=True, out="whole"))
+
+
+@pytest.mark.parametrize("name", ["swept", "searched"])
+def test_a_sweep_repeats_nothing_and_is_reported(name):
+    old = {each["id"]: each["updated"] for each in released(name)}
+    [section] = bitmill.compare(f"runs/{name}")["sections"]
+    assert len(section["rows"]) == {"swept": 3, "searched": 2}[name]
+    assert {each["id"]: each["updated"] for each in bitmill.sweep(f"{name}.yaml", local=True)} == old
+
+
+def test_a_search_is_widened():
+    old = {each["id"] for each in released("searched")}
+    wider = {each["id"] for each in bitmill.sweep("searched.yaml", ["sweep.samples=3"], local=True)}
+    assert old < wider and len(wider) == 3
