@@ -5,19 +5,19 @@ from typing import Any
 
 # Loaded on first use, so that `import bitmill` costs neither torch nor Ray.
 _HOMES = {
-    "run": "bitmill.launch.run",
-    "sweep": "bitmill.launch.sweep",
-    "check": "bitmill.launch.check",
-    "submit": "bitmill.launch.submit",
-    "evaluate": "bitmill.launch.evaluate",
-    "export": "bitmill.launch.export",
-    "load": "bitmill.launch.predict",
+    "run": "bitmill.commands.run",
+    "sweep": "bitmill.commands.sweep",
+    "check": "bitmill.commands.check",
+    "submit": "bitmill.commands.submit",
+    "evaluate": "bitmill.commands.evaluate",
+    "export": "bitmill.commands.export",
+    "load": "bitmill.commands.predict",
     "compare": "bitmill.report.files",
     "InputError": "bitmill.config.errors",
-    "RunFailed": "bitmill.launch.outcomes",
-    "ExportFailed": "bitmill.launch.outcomes",
+    "RunFailed": "bitmill.runs.errors",
+    "ExportFailed": "bitmill.runs.errors",
     "MirrorFailed": "bitmill.runs.mirror",
-    "Interrupted": "bitmill.launch.outcomes",
+    "Interrupted": "bitmill.runs.errors",
 }
 __all__ = list(_HOMES)
 

@@ -9,8 +9,8 @@ import pytest
 from typer.testing import CliRunner
 
 from bitmill.cli.main import app
+from bitmill.commands.catalog import REGISTRIES
 from bitmill.config.yaml_text import to_yaml
-from bitmill.launch.catalog import REGISTRIES
 from support.command import start, wait_for
 from support.experiments import TINY, outcome, train, write
 

@@ -94,7 +94,7 @@ def test_embedded_ray_is_private_checkpoints_on_sigterm_and_leaves_nothing(tmp_p
     assert (process.returncode, summary["status"]) == (128 + signal.SIGTERM, "interrupted")
     assert 0 < summary["steps"] < 102
     assert listening == {"127.0.0.1"}
-    assert sum("RoundKeeper" in title for title in titles) == 1
+    assert sum("ParameterServerActor" in title for title in titles) == 1
     assert environment["RAY_AUTH_MODE"] == "token"
     assert {file.read_text() for file in witnesses()} == {str(home)}
     assert not list(home.iterdir())
@@ -243,7 +243,9 @@ def test_early_stopping_frees_a_stopped_trials_workers_and_server(address):
     assert outcome(winner) == outcome(train(out="alone", exchange=TOPK))
     ours = psutil.Process().children(recursive=True)
     wait_for(
-        lambda: not any("RoundKeeper" in " ".join(each.cmdline()) for each in ours if not is_gone(each)),
+        lambda: (
+            not any("ParameterServerActor" in " ".join(each.cmdline()) for each in ours if not is_gone(each))
+        ),
         seconds=30,
     )
 

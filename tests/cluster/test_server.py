@@ -4,7 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from bitmill.cluster.server import RoundKeeper
+from bitmill.cluster.server import ParameterServerActor
 from bitmill.compression.aggregator import Aggregator
 from bitmill.compression.codec import BadMessage, Uncompressed
 from bitmill.compression.codecs.sign import Sign
@@ -20,7 +20,7 @@ def play(*rounds, timeout=10):
     """The replies to each round's simultaneous calls."""
 
     async def main():
-        keeper = RoundKeeper()
+        keeper = ParameterServerActor()
         await keeper.open(Aggregator(Scheme(((1,),), Uncompressed(), 3)), timeout)
         return [
             await asyncio.gather(*(keeper.average(*call) for call in calls), return_exceptions=True)
@@ -61,7 +61,7 @@ def test_memory_is_one_round_of_messages_and_a_few_models_however_many_users_and
     message = scheme.rounds[0].up.encode(normal(100_000))
 
     async def main():
-        keeper = RoundKeeper()
+        keeper = ParameterServerActor()
         await keeper.open(Aggregator(scheme), 600)
         tracemalloc.start()
         for step in range(30):

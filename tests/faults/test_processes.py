@@ -57,7 +57,7 @@ def test_the_parameter_server_is_killed(verb, workers):
     settings = trap.settings(7 if workers == 2 else 13, workers=workers, exchange=SERVER, sweep={})
     with launched(verb, settings) as process:
         trap.caught(workers, process)
-        [server] = titled(family_of(process), "RoundKeeper")
+        [server] = titled(family_of(process), "ParameterServerActor")
         server.kill()
         trap.release()
         result = json.loads(process.communicate(timeout=300)[0])

@@ -172,7 +172,7 @@ def test_a_preview_shows_the_first_training_images(recipe):
     if recipe != "simsiam":
         settings = settings_of(TINY)
         split = settings.data.load().train
-        first = split.images[settings.dealer(split).samples(0, 0)[0]]
+        first = split.images[settings.sampler(split).samples(0, 0)[0]]
         tile = sheet.crop((8, 8, 136, 136)).resize((8, 8), Image.Resampling.NEAREST).convert("L")
         assert tile.tobytes() == first.numpy().tobytes()
     with pytest.raises(InputError, match=r"\.png"):

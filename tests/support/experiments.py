@@ -17,7 +17,7 @@ from bitmill.runs.folder import RunFolder
 from bitmill.training.exchanges.exchange import LocalServer
 from bitmill.training.exchanges.registry import EXCHANGES
 from bitmill.training.experiment import read_experiment
-from bitmill.training.group import Group
+from bitmill.training.group import WorkerGroup
 from bitmill.training.replica import Replica
 
 # Four steps an epoch, and four epochs: enough to binarize the four layers of `cnn`.
@@ -104,7 +104,7 @@ def settings_of(experiment, overrides=()):
 
 def replica(data=None, **settings):
     experiment = settings_of(TINY | settings)
-    return Replica(experiment, data or experiment.load_data(), Group(), LocalServer())
+    return Replica(experiment, data or experiment.load_data(), WorkerGroup(), LocalServer())
 
 
 def write(path, text):

@@ -13,12 +13,12 @@ from datetime import timedelta
 import torch
 
 from bitmill.config.sources import read_source
-from bitmill.launch.execute import execute
-from bitmill.launch.planner import Planner
+from bitmill.execution.attempts import execute
+from bitmill.planning.planner import Planner
 from bitmill.runs.attempt import claim
 from bitmill.runs.placement import Placement
 from bitmill.training.exchanges.exchange import LocalServer
-from bitmill.training.group import Group
+from bitmill.training.group import WorkerGroup
 from bitmill.training.loop import train
 from support.experiments import TINY
 
@@ -38,7 +38,7 @@ def _serve(rank, connection):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     while order := connection.recv():
         job, rendezvous, os.environ["BITMILL_DATA"] = order
-        group = Group(rank, job.placement.workers)
+        group = WorkerGroup(rank, job.placement.workers)
         torch.distributed.init_process_group(
             "gloo", f"file://{rendezvous}", timedelta(seconds=60), group.size, rank
         )

@@ -10,7 +10,7 @@ import torch
 import bitmill
 from bitmill.compression.codecs import hsq
 from bitmill.compression.registry import CODECS
-from bitmill.training.exchanges.exchange import Wiring
+from bitmill.training.exchanges.exchange import ExchangeContext
 from bitmill.training.exchanges.ring import Ring
 from bitmill.training.users import Users
 from support.experiments import (
@@ -35,8 +35,8 @@ def server(compressor="none", **settings):
 def ring_mean(settings, *gradients, epochs=1):
     """What a ring makes of these users' gradients in each of some epochs of one step."""
     module = torch.nn.Linear(len(gradients[0]), 1, bias=False)
-    ring = Ring(bypass_size=0, **settings).settled(len(gradients))
-    channel, means = ring.open(Wiring(module, Users(len(gradients), len(gradients)))), []
+    ring = Ring(bypass_size=0, **settings).with_defaults(len(gradients))
+    channel, means = ring.open(ExchangeContext(module, Users(len(gradients), len(gradients)))), []
     for epoch in range(epochs):
         channel.start_epoch(epoch)
         channel.backward(

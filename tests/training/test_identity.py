@@ -2,8 +2,8 @@ from pathlib import Path
 
 import yaml
 
+from bitmill.commands.catalog import REGISTRIES
 from bitmill.config.settings import Component, Incidental, Settings
-from bitmill.launch.catalog import REGISTRIES
 from bitmill.recipes.supervised import Supervised
 from bitmill.runs.folder import run_id
 from bitmill.training.experiment import Experiment

@@ -9,7 +9,7 @@ from torch.nn import functional
 import bitmill
 from bitmill.data import keyed
 from bitmill.training.exchanges.exchange import LocalServer
-from bitmill.training.group import Group
+from bitmill.training.group import WorkerGroup
 from bitmill.training.learners import build_learner
 from bitmill.training.replica import Replica
 from bitmill.training.schedules import Cosine, Exponential, Linear, Step
@@ -96,7 +96,7 @@ def test_the_test_split_is_scored_with_the_best_weights_not_the_last():
 
 def test_shards_and_workers_cover_a_batch_once():
     users = Users(count=7, batch_size=30)
-    hosted = [user for rank in range(3) for user in users.hosted(Group(rank, 3))]
+    hosted = [user for rank in range(3) for user in users.hosted(WorkerGroup(rank, 3))]
     assert [sample for user in hosted for sample in range(30)[users.shard(user)]] == list(range(30))
     assert sum(users.shares) == pytest.approx(1)
 
@@ -104,9 +104,9 @@ def test_shards_and_workers_cover_a_batch_once():
 def test_order_depends_on_seed_and_epoch():
     def order(seed, epoch):
         experiment = settings_of(TINY | {"seed": seed, "batch_size": 25, "workers": 2})
-        dealer = experiment.dealer(experiment.data.load().train)
+        sampler = experiment.sampler(experiment.data.load().train)
         steps = range(4 * epoch, 4 * epoch + 4)
-        return tuple(sample for step in steps for user in (0, 1) for sample in dealer.samples(step, user))
+        return tuple(sample for step in steps for user in (0, 1) for sample in sampler.samples(step, user))
 
     assert len({order(0, 0), order(0, 0), order(0, 1), order(1, 0)}) == 3
     assert sorted(order(0, 1)) == list(range(100))
@@ -114,7 +114,7 @@ def test_order_depends_on_seed_and_epoch():
 
 def test_batch_norm_statistics_are_per_user_then_averaged():
     experiment = settings_of(TINY | {"model": "mlp-300-100", "exchange": {"users": 2}})
-    replica = Replica(experiment, experiment.data.load(), Group(), LocalServer())
+    replica = Replica(experiment, experiment.data.load(), WorkerGroup(), LocalServer())
     first_layer, name = copy.deepcopy(replica.learner.network.features[0]), "network.features.1.running_mean"
     replica.start_epoch(0)
     next(replica.steps(range(1)))

@@ -13,8 +13,8 @@ from bitmill.recipes.supervised import mix
 from bitmill.training.ema import Ema
 from bitmill.training.evaluation import percentile
 from bitmill.training.learners import build_learner
-from bitmill.training.ledger import Ledger
 from bitmill.training.precision import LossScale
+from bitmill.training.train_state import TrainState
 from bitmill.training.users import UserBuffers
 from support.experiments import (
     TINY,
@@ -214,11 +214,11 @@ def test_batch_norm_that_cannot_be_synchronised_says_so(caplog):
 
 
 def test_patience():
-    ledger, ended = Ledger(), []
+    state, ended = TrainState(), []
     for epoch, score in enumerate((50, 60, 60, 59), 1):
-        ledger.history.append({"epoch": epoch, "score": score})
-        ledger.best = max(ledger.history, key=lambda line: line["score"])
-        ended.append(ledger.is_out_of_patience(2))
+        state.history.append({"epoch": epoch, "score": score})
+        state.best = max(state.history, key=lambda line: line["score"])
+        ended.append(state.is_out_of_patience(2))
     assert ended == [False, False, False, True]
 
     settings = {"optimizer": {"lr": 1e-30}, "patience": 2, "epochs": 9}

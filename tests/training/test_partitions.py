@@ -5,7 +5,7 @@ from torch.nn import functional
 
 import bitmill
 from bitmill.training.exchanges.exchange import LocalServer
-from bitmill.training.group import Group
+from bitmill.training.group import WorkerGroup
 from bitmill.training.partitions import Dirichlet
 from bitmill.training.replica import Replica
 from bitmill.training.users import Users
@@ -31,10 +31,10 @@ def test_class_shares_have_the_dirichlets_variance(alpha):
 
 
 def test_a_user_goes_round_its_own_images():
-    dealer = Dirichlet().dealer(Users(4, 30), LABELS[:50], 1, seed=0)
-    for user, own in enumerate(dealer.owned):
-        seen = np.concatenate([dealer.samples(step, user) for step in range(len(own))])
-        laps = seen.reshape(dealer.users.size(user), len(own))
+    sampler = Dirichlet().sampler(Users(4, 30), LABELS[:50], 1, seed=0)
+    for user, own in enumerate(sampler.owned):
+        seen = np.concatenate([sampler.samples(step, user) for step in range(len(own))])
+        laps = seen.reshape(sampler.users.size(user), len(own))
         assert (np.sort(laps) == np.sort(own)).all() and len(np.unique(laps, axis=0)) > 1
 
 
@@ -42,10 +42,10 @@ def test_a_user_goes_round_its_own_images():
 def test_users_count_by_how_many_images_they_own(exchange):
     experiment = settings_of(TINY | {"exchange": {"name": exchange, "users": 3, "partition": "dirichlet"}})
     data = experiment.data.load()
-    replica = Replica(experiment, data, Group(), LocalServer())
+    replica = Replica(experiment, data, WorkerGroup(), LocalServer())
     network, loss = replica.learner.network, 0
-    for user, own in enumerate(replica.dealer.owned):
-        samples = replica.dealer.samples(0, user)
+    for user, own in enumerate(replica.sampler.owned):
+        samples = replica.sampler.samples(0, user)
         logits = network(data.normalization(data.train.images[samples]))
         loss += len(own) / 100 * functional.cross_entropy(logits, data.train.labels[samples])
     expected = torch.autograd.grad(loss, list(network.parameters()))

@@ -18,8 +18,8 @@ import typer
 from rich.console import Console
 
 from bitmill.cli import tables
-from bitmill.cli.answering import answer
 from bitmill.cli.description import show_description
+from bitmill.cli.output import answer
 from bitmill.cli.progress import watch
 from bitmill.cluster.launcher_file import check_launcher_file, describes_cluster
 from bitmill.config.grid import read_grid, require_grid
@@ -70,9 +70,9 @@ def run(
 
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
-        from bitmill.launch.export import export as export_model
-        from bitmill.launch.export import export_target
-        from bitmill.launch.run import run
+        from bitmill.commands.export import export as export_model
+        from bitmill.commands.export import export_target
+        from bitmill.commands.run import run
 
         if export:
             export_target(export, "--export")
@@ -107,7 +107,7 @@ def sweep(
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
         require_grid(source)
-        from bitmill.launch.sweep import sweep
+        from bitmill.commands.sweep import sweep
 
         return sweep(
             source, out=out, local=local, address=address, mirror=mirror, watch=partial(watch, console)
@@ -136,7 +136,7 @@ def check(
         if describes_cluster(source.files[-1]):
             return check_launcher_file(Path(source.files[-1].origin.source))
         read_grid(source)
-        from bitmill.launch.check import check
+        from bitmill.commands.check import check
 
         return check(source, out=out, local=local, address=address, preview=preview)
 
@@ -160,7 +160,7 @@ def submit(
 
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
-        from bitmill.launch.submit import submit
+        from bitmill.commands.submit import submit
 
         return submit(verb, source, out=out, address=address, mirror=mirror, fresh=fresh)
 
@@ -175,7 +175,7 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score trained weights, on their own data or, with data=... and data.root=..., on other data."""
-    from bitmill.launch.evaluate import evaluate
+    from bitmill.commands.evaluate import evaluate
 
     answer(lambda _: evaluate(run_or_file, overrides or (), split=split), tables.show_metrics, as_json)
 
@@ -188,7 +188,7 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Name the class of each image."""
-    from bitmill.launch.predict import load
+    from bitmill.commands.predict import load
 
     overrides = [each for each in images if re.match(r"[\w.-]+=", each) and not os.path.lexists(each)]
     files = [each for each in images if each not in overrides]
@@ -205,7 +205,7 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write the model with each weight at its own width, or as ONNX, and check what was written."""
-    from bitmill.launch.export import export
+    from bitmill.commands.export import export
 
     answer(lambda _: export(run_or_file, output, overrides or ()), tables.show_export, as_json)
 
@@ -263,7 +263,7 @@ def dashboard(
 @app.command("list")
 def list_registered(as_json: Json = False) -> None:
     """Show the recipes, data sets, models and other components, and the shipped experiments."""
-    from bitmill.launch.catalog import catalog
+    from bitmill.commands.catalog import catalog
 
     answer(lambda _: catalog(), tables.show_catalog, as_json)
 

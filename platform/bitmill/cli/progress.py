@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bitmill.cli.tables import plain_table
-from bitmill.launch.board import Board
+from bitmill.execution.progress import SweepProgress
 from bitmill.report import formats
 from bitmill.report.ranking import score
 from bitmill.runs.folder import RunFolder, Summary, of_average
@@ -25,9 +25,13 @@ _MONITORS = ("val/spread", "val/effective_rank")
 
 
 @contextmanager
-def watch(console: Console, subject: RunFolder | Board) -> Iterator[None]:
+def watch(console: Console, subject: RunFolder | SweepProgress) -> Iterator[None]:
     """A line for each finished epoch, or for each trial. A terminal also gets a bar, or a table."""
-    monitor = _TrialMonitor(console, subject) if isinstance(subject, Board) else _RunMonitor(console, subject)
+    monitor = (
+        _TrialMonitor(console, subject)
+        if isinstance(subject, SweepProgress)
+        else _RunMonitor(console, subject)
+    )
     live = Live(console=console, transient=True, auto_refresh=False) if console.is_terminal else None
     done, began, spinner = threading.Event(), time.monotonic(), Spinner("dots")
 
@@ -91,7 +95,7 @@ class _RunMonitor:
 
 
 class _TrialMonitor:
-    def __init__(self, console: Console, board: Board) -> None:
+    def __init__(self, console: Console, board: SweepProgress) -> None:
         self._console, self._board, self._shown = console, board, 0
         self._leaders: list[tuple[float, str, Summary]] = []
 

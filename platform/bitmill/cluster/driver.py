@@ -15,7 +15,7 @@ from bitmill.cluster.autoscaling import node_with, startable_workers
 from bitmill.cluster.capacity import Capacity
 from bitmill.cluster.environment import EMBEDDED_FOLDER, JOB_SETTINGS, USER_HOME, WAIT_MINUTES
 from bitmill.cluster.processes import end_session
-from bitmill.runs.losses import LostContact
+from bitmill.runs.errors import LostContact
 
 _TRAINING_IMPORTS = ("bitmill.training.loop", "pandas")
 _HEAD = "node:__internal_head__"

@@ -47,9 +47,9 @@ class RendezvousConfig(BackendConfig):
 
 def _free_address() -> tuple[str, int]:
     host = ray.util.get_node_ip_address()
-    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as probe:
-        probe.bind((host, 0))
-        return host, probe.getsockname()[1]
+    with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET) as listener:
+        listener.bind((host, 0))
+        return host, listener.getsockname()[1]
 
 
 def _join_group(backend: str, place: str | tuple[str, int]) -> None:

@@ -12,7 +12,7 @@ from bitmill.compression.arrays import Vector
 from bitmill.compression.codec import BadMessage
 
 
-class RoundKeeper:
+class ParameterServerActor:
     """Holds one round's packed messages until every user's is in. A failed round is forgotten."""
 
     def __init__(self) -> None:
@@ -62,4 +62,4 @@ def start_server() -> Any:
     """A handle to a new actor, which lives as long as a handle does."""
     # On the caller's node, which the run cannot outlive anyway, and outside any trial's placement group.
     here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-    return ray.remote(RoundKeeper).options(num_cpus=0, scheduling_strategy=here).remote()
+    return ray.remote(ParameterServerActor).options(num_cpus=0, scheduling_strategy=here).remote()

@@ -23,7 +23,7 @@ from bitmill.cluster import environment
 from bitmill.cluster.capacity import Capacity, this_machine
 from bitmill.cluster.processes import end_session
 from bitmill.config.errors import InputError
-from bitmill.runs.losses import LostContact
+from bitmill.runs.errors import LostContact
 from bitmill.runs.placement import Placement
 
 if TYPE_CHECKING:

@@ -23,10 +23,10 @@ from bitmill.cluster.rendezvous import RendezvousConfig
 from bitmill.cluster.server import start_server
 from bitmill.compression.aggregator import Aggregator, Reply
 from bitmill.compression.arrays import Vector
-from bitmill.runs.losses import LostContact
+from bitmill.runs.errors import LostContact
 from bitmill.training.exchanges.exchange import LocalServer, Server
 from bitmill.training.failures import brief, is_lost_contact
-from bitmill.training.group import Group
+from bitmill.training.group import WorkerGroup
 from bitmill.training.job import Job
 from bitmill.training.loop import train
 
@@ -64,7 +64,7 @@ def train_in_trial(job: Job) -> None:
     """Train a one-worker job right here. The next trial of this process reuses the server's actor."""
     server = ActorServer(_reused_actor()) if job.experiment.exchange.needs_server else LocalServer()
     try:
-        train(job, Group(device=torch.device(job.placement.device)), server)
+        train(job, WorkerGroup(device=torch.device(job.placement.device)), server)
     except Exception:
         _reused_actor.cache_clear()  # It may be what died.
         raise
@@ -124,4 +124,4 @@ def _work(job: Job, server: Server) -> None:
     context, device = ray.train.get_context(), get_device()
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    train(job, Group(context.get_world_rank(), context.get_world_size(), device), server)
+    train(job, WorkerGroup(context.get_world_rank(), context.get_world_size(), device), server)

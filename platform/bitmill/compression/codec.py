@@ -93,7 +93,7 @@ class Codec(Component):
         """The default of `error_feedback`."""
         return False
 
-    def settled(self, error_feedback: bool) -> Self:
+    def with_defaults(self, error_feedback: bool) -> Self:
         """With the defaults that depend on that written out."""
         return self
 

@@ -50,7 +50,7 @@ class CompressionState:
             )
         scheme = Scheme(
             tuple(tuple(each.shape) for each in parameters),
-            codec.settled(error_feedback),
+            codec.with_defaults(error_feedback),
             distributed.get_world_size(self._group),
             bypass_size,
             error_feedback,

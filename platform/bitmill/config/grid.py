@@ -10,7 +10,7 @@ from bitmill.config.binding import bind
 from bitmill.config.distributions import Distribution, names_distribution, read_distribution
 from bitmill.config.errors import InputError, Origin, fold, located, suggest
 from bitmill.config.nodes import Entry, Mapping, Node, Scalar, Sequence, describe, is_null, render
-from bitmill.config.sources import Assignment, Source, split_key
+from bitmill.config.sources import Assignment, ExperimentSource, split_key
 from bitmill.config.sweep_settings import SweepSettings
 
 MAX_TRIALS = 10_000
@@ -136,7 +136,7 @@ class Grid:
         return tuple(range(first, first + seeds)) if isinstance(seeds, int) else seeds
 
 
-def read_grid(source: Source) -> Grid | None:
+def read_grid(source: ExperimentSource) -> Grid | None:
     """The source's sweep, if it has one. An override of a swept key holds that key fixed."""
     blocks = []
     for entry in (layer.entries["sweep"] for layer in source.layers() if "sweep" in layer.entries):
@@ -285,7 +285,7 @@ def _leaves(block: Mapping, parent: tuple[str, ...]) -> Iterator[Assignment]:
             yield Assignment(path, entry.value, entry.origin)
 
 
-def require_grid(source: Source) -> Grid:
+def require_grid(source: ExperimentSource) -> Grid:
     grid = read_grid(source)
     if grid is None:
         problem = "is missing. Add, say, 'sweep: {space: {optimizer.lr: [0.1, 0.01]}}', or use bitmill run."

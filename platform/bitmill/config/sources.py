@@ -12,7 +12,7 @@ from bitmill.config import yaml_text
 from bitmill.config.errors import InputError, Origin, fold, shorten, suggest
 from bitmill.config.nodes import Mapping, Node, Scalar, describe, is_null, nest
 
-ExperimentLike: TypeAlias = "str | os.PathLike[str] | AnyMapping[str, Any] | Source"
+ExperimentLike: TypeAlias = "str | os.PathLike[str] | AnyMapping[str, Any] | ExperimentSource"
 Overrides = Iterable[str] | AnyMapping[str, Any]
 
 _DOTTED_KEY = re.compile(r"[\w*-]+(\.[\w*-]+){0,20}")
@@ -43,7 +43,7 @@ class Assignment:
 
 
 @dataclass(frozen=True)
-class Source:
+class ExperimentSource:
     default_name: str
     files: tuple[Mapping, ...]
     """The base first, the named file last."""
@@ -61,9 +61,9 @@ class Source:
 
 def read_source(
     experiment: ExperimentLike, overrides: Overrides = (), origin: Origin | None = None
-) -> Source:
+) -> ExperimentSource:
     """Read a file, a shipped experiment by name, or a dictionary of settings, which came from `origin`."""
-    if isinstance(experiment, Source):
+    if isinstance(experiment, ExperimentSource):
         return replace(experiment, overrides=experiment.overrides + _read_overrides(overrides))
     if isinstance(experiment, AnyMapping):
         name, visited = "experiment", []
@@ -71,7 +71,7 @@ def read_source(
     else:
         path = _find(os.fspath(experiment), Path(), None)
         name, visited, top = path.stem, [path.resolve()], yaml_text.read_file(path)
-    return Source(name, tuple(_with_bases(top, visited)), _read_overrides(overrides))
+    return ExperimentSource(name, tuple(_with_bases(top, visited)), _read_overrides(overrides))
 
 
 def shipped_experiments() -> dict[str, Path]:

@@ -23,7 +23,7 @@ from bitmill.data.photos.framing import channel_sums, cut_views, plain_view
 from bitmill.data.photos.inspection import Inspection, content_hash, remembered, with_progress
 from bitmill.data.photos.source import InspectedSplit, fingerprint
 from bitmill.data.seeding import borrowed_globals, reseed
-from bitmill.data.source import Source
+from bitmill.data.source import DataSource
 
 _SPLITS = ("train", "val", "test")
 _PROBED_ITEMS = 8
@@ -122,7 +122,7 @@ class DatasetSplit(InspectedSplit):
         return UNCHANGED if self.is_prepared else super().normalization()
 
 
-class PluginSource(PluginComponent, Source):
+class PluginSource(PluginComponent, DataSource):
     supplied: ClassVar[tuple[str, ...]] = ("root", "image_size")
 
     root: Annotated[Path | None, Incidental] = None

@@ -9,9 +9,9 @@ from bitmill.data.fractals.source import Fractals
 from bitmill.data.photos.folder import Folder
 from bitmill.data.photos.imagenet import Imagenet, Imagenette, StyleganOriented, TinyImagenet
 from bitmill.data.plugin import PluginSource
-from bitmill.data.source import Source
+from bitmill.data.source import DataSource
 
-SOURCES: Registry[Source] = Registry(
+SOURCES: Registry[DataSource] = Registry(
     "data set",
     [
         *(Digits, Mnist, FashionMnist, Cifar10, Cifar100, Svhn, Stl10),

@@ -31,7 +31,7 @@ def held_out_by_default(images: int) -> int:
     return max(1, min(images // 10, _MOST_HELD_OUT))
 
 
-class Source(Component):
+class DataSource(Component):
     val_size: NonNegativeInt | None = None
     """Training images held out for validation; 0 validates on the test split.
 
@@ -133,7 +133,7 @@ class Source(Component):
         return Normalization(self.mean or measured.mean, self.std or measured.std)
 
 
-class StoredSource(Source):
+class StoredSource(DataSource):
     root: Annotated[Path | None, Incidental] = None
     """The folder with the files. The default is $BITMILL_DATA, or else ~/.cache/bitmill."""
 

@@ -16,7 +16,7 @@ from bitmill.lowbit.layers import warn_of_float_matrices, weight_layers
 from bitmill.lowbit.patterns import matching
 from bitmill.lowbit.tracing import trace_layers
 from bitmill.recipes.orders import NamedOrder, listed_layers, read_layers_file
-from bitmill.recipes.recipe import Learner, Probe, Task
+from bitmill.recipes.recipe import Learner, ProbeRun, Task
 from bitmill.recipes.supervised import Classifier, Supervised
 from bitmill.runs.folder import Metrics
 
@@ -66,13 +66,13 @@ class BinarizedClassifier(Classifier):
     def description(self) -> dict[str, Any]:
         return {"binary_layers": self.binary_layers()}
 
-    def probes(self) -> dict[str, Probe]:
+    def probes(self) -> dict[str, ProbeRun]:
         if not self.recipe.is_by_sensitivity:
             return {}
         shared = {key: getattr(self.recipe, key) for key in ("label_smoothing", "mixup", "scale", "clip")}
         epochs = self.recipe.probe_epochs or self.recipe.epochs_per_layer
         names = (name for name in weight_layers(self.network) if name in self.layers)
-        return {name: Probe(Binarized(order=(name,), **shared), epochs) for name in names}
+        return {name: ProbeRun(Binarized(order=(name,), **shared), epochs) for name in names}
 
     def timeline(self) -> list[str]:
         is_known = self.recipe.ranking or not self.recipe.is_by_sensitivity
@@ -135,7 +135,7 @@ class Binarized(Supervised):
         }
         return {key: value for key, value in super().identity().items() if used.get(key, True)}
 
-    def informed(self, results: Mapping[str, Metrics]) -> Self:
+    def with_probe_results(self, results: Mapping[str, Metrics]) -> Self:
         ranking = sorted(results, key=lambda name: (-results[name]["val/top1"], results[name]["val/loss"]))
         return self.model_copy(update={"ranking": tuple(ranking) or None})
 

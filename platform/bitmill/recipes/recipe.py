@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from bitmill.config.settings import Component
 from bitmill.data.augment import Augment
 from bitmill.data.images import Batch, ImageData, Sampling, Split
-from bitmill.data.source import Source
+from bitmill.data.source import DataSource
 from bitmill.runs.folder import Metrics
 
 ResultT = TypeVar("ResultT")
@@ -30,7 +30,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Probe:
+class ProbeRun:
     """A run that must be finished before another. It shares that one's data, model, optimizer and seed."""
 
     recipe: "Recipe"
@@ -101,7 +101,7 @@ class Learner(nn.Module):
         """Called after each optimizer step. Its counts are summed over the epoch, for `epoch_metrics`."""
         return {}
 
-    def probes(self) -> dict[str, Probe]:
+    def probes(self) -> dict[str, ProbeRun]:
         """By label. Their results go to `Recipe.informed`."""
         return {}
 
@@ -150,7 +150,7 @@ class Recipe(Component):
     optimizer_defaults: ClassVar[dict[str, dict[str, Any]]] = {}
     """By optimizer, its published settings."""
 
-    def load_data(self, source: Source) -> ImageData:
+    def load_data(self, source: DataSource) -> ImageData:
         return source.load()
 
     def data_settings(self) -> object:
@@ -172,6 +172,6 @@ class Recipe(Component):
         """If weight decay must be off, the reason."""
         return None
 
-    def informed(self, results: Mapping[str, Metrics]) -> Self:
+    def with_probe_results(self, results: Mapping[str, Metrics]) -> Self:
         """With what follows from each probe's best validation metrics."""
         return self

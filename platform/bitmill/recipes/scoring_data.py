@@ -8,15 +8,15 @@ from bitmill.config.errors import InputError
 from bitmill.config.settings import Registry
 from bitmill.data.images import ImageData, Split
 from bitmill.data.registry import SOURCES
-from bitmill.data.source import Source, stratified_order, warn_of_leaks
+from bitmill.data.source import DataSource, stratified_order, warn_of_leaks
 
 KEY = "recipe.knn_data"
 
 # Without plug-ins: a recipe travels in checkpoints and exports, whose code is never run unasked.
-LABELLED_SOURCES: Registry[Source] = Registry("data set", list(SOURCES.components.values()))
+LABELLED_SOURCES: Registry[DataSource] = Registry("data set", list(SOURCES.components.values()))
 
 
-def load_for_pretraining(source: Source, labelled: Source | None, bank_size: int) -> ImageData:
+def load_for_pretraining(source: DataSource, labelled: DataSource | None, bank_size: int) -> ImageData:
     """Training images from `source`. The rest are from `labelled`, if that is given."""
     source = source.allowing_no_labels()
     data = source.divide_any(source.read(), is_scored=labelled is None)
@@ -36,7 +36,7 @@ def load_for_pretraining(source: Source, labelled: Source | None, bank_size: int
     return replace(data, bank=_at_most(data.bank or data.train, bank_size) if data.classes else None)
 
 
-def _load_like(labelled: Source, data: ImageData) -> ImageData:
+def _load_like(labelled: DataSource, data: ImageData) -> ImageData:
     channels, height, width = data.image_shape
     own = {"channels": channels} | ({"image_size": height} if height == width else {})
     keys = own.keys() & type(labelled).model_fields.keys()
@@ -57,7 +57,7 @@ def _at_most(split: Split, size: int) -> Split:
     return split.subset(np.sort(stratified_order(split.labels.numpy())[:size]))
 
 
-def refuse_ignored_settings(labelled: Source) -> None:
+def refuse_ignored_settings(labelled: DataSource) -> None:
     """Its images are framed and normalised as the training images are."""
     fields = type(labelled).model_fields
     for key in ("image_size", "channels", "mean", "std", "augment"):

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bitmill.data.images import Batch, ImageData, Sampling, Split
-from bitmill.data.source import Source
+from bitmill.data.source import DataSource
 from bitmill.data.views import Views
 from bitmill.models.backbone import remove_classifier, silence_residual_blocks
 from bitmill.recipes.collapse import collapse_warnings, effective_rank, output_spread
@@ -148,7 +148,7 @@ class SimSiam(Recipe):
     zero_init_residual: bool = True
     """In a ResNet, each block's last batch-norm scale starts at 0."""
     views: Views = Views()
-    knn_data: Annotated[Source | None, LABELLED_SOURCES] = None
+    knn_data: Annotated[DataSource | None, LABELLED_SOURCES] = None
     """Labelled images to score on, in place of the training data's own."""
     knn_bank_size: PositiveInt = 50_000
     """The most training images that are searched for neighbours."""
@@ -162,7 +162,7 @@ class SimSiam(Recipe):
             refuse_ignored_settings(self.knn_data)
         return self
 
-    def load_data(self, source: Source) -> ImageData:
+    def load_data(self, source: DataSource) -> ImageData:
         return load_for_pretraining(source, self.knn_data, self.knn_bank_size)
 
     def data_settings(self) -> object:

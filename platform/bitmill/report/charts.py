@@ -3,7 +3,7 @@
 from typing import Any
 
 from bitmill.report.comparison import PLOTTED_COSTS, Section
-from bitmill.report.groups import Group
+from bitmill.report.groups import SeedGroup
 from bitmill.report.index import Index
 from bitmill.report.statistics import estimate
 from bitmill.runs.folder import Metrics, of_average
@@ -38,7 +38,7 @@ def series(lines: list[Metrics], metric: str) -> dict[float, float]:
     return {epoch: value for epoch, value in values.items() if value is not None}
 
 
-def _curve(index: Index, group: Group, metric: str) -> dict[str, Any]:
+def _curve(index: Index, group: SeedGroup, metric: str) -> dict[str, Any]:
     """The finished runs' mean and interval, for as long as all of them ran. Without any, one run as it is."""
     runs = [series(index.lines(folder), metric) for folder in group.finished or list(group.runs)[:1]]
     runs = [run for run in runs if run] or [{}]  # A damaged file costs only its own run.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from bitmill.config.errors import InputError, fold, suggest
 from bitmill.config.nodes import interpret
 from bitmill.report import formats
-from bitmill.report.groups import Group, find_groups
+from bitmill.report.groups import SeedGroup, find_groups
 from bitmill.report.index import Index
 from bitmill.report.statistics import Estimate, pareto_front
 from bitmill.runs.folder import COSTS, smaller_is_better
@@ -25,8 +25,8 @@ class Section:
     ranked_by: str
     """The same, or a cost."""
     is_descending: bool
-    groups: list[Group]
-    baseline: Group | None
+    groups: list[SeedGroup]
+    baseline: SeedGroup | None
     ranks: dict[str, int] = field(default_factory=dict)
 
     @property
@@ -49,10 +49,10 @@ class Section:
             each.id for each in self.groups if each.finished and (machine is None or each.machine != machine)
         }
 
-    def difference(self, group: Group, metric: str) -> Estimate | None:
+    def difference(self, group: SeedGroup, metric: str) -> Estimate | None:
         return group.against(self.baseline, metric) if self.baseline and group is not self.baseline else None
 
-    def verdict(self, group: Group, metric: str) -> str:
+    def verdict(self, group: SeedGroup, metric: str) -> str:
         if self.baseline is None or not group.finished:
             return ""
         if group is self.baseline:
@@ -67,7 +67,7 @@ class Section:
             return "not distinguishable"
         return "better" if self.sign * difference.mean > 0 else "worse"
 
-    def front(self, cost: str) -> list[Group]:
+    def front(self, cost: str) -> list[SeedGroup]:
         """The whole groups that none beats on both validation and this cost, cheapest first."""
         left_out, rivals, points = self.timed_elsewhere() if cost == "seconds" else set(), [], []
         for group in self.groups:
@@ -108,7 +108,7 @@ def compare_groups(index: Index, baseline: str | None = None, metric: str | None
     baselines = {each.id for each in (_find_baselines(groups, baseline) if baseline else named)}
     if metric:
         metric = _checked_metric(metric, groups)
-    alike: dict[tuple[str, str], list[Group]] = defaultdict(list)
+    alike: dict[tuple[str, str], list[SeedGroup]] = defaultdict(list)
     for group in groups:
         alike[group.first["metric"], group.first["scored_on"]].append(group)
     sections = []
@@ -124,7 +124,7 @@ def compare_groups(index: Index, baseline: str | None = None, metric: str | None
 
 
 def _ranked(
-    groups: list[Group], own_metric: str, ranked_by: str, is_descending: bool, baselines: list[Group]
+    groups: list[SeedGroup], own_metric: str, ranked_by: str, is_descending: bool, baselines: list[SeedGroup]
 ) -> Section:
     keys = {}
     for group in groups:
@@ -146,17 +146,17 @@ def _ranked(
     return Section(title, metric, ranked_by, is_descending, ordered, _strongest(baselines, metric), ranks)
 
 
-def _strongest(groups: list[Group], metric: str) -> Group | None:
+def _strongest(groups: list[SeedGroup], metric: str) -> SeedGroup | None:
     """Of a baseline variant's points, whatever ranks the table: a weak one would flatter the others."""
 
-    def merit(group: Group) -> tuple[bool, float]:
+    def merit(group: SeedGroup) -> tuple[bool, float]:
         found, sign = group.estimate(metric), -1 if smaller_is_better(metric) else 1
         return group.is_whole, sign * found.mean if found else -math.inf
 
     return max(groups, key=merit, default=None)
 
 
-def _checked_metric(metric: str, groups: list[Group]) -> str:
+def _checked_metric(metric: str, groups: list[SeedGroup]) -> str:
     found = {key for group in groups for run in group.runs.values() for key in run["best"] or ()}
     # SimSiam's training loss is best when it has collapsed, so no training loss is offered.
     scores = sorted(
@@ -170,17 +170,17 @@ def _checked_metric(metric: str, groups: list[Group]) -> str:
     return fold(metric)
 
 
-def _find_baselines(groups: list[Group], wanted: str) -> list[Group]:
+def _find_baselines(groups: list[SeedGroup], wanted: str) -> list[SeedGroup]:
     if variant := [group for group in groups if wanted in group.variants]:
         return variant
 
-    def is_named(group: Group) -> bool:
+    def is_named(group: SeedGroup) -> bool:
         ids = (group.id, *(run["id"] for run in group.runs.values()))
         return wanted == group.first["name"] or (
             len(wanted) >= 6 and any(each.startswith(wanted) for each in ids)
         )
 
-    def has_settings(group: Group) -> bool:
+    def has_settings(group: SeedGroup) -> bool:
         settings = group.first["settings"] | (group.point or {})
         pairs = [pair.partition("=") for pair in wanted.split()]
         return bool(pairs) and all(

@@ -15,7 +15,7 @@ from bitmill.runs.folder import RunFolder, Summary
 
 
 @dataclass(frozen=True)
-class Group:
+class SeedGroup:
     id: str
     label: str
     point: dict[str, Any] | None
@@ -57,7 +57,7 @@ class Group:
             self._estimates[metric] = estimate(list(self.by_seed(metric).values()))
         return self._estimates[metric]
 
-    def against(self, baseline: "Group", metric: str) -> Estimate | None:
+    def against(self, baseline: "SeedGroup", metric: str) -> Estimate | None:
         """The difference, paired by seed: equal seeds share their order of images, and often their start."""
         ours, theirs = self.by_seed(metric), baseline.by_seed(metric)
         return estimate([ours[seed] - theirs[seed] for seed in ours if seed in theirs])
@@ -84,7 +84,7 @@ def describe_machine(hardware: dict[str, Any]) -> str:
     )
 
 
-def find_groups(index: Index) -> list[Group]:
+def find_groups(index: Index) -> list[SeedGroup]:
     """A run that lies in two folders counts once."""
     by_id: dict[str, tuple[RunFolder, Summary]] = {}
     for folder, run in index.runs.items():
@@ -110,7 +110,7 @@ def find_groups(index: Index) -> list[Group]:
         missing[group] = absent[folder.path.parent, repr(point)]
     labels = label_groups(descriptions)
     return [
-        Group(group, labels[group], descriptions[group][2], runs, _variants(index, runs), missing[group])
+        SeedGroup(group, labels[group], descriptions[group][2], runs, _variants(index, runs), missing[group])
         for group, runs in members.items()
     ]
 

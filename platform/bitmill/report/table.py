@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from bitmill.report import formats
 from bitmill.report.comparison import PLOTTED_COSTS, Section
-from bitmill.report.groups import Group
+from bitmill.report.groups import SeedGroup
 from bitmill.report.labels import differing_keys
 from bitmill.report.statistics import Estimate
 
@@ -33,7 +33,7 @@ def costs_of(section: Section) -> list[str]:
 def results_table(section: Section) -> Table:
     metrics, elsewhere = (section.metric, section.test_metric), section.timed_elsewhere()
 
-    def cells(group: Group) -> list[tuple[str, bool, str]]:
+    def cells(group: SeedGroup) -> list[tuple[str, bool, str]]:
         """Each with its header, and whether it is a number."""
         row = [
             ("#", True, str(section.ranks.get(group.id, "-"))),

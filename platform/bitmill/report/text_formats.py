@@ -8,7 +8,7 @@ from typing import Any
 
 from bitmill.report import formats
 from bitmill.report.comparison import PLOTTED_COSTS, Section
-from bitmill.report.groups import Group
+from bitmill.report.groups import SeedGroup
 from bitmill.report.labels import differing_keys
 from bitmill.report.statistics import Estimate
 from bitmill.report.table import Table, costs_of, remarks, results_table, settings_table
@@ -86,7 +86,7 @@ def records(section: Section) -> list[dict[str, Any]]:
     def spread(name: str, value: Estimate | None) -> dict[str, Any]:
         return {name: value and value.mean, f"{name}_margin": value and value.margin}
 
-    def record(group: Group) -> dict[str, Any]:
+    def record(group: SeedGroup) -> dict[str, Any]:
         row: dict[str, Any] = {
             "section": section.title,
             "rank": section.ranks.get(group.id),

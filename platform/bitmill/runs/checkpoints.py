@@ -17,7 +17,7 @@ class DamagedCheckpoint(InputError):
     pass
 
 
-class _TellingWriter:
+class _ErrorKeepingWriter:
     """torch turns a failed write into an error about stream positions. This keeps the real one."""
 
     def __init__(self, file: BinaryIO) -> None:
@@ -37,7 +37,7 @@ def save_checkpoint(attempt: Attempt, which: str, content: dict[str, Any]) -> No
     folder = attempt.folder
     keep_as = folder.checkpoint_file("previous") if which == "last" else None
     with attempt.replacing(folder.checkpoint_file(which), keep_as=keep_as) as file:
-        writer: Any = _TellingWriter(file)
+        writer: Any = _ErrorKeepingWriter(file)
         try:
             torch.save({"format": FORMAT} | content, writer)
         except RuntimeError as error:
@@ -82,7 +82,7 @@ def is_checkpoint(content: Mapping[str, Any]) -> bool:
     return {"format", "id", "experiment", "weights"} <= content.keys()
 
 
-def judged_weights(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+def eval_weights(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """The moving average, if the run keeps one."""
     return checkpoint.get("ema_weights") or checkpoint["weights"]
 

@@ -19,7 +19,7 @@ from bitmill.data.seeding import reseed
 from bitmill.recipes.recipe import Learner
 from bitmill.runs.folder import Metrics
 from bitmill.training.experiment import Experiment
-from bitmill.training.group import Group
+from bitmill.training.group import WorkerGroup
 from bitmill.training.learners import new_learner
 from bitmill.training.precision import Precision, autocast
 
@@ -39,7 +39,7 @@ def percentile(samples: Sequence[float], share: float) -> float:
 class Evaluator:
     experiment: Experiment
     loader: Loader
-    group: Group
+    group: WorkerGroup
 
     def score(self, learner: Learner, split: Split, precision: Precision) -> tuple[Metrics, Metrics]:
         """The recipe's metrics, and how long they took."""

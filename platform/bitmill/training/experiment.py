@@ -11,13 +11,13 @@ from bitmill.config.binding import bind
 from bitmill.config.errors import InputError, Origin
 from bitmill.config.nodes import Scalar, nest
 from bitmill.config.settings import Incidental, Settings
-from bitmill.config.sources import Assignment, Source
+from bitmill.config.sources import Assignment, ExperimentSource
 from bitmill.data.images import ImageData, Split
 from bitmill.data.registry import SOURCES
-from bitmill.data.source import Source as DataSource
+from bitmill.data.source import DataSource
 from bitmill.models.model import Model
 from bitmill.models.registry import MODELS
-from bitmill.recipes.recipe import Probe, Recipe
+from bitmill.recipes.recipe import ProbeRun, Recipe
 from bitmill.recipes.registry import RECIPES
 from bitmill.recipes.supervised import Supervised
 from bitmill.runs.folder import Metrics, of_average, run_id
@@ -26,7 +26,7 @@ from bitmill.training.exchanges.exchange import Exchange
 from bitmill.training.exchanges.registry import EXCHANGES
 from bitmill.training.optimizers import OPTIMIZERS, Optimizer, Sgd
 from bitmill.training.options import Checkpoints, Validation
-from bitmill.training.partitions import Dealer
+from bitmill.training.partitions import ShardSampler
 from bitmill.training.precision import LossScale, Precision
 from bitmill.training.schedules import SCHEDULES, Constant, Cosine, Schedule
 from bitmill.training.users import Users
@@ -155,7 +155,7 @@ class Experiment(Settings):
         return self.model.channels_last if self.channels_last is None else self.channels_last
 
     @property
-    def judging_metric(self) -> str:
+    def selection_metric(self) -> str:
         return of_average(self.recipe.metric) if self.ema else self.recipe.metric
 
     def new_loss_scale(self) -> LossScale | None:
@@ -164,9 +164,9 @@ class Experiment(Settings):
     def steps_per_epoch(self, images: int) -> int:
         return min(images // self.batch_size, self.max_steps_per_epoch or images)
 
-    def dealer(self, train: Split) -> Dealer:
+    def sampler(self, train: Split) -> ShardSampler:
         steps = self.steps_per_epoch(len(train))
-        return self.exchange.partition.dealer(self.users, train.labels.numpy(), steps, self.seed)
+        return self.exchange.partition.sampler(self.users, train.labels.numpy(), steps, self.seed)
 
     def load_data(self) -> ImageData:
         return self.recipe.load_data(self.data)
@@ -187,10 +187,10 @@ class Experiment(Settings):
         """What runs share that differ only by their seed."""
         return self.model_copy(update={"seed": 0}).id(data_fingerprint, start_fingerprint)
 
-    def informed(self, results: Mapping[str, Metrics]) -> Self:
-        return self.model_copy(update={"recipe": self.recipe.informed(results)})
+    def with_probe_results(self, results: Mapping[str, Metrics]) -> Self:
+        return self.model_copy(update={"recipe": self.recipe.with_probe_results(results)})
 
-    def for_probe(self, probe: Probe) -> "Experiment":
+    def for_probe(self, probe: ProbeRun) -> "Experiment":
         """At a constant rate, so that runs which differ in their length or schedule share their probes."""
         return self.model_copy(
             update={
@@ -219,19 +219,21 @@ class Experiment(Settings):
         return settings
 
 
-def read_experiment(source: Source, point: Iterable[Assignment] = ()) -> tuple[Experiment, dict[str, Origin]]:
+def read_experiment(
+    source: ExperimentSource, point: Iterable[Assignment] = ()
+) -> tuple[Experiment, dict[str, Origin]]:
     """The settings, at one point of a sweep if that is given, and where each was typed."""
     top = source.files[-1].origin
     default_name = nest(("name",), Scalar(source.default_name, top, quoted=True), top)
     experiment, origins = bind(Experiment, [default_name, *source.layers(point)], "", ["extends", "sweep"])
     # Users are written out, since the result depends on them and must not on the workers.
-    settled: dict[str, Any] = {"exchange": experiment.exchange.settled(experiment.users.count)}
+    defaults: dict[str, Any] = {"exchange": experiment.exchange.with_defaults(experiment.users.count)}
     recipe, optimizer = experiment.recipe, experiment.optimizer
     published = recipe.optimizer_defaults.get(optimizer.name, {})
     left_open = {key: value for key, value in published.items() if key not in optimizer.model_fields_set}
     no_decay = {"weight_decay": 0.0} if recipe.why_no_decay else {}
-    settled["optimizer"] = optimizer.model_copy(update=left_open | no_decay)
+    defaults["optimizer"] = optimizer.model_copy(update=left_open | no_decay)
     # With users of their own choosing, the result must not depend on whether the workers happen to match.
     if recipe.syncs_batch_norm and "sync_batch_norm" not in experiment.model_fields_set:
-        settled["sync_batch_norm"] = experiment.exchange.users is None and experiment.workers > 1
-    return experiment.model_copy(update=settled), origins
+        defaults["sync_batch_norm"] = experiment.exchange.users is None and experiment.workers > 1
+    return experiment.model_copy(update=defaults), origins

@@ -9,7 +9,7 @@ from torch.distributed import DistNetworkError
 
 from bitmill.config.errors import InputError
 from bitmill.runs.attempt import Superseded
-from bitmill.runs.losses import LostContact
+from bitmill.runs.errors import LostContact
 from bitmill.training.experiment import Experiment
 from bitmill.training.job import Job
 

@@ -10,7 +10,7 @@ ValueT = TypeVar("ValueT")
 
 
 @dataclass(frozen=True)
-class Group:
+class WorkerGroup:
     """With more than one worker, torch's default process group must be theirs, and all make each call."""
 
     rank: int = 0

@@ -17,17 +17,17 @@ from bitmill.models.backbone import classifier_modules
 from bitmill.recipes.recipe import Learner, Task
 from bitmill.training.experiment import Experiment
 from bitmill.training.failures import brief
-from bitmill.training.group import Group
+from bitmill.training.group import WorkerGroup
 from bitmill.training.optimizers import trainable
 from bitmill.training.starting_weights import StartingWeights
 
 # A plug-in's layers may set themselves up from the first batch that they see.
-_PLUGIN_PROBE_IMAGES = 32
+_PLUGIN_EXAMPLE_IMAGES = 32
 
 
 def build_learner(experiment: Experiment, data: ImageData, start: StartingWeights | None = None) -> Learner:
     """On the CPU, with weights that depend on the seed and on `start` alone."""
-    count = _PLUGIN_PROBE_IMAGES if isinstance(experiment.model, PluginComponent) else 2
+    count = _PLUGIN_EXAMPLE_IMAGES if isinstance(experiment.model, PluginComponent) else 2
     example = data.normalization(make_batch(data.train, np.arange(count) * len(data.train) // count).images)
     reseed(keyed.derive("weights", experiment.seed), CPU)
     # A classifier that the recipe takes off anyway need not be as wide as 100,000 classes.
@@ -58,7 +58,7 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
 
 
 def new_learner(
-    experiment: Experiment, data: ImageData, group: Group, start: StartingWeights | None = None
+    experiment: Experiment, data: ImageData, group: WorkerGroup, start: StartingWeights | None = None
 ) -> Learner:
     """On this worker's device, and the same on all."""
     learner = build_learner(experiment, data, start)

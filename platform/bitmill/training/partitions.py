@@ -16,7 +16,7 @@ from bitmill.training.users import Users
 _MOST_DRAWS = 200
 
 
-class Dealer(ABC):
+class ShardSampler(ABC):
     users: Users
 
     @abstractmethod
@@ -24,7 +24,7 @@ class Dealer(ABC):
         """The user's shard of a step, counted over the whole run."""
 
 
-class _SharedDealer(Dealer):
+class _IidSampler(ShardSampler):
     def __init__(self, users: Users, images: int, steps_per_epoch: int, seed: int) -> None:
         self.users, self._steps_per_epoch = users, steps_per_epoch
         self._order = lru_cache(1)(
@@ -36,7 +36,7 @@ class _SharedDealer(Dealer):
         return self._order(epoch)[place * self.users.batch_size :][self.users.shard(user)]
 
 
-class _OwnersDealer(Dealer):
+class _PartitionSampler(ShardSampler):
     """Each user goes round its own images, in a new order each time, whatever the epoch."""
 
     def __init__(self, users: Users, owned: list[keyed.Indices], seed: int) -> None:
@@ -58,7 +58,9 @@ class _OwnersDealer(Dealer):
 
 class Partition(Component):
     @abstractmethod
-    def dealer(self, users: Users, labels: keyed.Indices, steps_per_epoch: int, seed: int) -> Dealer: ...
+    def sampler(
+        self, users: Users, labels: keyed.Indices, steps_per_epoch: int, seed: int
+    ) -> ShardSampler: ...
 
 
 class Iid(Partition):
@@ -66,8 +68,8 @@ class Iid(Partition):
 
     name: ClassVar[str] = "iid"
 
-    def dealer(self, users: Users, labels: keyed.Indices, steps_per_epoch: int, seed: int) -> Dealer:
-        return _SharedDealer(users, len(labels), steps_per_epoch, seed)
+    def sampler(self, users: Users, labels: keyed.Indices, steps_per_epoch: int, seed: int) -> ShardSampler:
+        return _IidSampler(users, len(labels), steps_per_epoch, seed)
 
 
 class Dirichlet(Partition):
@@ -80,8 +82,8 @@ class Dirichlet(Partition):
     min_images: PositiveInt = 2
     """The shares are drawn again while a user has fewer."""
 
-    def dealer(self, users: Users, labels: keyed.Indices, steps_per_epoch: int, seed: int) -> Dealer:
-        return _OwnersDealer(users, self.divide(labels, users.count, seed), seed)
+    def sampler(self, users: Users, labels: keyed.Indices, steps_per_epoch: int, seed: int) -> ShardSampler:
+        return _PartitionSampler(users, self.divide(labels, users.count, seed), seed)
 
     def divide(self, labels: keyed.Indices, users: int, seed: int) -> list[keyed.Indices]:
         """Each user's images."""

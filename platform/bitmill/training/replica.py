@@ -18,9 +18,9 @@ from bitmill.recipes.recipe import Learner
 from bitmill.runs.folder import Metrics
 from bitmill.training.ema import Ema
 from bitmill.training.evaluation import Evaluator, prefixed
-from bitmill.training.exchanges.exchange import Server, Wiring
+from bitmill.training.exchanges.exchange import ExchangeContext, Server
 from bitmill.training.experiment import Experiment
-from bitmill.training.group import Group
+from bitmill.training.group import WorkerGroup
 from bitmill.training.learners import build_learner, new_learner, place_learner
 from bitmill.training.precision import autocast
 from bitmill.training.starting_weights import StartingWeights
@@ -42,14 +42,14 @@ class Replica:
         self,
         experiment: Experiment,
         data: ImageData,
-        group: Group,
+        group: WorkerGroup,
         server: Server,
         start: StartingWeights | None = None,
     ) -> None:
         self.experiment, self.data, self.group = experiment, data, group
         self.steps_per_epoch = experiment.steps_per_epoch(len(data.train))
-        self.dealer = experiment.dealer(data.train)
-        self.users = self.dealer.users
+        self.sampler = experiment.sampler(data.train)
+        self.users = self.sampler.users
         self.hosted = self.users.hosted(group)
         self.learner = new_learner(experiment, data, group, start)
         if experiment.sync_batch_norm:
@@ -59,7 +59,7 @@ class Replica:
         self.optimizer = experiment.optimizer.build(self.learner)
         is_plugin = isinstance(experiment.model, PluginComponent)
         self.channel = experiment.exchange.open(
-            Wiring(
+            ExchangeContext(
                 self.learner, self.users, group, server, is_plugin, experiment.new_loss_scale, experiment.seed
             )
         )
@@ -76,7 +76,7 @@ class Replica:
         self._data_seconds, self._update_counts = 0.0, Counter[str]()
 
     @property
-    def judged(self) -> Learner:
+    def eval_model(self) -> Learner:
         """The learner whose scores pick the best epoch, and which is tested."""
         return self.ema.learner if self.ema else self.learner
 
@@ -113,7 +113,7 @@ class Replica:
 
     def steps(self, numbers: range) -> Iterator[Tensor]:
         """Take these steps of the current epoch, one for each `next`. Yields each hosted user's loss."""
-        samples = ([self.dealer.samples(step, user) for user in self.hosted] for step in numbers)
+        samples = ([self.sampler.samples(step, user) for user in self.hosted] for step in numbers)
         batches = self.loader.batches(self.data.train, samples, self.learner.sampling(self._augment_key))
         for step in numbers:
             asked = time.perf_counter()
@@ -172,7 +172,7 @@ class Replica:
 
     def test(self) -> Metrics:
         precision = "fp32" if self.ema else self.experiment.precision
-        scores = self._evaluator.score(self.judged, self.data.test, precision)[0]
+        scores = self._evaluator.score(self.eval_model, self.data.test, precision)[0]
         return prefixed("test", scores | self._evaluator.baselines(self.data, self.data.test))
 
     def weights_are_finite(self) -> bool:

@@ -20,8 +20,8 @@ from bitmill.data.images import Normalization
 from bitmill.lowbit.packed import is_quantizer_state, is_safetensors, read_packed
 from bitmill.runs.checkpoints import (
     checkpoint_file_of,
+    eval_weights,
     is_checkpoint,
-    judged_weights,
     load_checkpoint,
     weights_sha256,
 )
@@ -62,7 +62,7 @@ class StartingWeights:
     """Whether they are latent weights, which were never run as they are."""
     training_marks: tuple[str, ...] = ()
     """Hashes of some of the images that they were trained on."""
-    is_stand_in: bool = False
+    is_placeholder: bool = False
     """Whether they only have the shapes of weights that are yet to be trained."""
 
     def whole(self) -> "StartingWeights":
@@ -128,7 +128,7 @@ class StartingWeights:
             ("Unused in the file", unused),
         ):
             report += f" {label}: {_some(keys)}." if keys else ""
-        if not self.is_stand_in:
+        if not self.is_placeholder:
             log.log(logging.WARNING if lacking or unused else logging.INFO, "%s", report)
 
     def _renamed(self, wanted: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -184,7 +184,7 @@ def _read(file: Path, size: int, modified: int) -> StartingWeights:
     content = read_weights_file(file)
     if is_checkpoint(content):
         content = load_checkpoint(file)
-        return own_weights(file, judged_weights(content), content)
+        return own_weights(file, eval_weights(content), content)
     for name in _CONTAINERS:
         if tensors := _tensors(content.get(name)):
             return _with_heads_apart(StartingWeights(file, f" ['{name}']", tensors))

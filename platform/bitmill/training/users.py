@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bitmill.training.group import Group
+from bitmill.training.group import WorkerGroup
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,14 @@ class Users:
         """The same, scaled for a plain mean over the users. Equal users have exactly 1."""
         return self._relative_amounts(self.count)
 
-    def hosted(self, group: Group) -> range:
+    def hosted(self, group: WorkerGroup) -> range:
         return self._hosted_by(group.rank, group)
 
-    def _hosted_by(self, rank: int, group: Group) -> range:
+    def _hosted_by(self, rank: int, group: WorkerGroup) -> range:
         """Ranks in order give users in order."""
         return range(rank * self.count // group.size, (rank + 1) * self.count // group.size)
 
-    def collect(self, group: Group, hosted: list[Any]) -> list[Any]:
+    def collect(self, group: WorkerGroup, hosted: list[Any]) -> list[Any]:
         """On the leader, all users' values. They travel one by one, since residuals are large."""
         if not group.leads:
             for value in hosted:
@@ -68,7 +68,7 @@ class Users:
         ranks = (rank for rank in range(1, group.size) for _ in self._hosted_by(rank, group))
         return hosted + [group.receive(rank) for rank in ranks]
 
-    def hand_out(self, group: Group, everyone: list[Any]) -> Iterator[Any]:
+    def hand_out(self, group: WorkerGroup, everyone: list[Any]) -> Iterator[Any]:
         """The reverse of `collect`: the hosted users' values, from the leader's list."""
         if not group.leads:
             return (group.receive(0) for _ in self.hosted(group))
@@ -113,7 +113,7 @@ class UserBuffers:
         for name, buffer in self.of(user).items():
             buffer.copy_(state[name])
 
-    def average(self, group: Group, weights: Sequence[float]) -> None:
+    def average(self, group: WorkerGroup, weights: Sequence[float]) -> None:
         """Give every user the weighted mean over all users. Counters and other integers come from user 0."""
         if not self._slots:
             return

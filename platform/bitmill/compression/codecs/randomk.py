@@ -24,7 +24,7 @@ class RandomK(Codec):
     unbiased: bool | None = None
     """Scale the kept entries up, so that their expectation is the gradient. Default: unless fed back."""
 
-    def settled(self, error_feedback: bool) -> Self:
+    def with_defaults(self, error_feedback: bool) -> Self:
         return self.model_copy(update={"unbiased": not error_feedback}) if self.unbiased is None else self
 
     def _kept(self, size: int) -> int:

@@ -18,7 +18,7 @@ from bitmill.config.errors import InputError
 from bitmill.data.crops import crop_boxes, resized_crop
 from bitmill.data.images import Framing, Normalization, Sampling, Split, Splits
 from bitmill.data.keyed import Indices
-from bitmill.data.source import Source
+from bitmill.data.source import DataSource
 
 Arrays = tuple[NDArray[np.uint8], NDArray[np.integer]]
 """Images as (samples, channels, height, width), and their labels."""
@@ -53,7 +53,7 @@ class ArraySplit(Split):
         )
 
 
-class ArraySource(Source):
+class ArraySource(DataSource):
     def files(self) -> list[Path]:
         """Those that `decode` reads. They are fetched if they are absent."""
         return []

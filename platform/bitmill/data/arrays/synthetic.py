@@ -11,7 +11,7 @@ from torch import Tensor
 from bitmill.data import keyed
 from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.images import Splits
-from bitmill.data.source import Source
+from bitmill.data.source import DataSource
 
 _DISTINCT_IMAGES = 64
 
@@ -27,7 +27,7 @@ class _RepeatingSplit(ArraySplit):
         return super()._rows(self.labels.numpy()[samples] % len(self.images))
 
 
-class Synthetic(Source):
+class Synthetic(DataSource):
     """A few noise images, repeated. For measuring speed: its accuracy means nothing."""
 
     name: ClassVar[str] = "synthetic"

@@ -19,7 +19,7 @@ from bitmill.data.fractals.systems import read_systems, sample_systems
 from bitmill.data.images import Framing, ImageData, Normalization, Sampling, Split, Splits
 from bitmill.data.photos.decode import Pixels
 from bitmill.data.photos.framing import cut_views
-from bitmill.data.source import Source, held_out_by_default
+from bitmill.data.source import DataSource, held_out_by_default
 
 _EPOCH_IMAGES = 1_000_000
 _MOST_SCORED_CLASSES = 1000
@@ -69,7 +69,7 @@ class FractalSplit(Split):
         return _COLOUR if self.scenes.channels == 3 else _GREY
 
 
-class Fractals(Source):
+class Fractals(DataSource):
     """Generated as training goes, with no download. Each class is one iterated function system."""
 
     name: ClassVar[str] = "fractals"
@@ -150,7 +150,7 @@ class Fractals(Source):
 
     def divide_any(self, splits: Splits, is_scored: bool = True) -> ImageData:
         """`val_size` has sized the generated splits, so nothing is held out."""
-        data = Source.divide_any(
+        data = DataSource.divide_any(
             self.model_copy(update={"val_size": None}) if self.val_size else self, splits
         )
         return replace(data, bank=self._unseen(splits.train, 3, min(len(splits.train), _MOST_IN_BANK)))

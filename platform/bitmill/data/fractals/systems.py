@@ -108,8 +108,8 @@ def _read(file: Path, count: int, size: int, modified: int) -> Systems:
     counts = np.array([len(system) for system in systems])
     maps = np.zeros((count, counts.max(), 2, 3))
     maps[np.arange(counts.max()) < counts[:, None]] = np.concatenate(systems)
-    stretches = np.linalg.svd(maps[..., :2], compute_uv=False).max((1, 2))
-    if len(growing := np.flatnonzero(stretches > 1 + 1e-6)):
+    segments = np.linalg.svd(maps[..., :2], compute_uv=False).max((1, 2))
+    if len(growing := np.flatnonzero(segments > 1 + 1e-6)):
         raise refuse(f"has a map that stretches in system {growing[0]:,}, whose points would fly off")
     return Systems(maps, counts)
 

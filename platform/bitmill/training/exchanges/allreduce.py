@@ -6,31 +6,31 @@ from typing import ClassVar
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from bitmill.training.exchanges.exchange import Channel, Exchange, PartLoss, Wiring, backpropagate
+from bitmill.training.exchanges.exchange import Channel, Exchange, ExchangeContext, PartLoss, backpropagate
 
 
 class AllReduceChannel(Channel):
-    def __init__(self, wiring: Wiring) -> None:
-        super().__init__(wiring)
-        self._scale = wiring.new_loss_scale()  # All workers see the same gradients, so theirs agree.
-        self._passes = [(user, part) for user in self.hosted for part in range(wiring.users.parts)]
+    def __init__(self, context: ExchangeContext) -> None:
+        super().__init__(context)
+        self._scale = context.new_loss_scale()  # All workers see the same gradients, so theirs agree.
+        self._passes = [(user, part) for user in self.hosted for part in range(context.users.parts)]
         self._ddp = None
-        if wiring.group.size > 1:
+        if context.group.size > 1:
             self._ddp = DistributedDataParallel(
-                wiring.learner,
+                context.learner,
                 broadcast_buffers=False,  # They belong to the users.
-                find_unused_parameters=wiring.may_skip_parameters,
+                find_unused_parameters=context.may_skip_parameters,
             )
 
     def backward(self, step: int, part_loss: PartLoss) -> bool:
         self.clear_gradients()
         # DDP divides by the number of workers.
-        factor = self.wiring.group.size * (self._scale.value if self._scale else 1)
+        factor = self.context.group.size * (self._scale.value if self._scale else 1)
         for user, part in self._passes:
             # A worker's passes are summed locally, so that a step has one all-reduce.
             with self._ddp.no_sync() if self._ddp and (user, part) != self._passes[-1] else nullcontext():
-                loss = part_loss(self._ddp or self.wiring.learner, user, part)
-                backpropagate(loss, self.wiring.users.shares[user] * factor)
+                loss = part_loss(self._ddp or self.context.learner, user, part)
+                backpropagate(loss, self.context.users.shares[user] * factor)
         gradients = self.gradients()
         finite = self._scale is None or self._scale.unscale(gradients)
         for _ in self.hosted:
@@ -47,5 +47,5 @@ class AllReduce(Exchange):
 
     name: ClassVar[str] = "allreduce"
 
-    def open(self, wiring: Wiring) -> Channel:
-        return AllReduceChannel(wiring)
+    def open(self, context: ExchangeContext) -> Channel:
+        return AllReduceChannel(context)

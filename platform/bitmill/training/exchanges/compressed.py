@@ -18,7 +18,14 @@ from bitmill.compression.registry import CODECS
 from bitmill.compression.scheme import Scheme, Shape
 from bitmill.compression.senders import Gradients
 from bitmill.config.errors import InputError
-from bitmill.training.exchanges.exchange import Channel, Exchange, Footprint, PartLoss, Wiring, backpropagate
+from bitmill.training.exchanges.exchange import (
+    Channel,
+    Exchange,
+    ExchangeContext,
+    Footprint,
+    PartLoss,
+    backpropagate,
+)
 from bitmill.training.optimizers import Optimizer, Sgd
 from bitmill.training.precision import Precision
 
@@ -29,17 +36,17 @@ log = logging.getLogger(__name__)
 
 
 class CompressedChannel(Channel):
-    def __init__(self, wiring: Wiring, settings: "CompressedExchange") -> None:
-        super().__init__(wiring)
+    def __init__(self, context: ExchangeContext, settings: "CompressedExchange") -> None:
+        super().__init__(context)
         self._residual_weight = settings.residual_weight
-        scheme = settings.scheme(tuple(tuple(each.shape) for each in self.parameters), wiring.seed)
+        scheme = settings.scheme(tuple(tuple(each.shape) for each in self.parameters), context.seed)
         # Codecs see every tensor in row-major order, whatever its layout in memory.
-        self._flat = torch.zeros(scheme.size, device=wiring.group.device)
+        self._flat = torch.zeros(scheme.size, device=context.group.device)
         parts = zip(self._flat.split(scheme.sizes), scheme.shapes, strict=True)
         self._views = [part.view(shape) for part, shape in parts]
-        self._scales = {user: scale for user in self.hosted if (scale := wiring.new_loss_scale())}
+        self._scales = {user: scale for user in self.hosted if (scale := context.new_loss_scale())}
         self.senders = open_senders(scheme, self.hosted, of_tensor(self._flat))
-        self.senders.adopt(wiring.group.from_leader(self.senders.tables()))
+        self.senders.adopt(context.group.from_leader(self.senders.tables()))
 
     @abstractmethod
     def average(self, step: int, gradients: Gradients, mean: Array) -> None:
@@ -56,14 +63,14 @@ class CompressedChannel(Channel):
         return True
 
     def _flat_gradients(self, part_loss: PartLoss) -> Iterator[tuple[int, Array]]:
-        users = self.wiring.users
+        users = self.context.users
         for user in self.hosted:
             scale = self._scales.get(user)
             # The user's weight goes in here, as synchronised batch-norm mixes the users' gradients.
             factor = users.weights[user] * (scale.value if scale else 1)
             self.clear_gradients()
             for part in range(users.parts):
-                backpropagate(part_loss(self.wiring.learner, user, part), factor)
+                backpropagate(part_loss(self.context.learner, user, part), factor)
             torch._foreach_copy_(self._views, self.gradients())
             if overflowed := bool(scale and not scale.unscale([self._flat])):
                 self._flat.zero_()
@@ -77,7 +84,7 @@ class CompressedChannel(Channel):
         for name, cost in self.senders.costs.items():
             counts[f"bytes/{name}" if name in ("up", "down") else f"exchange/{name}"] += cost  # type: ignore[assignment]
         self.senders.costs.clear()
-        if not self.wiring.group.leads:  # The workers wait at the same time.
+        if not self.context.group.leads:  # The workers wait at the same time.
             del counts["exchange/wait_seconds"]
         return counts
 
@@ -120,12 +127,12 @@ class CompressedExchange(Exchange):
     def _feeds_back(self) -> bool:
         return self.compressor.wants_feedback if self.error_feedback is None else self.error_feedback
 
-    def settled(self, users: int) -> Self:
+    def with_defaults(self, users: int) -> Self:
         written_out = {
             "error_feedback": self._feeds_back,
-            "compressor": self.compressor.settled(self._feeds_back),
+            "compressor": self.compressor.with_defaults(self._feeds_back),
         }
-        return super().settled(users).model_copy(update=written_out)
+        return super().with_defaults(users).model_copy(update=written_out)
 
     def scheme(self, shapes: tuple[Shape, ...], seed: int = 0) -> Scheme:
         return Scheme(shapes, self.compressor, self.users or 1, self.bypass_size, self._feeds_back, seed=seed)
@@ -148,7 +155,7 @@ class CompressedExchange(Exchange):
         if stride > _DOUBTFUL_SIGN_STEP:
             log.warning("%s", advice)
 
-    def rehearse(self, shapes: tuple[Shape, ...]) -> Footprint:
+    def dry_run(self, shapes: tuple[Shape, ...]) -> Footprint:
         try:
             scheme = self.scheme(shapes)
         except InputError as error:

@@ -14,7 +14,7 @@ from bitmill.compression.aggregator import Aggregator, Reply
 from bitmill.compression.arrays import Vector
 from bitmill.compression.scheme import Shape
 from bitmill.config.settings import Component
-from bitmill.training.group import Group
+from bitmill.training.group import WorkerGroup
 from bitmill.training.optimizers import Optimizer, trainable
 from bitmill.training.partitions import PARTITIONS, Iid, Partition
 from bitmill.training.precision import LossScale, Precision
@@ -68,10 +68,10 @@ class Footprint:
 
 
 @dataclass(frozen=True)
-class Wiring:
+class ExchangeContext:
     learner: nn.Module
     users: Users
-    group: Group = field(default_factory=Group)
+    group: WorkerGroup = field(default_factory=WorkerGroup)
     server: Server = field(default_factory=LocalServer)
     may_skip_parameters: bool = False
     """Whether a forward pass might leave parameters unused, as a plug-in's may."""
@@ -82,12 +82,12 @@ class Wiring:
 class Channel(ABC):
     """One worker's end of an exchange."""
 
-    def __init__(self, wiring: Wiring) -> None:
-        self.wiring = wiring
-        self.hosted = wiring.users.hosted(wiring.group)
-        self.parameters = trainable(wiring.learner)
+    def __init__(self, context: ExchangeContext) -> None:
+        self.context = context
+        self.hosted = context.users.hosted(context.group)
+        self.parameters = trainable(context.learner)
         self.dense_bytes = 4 * sum(parameter.numel() for parameter in self.parameters)
-        self._scales_loss = wiring.new_loss_scale() is not None
+        self._scales_loss = context.new_loss_scale() is not None
         self._counts: Counter[str] = Counter()
 
     @abstractmethod
@@ -141,15 +141,15 @@ class Exchange(Component):
     partition: Annotated[Partition, PARTITIONS] = Iid()
 
     @abstractmethod
-    def open(self, wiring: Wiring) -> Channel: ...
+    def open(self, context: ExchangeContext) -> Channel: ...
 
-    def settled(self, users: int) -> Self:
+    def with_defaults(self, users: int) -> Self:
         """With the defaults that depend on other settings written out."""
         return self.model_copy(update={"users": users})
 
     def check_training(self, optimizer: Optimizer, precision: Precision) -> None:
         """Raise an `InputError` if it would not work with these."""
 
-    def rehearse(self, shapes: tuple[Shape, ...]) -> Footprint:
+    def dry_run(self, shapes: tuple[Shape, ...]) -> Footprint:
         """Raise an `InputError` if it would not work on tensors of these shapes."""
         return Footprint()

@@ -12,33 +12,33 @@ from bitmill.compression.scheme import Scheme, Shape
 from bitmill.compression.senders import Gradients
 from bitmill.config.settings import Incidental
 from bitmill.training.exchanges.compressed import CompressedChannel, CompressedExchange
-from bitmill.training.exchanges.exchange import Channel, Wiring
+from bitmill.training.exchanges.exchange import Channel, ExchangeContext
 
 
 class ServerChannel(CompressedChannel):
-    def __init__(self, wiring: Wiring, settings: "ParameterServer") -> None:
-        super().__init__(wiring, settings)
+    def __init__(self, context: ExchangeContext, settings: "ParameterServer") -> None:
+        super().__init__(context, settings)
         self._timeout_seconds = settings.timeout_seconds
         self._open_server(None)
 
     def _open_server(self, residual: Vector | None) -> None:
-        if self.wiring.group.leads:
-            self.wiring.server.open(Aggregator(self.senders.scheme, residual), self._timeout_seconds)
-        self.wiring.group.gather(None)  # Nobody sends before the server is open.
+        if self.context.group.leads:
+            self.context.server.open(Aggregator(self.senders.scheme, residual), self._timeout_seconds)
+        self.context.group.gather(None)  # Nobody sends before the server is open.
 
     def average(self, step: int, gradients: Gradients, mean: Array) -> None:
         self.senders.average(step, gradients, self._ask_server, mean)
 
     def _ask_server(self, turn: int, messages: dict[int, bytes]) -> bytes:
         with self.senders.timed("wait_seconds"):
-            reply = self.wiring.server.average(turn, messages)
-        if self.wiring.group.leads:
+            reply = self.context.server.average(turn, messages)
+        if self.context.group.leads:
             self.senders.costs["decode_seconds"] += reply.decode_seconds
             self.senders.costs["encode_seconds"] += reply.encode_seconds
         return reply.message
 
     def shared_state(self) -> dict[str, Any]:
-        residual = self.wiring.server.residual() if self.senders.scheme.keeps_server_residual else None
+        residual = self.context.server.residual() if self.senders.scheme.keeps_server_residual else None
         return super().shared_state() | {"residual": None if residual is None else torch.tensor(residual)}
 
     def load_shared_state(self, state: dict[str, Any]) -> None:
@@ -60,5 +60,5 @@ class ParameterServer(CompressedExchange):
     def scheme(self, shapes: tuple[Shape, ...], seed: int = 0) -> Scheme:
         return replace(super().scheme(shapes, seed), two_phase=self.two_phase)
 
-    def open(self, wiring: Wiring) -> Channel:
-        return ServerChannel(wiring, self)
+    def open(self, context: ExchangeContext) -> Channel:
+        return ServerChannel(context, self)

@@ -9,12 +9,12 @@ from bitmill.compression.scheme import Shape
 from bitmill.compression.senders import Gradients
 from bitmill.config.errors import InputError
 from bitmill.training.exchanges.compressed import CompressedChannel, CompressedExchange
-from bitmill.training.exchanges.exchange import Channel, Footprint, Wiring
+from bitmill.training.exchanges.exchange import Channel, ExchangeContext, Footprint
 
 
 class RingChannel(CompressedChannel):
     def average(self, step: int, gradients: Gradients, mean: Array) -> None:
-        group, senders, message = self.wiring.group, self.senders, None
+        group, senders, message = self.context.group, self.senders, None
         if not group.leads:
             gradients = [(user, 1 * gradient) for user, gradient in gradients]  # While the others compute.
             with senders.timed("wait_seconds"):
@@ -31,7 +31,7 @@ class RingChannel(CompressedChannel):
         senders.costs["down"] += len(total) * len(self.hosted)
         mean[:] = 0
         self._add_decoded(total, mean)
-        mean /= self.wiring.users.count
+        mean /= self.context.users.count
         if not is_finite(mean):
             raise NonFiniteGradient("the sum of the gradients is not finite")
 
@@ -45,11 +45,11 @@ class Ring(CompressedExchange):
 
     name: ClassVar[str] = "ring"
 
-    def open(self, wiring: Wiring) -> Channel:
-        return RingChannel(wiring, self)
+    def open(self, context: ExchangeContext) -> Channel:
+        return RingChannel(context, self)
 
-    def rehearse(self, shapes: tuple[Shape, ...]) -> Footprint:
-        codec, footprint = self.compressor, super().rehearse(shapes)
+    def dry_run(self, shapes: tuple[Shape, ...]) -> Footprint:
+        codec, footprint = self.compressor, super().dry_run(shapes)
         if codec.rounds > 1 or codec.votes:
             problem = f"this {codec.name} needs all users' messages in one place. Use the parameter-server."
             raise InputError(problem, "exchange.compressor")

@@ -1,0 +1,75 @@
+"""Doing a command's work, printing its result, and choosing its exit code."""
+
+import json
+import logging
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import typer
+from rich.console import Console
+
+from bitmill.cli import tables
+from bitmill.config.errors import InputError
+from bitmill.runs.errors import ExportFailed, Interrupted, RunFailed
+from bitmill.runs.mirror import MirrorFailed
+
+_UNWRAPPED_WIDTH = 200
+
+
+def _console(stderr: bool) -> Console:
+    # Without markup, users' names and values stay text.
+    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=False)
+    if not console.is_terminal:
+        console.width = _UNWRAPPED_WIDTH
+    return console
+
+
+class _Notes(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self.console, self._said = console, set[str]()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.getMessage() in self._said:  # Each point of a sweep may have the same to say.
+            return
+        self._said.add(record.getMessage())
+        style = "yellow" if record.levelno >= logging.WARNING else "dim"
+        self.console.print(record.getMessage(), style=style, soft_wrap=True)
+
+
+def answer(work: Callable[[Console], Any], show: Callable[[Console, Any], None], as_json: bool) -> Any:
+    """Do a command's work, print its result, and exit with the code that its outcome calls for."""
+    errors, log = _console(stderr=True), logging.getLogger("bitmill")
+    log.handlers, log.propagate = [_Notes(errors)], False
+    log.setLevel(logging.INFO)
+    code, failure = 0, None
+    try:
+        with redirect_stdout(sys.stderr):  # What a plug-in prints is not the result.
+            result = work(errors)
+    except InputError as error:
+        errors.print(f"Error: {error}", style="red", soft_wrap=True)
+        raise typer.Exit(2) from None
+    except (ExportFailed, MirrorFailed) as error:
+        errors.print(f"Error: {error}", style="red", soft_wrap=True)
+        raise typer.Exit(1) from None
+    except RunFailed as error:
+        result, code, failure = error.summary, 1, error
+    except Interrupted as stop:
+        result, code = stop.result, 128 + stop.signal_number
+    except KeyboardInterrupt:
+        raise typer.Exit(128 + signal.SIGINT) from None
+    if as_json:
+        print(json.dumps(result, indent=2))
+    else:
+        show(_console(stderr=False), result)
+    if failure:
+        details = Path(result["run_dir"], "error.txt")
+        more = f"\nTraceback: {tables.short_path(details)}" if details.exists() else ""
+        errors.print(f"Error: {failure}{more}", style="red", soft_wrap=True)
+    if code:
+        raise typer.Exit(code)
+    return result

@@ -1,0 +1,177 @@
+"""`bitmill check`: all that a run would do, short of training."""
+
+import itertools
+import os
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from bitmill.cluster.capacity import Capacity, this_machine
+from bitmill.cluster.session import RaySession
+from bitmill.commands.preview import check_preview_name, write_preview
+from bitmill.config.errors import InputError, located
+from bitmill.config.grid import read_grid
+from bitmill.config.sources import ExperimentLike, Overrides, expand_path, read_source
+from bitmill.data.images import ImageData
+from bitmill.data.seeding import borrowed_globals
+from bitmill.lowbit.costs import layer_costs
+from bitmill.planning.nodes import check_nodes
+from bitmill.planning.plan import Plan, check_host
+from bitmill.planning.planner import Planner
+from bitmill.planning.probes import informed
+from bitmill.runs.placement import Placement
+from bitmill.search.sweep_plan import plan_sweep
+from bitmill.search.sweep_policy import SweepCourse
+from bitmill.training.exchanges.exchange import LocalServer
+from bitmill.training.group import WorkerGroup
+from bitmill.training.learners import model_errors
+from bitmill.training.model_file import model_file
+from bitmill.training.replica import Replica
+
+_TIMED_STEPS = 20
+_TIMED_SECONDS = 1.0
+
+
+def check(
+    experiment: ExperimentLike,
+    overrides: Overrides = (),
+    *,
+    out: str | os.PathLike[str] = "runs",
+    local: bool = False,
+    address: str | None = None,
+    preview: str | os.PathLike[str] | None = None,
+) -> dict[str, Any]:
+    """Validate an experiment and its whole sweep, and describe it. Nothing is written to `out`.
+
+    `preview` is a PNG file, to be filled with training images as the model gets them.
+    """
+    picture = None if preview is None else expand_path(os.fspath(preview), Path()).absolute()
+    if picture:
+        check_preview_name(picture)
+    source = read_source(experiment, overrides)
+    grid, planner = read_grid(source), Planner(source, out, local)
+    swept = plan_sweep(planner, grid) if grid else None
+    try:
+        plan = planner.plan()
+    except InputError:
+        if swept is None:
+            raise
+        plan = swept.plans[0]  # The file may leave a required key to its sweep.
+    trials = swept.plans if swept else []
+    check_host([plan, *trials], local, address)
+    capacity = _cluster_capacity(address, [plan, *trials]) if address else this_machine()
+    at_once = (
+        [trial.place(capacity, swept.most_at_once, local).concurrency for trial in trials] if swept else []
+    )
+
+    placement = plan.place(capacity, local=local)
+    description = _describe(plan, planner.data(plan.experiment), placement, bool(address), picture)
+    if swept:
+        course = SweepCourse(swept)
+        description["sweep"] = swept.record(course.entries) | {
+            "trials": swept.most_trials,
+            "finished": course.finished_count,
+            "concurrency": max(at_once),
+        }
+    return description
+
+
+def _cluster_capacity(address: str, plans: list[Plan]) -> Capacity:
+    with tempfile.NamedTemporaryFile(prefix="bitmill-ray-", suffix=".log", delete=False) as log:
+        with RaySession(address, Path(log.name)) as ray:
+            capacity = ray.capacity
+            # The nearest folder that exists, since a check leaves nothing behind.
+            check_nodes(
+                ray, plans, next(each for each in (plans[0].out, *plans[0].out.parents) if each.is_dir())
+            )
+        Path(log.name).unlink()  # Kept only if an error points to it.
+    return capacity
+
+
+def _describe(
+    plan: Plan, data: ImageData, placement: Placement, on_cluster: bool, picture: Path | None
+) -> dict[str, Any]:
+    settings = (informed(plan) or plan).experiment
+    device = torch.device("cpu" if on_cluster else placement.device)
+    alone = settings.model_copy(update={"sync_batch_norm": False, "compile": False})
+    if settings.sync_batch_norm and settings.users.smallest_part == 1:  # Alone, batch-norm needs two images.
+        alone = alone.model_copy(update={"batch_size": min(len(data.train), 2 * settings.batch_size)})
+    with borrowed_globals(placement.threads), located(plan.origins), model_errors(settings, data):
+        replica = Replica(alone, data, WorkerGroup(device=device), LocalServer())
+        if picture:
+            write_preview(replica, picture)
+        with replica.loader:
+            replica.calibrate(batch_count=1)
+            replica.start_epoch(0)
+            seconds = _time_steps(replica)
+        learner = replica.learner
+        learner.start_epoch(settings.epochs - 1)
+        layers = layer_costs(learner.network, learner.task.example.to(device))
+        about = {"id": plan.folder.id, "experiment": settings.for_run_folder(), "data": data.description()}
+        model_bytes = len(model_file(learner, settings, about))
+    counts = replica.take_counts()[0]
+    traffic = {name: count // len(seconds) for name, count in counts.items() if name.startswith("bytes/")}
+    steps_per_epoch = settings.steps_per_epoch(len(data.train))
+    steps = steps_per_epoch * settings.epochs
+    step_seconds = statistics.median(seconds[1:] or seconds) / placement.workers
+    rates = itertools.groupby(range(settings.epochs), settings.rate)
+    summary = plan.folder.summary()
+    return {
+        "id": None if plan.waits_for else plan.folder.id,
+        "run_dir": None if plan.waits_for else str(plan.folder.path),
+        "waits_for": plan.waits_for and str(plan.waits_for.file),
+        "preview": picture and str(picture),
+        "status": summary["status"] if summary else "new",
+        "settings": settings.resolved(),
+        "data": {
+            "train": len(data.train),
+            "val": len(data.val),
+            "test": len(data.test),
+            "knn_bank": None if settings.recipe.uses_labels else len(data.bank or ()),
+            "validation": plan.validation(),
+            "skipped": data.skipped,
+            "mean": list(data.normalization.mean),
+            "std": list(data.normalization.std),
+            "classes": list(data.classes),
+            "image_shape": list(data.image_shape),
+            "fingerprint": data.fingerprint,
+        },
+        "parameters": sum(parameter.numel() for parameter in replica.channel.parameters),
+        "placement": vars(placement),
+        "users": settings.users.count,
+        "images_per_user": replica.users.images and list(replica.users.images),
+        "residual_bytes": settings.users.count * plan.footprint.residual,
+        "per_user_buffers": not settings.sync_batch_norm and any(True for _ in replica.learner.buffers()),
+        "steps_per_epoch": steps_per_epoch,
+        "steps": steps,
+        "rates": [{"epoch": next(epochs) + 1, "lr": rate} for rate, epochs in rates],
+        "timeline": replica.learner.timeline(),
+        "probes": [
+            {
+                "label": label,
+                "id": each.folder.id,
+                "epochs": each.experiment.epochs,
+                "finished": bool(each.folder.finished_summary()),
+            }
+            for label, each in plan.probe_plans().items()
+        ],
+        "layers": layers,
+        "model_bytes": model_bytes,
+        "bytes_per_step": traffic,
+        "estimated_seconds": None if on_cluster else steps * step_seconds,
+    }
+
+
+def _time_steps(replica: Replica) -> list[float]:
+    seconds: list[float] = []
+    began = time.perf_counter()
+    for losses in replica.steps(range(min(_TIMED_STEPS, replica.steps_per_epoch))):
+        losses.tolist()  # Waits for the device.
+        seconds.append(time.perf_counter() - began - sum(seconds))
+        if sum(seconds[1:]) > _TIMED_SECONDS:
+            break
+    return seconds

@@ -1,0 +1,144 @@
+"""`bitmill eval`."""
+
+import logging
+import os
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from bitmill.cluster.capacity import this_machine
+from bitmill.config.errors import InputError, located, suggest
+from bitmill.config.sources import Overrides
+from bitmill.data.images import UNCHANGED, ImageData, Split, Splits
+from bitmill.data.seeding import borrowed_globals
+from bitmill.data.source import DataSource
+from bitmill.inference.trained import Trained, open_trained
+from bitmill.runs.folder import Metrics
+from bitmill.training.evaluation import Evaluator, prefixed
+from bitmill.training.group import WorkerGroup
+from bitmill.training.learners import place_learner
+from bitmill.training.replica import open_loader
+
+log = logging.getLogger(__name__)
+
+
+def evaluate(
+    run_or_file: str | os.PathLike[str], overrides: Overrides = (), *, split: str = "test"
+) -> Metrics:
+    """Score a run's best weights, or a weights file, in this process. Nothing is written."""
+    if split not in ("val", "test"):
+        raise InputError(f"cannot be '{split}'. Valid: val, test.", "--split")
+    trained = open_trained(run_or_file, overrides, needs_data=True)
+    settings = trained.experiment
+    with located(trained.origins):
+        placement = this_machine().place(1, settings.threads, settings.device)
+        data = data_for(trained, split)
+        device = torch.device(placement.device)
+        learner = place_learner(trained.learner(data), settings, device)
+    with borrowed_globals(placement.threads), open_loader(settings, data, device) as loader:
+        evaluator = Evaluator(settings, loader, WorkerGroup(device=device))
+        scores, times = evaluator.score(learner, getattr(data, split), settings.precision)
+        scores |= evaluator.baselines(data, getattr(data, split))
+    if (
+        trained.packed or not trained.checkpoint
+    ):  # SimSiam's projector, on which these are measured, is not known.
+        scores = {name: each for name, each in scores.items() if name not in ("spread", "effective_rank")}
+    return prefixed(split, scores | times)
+
+
+def data_for(trained: Trained, split: str) -> ImageData:
+    """Prepared and labelled as the weights expect, whatever data the overrides name."""
+    source, known = _framed_source(trained), trained.checkpoint and trained.checkpoint["data"]
+    if trained.experiment.recipe.uses_labels:
+        splits = _scored_images(trained, source, split)
+        classes = trained.classes if known else splits.classes
+        scored = _relabelled(splits.train, splits.classes, classes)
+        data = ImageData(scored, scored, scored, classes, UNCHANGED, splits.fingerprint)
+    else:
+        data = _data_with_neighbours(trained, source)
+    marks = np.array([int(mark, 16) for mark in known["training_marks"]] if known else [], np.uint64)
+    if seen := int(np.isin(marks, getattr(data, split).content_hashes).sum()):
+        log.warning("Of %d sampled training images, %d are among those scored.", len(marks), seen)
+    if known and known["prepared"] != data.train.is_prepared:
+        kinds = ["pixels", "floats that a plug-in Dataset prepared"]
+        problem = (
+            f"gives {kinds[data.train.is_prepared]}, and the model was trained on {kinds[known['prepared']]}."
+        )
+        raise InputError(problem, "data")
+    return replace(data, normalization=UNCHANGED if data.train.is_prepared else trained.normalization)
+
+
+def _data_with_neighbours(trained: Trained, source: DataSource) -> ImageData:
+    """For features, whose kNN score needs labelled training images too."""
+    recipe, is_other = trained.experiment.recipe, _names_other_data(trained)
+    names_labelled = any(each.target[1:2] == ("knn_data",) for each in trained.source.overrides)
+    if is_other:
+        source = source.model_copy(update={"train_size": None, "train_fraction": 1.0, "val_size": None})
+        if not names_labelled:
+            recipe = recipe.model_copy(update={"knn_data": None})  # Else the named data would not be scored.
+    data = recipe.load_data(source)
+    if is_other or names_labelled:
+        log.info("%s of this data's images vote, and others are scored.", f"{len(data.bank or ()):,}")
+    elif trained.checkpoint and data.fingerprint != trained.checkpoint["data"]["fingerprint"]:
+        problem = "has changed since the run, so the images that it held out are no longer known."
+        raise InputError(f"{problem} Name the images with data.root or recipe.knn_data.", "data")
+    return data
+
+
+def _names_other_data(trained: Trained) -> bool:
+    places = (("data",), *(("data", key) for key in ("root", "train", "val", "test")))
+    return any(trained.is_overridden(*place) for place in places)
+
+
+def _scored_images(trained: Trained, source: DataSource, split: str) -> Splits:
+    """As their `train`."""
+    is_other = _names_other_data(trained)
+    was_held_out = split == "val" and bool(source.val_size)
+    if is_other and not was_held_out and (own := source.read_own_split(split)):
+        return own
+    splits = source.read()
+    if trained.checkpoint and splits.fingerprint == trained.checkpoint["data"]["fingerprint"]:
+        return replace(splits, train=getattr(source.divide(splits), split))
+    scored = getattr(splits, split) or splits.val
+    if not is_other:
+        if scored is None or was_held_out:
+            problem = (
+                f"has changed since the run, so the images that it held out for {split} are no longer known."
+            )
+            raise InputError(f"{problem} Name other images with data.root.", "data")
+        log.warning("The data has changed since the run.")
+    elif scored is None:
+        if splits.test:
+            raise InputError("has no validation split of its own. Use --split test.", "data")
+        log.info("This data has no splits, so all of its %s images are scored.", f"{len(splits.train):,}")
+    return replace(splits, train=scored or splits.train)
+
+
+def _framed_source(trained: Trained) -> DataSource:
+    """Another kind of source cuts its images as the run's did."""
+    source = trained.experiment.data
+    if not (trained.checkpoint and trained.is_overridden("data")):
+        return source
+    framing = trained.framing
+    channels, height, width = framing.shape
+    inherited: dict[str, Any] = {"channels": channels, "interpolation": framing.interpolation}
+    if not trained.is_overridden("data", "image_size") and height == width:
+        inherited |= {"image_size": height, "val_resize": framing.resize}
+    keys = inherited.keys() & type(source).model_fields.keys()
+    return source.model_copy(
+        update={key: inherited[key] for key in keys if not trained.is_overridden("data", key)}
+    )
+
+
+def _relabelled(split: Split, names: tuple[str, ...], known: tuple[str, ...]) -> Split:
+    """Classes are matched by name, so that data with fewer of them shifts no label."""
+    places = {name: place for place, name in enumerate(known)}
+    for label in split.labels.unique().tolist():
+        if names[label] not in places:
+            raise InputError(
+                f"has the class '{names[label]}', and the model has not. {suggest(names[label], known)}",
+                "data",
+            )
+    return replace(split, labels=torch.tensor([places.get(name, -1) for name in names])[split.labels])

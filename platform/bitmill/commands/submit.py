@@ -1,0 +1,81 @@
+"""`bitmill submit`."""
+
+import json
+import re
+import shlex
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any
+
+from bitmill.cluster.jobs import submit_job
+from bitmill.config.errors import InputError
+from bitmill.config.grid import assignments_of, require_grid
+from bitmill.config.sources import ExperimentLike, Overrides, read_source
+from bitmill.planning.bundle import Bundle
+from bitmill.runs.provenance import SUBMITTED_GIT, git_state
+from bitmill.runs.remote import check_url
+from bitmill.training.experiment import read_experiment
+
+DEFAULT_ADDRESS = "http://127.0.0.1:8265"
+
+
+def submit(
+    verb: str,
+    experiment: ExperimentLike,
+    overrides: Overrides = (),
+    *,
+    out: str,
+    address: str = DEFAULT_ADDRESS,
+    mirror: str | None = None,
+    fresh: bool = False,
+) -> dict[str, Any]:
+    """Start `bitmill run` or `bitmill sweep` on a cluster's head, and return without waiting.
+
+    `out` is a folder on the cluster, and `address` is that of Ray's dashboard. The settings are
+    checked here, and the data there.
+    """
+    if verb not in ("run", "sweep"):
+        raise InputError(f"can submit run or sweep, not '{verb}'.")
+    if fresh and verb == "sweep":
+        raise InputError("applies to run only.", "--fresh")
+    if not (out := str(out)).startswith(("/", "~")):
+        raise InputError(
+            f"'{out}' must be an absolute path on the cluster: a job's own folder is deleted.", "--out"
+        )
+    if not re.match("https?://", address):
+        raise InputError(
+            f"'{address}' must be the URL of Ray's dashboard, such as {DEFAULT_ADDRESS}.", "--address"
+        )
+    if mirror:
+        check_url(mirror)
+    source = read_source(experiment, overrides)
+    points = require_grid(source).points() if verb == "sweep" else [()]
+    [name] = {read_experiment(source, assignments_of(point))[0].name for point in points}
+    job = f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40].strip('-') or 'job'}-{uuid.uuid4().hex[:6]}"
+    options = [
+        "--address",
+        "auto",
+        "--out",
+        out,
+        *(["--mirror", mirror] if mirror else []),
+        *["--fresh"] * fresh,
+    ]
+    with tempfile.TemporaryDirectory(prefix="bitmill-job-") as folder:
+        arguments = Bundle(Path(folder)).add_experiment(source)
+        # With `exec`, Ray waits for bitmill itself to stop, not for a shell around it.
+        submit_job(
+            address,
+            shlex.join(["exec", "python", "-P", "-m", "bitmill", verb, *arguments, *options]),
+            Path(folder),
+            job,
+            {SUBMITTED_GIT: json.dumps(git_state(source.files[-1].origin.folder))},
+        )
+    where = ["--address", address, job]
+    return {
+        "job": job,
+        "runs": f"{out.rstrip('/')}/{name}",
+        "follow": shlex.join(["ray", "job", "logs", "--follow", *where]),
+        "status": shlex.join(["ray", "job", "status", *where]),
+        "stop": shlex.join(["ray", "job", "stop", *where]),
+    }

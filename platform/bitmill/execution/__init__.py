@@ -1,0 +1,1 @@
+"""Training the runs that a search proposes: hosts, attempts, restarts and signals."""

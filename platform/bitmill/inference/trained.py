@@ -1,0 +1,178 @@
+"""Opening trained weights together with the settings that rebuild their model."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from bitmill.config.errors import InputError, Origin, fold
+from bitmill.config.nodes import render
+from bitmill.config.plugins import names_plugin
+from bitmill.config.sources import ExperimentSource, Overrides, expand_path, read_source
+from bitmill.data.arrays.split import ArraySplit
+from bitmill.data.images import Framing, ImageData, Normalization
+from bitmill.data.seeding import borrowed_globals
+from bitmill.lowbit.packed import Packed, read_packed
+from bitmill.recipes.linear_probe import LinearProbe
+from bitmill.recipes.recipe import Learner
+from bitmill.runs.checkpoints import checkpoint_file_of, eval_weights, is_checkpoint, load_checkpoint
+from bitmill.training.experiment import Experiment, read_experiment
+from bitmill.training.learners import build_learner, model_errors
+from bitmill.training.starting_weights import read_starting_weights, read_weights_file
+
+_KEPT_SETTINGS = ("name", "recipe", "data", "model", "epochs", "seed", "init", "precision", "validation")
+_EPOCHS_FOR_ANY_SCHEDULE = 1_000_000
+_NOISE_IMAGES = 32
+
+
+@dataclass(frozen=True)
+class Trained:
+    file: Path
+    checkpoint: dict[str, Any] | None
+    """Or an exported file's header. None for another program's weights."""
+    packed: Packed | None
+    source: ExperimentSource
+    experiment: Experiment
+    origins: dict[str, Origin]
+
+    @property
+    def framing(self) -> Framing:
+        return Framing(tuple(self._data("shape")), self._data("resize"), self._data("interpolation"))
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self._data("classes"))
+
+    @property
+    def normalization(self) -> Normalization:
+        """As in training, unless the overrides say otherwise. Another program's must be named."""
+        source = self.experiment.data
+        if self.checkpoint:
+            mean, std = (
+                (self.is_overridden("data", key) and getattr(source, key)) or self._data(key)
+                for key in ("mean", "std")
+            )
+            return Normalization(tuple(mean), tuple(std))
+        if not (source.mean and source.std):
+            example = "data.mean=[0.485,0.456,0.406] data.std=[0.229,0.224,0.225]"
+            raise InputError(
+                f"{self.file} does not say how its inputs were normalised. Name that, as in {example}"
+            )
+        return Normalization(source.mean, source.std)
+
+    def is_overridden(self, *target: str) -> bool:
+        return any(override.target == target for override in self.source.overrides)
+
+    def _data(self, key: str) -> Any:
+        return (self.checkpoint or {})["data"][key]
+
+    def learner(self, data: ImageData) -> Learner:
+        """With the weights loaded, and as it was in their epoch."""
+        with borrowed_globals(), model_errors(self.experiment, data):
+            start = None if self.checkpoint else read_starting_weights(self.file)
+            if start and self.experiment.recipe.uses_labels:
+                start = start.whole()
+            learner = build_learner(self.experiment, data, start and replace(start, heads={}))
+            # The probe's new layer is no part of the file.
+            if start and isinstance(self.experiment.recipe, LinearProbe):
+                raise InputError("needs training. Use bitmill run with init_from.", "recipe")
+        try:
+            if self.packed:
+                self.packed.load_into(learner.network)
+            elif self.checkpoint:
+                learner.load_state_dict(eval_weights(self.checkpoint))
+            elif learner.calibration_batches:
+                raise InputError(
+                    "needs steps that only training finds. Use bitmill run with init_from.", "recipe"
+                )
+        except RuntimeError as error:
+            raise InputError(
+                f"{self.file} does not fit the model: {' '.join(str(error).split())[:300]}"
+            ) from None
+        learner.start_epoch((self.checkpoint or {}).get("epoch", self.experiment.epochs) - 1)
+        return learner.eval()
+
+    def noise_data(self) -> ImageData:
+        """Noise in the shape of its own data."""
+        noise = np.random.RandomState(0).randint(0, 256, (_NOISE_IMAGES, *self.framing.shape), np.uint8)
+        split = ArraySplit.of(torch.from_numpy(noise), torch.zeros(len(noise), dtype=torch.long))
+        return ImageData(split, split, split, self.classes, self.normalization, "")
+
+
+def _has_effect(target: tuple[str, ...], is_ours: bool, needs_data: bool) -> bool:
+    if target[0] == "recipe":  # It can binarize another program's latent weights.
+        return not is_ours or any(part.startswith("knn_") for part in target)
+    if target[0] != "data":
+        return target[0] in (
+            "model",
+            "device",
+            "threads",
+            "channels_last",
+            *("precision", "validation") * needs_data,
+        )
+    if is_ours and not needs_data:
+        return target[1:] in (("mean",), ("std",))
+    return target[1:2] not in (("augment",), ("val_size",), ("train_size",), ("train_fraction",))
+
+
+def _read(file: Path) -> tuple[dict[str, Any] | None, Packed | None, dict[str, Any]]:
+    """What it says of itself, and the settings that scoring needs. The rest describe its training."""
+    if packed := read_packed(file):
+        if not (isinstance(packed.about, dict) and packed.about.keys() >= {"settings", "data"}):
+            raise InputError(f"{file} names no architecture. Load it with bitmill.lowbit.packed.read_packed.")
+        return (
+            packed.about,
+            packed,
+            {key: each for key, each in packed.about["settings"].items() if key in _KEPT_SETTINGS},
+        )
+    if not is_checkpoint(read_weights_file(file)):
+        return None, None, {"epochs": _EPOCHS_FOR_ANY_SCHEDULE}
+    checkpoint = load_checkpoint(file)
+    settings = {key: checkpoint["experiment"][key] for key in _KEPT_SETTINGS}
+    # A moving average was validated in float32.
+    return checkpoint, None, settings | ({"precision": "fp32"} if checkpoint["experiment"]["ema"] else {})
+
+
+def _plugin_in(block: Any) -> str | None:
+    names = (
+        [each for key, each in block.items() if fold(key) == "name"] if isinstance(block, dict) else [block]
+    )
+    return next((str(name) for name in names if names_plugin(str(name))), None)
+
+
+def open_trained(place: str | os.PathLike[str], overrides: Overrides, needs_data: bool) -> Trained:
+    file = checkpoint_file_of(expand_path(os.fspath(place), Path()))
+    origin = Origin(str(file), file.absolute().parent.parent)
+    checkpoint, packed, settings = _read(file)
+    typed = read_source({}, overrides).overrides
+    named = {override.target: override.value for override in typed}
+    for override in typed:
+        if not _has_effect(override.target, checkpoint is not None, needs_data):
+            raise InputError("has no effect on trained weights.", ".".join(override.path), override.origin)
+    if checkpoint and not needs_data:
+        settings["data"] = "synthetic"
+    elif checkpoint and ("data", "root") in named:  # Else the splits' own paths would win.
+        settings["data"] = {
+            key: each for key, each in settings["data"].items() if key not in ("train", "val", "test")
+        }
+    # A run folder is the user's own, but a file alone may have come from anyone.
+    is_in_run = (
+        not packed and file.parent.name == "checkpoints" and (origin.folder / "experiment.yaml").is_file()
+    )
+    for key in ("model", "data"):
+        plugin, choice = _plugin_in(settings.get(key)), named.get((key,))
+        if choice is None and not checkpoint:
+            example = "model=torchvision/resnet50 data=imagenet data.root=..."
+            raise InputError(f"{file} is not from bitmill, so name its model and data: {example}")
+        if choice is None and plugin and not is_in_run:
+            problem = f"{file} was trained with a plug-in, which is not run unless you name it"
+            raise InputError(f"{problem}: {key}={plugin.rpartition('/')[2]}")
+        if choice is not None and plugin:  # The user's own copy gets the run's arguments.
+            block = settings.pop(key)
+            if names_plugin(render(choice)) and isinstance(block, dict):
+                settings[key] = {name: each for name, each in block.items() if fold(name) != "name"}
+    source = replace(read_source(settings | {"batch_size": 1}, (), origin), overrides=typed)
+    return Trained(file, checkpoint, packed, source, *read_experiment(source))

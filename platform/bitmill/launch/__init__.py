@@ -1,1 +1,0 @@
-"""The verbs: plan a run or a sweep, and pick its host."""

@@ -1,0 +1,1 @@
+"""From what the user typed to runs that are known to be able to start."""

@@ -1,0 +1,63 @@
+"""One forward and backward pass, so that a model that cannot train is refused before Ray starts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bitmill.compression.scheme import Shape
+from bitmill.config.errors import InputError
+from bitmill.data.images import ImageData
+from bitmill.data.loader import make_batch
+from bitmill.data.seeding import borrowed_globals
+from bitmill.recipes.recipe import ProbeRun
+from bitmill.training.experiment import Experiment
+from bitmill.training.learners import build_learner, model_errors
+from bitmill.training.optimizers import trainable
+from bitmill.training.starting_weights import StartingWeights
+from bitmill.training.sync_batch_norm import unsynchronizable
+
+
+@dataclass(frozen=True)
+class DryRun:
+    shapes: tuple[Shape, ...]
+    """Of the gradients."""
+    probes: dict[str, ProbeRun]
+    first_whole_epoch: int
+
+
+def _image_count(experiment: Experiment) -> int:
+    return 2 if experiment.sync_batch_norm else min(2, experiment.users.smallest_part)
+
+
+def dry_run_key(experiment: Experiment) -> str:
+    """Experiments with the same key, data and starting weights have the same rehearsal."""
+    parts = [part.identity() for part in (experiment.recipe, experiment.model, experiment.data)]
+    rest = [getattr(experiment, key) for key in ("epochs", "sync_batch_norm", "init_partial")]
+    return repr((parts, rest, experiment.optimizer.no_decay, _image_count(experiment)))
+
+
+def dry_run(experiment: Experiment, data: ImageData, start: StartingWeights | None) -> DryRun:
+    images = _image_count(experiment)
+    with borrowed_globals(), model_errors(experiment, data):
+        learner = build_learner(experiment, data, start)
+        experiment.optimizer.parameter_groups(learner)
+        if experiment.sync_batch_norm and (own := unsynchronizable(learner.network)):
+            raise InputError(
+                f"cannot apply to '{own[0]}', a batch-norm with its own forward.", "sync_batch_norm"
+            )
+        learner.calibrate([learner.task.example])
+        learner.start_epoch(0)
+        batch = make_batch(data.train, np.arange(images), learner.sampling(0))
+        try:
+            learner(*learner.inputs(batch, 0)).backward()
+        except ValueError as error:
+            if images > 1 or "more than 1 value per channel" not in str(error):
+                raise
+            least = 2 * experiment.users.count * experiment.accumulate
+            problem = (
+                f"leaves a user a single image at a time, and batch-norm needs two. Use at least {least}."
+            )
+            raise InputError(problem, "batch_size") from None
+    return DryRun(
+        tuple(tuple(each.shape) for each in trainable(learner)), learner.probes(), learner.first_whole_epoch
+    )

@@ -1,0 +1,197 @@
+"""From what the user typed to a run that is known to be able to start."""
+
+import hashlib
+import logging
+import os
+import shlex
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from bitmill.config.errors import InputError, located
+from bitmill.config.sources import Assignment, ExperimentSource, read_source
+from bitmill.data.images import ImageData
+from bitmill.data.seeding import borrowed_globals
+from bitmill.planning.dry_run import DryRun, dry_run, dry_run_key
+from bitmill.planning.plan import Plan, Pretraining
+from bitmill.recipes.linear_probe import LinearProbe
+from bitmill.runs.folder import RunFolder
+from bitmill.runs.provenance import git_state
+from bitmill.training.exchanges.exchange import Footprint
+from bitmill.training.experiment import Experiment, read_experiment
+from bitmill.training.learners import build_learner
+from bitmill.training.partitions import Iid
+from bitmill.training.starting_weights import StartingWeights, own_weights, read_starting_weights
+
+_LONGEST_CHAIN = 20
+
+log = logging.getLogger(__name__)
+
+
+class Planner:
+    """Plans the runs of one command, without repeating the work that they share."""
+
+    def __init__(
+        self,
+        source: ExperimentSource,
+        out: str | os.PathLike[str],
+        local: bool = False,
+        needed_by: tuple[Path, ...] = (),
+    ) -> None:
+        """`needed_by` are the files that were followed through `init_from` to get here."""
+        if "://" in os.fspath(out):
+            raise InputError(f"'{out}' must be a local or shared folder, not a URL.", "--out")
+        self._source, self._out = source, Path(os.path.realpath(os.path.expanduser(out)))  # noqa: PTH111
+        self._git = cache(lambda: git_state(source.files[-1].origin.folder))
+        self._local, self._needed_by = local, needed_by
+        self._pretrainings: dict[Path, Pretraining] = {}
+        self._placeholders: dict[Path, StartingWeights] = {}
+        self._dry_runs: dict[str, DryRun] = {}
+        self._footprints: dict[str, Footprint] = {}
+        self._last_data: tuple[str, ImageData] | None = None
+
+    def data(self, experiment: Experiment) -> ImageData:
+        key = repr((experiment.data.resolved(), experiment.recipe.data_settings()))
+        if self._last_data is None or self._last_data[0] != key:
+            self._last_data = key, experiment.load_data()
+        return self._last_data[1]
+
+    def plan(self, point: Iterable[Assignment] = ()) -> Plan:
+        experiment, origins = read_experiment(self._source, point)
+        experiment = self._with_attainable_sync(experiment).with_probe_results(
+            {}
+        )  # A file's findings may be stale.
+        with located(origins):
+            experiment, waits_for = self._after_pretraining(experiment)
+            start = (
+                self._placeholders[waits_for.file]
+                if waits_for
+                else read_starting_weights(experiment.init_from)
+            )
+            data = self.data(experiment)
+            experiment = _normalised_as_before(experiment, data, start)
+            data = self.data(experiment)
+            _check_fit(experiment, data)
+            experiment.sampler(data.train)
+            notices = tuple(_doubts_about_start(experiment, data, start)) if start else ()
+            known = start.fingerprint if start else None
+            fingerprints = data.fingerprint, f"after {waits_for.plan.folder.id}" if waits_for else known
+            if (key := repr((dry_run_key(experiment), fingerprints))) not in self._dry_runs:
+                self._dry_runs[key] = dry_run(experiment, data, start)
+            if (pair := repr((key, experiment.exchange.identity()))) not in self._footprints:
+                self._footprints[pair] = experiment.exchange.dry_run(self._dry_runs[key].shapes)
+        return Plan(
+            experiment,
+            origins,
+            *fingerprints,
+            data.validates_on_test,
+            data.skipped,
+            self._out,
+            self._git(),
+            shlex.join([Path(sys.orig_argv[0]).name, *sys.orig_argv[1:]]),
+            self._footprints[pair],
+            _scored_on(experiment, data),
+            self._dry_runs[key].first_whole_epoch,
+            self._dry_runs[key].probes,
+            len(data.classes),
+            waits_for,
+            notices,
+        )
+
+    def _after_pretraining(self, experiment: Experiment) -> tuple[Experiment, Pretraining | None]:
+        """An experiment file as `init_from` stands for its run, once that is finished."""
+        file = experiment.init_from
+        if file is None or file.suffix.lower() not in (".yaml", ".yml"):
+            return experiment, None
+        if file in self._needed_by or len(self._needed_by) > _LONGEST_CHAIN:
+            raise InputError(f"{file} ends up starting from itself.", "init_from")
+        if not file.is_file():
+            raise InputError(f"there is no experiment file {file}.", "init_from")
+        if file not in self._pretrainings:
+            planner = Planner(read_source(file), self._out, self._local, (*self._needed_by, file))
+            plan = planner.plan()
+            self._pretrainings[file] = Pretraining(file, plan)
+            if not plan.folder.finished_summary():
+                self._placeholders[file] = _placeholder(file, plan.experiment, planner.data(plan.experiment))
+        before = self._pretrainings[file].plan
+        if file not in self._placeholders:
+            return experiment.model_copy(update={"init_from": before.folder.path}), None
+        if not before.experiment.checkpoints.enabled:
+            raise InputError(f"{file.name} keeps no weights: it has checkpoints.enabled off.", "init_from")
+        return experiment, self._pretrainings[file]
+
+    def with_seed(self, plan: Plan, seed: int) -> Plan:
+        experiment = plan.experiment.model_copy(update={"seed": seed})
+        if experiment.exchange.partition != Iid():  # Another seed may leave a user without images.
+            with located(plan.origins):
+                experiment.sampler(self.data(experiment).train)
+        return replace(plan, experiment=experiment)
+
+    def _with_attainable_sync(self, experiment: Experiment) -> Experiment:
+        """The setting, and with it the id, says what really happens."""
+        users, workers = experiment.users.count, 1 if self._local else experiment.workers
+        if not experiment.sync_batch_norm or 1 < users == workers:
+            return experiment
+        if users > 1:
+            problem = f"sync_batch_norm needs one user per worker, and there are {users} on {workers}"
+            log.warning("%s: batch-norm statistics stay per user.", problem)
+        return experiment.model_copy(update={"sync_batch_norm": False})
+
+
+def _placeholder(file: Path, experiment: Experiment, data: ImageData) -> StartingWeights:
+    """Weights like those that the experiment will give, so that a misfit shows before it is trained."""
+    with borrowed_globals():
+        learner = build_learner(experiment, data)
+    learner.start_epoch(experiment.epochs - 1)
+    about = {"data": data.description(), "recipe": learner.description()}
+    return replace(own_weights(file, learner.state_dict(), about), is_placeholder=True)
+
+
+def _doubts_about_start(experiment: Experiment, data: ImageData, start: StartingWeights) -> Iterator[str]:
+    if start.is_low_bit and isinstance(experiment.recipe, LinearProbe):
+        problem = f"{start.path} is a low-bit network's, and frozen as a float one it gives other features."
+        raise InputError(f"{problem} Fine-tune it with its own recipe.", "init_from")
+    for warning in (RunFolder(start.path.parent.parent).summary() or {}).get("warnings", []):
+        yield f"Of the run that it starts from: {warning}"
+    marks = np.array([int(mark, 16) for mark in start.training_marks], np.uint64)
+    if seen := int(np.isin(marks, np.concatenate([data.val.content_hashes, data.test.content_hashes])).sum()):
+        yield f"Of {len(marks)} sampled images that its starting weights trained on, {seen} are scored here."
+
+
+def _normalised_as_before(
+    experiment: Experiment, data: ImageData, start: StartingWeights | None
+) -> Experiment:
+    """Starting weights expect the inputs that they were trained on, unless the user says otherwise."""
+    source, before = experiment.data, start.normalization if start else None
+    if before is None or data.train.is_prepared or len(before.mean) not in (1, data.image_shape[0]):
+        return experiment
+    given = {key for key in source.model_fields_set if getattr(source, key) is not None}
+    left_open = {key: value for key, value in asdict(before).items() if key not in given}
+    return experiment.model_copy(update={"data": source.model_copy(update=left_open)})
+
+
+def _scored_on(experiment: Experiment, data: ImageData) -> str:
+    """Scores are comparable where this is equal. Resizing or normalising the images leaves it so."""
+    source = getattr(experiment.recipe, "knn_data", None) or experiment.data
+    generated = source.scored_settings()
+    digest = hashlib.sha256(repr((data.fingerprint.rpartition("+")[2], generated)).encode())
+    for split in (data.val, data.test):
+        digest.update(split.labels.numpy().astype("<i8").tobytes() + b"|")
+    return digest.hexdigest()[:12]
+
+
+def _check_fit(experiment: Experiment, data: ImageData) -> None:
+    images = len(data.train)
+    if experiment.patience and not data.classes:
+        raise InputError("needs a score, and the data has no labels. See recipe.knn_data.", "patience")
+    if isinstance(experiment.recipe, LinearProbe) and not experiment.init_from:
+        log.warning("Without init_from, the probe scores the features of an untrained network.")
+    if not (steps := experiment.steps_per_epoch(images)):
+        problem = f"{experiment.batch_size:,} is more than the {images:,} training images."
+        raise InputError(f"{problem} An epoch would have no step.", "batch_size")
+    if experiment.validation.per_epoch > steps:
+        raise InputError(f"is more than the {steps:,} steps of an epoch.", "validation.per_epoch")

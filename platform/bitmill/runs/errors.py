@@ -1,0 +1,32 @@
+"""The errors that end a command, or an attempt at a run."""
+
+import signal
+
+from bitmill.runs.folder import Summary
+
+
+class LostContact(RuntimeError):
+    """A process or a node of the run is gone. It is the one kind of failure that is worth another try."""
+
+
+class RunFailed(RuntimeError):
+    """Training failed. The run folder keeps its last good checkpoint."""
+
+    def __init__(self, summary: Summary) -> None:
+        super().__init__(summary)
+        self.summary = summary
+
+    def __str__(self) -> str:
+        return str(self.summary["error"])
+
+
+class ExportFailed(RuntimeError):
+    """The model could not be written, or the file did not behave like it. No file is left."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped the work, and the same call continues it. `result` is what the verb has so far."""
+
+    def __init__(self, result: Summary | list[Summary], signal_number: int = signal.SIGINT) -> None:
+        super().__init__()
+        self.result, self.signal_number = result, signal_number

@@ -1,0 +1,150 @@
+"""The leading worker's writing to the run folder.
+
+`last.pt` is the truth: it holds the train state and the best weights, and is committed first. The best
+checkpoint, the metrics and the summary follow from it, so a resume can mend whatever a crash left behind.
+"""
+
+import copy
+import socket
+from dataclasses import asdict
+from typing import Any
+
+import torch
+
+from bitmill.config.errors import InputError
+from bitmill.config.yaml_text import to_yaml
+from bitmill.runs import provenance
+from bitmill.runs.checkpoints import eval_weights, load_newest, save_checkpoint, weights_sha256
+from bitmill.runs.events import Events
+from bitmill.runs.files import json_bytes
+from bitmill.runs.folder import Metrics, Status
+from bitmill.training.job import Job
+from bitmill.training.model_file import model_file
+from bitmill.training.replica import Replica
+from bitmill.training.train_state import TrainState
+
+_TRAINING_ONLY = ("optimizer", "users", "exchange", "ledger", "ema_weights", "earlier_best")
+
+
+class RunWriter:
+    def __init__(self, job: Job, replica: Replica) -> None:
+        self._job, self._replica = job, replica
+        self._attempt, self._folder = job.attempt, job.attempt.folder
+        self._id, self._settings = self._folder.id, job.experiment.checkpoints
+        self._best: dict[str, Any] | None = None
+        """The content of the best checkpoint."""
+
+    def resume(self) -> dict[str, Any] | None:
+        """The last checkpoint, if there is one, after bringing the folder into line with it."""
+        self._attempt.verify()
+        last, notice = load_newest(self._folder)
+        state = TrainState(**last["ledger"]) if last else TrainState()
+        self._model_bytes = last["model_bytes"] if last else None
+        if last:
+            if last["id"] != self._id:
+                file = self._folder.checkpoint_file("last")
+                raise InputError(f"{file} belongs to the run {last['id']}, not to {self._id}.")
+            if not self._folder.checkpoint_file("last").exists():
+                save_checkpoint(self._attempt, "last", last)
+            self._best = last["earlier_best"]
+            self._save_copies(last, state)
+            if self._best and last["earlier_best"]:
+                save_checkpoint(self._attempt, "best", self._best)
+        self._attempt.write(self._folder.metrics_file, _json_lines(state.history))
+        if self._job.experiment.validation.per_epoch > 1:
+            self._attempt.write(self._folder.mid_epoch_file, _json_lines(state.mid_epoch))
+        self._note_attempt(state, notice)
+        self._summarize(state, last)
+        experiment = self._job.experiment
+        self.events = Events(self._attempt, state.step, experiment.counted())
+        self.events.add_text(state.step, command=self._job.command, settings=to_yaml(experiment.resolved()))
+        return last
+
+    def _note_attempt(self, state: TrainState, notice: str | None) -> None:
+        device = self._replica.group.device
+        hardware = {"host": socket.gethostname(), "processor": provenance.processor_name()}
+        if device.type == "cuda":
+            hardware["gpu"] = torch.cuda.get_device_name(device)
+        current = {"versions": provenance.versions(), "hardware": hardware | asdict(self._job.placement)}
+        summary = self._folder.summary() or {}
+        known = summary.get("provenance", {})
+        attempt = {"number": self._attempt.number, "started": provenance.now(), "first_step": state.step}
+        attempts = [*known.get("attempts", []), attempt | {"command": self._job.command} | current]
+        self._attempt.update_summary(
+            provenance=known | current | {"attempts": attempts},
+            notices=summary.get("notices", []) + ([notice] if notice else []),
+            layers=self._replica.learner.layer_schedule(),
+        )
+
+    def report_progress(self, **progress: Any) -> None:
+        self._attempt.write(self._folder.progress_file, json_bytes(progress), durable=False)
+
+    def commit(self, state: TrainState, replica_state: dict[str, Any], new_line: Metrics | None) -> None:
+        checkpoint = replica_state | {
+            "id": self._id,
+            "step": state.step,
+            "epoch": (state.step - 1) // self._replica.steps_per_epoch + 1,
+            "experiment": self._job.experiment.for_run_folder(),
+            "recipe": self._replica.learner.description(),
+            "data": self._replica.data.description(),
+            "ledger": vars(state),
+        }
+        if state.best is None or state.best["step"] == state.step:  # These are the weights to export.
+            self._model_bytes = len(model_file(self._replica.eval_model, self._job.experiment, checkpoint))
+        checkpoint["model_bytes"] = self._model_bytes
+        checkpoint["earlier_best"] = self._best if state.best and state.best["step"] < state.step else None
+        if new_line:
+            self.events.add(state.step, {key: value for key, value in new_line.items() if key != "step"})
+        self.events.flush()
+        if self._settings.enabled:
+            save_checkpoint(self._attempt, "last", checkpoint)
+        self._save_copies(checkpoint, state)
+        if new_line:
+            self._attempt.verify()
+            ends_epoch = bool(state.history) and new_line is state.history[-1]
+            with (self._folder.metrics_file if ends_epoch else self._folder.mid_epoch_file).open(
+                "ab"
+            ) as file:
+                file.write(_json_lines([new_line]))
+        self._summarize(state, checkpoint)
+
+    def _save_copies(self, checkpoint: dict[str, Any], state: TrainState) -> None:
+        """The best and the periodic checkpoint, if this step's is one."""
+        epochs, every = len(state.history), self._settings.every_epochs
+        if every and epochs and epochs % every == 0 and state.history[-1]["step"] == state.step:
+            save_checkpoint(self._attempt, f"epoch-{epochs:04}", checkpoint)
+        if state.best and state.best["step"] == state.step:
+            kept = {key: value for key, value in checkpoint.items() if key not in _TRAINING_ONLY}
+            self._best = kept | {"weights": copy.deepcopy(eval_weights(checkpoint)), "metrics": state.best}
+            if self._settings.enabled:
+                save_checkpoint(self._attempt, "best", self._best)
+
+    def best_weights(self) -> dict[str, Any] | None:
+        return self._best and self._best["weights"]
+
+    def _summarize(self, state: TrainState, checkpoint: dict[str, Any] | None) -> None:
+        self._attempt.update_summary(
+            epochs=len(state.history),
+            steps=state.step,
+            metrics=state.history[-1] if state.history else {},
+            best=state.best,
+            warnings=self._warnings(state, state.history[-1] if state.history else {}),
+            model_bytes=self._model_bytes,
+            has_checkpoints=self._settings.enabled and checkpoint is not None,
+            weights_sha256=weights_sha256(checkpoint["weights"]) if checkpoint else None,
+        )
+
+    def end(self, status: Status, state: TrainState, test: Metrics) -> None:
+        self.events.add(state.step, test)
+        self.events.flush()
+        metrics = (state.history[-1] if state.history else {}) | test
+        self._attempt.update_summary(status=status, metrics=metrics, warnings=self._warnings(state, metrics))
+        if status == "finished":
+            self._folder.checkpoint_file("previous").unlink(missing_ok=True)
+
+    def _warnings(self, state: TrainState, metrics: Metrics) -> list[str]:
+        return state.warnings() + self._job.experiment.recipe.warnings(metrics)
+
+
+def _json_lines(lines: list[Metrics]) -> bytes:
+    return b"".join(json_bytes(line, indent=None) for line in lines)
