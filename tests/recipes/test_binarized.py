@@ -26,7 +26,7 @@ def binarized(**recipe):
 
 
 def order_of(model="mlp-300-100", **recipe):
-    return list(replica(**binarized(**recipe) | {"model": model, "epochs": 99}).learner.layers)
+    return list(replica(**binarized(**recipe) | {"model": model, "epochs": 99}).learner.low_bit.layers)
 
 
 @pytest.mark.parametrize(("order", "names"), [("forward", MLP_LAYERS), ("reverse", MLP_LAYERS[::-1])])

@@ -1,4 +1,5 @@
 top:
+  low_bit: null
   epochs: 10
   batch_size: 128
   seed: 0
@@ -32,6 +33,16 @@ recipe=quantized:
   per_channel: false
   layer_bits: {}
   calibration_batches: 100
+low_bit=binarized:
+  epochs_per_layer: 1
+  order: forward
+  reverse: false
+  order_seed: 0
+  probe_epochs: null
+  keep_float: []
+  scale: false
+  clip: false
+low_bit=quantized: {bits: 4, activation_bits: null, per_channel: false, layer_bits: {}, calibration_batches: 100}
 recipe=simsiam:
   dim: 2048
   projector_dim: null

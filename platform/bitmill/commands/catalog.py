@@ -9,7 +9,7 @@ from bitmill.config.settings import Component, Registry
 from bitmill.config.sources import shipped_experiments
 from bitmill.data.registry import SOURCES
 from bitmill.models.registry import MODELS
-from bitmill.recipes.registry import RECIPES
+from bitmill.recipes.registry import LOW_BITS, RECIPES
 from bitmill.training.exchanges.registry import EXCHANGES
 from bitmill.training.optimizers import OPTIMIZERS
 from bitmill.training.partitions import PARTITIONS
@@ -17,6 +17,7 @@ from bitmill.training.schedules import SCHEDULES
 
 REGISTRIES: dict[str, Registry[Any]] = {
     "recipe": RECIPES,
+    "low_bit": LOW_BITS,
     "data": SOURCES,
     "model": MODELS,
     "optimizer": OPTIMIZERS,

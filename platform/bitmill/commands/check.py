@@ -149,7 +149,7 @@ def _describe(
         "steps_per_epoch": steps_per_epoch,
         "steps": steps,
         "rates": [{"epoch": next(epochs) + 1, "lr": rate} for rate, epochs in rates],
-        "timeline": replica.learner.timeline(),
+        "timeline": replica.learner.low_bit.timeline(),
         "probes": [
             {
                 "label": label,

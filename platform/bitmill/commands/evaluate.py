@@ -30,7 +30,7 @@ def evaluate(
     """Score a run's best weights, or a weights file, in this process. Nothing is written."""
     if split not in ("val", "test"):
         raise InputError(f"cannot be '{split}'. Valid: val, test.", "--split")
-    trained = open_trained(run_or_file, overrides, needs_data=True)
+    trained = open_trained(run_or_file, overrides, needs_data=True, with_recipe_plugin=True)
     settings = trained.experiment
     with located(trained.origins):
         placement = this_machine().place(1, settings.threads, settings.device)

@@ -55,7 +55,7 @@ def export(
         raise InputError(f"{trained.file} is no run or checkpoint of bitmill's, so it cannot be packed.")
     with borrowed_globals(), torch.no_grad(), located(trained.origins):
         learner = place_learner(trained.learner(trained.noise_data()), trained.experiment, CPU)
-        if not learner.may_be_best():
+        if not learner.low_bit.is_whole():
             log.warning("These weights are from before the recipe had converted all of its layers.")
         images, source = _images_to_check(run_or_file, overrides, trained)
         expected = learner.network(images)

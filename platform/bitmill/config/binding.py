@@ -13,11 +13,12 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from pydantic import ValidationError
 from pydantic.fields import FieldInfo
 
-from bitmill.config.errors import InputError, Origin, fold, shorten, suggest
-from bitmill.config.nodes import Entry, Mapping, Node, Scalar, Sequence, describe, interpret, is_null
+from bitmill.config.errors import InputError, Origin, fold, located, shorten, suggest
+from bitmill.config.nodes import Entry, Mapping, Node, Scalar, Sequence, describe, interpret, is_null, plain
 from bitmill.config.plugin_arguments import plugin_arguments
+from bitmill.config.plugin_files import hash_files
 from bitmill.config.plugins import Plugin, names_plugin
-from bitmill.config.settings import Component, Family, PluginComponent, Registry, Settings
+from bitmill.config.settings import Component, Family, LibraryClass, PluginComponent, Registry, Settings
 from bitmill.config.sources import expand_path
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
@@ -89,7 +90,8 @@ class _Binder:
 
     def _field(self, field: FieldInfo, entries: list[Entry], path: str) -> Any:
         if registry := _registry_of(field):
-            return self._component(registry, field, entries, path)
+            is_list = get_origin(field.annotation) is tuple
+            return (self._components if is_list else self._component)(registry, field, entries, path)
         if inspect.isclass(field.annotation) and issubclass(field.annotation, Settings):
             blocks = []
             for entry in entries:
@@ -109,13 +111,26 @@ class _Binder:
             }
         return _convert(field.annotation, entries[-1].value, path)
 
+    def _components(self, registry: Registry[Any], field: FieldInfo, entries: list[Entry], path: str) -> Any:
+        """The last list wins whole. A single component needs no list around it."""
+        single: list[Entry] = []
+        for entry in entries:
+            single = [] if isinstance(entry.value, Sequence) or is_null(entry.value) else [*single, entry]
+        if single:
+            return (self._component(registry, field, single, path),)
+        last = entries[-1]
+        return tuple(
+            self._component(registry, field, [replace(last, value=item)], f"{path}.{place}")
+            for place, item in enumerate(last.value.items if isinstance(last.value, Sequence) else (), 1)
+        )
+
     def _component(self, registry: Registry[Any], field: FieldInfo, entries: list[Entry], path: str) -> Any:
         if field.default is None:  # A null removes an optional one.
             nulls = [place for place, entry in enumerate(entries) if is_null(entry.value)]
             if not (entries := entries[max(nulls, default=-1) + 1 :]):
                 return None
         name, layers = _last_choice(registry, entries, path)
-        if name is None and (field.is_required() or field.default is None):
+        if name is None and not isinstance(field.default, Component):
             raise InputError(f"needs a name. {suggest('', registry.components)}", path, entries[-1].origin)
         name = name or Scalar(field.default.name, entries[0].origin)
         self.origins[path] = name.origin
@@ -123,6 +138,9 @@ class _Binder:
             return self._plugin(registry.plugin, name, layers, path)
         library, slash, member = name.text.partition("/")
         if slash and (family := registry.families.get(fold(library))):
+            if issubclass(family, LibraryClass):
+                given = {key: plain(each[-1].value) for key, each in _by_key(layers).items()}
+                return family(member=member, arguments=given)
             preset = {"member": _find_member(family, member, path, name.origin)}
             return self.block(family, layers, path, ("name",), preset=preset)
         component = registry.find(name.text)
@@ -149,7 +167,34 @@ class _Binder:
         own_keys = schema.model_fields.keys() - {"plugin"}
         given = {key: entries for key, entries in _by_key(layers).items() if key not in own_keys}
         plugin = replace(plugin, arguments=plugin_arguments(plugin, schema.supplied, given, name.origin))
+        if schema.declares_files:
+            plugin = _with_declared_files(plugin, given, name.origin)
         return self.block(schema, layers, path, tuple(given), preset={"plugin": plugin})
+
+
+def _with_declared_files(plugin: Plugin, given: dict[str, list[Entry]], origin: Origin) -> Plugin:
+    """Their paths become absolute: from where they were typed or, for a default, from the plug-in's file."""
+    declared, parameters = getattr(plugin.load(), "files", ()), plugin.parameters()
+    names = [declared] if isinstance(declared, str) else declared
+    if not isinstance(names, list | tuple) or not all(
+        isinstance(each, str) and each in parameters for each in names
+    ):
+        problem = f"{plugin.function}.files must name those of its arguments that are paths."
+        raise InputError(f"{problem} {suggest('', parameters)}", plugin.role, origin)
+    arguments, hashes = dict(plugin.arguments), {}
+    for name in names:
+        key, value = f"{plugin.role}.{name}", arguments.get(name, parameters[name].default)
+        where = (
+            given[fold(name)][-1].origin if name in arguments else replace(origin, folder=plugin.path.parent)
+        )
+        is_list = isinstance(value, list | tuple)
+        paths = [
+            str(_absolute(str(each), where)) for each in (value if is_list else [value]) if each is not None
+        ]
+        arguments[name] = paths if is_list else next(iter(paths), None)
+        with located({key: where}):
+            hashes[name] = hash_files(arguments[name], key)
+    return replace(plugin, arguments=arguments, file_hashes=hashes)
 
 
 def _dotted_leaves(block: Node, path: str) -> Iterator[tuple[str, Node]]:

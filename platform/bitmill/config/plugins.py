@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from bitmill.config.errors import InputError, suggest
+from bitmill.config.plugin_files import hash_files
 from bitmill.config.plugin_sources import (
     SnapshotImporter,
     hash_outside_imports,
@@ -41,6 +42,8 @@ class Plugin:
     """By path relative to the plug-in's folder, its own file included."""
     outside_hashes: dict[str, str] = field(default_factory=dict)
     arguments: dict[str, Any] = field(default_factory=dict)
+    file_hashes: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By argument that it declares to be a file, or a list of files."""
 
     @classmethod
     def read(cls, role: str, path: Path, function: str) -> "Plugin":
@@ -58,7 +61,7 @@ class Plugin:
         }
         sources = dict(sorted((own | self.outside_hashes).items()))
         # As text, since the order of a block inside an argument may matter to the function.
-        arguments = {key: repr(value) for key, value in sorted(self.arguments.items())}
+        arguments = {key: repr(value) for key, value in sorted((self.arguments | self.file_hashes).items())}
         return {"function": self.function, "sources": sources, "arguments": arguments}
 
     def load(self, afresh: bool = False) -> Callable[..., Any]:
@@ -85,6 +88,9 @@ class Plugin:
         Its modules run anew and its arguments are copies, so nothing carries over from one call,
         or one trial of a sweep, to the next.
         """
+        for name, hashes in self.file_hashes.items():
+            if hash_files(self.arguments[name], key := f"{self.role}.{name}") != hashes:
+                raise InputError(f"{self.arguments[name]} has changed since the command began.", key)
         function = self.load(afresh=True)
         wanted = {key: value for key, value in supplied.items() if key in self.parameters()}
         try:

@@ -107,6 +107,8 @@ class PluginComponent(Component):
     name: ClassVar[str] = "plug-in"
     supplied: ClassVar[tuple[str, ...]] = ()
     """Arguments that bitmill passes, if the function takes them."""
+    declares_files: ClassVar[bool] = False
+    """Whether the function's attribute `files` names those of its arguments that are paths."""
 
     plugin: Plugin
 
@@ -117,7 +119,10 @@ class PluginComponent(Component):
     def counted(self, prefix: str = "") -> dict[str, Any]:
         plugin = self.plugin
         code = hashlib.sha256(repr(plugin.identity()["sources"]).encode()).hexdigest()[:8]
-        own = {f"{prefix}{key}": value for key, value in ({"code": code} | plugin.arguments).items()}
+        files = {
+            key: " ".join(f"file {each[:8]}" for each in hashes) for key, hashes in plugin.file_hashes.items()
+        }
+        own = {f"{prefix}{key}": value for key, value in ({"code": code} | plugin.arguments | files).items()}
         return super().counted(prefix) | {prefix[:-1]: f"{plugin.path.name}:{plugin.function}"} | own
 
 
@@ -137,6 +142,19 @@ class Family(Component):
         return {key: each for key, each in super().counted(prefix).items() if key != f"{prefix}member"}
 
 
+class LibraryClass(Component):
+    """A library's class, named as `library/Class`. The block's other keys are its arguments.
+
+    Both are checked where it is built, so that reading a file does not import the library.
+    """
+
+    member: str
+    arguments: dict[str, Any]
+
+    def resolved(self) -> dict[str, Any]:
+        return {"name": f"{self.name}/{self.member}"} | self.arguments
+
+
 ComponentT = TypeVar("ComponentT", bound=Component)
 
 
@@ -148,7 +166,7 @@ class Registry(Generic[ComponentT]):
         kind: str,
         components: list[type[ComponentT]],
         plugin: type[PluginComponent] | None = None,
-        families: tuple[type[Family], ...] = (),
+        families: tuple[type[Family | LibraryClass], ...] = (),
     ) -> None:
         self.kind, self.plugin = kind, plugin
         self.families = {family.name: family for family in families}

@@ -17,13 +17,25 @@ from bitmill.data.images import Framing, ImageData, Normalization
 from bitmill.data.seeding import borrowed_globals
 from bitmill.lowbit.packed import Packed, read_packed
 from bitmill.recipes.linear_probe import LinearProbe
+from bitmill.recipes.plugin import without_extras
 from bitmill.recipes.recipe import Learner
 from bitmill.runs.checkpoints import checkpoint_file_of, eval_weights, is_checkpoint, load_checkpoint
 from bitmill.training.experiment import Experiment, read_experiment
 from bitmill.training.learners import build_learner, model_errors
 from bitmill.training.starting_weights import read_starting_weights, read_weights_file
 
-_KEPT_SETTINGS = ("name", "recipe", "data", "model", "epochs", "seed", "init", "precision", "validation")
+_KEPT_SETTINGS = (
+    "name",
+    "recipe",
+    "low_bit",
+    "data",
+    "model",
+    "epochs",
+    "seed",
+    "init",
+    "precision",
+    "validation",
+)
 _EPOCHS_FOR_ANY_SCHEDULE = 1_000_000
 _NOISE_IMAGES = 32
 
@@ -83,8 +95,11 @@ class Trained:
             if self.packed:
                 self.packed.load_into(learner.network)
             elif self.checkpoint:
-                learner.load_state_dict(eval_weights(self.checkpoint))
-            elif learner.calibration_batches:
+                weights = eval_weights(self.checkpoint)
+                learner.load_state_dict(
+                    weights if any(self.experiment.recipe.plugins()) else without_extras(weights)
+                )
+            elif learner.low_bit.calibration_batches:
                 raise InputError(
                     "needs steps that only training finds. Use bitmill run with init_from.", "recipe"
                 )
@@ -103,7 +118,7 @@ class Trained:
 
 
 def _has_effect(target: tuple[str, ...], is_ours: bool, needs_data: bool) -> bool:
-    if target[0] == "recipe":  # It can binarize another program's latent weights.
+    if target[0] in ("recipe", "low_bit"):  # It can binarize another program's latent weights.
         return not is_ours or any(part.startswith("knn_") for part in target)
     if target[0] != "data":
         return target[0] in (
@@ -131,7 +146,7 @@ def _read(file: Path) -> tuple[dict[str, Any] | None, Packed | None, dict[str, A
     if not is_checkpoint(read_weights_file(file)):
         return None, None, {"epochs": _EPOCHS_FOR_ANY_SCHEDULE}
     checkpoint = load_checkpoint(file)
-    settings = {key: checkpoint["experiment"][key] for key in _KEPT_SETTINGS}
+    settings = {key: each for key, each in checkpoint["experiment"].items() if key in _KEPT_SETTINGS}
     # A moving average was validated in float32.
     return checkpoint, None, settings | ({"precision": "fp32"} if checkpoint["experiment"]["ema"] else {})
 
@@ -143,7 +158,10 @@ def _plugin_in(block: Any) -> str | None:
     return next((str(name) for name in names if names_plugin(str(name))), None)
 
 
-def open_trained(place: str | os.PathLike[str], overrides: Overrides, needs_data: bool) -> Trained:
+def open_trained(
+    place: str | os.PathLike[str], overrides: Overrides, needs_data: bool, with_recipe_plugin: bool = False
+) -> Trained:
+    """Only a recipe plug-in's own scores need `with_recipe_plugin`."""
     file = checkpoint_file_of(expand_path(os.fspath(place), Path()))
     origin = Origin(str(file), file.absolute().parent.parent)
     checkpoint, packed, settings = _read(file)
@@ -162,6 +180,8 @@ def open_trained(place: str | os.PathLike[str], overrides: Overrides, needs_data
     is_in_run = (
         not packed and file.parent.name == "checkpoints" and (origin.folder / "experiment.yaml").is_file()
     )
+    if _plugin_in(settings.get("recipe")) and not (is_in_run and with_recipe_plugin):
+        settings["recipe"] = "supervised"  # The network is whole without it.
     for key in ("model", "data"):
         plugin, choice = _plugin_in(settings.get(key)), named.get((key,))
         if choice is None and not checkpoint:

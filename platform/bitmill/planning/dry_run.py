@@ -9,7 +9,7 @@ from bitmill.config.errors import InputError
 from bitmill.data.images import ImageData
 from bitmill.data.loader import make_batch
 from bitmill.data.seeding import borrowed_globals
-from bitmill.recipes.recipe import ProbeRun
+from bitmill.recipes.low_bit import ProbeRun
 from bitmill.training.experiment import Experiment
 from bitmill.training.learners import build_learner, model_errors
 from bitmill.training.optimizers import trainable
@@ -20,9 +20,11 @@ from bitmill.training.sync_batch_norm import unsynchronizable
 @dataclass(frozen=True)
 class DryRun:
     shapes: tuple[Shape, ...]
-    """Of the gradients."""
+    """The shape of each trainable parameter."""
     probes: dict[str, ProbeRun]
     first_whole_epoch: int
+    ranking_metrics: tuple[str, ...]
+    """The metrics by which a sweep may rank this run."""
 
 
 def _image_count(experiment: Experiment) -> int:
@@ -31,7 +33,10 @@ def _image_count(experiment: Experiment) -> int:
 
 def dry_run_key(experiment: Experiment) -> str:
     """Experiments with the same key, data and starting weights have the same rehearsal."""
-    parts = [part.identity() for part in (experiment.recipe, experiment.model, experiment.data)]
+    parts = [
+        part and part.identity()
+        for part in (experiment.recipe, experiment.low_bit, experiment.model, experiment.data)
+    ]
     rest = [getattr(experiment, key) for key in ("epochs", "sync_batch_norm", "init_partial")]
     return repr((parts, rest, experiment.optimizer.no_decay, _image_count(experiment)))
 
@@ -45,7 +50,7 @@ def dry_run(experiment: Experiment, data: ImageData, start: StartingWeights | No
             raise InputError(
                 f"cannot apply to '{own[0]}', a batch-norm with its own forward.", "sync_batch_norm"
             )
-        learner.calibrate([learner.task.example])
+        learner.low_bit.calibrate([learner.task.example])
         learner.start_epoch(0)
         batch = make_batch(data.train, np.arange(images), learner.sampling(0))
         try:
@@ -58,6 +63,6 @@ def dry_run(experiment: Experiment, data: ImageData, start: StartingWeights | No
                 f"leaves a user a single image at a time, and batch-norm needs two. Use at least {least}."
             )
             raise InputError(problem, "batch_size") from None
-    return DryRun(
-        tuple(tuple(each.shape) for each in trainable(learner)), learner.probes(), learner.first_whole_epoch
-    )
+        metrics = (*experiment.recipe.ranking_metrics, *learner.own_metrics(batch))
+    shapes = tuple(tuple(each.shape) for each in trainable(learner))
+    return DryRun(shapes, learner.low_bit.probes(), learner.low_bit.first_whole_epoch, metrics)

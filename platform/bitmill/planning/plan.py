@@ -10,7 +10,7 @@ from typing import Any
 from bitmill.cluster.capacity import Capacity, this_machine
 from bitmill.cluster.session import check_address
 from bitmill.config.errors import InputError, Origin, located
-from bitmill.recipes.recipe import ProbeRun
+from bitmill.recipes.low_bit import ProbeRun
 from bitmill.runs.folder import FORMAT, RunFolder, Summary
 from bitmill.runs.placement import Placement
 from bitmill.training.exchanges.exchange import Footprint

@@ -19,6 +19,7 @@ from bitmill.data.seeding import borrowed_globals
 from bitmill.planning.dry_run import DryRun, dry_run, dry_run_key
 from bitmill.planning.plan import Plan, Pretraining
 from bitmill.recipes.linear_probe import LinearProbe
+from bitmill.recipes.plugin import without_extras
 from bitmill.runs.folder import RunFolder
 from bitmill.runs.provenance import git_state
 from bitmill.training.exchanges.exchange import Footprint
@@ -147,8 +148,8 @@ def _placeholder(file: Path, experiment: Experiment, data: ImageData) -> Startin
     with borrowed_globals():
         learner = build_learner(experiment, data)
     learner.start_epoch(experiment.epochs - 1)
-    about = {"data": data.description(), "recipe": learner.description()}
-    return replace(own_weights(file, learner.state_dict(), about), is_placeholder=True)
+    about = {"data": data.description(), "recipe": learner.low_bit.description()}
+    return replace(own_weights(file, without_extras(learner.state_dict()), about), is_placeholder=True)
 
 
 def _doubts_about_start(experiment: Experiment, data: ImageData, start: StartingWeights) -> Iterator[str]:

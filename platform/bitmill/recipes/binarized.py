@@ -15,21 +15,17 @@ from bitmill.lowbit.binary import BinaryLayer, binarize_layers
 from bitmill.lowbit.layers import warn_of_float_matrices, weight_layers
 from bitmill.lowbit.patterns import matching
 from bitmill.lowbit.tracing import trace_layers
+from bitmill.recipes.low_bit import LowBit, LowBitLayers, ProbeRun
 from bitmill.recipes.orders import NamedOrder, listed_layers, read_layers_file
-from bitmill.recipes.recipe import Learner, ProbeRun, Task
-from bitmill.recipes.supervised import Classifier, Supervised
+from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
 
 
-class BinarizedClassifier(Classifier):
-    recipe: "Binarized"
-
-    def __init__(
-        self, network: nn.Module, task: Task, recipe: "Binarized", layers: dict[str, BinaryLayer]
-    ) -> None:
-        super().__init__(network, task, recipe)
-        self.layers = layers
-        self.first_binary_epoch = {name: place * recipe.pace for place, name in enumerate(layers)}
+class BinaryLayers(LowBitLayers):
+    def __init__(self, network: nn.Module, settings: "Binarization", layers: dict[str, BinaryLayer]) -> None:
+        self.network, self.settings, self.layers = network, settings, layers
+        self.first_binary_epoch = {name: place * settings.pace for place, name in enumerate(layers)}
+        self.first_whole_epoch = max(self.first_binary_epoch.values()) + 1
         self._negative: dict[BinaryLayer, Tensor] = {}
 
     def binary_layers(self) -> list[str]:
@@ -43,18 +39,14 @@ class BinarizedClassifier(Classifier):
     def after_update(self) -> dict[str, int]:
         flips = []
         for layer, before in self._negative.items():
-            if self.recipe.clip:
+            if self.settings.clip:
                 layer.clip()
             self._negative[layer] = layer.latent_weight < 0
             flips.append(before.bitwise_xor_(self._negative[layer]).count_nonzero())
         return {"binary/flips": int(torch.stack(flips).sum())}
 
-    def may_be_best(self) -> bool:
+    def is_whole(self) -> bool:
         return len(self.binary_layers()) == len(self.layers)
-
-    @property
-    def first_whole_epoch(self) -> int:
-        return max(self.first_binary_epoch.values()) + 1
 
     def epoch_metrics(self, sums: Mapping[str, float]) -> Metrics:
         chances = sums["steps"] * sum(signs.numel() for signs in self._negative.values())
@@ -67,22 +59,21 @@ class BinarizedClassifier(Classifier):
         return {"binary_layers": self.binary_layers()}
 
     def probes(self) -> dict[str, ProbeRun]:
-        if not self.recipe.is_by_sensitivity:
+        if not self.settings.is_by_sensitivity:
             return {}
-        shared = {key: getattr(self.recipe, key) for key in ("label_smoothing", "mixup", "scale", "clip")}
-        epochs = self.recipe.probe_epochs or self.recipe.epochs_per_layer
+        epochs = self.settings.probe_epochs or self.settings.epochs_per_layer
         names = (name for name in weight_layers(self.network) if name in self.layers)
-        return {name: ProbeRun(Binarized(order=(name,), **shared), epochs) for name in names}
+        return {name: ProbeRun(self.settings.of_one_layer(name), epochs) for name in names}
 
     def timeline(self) -> list[str]:
-        is_known = self.recipe.ranking or not self.recipe.is_by_sensitivity
+        is_known = self.settings.ranking or not self.settings.is_by_sensitivity
         return [
             f"epoch {epoch + 1}: {name if is_known else f'layer {place} of the ranking'} turns binary"
             for place, (name, epoch) in enumerate(self.first_binary_epoch.items(), 1)
         ]
 
 
-class Binarized(Supervised):
+class Binarization(LowBit):
     """Weights become +1 or -1, one layer after another."""
 
     name: ClassVar[str] = "binarized"
@@ -135,31 +126,37 @@ class Binarized(Supervised):
         }
         return {key: value for key, value in super().identity().items() if used.get(key, True)}
 
-    def with_probe_results(self, results: Mapping[str, Metrics]) -> Self:
-        ranking = sorted(results, key=lambda name: (-results[name]["val/top1"], results[name]["val/loss"]))
+    def of_one_layer(self, name: str) -> Self:
+        """For a probe run, which orders that differ share."""
+        fields = Binarization.model_fields
+        defaults = {key: field.default for key, field in fields.items() if key not in ("scale", "clip")}
+        return self.model_copy(update=defaults | {"order": (name,)})
+
+    def with_probe_results(self, results: Mapping[str, Metrics], metric: str) -> Self:
+        ranking = sorted(results, key=lambda name: (-results[name][metric], results[name].get("val/loss", 0)))
         return self.model_copy(update={"ranking": tuple(ranking) or None})
 
-    def build(self, network: nn.Module, task: Task) -> Learner:
+    def convert(self, network: nn.Module, task: Task) -> LowBitLayers:
         names = self._ordered_names(network, task)
         with blamed_on("model"):
             layers = binarize_layers({name: network.get_submodule(name) for name in names}, self.scale)
         warn_of_float_matrices(network)
         if task.epochs < (needed := (len(layers) - 1) * self.pace + 1):
             raise InputError(
-                f"{task.epochs} is too few to binarize {len(layers)} layers with recipe.epochs_per_layer at "
-                f"{self.epochs_per_layer}. That needs at least {needed} epochs.",
+                f"{task.epochs} is too few to binarize {len(layers)} layers with "
+                f"{self.key}.epochs_per_layer at {self.epochs_per_layer}. That needs at least {needed} epochs.",
                 "epochs",
             )
-        return BinarizedClassifier(network, task, self, layers)
+        return BinaryLayers(network, self, layers)
 
     def _ordered_names(self, network: nn.Module, task: Task) -> list[str]:
         everything = list(weight_layers(network))
         trace = trace_layers(network, task.example) if self.keep_float else None
-        with blamed_on("recipe.keep_float"):
+        with blamed_on(f"{self.key}.keep_float"):
             kept = {name for pattern in self.keep_float for name in matching(pattern, everything, trace)}
         names = everything
         if isinstance(self.order, tuple):
-            names = listed_layers(self.order, network, task.layer_positions)
+            names = listed_layers(self.order, network, task.layer_positions, f"{self.key}.order")
         elif self.order == "random":
             names = [
                 names[place]
@@ -169,5 +166,5 @@ class Binarized(Supervised):
             names = list(self.ranking)
         names = [name for name in names if name not in kept]
         if everything and not names:
-            raise InputError("leaves no layer to binarize.", "recipe.keep_float")
+            raise InputError("leaves no layer to binarize.", f"{self.key}.keep_float")
         return names[::-1] if self.reverse != (self.order in ("reverse", "descending")) else names

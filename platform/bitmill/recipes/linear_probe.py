@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from bitmill.config.errors import InputError
 from bitmill.data.images import Batch, Sampling, Split
 from bitmill.models.backbone import last_linear_layer
-from bitmill.recipes.recipe import Learner, MapBatches, Task
+from bitmill.recipes.recipe import Learner, MapBatches
 from bitmill.recipes.supervised import Classifier, Supervised, batch_sums
+from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
 
 _MOST_CACHED_VALUES = 2**29
@@ -95,6 +96,7 @@ class LinearProbe(Supervised):
     """How good are the features of `init_from`? Only a new last layer is trained."""
 
     name: ClassVar[str] = "linear-probe"
+    why_no_low_bit: ClassVar[str | None] = "its network is frozen, so low-bit layers could not be trained"
     optimizer_defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "sgd": {"weight_decay": 0.0},
         "lars": {"lr_batch_size": 256},

@@ -6,8 +6,8 @@ from typing import Literal, get_args
 
 from torch import nn
 
-from bitmill.config.errors import InputError, Origin, suggest
-from bitmill.config.yaml_text import MAX_FILE_BYTES, decode_text
+from bitmill.config.errors import InputError, suggest
+from bitmill.config.yaml_text import MAX_FILE_BYTES
 from bitmill.lowbit.layers import weight_layers
 
 NamedOrder = Literal["forward", "reverse", "random", "all", "ascending", "descending"]
@@ -22,7 +22,7 @@ def read_layers_file(file: Path) -> tuple[str, ...]:
         raise InputError(f"{problem} {suggest(file.name, get_args(NamedOrder))}", "order")
     try:
         with file.open("rb") as stream:
-            entries = json.loads(decode_text(stream.read(MAX_FILE_BYTES), Origin(str(file), file.parent)))
+            entries = json.loads(stream.read(MAX_FILE_BYTES))
     except OSError as error:
         raise InputError(f"cannot read {file}: {error.strerror}.", "order") from None
     except (ValueError, RecursionError) as error:
@@ -33,9 +33,9 @@ def read_layers_file(file: Path) -> tuple[str, ...]:
 
 
 def listed_layers(
-    entries: tuple[str, ...], network: nn.Module, positions: tuple[int, ...] | None
+    entries: tuple[str, ...], network: nn.Module, positions: tuple[int, ...] | None, key: str
 ) -> list[str]:
-    """The names that the entries stand for."""
+    """The names that the entries stand for. Errors name `key`."""
     layers = weight_layers(network)
     if positions is None:
         positions = tuple(place for place, (name, _) in enumerate(network.named_modules()) if name in layers)
@@ -51,8 +51,8 @@ def listed_layers(
                 )
             elif f"{_POSITION_MARK}{entry}" in by_position:
                 hint = f"For the layer at that position, write '{_POSITION_MARK}{entry}'. {hint}"
-            raise InputError(f"'{entry}' is no convolution or linear layer. {hint}", "recipe.order")
+            raise InputError(f"'{entry}' is no convolution or linear layer. {hint}", key)
         if name in names:
-            raise InputError(f"has the layer '{name}' twice.", "recipe.order")
+            raise InputError(f"has the layer '{name}' twice.", key)
         names.append(name)
     return names

@@ -12,21 +12,20 @@ from bitmill.lowbit.layers import warn_of_float_matrices, weight_layers
 from bitmill.lowbit.quantized import QuantizedLayer, calibrate, convert
 from bitmill.lowbit.tracing import trace_layers
 from bitmill.lowbit.widths import choose_widths, require_width
-from bitmill.recipes.recipe import Learner, Task
-from bitmill.recipes.supervised import Classifier, Supervised
+from bitmill.recipes.low_bit import LowBit, LowBitLayers
+from bitmill.recipes.task import Task
 
 Bits = Annotated[int, AfterValidator(require_width)]
 
 log = logging.getLogger(__name__)
 
 
-class QuantizedClassifier(Classifier):
+class QuantizedLayers(LowBitLayers):
     def __init__(
-        self, network: nn.Module, task: Task, recipe: "Quantized", layers: dict[str, QuantizedLayer]
+        self, network: nn.Module, layers: dict[str, QuantizedLayer], calibration_batches: int
     ) -> None:
-        super().__init__(network, task, recipe)
-        self.layers = layers
-        self.calibration_batches = recipe.calibration_batches if layers else 0
+        self.network, self.layers = network, layers
+        self.calibration_batches = calibration_batches if layers else 0
 
     def calibrate(self, batches: Iterable[Tensor]) -> None:
         calibrate(self.network, batches)
@@ -44,7 +43,7 @@ class QuantizedClassifier(Classifier):
         return {"bits": {name: [layer.weight_bits, layer.input_bits] for name, layer in self.layers.items()}}
 
 
-class Quantized(Supervised):
+class Quantization(LowBit):
     """Weights and activations of 1 to 8 bits, with learned steps."""
 
     name: ClassVar[str] = "quantized"
@@ -67,9 +66,9 @@ class Quantized(Supervised):
             else None
         )
 
-    def build(self, network: nn.Module, task: Task) -> Learner:
+    def convert(self, network: nn.Module, task: Task) -> LowBitLayers:
         names, trace = weight_layers(network), trace_layers(network, task.example)
-        with blamed_on("recipe.layer_bits" if names else "model"):
+        with blamed_on(f"{self.key}.layer_bits" if names else "model"):
             widths = choose_widths(
                 names, trace, self.bits, self.activation_bits, self.per_channel, self.layer_bits
             )
@@ -77,7 +76,9 @@ class Quantized(Supervised):
             layers = convert(network, widths)
         if not any(self.bits == each.weight_bits for each in widths.values()) and not self.layer_bits:
             log.warning(
-                "No layer has %d bits: the first and last are exceptions. See recipe.layer_bits.", self.bits
+                "No layer has %d bits: the first and last are exceptions. See %s.layer_bits.",
+                self.bits,
+                self.key,
             )
         warn_of_float_matrices(network)
-        return QuantizedClassifier(network, task, self, layers)
+        return QuantizedLayers(network, layers, self.calibration_batches)

@@ -1,40 +1,32 @@
 """What every recipe provides to the training loop."""
 
+import math
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from fractions import Fraction
 from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 from torch import Tensor, nn
 
 from bitmill.config.settings import Component
-from bitmill.data.augment import Augment
 from bitmill.data.images import Batch, ImageData, Sampling, Split
 from bitmill.data.source import DataSource
+from bitmill.recipes.low_bit import LowBitLayers
+from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
 
 ResultT = TypeVar("ResultT")
 
 
-@dataclass(frozen=True)
-class Task:
-    """What a recipe needs to know of its experiment."""
-
-    data: ImageData
-    augment: Augment
-    epochs: int
-    example: Tensor
-    """A few normalised images."""
-    layer_positions: tuple[int, ...] | None = None
-    """See `Model.layer_positions`."""
+MEAN_UNIT = 2**100
+"""Logged numbers are summed as integers of this scale, so that the order of the sum leaves no mark."""
 
 
-@dataclass(frozen=True)
-class ProbeRun:
-    """A run that must be finished before another. It shares that one's data, model, optimizer and seed."""
-
-    recipe: "Recipe"
-    epochs: int
+def mean_counts(name: str, value: float, images: int) -> dict[str, int]:
+    """One batch's part in the epoch's mean `train/NAME`. A value that is not finite has none."""
+    if not math.isfinite(value):
+        return {}
+    return {f"sum:{name}": round(Fraction(value) * MEAN_UNIT) * images, f"images:{name}": images}
 
 
 class MapBatches(Protocol):
@@ -48,14 +40,12 @@ class MapBatches(Protocol):
 
 
 class Learner(nn.Module):
-    """A network with all that a recipe adds to it. Calling it on `inputs` gives the mean loss."""
-
-    calibration_batches = 0
-    """How many batches `calibrate` gets."""
+    """A network with a recipe's loss and scores. Calling it on `inputs` gives the mean loss."""
 
     def __init__(self, network: nn.Module, task: Task) -> None:
         super().__init__()
         self.network, self.task = network, task
+        self.low_bit = LowBitLayers()
         self.held_in_eval: list[nn.Module] = []
         """Those that the model's builder put in eval mode, such as a frozen backbone."""
 
@@ -73,8 +63,8 @@ class Learner(nn.Module):
     def inputs(self, batch: Batch, key: int) -> tuple[Tensor, ...]:
         """The arguments of `forward`, augmented under `key`. Each has a row per sample."""
 
-    def take_hits(self) -> dict[str, int]:
-        """How many training images it got right since the last call, under `top1` and `top5`."""
+    def take_counts(self) -> dict[str, int]:
+        """Since the last call: the images that it got right, under `top1` and `top5`, and `mean_counts`."""
         return {}
 
     @abstractmethod
@@ -93,49 +83,15 @@ class Learner(nn.Module):
 
     def start_epoch(self, epoch: int) -> None:
         """Called with the epoch, from 0, before training or resuming it, and before testing its weights."""
-
-    def calibrate(self, batches: Iterable[Tensor]) -> None:
-        """Called with normalised images before a run's first step, on one worker, whose state all get."""
-
-    def after_update(self) -> dict[str, int]:
-        """Called after each optimizer step. Its counts are summed over the epoch, for `epoch_metrics`."""
-        return {}
-
-    def probes(self) -> dict[str, ProbeRun]:
-        """By label. Their results go to `Recipe.informed`."""
-        return {}
-
-    def may_be_best(self) -> bool:
-        """Whether the network, as it is in this epoch, is what the recipe set out to train."""
-        return True
+        self.low_bit.start_epoch(epoch)
 
     def fixed_rate_parameters(self) -> list[nn.Parameter]:
         """Those that stay at the optimizer's rate, whatever the schedule."""
         return []
 
-    def undecayed_parameters(self) -> list[nn.Parameter]:
+    def own_metrics(self, batch: Batch) -> list[str]:
+        """Names that can rank a sweep, beside its recipe's. Called once, after the dry run's step."""
         return []
-
-    def epoch_metrics(self, sums: Mapping[str, float]) -> Metrics:
-        """`sums` are the epoch's so far, with its `steps`."""
-        return {}
-
-    def description(self) -> dict[str, Any]:
-        """Plain values that a reader of a checkpoint needs beside the weights."""
-        return {}
-
-    def timeline(self) -> list[str]:
-        """What changes in which epoch."""
-        return []
-
-    def layer_schedule(self) -> list[str]:
-        """The same, or what holds for its layers throughout, for the run's summary."""
-        return self.timeline()
-
-    @property
-    def first_whole_epoch(self) -> int:
-        """The first, counted from 1, of which `may_be_best` holds."""
-        return 1
 
 
 class Recipe(Component):
@@ -145,6 +101,8 @@ class Recipe(Component):
     """Those of its metrics by which a sweep may be ranked."""
     uses_labels: ClassVar[bool] = True
     """If not, it makes pairs of views of its own, learns no classifier, and has `baselines`."""
+    why_no_low_bit: ClassVar[str | None] = None
+    """If it cannot train low-bit layers, the reason."""
     syncs_batch_norm: ClassVar[bool] = False
     """Whether `sync_batch_norm` is on by default."""
     optimizer_defaults: ClassVar[dict[str, dict[str, Any]]] = {}
@@ -166,12 +124,3 @@ class Recipe(Component):
     def warnings(self, metrics: Metrics) -> list[str]:
         """What is doubtful in an epoch's metrics, which in the end include the test's."""
         return []
-
-    @property
-    def why_no_decay(self) -> str | None:
-        """If weight decay must be off, the reason."""
-        return None
-
-    def with_probe_results(self, results: Mapping[str, Metrics]) -> Self:
-        """With what follows from each probe's best validation metrics."""
-        return self

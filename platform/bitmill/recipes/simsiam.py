@@ -16,8 +16,9 @@ from bitmill.data.views import Views
 from bitmill.models.backbone import remove_classifier, silence_residual_blocks
 from bitmill.recipes.collapse import collapse_warnings, effective_rank, output_spread
 from bitmill.recipes.knn import knn_predict
-from bitmill.recipes.recipe import Learner, MapBatches, Recipe, Task
+from bitmill.recipes.recipe import Learner, MapBatches, Recipe
 from bitmill.recipes.scoring_data import LABELLED_SOURCES, load_for_pretraining, refuse_ignored_settings
+from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
 
 _LARGEST_PIXEL_SIDE = 32

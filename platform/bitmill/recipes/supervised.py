@@ -11,7 +11,8 @@ from torch.nn import functional
 
 from bitmill.data import keyed
 from bitmill.data.images import Batch, Sampling, Split
-from bitmill.recipes.recipe import Learner, MapBatches, Recipe, Task
+from bitmill.recipes.recipe import Learner, MapBatches, Recipe
+from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
 
 
@@ -62,7 +63,7 @@ class Classifier(Learner):
         self._answers.append((logits.detach(), targets if targets.ndim == 1 else targets.argmax(1)))
         return functional.cross_entropy(logits, targets, label_smoothing=self.recipe.label_smoothing)
 
-    def take_hits(self) -> dict[str, int]:
+    def take_counts(self) -> dict[str, int]:
         answers, self._answers = self._answers, []
         top1, top5 = count_hits(*map(torch.cat, zip(*answers, strict=True)))
         return {"top1": top1} | ({"top5": top5} if len(self.task.data.classes) >= 5 else {})

@@ -67,10 +67,10 @@ class Evaluator:
         }
 
     def baselines(self, data: ImageData, split: Split) -> Metrics:
-        """The recipe's, from a learner as it was before any training or starting weights."""
+        """The recipe's, from a float learner as it was before any training or starting weights."""
         if self.experiment.recipe.uses_labels:
             return {}
-        learner = new_learner(self.experiment, data, self.group)
+        learner = new_learner(self.experiment.model_copy(update={"low_bit": None}), data, self.group)
         with self._evaluating(learner, "fp32"):
             self._measure_batch_norm(learner.network, data)
             return learner.baselines(split, self._map_fixed_batches)

@@ -17,8 +17,9 @@ from bitmill.data.registry import SOURCES
 from bitmill.data.source import DataSource
 from bitmill.models.model import Model
 from bitmill.models.registry import MODELS
-from bitmill.recipes.recipe import ProbeRun, Recipe
-from bitmill.recipes.registry import RECIPES
+from bitmill.recipes.low_bit import LowBit, ProbeRun
+from bitmill.recipes.recipe import Recipe
+from bitmill.recipes.registry import LOW_BITS, RECIPES
 from bitmill.recipes.supervised import Supervised
 from bitmill.runs.folder import Metrics, of_average, run_id
 from bitmill.training.exchanges.allreduce import AllReduce
@@ -40,6 +41,8 @@ _FOLDER_NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*")
 class Experiment(Settings):
     name: Annotated[str, Incidental]
     recipe: Annotated[Recipe, RECIPES] = Supervised()
+    low_bit: Annotated[LowBit | None, LOW_BITS] = None
+    """Binary or quantized layers, under any recipe's loss."""
     data: Annotated[DataSource, SOURCES]
     model: Annotated[Model, MODELS]
     optimizer: Annotated[Optimizer, OPTIMIZERS] = Sgd()
@@ -111,8 +114,13 @@ class Experiment(Settings):
         if self.gpu_share < 1 < self.workers:
             raise InputError("needs workers: 1, since a run's workers cannot share a GPU.", "gpu_share")
         is_decayed = "weight_decay" in self.optimizer.model_fields_set and self.optimizer.weight_decay
-        if is_decayed and self.recipe.why_no_decay:
-            raise InputError(f"must be 0: {self.recipe.why_no_decay}.", "optimizer.weight_decay")
+        if is_decayed and self.why_no_decay:
+            raise InputError(f"must be 0: {self.why_no_decay}.", "optimizer.weight_decay")
+        if self.low_bit and isinstance(self.recipe, LowBit):
+            problem = f"cannot go with the recipe {self.recipe.name}, which has low-bit layers of its own."
+            raise InputError(f"{problem} Use recipe: supervised.", "low_bit")
+        if self.low_bit and (reason := self.recipe.why_no_low_bit):
+            raise InputError(f"cannot go with the recipe {self.recipe.name}: {reason}.", "low_bit")
         self.schedule.check(self.epochs)
         self.exchange.check_training(self.optimizer, self.precision)
         return self
@@ -147,6 +155,20 @@ class Experiment(Settings):
         return self
 
     @property
+    def low_bit_method(self) -> LowBit | None:
+        """Under whichever key it was written."""
+        return self.recipe if isinstance(self.recipe, LowBit) else self.low_bit
+
+    @property
+    def why_no_decay(self) -> str | None:
+        return self.low_bit_method.why_no_decay if self.low_bit_method else None
+
+    @property
+    def has_plugin_forward(self) -> bool:
+        """Whether the user's code runs in the forward pass, and so might leave parameters unused."""
+        return any((*self.model.plugins(), *self.recipe.plugins()))
+
+    @property
     def users(self) -> Users:
         return Users(self.exchange.users or self.workers, self.batch_size, self.accumulate)
 
@@ -179,6 +201,12 @@ class Experiment(Settings):
     def rate(self, epoch: int) -> float:
         return self.schedule.rate(self.base_rate, epoch, self.epochs)
 
+    def identity(self) -> dict[str, Any]:
+        identity = super().identity()
+        if self.low_bit and type(self.recipe) is Supervised:  # The same run as its spelling as a recipe.
+            identity["recipe"] |= identity.pop("low_bit")
+        return identity
+
     def id(self, data_fingerprint: str, start_fingerprint: str | None = None) -> str:
         start = {"start": start_fingerprint} if start_fingerprint else {}
         return run_id({"loop": LOOP_REVISION, "data": data_fingerprint, "settings": self.identity()} | start)
@@ -188,14 +216,16 @@ class Experiment(Settings):
         return self.model_copy(update={"seed": 0}).id(data_fingerprint, start_fingerprint)
 
     def with_probe_results(self, results: Mapping[str, Metrics]) -> Self:
-        return self.model_copy(update={"recipe": self.recipe.with_probe_results(results)})
+        if (method := self.low_bit_method) is None:
+            return self
+        return self.model_copy(update={method.key: method.with_probe_results(results, self.recipe.metric)})
 
     def for_probe(self, probe: ProbeRun) -> "Experiment":
         """At a constant rate, so that runs which differ in their length or schedule share their probes."""
         return self.model_copy(
             update={
                 "name": f"{self.name[:45]}-probes",
-                "recipe": probe.recipe,
+                probe.low_bit.key: probe.low_bit,
                 "epochs": probe.epochs,
                 "schedule": Constant(),
                 "validation": self.validation.model_copy(update={"per_epoch": 1}),
@@ -231,7 +261,7 @@ def read_experiment(
     recipe, optimizer = experiment.recipe, experiment.optimizer
     published = recipe.optimizer_defaults.get(optimizer.name, {})
     left_open = {key: value for key, value in published.items() if key not in optimizer.model_fields_set}
-    no_decay = {"weight_decay": 0.0} if recipe.why_no_decay else {}
+    no_decay = {"weight_decay": 0.0} if experiment.why_no_decay else {}
     defaults["optimizer"] = optimizer.model_copy(update=left_open | no_decay)
     # With users of their own choosing, the result must not depend on whether the workers happen to match.
     if recipe.syncs_batch_norm and "sync_batch_norm" not in experiment.model_fields_set:

@@ -14,7 +14,8 @@ from bitmill.data.images import CPU, ImageData
 from bitmill.data.loader import make_batch
 from bitmill.data.seeding import reseed
 from bitmill.models.backbone import classifier_modules
-from bitmill.recipes.recipe import Learner, Task
+from bitmill.recipes.recipe import Learner
+from bitmill.recipes.task import Task
 from bitmill.training.experiment import Experiment
 from bitmill.training.failures import brief
 from bitmill.training.group import WorkerGroup
@@ -49,7 +50,9 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
         start.load_into(network, classifier_modules(network, example), data.classes, experiment.init_partial)
     task = Task(data, experiment.data.augment, experiment.epochs, example, experiment.model.layer_positions)
     learner = experiment.recipe.build(network, task)
-    learner.held_in_eval = held_in_eval
+    learner.held_in_eval += held_in_eval
+    if method := experiment.low_bit_method:
+        learner.low_bit = method.convert(network, task)
     if start and start.heads:
         learner.load_heads(start.heads)
     if not trainable(learner):
@@ -76,7 +79,12 @@ def model_errors(experiment: Experiment, data: ImageData) -> Iterator[None]:
         raise
     except Exception as error:
         size = "x".join(map(str, data.image_shape))
-        raise InputError(f"cannot train on {size} images: {brief(error, experiment)}", "model") from error
+        in_model, in_recipe = (
+            any(plugin.place_of(error) for plugin in part.plugins())
+            for part in (experiment.model, experiment.recipe)
+        )
+        key = "recipe" if in_recipe and not in_model else "model"
+        raise InputError(f"cannot train on {size} images: {brief(error, experiment)}", key) from error
 
 
 def place_learner(learner: Learner, experiment: Experiment, device: torch.device) -> Learner:

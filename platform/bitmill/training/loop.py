@@ -187,7 +187,7 @@ class _Loop:
             "lr": self.experiment.rate(epoch),
             **state.training_metrics(self.experiment.batch_size),
             **validation,
-            **learner.epoch_metrics(state.epoch_sums),
+            **learner.low_bit.epoch_metrics(state.epoch_sums),
             **state.traffic,
             "bytes/ratio": state.traffic["bytes/dense"] / state.traffic["bytes/up"],
             "seconds": state.seconds,
@@ -198,7 +198,7 @@ class _Loop:
         judge = self.experiment.selection_metric
         # Without labels there is no score, and the latest weights stand for the best.
         is_better = state.best is None or judge not in line or line[judge] > state.best[judge]
-        if validation and learner.may_be_best() and is_better:
+        if validation and learner.low_bit.is_whole() and is_better:
             state.best = line
         self._checkpoint(line)
 

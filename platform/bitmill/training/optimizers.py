@@ -35,7 +35,7 @@ class Optimizer(Component):
     def parameter_groups(self, learner: Learner) -> list[dict[str, Any]]:
         """Each says under `scheduled` whether the schedule sets its rate."""
         exempt = {parameter for pattern in self.no_decay for parameter in _matching(learner, pattern)}
-        exempt |= set(learner.undecayed_parameters())
+        exempt |= set(learner.low_bit.undecayed_parameters())
         fixed = set(learner.fixed_rate_parameters())
         groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
         for parameter in trainable(learner):

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bitmill.config.settings import PluginComponent
 from bitmill.data import keyed
 from bitmill.data.images import ImageData
 from bitmill.data.loader import Loader
@@ -57,10 +56,15 @@ class Replica:
         if experiment.compile:
             self.learner.network.compile()
         self.optimizer = experiment.optimizer.build(self.learner)
-        is_plugin = isinstance(experiment.model, PluginComponent)
         self.channel = experiment.exchange.open(
             ExchangeContext(
-                self.learner, self.users, group, server, is_plugin, experiment.new_loss_scale, experiment.seed
+                self.learner,
+                self.users,
+                group,
+                server,
+                experiment.has_plugin_forward,
+                experiment.new_loss_scale,
+                experiment.seed,
             )
         )
         self.buffers = UserBuffers(self.learner, self.hosted)
@@ -83,16 +87,16 @@ class Replica:
     def calibrate(self, batch_count: int | None = None) -> None:
         """Before a run's first step. The leader does it alone, so the result ignores the workers' number."""
         learner, experiment, device = self.learner, self.experiment, self.group.device
-        if not learner.calibration_batches:
+        if not learner.low_bit.calibration_batches:
             return
         if self.group.leads:
             key, size = keyed.derive("calibration", experiment.seed), max(2, self.users.smallest_part)
             order = keyed.permutation(key, len(self.data.train))
-            samples = np.resize(order, (batch_count or learner.calibration_batches, 1, size))
+            samples = np.resize(order, (batch_count or learner.low_bit.calibration_batches, 1, size))
             batches = self.loader.batches(self.data.train, map(list, samples), learner.sampling(key))
             reseed(key, device)
             with unsynchronized(learner):
-                learner.calibrate(self.data.normalization(batch.images) for [batch] in batches)
+                learner.low_bit.calibrate(self.data.normalization(batch.images) for [batch] in batches)
         weights = self.group.from_leader(_on_cpu(dict(learner.state_dict())) if self.group.leads else None)
         for each, buffers in self._copies().values():
             each.load_state_dict(weights)
@@ -143,7 +147,7 @@ class Replica:
             if limit := experiment.optimizer.clip_norm:
                 nn.utils.clip_grad_norm_(self.channel.parameters, limit)
             self.optimizer.step()
-        self._update_counts.update(self.learner.after_update())
+        self._update_counts.update(self.learner.low_bit.after_update())
         if self.ema:
             self.ema.update(step, self.learner.parameters(), self.buffers)
         return torch.stack([sum(parts[1:], parts[0]) for parts in losses])
@@ -151,7 +155,7 @@ class Replica:
     def take_counts(self) -> tuple[Counter[str], float]:
         """Bytes, overflows and hits since the last call, and the seconds spent waiting for data."""
         counts = self.channel.take_counts()
-        counts.update(self.learner.take_hits())
+        counts.update(self.learner.take_counts())
         counts.update(self._update_counts if self.group.leads else {})  # All workers have the same.
         self._update_counts.clear()
         seconds, self._data_seconds = self._data_seconds, 0.0

@@ -73,7 +73,7 @@ class RunWriter:
         self._attempt.update_summary(
             provenance=known | current | {"attempts": attempts},
             notices=summary.get("notices", []) + ([notice] if notice else []),
-            layers=self._replica.learner.layer_schedule(),
+            layers=self._replica.learner.low_bit.layer_schedule(),
         )
 
     def report_progress(self, **progress: Any) -> None:
@@ -85,7 +85,7 @@ class RunWriter:
             "step": state.step,
             "epoch": (state.step - 1) // self._replica.steps_per_epoch + 1,
             "experiment": self._job.experiment.for_run_folder(),
-            "recipe": self._replica.learner.description(),
+            "recipe": self._replica.learner.low_bit.description(),
             "data": self._replica.data.description(),
             "ledger": vars(state),
         }

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from bitmill.config.errors import InputError
 from bitmill.data.images import Normalization
 from bitmill.lowbit.packed import is_quantizer_state, is_safetensors, read_packed
+from bitmill.recipes.plugin import without_extras
 from bitmill.runs.checkpoints import (
     checkpoint_file_of,
     eval_weights,
@@ -184,7 +185,7 @@ def _read(file: Path, size: int, modified: int) -> StartingWeights:
     content = read_weights_file(file)
     if is_checkpoint(content):
         content = load_checkpoint(file)
-        return own_weights(file, eval_weights(content), content)
+        return own_weights(file, without_extras(eval_weights(content)), content)
     for name in _CONTAINERS:
         if tensors := _tensors(content.get(name)):
             return _with_heads_apart(StartingWeights(file, f" ['{name}']", tensors))

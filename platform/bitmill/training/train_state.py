@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from bitmill.compression.senders import ERROR_UNIT
+from bitmill.recipes.recipe import MEAN_UNIT
 from bitmill.runs.folder import Metrics
 
 
@@ -39,6 +40,8 @@ class TrainState:
         for name in ("top1", "top5"):
             if name in sums:
                 metrics[f"train/{name}"] = 100 * sums.pop(name) / (steps * batch_size)
+        for name in [key.removeprefix("sum:") for key in sorted(sums) if key.startswith("sum:")]:
+            metrics[f"train/{name}"] = sums.pop(f"sum:{name}") / (sums.pop(f"images:{name}") * MEAN_UNIT)
         if "exchange/error" in sums:
             sums["exchange/error"] *= ERROR_UNIT / steps
         return (
