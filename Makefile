@@ -25,5 +25,5 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[dev,onnx,optuna,timm]'
+	$(BIN)/python -m pip install --editable '.[dev,mlflow,onnx,optuna,timm]'
 	touch $@

@@ -44,7 +44,8 @@ available_node_types:
 # Every node installs bitmill from this checkout, so all run the same code.
 file_mounts:
   ~/bitmill: .
-rsync_exclude: [.git, .venv, runs, "**/__pycache__", ".*_cache"]
+# The leading slash spares the package's own folder platform/bitmill/runs.
+rsync_exclude: [.git, .venv, /runs, "**/__pycache__", ".*_cache"]
 rsync_filter: [.gitignore]
 
 # Every list below is written out. Ray's defaults would install a nightly Ray and open the dashboard

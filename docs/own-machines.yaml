@@ -15,7 +15,8 @@ auth:
 
 file_mounts:
   ~/bitmill: .
-rsync_exclude: [.git, .venv, runs, "**/__pycache__", ".*_cache"]
+# The leading slash spares the package's own folder platform/bitmill/runs.
+rsync_exclude: [.git, .venv, /runs, "**/__pycache__", ".*_cache"]
 rsync_filter: [.gitignore]
 
 initialization_commands: []

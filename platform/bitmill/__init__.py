@@ -1,28 +1,60 @@
-"""bitmill: how few bits and labels does my model need?"""
+"""bitmill: how few bits and labels does my model need?
+
+Example:
+    >>> import bitmill
+    >>> summary = bitmill.run("quickstart", {"epochs": 1}, local=True)
+    >>> model = bitmill.load(summary["run_dir"])
+"""
 
 from importlib import import_module
-from typing import Any
+from importlib.metadata import version
+from typing import TYPE_CHECKING
 
-# Loaded on first use, so that `import bitmill` costs neither torch nor Ray.
-_HOMES = {
-    "run": "bitmill.commands.run",
-    "sweep": "bitmill.commands.sweep",
-    "check": "bitmill.commands.check",
-    "submit": "bitmill.commands.submit",
-    "evaluate": "bitmill.commands.evaluate",
-    "export": "bitmill.commands.export",
-    "load": "bitmill.commands.predict",
-    "compare": "bitmill.report.files",
-    "InputError": "bitmill.config.errors",
-    "RunFailed": "bitmill.runs.errors",
-    "ExportFailed": "bitmill.runs.errors",
-    "MirrorFailed": "bitmill.runs.mirror",
-    "Interrupted": "bitmill.runs.errors",
-}
-__all__ = list(_HOMES)
+__version__: str = version("bitmill")
 
+__all__ = [
+    "ExportFailed",
+    "InputError",
+    "Interrupted",
+    "MirrorFailed",
+    "RunFailed",
+    "check",
+    "compare",
+    "evaluate",
+    "export",
+    "load",
+    "results",
+    "run",
+    "submit",
+    "sweep",
+    "trainable",
+]
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'bitmill' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+if TYPE_CHECKING:
+    from bitmill.commands.check import check
+    from bitmill.commands.evaluate import evaluate
+    from bitmill.commands.export import export
+    from bitmill.commands.predict import load
+    from bitmill.commands.results import results
+    from bitmill.commands.run import run
+    from bitmill.commands.submit import submit
+    from bitmill.commands.sweep import sweep
+    from bitmill.commands.trainable import trainable
+    from bitmill.config.errors import InputError
+    from bitmill.report.files import compare
+    from bitmill.runs.errors import ExportFailed, Interrupted, MirrorFailed, RunFailed
+else:
+    # Loaded on first use, so that `import bitmill` costs neither torch nor Ray.
+    _MODULES = {name: f"commands.{name}" if name.islower() else "runs.errors" for name in __all__} | {
+        "load": "commands.predict",
+        "compare": "report.files",
+        "InputError": "config.errors",
+    }
+
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'bitmill' has no attribute {name!r}")
+        return getattr(import_module(f"bitmill.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

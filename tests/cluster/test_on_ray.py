@@ -2,18 +2,15 @@
 
 import json
 import os
-import pickle
 import signal
 import socket
 import sys
-from functools import partial
 from pathlib import Path
 
 import psutil
 import pytest
 
 import bitmill
-from bitmill.cluster.session import RaySession, TrialEnd
 from bitmill.config.yaml_text import to_yaml
 from bitmill.runs.files import read_json
 from support.command import start, wait_for
@@ -51,6 +48,20 @@ WITNESS = """
         net = Net(nn.Flatten(), *hidden, nn.Linear(WIDTH, 10))
         net.fault = fault
         return net
+"""
+CARD_WITNESS = """
+    import os, pathlib, time
+    import bitmill
+    from torch import nn
+
+    def build():
+        here = pathlib.Path(__file__).parent
+        if "RAY_JOB_ID" in os.environ:
+            (here / f"card-{os.getpid()}").write_text(os.environ["CUDA_VISIBLE_DEVICES"])
+            for _ in range(1200):
+                time.sleep(0.05 * (len(list(here.glob("card-*"))) < 2))
+            raise bitmill.InputError("far enough", "model")
+        return nn.Sequential(nn.Flatten(), nn.Linear(64, 10))
 """
 PLUGIN = "mon modèle/net.py:build"
 
@@ -251,20 +262,10 @@ def test_early_stopping_frees_a_stopped_trials_workers_and_server(address):
 
 
 def test_trials_with_a_share_of_a_gpu_hold_one_card_together(address):
-    code = (
-        "import os, pathlib, time\n"
-        f"here = pathlib.Path({str(Path.cwd())!r})\n"
-        "(here / f'card-{os.getpid()}').write_text(os.environ['CUDA_VISIBLE_DEVICES'])\n"
-        "for _ in range(1200):\n"
-        "    time.sleep(0.05 * (len(list(here.glob('card-*'))) < 2))\n"
-    )
-    calls, ends = [pickle.dumps(partial(eval, f"exec({code!r}, {{}}) or {{'status': 'ok'}}"))] * 2, []
-    with RaySession(address, Path("ray.log")) as ray:
-        placement = ray.capacity.place(1, 1, "cuda", runs=2, gpu_share=0.5)
-        ray.tune(
-            lambda _: calls.pop() if calls else None, lambda _, end: ends.append(end), placement, Path.cwd()
-        )
-    assert ends == [TrialEnd()] * 2
+    """The shared Ray only counts a GPU, so each trial stops short of using it."""
+    write("card.py", CARD_WITNESS)
+    settings = TINY | {"model": "card.py:build", "device": "cuda", "gpu_share": 0.5, "sweep": {"seeds": 2}}
+    assert {each["error"] for each in bitmill.sweep(settings, address=address)} == {"model: far enough"}
     assert [file.read_text() for file in Path().glob("card-*")] == ["0", "0"]
 
 

@@ -14,7 +14,8 @@ from bitmill import InputError
 from bitmill.config.grid import read_grid
 from bitmill.config.nodes import plain
 from bitmill.config.sources import read_source
-from bitmill.search.halving import Halving, RungScores
+from bitmill.search.halving import Halving
+from bitmill.search.stopping import RungScores
 from support.experiments import DROPOUT_NET, TINY, outcome, train, write
 
 RATES = [1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1]
@@ -146,8 +147,8 @@ def test_a_failed_or_short_point_holds_no_rung_up():
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 9)), min_size=1, max_size=20), st.randoms())
 def test_in_any_order_of_arrival_the_best_at_each_rung_go_on_and_one_finishes(scores, random):
-    halving = Halving((1, 3), 3, "val/top1", "max", dict.fromkeys(range(len(scores)), RungScores()))
-    scores_by_run = halving.scores_by_run
+    halving = Halving("val/top1", "max", (1, 3), 3)
+    halving.runs = scores_by_run = dict.fromkeys(range(len(scores)), RungScores())
     while moves := [
         *(run for run in scores_by_run if not scores_by_run[run].scores),
         *(run for run, _ in halving.promotions(True)),

@@ -8,14 +8,14 @@ import multiprocessing
 import os
 import sys
 import uuid
+from contextlib import closing
 from datetime import timedelta
 
 import torch
 
 from bitmill.config.sources import read_source
-from bitmill.execution.attempts import execute
+from bitmill.execution.attempts import ActiveRun
 from bitmill.planning.planner import Planner
-from bitmill.runs.attempt import claim
 from bitmill.runs.placement import Placement
 from bitmill.training.exchanges.exchange import LocalServer
 from bitmill.training.group import WorkerGroup
@@ -73,8 +73,9 @@ class WorkerPool:
 
     def train(self, workers, out="runs", **settings):
         plan = Planner(read_source(TINY | settings | {"workers": workers}), out).plan()
-        with claim(plan.folder) as attempt:
-            return execute(attempt, plan, Placement(workers, 1, "cpu"), plan.folder.path / "stop", self._host)
+        with closing(ActiveRun(plan)) as run:
+            list(run.train(self._host, Placement(workers, 1, "cpu")))
+        return run.summary
 
     def _host(self, job):
         connections = self.connections[: job.placement.workers]
@@ -83,3 +84,4 @@ class WorkerPool:
             connection.send((job, rendezvous, os.environ["BITMILL_DATA"]))
         if errors := [error for error in [connection.recv() for connection in connections] if error]:
             raise RuntimeError(errors)
+        return ()

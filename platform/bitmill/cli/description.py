@@ -108,15 +108,11 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if (seconds := found["estimated_seconds"]) is not None:
         yield "time", f"about {formats.duration(seconds)} of compute, plus start-up, transfers and validation"
     if sweep := found.get("sweep"):
-        trials = (
-            "up to " * bool(sweep["rungs"])
-            + f"{count(sweep['trials'], 'trial')} ({sweep['finished']} finished)"
-        )
-        yield "sweep", f"{trials}, {sweep['concurrency']} at a time, ranked by {sweep['metric']}"
-        if sweep["rungs"]:
-            yield (
-                "",
-                f"Early stopping judges the first seed after epoch {', '.join(map(str, sweep['rungs']))}.",
-            )
+        trials = f"{'up to ' if sweep['early_stopping'] else ''}{count(sweep['trials'], 'trial')}"
+        pace = f"({sweep['finished']} finished), {sweep['concurrency']} at a time"
+        yield "sweep", f"{trials} {pace}, ranked by {sweep['metric']}"
+        if sweep["early_stopping"]:
+            epochs = ", ".join(map(str, sweep["rungs"])) or f"{sweep['first_fair_epoch']} and each later one"
+            yield "", f"Early stopping judges the first seed after epoch {epochs}."
     if found["preview"]:
         yield "preview", short_path(found["preview"])

@@ -14,8 +14,7 @@ from rich.console import Console
 
 from bitmill.cli import tables
 from bitmill.config.errors import InputError
-from bitmill.runs.errors import ExportFailed, Interrupted, RunFailed
-from bitmill.runs.mirror import MirrorFailed
+from bitmill.runs.errors import ExportFailed, Interrupted, MirrorFailed, RunFailed
 
 _UNWRAPPED_WIDTH = 200
 

@@ -95,32 +95,32 @@ class _RunMonitor:
 
 
 class _TrialMonitor:
-    def __init__(self, console: Console, board: SweepProgress) -> None:
-        self._console, self._board, self._shown = console, board, 0
+    def __init__(self, console: Console, sweep: SweepProgress) -> None:
+        self._console, self._sweep, self._shown = console, sweep, len(sweep.ended)
         self._leaders: list[tuple[float, str, Summary]] = []
 
     def poll(self) -> None:
-        board = self._board
-        for label, summary in board.ended[self._shown :]:
+        sweep = self._sweep
+        for label, summary in sweep.ended[self._shown :]:
             self._shown += 1
             place = (
-                f"{self._shown}/{board.total}" if board.total and self._shown <= board.total else self._shown
+                f"{self._shown}/{sweep.total}" if sweep.total and self._shown <= sweep.total else self._shown
             )
-            status, value = summary["status"], score(summary, board.metric)
+            status, value = summary["status"], score(summary, sweep.metric)
             state = f"stopped after epoch {summary['epochs']}" if status == "stopped" else status
             result = (
-                f"  {board.metric} {formats.metric(board.metric, value)}"
+                f"  {sweep.metric} {formats.metric(sweep.metric, value)}"
                 if value is not None and status != "failed"
                 else ""
             )
             self._console.print(f"[{place}] {summary['id']} {label}: {state}{result}", soft_wrap=True)
             if status == "finished" and value is not None:
-                self._leaders.append((-value if board.mode == "max" else value, label, summary))
+                self._leaders.append((-value if sweep.mode == "max" else value, label, summary))
                 self._leaders = sorted(self._leaders, key=lambda each: each[0])[:_MOST_LEADERS]
 
     def view(self) -> RenderableType | None:
-        board, running = self._board, dict(self._board.running)
-        table, metric = plain_table(["trial", "progress"], ["epoch", board.metric, "time left"]), board.metric
+        sweep, running = self._sweep, dict(self._sweep.running)
+        table, metric = plain_table(["trial", "progress"], ["epoch", sweep.metric, "time left"]), sweep.metric
         for folder, label in list(running.items())[:_MOST_RUNNING]:
             if (progress := folder.progress()) is None or (summary := folder.summary()) is None:
                 table.add_row(label, Text("starting", "dim"))
@@ -139,7 +139,7 @@ class _TrialMonitor:
             table.add_row(
                 label, "finished", epochs, formats.metric(metric, score(summary, metric)), style="dim"
             )
-        ended = f"{len(board.ended):,}" + (f" of {board.total:,}" if board.total else "")
+        ended = f"{len(sweep.ended):,}" + (f" of {sweep.total:,}" if sweep.total else "")
         return Group(table, Text(f" {len(running)} running, {ended} ended", "dim")) if table.rows else None
 
 

@@ -12,7 +12,8 @@ from rich.table import Table
 from bitmill.report import formats
 from bitmill.report.labels import short_keys
 from bitmill.report.ranking import Row, rank, score, score_at
-from bitmill.runs.folder import BEST_FILE, Metrics, Summary
+from bitmill.runs.folder import Metrics, Summary
+from bitmill.runs.sweep_file import BEST_FILE
 
 _MOST_REPORTED_ROWS = 30
 _TEST_AS_VALIDATION = (
@@ -126,8 +127,8 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
     sizes = [summary["model_bytes"] for summary in summaries if summary["model_bytes"]] or [0]
     costs = [
         "bytes/up",
-        *["bytes/ratio"] * compresses,
-        *["model_bytes"] * (max(sizes) > 1.01 * min(sizes)),
+        *(["bytes/ratio"] if compresses else []),
+        *(["model_bytes"] if max(sizes) > 1.01 * min(sizes) else []),
         "seconds",
     ]
     metrics = list(dict.fromkeys([ranked_by, *scores, *costs]))

@@ -106,7 +106,8 @@ def this_machine() -> Capacity:
     import joblib
     import torch
 
-    gpus = torch.cuda.device_count()
+    # A driver that is too old for torch still counts its cards.
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     per_gpu = min(
         (torch.cuda.get_device_properties(gpu).total_memory for gpu in range(gpus)), default=math.inf
     )

@@ -9,13 +9,14 @@ import traceback
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from bitmill.cluster.autoscaling import node_with, startable_workers
 from bitmill.cluster.capacity import Capacity
 from bitmill.cluster.environment import EMBEDDED_FOLDER, JOB_SETTINGS, USER_HOME, WAIT_MINUTES
 from bitmill.cluster.processes import end_session
-from bitmill.runs.errors import LostContact
+from bitmill.runs.errors import LostContact, RayFailed
 
 _TRAINING_IMPORTS = ("bitmill.training.loop", "pandas")
 _HEAD = "node:__internal_head__"
@@ -24,8 +25,9 @@ _MINUTES_TO_GROW = 30
 # Imported on demand: a sweep's driver has no use for torch.
 _VERBS = {
     "connect": ("bitmill.cluster.driver", "connect"),
+    "log_to": ("bitmill.cluster.driver", "log_to"),
     "train": ("bitmill.cluster.train", "fit"),
-    "tune": ("bitmill.cluster.tune", "run_trials"),
+    "tune": ("bitmill.cluster.tune.tuner", "run_trials"),
     "survey": ("bitmill.cluster.survey", "survey"),
 }
 
@@ -69,12 +71,18 @@ def connect(
         )
         os.environ["HOME"] = os.environ[USER_HOME]
     warm_up.join()
-    # A scheduler may signal every process of a job. Stopping is for the launch to arrange.
+    # A scheduler may signal every process of a job. Stopping is for the command to arrange.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     return offered, str(ray.get_runtime_context().gcs_address), context.dashboard_url
 
 
-def _end_with_launch() -> None:
+def log_to(file: Path) -> None:
+    with file.open("ab") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+
+
+def _end_with_command() -> None:
     while os.read(sys.stdin.fileno(), 1):
         pass
     # All that matters is in the run folder, so Ray needs no slow and orderly shutdown.
@@ -85,17 +93,21 @@ def _end_with_launch() -> None:
 
 
 def _serve(connection: Connection) -> None:
-    def ask(question: str, *arguments: Any) -> Any:
-        connection.send((question, arguments))
+    def ask(*question: Any) -> Any:
+        connection.send(("ask", question))
         return connection.recv()
 
     while True:
         verb, arguments = connection.recv()
         module, function = _VERBS[verb]
+        if verb == "tune":
+            arguments = ask, *arguments
         try:
-            answer = "done", getattr(import_module(module), function)(*[ask] * (verb == "tune"), *arguments)
+            answer = "done", getattr(import_module(module), function)(*arguments)
         except LostContact as error:
             answer = "lost", str(error)
+        except RayFailed as error:
+            answer = "error", str(error)
         except Exception as error:
             with suppress(OSError):  # Its log may be on the disk that is full.
                 traceback.print_exc()
@@ -105,10 +117,10 @@ def _serve(connection: Connection) -> None:
 
 if __name__ == "__main__":
     os.set_inheritable(int(sys.argv[1]), False)
-    watchdog = threading.Thread(target=_end_with_launch, daemon=True)
+    watchdog = threading.Thread(target=_end_with_command, daemon=True)
     watchdog.start()
     try:
-        with Connection(int(sys.argv[1])) as launch:
-            _serve(launch)
+        with Connection(int(sys.argv[1])) as command:
+            _serve(command)
     except (EOFError, BrokenPipeError):
         watchdog.join()

@@ -12,6 +12,7 @@ EMBEDDED_FOLDER = "BITMILL_EMBEDDED_RAY"
 USER_HOME = "BITMILL_USER_HOME"
 WAIT_MINUTES = "BITMILL_WAIT_MINUTES"
 """How long a run waits for room on a cluster."""
+_DEFAULT_WAIT_MINUTES = 3
 
 # Socket paths may have 103 bytes on macOS. Ray adds up to 64, and our folder's name 12.
 _LONGEST_TEMP_ROOT = 26
@@ -29,6 +30,10 @@ JOB_SETTINGS = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
 }
+
+
+def wait_minutes() -> int:
+    return int(os.environ.get(WAIT_MINUTES, _DEFAULT_WAIT_MINUTES))
 
 
 def make_private_folder() -> Path:

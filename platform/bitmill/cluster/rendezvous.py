@@ -7,6 +7,7 @@ import os
 import socket
 import uuid
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any
 
 import psutil
@@ -15,6 +16,9 @@ import ray.train
 from ray.train.backend import Backend, BackendConfig
 
 from bitmill.cluster.environment import EMBEDDED_FOLDER
+
+# As Ray's own. NCCL meets through the store at its first collective, when a worker may still be loading data.
+_TIMEOUT = timedelta(minutes=30)
 
 
 class _Rendezvous(Backend):
@@ -65,6 +69,7 @@ def _join_group(backend: str, place: str | tuple[str, int]) -> None:
     store = (
         distributed.FileStore(place, size)
         if isinstance(place, str)
-        else distributed.TCPStore(*place, size, rank == 0)
+        else distributed.TCPStore(*place, size, rank == 0, _TIMEOUT)
     )
-    distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
+    store.set_timeout(_TIMEOUT)
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_TIMEOUT)

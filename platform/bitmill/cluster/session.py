@@ -1,4 +1,4 @@
-"""A launch's connection to Ray.
+"""A command's connection to Ray.
 
 Ray's driver is a child process in a session of its own. The user's process therefore keeps its
 environment, output and signal handlers; a signal to its process group does not reach Ray; and when
@@ -12,21 +12,23 @@ import shutil
 import socket
 import subprocess
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 from urllib.parse import urlsplit
 
 from bitmill.cluster import environment
 from bitmill.cluster.capacity import Capacity, this_machine
 from bitmill.cluster.processes import end_session
 from bitmill.config.errors import InputError
-from bitmill.runs.errors import LostContact
+from bitmill.runs.errors import LostContact, RayFailed
+from bitmill.runs.folder import Metrics
 from bitmill.runs.placement import Placement
 
 if TYPE_CHECKING:
+    from bitmill.cluster.tune.callbacks import CallbackSettings
     from bitmill.training.job import Job
 
 _CONNECT_SECONDS = 5
@@ -34,15 +36,31 @@ _POLL_SECONDS = 0.1
 _SHUTDOWN_SECONDS = 15
 
 
-class RayFailed(RuntimeError):
-    """Ray, or something running on it, failed."""
-
-
 @dataclass(frozen=True)
-class TrialEnd:
-    error: str | None = None
-    """One that its run folder may not tell of."""
-    is_lost: bool = False
+class TrialRequest:
+    """What Tune is told of a trial. The trial itself reads its `job_file`."""
+
+    run_id: str
+    config: dict[str, Any]
+    reports_epochs: bool = False
+    is_prerequisite: bool = False
+
+
+def job_file(scratch: Path, trial_id: str) -> Path:
+    return scratch / f"{trial_id}.job"
+
+
+class TrialSource(Protocol):
+    """What a Tuner asks of the command."""
+
+    def next_trial(self, trial_id: str) -> TrialRequest | None: ...
+
+    def report(self, trial_id: str, line: Metrics) -> None:
+        """An epoch of a trial that `reports_epochs`. With one worker, it waits until this returns."""
+
+    def end_trial(self, trial_id: str, failure: Exception | None) -> None: ...
+
+    def warn(self, text: str) -> None: ...
 
 
 class RaySession:
@@ -100,31 +118,30 @@ class RaySession:
         if self.folder:
             shutil.rmtree(self.folder, ignore_errors=True)
 
-    def train(self, job: "Job") -> None:
-        """Run the job on Ray Train's workers."""
+    def log_to(self, file: Path) -> None:
+        if file != self.log_file:
+            self._call("log_to", file)
+            self.log_file = file
+
+    def train(self, job: "Job") -> tuple[()]:
+        """Run the job on Ray Train's workers. Its epochs are only in the run folder."""
         self._call("train", job)
+        return ()
 
     def tune(
-        self,
-        next_trial: Callable[[str], bytes | None],
-        end_trial: Callable[[str, TrialEnd], None],
-        placement: Placement,
-        scratch: Path,
+        self, source: TrialSource, placement: Placement, scratch: Path, callbacks: "CallbackSettings | None"
     ) -> None:
-        """Run pickled callables as Tune trials of one shape, until none is running and none is given."""
-        self._call("tune", placement, scratch, answers={"next": next_trial, "end": end_trial})
+        """Run trials of one shape, until none is running and the source has no more."""
+        self._call("tune", placement, scratch, callbacks, source=source)
 
     def survey(self, question: bytes, skip_own_host: bool) -> dict[str, Any]:
         """By node: what a pickled callable returns there."""
         return self._call("survey", question, skip_own_host)
 
-    def _call(
-        self, verb: str, *arguments: Any, answers: Mapping[str, Callable[..., Any]] | None = None
-    ) -> Any:
-        """While it works, the driver may ask for `answers`."""
+    def _call(self, verb: str, *arguments: Any, source: TrialSource | None = None) -> Any:
         kind, content = self._exchange((verb, arguments))
-        while answers and kind in answers:
-            kind, content = self._exchange(answers[kind](*content))
+        while kind == "ask":
+            kind, content = self._exchange(getattr(source, content[0])(*content[1:]))
         if kind == "lost":
             raise LostContact(content)
         if kind == "error":

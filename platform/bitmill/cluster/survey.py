@@ -9,12 +9,12 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 
 def survey(question: bytes, skip_own_host: bool) -> dict[str, Any]:
-    """By node: what the pickled callable returns there or, as text, why it failed."""
+    """By node: what the pickled callable returns for its resources there or, as text, why it failed."""
 
     # Nested, so that it travels as code: a node may have no bitmill to import it from.
-    def answer(question: bytes) -> Any:
+    def answer(question: bytes, resources: dict[str, float]) -> Any:
         try:
-            return pickle.loads(question)()
+            return pickle.loads(question)(resources)
         except Exception as error:
             return f"{type(error).__name__}: {error}"
 
@@ -28,7 +28,7 @@ def survey(question: bytes, skip_own_host: bool) -> dict[str, Any]:
             strategy = NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
             name = f"{node['NodeManagerHostname']} ({node['NodeManagerAddress']}, node {node['NodeID'][:6]})"
             calls[name] = task.options(num_cpus=0, scheduling_strategy=strategy, max_retries=0).remote(
-                question
+                question, node["Resources"]
             )
     answers = {}
     for name, call in calls.items():

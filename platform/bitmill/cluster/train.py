@@ -1,7 +1,7 @@
 """The two hosts of the training loop on Ray: Train's workers, and a Tune trial's own process."""
 
-import os
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -18,20 +18,20 @@ from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError, Wo
 from ray.train.v2.api.config import FailureConfig
 from ray.train.v2.api.exceptions import ControllerError, WorkerGroupError
 
-from bitmill.cluster.environment import WAIT_MINUTES
+from bitmill.cluster.environment import wait_minutes
 from bitmill.cluster.rendezvous import RendezvousConfig
 from bitmill.cluster.server import start_server
 from bitmill.compression.aggregator import Aggregator, Reply
 from bitmill.compression.arrays import Vector
-from bitmill.runs.errors import LostContact
+from bitmill.runs.errors import LostContact, RayFailed
+from bitmill.runs.folder import Metrics, RunFolder
 from bitmill.training.exchanges.exchange import LocalServer, Server
-from bitmill.training.failures import brief, is_lost_contact
+from bitmill.training.failures import brief, is_lost_contact, record_error
 from bitmill.training.group import WorkerGroup
 from bitmill.training.job import Job
-from bitmill.training.loop import train
+from bitmill.training.loop import train, train_epochs
 
-# Train waits a minute for room on a busy cluster, and would by default try again for ever.
-_DEFAULT_WAIT_MINUTES = 3
+_SECONDS_BETWEEN_LOOKS = 0.2
 
 
 @dataclass(frozen=True)
@@ -60,19 +60,56 @@ def _answer(call: Any) -> Any:
 _reused_actor = cache(start_server)
 
 
-def train_in_trial(job: Job) -> None:
-    """Train a one-worker job right here. The next trial of this process reuses the server's actor."""
+def train_in_trial(job: Job) -> Generator[Metrics, None, None]:
+    """Like `train_epochs`. One worker trains right here, and several on a TorchTrainer."""
+    if job.placement.workers > 1:
+        yield from _fit_and_follow(job)
+        return
+    # The next trial of this process reuses the server's actor.
     server = ActorServer(_reused_actor()) if job.experiment.exchange.needs_server else LocalServer()
     try:
-        train(job, WorkerGroup(device=torch.device(job.placement.device)), server)
+        yield from train_epochs(job, WorkerGroup(device=torch.device(job.placement.device)), server)
     except Exception:
         _reused_actor.cache_clear()  # It may be what died.
         raise
 
 
+def trial_curve(job: Job) -> Generator[tuple[RunFolder, Metrics], None, None]:
+    """Its errors need no torch to be read, since Ray's driver may have none loaded."""
+    folder, failure = job.attempt.folder, None
+    try:
+        yield from ((folder, line) for line in train_in_trial(job))
+    except Exception as error:
+        if not is_lost_contact(error):
+            record_error(job.attempt, job.experiment, error)
+        failure = (LostContact if is_lost_contact(error) else RayFailed)(brief(error, job.experiment))
+    if not isinstance(failure, LostContact):
+        yield from ((folder, line) for line in folder.curve())
+    if failure:
+        raise failure
+
+
+def _fit_and_follow(job: Job) -> Generator[Metrics, None, None]:
+    """The workers do not wait for the reader. A line is yielded once they have trained beyond it."""
+    folder, yielded, known_epoch = job.attempt.folder, 0, 0
+    with ThreadPoolExecutor(1) as thread:
+        fitting = thread.submit(fit, job)
+        try:
+            while not wait([fitting], _SECONDS_BETWEEN_LOOKS).done:
+                progress = folder.progress()
+                if progress and progress["activity"] == "training" and progress["epoch"] > known_epoch:
+                    known_epoch = progress["epoch"]
+                    yield from (lines := folder.metrics()[yielded : known_epoch - 1])
+                    yielded += len(lines)
+        except GeneratorExit:
+            job.request_stop("stopped")  # And wait, so that they free their resources.
+            raise
+    fitting.result()
+
+
 def fit(job: Job) -> None:
     """Train on a TorchTrainer. The run folder is the only checkpoint store, so Train is given none."""
-    placement, minutes = job.placement, int(os.environ.get(WAIT_MINUTES, _DEFAULT_WAIT_MINUTES))
+    placement, minutes = job.placement, wait_minutes()
     server = ActorServer(start_server()) if job.experiment.exchange.needs_server else LocalServer()
     trainer = TorchTrainer(
         lambda: _work(job, server),
@@ -85,8 +122,9 @@ def fit(job: Job) -> None:
         run_config=ray.train.RunConfig(
             # Train would take a repeated name for a request to restore.
             name=f"{job.attempt.folder.path.name}-{job.attempt.token[:8]}",
-            storage_path=str(job.stop_file.parent),
+            storage_path=str(job.scratch),
             storage_filesystem=pyarrow.fs.LocalFileSystem(),  # Else the path is parsed as a URI.
+            # Train waits a minute for room on a busy cluster, and would by default try again for ever.
             failure_config=FailureConfig(max_failures=0, controller_failure_limit=minutes - 1),
         ),
     )

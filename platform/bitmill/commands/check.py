@@ -19,13 +19,12 @@ from bitmill.config.sources import ExperimentLike, Overrides, expand_path, read_
 from bitmill.data.images import ImageData
 from bitmill.data.seeding import borrowed_globals
 from bitmill.lowbit.costs import layer_costs
-from bitmill.planning.nodes import check_nodes
-from bitmill.planning.plan import Plan, check_host
+from bitmill.planning.nodes import check_host, check_nodes
+from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
-from bitmill.planning.probes import informed
 from bitmill.runs.placement import Placement
 from bitmill.search.sweep_plan import plan_sweep
-from bitmill.search.sweep_policy import SweepCourse
+from bitmill.search.sweep_policy import SweepPolicy
 from bitmill.training.exchanges.exchange import LocalServer
 from bitmill.training.group import WorkerGroup
 from bitmill.training.learners import model_errors
@@ -47,7 +46,23 @@ def check(
 ) -> dict[str, Any]:
     """Validate an experiment and its whole sweep, and describe it. Nothing is written to `out`.
 
-    `preview` is a PNG file, to be filled with training images as the model gets them.
+    Args:
+        experiment: A YAML file, a run folder, a shipped experiment's name, or a dictionary of settings.
+        overrides: `key=value` strings, or a dictionary with dotted keys.
+        out: The folder in which to look for its runs.
+        local: Plan for training in this process, without Ray.
+        address: A running Ray, as `HOST:PORT` or `auto`, whose nodes are checked too.
+        preview: A PNG file, to be filled with training images as the model gets them.
+
+    Returns:
+        Its `id`, `settings`, `data`, `layers`, `model_bytes`, `bytes_per_step`, `estimated_seconds` and more.
+
+    Raises:
+        InputError: It could not be trained.
+
+    Example:
+        >>> bitmill.check("quickstart")["sweep"]["trials"]
+        6
     """
     picture = None if preview is None else expand_path(os.fspath(preview), Path()).absolute()
     if picture:
@@ -55,6 +70,7 @@ def check(
     source = read_source(experiment, overrides)
     grid, planner = read_grid(source), Planner(source, out, local)
     swept = plan_sweep(planner, grid) if grid else None
+    policy = SweepPolicy(swept) if swept else None
     try:
         plan = planner.plan()
     except InputError:
@@ -70,11 +86,13 @@ def check(
 
     placement = plan.place(capacity, local=local)
     description = _describe(plan, planner.data(plan.experiment), placement, bool(address), picture)
-    if swept:
-        course = SweepCourse(swept)
-        description["sweep"] = swept.record(course.entries) | {
+    if swept and policy:
+        rule = swept.grid.settings.early_stopping
+        description["sweep"] = policy.record().content() | {
+            "early_stopping": rule.resolved()["name"] if rule and swept.stops_early else None,
+            "first_fair_epoch": swept.first_fair_epoch,
             "trials": swept.most_trials,
-            "finished": course.finished_count,
+            "finished": len(policy.finished),
             "concurrency": max(at_once),
         }
     return description
@@ -95,7 +113,7 @@ def _cluster_capacity(address: str, plans: list[Plan]) -> Capacity:
 def _describe(
     plan: Plan, data: ImageData, placement: Placement, on_cluster: bool, picture: Path | None
 ) -> dict[str, Any]:
-    settings = (informed(plan) or plan).experiment
+    settings = (plan if plan.unfinished_prerequisites() else plan.with_probe_results()).experiment
     device = torch.device("cpu" if on_cluster else placement.device)
     alone = settings.model_copy(update={"sync_batch_norm": False, "compile": False})
     if settings.sync_batch_norm and settings.users.smallest_part == 1:  # Alone, batch-norm needs two images.
@@ -121,9 +139,9 @@ def _describe(
     rates = itertools.groupby(range(settings.epochs), settings.rate)
     summary = plan.folder.summary()
     return {
-        "id": None if plan.waits_for else plan.folder.id,
-        "run_dir": None if plan.waits_for else str(plan.folder.path),
-        "waits_for": plan.waits_for and str(plan.waits_for.file),
+        "id": None if plan.is_provisional else plan.folder.id,
+        "run_dir": None if plan.is_provisional else str(plan.folder.path),
+        "waits_for": str(settings.init_from) if plan.is_provisional else None,
         "preview": picture and str(picture),
         "status": summary["status"] if summary else "new",
         "settings": settings.resolved(),
@@ -157,7 +175,7 @@ def _describe(
                 "epochs": each.experiment.epochs,
                 "finished": bool(each.folder.finished_summary()),
             }
-            for label, each in plan.probe_plans().items()
+            for label, each in plan.probe_plans.items()
         ],
         "layers": layers,
         "model_bytes": model_bytes,

@@ -27,7 +27,24 @@ log = logging.getLogger(__name__)
 def evaluate(
     run_or_file: str | os.PathLike[str], overrides: Overrides = (), *, split: str = "test"
 ) -> Metrics:
-    """Score a run's best weights, or a weights file, in this process. Nothing is written."""
+    """Score trained weights in this process.
+
+    Args:
+        run_or_file: A run folder, which stands for its best weights, a checkpoint, or an exported file.
+        overrides: Settings such as `data.root=...`, to score on other images.
+        split: `val` or `test`.
+
+    Returns:
+        The metrics, with the split before their names.
+
+    Raises:
+        InputError: The weights or the images cannot be read, or do not fit each other.
+
+    Example:
+        >>> run = bitmill.run("quickstart", {"epochs": 1}, local=True)["run_dir"]
+        >>> bitmill.evaluate(run)["test/count"]
+        360
+    """
     if split not in ("val", "test"):
         raise InputError(f"cannot be '{split}'. Valid: val, test.", "--split")
     trained = open_trained(run_or_file, overrides, needs_data=True, with_recipe_plugin=True)

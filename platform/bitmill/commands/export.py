@@ -42,9 +42,26 @@ def export_target(output: str | os.PathLike[str], option: str) -> Path:
 def export(
     run_or_file: str | os.PathLike[str], output: str | os.PathLike[str], overrides: Overrides = ()
 ) -> dict[str, Any]:
-    """Write a run's best weights as a packed .safetensors file, or as .onnx.
+    """Write a run's best weights with each at its own width, or as ONNX.
 
     The file takes its place only after it has been read back and has given the checkpoint's answers.
+
+    Args:
+        run_or_file: A run folder or a checkpoint. For ONNX, an exported file will do too.
+        output: A file that ends in `.safetensors` or `.onnx`.
+        overrides: `model=file.py:function`, if a file outside its run folder needs a plug-in.
+
+    Returns:
+        The `file`, its `bytes`, the `float_bytes` of the same weights, and the result of the `check`.
+
+    Raises:
+        InputError: The weights cannot be read, or the file cannot be written.
+        ExportFailed: The file did not behave like the model, and was not kept.
+
+    Example:
+        >>> run = bitmill.run("quickstart", {"epochs": 1}, local=True)["run_dir"]
+        >>> bitmill.export(run, "model.safetensors")["check"]["largest_difference"]
+        0.0
     """
     target = export_target(output, "-o")
     kind = target.suffix.lower()

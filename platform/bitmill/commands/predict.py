@@ -85,7 +85,23 @@ def _image_files(images: Iterable[Pathlike]) -> list[str]:
 
 
 def load(run_or_file: Pathlike, overrides: Overrides = ()) -> TrainedModel:
-    """A run's best weights, or a checkpoint, ready to use. The run's data is not needed."""
+    """Trained weights, ready to use. The run's data is not needed.
+
+    Args:
+        run_or_file: A run folder, which stands for its best weights, a checkpoint, or an exported file.
+        overrides: Settings such as `device=cpu`, or the `model` and `data` of another program's weights.
+
+    Returns:
+        A model with `network`, `classes`, `prepare(files)` and `predict(files)`.
+
+    Raises:
+        InputError: The weights cannot be read.
+
+    Example:
+        >>> run = bitmill.run("quickstart", {"epochs": 1}, local=True)["run_dir"]
+        >>> bitmill.load(run).classes[:3]
+        ('0', '1', '2')
+    """
     trained = open_trained(run_or_file, overrides, needs_data=False)
     settings = trained.experiment
     with located(trained.origins):

@@ -2,26 +2,22 @@
 
 import logging
 import os
-import signal
-from collections.abc import Iterator
 from dataclasses import replace
 
-from bitmill.cluster.capacity import this_machine
-from bitmill.cluster.session import RayFailed
-from bitmill.config.sources import ExperimentLike, ExperimentSource, Overrides, read_source
-from bitmill.execution.attempts import execute, train_locally
-from bitmill.execution.dispatcher import train_queue
+from bitmill.config.sources import ExperimentLike, Overrides, read_source
+from bitmill.execution.dispatcher import Dispatcher
 from bitmill.execution.options import LaunchOptions
-from bitmill.execution.progress import ProgressDisplay, SweepProgress, unwatched
-from bitmill.execution.queue import Course, Queue
-from bitmill.execution.signals import StopRequest, stop_on_signals
-from bitmill.planning.plan import Plan, check_host
+from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_display
+from bitmill.execution.queue import fetch_prerequisites
+from bitmill.planning.nodes import check_host
+from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
-from bitmill.planning.probes import informed
-from bitmill.runs.attempt import Attempt, claim, set_aside
+from bitmill.runs.attempt import set_aside
+from bitmill.runs.checkpoints import restore_best
 from bitmill.runs.errors import Interrupted, RunFailed
 from bitmill.runs.folder import Summary
 from bitmill.runs.mirror import mirroring
+from bitmill.search.policy import Candidate, FixedRuns
 
 _MOST_USERS_LOOKED_FOR = 64
 
@@ -37,58 +33,74 @@ def run(
     address: str | None = None,
     mirror: str | None = None,
     fresh: bool = False,
-    watch: ProgressDisplay = unwatched,
+    watch: ProgressDisplay = no_display,
 ) -> Summary:
-    """Train an experiment, or carry on with it, and return its summary.
+    """Train an experiment, or carry on with it.
 
-    `experiment` is a path, a shipped experiment's name, or a dictionary of settings. `overrides`
-    are `key=value` strings or a dictionary with dotted keys.
-    Raises `InputError`, `RunFailed`, `MirrorFailed` or `Interrupted`.
+    Args:
+        experiment: A YAML file, a run folder, a shipped experiment's name, or a dictionary of settings.
+        overrides: `key=value` strings, or a dictionary with dotted keys.
+        out: The folder for run folders.
+        local: Train in this process, without Ray.
+        address: A running Ray, as `HOST:PORT` or `auto`. The default starts a private one.
+        mirror: A URL such as `s3://bucket/runs`, to keep a copy at and to restore from.
+        fresh: Move an earlier run aside, and start again.
+        watch: Shows progress. The command line passes its own.
+
+    Returns:
+        The run's summary, as in its `summary.json`.
+
+    Raises:
+        InputError: The input is wrong.
+        RunFailed: Training failed. It has the `summary`.
+        MirrorFailed: The last upload failed.
+        Interrupted: A signal stopped the run, and the same call continues it.
+
+    Example:
+        >>> summary = bitmill.run("quickstart", {"optimizer.lr": 3e-3, "epochs": 1}, local=True)
+        >>> summary["status"]
+        'finished'
     """
     source = read_source(experiment, overrides)
     with mirroring(mirror) as copy:
-        summary = _run(source, LaunchOptions(out, local, address, copy, watch), fresh)
-    if watch is unwatched:  # Nothing else would show them.
+        options = LaunchOptions(local=local, address=address, mirror=copy, display=watch)
+        with Dispatcher(options) as dispatcher:
+            while (plan := Planner(source, out, local).plan()).is_provisional:
+                check_host([plan], local, address)
+                fetch_prerequisites(options, plan)
+                dispatcher.train_prerequisites([plan])
+            summary = _run(plan, dispatcher, options, fresh)
+        if summary["status"] == "failed":
+            raise RunFailed(summary)
+        if dispatcher.stop.signal_number:
+            raise Interrupted(summary, dispatcher.stop.signal_number)
+    if watch is no_display:  # Nothing else would show them.
         for sentence in (*summary["notices"], *summary["warnings"]):
             log.warning("%s", sentence)
     return summary
 
 
-def _run(source: ExperimentSource, venue: LaunchOptions, fresh: bool = False) -> Summary:
-    plan = Planner(source, venue.out, venue.local).plan()
-    if plan.waits_for:
-        pretrain([plan], venue)
-        plan = Planner(source, venue.out, venue.local).plan()
-    folder = plan.folder
+def _run(plan: Plan, dispatcher: Dispatcher, options: LaunchOptions, fresh: bool) -> Summary:
+    folder, mirror = plan.folder, options.mirror
     if fresh:
-        check_host([plan], venue.local, venue.address)
+        check_host([plan], options.local, options.address)
         if old := set_aside(folder):
             log.info("Moved the earlier run to %s", old)
-    if venue.mirror:
-        (venue.mirror.set_aside if fresh else venue.mirror.restore)(folder)
-        venue.mirror_prerequisites([plan])
+    if mirror:
+        (mirror.set_aside if fresh else mirror.restore)(folder)
+        fetch_prerequisites(options, plan)
     if summary := folder.finished_summary():
-        venue.follow(folder)
+        restore_best(folder)
+        if mirror:
+            mirror.follow(folder)
         log.info("This run is already finished. --fresh trains it again.")
         return summary
-    check_host([plan], venue.local, venue.address)
+    check_host([plan], options.local, options.address)
     _mention_run_with_other_users(plan)
-
-    with claim(folder) as attempt, stop_on_signals(folder.path) as stop:
-        venue.follow(folder)
-        try:
-            # Another launch may have finished it while we waited for the lock.
-            summary = folder.finished_summary() or _train(attempt, plan, venue, stop)
-        except KeyboardInterrupt:
-            summary = folder.summary() or plan.blank_summary()
-            raise Interrupted(summary, stop.signal_number or signal.SIGINT) from None
-        except RayFailed as error:
-            summary = (folder.summary() or plan.blank_summary()) | {"status": "failed", "error": str(error)}
-    if summary["status"] == "failed":
-        raise RunFailed(summary)
-    if stop.signal_number:
-        raise Interrupted(summary, stop.signal_number)
-    return summary
+    if probes := plan.unfinished_prerequisites():
+        log.info("%d probe runs come first.", len(probes))
+    policy = FixedRuns([Candidate(plan, plan.experiment.name)])
+    return dispatcher.train(policy, SweepProgress(plan.experiment.recipe.metric))[0]
 
 
 def _mention_run_with_other_users(plan: Plan) -> None:
@@ -96,64 +108,8 @@ def _mention_run_with_other_users(plan: Plan) -> None:
     if plan.folder.path.exists() or "exchange.users" in plan.origins:
         return
     for users in range(1, _MOST_USERS_LOOKED_FOR + 1):
-        other = replace(
-            plan,
-            experiment=plan.experiment.model_copy(
-                update={"exchange": plan.experiment.exchange.with_defaults(users)}
-            ),
-        )
+        exchange = plan.experiment.exchange.with_defaults(users)
+        other = replace(plan, experiment=plan.experiment.model_copy(update={"exchange": exchange}))
         if (summary := other.folder.summary()) and summary["status"] != "finished":
-            log.warning(
-                "This is a new run. To continue %s on these workers, add exchange.users=%d.",
-                summary["id"],
-                users,
-            )
-
-
-def pretrain(plans: list[Plan], venue: LaunchOptions) -> None:
-    """Finish the runs that these start from."""
-    check_host(plans, venue.local, venue.address)
-    for file in dict.fromkeys(plan.waits_for.file for plan in plans if plan.waits_for):
-        log.info("%s is trained first, for init_from.", file.name)
-        while (summary := _run(read_source(file), venue))["status"] == "stopped":
-            log.info("It has stopped, and goes on, since its weights are needed.")
-        if summary["status"] != "finished":
-            raise RunFailed(summary | {"error": f"{file.name} did not finish."})
-
-
-class _OneRun(Course):
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-
-    def wanted(self) -> Iterator[Plan]:
-        yield self._plan
-
-    def label(self, plan: Plan) -> str:
-        return plan.experiment.name
-
-    def ended(self, plan: Plan, has_failed: bool) -> None:
-        """The queue's errors say all."""
-
-
-def _train(attempt: Attempt, plan: Plan, venue: LaunchOptions, stop: StopRequest) -> Summary:
-    queue = Queue(_OneRun(plan), SweepProgress(plan.experiment.recipe.metric), probes_only=True)
-    if informed(plan) is None:
-        log.info("%d probe runs come first.", len(plan.probes))
-        train_queue(queue, [plan], len(plan.probes), venue, stop)
-        if stop.is_requested:
-            raise KeyboardInterrupt
-    if (ready := informed(plan)) is None:
-        cause = queue.errors.get(plan.folder, "its probe runs did not finish.")
-        return plan.blank_summary() | {"status": "failed", "error": cause}
-    folder = plan.folder
-    with venue.watch(folder):
-        if venue.local:
-            return execute(attempt, ready, plan.place(this_machine(), local=True), stop.file, train_locally)
-        with venue.ray(
-            [plan],
-            folder.path / "ray.log",
-            stop.file.parent,
-            lambda: stop.leaves_nothing_to_save([folder]),
-            will_train=True,
-        ) as ray:
-            return execute(attempt, ready, plan.place(ray.capacity), stop.file, ray.train, ray.dashboard)
+            remedy = f"To continue {summary['id']} on these workers, add exchange.users={users}."
+            log.warning("This is a new run. %s", remedy)

@@ -32,8 +32,23 @@ def submit(
 ) -> dict[str, Any]:
     """Start `bitmill run` or `bitmill sweep` on a cluster's head, and return without waiting.
 
-    `out` is a folder on the cluster, and `address` is that of Ray's dashboard. The settings are
-    checked here, and the data there.
+    Args:
+        verb: `run` or `sweep`.
+        experiment: A YAML file, a run folder, a shipped experiment's name, or a dictionary of settings.
+        overrides: `key=value` strings, or a dictionary with dotted keys.
+        out: The folder for run folders, as an absolute path on the cluster.
+        address: The URL of Ray's dashboard.
+        mirror: A URL such as `s3://bucket/runs`, to keep a copy at and to restore from.
+        fresh: Move an earlier run aside, and start again.
+
+    Returns:
+        The `job`'s name, the folder of its `runs`, and the commands `follow`, `status` and `stop`.
+
+    Raises:
+        InputError: The settings are wrong, or Ray took no job. The data is checked only on the cluster.
+
+    Example:
+        >>> bitmill.submit("sweep", "quickstart", out="/mnt/shared/runs")["follow"]  # doctest: +SKIP
     """
     if verb not in ("run", "sweep"):
         raise InputError(f"can submit run or sweep, not '{verb}'.")
@@ -51,18 +66,15 @@ def submit(
         check_url(mirror)
     source = read_source(experiment, overrides)
     points = require_grid(source).points() if verb == "sweep" else [()]
-    [name] = {read_experiment(source, assignments_of(point))[0].name for point in points}
+    experiments = [read_experiment(source, assignments_of(point))[0] for point in points]
+    [name] = {each.name for each in experiments}
+    declared = {key for each in experiments for plugin in each.recipe.plugins() for key in plugin.file_hashes}
     job = f"{re.sub(r'[^A-Za-z0-9]+', '-', name)[:40].strip('-') or 'job'}-{uuid.uuid4().hex[:6]}"
-    options = [
-        "--address",
-        "auto",
-        "--out",
-        out,
-        *(["--mirror", mirror] if mirror else []),
-        *["--fresh"] * fresh,
-    ]
+    options = ["--address", "auto", "--out", out]
+    options += ["--mirror", mirror] if mirror else []
+    options += ["--fresh"] if fresh else []
     with tempfile.TemporaryDirectory(prefix="bitmill-job-") as folder:
-        arguments = Bundle(Path(folder)).add_experiment(source)
+        arguments = Bundle(Path(folder), declared).add_experiment(source)
         # With `exec`, Ray waits for bitmill itself to stop, not for a shell around it.
         submit_job(
             address,

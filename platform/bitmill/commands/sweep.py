@@ -2,30 +2,25 @@
 
 import logging
 import os
-import signal
-from contextlib import suppress
 
-from bitmill.cluster.session import RayFailed
-from bitmill.commands.run import pretrain
-from bitmill.config.errors import InputError
+from bitmill.config.errors import located
 from bitmill.config.grid import require_grid
-from bitmill.config.sources import ExperimentLike, ExperimentSource, Overrides, read_source
+from bitmill.config.sources import ExperimentLike, Overrides, read_source
 from bitmill.config.yaml_text import to_yaml
-from bitmill.execution.dispatcher import train_queue
+from bitmill.execution.dispatcher import Dispatcher
 from bitmill.execution.options import LaunchOptions
-from bitmill.execution.progress import ProgressDisplay, SweepProgress, unwatched
-from bitmill.execution.queue import Queue
-from bitmill.execution.signals import stop_on_signals
-from bitmill.planning.plan import Plan, check_host
+from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_display
+from bitmill.execution.queue import fetch_prerequisites
+from bitmill.planning.nodes import check_host
 from bitmill.planning.planner import Planner
-from bitmill.report.ranking import rank
-from bitmill.runs.attempt import claim
+from bitmill.runs.checkpoints import restore_best
 from bitmill.runs.errors import Interrupted
 from bitmill.runs.files import replacing
-from bitmill.runs.folder import BEST_FILE, RunFolder, Summary
+from bitmill.runs.folder import Summary
 from bitmill.runs.mirror import mirroring
+from bitmill.runs.sweep_file import BEST_FILE
 from bitmill.search.sweep_plan import SweepPlan, plan_sweep
-from bitmill.search.sweep_policy import SweepCourse
+from bitmill.search.sweep_policy import SweepPolicy
 
 log = logging.getLogger(__name__)
 
@@ -38,92 +33,85 @@ def sweep(
     local: bool = False,
     address: str | None = None,
     mirror: str | None = None,
-    watch: ProgressDisplay = unwatched,
+    watch: ProgressDisplay = no_display,
 ) -> list[Summary]:
-    """Train every unfinished run of the experiment's sweep. Arguments are as for `run`.
+    """Train every unfinished run of an experiment's sweep, as trials of Ray Tune.
 
-    Returns a summary for each point and seed, the best point first, with that run's place under
-    `sweep`. A failed trial does not raise: its status is `failed`.
+    Args:
+        experiment: A YAML file, a shipped experiment's name, or a dictionary of settings with `sweep`.
+        overrides: `key=value` strings, or a dictionary with dotted keys. A swept key is then held fixed.
+        out: The folder for run folders.
+        local: Train the runs in turn in this process, without Ray.
+        address: A running Ray, as `HOST:PORT` or `auto`. The default starts a private one.
+        mirror: A URL such as `s3://bucket/runs`, to keep a copy at and to restore from.
+        watch: Shows progress. The command line passes its own.
+
+    Returns:
+        A summary for each point and seed, the best point first, with its `point`, `seed`, `rank` and
+        `eliminated` under `sweep`. A failed trial does not raise: its status is `failed`.
+
+    Raises:
+        InputError: The input is wrong at some point of the sweep.
+        RunFailed: The run that `init_from` names failed.
+        MirrorFailed: The last upload failed.
+        Interrupted: A signal stopped the sweep, and the same call continues it.
+
+    Example:
+        >>> block = {"space": {"optimizer.lr": [1e-5, 0.05]}}
+        >>> ranked = bitmill.sweep({"data": "digits", "model": "fcn", "sweep": block}, local=True)
+        >>> ranked[0]["sweep"]["point"]
+        {'optimizer.lr': 0.05}
     """
     source = read_source(experiment, overrides)
     with mirroring(mirror) as copy:
-        venue = LaunchOptions(out, local, address, copy, watch)
-        planned = _plan(source, venue)
-        if copy:
-            copy.restore_all(planned.home)
-            venue.mirror_prerequisites(planned.plans)
-        return _sweep(planned, venue)
-
-
-def _plan(source: ExperimentSource, venue: LaunchOptions) -> SweepPlan:
-    planned = plan_sweep(Planner(source, venue.out, venue.local), require_grid(source))
-    if not any(plan.waits_for for plan in planned.plans):
-        return planned
-    try:
-        pretrain(planned.plans, venue)
-    except Interrupted as error:
-        raise Interrupted([], error.signal_number) from None
-    return _plan(source, venue)
-
-
-def _sweep(planned: SweepPlan, venue: LaunchOptions) -> list[Summary]:
-    course, settings = SweepCourse(planned), planned.grid.settings
-    left = planned.most_trials - course.finished_count
-    if course.finished_count:
-        log.info("Runs that are already finished: %d.", course.finished_count)
-    queue = Queue(course, SweepProgress(planned.metric, planned.mode, None if planned.rungs else left))
-    if left:
-        check_host(planned.plans, venue.local, venue.address)
-    with stop_on_signals(planned.home) as stop, stop.after(settings.max_minutes):
-        course.write_record()
-        try:
-            train_queue(queue, planned.plans, planned.most_at_once, venue, stop)
-        except KeyboardInterrupt:
-            if not stop.is_requested:
-                stop.signal_number = signal.SIGINT
-        except RayFailed as error:
-            for plan in course.plans:
-                queue.errors.setdefault(plan.folder, str(error))
-    summaries = _ranked_summaries(course, queue.errors)
-    _write_best(course, summaries)
-    if stop.signal_number:
-        raise Interrupted(summaries, stop.signal_number)
+        options = LaunchOptions(local=local, address=address, mirror=copy, display=watch)
+        with Dispatcher(options) as dispatcher:
+            while True:
+                policy = _policy(plan_sweep(Planner(source, out, local), require_grid(source)), options)
+                if not (provisional := [plan for plan in policy.plans if plan.is_provisional]):
+                    break
+                try:
+                    dispatcher.train_prerequisites(provisional)
+                except Interrupted as error:
+                    raise Interrupted([], error.signal_number) from None
+            summaries = _sweep(policy, dispatcher)
+        _write_best(policy, summaries)
+        if dispatcher.stop.signal_number:
+            raise Interrupted(summaries, dispatcher.stop.signal_number)
     return summaries
 
 
-def _ranked_summaries(course: SweepCourse, errors: dict[RunFolder, str]) -> list[Summary]:
-    planned, eliminated, summaries = course.planned, course.eliminated(), []
-    for entry in course.entries:
-        is_eliminated = entry.plans[0].folder in eliminated
-        for plan in entry.plans if course.runs_every_seed(entry) else entry.plans[:1]:
-            summary = _outcome(plan, errors.get(plan.folder))
-            place = {"point": entry.point, "seed": plan.experiment.seed, "eliminated": is_eliminated}
-            summaries.append(summary | {"sweep": place | {"metric": planned.metric, "mode": planned.mode}})
-    return [
-        summary | {"sweep": summary["sweep"] | {"rank": row.rank}}
-        for row in rank(summaries)
-        for summary in row.runs
-    ]
+def _policy(planned: SweepPlan, options: LaunchOptions) -> SweepPolicy:
+    if options.mirror:
+        options.mirror.restore_all(planned.home)
+    policy = SweepPolicy(planned)
+    for point in (*planned.points, *policy.points):
+        for plan in point.plans:
+            fetch_prerequisites(options, plan)
+    if len(policy.finished) < planned.most_trials:
+        check_host(planned.plans, options.local, options.address)
+    return policy
 
 
-def _outcome(plan: Plan, error: str | None) -> Summary:
-    """The run's summary, corrected if its process was killed before it could say so."""
-    summary = plan.folder.summary() or plan.blank_summary()
-    if summary["status"] == "finished" or not (error or summary["status"] == "running"):
-        return summary
-    ending = {"status": "failed" if error else "interrupted", "error": error}
-    if summary["status"] == "running":
-        with suppress(InputError, OSError), claim(plan.folder) as attempt:  # Unless another launch has it.
-            return plan.folder.finished_summary() or attempt.update_summary(**ending)
-    return summary | ending
+def _sweep(policy: SweepPolicy, dispatcher: Dispatcher) -> list[Summary]:
+    planned = policy.planned
+    if policy.finished:
+        log.info("Runs that are already finished: %d.", len(policy.finished))
+    for folder in policy.finished:
+        restore_best(folder, is_thorough=False)
+    policy.write_record()
+    left = None if planned.stops_early else planned.most_trials - len(policy.finished)
+    progress = SweepProgress(planned.metric, planned.mode, left)
+    with located(planned.grid.origins):
+        return dispatcher.train(policy, progress, planned.grid.settings.max_minutes, planned.callbacks)
 
 
-def _write_best(course: SweepCourse, summaries: list[Summary]) -> None:
-    file = course.planned.home / BEST_FILE
+def _write_best(policy: SweepPolicy, summaries: list[Summary]) -> None:
+    file = policy.planned.home / BEST_FILE
     if not summaries or summaries[0]["sweep"]["rank"] != 1:
         file.unlink(missing_ok=True)  # An earlier sweep's winner is not this one's.
         return
-    best = next(plan for plan in course.plans if plan.folder.id == summaries[0]["id"])
-    heading = f"# The sweep's best point by {course.planned.metric}, with its first seed.\n"
+    best = next(point.first for point in policy.points if point.first.folder.id == summaries[0]["id"])
+    heading = f"# The sweep's best point by {policy.planned.metric}, with its first seed.\n"
     with replacing(file) as stream:
         stream.write((heading + to_yaml(best.experiment.for_run_folder(f"{best.folder.id}/"))).encode())

@@ -19,7 +19,7 @@ from bitmill.config.plugin_arguments import plugin_arguments
 from bitmill.config.plugin_files import hash_files
 from bitmill.config.plugins import Plugin, names_plugin
 from bitmill.config.settings import Component, Family, LibraryClass, PluginComponent, Registry, Settings
-from bitmill.config.sources import expand_path
+from bitmill.config.sources import expand_path, is_literal_path
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
@@ -152,11 +152,11 @@ class _Binder:
                     raise InputError(error.problem, path, name.origin) from None
                 if spelled is not None:
                     return self.block(each, layers, path, ("name",), registry, spelled)
-            others = [f"{each}/NAME" for each in registry.families] + ["file.py:function"] * bool(
-                registry.plugin
-            )
+            others = [f"{each}/NAME" for each in registry.families]
+            others += ["file.py:function"] if registry.plugin else []
+            also = f" Also: {', '.join(others)}." if others else ""
             problem = f"unknown {registry.kind} {describe(name)}. {suggest(name.text, registry.components)}"
-            raise InputError(problem + f" Also: {', '.join(others)}." * bool(others), path, name.origin)
+            raise InputError(problem + also, path, name.origin)
         return self.block(component, layers, path, ("name",), registry)
 
     def _plugin(self, schema: type[PluginComponent], name: Scalar, layers: list[Mapping], path: str) -> Any:
@@ -259,7 +259,7 @@ def _absolute(text: str, origin: Origin) -> Path:
     if "\0" in text:
         raise InputError("a path cannot hold a NUL character.", origin=origin)
     for variable in re.findall(r"(?:^|/)\$\{?(\w+)", text):
-        if variable not in os.environ:
+        if variable not in os.environ and not is_literal_path(text, origin.folder):
             raise InputError(f"the path '{shorten(text)}' uses ${variable}, which is not set.", origin=origin)
     path = expand_path(text, origin.folder)
     return Path(os.path.realpath(path.parent), path.name) if path.name != ".." else path.resolve()

@@ -3,14 +3,16 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 from bitmill.config.binding import bind
 from bitmill.config.distributions import Distribution, names_distribution, read_distribution
 from bitmill.config.errors import InputError, Origin, fold, located, suggest
-from bitmill.config.nodes import Entry, Mapping, Node, Scalar, Sequence, describe, is_null, render
+from bitmill.config.nodes import Entry, Mapping, Node, Scalar, Sequence, describe, is_null, plain, render
 from bitmill.config.sources import Assignment, ExperimentSource, split_key
+from bitmill.config.sweep_components import RandomSearch
 from bitmill.config.sweep_settings import SweepSettings
 
 MAX_TRIALS = 10_000
@@ -30,6 +32,8 @@ class Choice:
 
 
 Point = tuple[Choice, ...]
+Coordinates = dict[str, float]
+"""For each axis, a number in its range or else a place among its choices."""
 
 
 def assignments_of(choices: Iterable[Choice]) -> list[Assignment]:
@@ -54,6 +58,9 @@ class Axis:
     def range(self) -> Distribution | None:
         return self.distribution if self.distribution and self.distribution.kind != "choice" else None
 
+    def options(self) -> list[Any]:
+        return [plain(each.value) for each in self.choices]
+
     def at(self, value: float) -> Choice:
         """For a number in its range, or else for a place among its choices."""
         if not self.range:
@@ -71,7 +78,7 @@ class Grid:
 
     @property
     def is_adaptive(self) -> bool:
-        return self.settings.search == "optuna"
+        return not isinstance(self.settings.search, RandomSearch)
 
     @property
     def _listed_points(self) -> int:
@@ -116,6 +123,22 @@ class Grid:
         by_lot.insert(0, by_lot.pop(by_lot.index(first)))
         kept = set(map(spelled, by_lot[: self._affordable_points]))
         return [point for point in points if spelled(point) in kept]
+
+    def point_at(self, coordinates: Coordinates) -> Point:
+        return tuple(axis.at(coordinates[axis.key]) for axis in self.axes)
+
+    def coordinates_of(
+        self, values: dict[str, Any], options_of: Callable[[Axis], list[Any]] = Axis.options
+    ) -> Coordinates | None:
+        """None if these values are no point of the space."""
+        found: Coordinates = {}
+        for axis in (each for each in self.axes if each.key in values):
+            value = values[axis.key]
+            if not axis.range and value in options_of(axis):
+                found[axis.key] = options_of(axis).index(value)
+            elif axis.range and isinstance(value, int | float) and axis.range.low <= value <= axis.range.high:
+                found[axis.key] = value
+        return found if len(found) == len(values) == len(self.axes) else None
 
     def _points_of(self, sample: int) -> Iterator[Point]:
         def options(axis: Axis) -> tuple[Choice, ...]:

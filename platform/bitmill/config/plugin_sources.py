@@ -63,7 +63,7 @@ def hash_outside_imports(sources: dict[str, bytes]) -> dict[str, str]:
             source = _read_python(file)
             hashes[name] = source_hash(source)
             waiting += _imported_modules(
-                source, (*name.split("."), *(["__init__"] * (file.stem == "__init__")))
+                source, (*name.split("."), *(["__init__"] if file.stem == "__init__" else []))
             )
     return hashes
 

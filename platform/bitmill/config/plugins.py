@@ -82,15 +82,18 @@ class Plugin:
     def parameters(self) -> dict[str, inspect.Parameter]:
         return dict(inspect.signature(self.load()).parameters)
 
+    def verify_files(self) -> None:
+        for name, hashes in self.file_hashes.items():
+            if hash_files(self.arguments[name], key := f"{self.role}.{name}") != hashes:
+                raise InputError(f"{self.arguments[name]} is not as it was when the command began.", key)
+
     def call(self, **supplied: Any) -> Any:
         """Call it with the user's arguments and with those of `supplied` that it names.
 
         Its modules run anew and its arguments are copies, so nothing carries over from one call,
         or one trial of a sweep, to the next.
         """
-        for name, hashes in self.file_hashes.items():
-            if hash_files(self.arguments[name], key := f"{self.role}.{name}") != hashes:
-                raise InputError(f"{self.arguments[name]} has changed since the command began.", key)
+        self.verify_files()
         function = self.load(afresh=True)
         wanted = {key: value for key, value in supplied.items() if key in self.parameters()}
         try:

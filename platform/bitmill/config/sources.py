@@ -49,6 +49,10 @@ class ExperimentSource:
     """The base first, the named file last."""
     overrides: tuple[Assignment, ...]
 
+    def with_overrides(self, overrides: Overrides, folder: Path) -> "ExperimentSource":
+        """Their relative paths start from `folder`."""
+        return replace(self, overrides=self.overrides + _read_overrides(overrides, folder))
+
     def layers(self, point: Iterable[Assignment] = ()) -> list[Mapping]:
         """Trees in which later ones win.
 
@@ -64,14 +68,14 @@ def read_source(
 ) -> ExperimentSource:
     """Read a file, a shipped experiment by name, or a dictionary of settings, which came from `origin`."""
     if isinstance(experiment, ExperimentSource):
-        return replace(experiment, overrides=experiment.overrides + _read_overrides(overrides))
+        return experiment.with_overrides(overrides, Path.cwd())
     if isinstance(experiment, AnyMapping):
         name, visited = "experiment", []
         top = _from_python(experiment, origin or Origin("settings", Path.cwd()))
     else:
         path = _find(os.fspath(experiment), Path(), None)
         name, visited, top = path.stem, [path.resolve()], yaml_text.read_file(path)
-    return ExperimentSource(name, tuple(_with_bases(top, visited)), _read_overrides(overrides))
+    return ExperimentSource(name, tuple(_with_bases(top, visited)), ()).with_overrides(overrides, Path.cwd())
 
 
 def shipped_experiments() -> dict[str, Path]:
@@ -81,9 +85,17 @@ def shipped_experiments() -> dict[str, Path]:
     return {path.stem: path for path in sorted(folder.glob("*.yaml"))}
 
 
+def is_literal_path(text: str, folder: Path) -> bool:
+    """Whether its last `$` is part of a name that exists, such as a run's called `$HOME`."""
+    start, dollar, rest = text.rpartition("$")
+    name = os.path.expanduser(start + dollar + rest.partition("/")[0])  # noqa: PTH111
+    return bool(dollar) and os.path.lexists(folder / name)
+
+
 def expand_path(text: str, folder: Path) -> Path:
     """`~` and `$VARIABLE` filled in, and a relative path started from `folder`."""
-    return folder / os.path.expanduser(os.path.expandvars(text))  # noqa: PTH111 (Path's raises on ~nobody)
+    text = text if is_literal_path(text, folder) else os.path.expandvars(text)
+    return folder / os.path.expanduser(text)  # noqa: PTH111 (Path's raises on ~nobody)
 
 
 def split_key(key: str, origin: Origin) -> tuple[str, ...]:
@@ -129,15 +141,15 @@ def _with_bases(top: Node, visited: list[Path]) -> list[Mapping]:
     return [*(base.without("name") for base in bases), top.without("extends")]
 
 
-def _read_overrides(overrides: Overrides) -> tuple[Assignment, ...]:
+def _read_overrides(overrides: Overrides, folder: Path) -> tuple[Assignment, ...]:
     assignments = []
     if isinstance(overrides, AnyMapping):
         for key, value in overrides.items():
-            origin = Origin(f"override '{key}'", Path.cwd())
+            origin = Origin(f"override '{key}'", folder)
             assignments.append(Assignment(split_key(key, origin), _from_python(value, origin), origin))
     else:
         for text in [overrides] if isinstance(overrides, str) else overrides:
-            assignments.append(_read_override(text))
+            assignments.append(_read_override(text, folder))
     assignments = [leaf for each in assignments for leaf in each.leaves()]
     seen = set()
     for each in assignments:
@@ -149,8 +161,8 @@ def _read_overrides(overrides: Overrides) -> tuple[Assignment, ...]:
     return tuple(assignments)
 
 
-def _read_override(text: str) -> Assignment:
-    origin = Origin(f"override '{shorten(text)}'", Path.cwd())
+def _read_override(text: str, folder: Path) -> Assignment:
+    origin = Origin(f"override '{shorten(text)}'", folder)
     key, equals, value = text.partition("=")
     if not equals:
         raise InputError("expected key=value, such as optimizer.lr=0.01.", origin=origin)

@@ -1,21 +1,11 @@
 """The keys of the `sweep` block, but for its axes."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator
 
-from bitmill.config.settings import Component, Registry, Settings
-
-
-class Asha(Component):
-    """Asynchronous successive halving (Li and others, arXiv 1810.05934)."""
-
-    name: ClassVar[str] = "asha"
-
-    grace_epochs: PositiveInt = 1
-    """The first judgement comes after this many epochs, or later if a point is not ready to be judged."""
-    reduction: Annotated[int, Field(ge=2, le=100)] = 3
-    """One point in this many goes on, to this many times the epochs."""
+from bitmill.config.settings import Component, Settings
+from bitmill.config.sweep_components import CALLBACKS, SEARCHES, STOPPING_RULES, RandomSearch
 
 
 class SweepSettings(Settings):
@@ -27,11 +17,12 @@ class SweepSettings(Settings):
     """The default is `min` for losses, bytes and seconds, and otherwise `max`."""
     baseline: str | None = None
     """The variant that the report compares the others with."""
-    search: Literal["random", "optuna"] = "random"
+    search: Annotated[Component, SEARCHES] = RandomSearch()
     samples: PositiveInt | None = None
-    """How often the distributions are drawn from, or how many points Optuna suggests."""
+    """How often the distributions are drawn from, or how many points a searcher suggests."""
     search_seed: NonNegativeInt = 0
-    early_stopping: Annotated[Asha | None, Registry("early-stopping rule", [Asha])] = None
+    early_stopping: Annotated[Component | None, STOPPING_RULES] = None
+    callbacks: Annotated[tuple[Component, ...], CALLBACKS] = ()
     max_trials: PositiveInt | None = None
     """The most runs, seeds included. Whole points are left out."""
     max_minutes: Annotated[PositiveFloat, Field(le=1e7)] | None = None

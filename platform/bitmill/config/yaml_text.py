@@ -1,6 +1,6 @@
 """Reading and writing YAML text, within limits that a hostile or mistaken file cannot get round."""
 
-import codecs
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -37,9 +37,8 @@ def read_file(path: Path) -> Node:
 
 
 def decode_text(content: bytes, origin: Origin) -> str:
-    utf16 = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return content.decode("utf-16" if utf16 else "utf-8-sig")
+        return content.decode(json.detect_encoding(content))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise InputError("is not UTF-8 text. Save it as UTF-8.", origin=replace(origin, line=line)) from None

@@ -1,103 +1,176 @@
-"""Training a queue's runs: as Ray Tune's trials, or in turn."""
+"""Training whatever a search policy proposes, on the one Ray of a command or in its own process."""
 
-import pickle
-from functools import partial
+import logging
+import signal
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Self
+
+import torch
 
 from bitmill.cluster.capacity import this_machine
-from bitmill.cluster.session import RaySession, TrialEnd
+from bitmill.cluster.environment import token_file
+from bitmill.cluster.session import RaySession
 from bitmill.config.errors import InputError
-from bitmill.execution.attempts import Host, execute, train_locally
+from bitmill.execution.attempts import Host
 from bitmill.execution.options import LaunchOptions
-from bitmill.execution.queue import Queue
+from bitmill.execution.progress import SweepProgress
+from bitmill.execution.queue import RunQueue
 from bitmill.execution.signals import StopRequest
+from bitmill.execution.trials import TrialRound
+from bitmill.planning.nodes import check_nodes
 from bitmill.planning.plan import Plan
-from bitmill.runs.attempt import claim
+from bitmill.runs.errors import Interrupted, RayFailed, RunFailed
+from bitmill.runs.folder import Metrics, Summary
 from bitmill.runs.placement import Placement
+from bitmill.search.policy import Candidate, FixedRuns, SearchPolicy
+from bitmill.training.exchanges.exchange import LocalServer
+from bitmill.training.group import WorkerGroup
 from bitmill.training.job import Job
+from bitmill.training.loop import train_epochs
+
+if TYPE_CHECKING:
+    from bitmill.cluster.tune.callbacks import CallbackSettings, LocalCallbacks
+
+InProcess = tuple[Host, Callable[[Plan], Placement]]
+"""How runs train in turn in this process, and how each is placed."""
+
+log = logging.getLogger(__name__)
 
 
-def train_queue(
-    queue: Queue, plans: list[Plan], at_once: int, venue: LaunchOptions, stop: StopRequest
-) -> None:
-    """`plans` are like those to come. `at_once` counts finished runs too, so that threads, and bits, stay."""
-    if stop.is_requested or (first := queue.ready()) is None:
-        return
-    with venue.watch(queue.board):
-        if venue.local:
-            return _train_in_turn(queue, venue, stop)
-        log_file = first[0].folder.path.with_name("ray.log")
-        with venue.ray(
-            plans, log_file, stop.file.parent, lambda: stop.leaves_nothing_to_save(queue.board.running)
-        ) as ray:
-            # One shape at a time, so that no trial holds CPUs that another's workers wait for.
-            while not stop.is_requested and (first := queue.ready()):
-                _Round(queue, ray, first[0].place(ray.capacity, at_once), at_once, venue, stop).train()
+def _train_locally(job: Job) -> Generator[Metrics, None, None]:
+    return train_epochs(job, WorkerGroup(device=torch.device(job.placement.device)), LocalServer())
 
 
-def _train_in_turn(queue: Queue, venue: LaunchOptions, stop: StopRequest) -> None:
-    capacity = this_machine()
-    while not stop.is_requested and (ready := queue.ready()):
-        plan, error = ready[0], None
-        queue.start(*ready)
-        venue.follow(plan.folder)
-        try:
-            run_trial(plan, plan.place(capacity, local=True), stop.file, train_locally, None)
-        except InputError as refusal:
-            error = str(refusal)
-        queue.end(plan, error)
+_LOCAL: InProcess = _train_locally, lambda plan: plan.place(this_machine(), local=True)
 
 
-class _Round:
-    """Answers Tune, which asks for one trial at a time."""
+class Dispatcher:
+    """Ray starts when the first run needs it, and ends with the dispatcher's `with` block."""
 
-    def __init__(
+    def __init__(self, options: LaunchOptions, in_process: InProcess | None = None) -> None:
+        self._options, self._in_process = options, _LOCAL if options.local else in_process
+        self._queue = RunQueue(FixedRuns([]), SweepProgress(""), options)
+        self.stop = StopRequest(lambda: self._queue.stop())
+        self._signals, self._ray_exit = ExitStack(), ExitStack()
+        self._has_signals = options.is_in_trial
+        self._ray: RaySession | None = None
+        self._checked: SearchPolicy | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        with self._signals:
+            self._ray_exit.close()
+
+    def train_prerequisites(self, plans: list[Plan]) -> None:
+        """Those that can be trained before the plans are made again. Raises `RunFailed` or `Interrupted`."""
+        needed = {
+            each.plan.folder: Candidate(plan, "").of_prerequisite(each)
+            for plan in plans
+            for each in plan.unfinished_prerequisites()
+        }
+        if not needed:
+            return
+        for candidate in needed.values():
+            log.info("The %s is trained first.", candidate.label)
+        summaries = self.train(FixedRuns(needed.values()), SweepProgress(plans[0].experiment.recipe.metric))
+        # The first that failed is the cause of any others.
+        ended = [summary for _, summary in self._queue.progress.ended]
+        if failed := next((each for each in (*ended, *summaries) if each["status"] == "failed"), None):
+            raise RunFailed(failed)
+        if self.stop.signal_number:
+            raise Interrupted(summaries[0], self.stop.signal_number)
+
+    def train(
         self,
-        queue: Queue,
-        ray: RaySession,
-        placement: Placement,
-        at_once: int,
-        venue: LaunchOptions,
-        stop: StopRequest,
-    ) -> None:
-        self._queue, self._ray, self._placement = queue, ray, placement
-        self._at_once, self._venue, self._stop = at_once, venue, stop
-        self._running: dict[str, Plan] = {}
+        policy: SearchPolicy,
+        progress: SweepProgress,
+        max_minutes: float | None = None,
+        callbacks: "CallbackSettings | None" = None,
+    ) -> list[Summary]:
+        """The policy's result, once it proposes nothing more. After a signal, `stop` has its number."""
+        self._queue = queue = RunQueue(policy, progress, self._options)
+        if not self._has_signals:  # Until now, Ctrl-C had nothing to save.
+            self._has_signals = True
+            self._signals.enter_context(self.stop.on_signals())
+        if self.stop.is_requested:
+            queue.stop()
+        with closing(queue), self.stop.after(max_minutes):
+            try:
+                self._drain(callbacks)
+            except KeyboardInterrupt:
+                if not self.stop.is_requested:
+                    self.stop.signal_number = signal.SIGINT
+            except RayFailed as error:
+                queue.ray_failure = error
+            finally:
+                if queue.active:  # Their workers must be gone before their locks are freed.
+                    self._ray_exit.close()
+        return policy.result(queue.outcome)
 
-    def train(self) -> None:
-        self._ray.tune(self._next, self._end, self._placement, self._stop.file.parent)
+    def _drain(self, callbacks: "CallbackSettings | None") -> None:
+        queue, display = self._queue, self._options.display
+        while candidate := queue.next():
+            if candidate.config is None:
+                with display(candidate.plan.folder):
+                    self._train_alone(candidate)
+                continue
+            with display(queue.progress), ExitStack() as stack:
+                listener = None
+                if callbacks and self._in_process:
+                    from bitmill.cluster.tune.callbacks import LocalCallbacks
 
-    def _fits(self, plan: Plan) -> bool:
-        return plan.place(self._ray.capacity, self._at_once) == self._placement
+                    listener = stack.enter_context(closing(LocalCallbacks(callbacks, log.warning)))
+                while trial := queue.next(fits=lambda each: each.config is not None):
+                    if self._in_process:
+                        self._train_alone(trial, None if trial.is_prerequisite else listener)
+                    else:
+                        TrialRound(queue, self._connect(trial), trial).train(callbacks)
 
-    def _next(self, name: str) -> bytes | None:
-        if self._stop.is_requested or (ready := self._queue.ready(self._fits)) is None:
-            return None
-        plan = self._running[name] = ready[0]
-        self._queue.start(*ready)
-        self._venue.follow(plan.folder)
-        arguments = plan, self._placement, self._stop.file, train_under_tune, self._ray.dashboard
-        return pickle.dumps(partial(run_trial, *arguments))
+    def _train_alone(self, candidate: Candidate, listener: "LocalCallbacks | None" = None) -> None:
+        if (run := self._queue.start(candidate)) is None:
+            return
+        if self._in_process:
+            host, place = self._in_process
+            epochs = run.train(host, place(candidate.plan))
+        else:
+            ray = self._connect(candidate)
+            epochs = run.train(ray.train, candidate.plan.place(ray.capacity), ray.dashboard)
+        with closing(epochs):
+            for line in (
+                listener.follow(run.plan.folder, candidate.config or {}, epochs) if listener else epochs
+            ):
+                self._queue.report(candidate, line)
+        self._queue.end(candidate)
 
-    def _end(self, name: str, end: TrialEnd) -> None:
-        self._queue.end(self._running.pop(name), end.error, end.is_lost)
+    def _connect(self, candidate: Candidate) -> RaySession:
+        """Its nodes are known to be able to train the policy's runs. Its output goes beside the candidate."""
+        is_alone, folder = candidate.config is None, candidate.plan.folder.path
+        log_folder = _writable(folder if is_alone else folder.parent)
+        if self._ray is None:
+            session = RaySession(
+                self._options.address,
+                log_folder / "ray.log",
+                abandon=lambda: self._queue.has_nothing_to_save,
+                will_train=is_alone,
+            )
+            self._ray = self._ray_exit.enter_context(session)
+            if session.dashboard:
+                token = f" (token in {token_file(session.folder)})" if session.folder else ""
+                log.info("Ray's dashboard: http://%s%s", session.dashboard, token)
+        self._ray.log_to(log_folder / "ray.log")
+        if self._options.address and self._checked is not self._queue.policy:
+            check_nodes(self._ray, self._queue.policy.plans, log_folder)
+            self._checked = self._queue.policy
+        return self._ray
 
 
-def run_trial(
-    plan: Plan, placement: Placement, stop_file: Path, host: Host, dashboard: str | None
-) -> dict[str, Any]:
-    """Returns what Tune is told. A failure in training is written to the run folder, not raised."""
-    if stop_file.exists():
-        return {"status": "interrupted"}
-    with claim(plan.folder, plan.was_lost) as attempt:
-        summary = plan.folder.finished_summary() or execute(
-            attempt, plan, placement, stop_file, host, dashboard
-        )
-    return {"status": summary["status"]} | summary["metrics"]
-
-
-def train_under_tune(job: Job) -> None:
-    from bitmill.cluster import train  # Only a trial's process needs Ray Train.
-
-    (train.train_in_trial if job.placement.workers == 1 else train.fit)(job)
+def _writable(folder: Path) -> Path:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}. Choose another --out.") from None
+    return folder

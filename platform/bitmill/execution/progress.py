@@ -1,4 +1,4 @@
-"""What a launch shows of itself while it works."""
+"""What a command shows of itself while it works."""
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -23,5 +23,5 @@ ProgressDisplay = Callable[[RunFolder | SweepProgress], AbstractContextManager[o
 """Shows progress for as long as it is entered."""
 
 
-def unwatched(subject: RunFolder | SweepProgress) -> AbstractContextManager[object]:
+def no_display(subject: RunFolder | SweepProgress) -> AbstractContextManager[object]:
     return nullcontext()

@@ -1,93 +1,118 @@
-"""Handing out runs to whoever has room, with their probes first and lost ones again."""
+"""The candidates that can start: each once, and after its prerequisites."""
 
-import logging
-from abc import ABC, abstractmethod
-from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import replace
 
 from bitmill.config.errors import InputError
+from bitmill.execution.attempts import ActiveRun
+from bitmill.execution.options import LaunchOptions
 from bitmill.execution.progress import SweepProgress
 from bitmill.planning.plan import Plan
-from bitmill.planning.probes import informed
-from bitmill.runs.attempt import claim
-from bitmill.runs.folder import RunFolder
-
-log = logging.getLogger(__name__)
+from bitmill.runs.folder import Metrics, RunFolder, Summary
+from bitmill.search.policy import Candidate, SearchPolicy
 
 
-class Course(ABC):
-    @abstractmethod
-    def wanted(self) -> Iterator[Plan]:
-        """The runs to train, the most urgent first, as things stand. It is asked again and again."""
-
-    @abstractmethod
-    def label(self, plan: Plan) -> str: ...
-
-    @abstractmethod
-    def ended(self, plan: Plan, has_failed: bool) -> None: ...
-
-
-class Queue:
-    """Each wanted stretch of a run is tried once. With `probes_only`, the runs themselves are left."""
-
-    def __init__(self, course: Course, board: SweepProgress, probes_only: bool = False) -> None:
-        self._course, self.board, self._probes_only = course, board, probes_only
-        self.errors: dict[RunFolder, str] = {}
+class RunQueue:
+    def __init__(self, policy: SearchPolicy, progress: SweepProgress, options: LaunchOptions) -> None:
+        self.policy, self.progress, self._options = policy, progress, options
+        self.active: dict[RunFolder, ActiveRun] = {}
+        self.is_stopping = False
+        self.ray_failure: Exception | None = None
+        self._failed: dict[RunFolder, Summary] = {}
         self._tried: set[tuple[RunFolder, int | None]] = set()
-        self._lost: set[RunFolder] = set()
-        self._losses: Counter[tuple[RunFolder, int]] = Counter()
 
-    def ready(self, accepts: Callable[[Plan], bool] = lambda _: True) -> tuple[Plan, str] | None:
-        """The next run that can start, and its label."""
-        for wanted in self._course.wanted():
-            if self._is_open(wanted):
-                for plan, label in self._startable(wanted):
-                    if accepts(plan):
-                        return replace(plan, was_lost=plan.folder in self._lost), label
+    def next(self, slots: int = 1, fits: Callable[[Candidate], bool] = lambda _: True) -> Candidate | None:
+        """It stays in the queue until it is started."""
+        for proposed in () if self.is_stopping else self.policy.propose(slots):
+            if ready := next(filter(fits, self._startable(proposed)), None):
+                return ready
         return None
 
-    def _is_open(self, plan: Plan) -> bool:
-        folder = plan.folder
-        return not (
-            (folder, plan.until_epoch) in self._tried or folder in self.board.running or folder in self.errors
-        )
+    def _startable(self, candidate: Candidate) -> list[Candidate]:
+        """The candidate itself, or those of its prerequisites that can start."""
+        plan, folder = candidate.plan, candidate.plan.folder
+        if (folder, candidate.until_epoch) in self._tried or folder in self.active or folder in self._failed:
+            return []
+        fetch_prerequisites(self._options, plan)
+        if not (unfinished := plan.unfinished_prerequisites()):
+            return [] if plan.is_provisional else [replace(candidate, plan=plan.with_probe_results())]
+        ready = [each for needed in unfinished for each in self._startable(candidate.of_prerequisite(needed))]
+        for needed in unfinished:
+            if failed := self._failed.get(needed.plan.folder):
+                self._fail(candidate, f"its {needed.label}, {failed['run_dir']}, failed: {failed['error']}")
+                return []
+        return ready
 
-    def _startable(self, plan: Plan) -> Iterator[tuple[Plan, str]]:
-        if known := informed(plan):
-            yield from () if self._probes_only else [(known, self._course.label(plan))]
-            return
-        for layer, probe in plan.probe_plans().items():
-            if cause := self.errors.get(probe.folder):
-                self.errors[plan.folder] = f"its probe run for {layer}, {probe.folder.path}, failed: {cause}"
-                self._course.ended(plan, has_failed=True)
-                return
-            if self._is_open(probe) and not probe.folder.finished_summary():
-                yield probe, f"probe of {layer}"
+    def start(self, candidate: Candidate) -> ActiveRun | None:
+        """None if there is nothing to train after all. One trial's refusal does not end the others."""
+        folder = candidate.plan.folder
+        self._tried.add((folder, candidate.until_epoch))
+        try:
+            run = ActiveRun(candidate.plan, candidate.until_epoch, self._options.is_in_trial)
+        except InputError as refusal:
+            if candidate.config is None:
+                raise
+            self._fail(candidate, str(refusal))
+            return None
+        self.active[folder], self.progress.running[folder] = run, candidate.label
+        if self.is_stopping:
+            run.request_stop("interrupted")
+        if self._options.mirror:
+            self._options.mirror.follow(folder)
+        if run.summary:
+            self.end(candidate)
+        return None if run.summary else run
 
-    def start(self, plan: Plan, label: str) -> None:
-        self._tried.add((plan.folder, plan.until_epoch))
-        self.board.running[plan.folder] = label
+    def report(self, candidate: Candidate, line: Metrics) -> None:
+        if candidate.reports_epochs and self.policy.should_stop(candidate, line):
+            self.active[candidate.plan.folder].request_stop("stopped")
 
-    def end(self, plan: Plan, error: str | None = None, is_lost: bool = False) -> None:
-        """`error` is one that the run's own folder may not tell of. `is_lost`: its process died."""
-        folder, summary = plan.folder, plan.folder.summary() or plan.blank_summary()
-        label = self.board.running.pop(folder)
-        if is_lost and summary["status"] != "finished":
-            self._lost.add(folder)
-            self._losses[folder, summary["steps"]] += 1
-            if self._losses[folder, summary["steps"]] <= plan.experiment.max_restarts:
-                log.warning(
-                    "The process of %s (%s) died. It goes on from its last checkpoint.", folder.id, label
-                )
-                self._tried.remove((folder, plan.until_epoch))
-                return
-        if summary["status"] != "finished" and (error or summary["status"] == "failed"):
-            self.errors[folder] = error or summary["error"]
-            if is_lost:
-                with suppress(InputError, OSError), claim(folder) as attempt:  # Unless another launch has it.
-                    attempt.update_summary(**summary | {"status": "failed", "error": error})
-            summary |= {"status": "failed", "error": self.errors[folder]}
-        self.board.ended.append((label, summary))
-        self._course.ended(plan, has_failed=folder in self.errors)
+    def end(self, candidate: Candidate) -> None:
+        self._record(candidate, self._release(candidate.plan.folder))
+
+    def _release(self, folder: RunFolder) -> Summary:
+        del self.progress.running[folder]
+        return self.active.pop(folder).close(self.ray_failure)
+
+    def _fail(self, candidate: Candidate, error: str) -> None:
+        self._record(candidate, candidate.plan.summary() | {"status": "failed", "error": error})
+
+    def _record(self, candidate: Candidate, summary: Summary) -> None:
+        if has_failed := summary["status"] == "failed":
+            self._failed[candidate.plan.folder] = summary
+        self.progress.ended.append((candidate.label, summary))
+        if not candidate.is_prerequisite:
+            self.policy.observe(candidate, has_failed)
+
+    def stop(self) -> None:
+        """May be called from a signal handler, or from another thread."""
+        self.is_stopping = True
+        for run in list(self.active.values()):
+            run.request_stop("interrupted")
+
+    @property
+    def has_nothing_to_save(self) -> bool:
+        return self.is_stopping and not any(folder.progress_file.exists() for folder in list(self.active))
+
+    def close(self) -> None:
+        for folder in list(self.active):
+            self._release(folder)
+
+    def outcome(self, plan: Plan) -> Summary:
+        """Its summary, corrected by what this command knows and its folder does not."""
+        summary = plan.folder.finished_summary() or self._failed.get(plan.folder) or plan.summary()
+        if self.ray_failure and summary["status"] not in ("finished", "failed"):
+            return summary | {"status": "failed", "error": str(self.ray_failure)}
+        return summary | {"status": "interrupted"} if summary["status"] == "running" else summary
+
+
+def fetch_prerequisites(options: LaunchOptions, plan: Plan) -> None:
+    """They are mirrored too, since trained anew they might give other bits."""
+    if (mirror := options.mirror) is None:
+        return
+    for each in plan.prerequisites:
+        mirror.restore_once(each.plan.folder)
+        fetch_prerequisites(options, each.plan)
+    start = plan.experiment.init_from
+    if start and start.parent.parent == plan.out and RunFolder(start).finished_summary():
+        mirror.follow(RunFolder(start))

@@ -126,7 +126,7 @@ def _has_effect(target: tuple[str, ...], is_ours: bool, needs_data: bool) -> boo
             "device",
             "threads",
             "channels_last",
-            *("precision", "validation") * needs_data,
+            *(("precision", "validation") if needs_data else ()),
         )
     if is_ours and not needs_data:
         return target[1:] in (("mean",), ("std",))

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Collection
 from pathlib import Path
 
 from bitmill.config.errors import fold
@@ -15,8 +16,10 @@ PATH_KEYS = {"root", "train", "val", "test", "systems", "init_from"}
 
 
 class Bundle:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, declared_files: Collection[str] = ()) -> None:
+        """`declared_files` are the arguments of recipe plug-ins that are paths. Those stay too."""
         self._folder, self._places = folder, dict[Path, str]()
+        self._declared = [["recipe", fold(name)] for name in declared_files]
 
     def add_experiment(self, source: ExperimentSource) -> list[str]:
         """Returns the arguments that name it from within the folder: a file, then the overrides."""
@@ -76,6 +79,7 @@ class Bundle:
                 self._add_files(read_source(path), self._place_for(path.resolve()))
             return f"{way_up}{self._place_for(path.resolve())}/{path.stem}.yaml"
         is_path = key[-1] in PATH_KEYS and (key[-1] == "init_from" or key[-2:-1] in (["data"], ["knn_data"]))
+        is_path = is_path or key[-2:] in self._declared
         # `~` and variables are for the cluster to fill in.
         is_relative = not text.startswith(("/", "~", "$")) and fold(text) != "none"
         return os.path.abspath(start / text) if is_path and is_relative else text  # noqa: PTH100

@@ -1,52 +1,76 @@
-"""Making sure, before any training, that every node of a cluster can take part."""
+"""Making sure, before any training, that every machine can take part."""
 
 import pickle
 import tempfile
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
-from bitmill.cluster.session import RaySession
+from bitmill.cluster.capacity import this_machine
+from bitmill.cluster.session import RaySession, check_address
 from bitmill.config.errors import InputError
-from bitmill.planning.plan import Plan
+from bitmill.planning.plan import Plan, with_pretraining
 from bitmill.runs.node_facts import node_facts, software
 from bitmill.training.starting_weights import read_starting_weights
 
 
+def check_host(plans: Iterable[Plan], local: bool, address: str | None) -> None:
+    """Refuse, before Ray starts, what can be seen not to work. A cluster's size is known only later."""
+    if local and address:
+        raise InputError("--local uses no Ray, so it cannot be given with --address.")
+    if address:
+        check_address(address)
+    else:
+        capacity = this_machine()
+        for plan in with_pretraining(plans):
+            plan.place(capacity, local=local)
+
+
 def check_nodes(ray: RaySession, plans: list[Plan], folder: Path) -> None:
     """`folder` is where runs will be written. Each node also prepares its data here, once."""
+    plans = list(with_pretraining(plans))
+    uses_gpus = "cuda" in {plan.place(ray.capacity).device for plan in plans}
     try:
         with tempfile.NamedTemporaryFile(prefix=".seen-", dir=folder) as marker:
-            facts = ray.survey(pickle.dumps(partial(node_facts, Path(marker.name))), skip_own_host=False)
+            facts = ray.survey(
+                pickle.dumps(partial(node_facts, Path(marker.name), uses_gpus)), skip_own_host=False
+            )
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}.", "--out") from None
-    _refuse({node: _unfitness(each, plans[0].out) for node, each in facts.items()})
+    _refuse({node: unfitness(each, plans[0].out) for node, each in facts.items()})
     distinct = {
-        repr((each.data.resolved(), each.recipe.data_settings(), each.init_from)): plan
+        repr((each.data.resolved(), each.recipe.data_settings(), each.init_from, each.recipe.counted())): plan
         for plan in plans
-        if (each := plan.experiment) and not plan.waits_for
+        if (each := plan.experiment) and not plan.is_provisional
     }
-    # The launch has just read the data on its own node.
+    # The command has just read the data on its own node.
     _refuse(ray.survey(pickle.dumps(partial(_data_problem, list(distinct.values()))), skip_own_host=True))
 
 
-def _unfitness(facts: dict | str, out: Path) -> str | None:
+def unfitness(facts: dict | str, out: Path) -> str | None:
     if isinstance(facts, str):
         return f"cannot run bitmill ({facts}). Install the same bitmill on every node."
     for name, ours in software().items():
         if (theirs := facts["software"].get(name)) != ours:
             return f"has {name} {theirs}, and this command {ours}. Install the same on every node."
+    if facts["cannot_use_its_gpus"]:
+        return (
+            "has a GPU, and a torch that was built for CPUs alone. Install a CUDA build, or set device=cpu."
+        )
     if not facts["sees"]:
         return f"does not share {out} with this command. --out must be a folder that every node mounts."
     return None if facts["writes"] else f"may not write to {out}."
 
 
-def _data_problem(plans: list[Plan]) -> str | None:
+def _data_problem(plans: list[Plan], resources: dict[str, float]) -> str | None:
     for plan in plans:
         try:
             data, start = plan.experiment.load_data(), read_starting_weights(plan.experiment.init_from)
+            for plugin in plan.experiment.plugins():
+                plugin.verify_files()
         except InputError as error:
             return f"cannot read what the run needs: {error}"
-        if data.fingerprint != plan.data_fingerprint:
+        if data.fingerprint != plan.data.fingerprint:
             return "has other images or labels than this command under the same data settings."
         if (start.fingerprint if start else None) != plan.start_fingerprint:
             return f"has other weights than this command at {plan.experiment.init_from}."

@@ -1,76 +1,118 @@
 """A run that is known to be able to start."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from bitmill.cluster.capacity import Capacity, this_machine
-from bitmill.cluster.session import check_address
-from bitmill.config.errors import InputError, Origin, located
-from bitmill.recipes.low_bit import ProbeRun
+from bitmill.cluster.capacity import Capacity
+from bitmill.config.errors import Origin, located
+from bitmill.planning.dry_run import DryRun
 from bitmill.runs.folder import FORMAT, RunFolder, Summary
 from bitmill.runs.placement import Placement
 from bitmill.training.exchanges.exchange import Footprint
 from bitmill.training.experiment import Experiment
 
 
-@dataclass(frozen=True)
-class Pretraining:
-    """An experiment file that `init_from` names."""
+@dataclass(frozen=True, kw_only=True)
+class DataFacts:
+    fingerprint: str
+    classes: int
+    validates_on_test: bool
+    skipped_images: int
+    scored_on: str
+    """A hash of the validation and test images."""
 
-    file: Path
+
+@dataclass(frozen=True)
+class Prerequisite:
+    """An ordinary run that must be finished before another can start."""
+
+    label: str
     plan: "Plan"
+    shares_cores: bool
+    """Whether it is one of several small runs that may train side by side."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Plan:
     experiment: Experiment
     origins: dict[str, Origin]
-    data_fingerprint: str
-    start_fingerprint: str | None
-    validates_on_test: bool
-    skipped_images: int
     out: Path
-    git: dict[str, Any] | None
-    command: str
+    data: DataFacts
+    dry_run: DryRun
     footprint: Footprint
-    scored_on: str
-    """Names the validation and test images."""
-    first_whole_epoch: int
-    probes: dict[str, ProbeRun] = field(default_factory=dict)
-    classes: int = 0
-    waits_for: "Pretraining | None" = None
-    """An unfinished run whose weights it starts from. Until that is done, its own id is provisional."""
-    notices: tuple[str, ...] = ()
-    findings: dict[str, Any] | None = None
-    """By label, each probe's `id` and `best` metrics, once they are known."""
-    until_epoch: int | None = None
-    """Where early stopping wants to judge it."""
-    was_lost: bool = False
-    """Whether its process has died in this launch."""
+    git: dict[str, Any] | None
+    notices: tuple[str, ...]
+    start_fingerprint: str | None
+    pretraining: Prerequisite | None
+    """The unfinished run that `init_from` stands for."""
+    probe_results: dict[str, Any] | None = None
+    """By label, each probe run's `id` and `best` metrics, once they are known."""
 
     @cached_property
     def folder(self) -> RunFolder:
-        name = self.experiment.id(self.data_fingerprint, self.start_fingerprint)
+        name = self.experiment.id(self.data.fingerprint, self.start_fingerprint)
         return RunFolder(self.out / self.experiment.name / name)
 
+    @property
+    def is_provisional(self) -> bool:
+        """Whether its id depends on weights that are yet to be trained. It is then planned again."""
+        return self.pretraining is not None
+
+    @cached_property
     def probe_plans(self) -> dict[str, "Plan"]:
+        alone = replace(self.dry_run, probes={})
         return {
-            label: replace(self, experiment=self.experiment.for_probe(probe), probes={}, until_epoch=None)
-            for label, probe in self.probes.items()
+            label: replace(
+                self, experiment=self.experiment.for_probe(probe), dry_run=alone, probe_results=None
+            )
+            for label, probe in self.dry_run.probes.items()
         }
+
+    @property
+    def prerequisites(self) -> list[Prerequisite]:
+        if self.pretraining:
+            return [self.pretraining]
+        return [
+            Prerequisite(f"probe run for {label}", plan, True) for label, plan in self.probe_plans.items()
+        ]
+
+    def unfinished_prerequisites(self) -> list[Prerequisite]:
+        if self.probe_plans and self._recorded_probe_results():
+            return []
+        return [each for each in self.prerequisites if not each.plan.folder.finished_summary()]
+
+    def _recorded_probe_results(self) -> dict[str, Any] | None:
+        """A run that has started keeps those that it started with."""
+        return (self.folder.summary() or {}).get("probes")
+
+    def with_probe_results(self) -> Self:
+        """To be called once no prerequisite is unfinished."""
+        if not self.probe_plans:
+            return self
+        results = self._recorded_probe_results() or {
+            label: {"id": plan.folder.id, "best": (plan.folder.summary() or {})["best"]}
+            for label, plan in self.probe_plans.items()
+        }
+        experiment = self.experiment.with_probe_results(
+            {label: each["best"] for label, each in results.items()}
+        )
+        return replace(self, experiment=experiment, probe_results=results)
 
     def validation(self) -> str:
         """Which images pick the best epoch."""
         if not self.experiment.validation.per_epoch:
             return "none"
-        return "test" if self.validates_on_test else "held-out"
+        return "test" if self.data.validates_on_test else "held-out"
+
+    def summary(self) -> Summary:
+        """As it stands in the folder, or as it is before the first step."""
+        return self.folder.summary() or self.blank_summary()
 
     def blank_summary(self) -> Summary:
-        """The summary of this run before its first step."""
         start = self.start_fingerprint and f"weights {self.start_fingerprint[:8]}"
         return {
             "format": FORMAT,
@@ -85,26 +127,26 @@ class Plan:
             "steps": 0,
             "planned_epochs": self.experiment.epochs,
             "seed": self.experiment.seed,
-            "group": self.experiment.group(self.data_fingerprint, self.start_fingerprint),
+            "group": self.experiment.group(self.data.fingerprint, self.start_fingerprint),
             "settings": self.experiment.counted()
-            | {"init_from": start, "data.fingerprint": self.data_fingerprint},
-            "scored_on": self.scored_on,
+            | {"init_from": start, "data.fingerprint": self.data.fingerprint},
+            "scored_on": self.data.scored_on,
             "metric": self.experiment.recipe.metric,
             "validation": self.validation(),
-            "skipped_images": self.skipped_images,
+            "skipped_images": self.data.skipped_images,
             "metrics": {},
             "best": None,
             "weights_sha256": None,
             "model_bytes": None,
-            "probes": self.findings,
-            "provenance": {"git": self.git, "data_fingerprint": self.data_fingerprint},
+            "probes": self.probe_results,
+            "provenance": {"git": self.git, "data_fingerprint": self.data.fingerprint},
         }
 
     def place(self, capacity: Capacity, runs: int = 1, local: bool = False) -> Placement:
         """Without Ray, one process hosts every user, and runs take turns."""
         settings = self.experiment
         workers, users, each = 1 if local else settings.workers, settings.users.count, self.footprint
-        per_worker = math.ceil(users / workers) * (each.residual + each.waiting * (workers > 1))
+        per_worker = math.ceil(users / workers) * (each.residual + (each.waiting if workers > 1 else 0))
         with located(self.origins):
             alone = capacity.place(workers, settings.threads, settings.device, 1, settings.gpu_share)
             fitting = capacity.runs_that_fit(alone, per_worker, users * each.residual)
@@ -112,13 +154,9 @@ class Plan:
             return capacity.place(workers, settings.threads, settings.device, at_once, settings.gpu_share)
 
 
-def check_host(plans: Iterable[Plan], local: bool, address: str | None) -> None:
-    """Refuse, before Ray starts, what can be seen not to work. A cluster's size is known only later."""
-    if local and address:
-        raise InputError("--local uses no Ray, so it cannot be given with --address.")
-    if address:
-        check_address(address)
-    else:
-        capacity = this_machine()
-        for plan in plans:
-            plan.place(capacity, local=local)
+def with_pretraining(plans: Iterable[Plan]) -> Iterator[Plan]:
+    """These, and the unfinished runs that they start from. Probe runs need what their own run needs."""
+    for plan in plans:
+        yield plan
+        if plan.pretraining:
+            yield from with_pretraining([plan.pretraining.plan])

@@ -3,8 +3,6 @@
 import hashlib
 import logging
 import os
-import shlex
-import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from functools import cache
@@ -17,7 +15,8 @@ from bitmill.config.sources import Assignment, ExperimentSource, read_source
 from bitmill.data.images import ImageData
 from bitmill.data.seeding import borrowed_globals
 from bitmill.planning.dry_run import DryRun, dry_run, dry_run_key
-from bitmill.planning.plan import Plan, Pretraining
+from bitmill.planning.plan import DataFacts, Plan, Prerequisite
+from bitmill.recipes.binarized import Binarization
 from bitmill.recipes.linear_probe import LinearProbe
 from bitmill.recipes.plugin import without_extras
 from bitmill.runs.folder import RunFolder
@@ -33,6 +32,12 @@ _LONGEST_CHAIN = 20
 log = logging.getLogger(__name__)
 
 
+def out_folder(out: str | os.PathLike[str]) -> Path:
+    if "://" in os.fspath(out):
+        raise InputError(f"'{out}' must be a local or shared folder, not a URL.", "--out")
+    return Path(os.path.realpath(os.path.expanduser(out)))  # noqa: PTH111 (Path's raises on ~nobody)
+
+
 class Planner:
     """Plans the runs of one command, without repeating the work that they share."""
 
@@ -44,13 +49,10 @@ class Planner:
         needed_by: tuple[Path, ...] = (),
     ) -> None:
         """`needed_by` are the files that were followed through `init_from` to get here."""
-        if "://" in os.fspath(out):
-            raise InputError(f"'{out}' must be a local or shared folder, not a URL.", "--out")
-        self._source, self._out = source, Path(os.path.realpath(os.path.expanduser(out)))  # noqa: PTH111
+        self._source, self._out = source, out_folder(out)
         self._git = cache(lambda: git_state(source.files[-1].origin.folder))
         self._local, self._needed_by = local, needed_by
-        self._pretrainings: dict[Path, Pretraining] = {}
-        self._placeholders: dict[Path, StartingWeights] = {}
+        self._pretrainings: dict[Path, tuple[Plan, StartingWeights | None]] = {}
         self._dry_runs: dict[str, DryRun] = {}
         self._footprints: dict[str, Footprint] = {}
         self._last_data: tuple[str, ImageData] | None = None
@@ -63,16 +65,10 @@ class Planner:
 
     def plan(self, point: Iterable[Assignment] = ()) -> Plan:
         experiment, origins = read_experiment(self._source, point)
-        experiment = self._with_attainable_sync(experiment).with_probe_results(
-            {}
-        )  # A file's findings may be stale.
+        # A file's own ranking of layers may be stale.
+        experiment = self._with_attainable_sync(experiment).with_probe_results({})
         with located(origins):
-            experiment, waits_for = self._after_pretraining(experiment)
-            start = (
-                self._placeholders[waits_for.file]
-                if waits_for
-                else read_starting_weights(experiment.init_from)
-            )
+            experiment, pretraining, start = self._with_start(experiment)
             data = self.data(experiment)
             experiment = _normalised_as_before(experiment, data, start)
             data = self.data(experiment)
@@ -80,50 +76,65 @@ class Planner:
             experiment.sampler(data.train)
             notices = tuple(_doubts_about_start(experiment, data, start)) if start else ()
             known = start.fingerprint if start else None
-            fingerprints = data.fingerprint, f"after {waits_for.plan.folder.id}" if waits_for else known
-            if (key := repr((dry_run_key(experiment), fingerprints))) not in self._dry_runs:
+            start_fingerprint = f"after {pretraining.plan.folder.id}" if pretraining else known
+            if (
+                key := repr((dry_run_key(experiment), data.fingerprint, start_fingerprint))
+            ) not in self._dry_runs:
                 self._dry_runs[key] = dry_run(experiment, data, start)
             if (pair := repr((key, experiment.exchange.identity()))) not in self._footprints:
                 self._footprints[pair] = experiment.exchange.dry_run(self._dry_runs[key].shapes)
+        facts = DataFacts(
+            fingerprint=data.fingerprint,
+            classes=len(data.classes),
+            validates_on_test=data.validates_on_test,
+            skipped_images=data.skipped,
+            scored_on=_scored_on(experiment, data),
+        )
         return Plan(
-            experiment,
-            origins,
-            *fingerprints,
-            data.validates_on_test,
-            data.skipped,
-            self._out,
-            self._git(),
-            shlex.join([Path(sys.orig_argv[0]).name, *sys.orig_argv[1:]]),
-            self._footprints[pair],
-            _scored_on(experiment, data),
-            self._dry_runs[key].first_whole_epoch,
-            self._dry_runs[key].probes,
-            len(data.classes),
-            waits_for,
-            notices,
+            experiment=experiment,
+            origins=origins,
+            out=self._out,
+            data=facts,
+            dry_run=self._dry_runs[key],
+            footprint=self._footprints[pair],
+            git=self._git(),
+            notices=notices,
+            start_fingerprint=start_fingerprint,
+            pretraining=pretraining,
         )
 
-    def _after_pretraining(self, experiment: Experiment) -> tuple[Experiment, Pretraining | None]:
+    def _with_start(
+        self, experiment: Experiment
+    ) -> tuple[Experiment, Prerequisite | None, StartingWeights | None]:
         """An experiment file as `init_from` stands for its run, once that is finished."""
         file = experiment.init_from
-        if file is None or file.suffix.lower() not in (".yaml", ".yml"):
-            return experiment, None
+        if file and file.suffix.lower() in (".yaml", ".yml"):
+            if file not in self._pretrainings:
+                self._pretrainings[file] = self._plan_pretraining(file)
+            before, placeholder = self._pretrainings[file]
+            if placeholder:
+                return (
+                    experiment,
+                    Prerequisite(f"run of {file.name}", before, shares_cores=False),
+                    placeholder,
+                )
+            experiment = experiment.model_copy(update={"init_from": before.folder.path})
+        return experiment, None, read_starting_weights(experiment.init_from)
+
+    def _plan_pretraining(self, file: Path) -> tuple[Plan, StartingWeights | None]:
+        """With a placeholder for its weights, unless it is finished."""
         if file in self._needed_by or len(self._needed_by) > _LONGEST_CHAIN:
             raise InputError(f"{file} ends up starting from itself.", "init_from")
         if not file.is_file():
             raise InputError(f"there is no experiment file {file}.", "init_from")
-        if file not in self._pretrainings:
-            planner = Planner(read_source(file), self._out, self._local, (*self._needed_by, file))
-            plan = planner.plan()
-            self._pretrainings[file] = Pretraining(file, plan)
-            if not plan.folder.finished_summary():
-                self._placeholders[file] = _placeholder(file, plan.experiment, planner.data(plan.experiment))
-        before = self._pretrainings[file].plan
-        if file not in self._placeholders:
-            return experiment.model_copy(update={"init_from": before.folder.path}), None
-        if not before.experiment.checkpoints.enabled:
+        planner = Planner(read_source(file), self._out, self._local, (*self._needed_by, file))
+        plan = planner.plan()
+        if plan.folder.finished_summary():
+            return plan, None
+        if not plan.experiment.checkpoints.enabled:
             raise InputError(f"{file.name} keeps no weights: it has checkpoints.enabled off.", "init_from")
-        return experiment, self._pretrainings[file]
+        whole = plan.experiment.model_copy(update={"stop_after_steps": None, "stop_after_epochs": None})
+        return replace(plan, experiment=whole), _placeholder(file, whole, planner.data(whole))
 
     def with_seed(self, plan: Plan, seed: int) -> Plan:
         experiment = plan.experiment.model_copy(update={"seed": seed})
@@ -189,6 +200,12 @@ def _check_fit(experiment: Experiment, data: ImageData) -> None:
     images = len(data.train)
     if experiment.patience and not data.classes:
         raise InputError("needs a score, and the data has no labels. See recipe.knn_data.", "patience")
+    if (
+        isinstance(method := experiment.low_bit, Binarization)
+        and method.is_by_sensitivity
+        and not data.classes
+    ):
+        raise InputError("needs a score, and the data has no labels. See recipe.knn_data.", "low_bit.order")
     if isinstance(experiment.recipe, LinearProbe) and not experiment.init_from:
         log.warning("Without init_from, the probe scores the features of an untrained network.")
     if not (steps := experiment.steps_per_epoch(images)):

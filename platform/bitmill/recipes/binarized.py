@@ -144,7 +144,8 @@ class Binarization(LowBit):
         if task.epochs < (needed := (len(layers) - 1) * self.pace + 1):
             raise InputError(
                 f"{task.epochs} is too few to binarize {len(layers)} layers with "
-                f"{self.key}.epochs_per_layer at {self.epochs_per_layer}. That needs at least {needed} epochs.",
+                f"{self.key}.epochs_per_layer at {self.epochs_per_layer}. "
+                f"That needs at least {needed} epochs.",
                 "epochs",
             )
         return BinaryLayers(network, self, layers)

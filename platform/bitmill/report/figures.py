@@ -86,7 +86,7 @@ def _draw_curves(axes: Axes, metric: str, curves: list[dict[str, Any]]) -> dict[
         x, y, colour = curve["x"], np.array(curve["y"]), curve["colour"]
         style = "-" if curve["is_whole"] else "--"
         [handles[curve["label"]]] = axes.plot(
-            x, y, style, color=colour, linewidth=1.2, marker="." * (len(x) == 1)
+            x, y, style, color=colour, linewidth=1.2, marker="." if len(x) == 1 else ""
         )
     axes.set_ylim(axes.get_ylim())  # The wide intervals of early epochs would flatten the rest.
     for curve in (curve for curve in curves if curve["margin"]):

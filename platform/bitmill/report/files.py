@@ -25,9 +25,24 @@ def compare(
     metric: str | None = None,
     output: Pathlike | None = None,
 ) -> dict[str, Any]:
-    """Write the report on the runs under `folder` into `output`, by default `folder/report`.
+    """Compare the runs under a folder over their seeds, and write a web page, tables and figures.
 
-    Returns the `files`, and `sections` of comparable groups, each with unrounded `rows`.
+    Args:
+        folder: Holds run folders, at any depth.
+        baseline: The label, variant, run id or `key=value` to compare with. The default is the sweep's.
+        metric: The validation metric or cost to rank by.
+        output: The folder to write to. The default is `folder/report`.
+
+    Returns:
+        The `files`, and `sections` of comparable groups, each with unrounded `rows`.
+
+    Raises:
+        InputError: There are no runs, or none that `baseline` or `metric` fits.
+
+    Example:
+        >>> _ = bitmill.sweep("quickstart", ["epochs=1"], local=True)
+        >>> len(bitmill.compare("runs/quickstart")["sections"][0]["rows"])
+        3
     """
     index = Index(expand_path(os.fspath(folder), Path()))
     if not (sections := compare_groups(index, baseline, metric)):

@@ -11,7 +11,8 @@ from typing import Any, TypeVar
 from bitmill.config.errors import InputError
 from bitmill.runs.attempt import is_held
 from bitmill.runs.files import read_json
-from bitmill.runs.folder import SWEEP_FILE, Metrics, RunFolder, Summary
+from bitmill.runs.folder import Metrics, RunFolder, Summary
+from bitmill.runs.sweep_file import SWEEP_FILE, SweepRecord
 
 ValueT = TypeVar("ValueT")
 
@@ -63,18 +64,17 @@ def _unreadable(folder: RunFolder, problem: str) -> Summary:
     return names | {"status": "unreadable", "error": problem}
 
 
-def _read_sweep(file: Path) -> Sweep | None:
-    with suppress(OSError, KeyError, TypeError, ValueError):
-        record, members = read_json(file) or {}, dict[str, dict[str, Any]]()
-        for each in record["members"]:
-            point = dict(each["point"])
-            member = members.setdefault(
-                str(each["id"]), {"point": point, "seed": int(each["seed"]), "variants": []}
-            )
-            member["variants"] += [str(point["variant"])] if "variant" in point else []
-        baseline = None if record.get("baseline") is None else str(record["baseline"])
-        return Sweep(str(record["metric"]), str(record["mode"]), baseline, members)
-    return None
+def _read_sweep(file: Path) -> Sweep | str:
+    """Or what is wrong with it."""
+    try:
+        record, members = SweepRecord.parse(read_json(file), file), dict[str, dict[str, Any]]()
+    except (InputError, OSError) as error:
+        return str(error)
+    for each in record.members:
+        point = each["point"]
+        member = members.setdefault(each["id"], {"point": point, "seed": each["seed"], "variants": []})
+        member["variants"] += [str(point["variant"])] if "variant" in point else []
+    return Sweep(record.metric, record.mode, record.baseline, members)
 
 
 class Index:
@@ -86,19 +86,22 @@ class Index:
         self.root = root.resolve()
         self.runs: dict[RunFolder, Summary] = {}
         self.sweeps: dict[Path, Sweep] = {}
+        self.sweep_problems: list[str] = []
         self.reads = 0
         """How many files it has read."""
         self._known: dict[Path, tuple[object, Any]] = {}
         self.refresh()
 
     def refresh(self) -> None:
-        runs, sweeps = {}, {}
+        runs, sweeps, problems = {}, {}, []
         for folder, is_run in self._folders(self.root):
             if is_run:
                 runs[RunFolder(folder)] = self._summary(RunFolder(folder))
-            elif sweep := self.remembered(folder / SWEEP_FILE, _read_sweep):
+            elif isinstance(sweep := self.remembered(folder / SWEEP_FILE, _read_sweep), Sweep):
                 sweeps[folder] = sweep
-        self.runs, self.sweeps = runs, sweeps
+            elif sweep:
+                problems.append(sweep)
+        self.runs, self.sweeps, self.sweep_problems = runs, sweeps, problems
 
     def _folders(self, folder: Path) -> Iterator[tuple[Path, bool]]:
         """Each with whether it is a run's. Hidden ones, where `--fresh` puts old runs, are passed over."""

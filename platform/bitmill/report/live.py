@@ -38,7 +38,7 @@ class _Snapshot:
     """What follows from the runs as they are now. It is made anew when any of them changes."""
 
     def __init__(self, index: Index) -> None:
-        self.index, self.state = index, (index.runs, index.sweeps)
+        self.index, self.state = index, (index.runs, index.sweeps, index.sweep_problems)
         self.folders = {folder.path.relative_to(index.root).as_posix(): folder for folder in index.runs}
 
     @cached_property
@@ -98,7 +98,7 @@ class Live:
 
     def _current(self) -> _Snapshot:
         self.index.refresh()
-        if self._snapshot.state != (self.index.runs, self.index.sweeps):
+        if self._snapshot.state != (self.index.runs, self.index.sweeps, self.index.sweep_problems):
             self._snapshot = _Snapshot(self.index)
         return self._snapshot
 
@@ -156,7 +156,7 @@ class Live:
         logs = [
             folder.error_file,
             folder.path / "ray.log",
-            *[shared_log] * shared_log.is_relative_to(self.index.root),
+            *([shared_log] if shared_log.is_relative_to(self.index.root) else []),
         ]
         log = next((file for file in logs if self.index.is_inside(file)), None)
         page = self._with_progress(row) | {

@@ -21,7 +21,9 @@ def asset(name: str) -> bytes:
 
 
 def unreadable_runs(index: Index) -> list[str]:
-    return [f"Left out: {run['error']}" for run in index.runs.values() if run["status"] == "unreadable"]
+    lost = "Without it the baseline, variants and missing seeds are unknown, so the ranking may be wrong."
+    left_out = [f"Left out: {run['error']}" for run in index.runs.values() if run["status"] == "unreadable"]
+    return [*(f"{problem} {lost}" for problem in index.sweep_problems), *left_out]
 
 
 def section_data(index: Index, section: Section) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def with_margin(metric: str, value: Estimate | None, is_signed: bool = False) ->
 
 def costs_of(section: Section) -> list[str]:
     return list(
-        dict.fromkeys([*PLOTTED_COSTS, *([section.ranked_by] * (section.ranked_by != section.metric))])
+        dict.fromkeys([*PLOTTED_COSTS, *([section.ranked_by] if section.ranked_by != section.metric else [])])
     )
 
 
@@ -53,7 +53,7 @@ def results_table(section: Section) -> Table:
                 )
                 row.append((f"{split} verdict", False, section.verdict(group, metric)))
         for cost in costs_of(section):
-            mark = "*" * (cost == "seconds" and group.id in elsewhere)
+            mark = "*" if cost == "seconds" and group.id in elsewhere else ""
             price = group.estimate(cost)
             is_ranked = cost == section.ranked_by and price and price.margin
             text = (
@@ -68,7 +68,7 @@ def results_table(section: Section) -> Table:
             if paired and paired.count < most
             else ""
         )
-        remarks = (group.shortfall(), pairs, f"{warned} with warnings" * bool(warned))
+        remarks = (group.shortfall(), pairs, f"{warned} with warnings" if warned else "")
         return [*row, ("note", False, ", ".join(filter(None, remarks)))]
 
     rows = [cells(group) for group in section.groups]

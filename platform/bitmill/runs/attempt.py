@@ -1,7 +1,7 @@
 """The right to write to a run folder.
 
-A launch holds the folder's lock and takes the next attempt number. Its workers carry that number
-and check it before each commit, so workers that outlive their launch cannot write.
+A command holds the folder's lock and takes the next attempt number. Its workers carry that number
+and check it before each commit, so workers that outlive their command cannot write.
 """
 
 import fcntl
@@ -23,8 +23,6 @@ from bitmill.runs.provenance import now
 
 # Long enough to sit out another process's `is_held`.
 _LOCK_WAIT_SECONDS = 1.0
-# A file server keeps a lost node's lock until its lease ends, commonly after 90 s.
-_LEASE_SECONDS = 300.0
 
 
 class Superseded(RuntimeError):
@@ -105,9 +103,9 @@ def _locked(folder: RunFolder, seconds: float = _LOCK_WAIT_SECONDS) -> Iterator[
 
 
 @contextmanager
-def claim(folder: RunFolder, after_loss: bool = False) -> Iterator[Attempt]:
-    """Hold the folder. The operating system frees the lock of a holder that dies."""
-    with _locked(folder, _LEASE_SECONDS if after_loss else _LOCK_WAIT_SECONDS):
+def claim(folder: RunFolder, waits: bool = False) -> Iterator[Attempt]:
+    """Hold the folder. If it `waits`, another holder is no error. A holder that dies frees the lock."""
+    with _locked(folder, -1 if waits else _LOCK_WAIT_SECONDS):
         try:
             attempt = _next_attempt(folder)
         except OSError as error:

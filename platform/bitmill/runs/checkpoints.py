@@ -1,6 +1,9 @@
 """Checkpoint files: tensors and plain values only, so that loading one runs no code."""
 
+import copy
 import hashlib
+import logging
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -8,9 +11,13 @@ from typing import Any, BinaryIO
 import torch
 
 from bitmill.config.errors import InputError
-from bitmill.runs.attempt import Attempt
+from bitmill.runs.attempt import Attempt, claim
 from bitmill.runs.files import is_whole_archive
 from bitmill.runs.folder import FORMAT, RunFolder, find_runs, require_known_format
+
+_TRAINING_ONLY = ("optimizer", "users", "exchange", "ledger", "ema_weights", "earlier_best")
+
+log = logging.getLogger(__name__)
 
 
 class DamagedCheckpoint(InputError):
@@ -87,7 +94,32 @@ def eval_weights(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     return checkpoint.get("ema_weights") or checkpoint["weights"]
 
 
-def checkpoint_file_of(place: Path) -> Path:
+def best_checkpoint(last: Mapping[str, Any]) -> dict[str, Any] | None:
+    """The content of `best.pt`, which follows from that of `last.pt`."""
+    if (best := last["ledger"]["best"]) is None or best["step"] != last["step"]:
+        return last["earlier_best"]
+    kept = {key: value for key, value in last.items() if key not in _TRAINING_ONLY}
+    return kept | {"weights": copy.deepcopy(eval_weights(last)), "metrics": best}
+
+
+def restore_best(folder: RunFolder, is_thorough: bool = True) -> None:
+    """Write `best.pt` again if it is gone or damaged. Unless `is_thorough`, only its end is read."""
+    summary, (best, last) = folder.summary(), map(folder.checkpoint_file, ("best", "last"))
+    if not (summary and summary["best"] and summary.get("has_checkpoints")):
+        return
+    if is_whole_archive(best) if is_thorough else zipfile.is_zipfile(best):
+        return
+    problem = f"{best} is {'damaged' if best.exists() else 'gone'}"
+    try:
+        if (content := best_checkpoint(load_checkpoint(last))) is not None:
+            with claim(folder) as attempt:
+                save_checkpoint(attempt, "best", content)
+            log.warning("%s, and has been restored from %s.", problem, last.name)
+    except (InputError, OSError) as error:
+        log.warning("%s, and cannot be restored: %s", problem, error)
+
+
+def checkpoint_file_of(place: Path, is_thorough: bool = True) -> Path:
     """The file itself or, of a run folder, the checkpoint that its summary reports."""
     if place.is_file():
         return place
@@ -96,9 +128,11 @@ def checkpoint_file_of(place: Path) -> Path:
         inside = next(find_runs(place), None)
         hint = f" Did you mean {inside.path}?" if inside else ""
         raise InputError(f"there is no run folder or weights file {place}.{hint}")
-    file = folder.checkpoint_file("best" if summary["best"] else "last")
-    if not file.is_file() or not summary.get("has_checkpoints"):
+    if not summary.get("has_checkpoints"):
         raise InputError(f"the run {place} has kept no weights.")
+    restore_best(folder, is_thorough)
+    if not (file := folder.checkpoint_file("best" if summary["best"] else "last")).is_file():
+        raise InputError(f"{file} is gone. --fresh trains the run again.")
     return file
 
 

@@ -9,6 +9,14 @@ class LostContact(RuntimeError):
     """A process or a node of the run is gone. It is the one kind of failure that is worth another try."""
 
 
+class RayFailed(RuntimeError):
+    """Ray, or something running on it, failed."""
+
+
+class MirrorFailed(RuntimeError):
+    """The copy is behind the run folders. The same command brings it up to date."""
+
+
 class RunFailed(RuntimeError):
     """Training failed. The run folder keeps its last good checkpoint."""
 

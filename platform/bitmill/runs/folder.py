@@ -15,9 +15,6 @@ from bitmill.runs.files import read_json
 FORMAT = 1
 """The version of run folders and their checkpoints."""
 
-SWEEP_FILE, BEST_FILE = "sweep.json", "best.yaml"
-"""A sweep's own files, beside its runs' folders."""
-
 Status: TypeAlias = Literal["running", "interrupted", "stopped", "failed", "finished"]
 Summary: TypeAlias = dict[str, Any]
 Metrics: TypeAlias = dict[str, float]
@@ -111,6 +108,17 @@ class RunFolder:
                 if not isinstance(line := json.loads(text), dict):
                     break
                 lines.append(line)
+        return lines
+
+    def curve(self) -> list[Metrics]:
+        """Its lines. A finished run's last one also has `test/*`, `best/*` and `model_bytes`."""
+        lines, summary = self.metrics(), self.finished_summary()
+        if summary and lines and lines[-1].get("epoch") == summary["epochs"]:
+            best = {
+                key: each for key, each in (summary["best"] or {}).items() if key.startswith(("val", "epoch"))
+            }
+            lines[-1] |= summary["metrics"] | {f"best/{key}": each for key, each in best.items()}
+            lines[-1]["model_bytes"] = summary["model_bytes"]
         return lines
 
     def progress(self) -> dict[str, Any] | None:

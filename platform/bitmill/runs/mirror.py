@@ -10,17 +10,19 @@ import tempfile
 import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from bitmill.config.errors import InputError
 from bitmill.runs.attempt import is_held, set_aside
-from bitmill.runs.files import is_whole_archive, json_bytes, read_json, replacing
-from bitmill.runs.folder import BEST_FILE, SWEEP_FILE, RunFolder
+from bitmill.runs.errors import MirrorFailed
+from bitmill.runs.files import is_whole_archive
+from bitmill.runs.folder import RunFolder
 from bitmill.runs.provenance import now
 from bitmill.runs.remote import Remote, check_url
+from bitmill.runs.sweep_file import BEST_FILE, SWEEP_FILE, DamagedSweepFile, SweepRecord
 
 _SECONDS_BETWEEN_ROUNDS = 5
 _NOT_MIRRORED = ("progress.json", "previous.pt", "last.damaged", "ray.log", "error.txt")
@@ -31,10 +33,6 @@ Progress = tuple[bool, int]
 """Whether a run is finished, and its steps."""
 
 log = logging.getLogger(__name__)
-
-
-class MirrorFailed(RuntimeError):
-    """The copy is behind the run folders. The same command brings it up to date."""
 
 
 def _progress(summary: dict[str, Any] | None) -> Progress:
@@ -50,6 +48,15 @@ def _proven_progress(folder: RunFolder) -> Progress:
     return _progress(summary)
 
 
+def _merge_sweep(home: Path, mirrored: dict[str, Any]) -> None:
+    """Either copy makes up for damage to the other."""
+    with suppress(DamagedSweepFile):
+        ours = theirs = SweepRecord.parse(mirrored, Path(SWEEP_FILE))
+        with suppress(DamagedSweepFile):
+            ours = SweepRecord.read(home) or theirs
+        ours.with_decisions_of(theirs).write(home)
+
+
 def _place(folder: RunFolder) -> str:
     return f"{folder.path.parent.name}/{folder.id}"
 
@@ -61,6 +68,7 @@ class Mirror:
         with self._as_input_error("cannot write to"):
             self._remote = Remote(url)
         self._followed: dict[RunFolder, None] = {}
+        self._restored: set[RunFolder] = set()
         self._homes: set[Path] = set()
         self._sent: dict[Path, Stamp] = {}
 
@@ -88,17 +96,21 @@ class Mirror:
         self._sent.update({file: _stamp(file.stat()) for file in _files(folder)})
         log.info("Restored %s from %s, at step %s.", folder.id, self.shown, f"{_progress(theirs)[1]:,}")
 
+    def restore_once(self, folder: RunFolder) -> None:
+        """From now on it is mirrored too."""
+        if folder not in self._restored:
+            self._restored.add(folder)
+            self.restore(folder)
+            if folder.path.exists() and not is_held(folder):
+                self.follow(folder)
+
     def restore_all(self, home: Path) -> None:
         """All runs of one name, with their sweep's record. From now on those here are mirrored too."""
         with self._as_input_error("cannot restore from"):
             for name in self._remote.folders(home.name):
                 self.restore(RunFolder(home / name))
             if theirs := self._remote.read_json(f"{home.name}/{SWEEP_FILE}"):
-                ours = read_json(home / SWEEP_FILE) or theirs
-                searched = dict(theirs.get("searched", {})) | dict(ours.get("searched", {}))
-                home.mkdir(parents=True, exist_ok=True)
-                with replacing(home / SWEEP_FILE) as file:
-                    file.write(json_bytes(ours | {"searched": searched}))
+                _merge_sweep(home, theirs)
         self._homes.add(home)
         for folder in (RunFolder(summary.parent) for summary in home.glob(f"[!.]*/{_SUMMARY}")):
             if not is_held(folder):

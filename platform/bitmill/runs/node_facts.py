@@ -1,4 +1,4 @@
-"""What a node has, for comparison with the launch. It imports little, so that asking is quick."""
+"""What a node has, for comparison with the command's. It imports little, so that asking is quick."""
 
 import hashlib
 import os
@@ -22,6 +22,17 @@ def software() -> dict[str, str]:
     }
 
 
-def node_facts(marker: Path) -> dict[str, Any]:
-    """`marker` is a file that the launch has just made."""
-    return {"software": software(), "sees": marker.is_file(), "writes": os.access(marker.parent, os.W_OK)}
+def _torch_has_gpu_support() -> bool:
+    import torch
+
+    return bool(torch.version.cuda or torch.version.hip)
+
+
+def node_facts(marker: Path, uses_gpus: bool, resources: dict[str, float]) -> dict[str, Any]:
+    """`marker` is a file that the command has just made."""
+    return {
+        "software": software(),
+        "sees": marker.is_file(),
+        "writes": os.access(marker.parent, os.W_OK),
+        "cannot_use_its_gpus": uses_gpus and bool(resources.get("GPU")) and not _torch_has_gpu_support(),
+    }

@@ -1,54 +1,65 @@
 """The runs that a sweep consists of, every one checked before any starts."""
 
-import importlib.util
 import logging
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from bitmill.config.errors import InputError, fold, located, suggest
 from bitmill.config.grid import Grid, Point, assignments_of, spelled
 from bitmill.config.nodes import plain
+from bitmill.config.sweep_components import Asha
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
 from bitmill.report.labels import point_label
-from bitmill.runs.folder import COSTS, FORMAT, RunFolder, smaller_is_better
+from bitmill.runs.folder import COSTS, RunFolder, smaller_is_better
+from bitmill.runs.sweep_file import Member
+
+if TYPE_CHECKING:
+    from bitmill.cluster.tune.callbacks import CallbackSettings
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class SweepPoint:
-    """One point of the sweep."""
-
-    point: dict[str, Any]
+    values: dict[str, Any]
     """The value of each swept key."""
     plans: list[Plan]
     """One for each seed."""
 
+    @property
+    def first(self) -> Plan:
+        return self.plans[0]
+
+    def config(self, plan: Plan) -> dict[str, Any]:
+        return self.values | {"seed": plan.experiment.seed}
+
     def label(self, plan: Plan) -> str:
-        seed = {"seed": plan.experiment.seed} if len(self.plans) > 1 or not self.point else {}
-        return point_label(self.point | seed)
+        return point_label(self.config(plan) if len(self.plans) > 1 or not self.values else self.values)
+
+    def member(self, plan: Plan) -> Member:
+        return {"id": plan.folder.id, "point": self.values, "seed": plan.experiment.seed}
 
 
 @dataclass(frozen=True)
 class SweepPlan:
     grid: Grid
     planner: Planner
-    entries: list[SweepPoint]
+    points: list[SweepPoint]
     """Of an adaptive search, the corners of its space, which are only validated."""
     metric: str
     mode: Literal["max", "min"]
-    rungs: tuple[int, ...]
-    """The epochs after which early stopping judges."""
 
-    @property
+    @cached_property
     def plans(self) -> list[Plan]:
-        return distinct_plans(self.entries)
+        """Each run once, since points may come to the same thing."""
+        return list({plan.folder: plan for point in self.points for plan in point.plans}.values())
 
     @property
     def home(self) -> Path:
-        return self.entries[0].plans[0].folder.path.parent
+        return self.points[0].first.folder.path.parent
 
     @property
     def most_trials(self) -> int:
@@ -59,23 +70,42 @@ class SweepPlan:
     def most_at_once(self) -> int:
         return min(self.most_trials, self.grid.settings.concurrency or self.most_trials)
 
-    def record(self, entries: list[SweepPoint]) -> dict[str, Any]:
-        """The content of `sweep.json`."""
-        members = [
-            {"id": plan.folder.id, "point": entry.point, "seed": plan.experiment.seed}
-            for entry in entries
-            for plan in entry.plans
-        ]
-        rules = {"metric": self.metric, "mode": self.mode, "baseline": self.grid.settings.baseline}
-        return {"format": FORMAT} | rules | {"rungs": list(self.rungs), "members": members}
+    @cached_property
+    def epochs(self) -> int:
+        return max(plan.experiment.epochs for plan in self.plans)
+
+    @cached_property
+    def first_fair_epoch(self) -> int:
+        """By which every point is warmed up, and has all of its low-bit layers."""
+        rule = self.grid.settings.early_stopping
+        waits = (
+            max(plan.dry_run.first_whole_epoch, plan.experiment.schedule.warmup_epochs) for plan in self.plans
+        )
+        return max(rule.grace_epochs if isinstance(rule, Asha) else 1, *waits)
+
+    @cached_property
+    def rungs(self) -> tuple[int, ...]:
+        """The epochs after which successive halving compares the points."""
+        rule, rung, rungs = self.grid.settings.early_stopping, self.first_fair_epoch, []
+        while isinstance(rule, Asha) and rung < self.epochs:
+            rungs.append(rung)
+            rung *= rule.reduction
+        return tuple(rungs)
+
+    @property
+    def stops_early(self) -> bool:
+        return self.grid.settings.early_stopping is not None and self.first_fair_epoch < self.epochs
+
+    @property
+    def callbacks(self) -> "CallbackSettings | None":
+        if not self.grid.settings.callbacks:
+            return None
+        from bitmill.cluster.tune.callbacks import CallbackSettings  # Ray is slow to import.
+
+        return CallbackSettings(self.grid.settings.callbacks, self.home, self.metric, self.mode)
 
 
-def distinct_plans(entries: list[SweepPoint]) -> list[Plan]:
-    """Each run once, since points may come to the same thing."""
-    return list({plan.folder: plan for entry in entries for plan in entry.plans}.values())
-
-
-def plan_entry(planner: Planner, grid: Grid, choices: Point) -> SweepPoint:
+def plan_point(planner: Planner, grid: Grid, choices: Point) -> SweepPoint:
     try:
         plan = planner.plan(assignments_of(choices))
         plans = [planner.with_seed(plan, seed) for seed in grid.seeds(plan.experiment.seed)]
@@ -86,59 +116,60 @@ def plan_entry(planner: Planner, grid: Grid, choices: Point) -> SweepPoint:
 
 
 def plan_sweep(planner: Planner, grid: Grid) -> SweepPlan:
-    if grid.is_adaptive and importlib.util.find_spec("optuna") is None:
-        raise InputError(
-            "needs another package: pip install optuna", "sweep.search", grid.origins["sweep.search"]
-        )
-    by_point: dict[str, SweepPoint] = {}
+    by_values: dict[str, SweepPoint] = {}
     for choices in grid.points():
-        entry = plan_entry(planner, grid, choices)
-        by_point.setdefault(repr(entry.point), entry)  # A value listed twice would else count its runs twice.
-    entries = list(by_point.values())
+        point = plan_point(planner, grid, choices)
+        by_values.setdefault(
+            repr(point.values), point
+        )  # A value listed twice would else count its runs twice.
+    points = list(by_values.values())
     if not grid.is_adaptive:
-        _warn_of_twins(entries)
-    firsts = [entry.plans[0] for entry in entries]
+        _warn_of_twins(points)
+    firsts = [point.first for point in points]
     with located(grid.origins):
         metric = _metric(grid.settings.metric, firsts)
-        rungs = _rungs(grid, metric, firsts)
-    if len({plan.scored_on for plan in firsts}) > 1:
+        mode = grid.settings.mode or ("min" if smaller_is_better(metric) else "max")
+        planned = SweepPlan(grid, planner, points, metric, mode)
+        if grid.settings.early_stopping:
+            _check_early_stopping(planned)
+        if callbacks := planned.callbacks:
+            callbacks.build()
+    if len({plan.data.scored_on for plan in firsts}) > 1:
         log.warning("These points are scored on different images, so their ranking compares unlike things.")
-    mode = grid.settings.mode or ("min" if smaller_is_better(metric) else "max")
-    return SweepPlan(grid, planner, entries, metric, mode, rungs)
+    return planned
 
 
-def _rungs(grid: Grid, metric: str, plans: list[Plan]) -> tuple[int, ...]:
-    """The first waits until every point is warmed up, and is the network that it set out to be."""
-    if (rule := grid.settings.early_stopping) is None:
-        return ()
-    if metric in COSTS:
-        raise InputError(f"needs a metric that training improves, not {metric}.", "sweep.early_stopping")
-    if not all(plan.experiment.checkpoints.enabled for plan in plans):
-        raise InputError("needs checkpoints, from which its survivors go on.", "sweep.early_stopping")
-    waits = (max(plan.first_whole_epoch, plan.experiment.schedule.warmup_epochs) for plan in plans)
-    rung, longest, rungs = max(rule.grace_epochs, *waits), max(plan.experiment.epochs for plan in plans), []
-    while rung < longest:
-        rungs.append(rung)
-        rung *= rule.reduction
-    if not rungs:
-        log.warning("Early stopping has no effect: no point can be judged fairly before epoch %d.", rung)
-    return tuple(rungs)
+def _check_early_stopping(planned: SweepPlan) -> None:
+    if planned.metric in COSTS:
+        raise InputError(
+            f"needs a metric that training improves, not {planned.metric}.", "sweep.early_stopping"
+        )
+    if not all(plan.experiment.checkpoints.enabled for plan in planned.plans):
+        raise InputError("needs checkpoints, from which a stopped run can go on.", "sweep.early_stopping")
+    if not planned.stops_early:
+        log.warning(
+            "Early stopping has no effect: no point can be judged fairly before epoch %d.",
+            planned.first_fair_epoch,
+        )
 
 
-def _warn_of_twins(entries: list[SweepPoint]) -> None:
+def _warn_of_twins(points: list[SweepPoint]) -> None:
     first_by_folder: dict[RunFolder, SweepPoint] = {}
-    for member in entries:
-        if (first := first_by_folder.setdefault(member.plans[0].folder, member)) is not member:
+    for point in points:
+        if (twin := first_by_folder.setdefault(point.first.folder, point)) is not point:
             log.warning(
                 "%s computes the same as %s. They are one run, with one set of times.",
-                member.point,
-                first.point,
+                point.values,
+                twin.values,
             )
 
 
 def _metric(asked: str | None, plans: list[Plan]) -> str:
-    recipes = [plan.experiment.recipe for plan in plans]
-    shared = [name for name in recipes[0].ranking_metrics if all(name in r.ranking_metrics for r in recipes)]
+    recipes, offered = (
+        [plan.experiment.recipe for plan in plans],
+        [plan.dry_run.ranking_metrics for plan in plans],
+    )
+    shared = [name for name in offered[0] if all(name in each for each in offered)]
     valid = [*shared, *COSTS]
     if not all(plan.experiment.validation.per_epoch for plan in plans):
         valid = [name for name in valid if not name.startswith("val/")]
@@ -146,9 +177,9 @@ def _metric(asked: str | None, plans: list[Plan]) -> str:
             raise InputError(
                 f"is needed, since some runs have no validation. {suggest('', valid)}", "sweep.metric"
             )
-    if min(plan.classes for plan in plans) < 5:
+    if min(plan.data.classes for plan in plans) < 5:
         valid = [name for name in valid if "top5" not in name]
-    if not all(plan.classes for plan in plans):
+    if not all(plan.data.classes for plan in plans):
         valid = [name for name in valid if "top1" not in name]
         if asked is None:
             problem = (
@@ -160,7 +191,7 @@ def _metric(asked: str | None, plans: list[Plan]) -> str:
             problem = f"is needed, since the swept recipes are scored differently. {suggest('', valid)}"
             raise InputError(problem, "sweep.metric")
         return recipes[0].metric
-    if fold(asked) in valid:
-        return fold(asked)
+    if found := next((name for name in valid if fold(name) == fold(asked)), None):
+        return found
     reason = " Choosing by test scores would inflate them." if fold(asked).startswith("test/") else ""
     raise InputError(f"cannot rank this sweep by '{asked}'.{reason} {suggest(asked, valid)}", "sweep.metric")

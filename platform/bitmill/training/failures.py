@@ -8,10 +8,9 @@ from contextlib import suppress
 from torch.distributed import DistNetworkError
 
 from bitmill.config.errors import InputError
-from bitmill.runs.attempt import Superseded
-from bitmill.runs.errors import LostContact
+from bitmill.runs.attempt import Attempt, Superseded
+from bitmill.runs.errors import LostContact, RayFailed
 from bitmill.training.experiment import Experiment
-from bitmill.training.job import Job
 
 
 class Diverged(ArithmeticError):
@@ -38,13 +37,13 @@ def brief(error: BaseException, experiment: Experiment) -> str:
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         remedy = "Earlier checkpoints are whole: free some space, and repeat the command."
         return f"the disk is full ({error.strerror}). {remedy}"
-    is_plain = isinstance(error, Diverged | InputError | Superseded | LostContact)
+    is_plain = isinstance(error, Diverged | InputError | Superseded | LostContact | RayFailed)
     return " ".join((str(error) if is_plain else experiment.explain(error)).split())
 
 
-def record_error(job: Job, error: BaseException) -> None:
+def record_error(attempt: Attempt, experiment: Experiment, error: BaseException) -> None:
     """Write the brief line, then the traceback. The first error stays: the others are its echoes."""
     with suppress(OSError, Superseded):
-        job.attempt.verify()
-        with job.attempt.folder.error_file.open("x", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(f"{brief(error, job.experiment)}\n\n{''.join(traceback.format_exception(error))}")
+        attempt.verify()
+        with attempt.folder.error_file.open("x", encoding="utf-8", errors="backslashreplace") as file:
+            file.write(f"{brief(error, experiment)}\n\n{''.join(traceback.format_exception(error))}")

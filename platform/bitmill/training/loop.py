@@ -3,7 +3,7 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ from bitmill.runs.folder import Metrics, Status
 from bitmill.training.exchanges.exchange import Server
 from bitmill.training.failures import Diverged, is_lost_contact, record_error
 from bitmill.training.group import WorkerGroup
-from bitmill.training.job import Job
+from bitmill.training.job import Job, StopStatus
 from bitmill.training.profiling import profiled
 from bitmill.training.replica import Replica
 from bitmill.training.run_writer import RunWriter
@@ -28,26 +28,35 @@ from bitmill.training.train_state import TrainState
 _SECONDS_BETWEEN_SYNCS = 0.25
 
 
-def train(job: Job, group: WorkerGroup, server: Server) -> None:
-    """Carry the run on from its last checkpoint until it ends, is stopped or fails."""
+def train_epochs(job: Job, group: WorkerGroup, server: Server) -> Generator[Metrics, None, None]:
+    """Carry the run on from its last checkpoint until it ends, is stopped or fails.
+
+    Before it trains an epoch, it yields the finished ones that it has not yielded, from the run's first.
+    Their checkpoint is then committed, so closing the generator loses nothing.
+    """
     try:
         with borrowed_globals(job.placement.threads), ExitStack() as cleanup:
-            _Loop(job, group, server, cleanup).run()
+            yield from _Loop(job, group, server, cleanup).run()
     except Exception as error:
         if not is_lost_contact(error):  # That is only the echo of another process's end.
-            record_error(job, error)
+            record_error(job.attempt, job.experiment, error)
         raise
+
+
+def train(job: Job, group: WorkerGroup, server: Server) -> None:
+    for _ in train_epochs(job, group, server):
+        pass
 
 
 @dataclass(frozen=True)
 class _Report:
-    """What a worker brings to a sync. Only the leader's clock and stop flag count."""
+    """What a worker brings to a sync. Only the leader's clock and stop request count."""
 
     losses: list[list[float]]
     """By step, then by hosted user."""
     counts: Counter[str]
     seconds: float
-    stop: bool
+    stop: StopStatus | None
     checkpoint_due: bool
 
 
@@ -60,7 +69,7 @@ class _Loop:
             != job.attempt.folder.id
         ):
             raise InputError(
-                f"worker {group.rank} finds other images or starting weights than the launch did."
+                f"worker {group.rank} finds other images or starting weights than the command did."
             )
         self.replica = Replica(self.experiment, data, group, server, start)
         cleanup.enter_context(self.replica.loader)
@@ -92,19 +101,22 @@ class _Loop:
         self.started = self.last_checkpoint = time.monotonic()
         self.pace: dict[str, float] = {}
 
-    def run(self) -> None:
-        status = self._train_epochs()
+    def run(self) -> Generator[Metrics, None, None]:
+        status = yield from self._train_epochs()
         test = self._test() if status == "finished" else {}
         if self.writer:
             self.writer.end(status, self.state, test)
 
-    def _train_epochs(self) -> Status:
+    def _train_epochs(self) -> Generator[Metrics, None, Status]:
         state, steps = self.state, self.replica.steps_per_epoch
-        segments = max(1, self.experiment.validation.per_epoch)
+        segments, yielded = max(1, self.experiment.validation.per_epoch), 0
         while len(state.history) < self.experiment.epochs and not state.is_out_of_patience(
             self.experiment.patience
         ):
-            epoch = len(state.history)
+            yield from state.history[yielded:]
+            epoch = yielded = len(state.history)
+            if epoch and (stop := self.group.from_leader(self._requested_stop())):
+                return stop
             self.replica.start_epoch(epoch)
             for end in (epoch * steps + (place + 1) * steps // segments for place in range(segments)):
                 if end > state.validated_step:
@@ -112,6 +124,9 @@ class _Loop:
                         return status
                     self._validate(epoch, ends_epoch=end % steps == 0)
         return "finished"
+
+    def _requested_stop(self) -> StopStatus | None:
+        return self.job.requested_stop() if self.group.leads else None
 
     def _train_until(self, end: int) -> Status | None:
         """Returns a status if the attempt is to end before that."""
@@ -123,7 +138,7 @@ class _Loop:
             if leader.stop or leader.checkpoint_due or self.state.step == self.last_step < end:
                 self._checkpoint(None)
             if leader.stop:
-                return "interrupted"
+                return leader.stop
         return "stopped" if self.state.step < end else None
 
     def _train_and_sync(self, steps: Iterator[torch.Tensor], count: int) -> _Report:
@@ -139,9 +154,8 @@ class _Loop:
         table = torch.stack(losses).tolist()  # Waits for the device.
         counts, data_seconds = self.replica.take_counts()
         now = time.monotonic()
-        stop = self.group.leads and self.job.stop_file.exists()
         due = now - self.last_checkpoint > 60 * self.experiment.checkpoints.minutes
-        reports = self.group.gather(_Report(table, counts, now - began, stop, due))
+        reports = self.group.gather(_Report(table, counts, now - began, self._requested_stop(), due))
         loss = self._record(reports)
         seconds = time.monotonic() - began
         self.state.add({"steps": count, "seconds": seconds, "data_seconds": data_seconds})

@@ -11,9 +11,10 @@ from bitmill.training.experiment import Experiment
 def about_model(experiment: Experiment, checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Plain values from which its network is rebuilt, its images are prepared and its answers named."""
     stored = checkpoint["experiment"]
-    recipe = Supervised.name if experiment.recipe.uses_labels else stored["recipe"]
-    # The untrained encoder, against which features are read, depends on `init`.
-    kept = ("data", "model", "seed", *["init"] * (not experiment.recipe.uses_labels))
+    recipe, kept = Supervised.name, ["data", "model", "seed"]
+    if not experiment.recipe.uses_labels:
+        # The untrained encoder, against which features are read, depends on `init`.
+        recipe, kept = stored["recipe"], [*kept, "init"]
     return {
         "id": checkpoint["id"],
         "settings": {"recipe": recipe} | {key: stored[key] for key in kept},

@@ -4,7 +4,6 @@
 checkpoint, the metrics and the summary follow from it, so a resume can mend whatever a crash left behind.
 """
 
-import copy
 import socket
 from dataclasses import asdict
 from typing import Any
@@ -14,7 +13,7 @@ import torch
 from bitmill.config.errors import InputError
 from bitmill.config.yaml_text import to_yaml
 from bitmill.runs import provenance
-from bitmill.runs.checkpoints import eval_weights, load_newest, save_checkpoint, weights_sha256
+from bitmill.runs.checkpoints import best_checkpoint, load_newest, save_checkpoint, weights_sha256
 from bitmill.runs.events import Events
 from bitmill.runs.files import json_bytes
 from bitmill.runs.folder import Metrics, Status
@@ -22,8 +21,6 @@ from bitmill.training.job import Job
 from bitmill.training.model_file import model_file
 from bitmill.training.replica import Replica
 from bitmill.training.train_state import TrainState
-
-_TRAINING_ONLY = ("optimizer", "users", "exchange", "ledger", "ema_weights", "earlier_best")
 
 
 class RunWriter:
@@ -114,9 +111,8 @@ class RunWriter:
         if every and epochs and epochs % every == 0 and state.history[-1]["step"] == state.step:
             save_checkpoint(self._attempt, f"epoch-{epochs:04}", checkpoint)
         if state.best and state.best["step"] == state.step:
-            kept = {key: value for key, value in checkpoint.items() if key not in _TRAINING_ONLY}
-            self._best = kept | {"weights": copy.deepcopy(eval_weights(checkpoint)), "metrics": state.best}
-            if self._settings.enabled:
+            self._best = best_checkpoint(checkpoint)
+            if self._best and self._settings.enabled:
                 save_checkpoint(self._attempt, "best", self._best)
 
     def best_weights(self) -> dict[str, Any] | None:

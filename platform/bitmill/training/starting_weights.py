@@ -172,10 +172,16 @@ def read_starting_weights(place: Path | None) -> StartingWeights | None:
     if place is None:
         return None
     try:
-        file = checkpoint_file_of(place)
-        return _read(file, file.stat().st_size, file.stat().st_mtime_ns)
+        try:  # Each point of a sweep asks, so the file is first checked only as it is read.
+            return _read_once(checkpoint_file_of(place, is_thorough=False))
+        except InputError:
+            return _read_once(checkpoint_file_of(place))
     except InputError as error:
         raise InputError(error.problem, "init_from") from None
+
+
+def _read_once(file: Path) -> StartingWeights:
+    return _read(file, file.stat().st_size, file.stat().st_mtime_ns)
 
 
 @lru_cache(maxsize=1)

@@ -1,5 +1,6 @@
 """CIFAR-10 and CIFAR-100 (Krizhevsky), in their Python or binary layout."""
 
+import os
 from pathlib import Path
 from typing import ClassVar
 
@@ -48,7 +49,9 @@ class Cifar(ArraySource, StoredSource):
         if names_file.suffix == ".txt":
             classes = tuple(names_file.read_text(errors="replace").split())
         else:
-            classes = tuple(map(str, _unpickle(names_file, f"{self.label_prefix}label_names")[0]))
+            classes = tuple(
+                map(os.fsdecode, _unpickle(names_file, f"{self.label_prefix}label_names")[0].tolist())
+            )
         *train, test = (checked(*self._batch(file), len(classes), file) for file in batch_files)
         images, labels = map(np.concatenate, zip(*train, strict=True))
         return (images, labels), test, classes
@@ -71,11 +74,10 @@ def _unpickle(file: Path, *keys: str) -> list[np.ndarray]:
     try:
         with file.open("rb") as stream:
             content = ArraysOnly(stream, encoding="latin1").load()
-        content = {key.decode() if isinstance(key, bytes) else key: value for key, value in content.items()}
-        arrays = [np.asarray(content[key]) for key in keys]
+        content = {os.fsdecode(key): value for key, value in content.items()}
+        return [np.asarray(content[key]) for key in keys]
     except Exception as error:
         raise damaged(file, f"is not a CIFAR file ({error})") from None
-    return [array.astype(str) if array.dtype.kind == "S" else array for array in arrays]
 
 
 _BATCHES = (*(f"data_batch_{number}" for number in range(1, 6)), "test_batch")

@@ -110,7 +110,7 @@ class PhotoSource(StoredSource):
     def read(self) -> Splits:
         listings = self._list(needs_train=True)
         classes = _class_map(listings)
-        more = f" and {len(classes) - _MOST_NAMED:,} more" * (len(classes) > _MOST_NAMED)
+        more = f" and {len(classes) - _MOST_NAMED:,} more" if len(classes) > _MOST_NAMED else ""
         if any(classes):
             named = ", ".join([*classes][:_MOST_NAMED])
             log.info("The classes in %s are %s%s.", listings["train"].origin, named, more)
@@ -154,7 +154,7 @@ class PhotoSource(StoredSource):
     def _good_rows(self, found: Inspection, paths: list[str]) -> Indices:
         if found.notes:
             named = [f"\n  {paths[int(row)]} {why}" for row, why in list(found.notes.items())[:_MOST_NAMED]]
-            more = f"\n  and {len(found.notes) - len(named):,} more" * (len(found.notes) > len(named))
+            more = f"\n  and {len(found.notes) - len(named):,} more" if len(found.notes) > len(named) else ""
             report = f"{len(found.notes):,} of {len(paths):,} images cannot be used:{''.join(named)}{more}"
             if not self.skip_bad_images:
                 raise InputError(f"{report}\nMend or remove them, or set data.skip_bad_images=true.", "data")

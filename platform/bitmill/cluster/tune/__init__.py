@@ -1,0 +1,1 @@
+"""Ray Tune: the trials, and its schedulers, searchers, callbacks and results."""

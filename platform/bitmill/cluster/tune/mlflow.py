@@ -1,0 +1,90 @@
+"""Settings and curves in MLflow.
+
+Tune's own callback makes an MLflow run of each trial, so a run that was resumed or promoted would show
+several times. This one keeps one MLflow run for each run folder.
+"""
+
+import importlib.util
+import os
+import time
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ray.tune import Callback
+from ray.tune.experiment import Trial
+
+from bitmill.config.errors import InputError
+from bitmill.config.sweep_components import Mlflow
+from bitmill.report import formats
+from bitmill.runs.folder import RunFolder
+
+_ID_TAG = "bitmill.id"
+_PLAIN_METRICS = ("epoch", "step", "lr", "seconds", "model_bytes")
+_STATUSES = {"finished": "FINISHED", "failed": "FAILED"}
+
+
+class MlflowCallback(Callback):
+    def __init__(self, settings: Mlflow, home: Path) -> None:
+        if importlib.util.find_spec("mlflow") is None:
+            raise InputError("needs another package: pip install mlflow", "sweep.callbacks")
+        self._settings, self._home = settings, home
+        self._runs: dict[Trial, tuple[str, float]] = {}
+        """MLflow's id of each, and the last epoch that it had before this trial."""
+
+    @cached_property
+    def _client(self) -> Any:
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        # By default it retries for minutes, and every trial would wait.
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "20")
+        from mlflow import MlflowClient
+
+        return MlflowClient(self._settings.tracking_uri)
+
+    @cached_property
+    def _experiment_id(self) -> str:
+        name = self._settings.experiment_name or self._home.name
+        known = self._client.get_experiment_by_name(name)
+        return known.experiment_id if known else self._client.create_experiment(name)
+
+    def _summary(self, trial: Trial) -> dict[str, Any]:
+        return RunFolder(self._home / str(trial)).summary() or {}
+
+    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        client, name = self._client, str(trial)
+        from mlflow.entities import Param
+
+        tags = self._settings.tags | {_ID_TAG: name, "bitmill.run_dir": str(self._home / name)}
+        earlier = client.search_runs([self._experiment_id], f"tags.`{_ID_TAG}` = '{name}'", max_results=1)
+        run = earlier[0] if earlier else client.create_run(self._experiment_id, tags=tags, run_name=name)
+        self._runs[trial] = run.info.run_id, run.data.metrics.get("epoch", 0)
+        client.update_run(run.info.run_id, status="RUNNING")
+        settings = trial.config | self._summary(trial).get("settings", {})
+        new = [
+            Param(key, formats.setting(each)) for key, each in settings.items() if key not in run.data.params
+        ]
+        client.log_batch(run.info.run_id, params=new)
+
+    def on_trial_result(
+        self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
+    ) -> None:
+        if trial in self._runs and result["epoch"] > self._runs[trial][1]:
+            from mlflow.entities import Metric
+
+            now, names = (
+                int(1000 * time.time()),
+                (key for key in result if "/" in key or key in _PLAIN_METRICS),
+            )
+            metrics = [Metric(name, result[name], now, result["epoch"]) for name in names]
+            self._client.log_batch(self._runs[trial][0], metrics=metrics)
+
+    def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self._end(trial, _STATUSES.get(self._summary(trial).get("status", ""), "KILLED"))
+
+    def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
+        self._end(trial, "FAILED")
+
+    def _end(self, trial: Trial, status: str) -> None:
+        if trial in self._runs:
+            self._client.set_terminated(self._runs.pop(trial)[0], status)
