@@ -46,7 +46,7 @@ class Host:
             "PATH": f"{Path(sys.executable).parent}:/usr/sbin:/usr/bin:/sbin:/bin",
             "HOME": str(self.home),
             "LANG": "C.UTF-8",
-            "PYTHONPATH": str(CHECKOUT / "platform"),
+            "PYTHONPATH": str(self.home / "bitmill/platform"),  # The copy that `ray up` makes.
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
         }
@@ -200,20 +200,22 @@ class Hosts:
             "worker_ips": [each.address for each in self.all[1:]],
         }
         config["auth"]["ssh_user"] = "root"
-        config |= {"file_mounts": {}, "setup_commands": []}
+        config["setup_commands"] = []
         for role, cpus in (("head", head_cpus), ("worker", worker_cpus)):
             config[f"{role}_start_ray_commands"][-1] += (
                 f" --num-cpus={cpus} --num-gpus=0 --object-store-memory={10**9}"
             )
         (self.head.home / "cluster.yaml").write_text(yaml.safe_dump(config))
         self.head.run("bitmill", "check", "cluster.yaml")
-        self.head.run("ray", "up", "--yes", "--no-config-cache", "cluster.yaml")
+        self.head.run(
+            "ray", "up", "--yes", "--no-config-cache", self.head.home / "cluster.yaml", cwd=CHECKOUT
+        )
         is_short = f"sum(each['Alive'] for each in ray.nodes()) < {len(self.all)}"
         script = f"import ray, time; ray.init('auto')\nwhile {is_short}: time.sleep(0.5)"
         self.head.run("timeout", 600, "python", "-c", script)
 
     def ray_down(self) -> None:
-        self.head.run("ray", "down", "--yes", "cluster.yaml")
+        self.head.run("ray", "down", "--yes", self.head.home / "cluster.yaml", cwd=CHECKOUT)
 
 
 def main() -> None:

@@ -53,7 +53,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=110, help="as many as make a run take about 10 s")
     epochs = parser.parse_args().epochs
     pool, sweep = (timed(name, epochs) for name in RIVALS)
-    print(f"ratio {sweep / pool:.2f} (target: at most 1.3)")
+    print(f"ratio {sweep / pool:.2f} (target: at most 1.15)")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
 import pytest
+import torch
 
 from bitmill import InputError
-from bitmill.cluster.capacity import Capacity, Node
+from bitmill.cluster.capacity import Capacity, Node, this_machine
+from bitmill.planning.nodes import unfitness
+from bitmill.runs.node_facts import node_facts
 from bitmill.runs.placement import Placement
 
 
@@ -51,3 +54,19 @@ def test_the_users_state_limits_how_many_runs_fit():
 def test_trials_share_a_gpu_by_their_fractions():
     placement = cluster((8, 2)).place(1, None, "auto", 100, gpu_share=1 / 3)
     assert (placement.concurrency, placement.worker_resources) == (6, {"CPU": 1, "GPU": 0.3333})
+
+
+def test_cards_that_torch_cannot_use_are_not_counted(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert this_machine().place(1, 1, "auto").device == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("uses_gpus", "gpus", "is_refused"), [(True, 1, True), (False, 1, False), (True, 0, False)]
+)
+def test_a_gpu_node_with_a_cpu_build_of_torch_is_refused(uses_gpus, gpus, is_refused, monkeypatch, tmp_path):
+    monkeypatch.setattr(torch.version, "cuda", None)
+    (marker := tmp_path / "marker").touch()
+    problem = unfitness(node_facts(marker, uses_gpus, {"CPU": 4, "GPU": gpus}), tmp_path)
+    assert "built for CPUs alone" in problem if is_refused else problem is None

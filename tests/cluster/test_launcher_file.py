@@ -1,8 +1,11 @@
 import json
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 import yaml
+from ray.autoscaler._private.command_runner import SSHCommandRunner
 from typer.testing import CliRunner
 
 from bitmill.cli.main import app
@@ -57,3 +60,17 @@ def test_runs_are_fitted_to_the_workers_that_the_cluster_can_start(monkeypatch, 
     write("ray_bootstrap_config.yaml", json.dumps(yaml.safe_load(filled())))
     assert startable_workers() == [Node(4, 1)] * 4
     assert Capacity((Node(0, 0), *startable_workers()), "the cluster").place(4, None, "auto").device == "cuda"
+
+
+@pytest.mark.skipif(not shutil.which("rsync"), reason="needs rsync")
+@pytest.mark.parametrize("name", ["cluster.yaml", "docs/own-machines.yaml"])
+def test_the_shipped_files_copy_the_whole_package_and_no_runs(name):
+    shutil.copytree(ROOT / "platform", "checkout/platform", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / ".gitignore", "checkout")
+    write("checkout/runs/tiny/sweep.json", "{}")
+    filters = SSHCommandRunner._create_rsync_filter_args(None, yaml.safe_load(filled(name)))
+    subprocess.run(["rsync", "-a", *filters, "checkout/", "copy/"], check=True)
+    sent, copied = (
+        {each.relative_to(root) for each in Path(root).rglob("*")} for root in ("checkout", "copy")
+    )
+    assert {each.parts[0] for each in sent - copied} == {"runs"}

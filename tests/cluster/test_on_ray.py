@@ -162,10 +162,13 @@ def test_a_worker_that_hangs_fails_the_run_with_its_users_named(address):
         bitmill.run(TINY | settings | {"workers": 2}, address=address)
 
 
-def test_probe_runs_go_through_tune_before_the_run_that_needs_them(address):
-    settings = {"model": PLUGIN, "recipe": {"name": "binarized", "order": "descending"}}
+def test_pretraining_probe_runs_and_the_run_itself_share_one_ray(address):
+    first = write("first.yaml", to_yaml(TINY | {"name": "first", "model": PLUGIN}))
+    settings = {"model": PLUGIN, "recipe": {"name": "binarized", "order": "descending"}, "init_from": first}
     summary = bitmill.run(TINY | settings, address=address)
-    assert len(summary["probes"]) == 2 and Path("runs/tiny-probes/ray.log").exists()
+    logs = [file.read_text() for file in Path("runs").rglob("ray.log")]
+    assert len(summary["probes"]) == 2 and len(logs) == 3
+    assert sum(log.count("Connected to Ray cluster") for log in logs) == 1
     assert outcome(summary) == outcome(train(out="alone", **settings))
 
 

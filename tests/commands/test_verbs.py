@@ -6,9 +6,11 @@ import pytest
 import bitmill
 from bitmill.config.grid import assignments_of, read_grid
 from bitmill.config.sources import read_source, shipped_experiments
+from bitmill.config.yaml_text import to_yaml
 from bitmill.report.index import list_runs
+from bitmill.runs.checkpoints import weights_sha256
 from bitmill.training.experiment import read_experiment
-from support.experiments import TINY, folder_of, outcome, train, write, write_idx_set
+from support.experiments import TINY, checkpoint, folder_of, outcome, train, write, write_idx_set
 from support.photos import write_classes
 
 
@@ -148,3 +150,65 @@ def test_changing_only_the_workers_says_how_to_continue_the_earlier_run(caplog):
     earlier = train(workers=2, stop_after_steps=1)
     assert train(stop_after_steps=1)["id"] != earlier["id"]
     assert f"To continue {earlier['id']} on these workers, add exchange.users=2." in caplog.text
+
+
+@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_bytes(file.read_bytes()[:5000])])
+@pytest.mark.parametrize("verb", ["run", "sweep", "eval", "init_from"])
+def test_a_lost_best_checkpoint_is_restored_from_the_last(verb, damage, caplog):
+    # Its best epoch is its first for one kind of damage, and its last for the other.
+    settings = {"optimizer": {"lr": 1e-12}} if damage is Path.unlink else {"epochs": 1, "ema": 0.9}
+    summary = train(**settings)
+    file, before = folder_of(summary).checkpoint_file("best"), checkpoint(summary, "best")
+    damage(file)
+    {
+        "run": lambda: train(**settings),
+        "sweep": lambda: sweep({}, **settings),
+        "eval": lambda: bitmill.evaluate(summary["run_dir"]),
+        "init_from": lambda: bitmill.check(TINY | {"init_from": summary["run_dir"]}),
+    }[verb]()
+    after = checkpoint(summary, "best")
+    assert weights_sha256(after.pop("weights")) == weights_sha256(before.pop("weights")) and after == before
+    assert "has been restored from last.pt" in caplog.text
+
+
+def test_a_finished_run_without_either_checkpoint_says_so(caplog):
+    summary = train()
+    for name in ("best", "last"):
+        folder_of(summary).checkpoint_file(name).unlink()
+    assert train() == summary and "best.pt is gone, and cannot be restored" in caplog.text
+    with pytest.raises(bitmill.InputError, match=r"best\.pt is gone"):
+        bitmill.evaluate(summary["run_dir"])
+
+
+@pytest.mark.parametrize("name", ["$HOME", "${NOT_SET}", "5$ a $PATH"])
+def test_a_name_that_looks_like_a_variable_stays_text(name):
+    [summary] = sweep({}, name=name)
+    run = f"runs/{name}/{summary['id']}"
+    assert bitmill.evaluate(run)["test/top1"] == summary["metrics"]["test/top1"]
+    assert Path(bitmill.export(run, f"runs/{name}/new/model.safetensors")["file"]).is_relative_to(
+        Path.cwd() / "runs" / name
+    )
+    assert bitmill.run(run, local=True)["id"] == summary["id"]
+    assert bitmill.compare(f"runs/{name}")["sections"] and len(bitmill.results(f"runs/{name}")) == 1
+    assert train(init_from=run, epochs=1)["status"] == "finished"
+
+
+def test_a_chain_of_prerequisites_is_trained_in_order_and_a_failure_names_its_run():
+    sensitive = {"recipe": {"name": "binarized", "order": "ascending"}}
+    write("first.yaml", to_yaml(TINY | sensitive | {"name": "first", "stop_after_steps": 1}))
+    write("second.yaml", to_yaml(TINY | {"name": "second", "init_from": "first.yaml"}))
+    assert train(init_from="second.yaml", **sensitive)["status"] == "finished"
+    runs = list_runs(Path("runs"))
+    assert [each["name"] for each in runs] == [
+        "first",
+        *["first-probes"] * 2,
+        "second",
+        "tiny",
+        *["tiny-probes"] * 2,
+    ]
+    assert all(each["status"] == "finished" and len(each["provenance"]["attempts"]) == 1 for each in runs)
+
+    write("first.yaml", to_yaml(TINY | {"name": "first", "optimizer": {"lr": 1e30}}))
+    with pytest.raises(bitmill.RunFailed, match="diverged") as caught:
+        sweep({}, init_from="second.yaml")
+    assert caught.value.summary["name"] == "first"

@@ -13,6 +13,7 @@ from bitmill.config.sources import read_source
 from bitmill.report.index import list_runs
 from bitmill.training.experiment import read_experiment
 from support.experiments import assert_close, checkpoint, folder_of
+from support.tune import assert_grid_agrees
 
 RELEASED = Path(__file__).with_name("format-1")
 
@@ -77,3 +78,9 @@ def test_a_search_is_widened():
     old = {each["id"] for each in released("searched")}
     wider = {each["id"] for each in bitmill.sweep("searched.yaml", ["sweep.samples=3"], local=True)}
     assert old < wider and len(wider) == 3
+
+
+def test_a_sweep_gives_a_result_grid():
+    members = json.loads(Path("runs/swept/sweep.json").read_text())["members"]
+    places = {each["id"]: each for each in members}
+    assert_grid_agrees([each | {"sweep": places[each["id"]]} for each in released("swept")])

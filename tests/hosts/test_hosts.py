@@ -1,14 +1,13 @@
 """A real cluster from `ray up`, on three hosts. `make test-hosts` runs these, as root."""
 
 import json
-import shutil
 import subprocess
 
 import pytest
 
 import bitmill
 from bitmill.config.yaml_text import to_yaml
-from hosts import CHECKOUT, Hosts, why_impossible
+from hosts import Hosts, why_impossible
 from support.command import wait_for
 from support.experiments import TINY, assert_close, outcome, write, write_idx_set
 from support.faults import SERVER, Trap, titled
@@ -57,6 +56,12 @@ def refusal_of(process):
     return stderr
 
 
+def test_every_host_runs_the_copy_that_the_shipped_mounts_make(hosts):
+    for host in hosts.all:
+        file = host.run("python", "-c", "import bitmill.runs.folder as found; print(found.__file__)")
+        assert file.startswith(str(host.home / "bitmill")) and not (host.home / "bitmill/.venv").exists()
+
+
 def test_ddp_spans_the_hosts(hosts, folder):
     trap = Trap(folder)
     settings = trap.settings(workers=3)
@@ -102,14 +107,12 @@ def test_storage_or_data_that_a_node_lacks_is_reported_with_its_name(hosts, fold
 
 
 def test_a_node_with_another_bitmill_is_named(hosts, folder):
-    source = CHECKOUT / "platform/bitmill/recipes/knn.py"
-    shutil.copy(source, changed := folder / "knn.py")
-    changed.write_text(changed.read_text() + "\n")
-    hosts.all[2].run("mount", "--bind", changed, source)
+    file = hosts.all[2].home / "bitmill/platform/bitmill/recipes/knn.py"
+    file.write_text((source := file.read_text()) + "\n")
     try:
         errors = refusal_of(launch(hosts, folder, "run", TINY))
     finally:
-        hosts.all[2].run("umount", source)
+        file.write_text(source)
     assert "host2" in errors and "host1" not in errors and "bitmill's source" in errors
 
 

@@ -1,5 +1,6 @@
 """A sweep's Tuner, in Ray's driver. The command says which run each trial trains, and hears how it goes."""
 
+import logging
 import pickle
 import time
 import uuid
@@ -128,6 +129,8 @@ def _trainable(scratch: Path) -> type[RunTrainable]:
 
 def run_trials(ask: Ask, placement: Placement, scratch: Path, callbacks: CallbackSettings | None) -> None:
     """Trials of one shape, until none is running and the command has no more."""
+    # At its end Tune looks for log files of its own, which are not kept.
+    logging.getLogger("ray.tune.analysis.experiment_analysis").setLevel(logging.ERROR)
     trials = _Trials(ask, placement)
     listeners: list[tune.Callback] = [trials]
     if callbacks:
