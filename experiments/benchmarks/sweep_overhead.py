@@ -51,9 +51,15 @@ def timed(name: str, epochs: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=110, help="as many as make a run take about 10 s")
-    epochs = parser.parse_args().epochs
-    pool, sweep = (timed(name, epochs) for name in RIVALS)
-    print(f"ratio {sweep / pool:.2f} (target: at most 1.15)")
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments, ratios = parser.parse_args(), []
+    for number in range(arguments.rounds):
+        # They take turns to go first, since a machine's speed drifts.
+        names = reversed(RIVALS) if number % 2 else RIVALS
+        seconds = {name: timed(name, arguments.epochs) for name in names}
+        ratios.append(seconds["bitmill sweep"] / seconds["bare pool"])
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+    print(f"ratio {statistics.median(ratios):.2f} ({spread}; target: at most 1.15)")
 
 
 if __name__ == "__main__":

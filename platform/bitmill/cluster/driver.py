@@ -18,7 +18,8 @@ from bitmill.cluster.environment import EMBEDDED_FOLDER, JOB_SETTINGS, USER_HOME
 from bitmill.cluster.processes import end_session
 from bitmill.runs.errors import LostContact, RayFailed
 
-_TRAINING_IMPORTS = ("bitmill.training.loop", "pandas")
+# None of Ray's own, which `ray.init` might meet half imported.
+_SLOW_IMPORTS = {"train": ("bitmill.training.loop", "pandas"), "tune": ("pandas", "pyarrow.dataset")}
 _HEAD = "node:__internal_head__"
 _MINUTES_TO_GROW = 30
 
@@ -33,14 +34,14 @@ _VERBS = {
 
 
 def connect(
-    address: str | None, offered: Capacity | None, will_train: bool
+    address: str | None, offered: Capacity | None, first_verb: str | None
 ) -> tuple[Capacity, str, str | None]:
     """Join a cluster, or start the embedded one. Returns its capacity, address and dashboard."""
     import ray
 
     # Starting Ray is mostly waiting, and these take seconds.
     warm_up = threading.Thread(
-        target=lambda: [import_module(each) for each in _TRAINING_IMPORTS if will_train]
+        target=lambda: [import_module(each) for each in _SLOW_IMPORTS.get(first_verb or "", ())]
     )
     warm_up.start()
     if offered is None:

@@ -28,6 +28,11 @@ JOB_SETTINGS = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     # The run folders hold the metrics.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    # Short epochs reach Tune in batches, since a round trip for each would slow them by a tenth.
+    "TUNE_RESULT_BUFFER_LENGTH": "1000",
+    "TUNE_RESULT_BUFFER_MIN_TIME_S": "2",
+    # Tune's snapshots are for a restore, which a sweep never uses.
+    "TUNE_GLOBAL_CHECKPOINT_S": "86400",
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",
 }
 
@@ -77,6 +82,9 @@ def embedded_environment(folder: Path) -> dict[str, str]:
         "RAY_AUTH_TOKEN_PATH": str(token_file(folder)),
         # Despite its name, this is the one switch that binds Ray to 127.0.0.1, on Linux too.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        # Workers that Ray starts ahead of time lack our runtime environment, and would never be used.
+        "RAY_prestart_worker_first_driver": "0",
+        "RAY_enable_worker_prestart": "0",
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
     }

@@ -38,7 +38,7 @@ _SHUTDOWN_SECONDS = 15
 
 @dataclass(frozen=True)
 class TrialRequest:
-    """What Tune is told of a trial. The trial itself reads its `job_file`."""
+    """What Tune is told of a trial. The trial itself reads its job, and `reports_epochs`, from its `job_file`."""
 
     run_id: str
     config: dict[str, Any]
@@ -76,12 +76,15 @@ class RaySession:
         log_file: Path,
         abandon: Callable[[], bool] = lambda: False,
         capacity: Capacity | None = None,
-        will_train: bool = False,
+        first_verb: str | None = None,
     ) -> None:
-        """A call raises KeyboardInterrupt once `abandon` is true. An embedded Ray offers `capacity`."""
+        """A call raises KeyboardInterrupt once `abandon` is true. An embedded Ray offers `capacity`.
+
+        The driver imports what `first_verb`, `train` or `tune`, needs while it waits for Ray.
+        """
         self.log_file, self._abandon = log_file, abandon
         self.folder: Path | None = None
-        self._start = (address, None if address else capacity or this_machine(), will_train)
+        self._start = (address, None if address else capacity or this_machine(), first_verb)
 
     def __enter__(self) -> Self:
         variables = environment.driver_environment()

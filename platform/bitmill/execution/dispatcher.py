@@ -155,7 +155,7 @@ class Dispatcher:
                 self._options.address,
                 log_folder / "ray.log",
                 abandon=lambda: self._queue.has_nothing_to_save,
-                will_train=is_alone,
+                first_verb="train" if is_alone else "tune",
             )
             self._ray = self._ray_exit.enter_context(session)
             if session.dashboard:

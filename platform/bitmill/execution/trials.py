@@ -71,7 +71,9 @@ class TrialRound:
                 self._trials[trial_id], (candidate, run) = trial, trial
                 try:
                     job = run.begin(self._placement, self._ray.dashboard)
-                    job_file(self._scratch, trial_id).write_bytes(pickle.dumps(job))
+                    job_file(self._scratch, trial_id).write_bytes(
+                        pickle.dumps((job, candidate.reports_epochs))
+                    )
                 except Exception as error:
                     self.end_trial(trial_id, error)
                     continue
