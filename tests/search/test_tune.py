@@ -203,7 +203,7 @@ def test_a_tune_searcher_resumes_and_widens_without_repeats(searcher):
 
 
 def test_a_searcher_of_ones_own_gets_true_scores_and_may_end_the_search():
-    block = {"space": {"optimizer.lr": {"uniform": [0, 1e30]}}, "metric": "val/loss"}
+    block = {"space": {"optimizer.lr": {"log_uniform": [1e-3, 1e30]}}, "metric": "val/loss"}
     good, bad = sweep(block | {"search": {"name": "my.py:Listed", "rates": [0.05, 1e30]}})
     assert bad["status"] == "failed"
     assert Path("told").read_text().split() == [str(good["best"]["val/loss"]), "None"]

@@ -38,7 +38,7 @@ _SHUTDOWN_SECONDS = 15
 
 @dataclass(frozen=True)
 class TrialRequest:
-    """What Tune is told of a trial. The trial itself reads its job, and `reports_epochs`, from its `job_file`."""
+    """What Tune is told of a trial. The trial reads its job, and `reports_epochs`, from `job_file`."""
 
     run_id: str
     config: dict[str, Any]

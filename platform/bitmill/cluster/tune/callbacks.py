@@ -1,5 +1,6 @@
 """The user's Tune callbacks, kept from harming the sweep."""
 
+import copy
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -59,7 +60,9 @@ class GuardedCallbacks(Callback):
             arguments["trials"] = list(filter(self._is_shown, arguments["trials"]))
         for place, (settings, callback) in enumerate(self._callbacks):
             try:
-                getattr(callback, hook)(**arguments)
+                # A copy, since Tune and the other callbacks read the result too.
+                own = {"result": copy.deepcopy(arguments["result"])} if "result" in arguments else {}
+                getattr(callback, hook)(**arguments | own)
             except (Exception, SystemExit) as error:
                 if (place, hook) not in self._warned:
                     self._warned.add((place, hook))
