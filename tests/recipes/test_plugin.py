@@ -28,6 +28,7 @@ QUANTIZED = {"name": "quantized", "calibration_batches": 2, "layer_bits": {"firs
 SIMSIAM = {"name": "simsiam", "dim": 32}
 
 STATEFUL = """
+    import copy
     import torch
     from torch import nn
     from torch.nn import functional
@@ -42,11 +43,20 @@ STATEFUL = """
             return {"centre": torch.zeros(10), "passes": 0}
 
         def start_epoch(self, epoch):
-            self.share = 0.1 * epoch
+            self.share = 0.1 * torch.rand(()) + (self.share if epoch else 0)
+
+        def setup(self, network, images):
+            self.mean_teacher = copy.deepcopy(network).requires_grad_(False)
+
+        def after_step(self, network):
+            for mean, latest in zip(self.mean_teacher.parameters(), network.parameters()):
+                if mean.shape == latest.shape:
+                    mean.lerp_(latest, 0.1)
 
         def loss(self, network, images, labels):
             logits = network(images + 0.1 * torch.randn_like(images))
             side = functional.cross_entropy(self.head(logits * self.centre.exp()), labels)
+            side = side + functional.mse_loss(logits, self.mean_teacher(images))
             self.centre.lerp_(logits.mean(0), 0.1)
             self.passes += 1
             loss = functional.cross_entropy(logits, labels) + self.share * side
@@ -190,6 +200,13 @@ SUM = "network(images).sum()"
             "def state(self): return dict(n=0)\n    def start_epoch(self, _): self.n += 1",
             "calls it again",
         ),
+        (f"return {SUM}", "def __init__(self): self.teacher = torch.nn.Linear(1, 1).eval()", "Freeze it"),
+        (
+            f"self.p.data += 1; return {SUM}",
+            "def __init__(self): self.p = torch.nn.Parameter(torch.ones(1))",
+            "after_step",
+        ),
+        (f"return {SUM}", "def after_step(self, network): self.n = 1", "only parameters"),
         ("pass", "files = ('weights.json',)", "must name those of its arguments"),
         ("pass", "def __init__(self): self.files = ['a']", "too late"),
     ],
@@ -205,11 +222,39 @@ def test_a_class_without_a_loss_is_refused():
         train(recipe=f"{write('r.py', 'class R: pass')}:R")
 
 
-def test_state_that_is_not_declared_is_warned_of(caplog):
-    bitmill.check(TINY | {"recipe": "focal.py:Focal"})
-    assert not caplog.text
-    bitmill.check(TINY | {"recipe": recipe(f"self.n += 1; return {SUM}", "n = 0")})
-    assert "changes self.n, which no checkpoint saves" in caplog.text
+@pytest.mark.parametrize(
+    ("start", "change"),
+    [
+        ("0", "self.n += 1"),
+        ("dict(a=0)", "self.n['a'] += 1"),
+        ("__import__('random').Random(0)", "self.n.random()"),
+    ],
+)
+def test_state_that_is_not_declared_is_warned_of(start, change):
+    more = f"def __init__(self): self.n, self.constant = {start}, [torch.ones(2), open(__file__)]"
+    summary = train(recipe=recipe(f"{change}; return cross_entropy(network(images), labels)", more), epochs=1)
+    assert ["changes self.n, which no checkpoint saves" in each for each in summary["warnings"]] == [True]
+
+
+@pytest.mark.parametrize(
+    "search", [{"early_stopping": "asha"}, {"early_stopping": "tune/ASHAScheduler"}, {"search": "optuna"}]
+)
+def test_a_point_without_the_sweeps_metric_is_the_worst_and_holds_nothing_up(search):
+    more = (
+        "def __init__(self, a): self.a = a\n    def evaluate(self, *_): return dict(a=self.a or float('nan'))"
+    )
+    settings = {
+        "recipe": {"name": recipe("return cross_entropy(network(images), labels)", more)},
+        "epochs": 2,
+    }
+    summaries = bitmill.sweep(
+        TINY | settings | {"sweep": {"space": {"recipe.a": [0, 1, 2]}, "metric": "val/a"} | search},
+        local=True,
+    )
+    assert len(summaries) == 3 and (summaries[0]["sweep"]["point"], summaries[0]["sweep"]["rank"]) == (
+        {"recipe.a": 2},
+        1,
+    )
 
 
 @pytest.mark.parametrize("low_bit", [QUANTIZED, {"name": "binarized", "order": "ascending"}])

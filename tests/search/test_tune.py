@@ -97,7 +97,7 @@ def test_results_are_whole_after_a_resume_and_a_widening():
         == max(each["best"]["val/top1"] for each in finished)
     )
     lowest = min(finished, key=lambda each: each["metrics"]["val/loss"])
-    assert grid.get_best_result("val/loss", "min").config == config_of(lowest)
+    assert grid.get_best_result("val/loss").config == config_of(lowest)
     table = grid.get_dataframe().set_index("run_id")
     assert table.loc[lowest["id"], ["config/optimizer.lr", "test/top1"]].tolist() == [
         0.05,
@@ -135,6 +135,12 @@ def test_a_scheduler_knows_the_earlier_curves_after_a_restart():
     sweep(MEDIAN | {"space": {"optimizer.lr": RATES["optimizer.lr"][:3]}})
     sweep(MEDIAN, stop_after_steps=3)
     assert states(sweep(MEDIAN)) == states(whole)
+
+
+def test_verdicts_fall_with_the_rivals_that_they_came_from():
+    block = MEDIAN | {"early_stopping": "tune/ASHAScheduler", "space": {"optimizer.lr": [0.05, 1e-3, 1e-4]}}
+    assert [each["epochs"] for each in sweep(block)] == [4, 1, 1]
+    assert [each["epochs"] for each in sweep(block | {"space": {"optimizer.lr": [1e-3, 1e-4]}})] == [4, 1]
 
 
 def test_a_verdict_holds_only_under_its_own_rule_and_never_for_the_baseline():
@@ -227,6 +233,7 @@ def test_callbacks_and_mlflow_work_without_ray_and_a_broken_one_loses_nothing(ca
     callbacks = [
         "callbacks.py:Broken",
         "callbacks.py:Listener",
+        "tune/CSVLoggerCallback",
         {"name": "mlflow", "tracking_uri": "sqlite:///m.db"},
     ]
     block = {"space": {"optimizer.lr": [1e-5, 0.05, 1e30]}, "early_stopping": "asha", "callbacks": callbacks}
@@ -236,6 +243,8 @@ def test_callbacks_and_mlflow_work_without_ray_and_a_broken_one_loses_nothing(ca
     assert [each["result"]["epoch"] for each in heard("result", summaries[0])] == [1, 1, 2, 3, 1, 2, 3, 4]
     assert [each["config"] for each in heard("error", summaries[2])] == [config_of(summaries[2])]
     assert caplog.text.count("Broken.on_trial_result failed") == 1 and "Broken.setup" in caplog.text
+    tables = Path("runs/tiny/.tune").glob(f"*/{summaries[0]['id']}*/progress.csv")
+    assert sorted(len(each.read_text().splitlines()) - 1 for each in tables) == [1, 3, 4]
     assert_mlflow_agrees(f"sqlite:///{Path('m.db').absolute()}", summaries)
 
 

@@ -12,6 +12,7 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -34,6 +35,8 @@ if TYPE_CHECKING:
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 0.1
 _SHUTDOWN_SECONDS = 15
+# After a stop, for callbacks to hear of the end, and for Tune to collect their files.
+_CALLBACK_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -135,27 +138,33 @@ class RaySession:
         self, source: TrialSource, placement: Placement, scratch: Path, callbacks: "CallbackSettings | None"
     ) -> None:
         """Run trials of one shape, until none is running and the source has no more."""
-        self._call("tune", placement, scratch, callbacks, source=source)
+        self._call(
+            "tune", placement, scratch, callbacks, source=source, grace=_CALLBACK_SECONDS if callbacks else 0
+        )
 
     def survey(self, question: bytes, skip_own_host: bool) -> dict[str, Any]:
         """By node: what a pickled callable returns there."""
         return self._call("survey", question, skip_own_host)
 
-    def _call(self, verb: str, *arguments: Any, source: TrialSource | None = None) -> Any:
-        kind, content = self._exchange((verb, arguments))
+    def _call(self, verb: str, *arguments: Any, source: TrialSource | None = None, grace: float = 0) -> Any:
+        """It is abandoned only after `grace` seconds without a word."""
+        kind, content = self._exchange((verb, arguments), grace)
         while kind == "ask":
-            kind, content = self._exchange(getattr(source, content[0])(*content[1:]))
+            kind, content = self._exchange(getattr(source, content[0])(*content[1:]), grace)
         if kind == "lost":
             raise LostContact(content)
         if kind == "error":
             raise RayFailed(f"{content} See {self.log_file}.")
         return content
 
-    def _exchange(self, message: Any) -> tuple[str, Any]:
+    def _exchange(self, message: Any, grace: float) -> tuple[str, Any]:
+        deadline = time.monotonic() + grace
         try:
             self._connection.send(message)
             while not self._connection.poll(_POLL_SECONDS):
-                if self._abandon():
+                if not self._abandon():
+                    deadline = time.monotonic() + grace
+                elif time.monotonic() >= deadline:
                     raise KeyboardInterrupt
             return self._connection.recv()
         except (EOFError, OSError):

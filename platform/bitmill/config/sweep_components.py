@@ -60,4 +60,4 @@ class SearcherPlugin(TunePlugin):
 
 SEARCHES: Registry[Component] = Registry("search", [RandomSearch, OptunaSearch], SearcherPlugin, (TuneClass,))
 STOPPING_RULES: Registry[Component] = Registry("early-stopping rule", [Asha], TunePlugin, (TuneClass,))
-CALLBACKS: Registry[Component] = Registry("callback", [Mlflow], TunePlugin)
+CALLBACKS: Registry[Component] = Registry("callback", [Mlflow], TunePlugin, (TuneClass,))

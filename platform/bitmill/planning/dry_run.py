@@ -63,6 +63,6 @@ def dry_run(experiment: Experiment, data: ImageData, start: StartingWeights | No
                 f"leaves a user a single image at a time, and batch-norm needs two. Use at least {least}."
             )
             raise InputError(problem, "batch_size") from None
-        metrics = (*experiment.recipe.ranking_metrics, *learner.own_metrics(batch))
+        metrics = (*experiment.recipe.ranking_metrics, *learner.after_dry_run(batch))
     shapes = tuple(tuple(each.shape) for each in trainable(learner))
     return DryRun(shapes, learner.low_bit.probes(), learner.low_bit.first_whole_epoch, metrics)

@@ -6,14 +6,17 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import PluginComponent
-from bitmill.data.images import Batch, Split
+from bitmill.data import keyed
+from bitmill.data.images import CPU, Batch, Split
+from bitmill.data.seeding import borrowed_globals, reseed
+from bitmill.recipes.changes import noting_changes, refusing_changes
 from bitmill.recipes.recipe import Learner, MapBatches, Recipe, mean_counts
 from bitmill.recipes.supervised import Classifier, Supervised, batch_sums
 from bitmill.recipes.task import Task
@@ -22,6 +25,7 @@ from bitmill.runs.folder import Metrics
 _METRIC_NAME = re.compile(r"[A-Za-z][\w.-]{0,63}", re.ASCII)
 # Names with these endings are formatted, and compared, as times.
 _TIME_ENDINGS = ("seconds", "_per_s", "_ms")
+_MODULE_PARTS = frozenset(vars(nn.Module()))
 _TAKEN = {"train": ("loss", "overflows"), "val": ("loss", "top1", "top5", "count")}
 
 log = logging.getLogger(__name__)
@@ -64,22 +68,35 @@ class PluginLearner(Classifier):
         vars(self)["_plugin"] = plugin  # Not as a submodule, should it be a module.
         self._logged: list[tuple[dict[str, Tensor], int]] = []
         self._trained_names: set[str] = set()
-        self._is_checked = False
+        self._is_first_step = True
+        self._is_due_a_check, self._epochs_started, self._key = True, 0, torch.initial_seed()
         if hasattr(plugin, "setup"):
-            before = _shapes(network)
-            plugin.setup(network, task.example)
-            if _shapes(network) != before:
-                problem = "setup() changes the network's layers, so an export could not rebuild them."
-                raise InputError(f"{problem} Change them in a model plug-in.", "recipe")
+            self._set_up()
         self.extras = plugin if isinstance(plugin, nn.Module) else self._modules_of(plugin)
         self._state_names = self._register_state()
-        self.held_in_eval += [
-            module
-            for child in self.extras.children()
-            if not any(each.requires_grad for each in child.parameters())
-            for module in child.modules()
-            if not module.training
-        ]
+        self.held_in_eval += [module for module in self._own_modules() if not module.training]
+
+    def _own_modules(self) -> list[nn.Module]:
+        shared = {self.extras, *self.network.modules()}
+        return [module for module in self.extras.modules() if module not in shared]
+
+    def _set_up(self) -> None:
+        """In training mode, as a copy of the network then expects. Its batch-norm statistics are kept."""
+        network, before = self.network, _shapes(self.network)
+        buffers = {name: each.clone() for name, each in network.named_buffers()}
+        self._plugin.setup(network.train(), self.task.example)
+        if _shapes(network.eval()) != before:
+            problem = "setup() changes the network's layers, so an export could not rebuild them."
+            raise InputError(f"{problem} Change them in a model plug-in.", "recipe")
+        for name, each in network.named_buffers():
+            each.copy_(buffers[name])
+
+    def _apply(self, function: Any, recurse: bool = True) -> Self:
+        """Its constant tensors go to the device too."""
+        for name, value in _attributes(self._plugin).items():
+            if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
+                setattr(self._plugin, name, function(value))
+        return super()._apply(function, recurse)
 
     def _modules_of(self, plugin: Any) -> nn.Module:
         extras, shared = nn.Module(), {id(each) for each in (*self.network.modules(), *self.parameters())}
@@ -122,45 +139,69 @@ class PluginLearner(Classifier):
                 raise InputError(f"{problem}: {tuple(before.shape)}, {before.dtype}.", "recipe")
             setattr(self.extras, name, after.detach().to(before))
 
-    @contextmanager
-    def _noticing_unsaved_state(self) -> Iterator[None]:
-        def stamps() -> dict[str, Any]:
-            return {
-                name: (id(each), each._version)
-                if isinstance(each, Tensor)
-                else (id(each), len(each) if isinstance(each, list | dict | set) else None)
-                for name, each in _attributes(self._plugin).items()
-                if name not in self._state_names
-            }
+    def _unsaved(self) -> dict[str, object]:
+        return {
+            name: each
+            for name, each in _attributes(self._plugin).items()
+            if name not in self._state_names
+            and name not in _MODULE_PARTS
+            and not isinstance(each, nn.Module | nn.Parameter)
+        }
 
-        before, self._is_checked = None if self._is_checked else stamps(), True
-        yield
-        if before is not None and (
-            names := [key for key, each in stamps().items() if each != before.get(key)]
+    def _not_parameters(self) -> dict[str, object]:
+        return self._unsaved() | dict(self.named_buffers())
+
+    @contextmanager
+    def _checking_loss(self) -> Iterator[None]:
+        """Once an epoch, for what would make the result depend on a resume or on the number of workers."""
+        if not self._is_due_a_check:
+            yield
+            return
+        self._is_due_a_check = False
+        remedy = "and so once for each user of a worker. Change parameters in after_step()."
+        with (
+            refusing_changes(lambda: dict(self.named_parameters()), "loss", remedy),
+            noting_changes(self._unsaved) as names,
         ):
-            log.warning(
-                "The recipe's loss() changes self.%s, which no checkpoint saves. If the loss depends on it, "
-                "declare it in state(), or the result changes with a resume and with the number of workers.",
-                names[0],
+            yield
+        for name in names:
+            warning = (
+                f"The recipe's loss() changes self.{name}, which no checkpoint saves. If the loss depends on "
+                "it, declare it in state(), or the result changes with a resume and with the workers."
             )
+            if warning not in self.warnings:
+                self.warnings.append(warning)
+                log.warning("%s", warning)
 
     def start_epoch(self, epoch: int) -> None:
+        """The plug-in hears of every epoch once, in order, so that a resume leaves it as it was."""
         super().start_epoch(epoch)
-        if hasattr(self._plugin, "start_epoch"):
-            # It is called again on a resume, so what it does to the state must not last.
-            kept = {name: self.extras.get_buffer(name) for name in self._state_names}
-            with self._with_state():
-                self._plugin.start_epoch(epoch)
-                if changed := [
-                    name
-                    for name, each in kept.items()
-                    if not torch.equal(torch.as_tensor(getattr(self._plugin, name)).to(each), each)
-                ]:
-                    problem = f"start_epoch() changes self.{changed[0]}, and a resume calls it again."
-                    raise InputError(f"{problem} Change the state in loss().", "recipe")
+        self._is_due_a_check = True
+        if not hasattr(self._plugin, "start_epoch") or epoch < self._epochs_started:
+            return
+        remedy = (
+            "which a checkpoint saves, and a resume calls it again. Change that in loss() or after_step()."
+        )
+        with borrowed_globals(), refusing_changes(self.state_dict, "start_epoch", remedy), self._with_state():
+            for number in range(self._epochs_started, epoch + 1):
+                reseed(keyed.derive(self._key, number), CPU)
+                self._plugin.start_epoch(number)
+        self._epochs_started = epoch + 1
+
+    def after_update(self) -> dict[str, int]:
+        if hasattr(self._plugin, "after_step"):
+            remedy = "which differs between users or is not saved. It may change only parameters."
+            is_first, self._is_first_step = self._is_first_step, False
+            with (
+                torch.no_grad(),
+                refusing_changes(self._not_parameters if is_first else dict, "after_step", remedy),
+                self._with_state(),
+            ):
+                self._plugin.after_step(self.network)
+        return super().after_update()
 
     def forward(self, images: Tensor, targets: Tensor) -> Tensor:
-        with self._with_state(), self._noticing_unsaved_state():
+        with self._with_state(), self._checking_loss():
             result = self._plugin.loss(self.network, images, targets)
         loss, logged = result if isinstance(result, tuple | list) and len(result) == 2 else (result, {})
         if not isinstance(loss, Tensor) or loss.numel() != 1:
@@ -198,7 +239,23 @@ class PluginLearner(Classifier):
                 own[name] = math.fsum(value * size for value, size in pairs) / sum(size for _, size in pairs)
         return self.metrics_of([sums for sums, _ in batches]) | own
 
-    def own_metrics(self, batch: Batch) -> list[str]:
+    def after_dry_run(self, batch: Batch) -> list[str]:
+        for name, module in self.extras.named_modules():
+            if module in self.held_in_eval and any(
+                each.requires_grad and each.grad is None for each in module.parameters(False)
+            ):
+                problem = (
+                    f"self.{name} is in eval mode and gets no gradient, but weight decay would wear it away."
+                )
+                raise InputError(f"{problem} Freeze it with requires_grad_(False).", "recipe")
+        if idle := [
+            name for name, each in self.extras.named_parameters() if each.requires_grad and each.grad is None
+        ]:
+            log.warning(
+                "The recipe's self.%s gets no gradient at first. If it is not to be trained, freeze it.",
+                idle[0],
+            )
+        self.after_update()
         with torch.no_grad():
             scores = self.eval()._scores(self.task.data.normalization(batch.images), batch.labels)
         return [

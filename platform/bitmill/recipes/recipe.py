@@ -46,6 +46,8 @@ class Learner(nn.Module):
         super().__init__()
         self.network, self.task = network, task
         self.low_bit = LowBitLayers()
+        self.warnings: list[str] = []
+        """Sentences for the run's summary."""
         self.held_in_eval: list[nn.Module] = []
         """Those that the model's builder put in eval mode, such as a frozen backbone."""
 
@@ -89,8 +91,12 @@ class Learner(nn.Module):
         """Those that stay at the optimizer's rate, whatever the schedule."""
         return []
 
-    def own_metrics(self, batch: Batch) -> list[str]:
-        """Names that can rank a sweep, beside its recipe's. Called once, after the dry run's step."""
+    def after_update(self) -> dict[str, int]:
+        """Called after each optimizer step. See `LowBitLayers.after_update`."""
+        return self.low_bit.after_update()
+
+    def after_dry_run(self, batch: Batch) -> list[str]:
+        """Refuses what the first step shows to be unsound. Returns its own metrics that can rank a sweep."""
         return []
 
 

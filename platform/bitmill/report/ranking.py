@@ -21,9 +21,9 @@ def score(summary: Summary, metric: str) -> float | None:
     return line.get(of_average(metric), line.get(metric))
 
 
-def score_at(line: Metrics, metric: str) -> float:
-    """In one epoch."""
-    return line[of_average(metric)] if of_average(metric) in line else line[metric]
+def score_at(line: Metrics, metric: str) -> float | None:
+    """In one epoch. A plug-in's own number may be missing."""
+    return line.get(of_average(metric), line.get(metric))
 
 
 @dataclass(frozen=True)

@@ -73,6 +73,10 @@ class AdaptiveSearch:
     def is_complete(self) -> bool:
         return len(self._points) >= self._planned.grid.samples or self._wasted >= self._patience
 
+    @property
+    def waits_for_scores(self) -> bool:
+        return bool(self._untold) and not self.is_complete
+
     def suggest(self, slots: int) -> SweepPoint | None:
         """A new point. There are never more without a score than `slots`, or it would be a random search."""
         while not self.is_complete and len(self._untold) < slots:

@@ -7,7 +7,6 @@ All that it knows is in the run folders, so it keeps its place after any restart
 import math
 from collections.abc import Iterator
 
-from bitmill.report.ranking import score_at
 from bitmill.runs.folder import RunFolder
 from bitmill.search.stopping import StoppingRule
 
@@ -20,9 +19,7 @@ class Halving(StoppingRule):
     def _rung_scores(self, folder: RunFolder, final: float | None, has_failed: bool) -> tuple[float, ...]:
         """A finished run counts with its final score at the rungs that it was too short for."""
         lines = folder.metrics() if folder.summary() else []
-        scores = [
-            self.sign * score_at(lines[rung - 1], self.metric) for rung in self._rungs if rung <= len(lines)
-        ]
+        scores = [self._score_at(lines[rung - 1]) for rung in self._rungs if rung <= len(lines)]
         return tuple(scores if final is None else scores + [final] * (len(self._rungs) - len(scores)))
 
     def promotions(self, is_complete: bool) -> Iterator[tuple[RunFolder, int | None]]:

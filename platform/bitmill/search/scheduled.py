@@ -4,7 +4,6 @@ from typing import Any
 
 from bitmill.cluster.tune.scheduler import Scheduler
 from bitmill.config.settings import Component
-from bitmill.report.ranking import score_at
 from bitmill.runs.folder import Metrics, RunFolder, run_id
 from bitmill.runs.sweep_file import Verdict
 from bitmill.search.stopping import StoppingRule
@@ -40,7 +39,10 @@ class SchedulerRule(StoppingRule):
 
     def should_stop(self, folder: RunFolder, line: Metrics) -> bool:
         if folder not in self._refused and line["epoch"] > self._heard[folder]:
-            self._heard[folder], scored = line["epoch"], line | {self.metric: score_at(line, self.metric)}
+            self._heard[folder], scored = (
+                line["epoch"],
+                line | {self.metric: self.sign * self._score_at(line)},
+            )
             if self._scheduler.should_stop(folder, self._configs[folder], scored):
                 self._refused.add(folder)
                 if not folder.finished_summary() and not self._stopped_at(folder):
@@ -62,7 +64,7 @@ class SchedulerRule(StoppingRule):
         if is_stopped or has_failed or final is not None:
             self._refused.add(folder)
             self._scheduler.end(folder, has_failed)
-        return (self.sign * score_at(lines[epoch - 1], self.metric),) if is_stopped else ()
+        return (self._score_at(lines[epoch - 1]),) if is_stopped else ()
 
     def eliminated(self, is_complete: bool) -> set[RunFolder]:
         return {folder for folder, each in self.runs.items() if each.scores}

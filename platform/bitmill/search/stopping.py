@@ -1,10 +1,11 @@
 """What every early-stopping rule provides. A rule decides on each point's first seed alone."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from bitmill.report.ranking import score
+from bitmill.report.ranking import score, score_at
 from bitmill.runs.folder import Metrics, RunFolder
 
 
@@ -44,7 +45,11 @@ class StoppingRule:
         final = (
             None if summary is None or (value := score(summary, self.metric)) is None else self.sign * value
         )
+        has_failed |= summary is not None and final is None  # It will never have a score.
         self.runs[folder] = RungScores(self._rung_scores(folder, final, has_failed), final, has_failed)
+
+    def _score_at(self, line: Metrics) -> float:
+        return -math.inf if (value := score_at(line, self.metric)) is None else self.sign * value
 
     def _rung_scores(self, folder: RunFolder, final: float | None, has_failed: bool) -> tuple[float, ...]:
         return ()

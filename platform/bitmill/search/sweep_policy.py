@@ -44,12 +44,16 @@ class SweepPolicy(SearchPolicy):
             metric=planned.metric, mode=planned.mode, baseline=baseline, rungs=rungs, members=[]
         )
         try:
-            return record.with_decisions_of(SweepRecord.read(planned.home) or record)
+            earlier = SweepRecord.read(planned.home) or record
         except DamagedSweepFile:
             log.warning(
                 "sweep.json is damaged. It is written anew, without a searcher's or scheduler's decisions."
             )
             return record
+        lost = {each["id"] for each in earlier.members} - {plan.folder.id for plan in planned.plans}
+        if lost and not planned.grid.is_adaptive:  # Its rivals may be gone, so each run is judged again.
+            earlier = replace(earlier, stopped={})
+        return record.with_decisions_of(earlier)
 
     def _stopping_rule(self) -> StoppingRule:
         planned, settings = self.planned, self.planned.grid.settings.early_stopping
@@ -126,6 +130,8 @@ class SweepPolicy(SearchPolicy):
 
     def result(self, outcome: Callable[[Plan], Summary]) -> list[Summary]:
         """A summary for each point and seed, the best point first."""
+        if self._search and self._search.waits_for_scores:
+            log.info("The search draws more points once these have scores. The same command continues it.")
         eliminated, summaries = self._rule.eliminated(self._has_all_points), []
         shared = {"metric": self.planned.metric, "mode": self.planned.mode}
         for point in self.points:

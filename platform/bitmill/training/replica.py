@@ -147,7 +147,7 @@ class Replica:
             if limit := experiment.optimizer.clip_norm:
                 nn.utils.clip_grad_norm_(self.channel.parameters, limit)
             self.optimizer.step()
-        self._update_counts.update(self.learner.low_bit.after_update())
+        self._update_counts.update(self.learner.after_update())
         if self.ema:
             self.ema.update(step, self.learner.parameters(), self.buffers)
         return torch.stack([sum(parts[1:], parts[0]) for parts in losses])

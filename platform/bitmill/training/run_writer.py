@@ -139,7 +139,9 @@ class RunWriter:
             self._folder.checkpoint_file("previous").unlink(missing_ok=True)
 
     def _warnings(self, state: TrainState, metrics: Metrics) -> list[str]:
-        return state.warnings() + self._job.experiment.recipe.warnings(metrics)
+        return (
+            state.warnings() + self._replica.learner.warnings + self._job.experiment.recipe.warnings(metrics)
+        )
 
 
 def _json_lines(lines: list[Metrics]) -> bytes:

@@ -1,6 +1,7 @@
 """The user's Tune callbacks, kept from harming the sweep."""
 
 import copy
+import uuid
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -19,6 +20,7 @@ from bitmill.runs.folder import Metrics, RunFolder
 LOGS_FOLDER = ".tune"
 """Beside a sweep's runs, for the files that its callbacks write."""
 
+_MODULES = dict.fromkeys(("CSVLoggerCallback", "JsonLoggerCallback", "TBXLoggerCallback"), "ray.tune.logger")
 _HOOKS = [name for name in vars(Callback) if name.startswith("on_") or name == "setup"]
 
 
@@ -38,7 +40,9 @@ class CallbackSettings:
             from bitmill.cluster.tune.mlflow import MlflowCallback
 
             return MlflowCallback(settings, self.home)
-        return build(settings, "sweep.callbacks", Callback, {"metric": self.metric, "mode": self.mode})
+        return build(
+            settings, "sweep.callbacks", Callback, {"metric": self.metric, "mode": self.mode}, _MODULES
+        )
 
 
 class GuardedCallbacks(Callback):
@@ -100,7 +104,11 @@ class LocalCallbacks:
         self, folder: RunFolder, config: dict[str, Any], epochs: Iterable[Metrics]
     ) -> Iterator[Metrics]:
         """Passes the epochs on. The trial starts with the first, when its folder has been prepared."""
-        trial, heard, rest = RunTrial(folder, config, self._logs), 0.0, iter(epochs)
+        trial, heard, rest = (
+            RunTrial(folder, config, self._logs / f"{folder.id}-{uuid.uuid4().hex[:8]}"),
+            0.0,
+            iter(epochs),
+        )
         first = list(islice(rest, 1))
         self._trials.append(trial)
         trial.init_local_path()

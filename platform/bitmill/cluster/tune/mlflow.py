@@ -19,7 +19,6 @@ from bitmill.config.sweep_components import Mlflow
 from bitmill.report import formats
 from bitmill.runs.folder import RunFolder
 
-_ID_TAG = "bitmill.id"
 _PLAIN_METRICS = ("epoch", "step", "lr", "seconds", "model_bytes")
 _STATUSES = {"finished": "FINISHED", "failed": "FAILED"}
 
@@ -51,16 +50,20 @@ class MlflowCallback(Callback):
     def _summary(self, trial: Trial) -> dict[str, Any]:
         return RunFolder(self._home / str(trial)).summary() or {}
 
-    def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
-        client, name = self._client, str(trial)
+    def _open(self, trial: Trial) -> None:
+        """Not before its first epoch, when the summary tells this training from an earlier one."""
+        client, name, summary = self._client, str(trial), self._summary(trial)
         from mlflow.entities import Param
 
-        tags = self._settings.tags | {_ID_TAG: name, "bitmill.run_dir": str(self._home / name)}
-        earlier = client.search_runs([self._experiment_id], f"tags.`{_ID_TAG}` = '{name}'", max_results=1)
+        attempts = summary.get("provenance", {}).get("attempts") or [{"started": "never"}]
+        own = {"bitmill.id": name, "bitmill.started": attempts[0]["started"]}
+        query = " and ".join(f"tags.`{key}` = '{value}'" for key, value in own.items())
+        earlier = client.search_runs([self._experiment_id], query, max_results=1)
+        tags = self._settings.tags | own | {"bitmill.run_dir": str(self._home / name)}
         run = earlier[0] if earlier else client.create_run(self._experiment_id, tags=tags, run_name=name)
         self._runs[trial] = run.info.run_id, run.data.metrics.get("epoch", 0)
         client.update_run(run.info.run_id, status="RUNNING")
-        settings = trial.config | self._summary(trial).get("settings", {})
+        settings = trial.config | summary.get("settings", {})
         new = [
             Param(key, formats.setting(each)) for key, each in settings.items() if key not in run.data.params
         ]
@@ -69,15 +72,18 @@ class MlflowCallback(Callback):
     def on_trial_result(
         self, iteration: int, trials: list[Trial], trial: Trial, result: dict[str, Any], **info: Any
     ) -> None:
-        if trial in self._runs and result["epoch"] > self._runs[trial][1]:
-            from mlflow.entities import Metric
+        if trial not in self._runs:
+            self._open(trial)
+        from mlflow.entities import Metric
 
-            now, names = (
-                int(1000 * time.time()),
-                (key for key in result if "/" in key or key in _PLAIN_METRICS),
-            )
-            metrics = [Metric(name, result[name], now, result["epoch"]) for name in names]
-            self._client.log_batch(self._runs[trial][0], metrics=metrics)
+        run_id, known_epoch = self._runs[trial]
+        names = [key for key in result if "/" in key or key in _PLAIN_METRICS]
+        if result["epoch"] <= known_epoch:  # Only what the run's end adds can be new.
+            names = [key for key in names if key.startswith(("test/", "best/", "model_bytes"))]
+        now = int(1000 * time.time())
+        self._client.log_batch(
+            run_id, metrics=[Metric(name, result[name], now, result["epoch"]) for name in names]
+        )
 
     def on_trial_complete(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._end(trial, _STATUSES.get(self._summary(trial).get("status", ""), "KILLED"))
@@ -86,5 +92,6 @@ class MlflowCallback(Callback):
         self._end(trial, "FAILED")
 
     def _end(self, trial: Trial, status: str) -> None:
-        if trial in self._runs:
-            self._client.set_terminated(self._runs.pop(trial)[0], status)
+        if trial not in self._runs:
+            self._open(trial)
+        self._client.set_terminated(self._runs.pop(trial)[0], status)

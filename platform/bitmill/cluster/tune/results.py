@@ -10,7 +10,7 @@ from ray.tune import ExperimentAnalysis, ResultGrid
 from ray.tune.experiment import Trial
 
 from bitmill.cluster.tune.run_trial import RunTrial
-from bitmill.runs.folder import Metrics, RunFolder, Summary
+from bitmill.runs.folder import Metrics, RunFolder, Summary, smaller_is_better
 from bitmill.runs.sweep_file import SWEEP_FILE, SweepRecord
 
 _STATUSES = {"running": Trial.RUNNING, "interrupted": Trial.PAUSED, "died": Trial.PAUSED}
@@ -33,6 +33,18 @@ class _Analysis(ExperimentAnalysis):
 
     def _fetch_trial_dataframe(self, trial: Trial) -> pandas.DataFrame:
         return pandas.json_normalize(self._curves[trial], sep="/")
+
+
+class _Grid(ResultGrid):
+    sweep_metrics: tuple[str, ...]
+
+    def get_best_result(
+        self, metric: str | None = None, mode: str | None = None, *more: Any, **named: Any
+    ) -> Any:
+        """Tune's own would take the sweep's mode for any metric, and so find the highest loss."""
+        if metric and not mode and metric.removeprefix("best/") not in self.sweep_metrics:
+            mode = "min" if smaller_is_better(metric) else "max"
+        return super().get_best_result(metric, mode, *more, **named)
 
 
 def result_grid(
@@ -58,4 +70,6 @@ def result_grid(
             trial.set_status(_STATUSES[status])
         else:
             trial.end(summary["error"])
-    return ResultGrid(_Analysis(home, record, curves, metric))
+    grid = _Grid(_Analysis(home, record, curves, metric))
+    grid.sweep_metrics = metric, record.metric
+    return grid

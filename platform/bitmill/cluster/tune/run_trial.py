@@ -43,7 +43,7 @@ class RunTrial(Trial):
 
     @property
     def local_path(self) -> str | None:
-        return self._logs and str(self._logs / self.trial_id)  # type: ignore[return-value]
+        return str(self._logs) if self._logs else None
 
     def init_local_path(self) -> None:
         if self.local_path:
