@@ -67,7 +67,8 @@ def download_and_unpack(root: Path, url: str, md5: str) -> None:
     try:
         with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=root) as scratch:
             with tarfile.open(archive) as content:
-                content.extractall(scratch, filter="data")
+                content.extraction_filter = getattr(tarfile, "data_filter", None)  # From Python 3.11.4.
+                content.extractall(scratch)
             for folder in Path(scratch).iterdir():
                 if not (root / folder.name).exists():
                     folder.rename(root / folder.name)

@@ -22,6 +22,13 @@ Interpolation = Literal["bilinear", "bicubic"]
 Policy = Literal["imagenet", "cifar10", "svhn"]
 
 
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """From pinned memory, since any other copy waits for all the work that the GPU has queued."""
+    return (tensor.pin_memory() if device.type == "cuda" and tensor.is_cpu else tensor).to(
+        device, non_blocking=True
+    )
+
+
 @dataclass(frozen=True)
 class Crop:
     """A random resized crop, which must happen before an image is brought to the model's size."""
@@ -112,6 +119,8 @@ class Framing:
     resize: int
     """The length that its shorter side is brought to, before the centre is cut out."""
     interpolation: Interpolation = "bilinear"
+    value_range: tuple[float, ...] | None = None
+    """Black and white, in images of more than 8 bits."""
 
 
 @dataclass(frozen=True)
@@ -177,6 +186,8 @@ class ImageData:
     skipped: int = 0
     bank: Split | None = None
     """The labelled images that vote in kNN scoring, if they are not `train`."""
+    held_out: int = 0
+    """How many of the source's training images became `val`."""
 
     @property
     def splits(self) -> tuple[Split, ...]:
@@ -192,7 +203,8 @@ class ImageData:
 
     def description(self) -> dict[str, Any]:
         """Plain values: how to prepare an image for a model trained on this data, and name its answer."""
-        framing = asdict(self.train.framing) | {"prepared": self.train.is_prepared}
+        framing = {key: each for key, each in asdict(self.train.framing).items() if each is not None}
+        framing["prepared"] = self.train.is_prepared
         # A sample of the training images, by which `eval` notices them among others.
         marks = np.unique(self.train.content_hashes)[:_TRAINING_MARKS].tolist()
         known = {

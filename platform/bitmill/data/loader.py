@@ -16,7 +16,7 @@ from bitmill.config.errors import InputError
 from bitmill.data import keyed
 from bitmill.data.augment import auto_augment
 from bitmill.data.crops import mirror_in_place, shifted_crop
-from bitmill.data.images import CPU, Batch, Sampling, Split
+from bitmill.data.images import CPU, Batch, Sampling, Split, to_device
 from bitmill.data.keyed import Indices
 
 _PLAIN = Sampling()
@@ -36,7 +36,7 @@ def make_batch(
             mirror_in_place(view, draws[2] < 0.5)
     if policy := sampling.auto_augment:
         views = tuple(auto_augment(view, samples, policy, sampling.key) for view in views)
-    return Batch(views, torch.from_numpy(split.labels.numpy()[samples]).to(device), samples)
+    return Batch(views, to_device(torch.from_numpy(split.labels.numpy()[samples]), device), samples)
 
 
 @dataclass(frozen=True)

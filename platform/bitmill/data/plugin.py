@@ -17,7 +17,7 @@ from torch.utils.data import ConcatDataset, Subset
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental, PluginComponent
 from bitmill.data import keyed
-from bitmill.data.images import CPU, UNCHANGED, Framing, Normalization, Sampling, Splits
+from bitmill.data.images import CPU, UNCHANGED, Framing, Normalization, Sampling, Splits, to_device
 from bitmill.data.photos.decode import to_pixels
 from bitmill.data.photos.framing import channel_sums, cut_views, plain_view
 from bitmill.data.photos.inspection import Inspection, content_hash, remembered, with_progress
@@ -109,14 +109,25 @@ class DatasetSplit(InspectedSplit):
             raise InputError(
                 "gives other labels than when it was checked. Its items must keep their order.", "data"
             )
+        self._verify(rows, images, sampling.key)
         if not self.is_prepared:
             sizes = np.array([image.shape[:2] for image in images])
             views = cut_views(lambda place, _: images[place], sizes, samples, sampling, self.framing)
-            return tuple(view.to(device) for view in views)
+            return tuple(to_device(view, device) for view in views)
         if sampling.crops or sampling.auto_augment:
             problem = "gives floats, which are used as they are. Resized crops and AutoAugment need uint8."
             raise InputError(problem, "data")
-        return (torch.from_numpy(np.stack(images)).to(device),)
+        return (to_device(torch.from_numpy(np.stack(images)), device),)
+
+    def _verify(self, rows: keyed.Indices, images: tuple[np.ndarray, ...], key: int) -> None:
+        """An augmented item can only be compared by making it again, so one of each batch is."""
+        for row, image in zip(rows, images, strict=True) if self.hashes.any() else ():
+            if content_hash(image.tobytes()) != self.hashes[row]:
+                if key == 0 or content_hash(self.items.get(row, 0)[0].tobytes()) != self.hashes[row]:
+                    raise InputError(
+                        "gives other images than when it was checked. Have its files changed?", "data"
+                    )
+                return
 
     def normalization(self) -> Normalization:
         return UNCHANGED if self.is_prepared else super().normalization()

@@ -116,7 +116,9 @@ class DataSource(Component):
             val = test
         warn_of_leaks(train, {"test": test} if val is test else {"val": val, "test": test})
         normalization = self._normalization(train)
-        return ImageData(train, val, test, classes, normalization, splits.fingerprint, splits.skipped)
+        return ImageData(
+            train, val, test, classes, normalization, splits.fingerprint, splits.skipped, held_out=val_size
+        )
 
     def _normalization(self, train: Split) -> Normalization:
         channels = train.framing.shape[0]
@@ -129,7 +131,9 @@ class DataSource(Component):
             return Normalization(self.mean, self.std)
         measured = train.normalization()
         if max(measured.mean) + 3 * max(measured.std) < _NEARLY_BLACK and not train.is_prepared:
-            log.warning("The images are nearly black. Do they hold 8- or 12-bit values as 16-bit ones?")
+            log.warning(
+                "The images are nearly black. For 12-bit values in 16-bit files, see data.value_range."
+            )
         return Normalization(self.mean or measured.mean, self.std or measured.std)
 
 

@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from bitmill.config.errors import InputError
 from bitmill.data.crops import crop_boxes, resized_crop
-from bitmill.data.images import Framing, Normalization, Sampling, Split, Splits
+from bitmill.data.images import Framing, Normalization, Sampling, Split, Splits, to_device
 from bitmill.data.keyed import Indices
 from bitmill.data.source import DataSource
 
@@ -41,7 +41,7 @@ class ArraySplit(Split):
         return torch.from_numpy(self.images.numpy().take(samples, axis=0))
 
     def views(self, samples: Indices, sampling: Sampling, device: torch.device) -> tuple[Tensor, ...]:
-        images, (_, height, width) = self._rows(samples).to(device), self.framing.shape
+        images, (_, height, width) = to_device(self._rows(samples), device), self.framing.shape
         boxes = (crop_boxes(crop, samples, height / width) for crop in sampling.crops)
         return tuple(resized_crop(images, each) for each in boxes) or (images,)
 

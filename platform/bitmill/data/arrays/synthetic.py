@@ -35,7 +35,7 @@ class Synthetic(DataSource):
     image_size: Annotated[int, Field(ge=4, le=2048)] = 224
     channels: Annotated[int, Field(ge=1, le=16)] = 3
     classes: Annotated[int, Field(ge=2, le=100_000)] = 1000
-    size: Annotated[int, Field(ge=10, le=100_000_000)] = 10_000
+    size: Annotated[int, Field(ge=10, le=10_000_000)] = 10_000
     """The number of images, of which a tenth each, up to 5,000, go to validation and test."""
 
     def read(self) -> Splits:

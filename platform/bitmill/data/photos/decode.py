@@ -3,6 +3,8 @@
 import math
 import os
 import warnings
+from contextlib import suppress
+from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,7 +27,7 @@ class BadImage(Exception):
     """Its text completes a sentence that begins with the file's name."""
 
 
-def _open(file: str | os.PathLike[str]) -> Image.Image:
+def _open(file: str | os.PathLike[str] | BinaryIO) -> Image.Image:
     Image.init()
     return Image.open(file, formats=[each for each in _FORMATS if each in Image.OPEN])
 
@@ -39,7 +41,11 @@ def is_image(path: str) -> bool:
 
 
 def decode(
-    file: str | os.PathLike[str], channels: int, max_pixels: int = MAX_PIXELS, shorter_side: float = math.inf
+    file: str | os.PathLike[str] | BinaryIO,
+    channels: int,
+    max_pixels: int = MAX_PIXELS,
+    shorter_side: float = math.inf,
+    value_range: tuple[float, ...] | None = None,
 ) -> tuple[Pixels, tuple[int, int]]:
     """The pixels, and the full height and width.
 
@@ -54,7 +60,9 @@ def decode(
                 image.draft(None, (math.ceil(width / shrink), math.ceil(height / shrink)))
             stored_is_tall = height > width
             image.load()
-            pixels = to_pixels(ImageOps.exif_transpose(image) if _is_turned(image) else image, channels)
+            pixels = to_pixels(
+                ImageOps.exif_transpose(image) if _is_turned(image) else image, channels, value_range
+            )
     except UnidentifiedImageError:
         raise BadImage("is not a JPEG, PNG, BMP, GIF, TIFF, WebP, PPM, JPEG 2000 or AVIF image") from None
     except BadImage:
@@ -69,9 +77,9 @@ def _is_turned(image: Image.Image) -> bool:
     return image.getexif().get(_ORIENTATION_TAG, 1) != 1
 
 
-def to_pixels(image: Image.Image, channels: int) -> Pixels:
+def to_pixels(image: Image.Image, channels: int, value_range: tuple[float, ...] | None = None) -> Pixels:
     if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
+        image = _to_eight_bits(image, value_range)
     if image.has_transparency_data:
         # Dropping alpha would turn black ink on a clear ground into an all-black image.
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
@@ -81,9 +89,26 @@ def to_pixels(image: Image.Image, channels: int) -> Pixels:
     )
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
+def _white(image: Image.Image) -> float:
+    return 1.0 if image.mode == "F" else 65535.0
+
+
+def deep_values(path: str) -> tuple[float, float, float] | None:
+    """Of an image with more than 8 bits: its lowest and highest value, and the white of its kind."""
+    with suppress(OSError, ValueError), _open(path) as image:
+        if image.mode.startswith(("I", "F")):
+            values = np.asarray(image)
+            return float(values.min()), float(values.max()), _white(image)
+    return None
+
+
+def _to_eight_bits(image: Image.Image, value_range: tuple[float, ...] | None) -> Image.Image:
     """Pillow's own conversion clips at 255, which whitens a 16-bit image."""
-    values, white = np.asarray(image), 1.0 if image.mode == "F" else 65535.0
+    values, white = np.asarray(image), _white(image)
+    if value_range and np.isfinite(values).all():
+        return Image.fromarray(np.round(np.interp(values, value_range, (0, 255))).astype(np.uint8))
     if not (values.min() >= 0 and values.max() <= white):
-        raise BadImage(f"has values outside 0 to {white:g}, so its white level is unknown")
+        raise BadImage(
+            f"has values outside 0 to {white:g}, so its white level is unknown without data.value_range"
+        )
     return Image.fromarray(np.round(values * (255 / white)).astype(np.uint8))

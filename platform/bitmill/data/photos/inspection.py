@@ -110,7 +110,9 @@ def inspect_files(paths: Sequence[str], framing: Framing, max_pixels: int) -> In
     def look(row: int) -> str | None:
         try:
             # Decoding comes first: it refuses a huge image from its header.
-            pixels, found.sizes[row] = decode(paths[row], framing.shape[0], max_pixels, framing.resize)
+            pixels, found.sizes[row] = decode(
+                paths[row], framing.shape[0], max_pixels, framing.resize, framing.value_range
+            )
             found.hashes[row] = content_hash(Path(paths[row]).read_bytes())
         except (BadImage, OSError) as error:
             return str(error)

@@ -1,29 +1,18 @@
 """Telling how a folder of images is divided into splits."""
 
 import logging
-import re
 from pathlib import Path
 
 from bitmill.config.errors import InputError
-from bitmill.data.photos.lists import LIST_ENDINGS, read_list
-from bitmill.data.photos.scan import Listing, entries, holds_images, is_flat, loose_images, scan_classes
+from bitmill.data.photos.labelling import lacks_classes, only_one
+from bitmill.data.photos.lists import label_files
+from bitmill.data.photos.scan import entries, holds_images, is_flat, loose_images
+from bitmill.data.photos.split_names import SPLIT_BY_NAME, split_hinted_by
+from bitmill.data.photos.tables import LIST_ENDINGS
 
-_SPLIT_BY_NAME = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 _REMEDY = "Name the splits with data.train, data.val and data.test."
 
 log = logging.getLogger(__name__)
-
-
-def read_split(place: Path, root: Path | None, key: str) -> Listing:
-    if place.is_dir():
-        return scan_classes(place, key)
-    if not place.is_file():
-        raise InputError(f"there is no folder or list file {place}.", key)
-    return read_list(place, root)
 
 
 def find_splits(root: Path, needs_train: bool = True) -> dict[str, Path]:
@@ -32,20 +21,23 @@ def find_splits(root: Path, needs_train: bool = True) -> dict[str, Path]:
         raise InputError(f"there is no folder {root}.", "data.root")
     folders = [Path(entry.path) for entry in entries(root) if entry.is_dir() and holds_images(entry.path)]
     for entry in entries(root):
-        if entry.is_dir() and entry.name.lower() in _SPLIT_BY_NAME and Path(entry.path) not in folders:
+        if entry.is_dir() and entry.name.lower() in SPLIT_BY_NAME and Path(entry.path) not in folders:
             log.warning("%s has no images, and is passed over.", entry.path)
     lists = [Path(entry.path) for entry in entries(root) if entry.name.lower().endswith(LIST_ENDINGS)]
     candidates: dict[str, list[Path]] = {}
     for place in (*folders, *lists):
-        if split := _SPLIT_BY_NAME.get((place.name if place in folders else place.stem).lower()):
+        if split := SPLIT_BY_NAME.get((place.name if place in folders else place.stem).lower()):
             candidates.setdefault(split, []).append(place)
-    others = [folder for folder in folders if folder.name.lower() not in _SPLIT_BY_NAME]
+    others = [folder for folder in folders if folder.name.lower() not in SPLIT_BY_NAME]
+    _add_label_files(root, folders, candidates)
 
     # Beside `bus` and `car`, a folder of pictures called `train` is a class.
     only_train = [*candidates] == ["train"] and len(candidates["train"]) == 1
     if not candidates or (
         only_train and others and candidates["train"][0].is_dir() and is_flat(candidates["train"][0])
     ):
+        if label_files(root) and len(folders) < 2:
+            return {"train": only_one(label_files(root), "data.root")}
         if len(folders) == 1 and not is_flat(folders[0]):
             raise InputError(
                 f"{root} holds only the folder {folders[0].name}. Did you mean {folders[0]}?", "data.root"
@@ -64,6 +56,27 @@ def find_splits(root: Path, needs_train: bool = True) -> dict[str, Path]:
     return splits
 
 
+def _add_label_files(root: Path, folders: list[Path], candidates: dict[str, list[Path]]) -> None:
+    """Such as `trainLabels.csv`, or a `labels.csv` for a flat `train`, where a split has no other labels."""
+    files = [file for file in label_files(root) if file.stem.lower() not in SPLIT_BY_NAME]
+    hinted = {
+        split: [file for file in files if split_hinted_by(file.stem) == split]
+        for split in (*SPLIT_BY_NAME.values(), None)
+    }
+    is_class = len([folder for folder in folders if not split_hinted_by(folder.name)]) > 1
+    if not is_class and any(
+        split_hinted_by(each.name) == "train" and lacks_classes(each) for each in folders
+    ):
+        hinted["train"] = hinted["train"] or hinted[None]
+    for split in ("train", "val", "test"):
+        is_open = all(
+            each.is_dir() and lacks_classes(each) and not label_files(each)
+            for each in candidates.get(split, ())
+        )
+        if hinted[split] and is_open and (split == "train" or "train" in candidates):
+            candidates.setdefault(split, []).append(only_one(hinted[split], "data.root"))
+
+
 def find_training_place(root: Path) -> Path:
     """The training split of `root`, or else `root` itself."""
     try:
@@ -72,7 +85,7 @@ def find_training_place(root: Path) -> Path:
         raise InputError(f"cannot read the folder {root}: {error.strerror}.", "data.root") from None
     lists = (place.stem for place in places if place.name.lower().endswith(LIST_ENDINGS))
     names = (*lists, *(place.name for place in places if place.is_dir()))
-    if not any(_SPLIT_BY_NAME.get(name.lower()) == "train" for name in names):
+    if not any(SPLIT_BY_NAME.get(name.lower()) == "train" for name in names):
         return root
     place = find_splits(root)["train"]
     if place.is_dir() and place != root and (loose := loose_images(root)):
@@ -84,7 +97,7 @@ def find_training_place(root: Path) -> Path:
 def _choose(split: str, places: list[Path]) -> Path:
     if any(place.is_file() for place in places):
         # A list gives the labels that a flat folder lacks.
-        places = [place for place in places if place.is_file() or not is_flat(place)]
+        places = [place for place in places if place.is_file() or not lacks_classes(place)]
     if len(places) > 1:
         both = " and ".join(place.name for place in places)
         raise InputError(f"{places[0].parent} has both {both} for the {split} split. {_REMEDY}", "data.root")
@@ -95,7 +108,7 @@ def _refuse_splits_within_classes(folders: list[Path]) -> None:
     """Read as plain class folders, `cat/train` and `cat/test` would be mixed without a word."""
     for folder in folders:
         inner = [
-            entry.name for entry in entries(folder) if entry.is_dir() and entry.name.lower() in _SPLIT_BY_NAME
+            entry.name for entry in entries(folder) if entry.is_dir() and entry.name.lower() in SPLIT_BY_NAME
         ]
         if len(inner) > 1:
             problem = f"{folder} has {' and '.join(inner)} inside it, and splits must be above the classes."
@@ -104,12 +117,7 @@ def _refuse_splits_within_classes(folders: list[Path]) -> None:
 
 def _refuse_splits_as_classes(root: Path, folders: list[Path]) -> None:
     """`training_set` and `test_set` would otherwise be what the model learns to tell apart."""
-    hinted = {
-        split: folder
-        for folder in folders
-        for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", folder.name)
-        if (split := _SPLIT_BY_NAME.get(word.lower().removesuffix("set").removesuffix("data")))
-    }
+    hinted = {split_hinted_by(folder.name) for folder in folders} - {None}
     inside = {frozenset(each.name for each in entries(folder) if each.is_dir()) for folder in folders}
     have_same_subfolders = len(folders) > 1 and len(inside) == 1 and len(min(inside)) > 1
     if have_same_subfolders or (len(hinted) > 1 and len(folders) <= 4):

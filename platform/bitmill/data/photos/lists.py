@@ -1,102 +1,126 @@
-"""List files: a path and a class on each line."""
+"""Label files: a row for each image, with its class and perhaps its split."""
 
-import csv
 import logging
-import os
 import re
-from collections.abc import Callable
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
-from bitmill.config.errors import InputError, Origin, shorten
-from bitmill.config.yaml_text import decode_text
-from bitmill.data.photos.scan import Listing, class_name
+from bitmill.config.errors import InputError, shorten
+from bitmill.data.photos.columns import Columns, NamedColumns, choose_columns, folded, with_header
+from bitmill.data.photos.finder import ImageFinder
+from bitmill.data.photos.scan import Listing, class_name, entries
+from bitmill.data.photos.split_names import SPLIT_BY_NAME, split_hinted_by
+from bitmill.data.photos.tables import LIST_ENDINGS, SAMPLED_ROWS, Table, read_table
 
-LIST_ENDINGS = (".txt", ".csv", ".tsv", ".lst", ".list")
-
-_PATH_HEADER = re.compile(r"(image|img)|((image|img|file)_?)?(path|file|name|filename|id)|fname")
-_LABEL_HEADER = re.compile(r"labels?|class(_name)?|category|target")
-_SAMPLED_LINES = 20
-
-Splitter = Callable[[str], list[str]]
+_NO_LABEL_FILE = re.compile(r"readme|licen[cs]e|submission", re.IGNORECASE)
+_FLAGS = {"true": True, "1": True, "false": False, "0": False}
+_UNNAMED = NamedColumns()
 
 log = logging.getLogger(__name__)
 
 
-def read_list(file: Path, root: Path | None) -> Listing:
-    """Paths start from the list's folder, from the folder named like the list, or from `root`."""
-    folders = list(dict.fromkeys([file.parent, file.with_suffix(""), *([root] if root else [])]))
+def label_files(folder: Path) -> list[Path]:
+    """The tables in the folder itself that name images. Notes, such as a text beside each image, are none."""
+    files = [
+        Path(each.path)
+        for each in entries(folder)
+        if each.name.lower().endswith(LIST_ENDINGS) and each.is_file()
+    ]
+    stems = {
+        Path(each.name).stem
+        for each in entries(folder)
+        if not each.name.lower().endswith(LIST_ENDINGS) and each.is_file()
+    }
+    return [
+        file
+        for file in files
+        if file.stem not in stems and not _NO_LABEL_FILE.search(file.stem) and _names_images(file)
+    ]
 
-    def find(name: str) -> Path | None:
-        places = (folder / each for folder in folders for each in (name, name.replace("\\", "/")))
-        return next(filter(os.path.isfile, places), None)
 
-    def is_comment(line: str) -> bool:
-        return line[0] == "#" and not any(find(line[: gap.start()]) for gap in re.finditer(r"[\s;,]", line))
+def _names_images(file: Path) -> bool:
+    try:
+        table = read_table(file, find := ImageFinder(file, None))
+    except InputError:
+        return file.suffix.lower() != ".txt"  # So that its damage is reported.
+    rows = list(islice(table.rows.values(), SAMPLED_ROWS))
+    header = with_header(table, _UNNAMED, find).header
+    return any(find(cell) for cells in rows for cell in cells) or (
+        file.suffix.lower() != ".txt" and bool(header) and not table.header
+    )
 
-    text = decode_text(file.read_bytes(), Origin(str(file), file.parent))
-    numbered = enumerate(text.splitlines(), 1)
-    lines = {number: line for number, line in numbered if line.strip(" \t,;") and not is_comment(line)}
-    split = _best_splitter(list(islice(lines.values(), _SAMPLED_LINES)), find)
-    rows = {number: split(line) for number, line in lines.items()}
-    path_column, label_column, columns = 0, 1, 2
-    if rows and (named := _named_columns(rows[min(rows)])):
-        (path_column, label_column), columns = named, len(rows.pop(min(rows)))
-    if not rows:
-        raise InputError("lists no images.", origin=Origin(str(file), file.parent))
 
-    labels, first_line = [], dict[str, int]()
-    for number, cells in rows.items():
-        origin = Origin(str(file), file.parent, number)
-        if len(cells) != columns or not (cells[path_column] and cells[label_column]):
-            hint = "With more columns, a first line must name one 'path' and one 'label'."
-            raise InputError(
-                f"expected a path and a class, got '{shorten(lines[number])}'. {hint}", "", origin
+def read_list(file: Path, root: Path | None, named: NamedColumns = _UNNAMED) -> Listing:
+    """Paths start from the list's folder, the folder named like it, or `root`, or else are looked for below.
+
+    A file without labels, and a test split without, gives empty ones.
+    """
+    find = ImageFinder(file, root)
+    table = with_header(read_table(file, find), named, find)
+    if not table.rows:
+        raise table.error("lists no images.")
+    columns = choose_columns(table, named, find)
+    for line, cells in table.rows.items():
+        if len(cells) < columns.width or any(cells[columns.width :]) or not cells[columns.path]:
+            raise table.error(
+                f"expected a path and a class in {columns.width} cells, got '{shorten(' | '.join(cells))}'.",
+                line,
             )
-        if (path := find(cells[path_column])) is None:
-            raise InputError(
-                f"there is no file '{shorten(cells[path_column])}' under {file.parent}.", "", origin
+    splits = _splits(table, columns)
+    labels = [_label(table, columns, line) for line in table.rows]
+    first_line: dict[str, int] = {}
+    for place, (line, cells) in enumerate(table.rows.items()):
+        name, split = cells[columns.path], splits[place] if splits else None
+        if not labels[place] and split != "test" and any(labels):
+            raise table.error(f"expected a path and a class, and '{shorten(name)}' has no class.", line)
+        if not (found := find(name, split)):
+            raise table.error(f"there is no file '{shorten(name)}' under {file.parent}.", line)
+        if len(found) > 1:
+            raise table.error(f"'{shorten(name)}' could be {found[0]} or {found[1]}. Write its path.", line)
+        if first_line.setdefault(found[0], line) != line:
+            raise table.error(
+                f"lists {found[0]} again, after line {first_line[found[0]]}. An image has one class.", line
             )
-        if first_line.setdefault(str(path), number) != number:
-            raise InputError(f"lists {path} again, after line {first_line[str(path)]}.", "", origin)
-        # Spreadsheets and pandas write whole numbers as 1.0.
-        labels.append(class_name(re.sub(r"^(-?\d+)\.0+$", r"\1", cells[label_column])))
     if {"-1", "0"} <= set(labels):
         log.warning("%s has the label -1, which counts as a class. Remove unlabelled images.", file)
-    return Listing(file, list(first_line), labels)
+    return Listing(file, list(first_line), labels, splits)
 
 
-def _named_columns(first_row: list[str]) -> tuple[int, int] | None:
-    header = [cell.lower().replace(" ", "_") for cell in first_row]
-    paths, labels = (
-        [place for place, cell in enumerate(header) if pattern.fullmatch(cell)]
-        for pattern in (_PATH_HEADER, _LABEL_HEADER)
-    )
-    paths = [
-        place for place in paths if not header[place].endswith("id") and header[place] != "name"
-    ] or paths
-    return (paths[0], labels[0]) if len(paths) == len(labels) == 1 else None
+def _label(table: Table, columns: Columns, line: int) -> str:
+    cells = table.rows[line]
+    if len(columns.labels) > 1 and table.header:
+        marked = [table.header[place] for place in columns.labels if float(cells[place])]
+        if len(marked) > 1:
+            raise table.error(f"has both '{marked[0]}' and '{marked[1]}'. An image has one class.", line)
+        return class_name("".join(marked))
+    text = "".join(cells[place] for place in columns.labels)
+    if re.fullmatch(r"\[.+,.+\]", text):
+        raise table.error(f"has the classes {shorten(text)}. An image has one class.", line)
+    return class_name(re.sub(r"^(-?\d+)\.0+$", r"\1", text))  # Spreadsheets and pandas write 1 as 1.0.
 
 
-def _at_separator(separator: str, line: str) -> list[str]:
-    try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-    except csv.Error:
-        return [line]
-
-
-def _at_space(split: Callable[[str, None, int], list[str]], line: str) -> list[str]:
-    return [cell.strip('"') for cell in split(line.strip(), None, 1)]
-
-
-def _best_splitter(lines: list[str], find: Callable[[str], Path | None]) -> Splitter:
-    """The one under which most lines name a file or, if none does, have several cells."""
-
-    def merit(split: Splitter) -> tuple[int, int]:
-        rows = [cells for cells in map(split, lines) if len(cells) > 1]
-        return sum(any(map(find, cells)) for cells in rows), len(rows)
-
-    splitters: list[Splitter] = [partial(_at_separator, separator) for separator in "\t;,"]
-    splitters += [partial(_at_space, str.rsplit), partial(_at_space, str.split)]
-    return max(splitters, key=merit)
+def _splits(table: Table, columns: Columns) -> list[str] | None:
+    """Each row's, from its column or else from the folder that its path starts with."""
+    if columns.split is None or table.header is None:
+        tops = [
+            re.split(r"[/\\]", cells[columns.path].removeprefix("./"))[0].lower()
+            for cells in table.rows.values()
+        ]
+        is_by_folder = (
+            not split_hinted_by(table.file.stem) and set(tops) <= SPLIT_BY_NAME.keys() and len(set(tops)) > 1
+        )
+        return [SPLIT_BY_NAME[top] for top in tops] if is_by_folder else None
+    name, meanings = folded(table.header[columns.split]), SPLIT_BY_NAME
+    if flagged := SPLIT_BY_NAME.get(name.removeprefix("is_")):
+        other = "test" if flagged == "train" else "train"
+        meanings = {text: flagged if is_set else other for text, is_set in _FLAGS.items()}
+    values = {line: cells[columns.split] for line, cells in table.rows.items()}
+    unknown = [line for line, value in values.items() if value.lower() not in meanings]
+    if len(unknown) == len(values):
+        log.warning("%s: the column %s names no train, val or test, and is not used.", table.file, name)
+        return None
+    if unknown:
+        raise table.error(
+            f"'{shorten(values[unknown[0]])}' is no split. Valid: {', '.join(meanings)}.", unknown[0]
+        )
+    return [meanings[value.lower()] for value in values.values()]

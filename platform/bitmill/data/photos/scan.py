@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 from bitmill.config.errors import InputError
@@ -29,6 +30,30 @@ class Listing:
     origin: Path
     paths: list[str]
     labels: list[str]
+    splits: list[str] | None = None
+    """Each image's, if a label file says so."""
+
+    @classmethod
+    def joined(cls, shards: list["Listing"]) -> "Listing":
+        paths, labels = (
+            [each for shard in shards for each in getattr(shard, key)] for key in ("paths", "labels")
+        )
+        return cls(
+            shards[0].origin, paths, labels, [each for shard in shards for each in shard.splits or ()] or None
+        )
+
+    def rows(self, kept: list[bool]) -> "Listing":
+        splits = self.splits and list(compress(self.splits, kept))
+        return Listing(
+            self.origin, list(compress(self.paths, kept)), list(compress(self.labels, kept)), splits
+        )
+
+    def by_split(self, own: str) -> dict[str, "Listing"]:
+        """`own` is the split for which it was read. A file for `val` may well call all its rows `test`."""
+        marks = self.splits or []
+        if not marks or (own != "train" and len(set(marks)) == 1 and "train" not in marks):
+            return {own: self}
+        return {split: self.rows([each == split for each in marks]) for split in {own, *marks}}
 
 
 def class_name(text: str) -> str:
@@ -49,9 +74,13 @@ def entries(folder: str | Path) -> list[os.DirEntry[str]]:
     return sorted(kept, key=lambda each: class_name(each.name))
 
 
+def has_image_ending(name: str) -> bool:
+    _, dot, ending = name.lower().rpartition(".")
+    return bool(dot) and ending in _IMAGE_ENDINGS
+
+
 def _looks_like_image(entry: os.DirEntry[str]) -> bool:
-    _, dot, ending = entry.name.lower().rpartition(".")
-    return (bool(dot) and ending in _IMAGE_ENDINGS) or (entry.is_file() and is_image(entry.path))
+    return has_image_ending(entry.name) or (entry.is_file() and is_image(entry.path))
 
 
 def images_under(

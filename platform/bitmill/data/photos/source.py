@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from pydantic import Field, field_validator, model_validator
 from torch import Tensor
 
-from bitmill.config.errors import InputError, suggest
+from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental
 from bitmill.data.augment import Augment
-from bitmill.data.images import Framing, Interpolation, Normalization, Sampling, Split, Splits
+from bitmill.data.images import Framing, Interpolation, Normalization, Sampling, Split, Splits, to_device
 from bitmill.data.keyed import Indices
-from bitmill.data.photos.decode import MAX_PIXELS, Pixels
+from bitmill.data.photos.class_names import ClassOrder, class_map
+from bitmill.data.photos.decode import MAX_PIXELS, Pixels, deep_values
 from bitmill.data.photos.framing import cut_views, default_resize
 from bitmill.data.photos.inspection import Inspection, inspect_files, remembered, stamp
 from bitmill.data.photos.scan import Listing
@@ -25,6 +26,8 @@ from bitmill.data.photos.stores import DecodedStore, FileStore
 from bitmill.data.source import StoredSource
 
 _MOST_NAMED = 5
+_SAMPLED_IMAGES = 16
+_FEWEST_LEVELS = 32
 
 log = logging.getLogger(__name__)
 
@@ -63,7 +66,7 @@ class PhotoSplit(InspectedSplit):
             return self.store.picture(rows[place], shorter_side)
 
         views = cut_views(picture, self.store.sizes[rows], samples, sampling, self.framing)
-        return tuple(view.to(device) for view in views)
+        return tuple(to_device(view, device) for view in views)
 
 
 class PhotoSource(StoredSource):
@@ -77,6 +80,10 @@ class PhotoSource(StoredSource):
     val_resize: Annotated[int, Field(le=4096)] | None = None
     """Validation brings the shorter side to this, then cuts out the centre. The default is 256 for 224."""
     interpolation: Interpolation = "bilinear"
+    value_range: tuple[float, ...] | None = None
+    """The values of 16-bit or float images that become black and white. The default is all of their range."""
+    class_order: Annotated[ClassOrder | None, Incidental] = None
+    """How class names are sorted into outputs. It counts in the id through the labels."""
     cache: bool = False
     """Keep the pictures decoded on disk, shrunk to `val_resize`. Crops are then cut from those."""
     skip_bad_images: Annotated[bool, Incidental] = False
@@ -91,6 +98,13 @@ class PhotoSource(StoredSource):
             raise ValueError("must be 1 or 3")
         return channels
 
+    @field_validator("value_range")
+    @classmethod
+    def _rises(cls, ends: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if ends is not None and not (len(ends) == 2 and ends[0] < ends[1]):
+            raise ValueError("must be [low, high]")
+        return ends
+
     @model_validator(mode="after")
     def _centre_fits(self) -> Self:
         if self.val_resize is not None and self.val_resize < self.image_size:
@@ -101,15 +115,15 @@ class PhotoSource(StoredSource):
     def listings(self, needs_train: bool = True) -> dict[str, Listing]:
         """Under those of `train`, `val` and `test` that it has."""
 
-    def _list(self, needs_train: bool) -> dict[str, Listing]:
+    def listed(self, needs_train: bool = True) -> dict[str, Listing]:
         try:
             return self.listings(needs_train)
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}.", "data.root") from None
 
     def read(self) -> Splits:
-        listings = self._list(needs_train=True)
-        classes = _class_map(listings)
+        listings = self.listed(needs_train=True)
+        classes = class_map(listings, self.class_order)
         more = f" and {len(classes) - _MOST_NAMED:,} more" if len(classes) > _MOST_NAMED else ""
         if any(classes):
             named = ", ".join([*classes][:_MOST_NAMED])
@@ -117,24 +131,29 @@ class PhotoSource(StoredSource):
         return self._read(listings, classes)
 
     def read_own_split(self, split: str) -> Splits | None:
-        listings = self._list(needs_train=False)
+        listings = self.listed(needs_train=False)
         if (own := listings.get(split) or listings.get("val")) is None:
             return None
-        return self._read({"train": own}, _class_map({"train": listings.get("train", own), split: own}))
+        return self._read(
+            {"train": own}, class_map({"train": listings.get("train", own), split: own}, self.class_order)
+        )
 
     def _read(self, listings: dict[str, Listing], classes: dict[str, int]) -> Splits:
         paths = [path for listing in listings.values() for path in listing.paths]
         labels = np.array([classes[label] for listing in listings.values() for label in listing.labels])
         side = self.image_size
         resize = self.val_resize or (default_resize(side) if self.trims_margin else side)
-        framing = Framing((self.channels, side, side), resize, self.interpolation)
+        framing = Framing((self.channels, side, side), resize, self.interpolation, self.value_range)
         subject = (self.revision, [str(each.origin) for each in listings.values()], framing, self.max_pixels)
         state = stamp(paths)
         found = remembered(subject, state, lambda: inspect_files(paths, framing, self.max_pixels))
         good = self._good_rows(found, paths)
 
         store: FileStore | DecodedStore
-        store = FileStore([paths[row] for row in good], found.sizes[good], self.channels, self.max_pixels)
+        store = FileStore(
+            [paths[row] for row in good], found.sizes[good], found.hashes[good], framing, self.max_pixels
+        )
+        self._check_contrast([paths[row] for row in good[:: max(1, len(good) // _SAMPLED_IMAGES)]])
         owner = np.repeat(list(listings), [len(listing.paths) for listing in listings.values()])[good]
         rows = {name: np.flatnonzero(owner == name) for name in listings}
         if empty := [name for name in rows if not len(rows[name])]:
@@ -150,6 +169,20 @@ class PhotoSource(StoredSource):
         return Splits(
             splits["train"], splits.get("val"), splits.get("test"), tuple(classes), marks, len(found.notes)
         )
+
+    def _check_contrast(self, paths: list[str]) -> None:
+        """Of images with more than 8 bits, which are brought down to 256 levels."""
+        ranges = [each for each in map(deep_values, paths) if each]
+        if not ranges:
+            return
+        low, high = min(each[0] for each in ranges), max(each[1] for each in ranges)
+        black, white = self.value_range or (0, ranges[0][2])
+        if (levels := 255 * (min(high, white) - max(low, black)) / (white - black)) < _FEWEST_LEVELS:
+            left = f"{max(1, round(levels))} of 256 grey levels."
+            problem = f"Sampled images have values from {low:g} to {high:g}, which leaves them {left}"
+            log.warning(
+                "%s To keep their contrast, set data.value_range=[%g,%g], or wider.", problem, low, high
+            )
 
     def _good_rows(self, found: Inspection, paths: list[str]) -> Indices:
         if found.notes:
@@ -173,19 +206,3 @@ def fingerprint(
             + labels[rows[name]].astype("<i8").tobytes()
         )
     return digest.hexdigest()[:16]
-
-
-def _class_map(listings: dict[str, Listing]) -> dict[str, int]:
-    """From the training split alone, so that a class missing elsewhere shifts no label.
-
-    Folders are sorted as torchvision sorts them. A list's numbers are sorted by value.
-    """
-    train = listings["train"]
-    names = sorted(set(train.labels))
-    if train.origin.is_file() and all(name.isascii() and name.isdigit() for name in names):
-        names.sort(key=lambda name: (len(name), name))
-    for listing in listings.values():
-        if unknown := sorted(set(listing.labels) - set(names)):
-            problem = f"{listing.origin} has the class '{unknown[0]}', and {train.origin} has not."
-            raise InputError(f"{problem} {suggest(unknown[0], names)}", "data")
-    return {name: index for index, name in enumerate(names)}

@@ -1,7 +1,9 @@
 """Where a split's pictures come from: their files, or a decoded copy on disk."""
 
+import io
 import os
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,27 +11,44 @@ from numpy.typing import NDArray
 
 from bitmill.config.errors import InputError
 from bitmill.data.images import Framing
-from bitmill.data.photos.decode import BadImage, Pixels, decode
+from bitmill.data.photos.decode import Pixels, decode
 from bitmill.data.photos.framing import resize
-from bitmill.data.photos.inspection import cache_entry, in_parallel
+from bitmill.data.photos.inspection import cache_entry, content_hash, in_parallel
 from bitmill.data.source import data_home
 from bitmill.runs.files import replacing
 
 
 class FileStore:
     def __init__(
-        self, paths: Sequence[str], sizes: NDArray[np.int32], channels: int, max_pixels: int
+        self,
+        paths: Sequence[str],
+        sizes: NDArray[np.int32],
+        hashes: NDArray[np.uint64],
+        framing: Framing,
+        max_pixels: int,
     ) -> None:
         # One array, not a list: a forked loader process would slowly copy a list by counting references.
         self._paths = np.array([os.fsencode(path) for path in paths])
-        self.sizes, self.channels, self._max_pixels = sizes, channels, max_pixels
+        self.sizes, self.channels, self._max_pixels = sizes, framing.shape[0], max_pixels
+        self._hashes, self._value_range = hashes, framing.value_range
 
     def picture(self, row: int, shorter_side: float) -> Pixels:
-        path = os.fsdecode(self._paths[row])
+        """The bytes that are decoded are those of the run's id, or no step is taken with them."""
+        path = Path(os.fsdecode(self._paths[row]))
         try:
-            return decode(path, self.channels, self._max_pixels, shorter_side)[0]
-        except BadImage as error:
-            raise InputError(f"{path} {error}. It has changed since it was checked.", "data") from None
+            content = path.read_bytes()
+        except OSError as error:
+            raise InputError(
+                f"{path} cannot be read: {error.strerror}. It has changed since it was checked.", "data"
+            ) from None
+        if content_hash(content) != self._hashes[row]:
+            problem = f"{path} is not used, as it has changed since it was checked."
+            raise InputError(
+                f"{problem} Restore it to continue this run. With the new file it is another run.", "data"
+            )
+        return decode(io.BytesIO(content), self.channels, self._max_pixels, shorter_side, self._value_range)[
+            0
+        ]
 
 
 class DecodedStore:

@@ -1,0 +1,122 @@
+"""Telling a label file's header, and which of its columns hold the path, the class and the split."""
+
+import re
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from bitmill.config.errors import suggest
+from bitmill.data.photos.finder import ImageFinder
+from bitmill.data.photos.scan import has_image_ending
+from bitmill.data.photos.tables import SAMPLED_ROWS, Table
+
+_PATH = re.compile(r"(image|img)|((image|img|file)_?)?(path|file|name|filename|id)s?|fname|id_code")
+_LABEL = re.compile(r"labels?|class(_name)?|category|target")
+_SPLIT = re.compile(r"(data_?)?(split|set|subset|partition)|is_(valid|val|test|train|training)")
+_NO_LABEL = re.compile(r"|index|unnamed:_\d+|text|caption|prompt|description|width|height")
+
+
+@dataclass(frozen=True)
+class NamedColumns:
+    """As the user gave them: by header, or by number from 1."""
+
+    path: int | str | None = None
+    label: int | str | None = None
+
+
+@dataclass(frozen=True)
+class Columns:
+    path: int
+    labels: tuple[int, ...]
+    """None in a file without labels, and several if they are one-hot."""
+    split: int | None
+    width: int
+
+
+def folded(cell: str) -> str:
+    return re.sub(r"[ -]", "_", cell.strip().lower())
+
+
+def with_header(table: Table, named: NamedColumns, find: ImageFinder) -> Table:
+    """Without any title above the header."""
+    if table.header:
+        return table
+    top, header_line = list(islice(table.rows.items(), SAMPLED_ROWS)), None
+    names = {folded(each) for each in (named.path, named.label) if isinstance(each, str)}
+    for place, (line, cells) in enumerate(top):
+        is_named = any(_PATH.fullmatch(folded(cell)) or folded(cell) in names for cell in cells)
+        if any(map(has_image_ending, cells)) or (not is_named and any(map(find, cells))):
+            # A row that shares a cell with those below is a row of theirs whose file is missing.
+            above = top[place - 1] if place and header_line is None else None
+            if above and not any(each[1:] and each[-1] == above[1][-1] for _, each in top[place:]):
+                header_line = above[0]
+            break
+        if is_named:
+            header_line = line
+            if sum(map(bool, cells)) > 1:
+                break
+    if header_line is None:
+        return table
+    rows = {line: cells for line, cells in table.rows.items() if line > header_line}
+    header = table.rows[header_line]
+    is_title = sum(map(bool, header)) < 2 < 1 + sum(map(bool, next(iter(rows.values()), [])))
+    return replace(table, rows=rows, header=None if is_title else header)
+
+
+def choose_columns(table: Table, named: NamedColumns, find: ImageFinder) -> Columns:
+    sample = list(islice(table.rows.values(), SAMPLED_ROWS))
+    header = list(map(folded, table.header or ()))
+    width = len(header) or max(len(_without_empty_end(cells)) for cells in sample[:1])
+
+    def fitness(place: int) -> tuple[bool, bool, int, bool]:
+        """Of a column, to be the paths."""
+        cells, name = [row[place] for row in sample if place < len(row)], header[place] if header else ""
+        is_named = bool(_PATH.fullmatch(name)) or (not header and place == 0)
+        found = sum(bool(find(cell)) for cell in set(cells))
+        is_whole = any(has_image_ending(cell) or "/" in cell for cell in cells)
+        return bool(found) and is_whole, is_named, found, not name.endswith("id")
+
+    path = max(range(width), key=fitness) if named.path is None else _place(table, named.path, "path", width)
+    split = next((place for place, name in enumerate(header) if _SPLIT.fullmatch(name)), None)
+    if named.label is not None:
+        if (label := _place(table, named.label, "label", width)) == path:
+            raise table.error(
+                f"data.label_column is {named.label}, the column of the paths. They count from 1."
+            )
+        return Columns(path, (label,), None if split == label else split, width)
+    rest = [place for place in range(width) if place not in (path, split)]
+    return Columns(path, _label_columns(table, header, rest), split, width)
+
+
+def _without_empty_end(cells: list[str]) -> list[str]:
+    return cells[: max((place + 1 for place, cell in enumerate(cells) if cell), default=1)]
+
+
+def _place(table: Table, column: int | str, role: str, width: int) -> int:
+    header, key = list(map(folded, table.header or ())), f"data.{role}_column"
+    if isinstance(column, int):
+        if not 1 <= column <= width:
+            raise table.error(f"{key} is {column}, and its columns are 1 to {width}.")
+        return column - 1
+    if folded(column) not in header:
+        hint = (
+            suggest(column, table.header) if table.header else "It has no header, so give a number, from 1."
+        )
+        raise table.error(f"has no column '{column}', which {key} names. {hint}")
+    return header.index(folded(column))
+
+
+def _label_columns(table: Table, header: list[str], rest: list[int]) -> tuple[int, ...]:
+    if header:
+        others = [place for place in rest if not _NO_LABEL.fullmatch(header[place])]
+        flags = {cells[place] for cells in table.rows.values() for place in others if place < len(cells)}
+        named = [place for place in others if _LABEL.fullmatch(header[place])]
+        is_one_hot = len(others) > 1 and flags <= {"0", "1", "0.0", "1.0"}
+        if is_one_hot and (not named or table.file.stem == "_classes"):
+            return tuple(others)
+        rest = named or [place for place in others if not _PATH.fullmatch(header[place])] or others
+    if len(rest) > 1:
+        options = ", ".join(table.header[place] if table.header else str(place + 1) for place in rest[:20])
+        raise table.error(
+            f"has several columns that could be the class: {options}. Choose one with data.label_column."
+        )
+    return tuple(rest)

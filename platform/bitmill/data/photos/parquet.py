@@ -1,0 +1,103 @@
+"""Parquet files, as Hugging Face publishes them. Images inside one are unpacked into the cache, once."""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from bitmill.config.errors import InputError
+from bitmill.data.photos.inspection import short_hash, stamp
+from bitmill.data.photos.scan import entries
+from bitmill.data.photos.split_names import split_hinted_by
+from bitmill.data.source import data_home
+
+_ROWS_AT_ONCE = 64
+
+
+def find_shards(root: Path) -> dict[str, list[Path]]:
+    """By split, the Parquet files at most two folders down. Their names, or their folders', tell which."""
+    shards: dict[str, list[Path]] = {}
+    for file in _parquet_files(root, depth=2):
+        hints = map(split_hinted_by, reversed(file.relative_to(root).parts))
+        shards.setdefault(next(filter(None, hints), "train"), []).append(file)
+    for files in shards.values():
+        if len(folders := sorted({str(file.parent) for file in files})) > 1:
+            problem = f"{folders[0]} and {folders[1]} both hold Parquet files of one split."
+            raise InputError(f"{problem} Name the folder of one configuration.", "data.root")
+    return shards
+
+
+def _parquet_files(folder: Path, depth: int) -> list[Path]:
+    files: list[Path] = []
+    for entry in entries(folder):
+        if entry.is_dir():
+            files += _parquet_files(Path(entry.path), depth - 1) if depth else []
+        elif entry.name.lower().endswith(".parquet"):
+            files.append(Path(entry.path))
+    return files
+
+
+def read_records(file: Path) -> list[dict[str, Any]]:
+    """An image becomes its file's path, and a ClassLabel its name."""
+    import pyarrow.parquet  # Slow to import.
+
+    try:
+        with pyarrow.parquet.ParquetFile(file) as parquet:
+            schema = parquet.schema_arrow
+            images = [field.name for field in schema if _holds_files(field.type)]
+            records = parquet.read([name for name in schema.names if name not in images]).to_pylist()
+            for column in images:
+                folder = _unpacked(file, parquet, column)
+                for row, record in enumerate(records):
+                    record[column] = str(folder / str(row))
+            about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+    except (pyarrow.ArrowException, ValueError) as error:
+        raise InputError(
+            f"{file} is no whole Parquet file ({error}). Is it a Git LFS pointer?", "data"
+        ) from None
+    for column, feature in about.get("info", {}).get("features", {}).items():
+        if isinstance(feature, dict) and (names := dict(enumerate(feature.get("names", ())))):
+            for record in records:
+                number = record.get(column)
+                record[column] = None if number == -1 else names.get(number, number)
+    return records
+
+
+def _holds_files(kind: Any) -> bool:
+    import pyarrow
+
+    if pyarrow.types.is_struct(kind):
+        return kind.get_field_index("bytes") >= 0
+    return pyarrow.types.is_binary(kind) or pyarrow.types.is_large_binary(kind)
+
+
+def _unpacked(file: Path, parquet: Any, column: str) -> Path:
+    cache, prefix = data_home().absolute() / "cache", short_hash((str(file), column))
+    folder = cache / f"{prefix}-{stamp([str(file)])}.images"
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache / f"{prefix}.images.lock"):
+            if not folder.is_dir():
+                for stale in cache.glob(f"{prefix}-*"):
+                    shutil.rmtree(stale)
+                with tempfile.TemporaryDirectory(prefix=f"{prefix}-", dir=cache) as scratch:
+                    _write_images(file, parquet, column, Path(scratch, "images"))
+                    Path(scratch, "images").rename(folder)
+    except OSError as error:
+        problem = f"cannot unpack {file} into {cache}: {error.strerror}."
+        raise InputError(f"{problem} BITMILL_DATA names another folder.", "data") from None
+    return folder
+
+
+def _write_images(file: Path, parquet: Any, column: str, folder: Path) -> None:
+    folder.mkdir()
+    batches = parquet.iter_batches(_ROWS_AT_ONCE, columns=[column])
+    for row, image in enumerate(each for batch in batches for each in batch[0].to_pylist()):
+        content = image.get("bytes") if isinstance(image, dict) else image
+        if content is None and isinstance(image, dict) and image.get("path"):
+            (folder / str(row)).symlink_to(file.parent / image["path"])
+        else:
+            (folder / str(row)).write_bytes(content or b"")
