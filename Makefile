@@ -1,13 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Without an NVIDIA card, torch's CPU build saves gigabytes. If that index is out of reach, PyPI's build serves.
+TORCH_INDEX ?= $(if $(shell command -v nvidia-smi),,https://download.pytorch.org/whl/cpu)
 
-.PHONY: demo test test-faults test-hosts lint setup
+.PHONY: demo test test-weights test-faults test-hosts lint setup
 
 demo: setup
 	$(BIN)/bitmill sweep quickstart
 
 test: setup
 	$(BIN)/python -m pytest
+
+# Fetches the real pretrained weights, without which their tests are skipped.
+test-weights: setup
+	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python -c "from huggingface_hub import snapshot_download as fetch; \
+	[fetch(name, allow_patterns=['*.json', '*.safetensors']) for name in ('timm/resnet18.a1_in1k', 'facebook/dinov2-small')]"
 
 test-faults: setup
 	$(BIN)/python -m pytest -rs tests/faults
@@ -25,5 +32,6 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --editable '.[dev,mlflow,onnx,optuna,timm]'
+	$(if $(TORCH_INDEX),-$(BIN)/python -m pip install --retries 1 --index-url $(TORCH_INDEX) torch torchvision)
+	$(BIN)/python -m pip install --editable '.[dev,mlflow,onnx,optuna,transformers]'
 	touch $@

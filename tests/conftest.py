@@ -15,6 +15,7 @@ from support.workers import WorkerPool
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+os.environ["HF_HUB_OFFLINE"] = "1"  # Real weights come from the cache, or their tests are skipped.
 
 
 @pytest.fixture(autouse=True)

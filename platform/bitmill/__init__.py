@@ -22,6 +22,7 @@ __all__ = [
     "compare",
     "evaluate",
     "export",
+    "init",
     "load",
     "results",
     "run",
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from bitmill.commands.check import check
     from bitmill.commands.evaluate import evaluate
     from bitmill.commands.export import export
+    from bitmill.commands.init import init
     from bitmill.commands.predict import load
     from bitmill.commands.results import results
     from bitmill.commands.run import run

@@ -143,6 +143,8 @@ def test_every_shipped_experiment_is_valid_and_trains(name, monkeypatch):
     }
     if read_experiment(source)[0].data.name == "folder":
         small |= {"data.root": write_classes("photos", count=120)[0].parents[1]}
+    if read_experiment(source)[0].model.published_name:
+        small |= {"model.pretrained": False}
     assert bitmill.run(name, small, local=True)["steps"] == 1
 
 

@@ -40,7 +40,7 @@ def test_a_finished_run_is_found_and_today_gives_the_same(name):
     assert bitmill.run(f"{name}.yaml", local=True) == old == bitmill.run(old["run_dir"], local=True)
     new = bitmill.run(f"{name}.yaml", local=True, out="anew")
     assert (new["id"], new["group"], new["layers"]) == (old["id"], old["group"], old["layers"])
-    assert new.keys() >= old.keys() and new["metrics"].keys() == old["metrics"].keys()
+    assert new.keys() >= old.keys() and new["metrics"].keys() >= old["metrics"].keys()
     assert checkpoint(new)["weights"].keys() == checkpoint(old)["weights"].keys()
     assert new["model_bytes"] == old["model_bytes"]
     # Another CPU rounds differently, and low-bit layers magnify that.

@@ -10,7 +10,8 @@ top:
   sync_batch_norm: false
   ema: null
   patience: null
-  validation: {per_epoch: 1}
+  validation: {per_epoch: 1, keep: best}
+  freeze: []
   init: default
   max_steps_per_epoch: null
 recipe=supervised: {label_smoothing: 0.0, mixup: 0.0}
@@ -114,6 +115,7 @@ data=stl10:
   mean: null
   std: null
 data=tiny-imagenet:
+  value_range: null
   val_size: null
   train_size: null
   train_fraction: 1.0
@@ -126,6 +128,7 @@ data=tiny-imagenet:
   interpolation: bilinear
   cache: false
 data=imagenet:
+  value_range: null
   val_size: null
   train_size: null
   train_fraction: 1.0
@@ -138,6 +141,7 @@ data=imagenet:
   interpolation: bilinear
   cache: false
 data=imagenette:
+  value_range: null
   val_size: null
   train_size: null
   train_fraction: 1.0
@@ -150,6 +154,7 @@ data=imagenette:
   interpolation: bilinear
   cache: false
 data=stylegan-oriented:
+  value_range: null
   val_size: null
   train_size: null
   train_fraction: 1.0
@@ -162,6 +167,7 @@ data=stylegan-oriented:
   interpolation: bilinear
   cache: false
 data=folder:
+  value_range: null
   val_size: null
   train_size: null
   train_fraction: 1.0
@@ -203,6 +209,7 @@ data=synthetic:
   classes: 1000
   size: 10000
 optimizer=sgd:
+  lr_factors: {}
   lr: 0.1
   lr_batch_size: null
   weight_decay: 0.0001
@@ -211,6 +218,7 @@ optimizer=sgd:
   momentum: 0.9
   nesterov: false
 optimizer=lars:
+  lr_factors: {}
   lr: 0.1
   lr_batch_size: null
   weight_decay: 0.0
@@ -219,6 +227,7 @@ optimizer=lars:
   momentum: 0.9
   trust: 0.001
 optimizer=rmsprop:
+  lr_factors: {}
   lr: 0.001
   lr_batch_size: null
   weight_decay: 0.0001
@@ -228,6 +237,7 @@ optimizer=rmsprop:
   alpha: 0.9
   eps: 0.001
 optimizer=adam:
+  lr_factors: {}
   lr: 0.001
   lr_batch_size: null
   weight_decay: 0.0
@@ -237,6 +247,7 @@ optimizer=adam:
   beta2: 0.999
   eps: 1.0e-08
 optimizer=adamw:
+  lr_factors: {}
   lr: 0.001
   lr_batch_size: null
   weight_decay: 0.01
@@ -245,16 +256,17 @@ optimizer=adamw:
   beta1: 0.9
   beta2: 0.999
   eps: 1.0e-08
-schedule=constant: {warmup_epochs: 0, warmup_lr: null}
+schedule=constant: {per_step: false, warmup_epochs: 0, warmup_lr: null}
 schedule=step:
+  per_step: false
   warmup_epochs: 0
   warmup_lr: null
   milestones: [30, 60, 80]
   gamma: 0.1
   rates: null
-schedule=linear: {warmup_epochs: 0, warmup_lr: null}
-schedule=cosine: {warmup_epochs: 0, warmup_lr: null, end_lr: 0.0}
-schedule=exponential: {warmup_epochs: 0, warmup_lr: null, gamma: null, end_factor: 0.001,
+schedule=linear: {per_step: false, warmup_epochs: 0, warmup_lr: null}
+schedule=cosine: {per_step: false, warmup_epochs: 0, warmup_lr: null, end_lr: 0.0}
+schedule=exponential: {per_step: false, warmup_epochs: 0, warmup_lr: null, gamma: null, end_factor: 0.001,
   every_epochs: 1}
 exchange=allreduce: {users: null}
 exchange=parameter-server: {users: null, error_feedback: null, residual_weight: 1.0,

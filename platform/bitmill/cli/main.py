@@ -53,6 +53,22 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result, and nothin
 
 
 @app.command()
+def init(
+    folder: Annotated[str, typer.Argument(help="Your photos: in class folders, or with label files.")],
+    overrides: Annotated[list[str] | None, typer.Argument(help="Such as data.label_column=breed.")] = None,
+    output: Annotated[
+        str, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")
+    ] = "experiment.yaml",
+    scratch: Annotated[bool, typer.Option("--scratch", help="Use no pretrained weights.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Look at a folder of photos, and write an experiment file that is sound for it."""
+    from bitmill.commands.init import init
+
+    answer(lambda _: init(folder, output, overrides or (), scratch=scratch), tables.show_init, as_json)
+
+
+@app.command()
 def run(
     experiment: Experiment,
     overrides: Overrides = None,
@@ -172,12 +188,19 @@ def evaluate(
     run_or_file: RunOrFile,
     overrides: Overrides = None,
     split: Annotated[str, typer.Option(metavar="val|test", help="The images to score.")] = "test",
+    per_class: Annotated[
+        bool, typer.Option("--per-class", help="Add each class's results, and a confusion matrix.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Score trained weights, on their own data or, with data=... and data.root=..., on other data."""
     from bitmill.commands.evaluate import evaluate
 
-    answer(lambda _: evaluate(run_or_file, overrides or (), split=split), tables.show_metrics, as_json)
+    answer(
+        lambda _: evaluate(run_or_file, overrides or (), split=split, per_class=per_class),
+        tables.show_metrics,
+        as_json,
+    )
 
 
 @app.command()

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -11,17 +12,25 @@ from typing import Any
 
 import typer
 from rich.console import Console
+from rich.text import Text
 
 from bitmill.cli import tables
 from bitmill.config.errors import InputError
 from bitmill.runs.errors import ExportFailed, Interrupted, MirrorFailed, RunFailed
 
 _UNWRAPPED_WIDTH = 200
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class _Console(Console):
+    def render_str(self, text: str, **options: Any) -> Text:
+        """A terminal would obey the escape characters in a user's names."""
+        return super().render_str(_CONTROL.sub(lambda found: repr(found[0])[1:-1], text), **options)
 
 
 def _console(stderr: bool) -> Console:
     # Without markup, users' names and values stay text.
-    console = Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=False)
+    console = _Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=False)
     if not console.is_terminal:
         console.width = _UNWRAPPED_WIDTH
     return console

@@ -12,27 +12,36 @@ from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError, located, suggest
 from bitmill.config.sources import Overrides
 from bitmill.data.images import UNCHANGED, ImageData, Split, Splits
+from bitmill.data.photos.class_names import are_numbers, by_value
 from bitmill.data.seeding import borrowed_globals
 from bitmill.data.source import DataSource
 from bitmill.inference.trained import Trained, open_trained
-from bitmill.runs.folder import Metrics
+from bitmill.recipes.supervised import Classifier
 from bitmill.training.evaluation import Evaluator, prefixed
 from bitmill.training.group import WorkerGroup
 from bitmill.training.learners import place_learner
 from bitmill.training.replica import open_loader
 
+_MOST_CLASSES = 5000
+
 log = logging.getLogger(__name__)
 
 
 def evaluate(
-    run_or_file: str | os.PathLike[str], overrides: Overrides = (), *, split: str = "test"
-) -> Metrics:
+    run_or_file: str | os.PathLike[str],
+    overrides: Overrides = (),
+    *,
+    split: str = "test",
+    per_class: bool = False,
+) -> dict[str, Any]:
     """Score trained weights in this process.
 
     Args:
         run_or_file: A run folder, which stands for its best weights, a checkpoint, or an exported file.
         overrides: Settings such as `data.root=...`, to score on other images.
         split: `val` or `test`.
+        per_class: Add `per_class`, with each class's `count`, `recall` and `precision`, and `confusion`,
+            whose rows are the true classes and whose columns the predicted ones, in that same order.
 
     Returns:
         The metrics, with the split before their names.
@@ -52,6 +61,10 @@ def evaluate(
     with located(trained.origins):
         placement = this_machine().place(1, settings.threads, settings.device)
         data = data_for(trained, split)
+        if per_class and not settings.recipe.uses_labels:
+            raise InputError("needs a classifier, and this model gives features.", "--per-class")
+        if not trained.checkpoint:
+            _mention_class_order(settings.data, data.classes)
         device = torch.device(placement.device)
         learner = place_learner(trained.learner(data), settings, device)
     with borrowed_globals(placement.threads), open_loader(settings, data, device) as loader:
@@ -62,7 +75,46 @@ def evaluate(
         trained.packed or not trained.checkpoint
     ):  # SimSiam's projector, on which these are measured, is not known.
         scores = {name: each for name, each in scores.items() if name not in ("spread", "effective_rank")}
-    return prefixed(split, scores | times)
+    details = _per_class(learner, data.classes) if per_class and isinstance(learner, Classifier) else {}
+    return prefixed(split, scores | times) | details
+
+
+def _mention_class_order(source: DataSource, classes: tuple[str, ...]) -> None:
+    """Another program's weights do not say which output is which class."""
+    if (
+        getattr(source, "class_order", "fixed") is None
+        and are_numbers(classes)
+        and by_value(classes) != sorted(classes)
+    ):
+        other = "text" if list(classes) == by_value(classes) else "number"
+        order = f"The outputs are taken for the classes {', '.join(classes[:4])} and so on."
+        log.warning("%s If the weights have them in the other order, set data.class_order=%s.", order, other)
+
+
+def _per_class(learner: Classifier, classes: tuple[str, ...]) -> dict[str, Any]:
+    if len(classes) > _MOST_CLASSES:
+        raise InputError(f"is for at most {_MOST_CLASSES:,} classes.", "--per-class")
+    confusion = np.zeros((len(classes), len(classes)), np.int64)
+    np.add.at(confusion, tuple(learner.answers), 1)
+    rows = zip(
+        classes,
+        confusion.diagonal().tolist(),
+        confusion.sum(1).tolist(),
+        confusion.sum(0).tolist(),
+        strict=True,
+    )
+    return {
+        "per_class": [
+            {
+                "class": name,
+                "count": count,
+                "recall": 100 * hits / count if count else None,
+                "precision": 100 * hits / named if named else None,
+            }
+            for name, hits, count, named in rows
+        ],
+        "confusion": confusion.tolist(),
+    }
 
 
 def data_for(trained: Trained, split: str) -> ImageData:
@@ -140,7 +192,11 @@ def _framed_source(trained: Trained) -> DataSource:
         return source
     framing = trained.framing
     channels, height, width = framing.shape
-    inherited: dict[str, Any] = {"channels": channels, "interpolation": framing.interpolation}
+    inherited: dict[str, Any] = {
+        "channels": channels,
+        "interpolation": framing.interpolation,
+        "value_range": framing.value_range,
+    }
     if not trained.is_overridden("data", "image_size") and height == width:
         inherited |= {"image_size": height, "val_resize": framing.resize}
     keys = inherited.keys() & type(source).model_fields.keys()

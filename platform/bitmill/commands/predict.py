@@ -43,7 +43,12 @@ class TrainedModel:
         views = []
         for path in images:
             try:
-                pixels, _ = decode(path, self.framing.shape[0], shorter_side=self.framing.resize)
+                pixels, _ = decode(
+                    path,
+                    self.framing.shape[0],
+                    shorter_side=self.framing.resize,
+                    value_range=self.framing.value_range,
+                )
             except BadImage as error:
                 raise InputError(f"{os.fspath(path)} {error}.") from None
             views.append(plain_view(pixels, self.framing))

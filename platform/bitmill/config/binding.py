@@ -223,7 +223,8 @@ def _last_choice(
                 problem = f"expected the name of a {registry.kind}, got {describe(node)}."
                 raise InputError(f"{problem} {suggest('', registry.components)}", path, node.origin)
             if name is not None and _choice(name) != _choice(node):
-                shared = (registry.find(node.text) or Component).shared_keys
+                family = registry.families.get(fold(node.text.partition("/")[0]))
+                shared = (registry.find(node.text) or family or Component).shared_keys
                 if dropped := [key for key in _by_key(layers) if key not in shared]:
                     log.info(
                         "%s=%s drops the settings of %s: %s.", path, node.text, name.text, ", ".join(dropped)
@@ -237,13 +238,9 @@ def _last_choice(
 
 def _find_member(family: type[Family], member: str, path: str, origin: Origin) -> str:
     try:
-        members = family.members()
+        return family.find(member)
     except InputError as error:
         raise InputError(error.problem, path, origin) from None
-    for each in members:
-        if fold(each) == fold(member):
-            return each
-    raise InputError(f"{family.name} has no '{shorten(member)}'. {suggest(member, members)}", path, origin)
 
 
 def _plugin_reference(name: Scalar) -> tuple[Path, str]:
@@ -270,7 +267,8 @@ def _unknown_key(
 ) -> str:
     def owners(registry: Registry[Any] | None) -> list[str]:
         components = registry.components if registry else {}
-        return [name for name, each in components.items() if fold(key) in each.model_fields]
+        families = {f"{name}/NAME": each for name, each in registry.families.items()} if registry else {}
+        return [name for name, each in (components | families).items() if fold(key) in each.model_fields]
 
     problem = f"unknown key for '{schema.name}'." if issubclass(schema, Component) else "unknown key."
     if blocks := [parent for parent, field in schema.model_fields.items() if owners(_registry_of(field))]:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from bitmill.config.errors import fold
+from bitmill.config.errors import InputError, fold, shorten, suggest
 from bitmill.config.plugins import Plugin
 
 
@@ -135,8 +135,17 @@ class Family(Component):
     @abstractmethod
     def members(cls) -> list[str]: ...
 
+    @classmethod
+    def find(cls, member: str) -> str:
+        """As the library spells it."""
+        members = cls.members()
+        if found := next((each for each in members if fold(each) == fold(member)), None):
+            return found
+        raise InputError(f"{cls.name} has no '{shorten(member)}'. {suggest(member, members)}")
+
     def resolved(self) -> dict[str, Any]:
-        return {"name": f"{self.name}/{self.member}"}
+        own = {key: each for key, each in super().resolved().items() if key != "member" and each is not None}
+        return own | {"name": f"{self.name}/{self.member}"}
 
     def counted(self, prefix: str = "") -> dict[str, Any]:
         return {key: each for key, each in super().counted(prefix).items() if key != f"{prefix}member"}

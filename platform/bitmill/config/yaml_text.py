@@ -22,6 +22,7 @@ _TAGS = {None, *(_TAG_PREFIX + kind for kind in ("str", "int", "float", "bool", 
 _CONTROL_CHARACTER = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x84\x86-\x9f]")
 # YAML reads these as part of the key, which would move the key to another block.
 _FALSE_INDENT = re.compile("^ *[\u00a0\u2000-\u200b\u202f\u3000]", re.MULTILINE)
+_FALSE_GAP = re.compile(r"(^[ -]*|^[^#\n'\"]*[{,] *)[\w.-]+:[\u00a0\u2000-\u200b\u202f\u3000]", re.MULTILINE)
 
 
 def read_file(path: Path) -> Node:
@@ -51,6 +52,7 @@ def parse(text: str, origin: Origin) -> Node:
     for pattern, problem in (
         (_CONTROL_CHARACTER, "holds a control character. Save it as plain UTF-8 text."),
         (_FALSE_INDENT, "is indented with a no-break or other special space. Use ordinary spaces."),
+        (_FALSE_GAP, "has a no-break or other special space after a key. Use an ordinary space."),
     ):
         if found := pattern.search(text):
             raise InputError(problem, origin=builder.at(text.count("\n", 0, found.start())))

@@ -15,6 +15,7 @@ from bitmill.runs.folder import Metrics, Summary
 from bitmill.runs.placement import Placement
 from bitmill.training.failures import brief, is_lost_contact, record_error
 from bitmill.training.job import SCRATCH_PREFIX, Job, StopStatus
+from bitmill.training.pretrained import keep_published
 
 Host = Callable[[Job], Iterable[Metrics]]
 """Trains a job. It may yield the run's epochs as it goes."""
@@ -62,6 +63,7 @@ class ActiveRun:
         job.scratch.chmod(folder.path.stat().st_mode)  # A cluster's workers may run as another user.
         if self._stop:
             job.request_stop(self._stop)
+        keep_published(experiment, folder.out)
         for plugin in experiment.plugins():
             for name, source in plugin.sources.items():
                 attempt.write(folder.path / "plugins" / plugin.role / name, source)

@@ -52,7 +52,13 @@ class Trained:
 
     @property
     def framing(self) -> Framing:
-        return Framing(tuple(self._data("shape")), self._data("resize"), self._data("interpolation"))
+        ends = (self.checkpoint or {})["data"].get("value_range")
+        return Framing(
+            tuple(self._data("shape")),
+            self._data("resize"),
+            self._data("interpolation"),
+            ends and tuple(ends),
+        )
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -87,7 +93,11 @@ class Trained:
             start = None if self.checkpoint else read_starting_weights(self.file)
             if start and self.experiment.recipe.uses_labels:
                 start = start.whole()
-            learner = build_learner(self.experiment, data, start and replace(start, heads={}))
+            experiment = self.experiment
+            if start:
+                model = experiment.model.for_weights(None, data.image_shape[0])
+                experiment = experiment.model_copy(update={"model": model})
+            learner = build_learner(experiment, data, start and replace(start, heads={}))
             # The probe's new layer is no part of the file.
             if start and isinstance(self.experiment.recipe, LinearProbe):
                 raise InputError("needs training. Use bitmill run with init_from.", "recipe")
@@ -120,6 +130,8 @@ class Trained:
 def _has_effect(target: tuple[str, ...], is_ours: bool, needs_data: bool) -> bool:
     if target[0] in ("recipe", "low_bit"):  # It can binarize another program's latent weights.
         return not is_ours or any(part.startswith("knn_") for part in target)
+    if target[:2] == ("model", "pretrained"):
+        return False
     if target[0] != "data":
         return target[0] in (
             "model",

@@ -1,26 +1,36 @@
 """Classifiers from torchvision and timm. Both are slow to import, so that waits until one is named."""
 
-from typing import Any, ClassVar
+import re
+import sys
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated, Any, ClassVar, Self
 
-from torch import nn
+from pydantic import model_validator
+from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
-from bitmill.config.settings import Family
+from bitmill.config.settings import Family, Incidental
 from bitmill.models.model import ImageShape, Model
+from bitmill.models.pretrained import Published
+
+_TRANSFORM_INPUT = ("googlenet", "inception_v3")
+_OLD_DENSE_LAYER = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12]\.)")
 
 
-def from_torchvision(name: str, image_shape: ImageShape, classes: int) -> Any:
+def from_torchvision(name: str, image_shape: ImageShape, classes: int, **options: Any) -> Any:
     """Untrained, and with a first convolution for the data's channels."""
     from torchvision.models import get_model
 
-    options: dict[str, Any] = {"num_classes": classes}
     if name.startswith("vit_"):
         options["image_size"] = image_shape[1]
     if name.startswith("maxvit_"):
         options["input_size"] = image_shape[1:]
-    if name in ("googlenet", "inception_v3"):
+    if name in _TRANSFORM_INPUT:
         options |= {"aux_logits": False, "init_weights": True}
-    network = get_model(name, **options)
+    network: Any = get_model(name, num_classes=classes, **options)
+    if name.startswith("mnasnet"):  # Its own wants a version that a plain dictionary of tensors has not.
+        network._load_from_state_dict = partial(nn.Module._load_from_state_dict, network)
     place, first = next(
         (place, each) for place, each in network.named_modules() if isinstance(each, nn.Conv2d)
     )
@@ -31,33 +41,86 @@ def from_torchvision(name: str, image_shape: ImageShape, classes: int) -> Any:
     return network
 
 
-class Torchvision(Family, Model):
-    """Any of torchvision's classifiers, untrained, as torchvision/resnet50."""
+class LibraryModel(Family, Model):
+    shared_keys: ClassVar[tuple[str, ...]] = ("pretrained",)
+
+    pretrained: Annotated[bool, Incidental] = False
+    """Start from the library's published weights. Their content counts in the id."""
+
+    @property
+    def published_name(self) -> str | None:
+        return f"{self.name}/{self.member}" if self.pretrained else None
+
+    @property
+    def idle_tag(self) -> str | None:
+        return None if self.pretrained else self.member.partition(".")[2] or None
+
+
+class Torchvision(LibraryModel):
+    """Any of torchvision's classifiers, as torchvision/resnet50 or torchvision/resnet50.IMAGENET1K_V1."""
 
     name: ClassVar[str] = "torchvision"
+
+    transform_input: bool | None = None
+    """Of GoogLeNet and Inception. By default it follows bitmill's weights, and is on for any others."""
+
+    @model_validator(mode="after")
+    def _ignores_nothing(self) -> Self:
+        if self.transform_input is not None and self._architecture not in _TRANSFORM_INPUT:
+            raise InputError(f"is only for {' and '.join(_TRANSFORM_INPUT)}.", "transform_input")
+        return self
+
+    @property
+    def _architecture(self) -> str:
+        return self.member.partition(".")[0]
 
     @classmethod
     def members(cls) -> list[str]:
         from torchvision import models
 
-        return models.list_models(models)
+        names = models.list_models(models)
+        return names + [f"{name}.{each.name}" for name in names for each in models.get_model_weights(name)]
 
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
-        return from_torchvision(self.member, image_shape, classes)
+        options = {"transform_input": True} if self.transform_input else {}
+        return from_torchvision(self._architecture, image_shape, classes, **options)
+
+    def fetch(self) -> Published:
+        from torchvision import models
+
+        weights = models.get_model_weights(self._architecture)[self.member.partition(".")[2] or "DEFAULT"]
+        steps = weights.transforms()
+        about = {"mean": steps.mean, "std": steps.std, "interpolation": steps.interpolation.value}
+        return Published(
+            dict(weights.get_state_dict(progress=False, check_hash=True, weights_only=True)), about
+        )
+
+    def for_weights(self, settings: Mapping[str, Any] | None, channels: int) -> Self:
+        """Their published weights were trained on other inputs, to which the model then converts its own."""
+        is_open = self._architecture in _TRANSFORM_INPUT and self.transform_input is None and channels == 3
+        if is_open and (settings is None or settings.get("transform_input")):
+            return self.model_copy(update={"transform_input": True})
+        return self
+
+    def fit_weights(self, tensors: dict[str, Tensor], network: Any) -> dict[str, Tensor]:
+        tensors = {_OLD_DENSE_LAYER.sub(r"\1\2", key): each for key, each in tensors.items()}
+        if self.member.startswith("vit_") and "encoder.pos_embedding" in tensors:
+            from torchvision.models.vision_transformer import interpolate_embeddings
+
+            return interpolate_embeddings(network.image_size, network.patch_size, tensors)
+        return tensors
 
 
-class Timm(Family, Model):
-    """Any of timm's classifiers, untrained, as timm/convnext_tiny. Needs the timm extra."""
+class Timm(LibraryModel):
+    """Any of timm's classifiers, as timm/convnext_tiny or timm/resnet18.a1_in1k."""
 
     name: ClassVar[str] = "timm"
 
     @classmethod
     def members(cls) -> list[str]:
-        try:
-            import timm
-        except ImportError:
-            raise InputError("needs the timm package: pip install timm") from None
-        return timm.list_models()
+        import timm
+
+        return timm.list_models() + timm.list_pretrained()
 
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
         import timm
@@ -65,3 +128,20 @@ class Timm(Family, Model):
         fixed_size = getattr(timm.get_pretrained_cfg(self.member), "fixed_input_size", False)
         size: dict[str, Any] = {"img_size": image_shape[1:]} if fixed_size else {}
         return timm.create_model(self.member, num_classes=classes, in_chans=image_shape[0], **size)
+
+    def fetch(self) -> Published:
+        import timm
+
+        network: Any = timm.create_model(self.member, pretrained=True)
+        about = {key: network.pretrained_cfg[key] for key in ("mean", "std", "interpolation")}
+        return Published(dict(network.state_dict()), about)
+
+    def fit_weights(self, tensors: dict[str, Tensor], network: Any) -> dict[str, Tensor]:
+        """Each architecture's own filter resamples what depends on the image's size."""
+        wanted = network.state_dict()
+        misfits = [key for key, each in tensors.items() if key in wanted and each.shape != wanted[key].shape]
+        resample = getattr(sys.modules[type(network).__module__], "checkpoint_filter_fn", None)
+        if resample and any(re.search("pos|attention_bias", key) for key in misfits):
+            resampled = resample(dict(tensors), network)
+            return tensors | {key: resampled[key] for key in misfits if key in resampled}
+        return tensors

@@ -2,12 +2,14 @@
 
 from abc import abstractmethod
 from collections import OrderedDict
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
-from torch import nn
+from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Component, PluginComponent
+from bitmill.models.pretrained import Published
 
 ImageShape = tuple[int, int, int]
 """Channels, height and width."""
@@ -20,9 +22,33 @@ class Model(Component):
     layer_positions: ClassVar[tuple[int, ...] | None] = None
     """How the binarization paper's layers files number its layers, if not by their place in `modules()`."""
 
+    may_skip_parameters: ClassVar[bool] = False
+    """Whether a forward pass might leave parameters unused."""
+
     @abstractmethod
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
         """A network from a batch of normalised images to one logit per class."""
+
+    @property
+    def published_name(self) -> str | None:
+        """Of what `fetch` gives, if the model needs that."""
+        return None
+
+    @property
+    def idle_tag(self) -> str | None:
+        """The part of its name that names weights, if it does not load them."""
+        return None
+
+    def fetch(self) -> Published:
+        raise NotImplementedError
+
+    def for_weights(self, settings: Mapping[str, Any] | None, channels: int) -> Self:
+        """As some weights expect it. `settings` are their own model's, or None for another program's."""
+        return self
+
+    def fit_weights(self, tensors: dict[str, Tensor], network: Any) -> dict[str, Tensor]:
+        """Starting weights under the network's names, and resampled for its image size."""
+        return tensors
 
 
 def named_sequence(**parts: nn.Module) -> nn.Sequential:
@@ -40,6 +66,7 @@ def conv(inputs: int, outputs: int, size: int = 3, stride: int = 1) -> nn.Conv2d
 
 class PluginModel(PluginComponent, Model):
     supplied: ClassVar[tuple[str, ...]] = ("num_classes", "in_channels", "image_size")
+    may_skip_parameters: ClassVar[bool] = True
     channels_last: ClassVar[bool] = False  # It breaks code that flattens with `view`.
 
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:

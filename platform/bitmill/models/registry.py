@@ -2,6 +2,7 @@ from bitmill.config.settings import Registry
 from bitmill.models import preact, variants, vgg
 from bitmill.models.cnn import Cnn
 from bitmill.models.densenet import Densenet
+from bitmill.models.hugging_face import Transformers
 from bitmill.models.libraries import Timm, Torchvision
 from bitmill.models.mlp import Fcn, Mlp300100, Mlp784784
 from bitmill.models.model import Model, PluginModel
@@ -18,5 +19,5 @@ MODELS: Registry[Model] = Registry(
         *(Densenet, variants.Alexnet, variants.AlexnetBn, variants.Mobilenetv2),
     ],
     plugin=PluginModel,
-    families=(Torchvision, Timm),
+    families=(Torchvision, Timm, Transformers),
 )

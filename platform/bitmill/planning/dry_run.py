@@ -37,8 +37,16 @@ def dry_run_key(experiment: Experiment) -> str:
         part and part.identity()
         for part in (experiment.recipe, experiment.low_bit, experiment.model, experiment.data)
     ]
-    rest = [getattr(experiment, key) for key in ("epochs", "sync_batch_norm", "init_partial")]
-    return repr((parts, rest, experiment.optimizer.no_decay, _image_count(experiment)))
+    rest = [getattr(experiment, key) for key in ("epochs", "sync_batch_norm", "init_partial", "freeze")]
+    return repr(
+        (
+            parts,
+            rest,
+            experiment.optimizer.no_decay,
+            experiment.optimizer.lr_factors,
+            _image_count(experiment),
+        )
+    )
 
 
 def dry_run(experiment: Experiment, data: ImageData, start: StartingWeights | None) -> DryRun:

@@ -72,7 +72,7 @@ def _data_problem(plans: list[Plan], resources: dict[str, float]) -> str | None:
             return f"cannot read what the run needs: {error}"
         if data.fingerprint != plan.data.fingerprint:
             return "has other images or labels than this command under the same data settings."
-        if (start.fingerprint if start else None) != plan.start_fingerprint:
+        if start and start.fingerprint != plan.start_fingerprint:
             return f"has other weights than this command at {plan.experiment.init_from}."
     return None
 

@@ -3,29 +3,31 @@
 import hashlib
 import logging
 import os
-from collections.abc import Iterable, Iterator
+import statistics
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 
-import numpy as np
-
+from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError, located
 from bitmill.config.sources import Assignment, ExperimentSource, read_source
-from bitmill.data.images import ImageData
+from bitmill.data.images import ImageData, Normalization
 from bitmill.data.seeding import borrowed_globals
+from bitmill.models.hugging_face import Transformers
+from bitmill.planning.doubts import doubts_about_start, idle_settings
 from bitmill.planning.dry_run import DryRun, dry_run, dry_run_key
+from bitmill.planning.memory import step_bytes
 from bitmill.planning.plan import DataFacts, Plan, Prerequisite
 from bitmill.recipes.binarized import Binarization
-from bitmill.recipes.linear_probe import LinearProbe
 from bitmill.recipes.plugin import without_extras
-from bitmill.runs.folder import RunFolder
 from bitmill.runs.provenance import git_state
 from bitmill.training.exchanges.exchange import Footprint
 from bitmill.training.experiment import Experiment, read_experiment
 from bitmill.training.learners import build_learner
 from bitmill.training.partitions import Iid
-from bitmill.training.starting_weights import StartingWeights, own_weights, read_starting_weights
+from bitmill.training.pretrained import read_published, read_start
+from bitmill.training.starting_weights import StartingWeights, own_weights
 
 _LONGEST_CHAIN = 20
 
@@ -69,17 +71,19 @@ class Planner:
         experiment = self._with_attainable_sync(experiment).with_probe_results({})
         with located(origins):
             experiment, pretraining, start = self._with_start(experiment)
+            experiment = _resized_as_before(experiment, start)
             data = self.data(experiment)
-            experiment = _normalised_as_before(experiment, data, start)
+            experiment = self._with_model_for(_normalised_as_before(experiment, data, start), data, start)
             data = self.data(experiment)
             _check_fit(experiment, data)
             experiment.sampler(data.train)
-            notices = tuple(_doubts_about_start(experiment, data, start)) if start else ()
+            notices = tuple(doubts_about_start(experiment, data, start)) if start else ()
             known = start.fingerprint if start else None
             start_fingerprint = f"after {pretraining.plan.folder.id}" if pretraining else known
             if (
                 key := repr((dry_run_key(experiment), data.fingerprint, start_fingerprint))
             ) not in self._dry_runs:
+                _check_memory(experiment, data)
                 self._dry_runs[key] = dry_run(experiment, data, start)
             if (pair := repr((key, experiment.exchange.identity()))) not in self._footprints:
                 self._footprints[pair] = experiment.exchange.dry_run(self._dry_runs[key].shapes)
@@ -119,7 +123,21 @@ class Planner:
                     placeholder,
                 )
             experiment = experiment.model_copy(update={"init_from": before.folder.path})
-        return experiment, None, read_starting_weights(experiment.init_from)
+        return experiment, None, read_start(experiment, self._out)
+
+    def _with_model_for(
+        self, experiment: Experiment, data: ImageData, start: StartingWeights | None
+    ) -> Experiment:
+        model, channels = experiment.model, data.image_shape[0]
+        if start:
+            model = model.for_weights(start.model_settings, channels)
+        if (
+            isinstance(model, Transformers)
+            and not model.config
+            and (published := read_published(model, self._out))
+        ):
+            model = model.for_weights(published.about["settings"], channels)
+        return experiment.model_copy(update={"model": model})
 
     def _plan_pretraining(self, file: Path) -> tuple[Plan, StartingWeights | None]:
         """With a placeholder for its weights, unless it is finished."""
@@ -159,19 +177,33 @@ def _placeholder(file: Path, experiment: Experiment, data: ImageData) -> Startin
     with borrowed_globals():
         learner = build_learner(experiment, data)
     learner.start_epoch(experiment.epochs - 1)
-    about = {"data": data.description(), "recipe": learner.low_bit.description()}
+    about = {
+        "experiment": experiment.resolved(),
+        "data": data.description(),
+        "recipe": learner.low_bit.description(),
+    }
     return replace(own_weights(file, without_extras(learner.state_dict()), about), is_placeholder=True)
 
 
-def _doubts_about_start(experiment: Experiment, data: ImageData, start: StartingWeights) -> Iterator[str]:
-    if start.is_low_bit and isinstance(experiment.recipe, LinearProbe):
-        problem = f"{start.path} is a low-bit network's, and frozen as a float one it gives other features."
-        raise InputError(f"{problem} Fine-tune it with its own recipe.", "init_from")
-    for warning in (RunFolder(start.path.parent.parent).summary() or {}).get("warnings", []):
-        yield f"Of the run that it starts from: {warning}"
-    marks = np.array([int(mark, 16) for mark in start.training_marks], np.uint64)
-    if seen := int(np.isin(marks, np.concatenate([data.val.content_hashes, data.test.content_hashes])).sum()):
-        yield f"Of {len(marks)} sampled images that its starting weights trained on, {seen} are scored here."
+def _resized_as_before(experiment: Experiment, start: StartingWeights | None) -> Experiment:
+    """Only for a pretrained model: for others, the runs of released experiment files would change."""
+    source = experiment.data
+    is_open = "interpolation" in type(source).model_fields.keys() - source.model_fields_set
+    if start and start.interpolation and is_open and getattr(experiment.model, "pretrained", False):
+        source = source.model_copy(update={"interpolation": start.interpolation})
+    return experiment.model_copy(update={"data": source})
+
+
+def _check_memory(experiment: Experiment, data: ImageData) -> None:
+    """Against this machine, which makes the dry run. A cluster's GPUs are rarely larger than its memory."""
+    (weights, for_each), images = step_bytes(experiment, data), experiment.users.smallest_part
+    if not weights:
+        return
+    [node], needed = this_machine().nodes, weights + images * for_each
+    if needed > (has := max(node.memory, node.memory_per_gpu if node.gpus else 0)):
+        step = f"a step on {images} images of {data.image_shape[1]} pixels"
+        problem = f"{step} needs over {needed / 1e9:,.0f} GB, and this machine has {has / 1e9:,.0f} GB."
+        raise InputError(f"{problem} Use a smaller size or batch_size, or set accumulate.", "data.image_size")
 
 
 def _normalised_as_before(
@@ -179,6 +211,8 @@ def _normalised_as_before(
 ) -> Experiment:
     """Starting weights expect the inputs that they were trained on, unless the user says otherwise."""
     source, before = experiment.data, start.normalization if start else None
+    if before and start and start.is_published and len(before.mean) != data.image_shape[0]:
+        before = Normalization((statistics.fmean(before.mean),), (statistics.fmean(before.std),))
     if before is None or data.train.is_prepared or len(before.mean) not in (1, data.image_shape[0]):
         return experiment
     given = {key for key in source.model_fields_set if getattr(source, key) is not None}
@@ -206,8 +240,8 @@ def _check_fit(experiment: Experiment, data: ImageData) -> None:
         and not data.classes
     ):
         raise InputError("needs a score, and the data has no labels. See recipe.knn_data.", "low_bit.order")
-    if isinstance(experiment.recipe, LinearProbe) and not experiment.init_from:
-        log.warning("Without init_from, the probe scores the features of an untrained network.")
+    for sentence in idle_settings(experiment, images):
+        log.warning("%s", sentence)
     if not (steps := experiment.steps_per_epoch(images)):
         problem = f"{experiment.batch_size:,} is more than the {images:,} training images."
         raise InputError(f"{problem} An epoch would have no step.", "batch_size")

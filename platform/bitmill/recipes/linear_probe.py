@@ -9,7 +9,7 @@ from bitmill.config.errors import InputError
 from bitmill.data.images import Batch, Sampling, Split
 from bitmill.models.backbone import last_linear_layer
 from bitmill.recipes.recipe import Learner, MapBatches
-from bitmill.recipes.supervised import Classifier, Supervised, batch_sums
+from bitmill.recipes.supervised import BatchScore, Classifier, Supervised, score_batch
 from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
 
@@ -86,8 +86,8 @@ class FrozenClassifier(Classifier):
         if id(split) not in self._cache:
             return super().evaluate(split, map_batches)
 
-        def score(batch: Batch) -> tuple[float, ...]:
-            return batch_sums(self._head(self._cached(split, batch)), batch.labels)
+        def score(batch: Batch) -> BatchScore:
+            return score_batch(self._head(self._cached(split, batch)), batch.labels)
 
         return self.metrics_of(map_batches(score, split, has_images=False))
 

@@ -18,7 +18,7 @@ from bitmill.data.images import CPU, Batch, Split
 from bitmill.data.seeding import borrowed_globals, reseed
 from bitmill.recipes.changes import noting_changes, refusing_changes
 from bitmill.recipes.recipe import Learner, MapBatches, Recipe, mean_counts
-from bitmill.recipes.supervised import Classifier, Supervised, batch_sums
+from bitmill.recipes.supervised import BatchScore, Classifier, Supervised, score_batch
 from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
 
@@ -26,7 +26,7 @@ _METRIC_NAME = re.compile(r"[A-Za-z][\w.-]{0,63}", re.ASCII)
 # Names with these endings are formatted, and compared, as times.
 _TIME_ENDINGS = ("seconds", "_per_s", "_ms")
 _MODULE_PARTS = frozenset(vars(nn.Module()))
-_TAKEN = {"train": ("loss", "overflows"), "val": ("loss", "top1", "top5", "count")}
+_TAKEN = {"train": ("loss", "overflows"), "val": ("loss", "top1", "top5", "balanced_top1", "count")}
 
 log = logging.getLogger(__name__)
 
@@ -227,14 +227,14 @@ class PluginLearner(Classifier):
         return {name: float(each) for name, each in _numbers(scores, "evaluate", "val").items()}
 
     def evaluate(self, split: Split, map_batches: MapBatches) -> Metrics:
-        def score(batch: Batch) -> tuple[tuple[float, ...], dict[str, float]]:
+        def score(batch: Batch) -> tuple[BatchScore, dict[str, float]]:
             images = self.task.data.normalization(batch.images)
-            return batch_sums(self.network(images), batch.labels), self._scores(images, batch.labels)
+            return score_batch(self.network(images), batch.labels), self._scores(images, batch.labels)
 
         batches, own = map_batches(score, split), {}
         for name in dict.fromkeys(name for _, scores in batches for name in scores):
             if pairs := [
-                (each[name], sums[0]) for sums, each in batches if math.isfinite(each.get(name, math.nan))
+                (each[name], sums.images) for sums, each in batches if math.isfinite(each.get(name, math.nan))
             ]:
                 own[name] = math.fsum(value * size for value, size in pairs) / sum(size for _, size in pairs)
         return self.metrics_of([sums for sums, _ in batches]) | own

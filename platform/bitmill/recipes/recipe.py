@@ -46,6 +46,8 @@ class Learner(nn.Module):
         super().__init__()
         self.network, self.task = network, task
         self.low_bit = LowBitLayers()
+        self.classifier_names: list[str] = []
+        """The network's modules whose size is the number of classes, if any setting needs them."""
         self.warnings: list[str] = []
         """Sentences for the run's summary."""
         self.held_in_eval: list[nn.Module] = []

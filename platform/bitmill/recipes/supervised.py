@@ -2,13 +2,16 @@
 
 import math
 import random
-from typing import Annotated, ClassVar
+import statistics
+from typing import Annotated, ClassVar, NamedTuple
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bitmill.config.errors import InputError
 from bitmill.data import keyed
 from bitmill.data.images import Batch, Sampling, Split
 from bitmill.recipes.recipe import Learner, MapBatches, Recipe
@@ -24,10 +27,21 @@ def count_hits(logits: Tensor, labels: Tensor) -> tuple[int, int]:
     return int((ranks < 1).sum()), int((ranks < 5).sum())
 
 
-def batch_sums(logits: Tensor, labels: Tensor) -> tuple[float, ...]:
-    """Images, loss, and top-1 and top-5 hits."""
-    loss = functional.cross_entropy(logits.float(), labels, reduction="sum")
-    return len(logits), loss.item(), *count_hits(logits.float(), labels)
+class BatchScore(NamedTuple):
+    images: int
+    loss: float
+    """Summed over them."""
+    top5: int
+    answers: Tensor
+    """(2, images): each one's class, and the predicted one."""
+
+
+def score_batch(logits: Tensor, labels: Tensor) -> BatchScore:
+    logits = logits.float()
+    loss = functional.cross_entropy(logits, labels, reduction="sum").item()
+    return BatchScore(
+        len(logits), loss, count_hits(logits, labels)[1], torch.stack([labels, logits.argmax(1)]).cpu()
+    )
 
 
 def mix(images: Tensor, labels: Tensor, classes: int, alpha: float, key: int) -> tuple[Tensor, Tensor]:
@@ -43,6 +57,8 @@ class Classifier(Learner):
         super().__init__(network, task)
         self.recipe = recipe
         self._answers: list[tuple[Tensor, Tensor]] = []
+        self.answers = np.zeros((2, 0), np.int64)
+        """Of the last evaluation: each image's class, and the predicted one."""
 
     def sampling(self, key: int) -> Sampling:
         return self.task.augment.sampling(key)
@@ -58,7 +74,12 @@ class Classifier(Learner):
         return self.network(inputs)
 
     def forward(self, images: Tensor, targets: Tensor) -> Tensor:
-        logits = self.training_logits(images).float()
+        if not isinstance(logits := self.training_logits(images), Tensor):
+            problem = f"returns a {type(logits).__name__} in training mode, and must return the logits alone."
+            raise InputError(
+                f"{problem} Turn its auxiliary outputs off, or use them in a recipe plug-in.", "model"
+            )
+        logits = logits.float()
         # Hits are counted later, for many steps at once. A mixed image counts as its larger part.
         self._answers.append((logits.detach(), targets if targets.ndim == 1 else targets.argmax(1)))
         return functional.cross_entropy(logits, targets, label_smoothing=self.recipe.label_smoothing)
@@ -69,17 +90,23 @@ class Classifier(Learner):
         return {"top1": top1} | ({"top5": top5} if len(self.task.data.classes) >= 5 else {})
 
     def evaluate(self, split: Split, map_batches: MapBatches) -> Metrics:
-        def score(batch: Batch) -> tuple[float, ...]:
-            return batch_sums(self.network(self.task.data.normalization(batch.images)), batch.labels)
+        def score(batch: Batch) -> BatchScore:
+            return score_batch(self.network(self.task.data.normalization(batch.images)), batch.labels)
 
         return self.metrics_of(map_batches(score, split))
 
-    def metrics_of(self, sums: list[tuple[float, ...]]) -> Metrics:
-        count, loss, top1, top5 = (math.fsum(column) for column in zip(*sums, strict=True))
-        metrics = {"top1": 100 * top1 / count, "top5": 100 * top5 / count, "loss": loss / count}
-        if len(self.task.data.classes) < 5:
-            del metrics["top5"]
-        return metrics | {"count": int(count)}
+    def metrics_of(self, batches: list[BatchScore]) -> Metrics:
+        self.answers = labels, predicted = torch.cat([each.answers for each in batches], 1).numpy()
+        count, sizes = len(labels), np.bincount(labels)
+        hits = np.bincount(labels[labels == predicted], minlength=len(sizes))
+        metrics = {"top1": 100 * int(hits.sum()) / count}
+        if len(self.task.data.classes) >= 5:
+            metrics["top5"] = 100 * sum(each.top5 for each in batches) / count
+        return metrics | {
+            "balanced_top1": 100 * statistics.fmean(hits[sizes > 0] / sizes[sizes > 0]),
+            "loss": math.fsum(each.loss for each in batches) / count,
+            "count": count,
+        }
 
 
 class Supervised(Recipe):
@@ -87,7 +114,13 @@ class Supervised(Recipe):
 
     name: ClassVar[str] = "supervised"
     metric: ClassVar[str] = "val/top1"
-    ranking_metrics: ClassVar[tuple[str, ...]] = ("val/top1", "val/top5", "val/loss", "train/loss")
+    ranking_metrics: ClassVar[tuple[str, ...]] = (
+        "val/top1",
+        "val/top5",
+        "val/balanced_top1",
+        "val/loss",
+        "train/loss",
+    )
 
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     mixup: Annotated[float, Field(ge=0, le=1000)] = 0.0

@@ -56,6 +56,10 @@ class RunFolder:
         return self.path.name
 
     @property
+    def out(self) -> Path:
+        return self.path.parents[1]
+
+    @property
     def summary_file(self) -> Path:
         return self.path / "summary.json"
 

@@ -82,6 +82,8 @@ class Experiment(Settings):
     """
     init_partial: Annotated[bool, Incidental] = False
     """Go on even if `init_from` lacks more than the classifier."""
+    freeze: tuple[str, ...] = ()
+    """Patterns of the parts that are not trained, or `backbone` for all but the classifier."""
     checkpoints: Annotated[Checkpoints, Incidental] = Checkpoints()
     max_steps_per_epoch: PositiveInt | None = None
     stop_after_steps: Annotated[PositiveInt | None, Incidental] = None
@@ -140,6 +142,7 @@ class Experiment(Settings):
                 "has no effect unless precision is fp16.",
             ),
             ("patience", self.patience and not self.validation.per_epoch, "needs validation."),
+            ("patience", self.patience and self.validation.keep == "last", "needs validation.keep: best."),
             ("init_partial", self.init_partial and not self.init_from, "has no effect without init_from."),
         ):
             if is_ignored:
@@ -164,9 +167,8 @@ class Experiment(Settings):
         return self.low_bit_method.why_no_decay if self.low_bit_method else None
 
     @property
-    def has_plugin_forward(self) -> bool:
-        """Whether the user's code runs in the forward pass, and so might leave parameters unused."""
-        return any((*self.model.plugins(), *self.recipe.plugins()))
+    def may_skip_parameters(self) -> bool:
+        return self.model.may_skip_parameters or any(self.recipe.plugins())
 
     @property
     def users(self) -> Users:
@@ -198,8 +200,9 @@ class Experiment(Settings):
         meant_for = self.optimizer.lr_batch_size
         return self.optimizer.lr * self.batch_size / meant_for if meant_for else self.optimizer.lr
 
-    def rate(self, epoch: int) -> float:
-        return self.schedule.rate(self.base_rate, epoch, self.epochs)
+    def rate(self, epoch: int, step: int = 0, steps: int = 1) -> float:
+        """At one of the epoch's `steps`. All count from 0."""
+        return self.schedule.rate(self.base_rate, epoch, self.epochs, step, steps)
 
     def identity(self) -> dict[str, Any]:
         identity = super().identity()
@@ -258,6 +261,7 @@ def read_experiment(
     experiment, origins = bind(Experiment, [default_name, *source.layers(point)], "", ["extends", "sweep"])
     # Users are written out, since the result depends on them and must not on the workers.
     defaults: dict[str, Any] = {"exchange": experiment.exchange.with_defaults(experiment.users.count)}
+    defaults["schedule"] = experiment.schedule.with_defaults(experiment.epochs)
     recipe, optimizer = experiment.recipe, experiment.optimizer
     published = recipe.optimizer_defaults.get(optimizer.name, {})
     left_open = {key: value for key, value in published.items() if key not in optimizer.model_fields_set}

@@ -18,6 +18,7 @@ from bitmill.recipes.recipe import Learner
 from bitmill.recipes.task import Task
 from bitmill.training.experiment import Experiment
 from bitmill.training.failures import brief
+from bitmill.training.fine_tuning import freeze
 from bitmill.training.group import WorkerGroup
 from bitmill.training.optimizers import trainable
 from bitmill.training.starting_weights import StartingWeights
@@ -46,17 +47,23 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
     if experiment.init == "kaiming":
         _kaiming_initialize(network)
     experiment.recipe.initialize(network)
+    is_named = start or experiment.freeze or experiment.optimizer.lr_factors
+    classifier = classifier_modules(network, example) if is_named else []
     if start:
-        start.load_into(network, classifier_modules(network, example), data.classes, experiment.init_partial)
+        start.load_into(
+            network, classifier, data.classes, experiment.init_partial, experiment.model.fit_weights
+        )
     task = Task(data, experiment.data.augment, experiment.epochs, example, experiment.model.layer_positions)
     learner = experiment.recipe.build(network, task)
     learner.held_in_eval += held_in_eval
+    learner.classifier_names = classifier
+    freeze(learner, experiment.freeze)  # First, so that quantizers' steps are still trained.
     if method := experiment.low_bit_method:
         learner.low_bit = method.convert(network, task)
     if start and start.heads:
         learner.load_heads(start.heads)
     if not trainable(learner):
-        raise InputError("has no parameters to train.", "model")
+        raise InputError("has no parameters to train.", "freeze" if experiment.freeze else "model")
     return learner.train()
 
 

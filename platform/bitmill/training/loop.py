@@ -17,10 +17,10 @@ from bitmill.training.exchanges.exchange import Server
 from bitmill.training.failures import Diverged, is_lost_contact, record_error
 from bitmill.training.group import WorkerGroup
 from bitmill.training.job import Job, StopStatus
+from bitmill.training.pretrained import read_start
 from bitmill.training.profiling import profiled
 from bitmill.training.replica import Replica
 from bitmill.training.run_writer import RunWriter
-from bitmill.training.starting_weights import read_starting_weights
 from bitmill.training.train_state import TrainState
 
 # Workers sync about this often to pool losses and agree on stopping. A sync at each step would
@@ -63,7 +63,7 @@ class _Report:
 class _Loop:
     def __init__(self, job: Job, group: WorkerGroup, server: Server, cleanup: ExitStack) -> None:
         self.job, self.group, self.experiment = job, group, job.experiment
-        data, start = self.experiment.load_data(), read_starting_weights(self.experiment.init_from)
+        data, start = self.experiment.load_data(), read_start(self.experiment, job.attempt.folder.out)
         if (
             self.experiment.id(data.fingerprint, start.fingerprint if start else None)
             != job.attempt.folder.id
@@ -190,7 +190,7 @@ class _Loop:
         return sum(losses) / len(losses)
 
     def _validate(self, epoch: int, ends_epoch: bool) -> None:
-        state, learner = self.state, self.replica.learner
+        state, learner, steps = self.state, self.replica.learner, self.replica.steps_per_epoch
         self._report_progress("validating")
         began = time.monotonic()
         validation = self._finite(self.replica.validate())
@@ -198,7 +198,7 @@ class _Loop:
         line: Metrics = {
             "epoch": epoch + 1,
             "step": state.step,
-            "lr": self.experiment.rate(epoch),
+            "lr": self.experiment.rate(epoch, (state.step - 1) % steps, steps),
             **state.training_metrics(self.experiment.batch_size),
             **validation,
             **learner.low_bit.epoch_metrics(state.epoch_sums),
@@ -212,6 +212,7 @@ class _Loop:
         judge = self.experiment.selection_metric
         # Without labels there is no score, and the latest weights stand for the best.
         is_better = state.best is None or judge not in line or line[judge] > state.best[judge]
+        is_better |= self.experiment.validation.keep == "last"
         if validation and learner.low_bit.is_whole() and is_better:
             state.best = line
         self._checkpoint(line)

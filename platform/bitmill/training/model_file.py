@@ -7,6 +7,16 @@ from bitmill.recipes.recipe import Learner
 from bitmill.recipes.supervised import Supervised
 from bitmill.training.experiment import Experiment
 
+_PATH_KEYS = ("root", "train", "val", "test", "systems")
+
+
+def _without_paths(settings: Any, parent: str = "") -> Any:
+    """They would tell where the user keeps things, and make the file's size depend on that."""
+    if not isinstance(settings, dict):
+        is_path = isinstance(settings, str) and settings.startswith("/")
+        return None if is_path and parent in _PATH_KEYS else settings
+    return {key: _without_paths(each, key) for key, each in settings.items()}
+
 
 def about_model(experiment: Experiment, checkpoint: dict[str, Any]) -> dict[str, Any]:
     """Plain values from which its network is rebuilt, its images are prepared and its answers named."""
@@ -17,7 +27,7 @@ def about_model(experiment: Experiment, checkpoint: dict[str, Any]) -> dict[str,
         recipe, kept = stored["recipe"], [*kept, "init"]
     return {
         "id": checkpoint["id"],
-        "settings": {"recipe": recipe} | {key: stored[key] for key in kept},
+        "settings": _without_paths({"recipe": recipe} | {key: stored[key] for key in kept}),
         "data": checkpoint["data"] | {"training_marks": []},
     }
 

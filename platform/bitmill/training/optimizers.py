@@ -12,6 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from bitmill.config.errors import InputError, fold
 from bitmill.config.settings import Component, Registry
 from bitmill.recipes.recipe import Learner
+from bitmill.training.fine_tuning import rate_factors
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 
@@ -20,6 +21,8 @@ class Optimizer(Component):
     lr: PositiveFloat
     lr_batch_size: PositiveInt | None = None
     """The batch size that `lr` is meant for. The rate is then scaled in proportion to `batch_size`."""
+    lr_factors: dict[str, PositiveFloat] = Field(default={})
+    """By pattern, or for `backbone` and `classifier`, what a part's rate is multiplied by."""
     weight_decay: NonNegativeFloat
     no_decay: tuple[str, ...] = ("batch-norm",)
     """What weight decay spares: module types, or the ends of parameters' names, with `*` for any text."""
@@ -37,12 +40,18 @@ class Optimizer(Component):
         exempt = {parameter for pattern in self.no_decay for parameter in _matching(learner, pattern)}
         exempt |= set(learner.low_bit.undecayed_parameters())
         fixed = set(learner.fixed_rate_parameters())
-        groups: dict[tuple[bool, bool], list[nn.Parameter]] = {}
-        for parameter in trainable(learner):
-            groups.setdefault((parameter in exempt, parameter in fixed), []).append(parameter)
+        factors = rate_factors(learner, self.lr_factors)
+        groups: dict[tuple[bool, bool, float], list[nn.Parameter]] = {}
+        for each in trainable(learner):
+            groups.setdefault((each in exempt, each in fixed, factors.get(each, 1.0)), []).append(each)
         return [
-            {"params": members, "weight_decay": 0.0 if spared else self.weight_decay, "scheduled": not held}
-            for (spared, held), members in groups.items()
+            {
+                "params": members,
+                "weight_decay": 0.0 if spared else self.weight_decay,
+                "scheduled": not held,
+                "lr_factor": factor,
+            }
+            for (spared, held, factor), members in groups.items()
         ]
 
 

@@ -1,6 +1,6 @@
 """The blocks of an experiment file that are no components."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
@@ -10,6 +10,8 @@ from bitmill.config.settings import Incidental, Settings
 class Validation(Settings):
     per_epoch: NonNegativeInt = 1
     """Evenly spaced, the last at the epoch's end. With 0, the last weights are tested."""
+    keep: Literal["best", "last"] = "best"
+    """Which epoch's weights are tested and kept. A few validation images pick the best one by luck."""
     batch_size: Annotated[PositiveInt, Incidental] = 256
     """Per worker."""
 

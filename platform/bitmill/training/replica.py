@@ -62,7 +62,7 @@ class Replica:
                 self.users,
                 group,
                 server,
-                experiment.has_plugin_forward,
+                experiment.may_skip_parameters,
                 experiment.new_loss_scale,
                 experiment.seed,
             )
@@ -109,11 +109,15 @@ class Replica:
     def start_epoch(self, epoch: int) -> None:
         for learner, _ in self._copies().values():
             learner.start_epoch(epoch)
-        for parameters in self.optimizer.param_groups:
-            scheduled = parameters["scheduled"]
-            parameters["lr"] = self.experiment.rate(epoch) if scheduled else self.experiment.base_rate
+        self._set_rate(epoch, 0)
         self.channel.start_epoch(epoch)
         self._augment_key = keyed.derive("augment", self.experiment.seed, epoch)
+
+    def _set_rate(self, epoch: int, step: int) -> None:
+        rate = self.experiment.rate(epoch, step, self.steps_per_epoch)
+        for parameters in self.optimizer.param_groups:
+            own = rate if parameters["scheduled"] else self.experiment.base_rate
+            parameters["lr"] = own * parameters.get("lr_factor", 1.0)  # Older checkpoints have none.
 
     def steps(self, numbers: range) -> Iterator[Tensor]:
         """Take these steps of the current epoch, one for each `next`. Yields each hosted user's loss."""
@@ -146,6 +150,8 @@ class Replica:
         if self.channel.backward(step, part_loss):
             if limit := experiment.optimizer.clip_norm:
                 nn.utils.clip_grad_norm_(self.channel.parameters, limit)
+            if experiment.schedule.per_step:
+                self._set_rate(*divmod(step, self.steps_per_epoch))
             self.optimizer.step()
         self._update_counts.update(self.learner.after_update())
         if self.ema:

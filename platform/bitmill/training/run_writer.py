@@ -17,6 +17,7 @@ from bitmill.runs.checkpoints import best_checkpoint, load_newest, save_checkpoi
 from bitmill.runs.events import Events
 from bitmill.runs.files import json_bytes
 from bitmill.runs.folder import Metrics, Status
+from bitmill.training.diagnosis import learning_warnings
 from bitmill.training.job import Job
 from bitmill.training.model_file import model_file
 from bitmill.training.replica import Replica
@@ -62,6 +63,9 @@ class RunWriter:
         hardware = {"host": socket.gethostname(), "processor": provenance.processor_name()}
         if device.type == "cuda":
             hardware["gpu"] = torch.cuda.get_device_name(device)
+            # By torch's default, float32 convolutions run as TF32 on cards that have it.
+            has_tf32 = torch.backends.cudnn.allow_tf32 and torch.cuda.get_device_capability(device) >= (8, 0)
+            hardware["float32_convolutions"] = "tf32" if has_tf32 else "fp32"
         current = {"versions": provenance.versions(), "hardware": hardware | asdict(self._job.placement)}
         summary = self._folder.summary() or {}
         known = summary.get("provenance", {})
@@ -134,7 +138,10 @@ class RunWriter:
         self.events.add(state.step, test)
         self.events.flush()
         metrics = (state.history[-1] if state.history else {}) | test
-        self._attempt.update_summary(status=status, metrics=metrics, warnings=self._warnings(state, metrics))
+        warnings = self._warnings(state, metrics)
+        if status == "finished" and not state.warnings():
+            warnings += learning_warnings(self._job.experiment, self._replica.data, state)
+        self._attempt.update_summary(status=status, metrics=metrics, warnings=warnings)
         if status == "finished":
             self._folder.checkpoint_file("previous").unlink(missing_ok=True)
 

@@ -1,8 +1,9 @@
-"""Learning-rate schedules. The rate is a function of the epoch alone, so a resume cannot bend it."""
+"""Learning-rate schedules. The rate is a function of the step alone, so a resume cannot bend it."""
 
 import math
 import re
 from abc import abstractmethod
+from collections.abc import Iterator
 from fractions import Fraction
 from itertools import pairwise
 from typing import Annotated, ClassVar, Self
@@ -18,7 +19,7 @@ from pydantic import (
 )
 
 from bitmill.config.errors import InputError
-from bitmill.config.settings import Component, Registry
+from bitmill.config.settings import Component, Incidental, Registry
 
 Factor = Annotated[float, Field(gt=0, le=1)]
 
@@ -28,16 +29,37 @@ class Schedule(Component):
     """The rate rises in equal steps over this many epochs."""
     warmup_lr: PositiveFloat | None = None
     """Or it stays at this for that long."""
+    warmup_share: Annotated[Annotated[float, Field(gt=0, lt=1)] | None, Incidental] = None
+    """`warmup_epochs` as a share of the run, so that it follows `epochs`."""
+    per_step: bool = False
+    """Change the rate at every step, in the warm-up too, and not once an epoch."""
 
-    def rate(self, base: float, epoch: int, epochs: int) -> float:
-        """The rate of an epoch counted from 0."""
+    def rate(self, base: float, epoch: int, epochs: int, step: int = 0, steps: int = 1) -> float:
+        """At one of the epoch's `steps`. All count from 0."""
+        start, end = (
+            epoch + Fraction(step + each, steps) if self.per_step else epoch + each for each in (0, 1)
+        )
         if epoch < self.warmup_epochs:
-            return self.warmup_lr or base * (epoch + 1) / self.warmup_epochs
-        return self.rate_after_warmup(base, epoch, epochs)
+            return self.warmup_lr or base * end / self.warmup_epochs
+        return float(self.rate_after_warmup(base, start, epochs))
+
+    def with_defaults(self, epochs: int) -> Self:
+        """With a share written out in whole epochs. A run of one epoch then has no warm-up."""
+        if not self.warmup_share:
+            return self
+        whole = min(epochs - 1, max(1, round(self.warmup_share * epochs)))
+        return self.model_copy(update={"warmup_epochs": whole, "warmup_share": None})
+
+    def doubts(self, base: float, epochs: int) -> Iterator[str]:
+        """Sentences on settings that have no effect, or not the usual one."""
+        if self.warmup_epochs == epochs and not isinstance(self, Constant):
+            yield f"The {self.name} schedule has no effect: the warm-up lasts the whole run."
 
     def check(self, epochs: int) -> None:
         """Raise an `InputError` if the schedule makes no sense for a run of this length."""
-        if self.warmup_lr and not self.warmup_epochs:
+        if self.warmup_share and self.warmup_epochs:
+            raise InputError("cannot be given beside warmup_epochs. Keep one.", "schedule.warmup_share")
+        if self.warmup_lr and not (self.warmup_epochs or self.warmup_share):
             raise InputError("has no effect without warmup_epochs.", "schedule.warmup_lr")
         if self.warmup_epochs > epochs:
             raise InputError(
@@ -45,7 +67,7 @@ class Schedule(Component):
             )
 
     @abstractmethod
-    def rate_after_warmup(self, base: float, epoch: int, epochs: int) -> float: ...
+    def rate_after_warmup(self, base: float, epoch: Fraction | int, epochs: int) -> float: ...
 
 
 class Constant(Schedule):
@@ -53,7 +75,7 @@ class Constant(Schedule):
 
     name: ClassVar[str] = "constant"
 
-    def rate_after_warmup(self, base: float, epoch: int, epochs: int) -> float:
+    def rate_after_warmup(self, base: float, epoch: Fraction | int, epochs: int) -> float:
         return base
 
 
@@ -102,7 +124,18 @@ class Step(Schedule):
         if self.rates is None and len(self.milestones) * math.log10(self.gamma) > 100:
             raise InputError("makes the rate overflow.", "schedule.gamma")
 
-    def rate_after_warmup(self, base: float, epoch: int, epochs: int) -> float:
+    def doubts(self, base: float, epochs: int) -> Iterator[str]:
+        yield from super().doubts(base, epochs)
+        last = Fraction(epochs) - Fraction(1, 10**9) if self.per_step else epochs - 1
+        if late := [
+            str(each)
+            for each, place in zip(self.milestones, self._places(epochs), strict=True)
+            if place > last
+        ]:
+            problem = f"schedule.milestones: {', '.join(late)} will not be reached in {epochs} epochs."
+            yield f"{problem} A share such as 75% follows the run's length."
+
+    def rate_after_warmup(self, base: float, epoch: Fraction | int, epochs: int) -> float:
         passed = sum(place <= epoch for place in self._places(epochs))
         return base * self.gamma**passed if self.rates is None else (base, *self.rates)[passed]
 
@@ -112,7 +145,7 @@ class Linear(Schedule):
 
     name: ClassVar[str] = "linear"
 
-    def rate_after_warmup(self, base: float, epoch: int, epochs: int) -> float:
+    def rate_after_warmup(self, base: float, epoch: Fraction | int, epochs: int) -> float:
         return base * (1 - (epoch - self.warmup_epochs) / (epochs - self.warmup_epochs))
 
 
@@ -126,10 +159,18 @@ class Exponential(Schedule):
     end_factor: Factor = 0.001
     every_epochs: PositiveInt = 1
 
-    def rate_after_warmup(self, base: float, epoch: int, epochs: int) -> float:
+    def doubts(self, base: float, epochs: int) -> Iterator[str]:
+        yield from super().doubts(base, epochs)
+        if self.gamma and self.end_factor != Exponential.model_fields["end_factor"].default:
+            yield "schedule.end_factor has no effect beside schedule.gamma."
+        if self.every_epochs >= epochs - self.warmup_epochs > 1 and not self.per_step:
+            yield f"schedule.every_epochs is {self.every_epochs}, so the rate never drops in {epochs} epochs."
+
+    def rate_after_warmup(self, base: float, epoch: Fraction | int, epochs: int) -> float:
         drops = max(1, (epochs - self.warmup_epochs) // self.every_epochs)
         gamma = self.gamma or self.end_factor ** (1 / drops)
-        return base * gamma ** ((epoch - self.warmup_epochs) // self.every_epochs)
+        elapsed = Fraction(epoch - self.warmup_epochs) / self.every_epochs
+        return base * gamma ** (float(elapsed) if self.per_step else int(elapsed))
 
 
 class Cosine(Schedule):
@@ -140,7 +181,12 @@ class Cosine(Schedule):
     end_lr: NonNegativeFloat = 0.0
     """The rate that the epoch after the last would have."""
 
-    def rate_after_warmup(self, base: float, epoch: int, epochs: int) -> float:
+    def doubts(self, base: float, epochs: int) -> Iterator[str]:
+        yield from super().doubts(base, epochs)
+        if self.end_lr >= base:
+            yield f"schedule.end_lr is {self.end_lr:g} and the rate starts at {base:g}, so it does not fall."
+
+    def rate_after_warmup(self, base: float, epoch: Fraction | int, epochs: int) -> float:
         elapsed = (epoch - self.warmup_epochs) / (epochs - self.warmup_epochs)
         return self.end_lr + (base - self.end_lr) * (1 + math.cos(math.pi * elapsed)) / 2
 

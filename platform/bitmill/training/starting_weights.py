@@ -4,10 +4,11 @@ import argparse
 import logging
 import pickle
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from pathlib import Path
+from pathlib import Path, PosixPath, PurePosixPath, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from torch import Tensor, nn
 from bitmill.config.errors import InputError
 from bitmill.data.images import Normalization
 from bitmill.lowbit.packed import is_quantizer_state, is_safetensors, read_packed
+from bitmill.models.pretrained import fit_channels
 from bitmill.recipes.plugin import without_extras
 from bitmill.runs.checkpoints import (
     checkpoint_file_of,
@@ -34,6 +36,12 @@ _WRAPPERS = ("module", "_orig_mod")
 # Scripts often save their arguments and NumPy scores beside the weights. Building these runs no code.
 _HARMLESS: list[Any] = [
     argparse.Namespace,
+    *(
+        (kind, f"{module}.{kind.__name__}")
+        for kind in (PosixPath, PurePosixPath, PureWindowsPath)
+        for module in ("pathlib", "pathlib._local")
+    ),
+    *((PureWindowsPath, f"{module}.WindowsPath") for module in ("pathlib", "pathlib._local")),
     np.dtype,
     *(type(np.dtype(kind)) for kind in "bBhHiIlLqQefd?"),
     np.ndarray,
@@ -65,6 +73,13 @@ class StartingWeights:
     """Hashes of some of the images that they were trained on."""
     is_placeholder: bool = False
     """Whether they only have the shapes of weights that are yet to be trained."""
+    is_published: bool = False
+    """Whether they are a library's, and so are fitted to other channels."""
+    interpolation: str | None = None
+    model_settings: dict[str, Any] | None = None
+    """This and the next two are known of bitmill's own weights."""
+    data_settings: dict[str, Any] = field(default_factory=dict)
+    data_fingerprint: str = ""
 
     def whole(self) -> "StartingWeights":
         """For scoring, where a new classifier would give a meaningless result."""
@@ -77,11 +92,18 @@ class StartingWeights:
         return weights_sha256(self.tensors | self.heads)[:16] + repr(self.classes or "")
 
     def load_into(
-        self, network: nn.Module, classifier: list[str], classes: tuple[str, ...], partial: bool
+        self,
+        network: nn.Module,
+        classifier: list[str],
+        classes: tuple[str, ...],
+        partial: bool,
+        fit: Callable[[dict[str, Tensor], nn.Module], dict[str, Tensor]] = lambda tensors, _: tensors,
     ) -> None:
         """Only the `classifier` modules may stay as they are, unless `partial`. Says what it did."""
         wanted = {key: value for key, value in network.state_dict().items() if isinstance(value, Tensor)}
-        offered = self._renamed(wanted)
+        offered = fit(self._renamed(wanted), network)
+        if self.is_published:
+            offered, classifier = _for_other_data(offered, wanted, classifier, len(classes))
         fitting = {
             key: offered[key] for key in wanted if key in offered and offered[key].shape == wanted[key].shape
         }
@@ -93,7 +115,7 @@ class StartingWeights:
         new_head = head if other_classes or any(key not in fitting for key in head) else []
         loaded = [key for key in needed if key in fitting and key not in new_head]
         lacking = [key for key in needed if key not in fitting and key not in new_head]
-        key_at_fault = "model" if self.needs_classifier else "init_from"
+        key_at_fault = "model" if self.needs_classifier or self.is_published else "init_from"
         if not loaded:
             problem = f"{self.path} has nothing for this model. It has {_some(self.tensors)}; "
             problem += f"the model has {_some(wanted)}."
@@ -130,7 +152,11 @@ class StartingWeights:
         ):
             report += f" {label}: {_some(keys)}." if keys else ""
         if not self.is_placeholder:
-            log.log(logging.WARNING if lacking or unused else logging.INFO, "%s", report)
+            log.log(
+                logging.WARNING if lacking or (unused and not self.is_published) else logging.INFO,
+                "%s",
+                report,
+            )
 
     def _renamed(self, wanted: dict[str, Tensor]) -> dict[str, Tensor]:
         """The tensors under the model's names: without wrappers, and without the prefix that fits most."""
@@ -147,6 +173,22 @@ class StartingWeights:
             by_bare_name.get(key.removeprefix(prefix), key) if key.startswith(prefix) else f"({key})": tensor
             for key, tensor in bare.items()
         }
+
+
+def _for_other_data(
+    offered: dict[str, Tensor], wanted: dict[str, Tensor], classifier: list[str], classes: int
+) -> tuple[dict[str, Tensor], list[str]]:
+    """With the first convolution fitted to the channels, and with any second classifier, as DeiT has."""
+    misfits = [key for key in wanted if key in offered and offered[key].shape != wanted[key].shape]
+    first = next((key for key, each in wanted.items() if each.ndim == 4 and key.endswith("weight")), None)
+    if first in misfits and offered[first].shape[2:] == wanted[first].shape[2:]:
+        offered = offered | {first: fit_channels(offered[first], wanted[first].shape[1])}
+    heads = [
+        key.rpartition(".")[0]
+        for key in misfits
+        if key != first and wanted[key].ndim == 2 and len(wanted[key]) == classes
+    ]
+    return offered, classifier + heads
 
 
 def _is_in_an_absent_layer(key: str, network: nn.Module) -> bool:
@@ -213,7 +255,7 @@ def own_weights(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]
         return StartingWeights(file, "", tensors)
     normalization = None if data["prepared"] else Normalization(tuple(data["mean"]), tuple(data["std"]))
     is_low_bit = any(map(is_quantizer_state, weights)) or bool(about.get("recipe", {}).get("binary_layers"))
-    marks = tuple(data["training_marks"])
+    marks, settings = tuple(data["training_marks"]), about.get("experiment") or about.get("settings") or {}
     start = StartingWeights(
         file,
         "",
@@ -222,6 +264,10 @@ def own_weights(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]
         normalization=normalization,
         is_low_bit=is_low_bit,
         training_marks=marks,
+        interpolation=data["interpolation"],
+        model_settings=dict(settings.get("model", {})),
+        data_settings=dict(settings.get("data", {})),
+        data_fingerprint=data["fingerprint"],
     )
     return _with_heads_apart(start)
 
@@ -229,6 +275,13 @@ def own_weights(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]
 def _tensors(content: Any) -> dict[str, Tensor]:
     items = content.items() if isinstance(content, Mapping) else ()
     return {key: value for key, value in items if isinstance(key, str) and isinstance(value, Tensor)}
+
+
+def _objects_in(file: Path) -> str:
+    with suppress(Exception), torch.serialization.safe_globals(_HARMLESS):  # Old formats cannot be searched.
+        if names := sorted(torch.serialization.get_unsafe_globals_in_checkpoint(file)):
+            return f": it also holds {_some(names)}"
+    return ""
 
 
 def read_weights_file(file: Path) -> Mapping[str, Any]:
@@ -244,7 +297,8 @@ def read_weights_file(file: Path) -> Mapping[str, Any]:
             content = torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         remedy = "If you trust it, load it yourself and save its state_dict()."
-        raise InputError(f"{file} is not plain weights, and loading it could run code. {remedy}") from None
+        problem = f"{file} is not plain weights{_objects_in(file)}, and loading it could run code."
+        raise InputError(f"{problem} {remedy}") from None
     except Exception as error:
         cause = str(error).partition("\n")[0] or type(error).__name__
         raise InputError(f"{file} is damaged, or no weights file ({cause}).") from None

@@ -1,12 +1,17 @@
 """Plain data parallelism."""
 
+import inspect
 from contextlib import nullcontext
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from bitmill.training.exchanges.exchange import Channel, Exchange, ExchangeContext, PartLoss, backpropagate
+
+# Buffers belong to the users. torch 2.13 renamed the argument.
+_IS_RENAMED = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
+_UNSHARED_BUFFERS: dict[str, Any] = {"forward_sync_buffers" if _IS_RENAMED else "broadcast_buffers": False}
 
 
 class AllReduceChannel(Channel):
@@ -18,8 +23,8 @@ class AllReduceChannel(Channel):
         if context.group.size > 1:
             self._ddp = DistributedDataParallel(
                 context.learner,
-                broadcast_buffers=False,  # They belong to the users.
                 find_unused_parameters=context.may_skip_parameters,
+                **_UNSHARED_BUFFERS,
             )
 
     def backward(self, step: int, part_loss: PartLoss) -> bool:

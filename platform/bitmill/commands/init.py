@@ -1,0 +1,184 @@
+"""`bitmill init`."""
+
+import math
+import os
+import statistics
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bitmill.cluster.capacity import this_machine
+from bitmill.config.errors import InputError
+from bitmill.config.sources import Overrides, expand_path, read_source
+from bitmill.config.yaml_text import to_yaml
+from bitmill.data.images import ImageData
+from bitmill.data.photos.decode import BadImage, decode
+from bitmill.data.photos.folder import Folder
+from bitmill.data.source import held_out_by_default
+from bitmill.training.experiment import read_experiment
+
+_PRETRAINED = "timm/resnet18.a1_in1k"
+_SAMPLED_IMAGES = 32
+_TYPICAL_ACCURACY = 0.9
+_IMBALANCED = 3
+_FEWEST_TO_PICK_AN_EPOCH = 500
+_PATH_KEYS = ("root", "train", "val", "test")
+
+
+def init(
+    folder: str | os.PathLike[str],
+    output: str | os.PathLike[str],
+    overrides: Overrides = (),
+    *,
+    scratch: bool = False,
+) -> dict[str, Any]:
+    """Look at a folder of labelled photos, and write an experiment file that is sound for it.
+
+    Args:
+        folder: The photos, in any layout that `data: folder` reads.
+        output: The YAML file to write. One that exists is never replaced.
+        overrides: Settings under `data`, such as `data.label_column=breed`. They go into the file.
+        scratch: Train a small model from random weights, in place of a pretrained one.
+
+    Returns:
+        The `file`, its `settings`, each split's `counts` by class, the `imbalance` between the largest and
+        the smallest class, each scored split's `resolution` in points, and `remarks`.
+
+    Raises:
+        InputError: The photos or their labels cannot be read, or the file cannot be written.
+
+    Example:
+        >>> bitmill.init("photos", "my.yaml")["counts"]["train"]  # doctest: +SKIP
+        {'cat': 270, 'dog': 270}
+    """
+    file, root = (expand_path(os.fspath(each), Path()).absolute() for each in (output, folder))
+    if os.path.lexists(file):
+        raise InputError(f"{file} exists. Remove it, or name another file.", "-o")
+    source = read_source({"data": {"name": "folder", "root": root}, "model": "cnn"}, overrides)
+    if other := next(
+        (each for each in source.overrides if each.target[0] != "data" or not each.target[1:]), None
+    ):
+        raise InputError("is for the file itself. init takes only settings under data.", ".".join(other.path))
+    given = read_experiment(source)[0].data
+    assert isinstance(given, Folder)
+    chosen = _data_settings(given, scratch)
+    data = given.model_copy(update=chosen).load()
+    settings = _settings(given, chosen, data, file, scratch)
+    found = _describe(data)
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        with file.open("x", encoding="utf-8", errors="backslashreplace") as stream:
+            stream.write(_commented(settings, found, scratch))
+    except OSError as error:
+        raise InputError(f"cannot write {file}: {error.strerror}.", "-o") from None
+    return {"file": str(file), "settings": settings} | found
+
+
+def _typical_side(paths: list[str]) -> float:
+    sides = []
+    for path in paths[:: max(1, len(paths) // _SAMPLED_IMAGES)]:
+        try:
+            sides.append(min(decode(path, 1, shorter_side=1)[1]))
+        except BadImage:
+            continue  # Reading the data names it.
+    return statistics.median(sides or [math.inf])
+
+
+def _data_settings(given: Folder, scratch: bool) -> dict[str, Any]:
+    listings = given.listed()
+    train, side = listings["train"], _typical_side(listings["train"].paths)
+    # A pretrained ResNet shrinks its input 32-fold, so small images are enlarged for it.
+    least, most = (8, 64) if scratch else (64, 224 if this_machine().nodes[0].gpus else 128)
+    chosen: dict[str, Any] = {"image_size": int(min(most, max(least, side)))}
+    if side <= most:
+        chosen["val_resize"] = max(
+            chosen["image_size"], given.image_size if "image_size" in given.model_fields_set else 0
+        )
+    if not {"val", "test"} <= listings.keys():
+        images, classes = len(train.paths), len(set(train.labels))
+        chosen["val_size"] = max(held_out_by_default(images), min(2 * classes, images // 5))
+    return {key: value for key, value in chosen.items() if key not in given.model_fields_set}
+
+
+def _settings(
+    given: Folder, chosen: dict[str, Any], data: ImageData, file: Path, scratch: bool
+) -> dict[str, Any]:
+    typed = {key: value for key, value in given.resolved().items() if key in given.model_fields_set}
+    for key in (key for key in _PATH_KEYS if typed.get(key)):
+        if Path(typed[key]).is_relative_to(file.parent.resolve()):  # Then the two can move together.
+            typed[key] = os.path.relpath(typed[key], file.parent.resolve())
+    images, are_tiny = len(data.train), "val_resize" in chosen
+    if images < 4:
+        raise InputError(f"has only {images} images left to train on. Add more.", "data")
+    batch_size = 64 if images > 5000 else min(16 if images < 1000 else 32, images // 2)
+    steps, fewest_epochs, most_epochs = (3000, 30, 100) if scratch else (240, 5, 30)
+    epochs = min(most_epochs, max(fewest_epochs, math.ceil(steps / (images // batch_size))))
+    augment = {"min_area": 0.7 if are_tiny else 0.35, "flip": not are_tiny}
+    return {
+        "data": {"name": "folder", **{key: each for key, each in typed.items() if key != "augment"}, **chosen}
+        | {"augment": typed.get("augment", augment)},
+        "model": "resnet20" if scratch else {"name": _PRETRAINED, "pretrained": True},
+        "optimizer": {"name": "adamw", "lr": 3e-3 if scratch else 1e-3},
+        "schedule": {"name": "cosine", "per_step": True, "warmup_share": 0.2},
+        "epochs": epochs,
+        "batch_size": batch_size,
+    } | ({"validation": {"keep": "last"}} if len(data.val) < _FEWEST_TO_PICK_AN_EPOCH else {})
+
+
+def _describe(data: ImageData) -> dict[str, Any]:
+    counts = {
+        split: dict(
+            zip(
+                data.classes,
+                np.bincount(getattr(data, split).labels, minlength=len(data.classes)).tolist(),
+                strict=True,
+            )
+        )
+        for split in ("train", "val", "test")
+    }
+    sizes = {split: sum(each.values()) for split, each in counts.items()}
+    # Half of the 95% interval of the difference between two independent accuracies.
+    spread = 100 * 1.96 * math.sqrt(2 * _TYPICAL_ACCURACY * (1 - _TYPICAL_ACCURACY))
+    resolution = {split: min(100, spread / math.sqrt(sizes[split])) for split in ("val", "test")}
+    train = counts["train"]
+    smallest, largest = min(train, key=train.__getitem__), max(train, key=train.__getitem__)
+    imbalance = train[largest] / max(1, train[smallest])
+    fewest, most = (f"{train[name]:,} ({name!r})" for name in (smallest, largest))
+    remarks = [
+        f"{len(train):,} classes, with {sizes['train']:,} training, {sizes['val']:,} validation and "
+        f"{sizes['test']:,} test images.",
+        f"A class has from {fewest} to {most} training images.",
+        "Near 90% accuracy, the validation images can tell two models apart if they differ by about "
+        f"{resolution['val']:.1f} points, and the test images if by {resolution['test']:.1f}.",
+    ]
+    if imbalance >= _IMBALANCED:
+        remarks.append(
+            f"The classes are imbalanced, {imbalance:.0f} to 1, so read balanced_top1 beside top1."
+        )
+    for split in ("train", "val", "test"):
+        if absent := sum(not count for count in counts[split].values()):
+            remarks.append(f"{absent:,} of the classes have no image in the {split} split.")
+    return {"counts": counts, "imbalance": imbalance, "resolution": resolution, "remarks": remarks}
+
+
+def _commented(settings: dict[str, Any], found: dict[str, Any], scratch: bool) -> str:
+    comments = {
+        "image_size": "Larger is slower, and often better",
+        "val_resize": "Small images are validated whole",
+        "val_size": "Training images held out for validation",
+        "augment": "Turn flip off if left and right matter, as in text",
+        "model": "From random weights" if scratch else "ImageNet weights, fetched once",
+        "schedule": "The rate rises, then falls, at each step",
+        "validation": "So few validation images would pick the best epoch by luck",
+    }
+
+    def line(key: str, value: Any, indent: str = "") -> str:
+        text = f"{indent}{key}: {to_yaml([value], one_line=True).strip()[1:-1]}"
+        return f"{text}  # {comments[key]}" if key in comments else text
+
+    lines = [f"# {part}" for remark in found["remarks"] for part in textwrap.wrap(remark, 100)]
+    lines += ["data:", *(line(key, value, "  ") for key, value in settings["data"].items())]
+    lines += [line(key, value) for key, value in settings.items() if key != "data"]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,133 @@
+"""Image backbones from Hugging Face's transformers. Only that package's own model code is ever run."""
+
+import hashlib
+import importlib.util
+import inspect
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from torch import Tensor, nn
+
+from bitmill.config.errors import InputError
+from bitmill.models.libraries import LibraryModel
+from bitmill.models.model import ImageShape
+from bitmill.models.pretrained import Published
+
+_REPOSITORY = re.compile(r"[\w-][\w.-]*/[\w-][\w.-]*", re.ASCII)
+# These name code to fetch, or say nothing of the architecture.
+_DROPPED = re.compile(
+    r"_.*|.*implementation|auto_map|.*dtype|transformers_version|id2label|label2id|architectures"
+)
+_BICUBIC = 3
+
+
+class Logits(nn.Module):
+    """A transformers model that takes and gives plain tensors."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+        resamples = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+        self._options = {"interpolate_pos_encoding": True} if resamples else {}
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.model(pixel_values=images, **self._options).logits
+
+
+def _cleaned(config: Any) -> Any:
+    if not isinstance(config, dict):
+        return config
+    return {key: _cleaned(each) for key, each in config.items() if not _DROPPED.fullmatch(key)}
+
+
+class Transformers(LibraryModel):
+    """An image backbone, as transformers/facebook/dinov2-small. Needs the transformers extra."""
+
+    name: ClassVar[str] = "transformers"
+    channels_last: ClassVar[bool] = False
+    may_skip_parameters: ClassVar[bool] = True
+
+    config: str | None = None
+    """Its architecture as JSON. bitmill fills it in, so that a checkpoint needs no hub."""
+
+    @classmethod
+    def members(cls) -> list[str]:
+        return []
+
+    @classmethod
+    def find(cls, member: str) -> str:
+        if importlib.util.find_spec("transformers") is None:
+            raise InputError("needs another package: pip install transformers")
+        if not _REPOSITORY.fullmatch(member):
+            raise InputError("must be transformers/OWNER/NAME, such as transformers/facebook/dinov2-small.")
+        return member
+
+    @property
+    def published_name(self) -> str | None:
+        return super().published_name or (None if self.config else f"{self.name}/{self.member}.config")
+
+    @property
+    def idle_tag(self) -> None:
+        return None
+
+    def counted(self, prefix: str = "") -> dict[str, Any]:
+        short = self.config and hashlib.sha256(self.config.encode()).hexdigest()[:8]
+        return super().counted(prefix) | {f"{prefix}config": short}
+
+    def fetch(self) -> Published:
+        import transformers
+        from huggingface_hub import hf_hub_download
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        written = json.loads(Path(hf_hub_download(self.member, "config.json")).read_bytes())
+        settings = {"config": json.dumps(_cleaned(written), sort_keys=True)}
+        config = self.model_copy(update=settings)._configuration()
+        if not self.pretrained:
+            return Published({}, {"settings": settings})
+        loader: Any = transformers.AutoModelForImageClassification
+        model, loading = loader.from_pretrained(
+            self.member,
+            config=config,
+            trust_remote_code=False,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+        )
+        new = {*loading["missing_keys"], *(each[0] for each in loading["mismatched_keys"])}
+        steps = json.loads(Path(hf_hub_download(self.member, "preprocessor_config.json")).read_bytes())
+        about = {"mean": steps.get("image_mean"), "std": steps.get("image_std"), "settings": settings}
+        if steps.get("do_normalize") is False:
+            about |= {"mean": [0.0], "std": [1.0]}
+        about["interpolation"] = "bicubic" if steps.get("resample") == _BICUBIC else "bilinear"
+        return Published(
+            {f"model.{key}": each for key, each in model.state_dict().items() if key not in new}, about
+        )
+
+    def for_weights(self, settings: Mapping[str, Any] | None, channels: int) -> Self:
+        return self.model_copy(update={"config": self.config or (settings or {}).get("config")})
+
+    def _configuration(self, **changes: Any) -> Any:
+        import transformers
+
+        written = _cleaned(json.loads(self.config or "{}"))
+        if (kind := written.get("model_type")) not in transformers.CONFIG_MAPPING:
+            raise InputError(
+                f"is of the kind '{kind}', which needs code from its repository. None is run.", "model"
+            )
+        config = transformers.AutoConfig.for_model(**written | changes)
+        if type(config) not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
+            raise InputError(
+                f"is of the kind '{kind}', which transformers cannot classify images with.", "model"
+            )
+        return config
+
+    def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
+        import transformers
+
+        config = self._configuration(num_labels=classes, num_channels=image_shape[0])
+        return Logits(
+            transformers.AutoModelForImageClassification.from_config(config, trust_remote_code=False)
+        )

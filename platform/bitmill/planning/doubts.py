@@ -1,0 +1,72 @@
+"""What is allowed, and probably not what the user meant."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bitmill.config.errors import InputError
+from bitmill.data.images import ImageData
+from bitmill.recipes.linear_probe import LinearProbe
+from bitmill.runs.folder import RunFolder
+from bitmill.training.experiment import Experiment
+from bitmill.training.starting_weights import StartingWeights
+
+
+def idle_settings(experiment: Experiment, images: int) -> Iterator[str]:
+    """Sentences on settings without effect. They are no errors, since a sweep may meet them at a point."""
+    epochs, every = experiment.epochs, experiment.checkpoints.every_epochs
+    yield from experiment.schedule.doubts(experiment.base_rate, epochs)
+    if experiment.patience and experiment.patience >= epochs:
+        yield f"patience has no effect: the run has only {epochs} epochs."
+    if every and every > epochs:
+        yield f"checkpoints.every_epochs has no effect: the run has only {epochs} epochs."
+    if (experiment.max_steps_per_epoch or 0) > (steps := images // experiment.batch_size):
+        yield f"max_steps_per_epoch has no effect: an epoch has only {steps:,} steps."
+    if (
+        experiment.optimizer.weight_decay == 0
+        and "no_decay" in experiment.optimizer.model_fields_set
+        and experiment.optimizer.no_decay not in ((), ("batch-norm",))
+    ):
+        yield "optimizer.no_decay has no effect without optimizer.weight_decay."
+    if (tag := experiment.model.idle_tag) and not experiment.init_from:
+        yield f"The model starts untrained: '{tag}' names weights, which only model.pretrained=true loads."
+    if isinstance(experiment.recipe, LinearProbe) and not (
+        experiment.init_from or experiment.model.published_name
+    ):
+        yield "Without init_from, the probe scores the features of an untrained network."
+
+
+def doubts_about_start(experiment: Experiment, data: ImageData, start: StartingWeights) -> Iterator[str]:
+    if start.is_low_bit and isinstance(experiment.recipe, LinearProbe):
+        problem = f"{start.path} is a low-bit network's, and frozen as a float one it gives other features."
+        raise InputError(f"{problem} Fine-tune it with its own recipe.", "init_from")
+    if start.is_published:
+        return
+    for warning in (RunFolder(start.path.parent.parent).summary() or {}).get("warnings", []):
+        yield f"Of the run that it starts from: {warning}"
+    marks = np.array([int(mark, 16) for mark in start.training_marks], np.uint64)
+    if seen := _trained_on_before(experiment, data, start):
+        remedy = "Keep the data.val_size that they were trained with."
+        yield f"Its starting weights trained on {seen:,} of its {len(data.val):,} validation images. {remedy}"
+    elif seen := int(
+        np.isin(marks, np.concatenate([data.val.content_hashes, data.test.content_hashes])).sum()
+    ):
+        yield f"Of {len(marks)} sampled images that its starting weights trained on, {seen} are scored here."
+
+
+def _trained_on_before(experiment: Experiment, data: ImageData, start: StartingWeights) -> int:
+    """Every source holds out the start of one fixed order, and trains on what follows."""
+    own, earlier = experiment.data, start.data_settings
+    if (
+        not data.held_out
+        or start.data_fingerprint.partition("+")[0] != data.fingerprint
+        or "val_size" not in earlier
+    ):
+        return 0
+    if earlier["val_size"] == own.val_size:
+        return 0
+    source = own.model_copy(
+        update={key: earlier[key] for key in ("val_size", "train_size", "train_fraction")}
+    )
+    before = source.divide_any(source.read())
+    return min(max(0, data.held_out - before.held_out), len(before.train))

@@ -1,0 +1,48 @@
+"""Noticing a run that has plainly failed to learn, and naming the likely remedy."""
+
+import math
+
+import numpy as np
+
+from bitmill.data.images import ImageData
+from bitmill.training.experiment import Experiment
+from bitmill.training.train_state import TrainState
+
+_FEW_STEPS = 100
+_WELL_FITTED = 90
+
+
+def learning_warnings(experiment: Experiment, data: ImageData, state: TrainState) -> list[str]:
+    """Of a finished run, from its training and validation scores."""
+    first, last, best = state.history[0], state.history[-1], state.best or {}
+    start, fitted = max(state.first_loss or 0, 1), last.get("train/top1", 0)
+    lower = f"optimizer.lr={experiment.optimizer.lr / 10:g}"
+    remedy = f"Try {lower}{', or optimizer=adam' if experiment.optimizer.name == 'sgd' else ''}."
+    if "train/top1" in last and first["train/loss"] > 2 * start and fitted < _WELL_FITTED:
+        rise = f"the loss shot up from {state.first_loss:.3g} to {first['train/loss']:.3g} in the first epoch"
+        return [
+            f"The rate is probably too high: {rise}, and it fits only {fitted:.0f}% of its training "
+            f"images. {remedy}"
+        ]
+    if (
+        (accuracy := best.get(experiment.selection_metric)) is None
+        or "val/top1" not in best
+        or experiment.data.name == "synthetic"
+    ):
+        return []
+    share = np.bincount(data.val.labels).max() / len(data.val)
+    # The best of several epochs beats guessing by luck, by about two standard errors.
+    if accuracy > 100 * (share + 2 * math.sqrt(share * (1 - share) / len(data.val))) or accuracy == 100:
+        return []
+    if best.get("val/balanced_top1", 0) > 100 * (1 + 1 / len(data.classes)) / 2:
+        return []
+    if fitted >= _WELL_FITTED > 100 * share:
+        remedy = "It fits its training images, so check the labels, or add images or pretrained weights."
+    elif state.step < _FEW_STEPS:
+        remedy = f"It took only {state.step} steps: try more epochs, or a smaller batch_size."
+    else:
+        remedy += " If the loss hardly moved, try a higher rate. Otherwise check the labels."
+    return [
+        f"It failed to learn: {accuracy:.1f}% is about what guessing the commonest class scores, "
+        f"{100 * share:.1f}%. {remedy}"
+    ]

@@ -1,0 +1,102 @@
+"""Where a run's starting weights come from: `init_from`, or a library's published ones.
+
+Published weights are copied to `<out>/.pretrained`. Workers read them there, and later commands need no hub.
+"""
+
+import json
+import logging
+import os
+from functools import lru_cache
+from pathlib import Path
+
+import safetensors.torch
+from safetensors import SafetensorError, safe_open
+
+from bitmill.config.errors import InputError, shorten
+from bitmill.data.images import Normalization
+from bitmill.data.seeding import borrowed_globals
+from bitmill.models.model import Model
+from bitmill.models.pretrained import Published
+from bitmill.runs.files import replacing
+from bitmill.training.experiment import Experiment
+from bitmill.training.starting_weights import StartingWeights, read_starting_weights
+
+_fetched: dict[str, Published] = {}
+"""By name, what this process has fetched."""
+_starts: dict[str, tuple[Published, StartingWeights]] = {}
+"""By name, so that the points of a sweep share one fingerprint."""
+
+log = logging.getLogger(__name__)
+
+
+def _copy_of(name: str, out: Path) -> Path:
+    return out / ".pretrained" / f"{name}.safetensors"
+
+
+def read_published(model: Model, out: Path) -> Published | None:
+    if (name := model.published_name) is None:
+        return None
+    if (file := _copy_of(name, out)).is_file():
+        return _read_copy(file, file.stat().st_mtime_ns)
+    if name not in _fetched:
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        try:
+            with borrowed_globals():
+                _fetched[name] = model.fetch()
+        except InputError:
+            raise
+        except Exception as error:  # Each library, and each client under it, has errors of its own.
+            cause = shorten(f"{type(error).__name__}: {' '.join(str(error).split())}", 300)
+            remedy = "Check the name, and connect this machine once, or copy the library's cache to it."
+            raise InputError(
+                f"cannot fetch {name}, and no cache has it ({cause}). {remedy}", "model"
+            ) from None
+    return _fetched[name]
+
+
+@lru_cache(maxsize=2)
+def _read_copy(file: Path, modified: int) -> Published:
+    try:
+        with safe_open(file, "pt") as stored:
+            return Published(safetensors.torch.load_file(file), json.loads(stored.metadata()["about"]))
+    except (OSError, SafetensorError, KeyError, TypeError, ValueError):
+        raise InputError(f"{file} is damaged. Delete it, and it is fetched again.", "model") from None
+
+
+def keep_published(experiment: Experiment, out: Path) -> None:
+    """Before a run's first step."""
+    model = experiment.model
+    # A model that is not pretrained may have needed its configuration alone.
+    for name in filter(None, (model.published_name, f"{model.resolved()['name']}.config")):
+        if name in _fetched and not (file := _copy_of(name, out)).is_file():
+            published = _fetched[name]
+            tensors = {key: each.contiguous().clone() for key, each in published.tensors.items()}
+            file.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(file) as stream:
+                stream.write(safetensors.torch.save(tensors, {"about": json.dumps(published.about)}))
+
+
+def read_start(experiment: Experiment, out: Path) -> StartingWeights | None:
+    """`init_from` wins, so that a file which extends a fine-tuning can start from its result."""
+    if experiment.init_from:
+        return read_starting_weights(experiment.init_from)
+    if (published := read_published(experiment.model, out)) is None or not published.tensors:
+        return None
+    name, about = str(experiment.model.published_name), published.about
+    if _starts.get(name, (None,))[0] is not published:
+        _starts[name] = (
+            published,
+            StartingWeights(
+                Path(name),
+                "",
+                published.tensors,
+                normalization=Normalization(tuple(about["mean"]), tuple(about["std"]))
+                if about["mean"] and about["std"]
+                else None,
+                interpolation=about["interpolation"]
+                if about["interpolation"] in ("bilinear", "bicubic")
+                else None,
+                is_published=True,
+            ),
+        )
+    return _starts[name][1]

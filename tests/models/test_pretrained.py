@@ -1,0 +1,230 @@
+"""Pretrained weights by name. `make test-weights` fetches the real ones that some tests need."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+import torchvision
+from huggingface_hub import try_to_load_from_cache
+from PIL import Image
+from torch import nn
+
+import bitmill
+from bitmill import InputError
+from bitmill.config.sources import read_source
+from bitmill.planning.planner import Planner
+from bitmill.training import pretrained
+from bitmill.training.learners import build_learner
+from support.experiments import TINY, checkpoint, outcome, settings_of, small_recipe, train
+from support.photos import save, write_photo_set
+
+RESNET, DINO = "timm/resnet18.a1_in1k", "facebook/dinov2-small"
+SMALL = {"name": "torchvision/shufflenet_v2_x0_5", "pretrained": True}
+
+
+def needs(repository):
+    is_cached = isinstance(try_to_load_from_cache(repository, "model.safetensors"), str)
+    return pytest.mark.skipif(not is_cached, reason=f"needs {repository} in Hugging Face's cache")
+
+
+@pytest.fixture(autouse=True)
+def _torch_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
+    pretrained._fetched.clear()
+
+
+def publish(name="shufflenet_v2_x0_5", seed=0, **options):
+    """Random weights, in torchvision's cache under the published file's name."""
+    torch.manual_seed(seed)
+    network = torchvision.models.get_model(name, **options).eval()
+    file = Path(
+        "torch/hub/checkpoints", torchvision.models.get_model_weights(name).DEFAULT.url.rpartition("/")[2]
+    )
+    file.parent.mkdir(parents=True, exist_ok=True)
+    torch.save(network.state_dict(), file)
+    pretrained._fetched.clear()
+    return network, file
+
+
+def started(**settings):
+    planner = Planner(read_source(TINY | {"batch_size": 4} | settings), "runs")
+    experiment = planner.plan().experiment
+    start = pretrained.read_start(experiment, Path("runs"))
+    return experiment, build_learner(experiment, planner.data(experiment), start).network.eval()
+
+
+def noise(side, channels=3, classes=1000):
+    return {"name": "synthetic", "size": 20, "image_size": side, "channels": channels, "classes": classes}
+
+
+def test_the_weights_count_in_the_id_and_are_never_needed_again(pool):
+    publish()
+    settings = {"model": SMALL, "epochs": 2, "exchange": {"name": "parameter-server", "users": 2}}
+    first = bitmill.check(TINY | settings)["id"]
+    assert not Path("runs").exists()
+    publish(seed=1)
+    stopped = train(stop_after_steps=5, **settings)
+    whole = train(out="whole", **settings)
+    assert first != stopped["id"] != bitmill.check(TINY | settings, ["model.pretrained=false"])["id"]
+
+    shutil.rmtree("torch"), pretrained._fetched.clear()
+    resumed = pool.train(2, **settings)
+    assert outcome(resumed) == outcome(whole) and train(**settings) == resumed
+    shutil.rmtree("runs/.pretrained")
+    bitmill.export(resumed["run_dir"], "model.safetensors")
+    assert bitmill.evaluate("model.safetensors")["test/top1"] == resumed["metrics"]["test/top1"]
+
+
+@pytest.mark.parametrize("name", ["timm/test_resnet.r160_in1k", "transformers/nobody/nothing"])
+def test_without_a_network_or_a_cache_the_error_says_so(name):
+    with pytest.raises(InputError, match=f"cannot fetch {name}, and no cache has it"):
+        train(model={"name": name, "pretrained": True})
+
+
+def test_their_normalization_applies_unless_the_user_gives_another():
+    publish()
+    data = write_photo_set()
+    own = started(model=SMALL, data=data)[0].data
+    assert (own.mean, own.std) == ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+    assert started(model=SMALL, data=data | {"mean": [0.5]})[0].data.mean == (0.5,)
+    assert started(model=SMALL)[0].data.mean == pytest.approx((0.449,))
+
+
+def test_a_grey_image_gives_the_features_of_its_colour_copy():
+    published, images = publish()[0], torch.randn(2, 1, 32, 32)
+    network = started(model=SMALL, data=noise(32, channels=1))[1]
+    torch.testing.assert_close(network(images), published(images.expand(-1, 3, -1, -1)))
+    assert started(model=SMALL, data=noise(32, channels=5, classes=3))[1](
+        torch.randn(2, 5, 32, 32)
+    ).shape == (2, 3)
+
+
+@pytest.mark.parametrize("recipe", ["binarized", "quantized", "simsiam", "linear-probe"])
+def test_every_recipe_starts_from_them(recipe):
+    published, _ = publish()
+    chosen = small_recipe(recipe) | ({"order": "all"} if recipe == "binarized" else {})
+    summary = train(model=SMALL, recipe=chosen, optimizer={"lr": 1e-12}, stop_after_steps=1)
+    weight = checkpoint(summary)["weights"]["network.conv5.0.weight"]
+    torch.testing.assert_close(weight, published.conv5[0].weight.detach(), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("googlenet", {"transform_input": True, "init_weights": False}),
+        ("mnasnet0_5", {}),
+        ("densenet121", {}),
+    ],
+)
+def test_torchvisions_published_files_give_its_outputs(name, options):
+    published, file = publish(name, **options)
+    state = published.state_dict()
+    # Its DenseNets were published under older names.
+    old = {
+        key.replace("norm1.", "norm.1.").replace("conv2.", "conv.2.") if "denselayer" in key else key: each
+        for key, each in state.items()
+    }
+    torch.save(old, file)
+    images, model = torch.randn(2, 3, 64, 64), f"torchvision/{name}"
+    normalized = {"mean": [0.5], "std": [0.5]}
+    loaded = bitmill.load(file, {"model": model, "data": noise(64) | normalized}).network
+    for network in (loaded, started(model={"name": model, "pretrained": True}, data=noise(64))[1]):
+        torch.testing.assert_close(network(images), published(images), rtol=1e-4, atol=1e-6)
+
+
+def test_a_googlenet_keeps_its_input_transform_in_its_checkpoints():
+    publish("googlenet", init_weights=False)
+    settings = {"data": noise(32, classes=3), "batch_size": 8, "epochs": 1}
+    summary = train(model={"name": "torchvision/googlenet", "pretrained": True}, **settings)
+    assert bitmill.load(summary["run_dir"]).network.transform_input
+    assert started(model="torchvision/googlenet", init_from=summary["run_dir"], **settings)[1].transform_input
+    assert not started(model="torchvision/googlenet", **settings)[1].transform_input
+
+
+def test_timms_vit_weights_are_resampled_for_another_size():
+    torch.save(timm.create_model("test_vit").state_dict(), "vit.pt")
+    ours = started(model="timm/test_vit", init_from="vit.pt", data=noise(64))[1]
+    theirs = timm.create_model(
+        "test_vit", pretrained=True, pretrained_cfg_overlay={"file": "vit.pt"}, img_size=64
+    )
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
+
+
+def test_another_library_model_stays_pretrained_and_a_tag_alone_is_warned_of(caplog):
+    assert settings_of(TINY | {"model": SMALL}, ["model=timm/resnet18"]).model.pretrained
+    with pytest.raises(InputError, match="setting of torchvision/NAME and timm/NAME"):
+        settings_of(TINY | {"model": {"name": "resnet18", "pretrained": True}})
+    started(model="timm/test_resnet.r160_in1k")
+    assert "starts untrained" in caplog.text
+
+
+def test_a_configuration_that_asks_for_remote_code_is_refused():
+    config = '{"model_type": "mine", "auto_map": {"AutoModel": "evil.Model"}}'
+    with pytest.raises(InputError, match="needs code from its repository"):
+        train(model={"name": "transformers/someone/model", "config": config})
+
+
+@needs(RESNET)
+def test_timms_real_weights_give_timms_outputs():
+    experiment, network = started(model={"name": RESNET, "pretrained": True}, data=noise(64))
+    images = torch.randn(2, 3, 64, 64)
+    torch.testing.assert_close(
+        network(images), timm.create_model(RESNET.partition("/")[2], pretrained=True).eval()(images)
+    )
+    photos = started(model={"name": RESNET, "pretrained": True}, data=write_photo_set())[0].data
+    assert (experiment.data.mean, photos.interpolation) == ((0.485, 0.456, 0.406), "bicubic")
+
+
+@needs(DINO)
+def test_a_real_transformers_backbone_is_probed_and_exported():
+    import transformers
+
+    settings = {
+        "model": {"name": f"transformers/{DINO}", "pretrained": True},
+        "data": write_photo_set() | {"image_size": 28},
+    }
+    images, network = torch.randn(2, 3, 28, 28), started(**settings)[1]
+    theirs = transformers.AutoModel.from_pretrained(DINO).eval()
+    torch.testing.assert_close(
+        network.model.dinov2(images).last_hidden_state, theirs(images).last_hidden_state
+    )
+
+    summary = train(recipe="linear-probe", batch_size=8, optimizer="adam", **settings)
+    assert summary["metrics"]["test/top1"] == 100
+    pretrained._fetched.clear()
+    assert bitmill.run(summary["run_dir"], local=True) == summary
+    bitmill.export(summary["run_dir"], "model.safetensors")
+    assert bitmill.load("model.safetensors").predict(["photos/test/b/0.jpg"])[0]["class"] == "b"
+
+
+def test_another_programs_numbered_classes_can_be_put_in_order(caplog):
+    """Its one layer reads each class from the image's brightness."""
+    for number in range(12):
+        save(f"photos/{number}/0.png", Image.new("L", (4, 4), 20 * number))
+    layer = nn.Linear(16, 12)
+    layer.weight.data, layer.bias.data = (
+        torch.arange(12.0)[:, None].expand(12, 16) / 16,
+        -(torch.arange(12.0) ** 2) / 2,
+    )
+    torch.save(nn.Sequential(nn.Flatten(), layer).state_dict(), "theirs.pt")
+    Path("net.py").write_text(
+        "from torch import nn\ndef build(): return nn.Sequential(nn.Flatten(), nn.Linear(16, 12))"
+    )
+    data = {
+        "name": "folder",
+        "root": "photos",
+        "image_size": 4,
+        "channels": 1,
+        "mean": [0],
+        "std": [20 / 255],
+    }
+    scores = bitmill.evaluate("theirs.pt", {"model": "net.py:build", "data": data})
+    assert scores["test/top1"] < 20 and "set data.class_order=number" in caplog.text
+    assert (
+        bitmill.evaluate("theirs.pt", {"model": "net.py:build", "data": data | {"class_order": "number"}})[
+            "test/top1"
+        ]
+        == 100
+    )
