@@ -49,6 +49,11 @@ def test_it_takes_pretrained_weights_and_the_users_columns_and_replaces_nothing(
         settings.model.pretrained and settings.data.label_column == "kind" and settings.data.image_size == 64
     )
     assert found["counts"]["val"] == {"a": 2, "b": 2} and len(settings.load_data().train) == 23
+    other = bitmill.init(
+        "photos", "o.yaml", ["data.label_column=3", "data.image_size=16", "data.augment.crop_padding=1"]
+    )
+    assert other["settings"]["data"]["val_resize"] == 16
+    assert other["settings"]["data"]["augment"] == {"min_area": 0.7, "flip": False, "crop_padding": 1}
     with pytest.raises(bitmill.InputError, match="exists"):
         bitmill.init("photos", "my.yaml")
     with pytest.raises(bitmill.InputError, match="only settings under data"):

@@ -14,7 +14,16 @@ import bitmill
 from bitmill import InputError
 from bitmill.data.photos.folder import Folder
 from support.experiments import TINY, outcome, settings_of, train, write
-from support.photos import COLOURS, load_folder, picture, pixels_of, save, sizes_of, write_photo_set
+from support.photos import (
+    COLOURS,
+    load_folder,
+    picture,
+    pixels_of,
+    save,
+    sizes_of,
+    write_classes,
+    write_photo_set,
+)
 
 LABELS = ["a", "b", "c"] * 4
 
@@ -54,6 +63,7 @@ def assert_rightly_labelled(data, sizes):
         ("", "metadata.jsonl", "", '{{"file_name": "{number}.jpg", "text": "x", "label": "{label}"}}', {}),
         ("train", "train/_classes.csv", "filename, a, b, c", "{number}.jpg, {a}, {b}, {c}", {}),
         ("train", "train/metadata.csv", "file_name,label", "{number}.jpg,{label}", {}),
+        ("images", "train.txt", "", "images/{number}.jpg {label} coarse", {"label_column": 2}),
         ("images", "train.txt", "", "images/{number}.jpg, fine{number}, {label}", {"label_column": 3}),
         (
             "part_1",
@@ -76,7 +86,7 @@ def test_shards_are_no_classes(file, caplog):
     rows = (f"{start}batch_{number // 12}/{number}.jpg,{label}" for number, label in enumerate(LABELS * 2))
     write(Path("photos", file), "\n".join(["file_name,label", *rows]))
     assert_rightly_labelled(load_folder(), (20, 2, 2))
-    assert "lacks 1 images, such as" in caplog.text
+    assert "lack 1 images, such as" in caplog.text
 
 
 @pytest.mark.parametrize("test_list", [None, "id", "id,label"])
@@ -93,6 +103,7 @@ def test_an_unlabelled_test_folder_gives_way_to_a_held_out_split(test_list, capl
     ("column", "marks", "sizes"),
     [
         ("Split", ["Train", "train", "valid", "TEST"], (6, 3, 3)),
+        ("Usage", ["Training", "Training", "Training", "Test"], (8, 1, 3)),
         ("is_valid", ["False", "False", "0", "True"], (9, 3, 3)),
     ],
 )
@@ -103,7 +114,11 @@ def test_a_split_column_is_honoured(column, marks, sizes, in_class_folders):
         save(f"photos/{path}", picture(number, COLOURS[LABELS[number]]))
     rows = (f"{path},{LABELS[number]},{marks[number // 3]}" for number, path in enumerate(paths))
     file = write("photos/list.csv", "\n".join([f"path,label,{column}", *rows]))
-    for data in (load_folder(), load_folder(train=file), load_folder(train=file, val=file)):
+    for data in (
+        load_folder(),
+        load_folder(train=file),
+        *([load_folder(train=file, val=file)] if column != "Usage" else []),
+    ):
         assert_rightly_labelled(data, sizes)
         assert not np.isin(data.test.content_hashes, data.train.content_hashes).any()
 
@@ -132,7 +147,7 @@ def test_a_label_file_beside_class_folders_is_checked_or_named(caplog):
     "place", ["data/{split}-0000{shard}-of-00002.parquet", "plain/{split}/000{shard}.parquet"]
 )
 def test_hugging_faces_parquet_files(place, caplog):
-    about = {"info": {"features": {"label": {"names": ["c", "b", "a"], "_type": "ClassLabel"}}}}
+    about = {"info": {"features": {"label": {"names": ["a", "b", "c"], "_type": "ClassLabel"}}}}
     for seed, (split, shard) in enumerate([("train", 0), ("train", 1), ("validation", 0), ("test", 0)]):
         rows = []
         for number, label in enumerate(LABELS):
@@ -140,7 +155,7 @@ def test_hugging_faces_parquet_files(place, caplog):
             rows.append(
                 {
                     "image": {"bytes": content.getvalue(), "path": None},
-                    "label": -1 if split == "test" else "cba".index(label),
+                    "label": -1 if split == "test" else "abc".index(label),
                 }
             )
         (file := Path("photos", place.format(split=split, shard=shard))).parent.mkdir(
@@ -175,10 +190,57 @@ def test_what_is_ambiguous_is_named(text, settings, part):
         load_folder(**settings)
 
 
-def test_a_column_without_a_label_file_is_refused():
+def test_a_column_without_a_label_file_is_warned_of(caplog):
     write_photo_set()
-    with pytest.raises(InputError, match="label_column: has no effect"):
-        load_folder(label_column=2)
+    load_folder(label_column=2)
+    assert "no label file was found" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("train_labels.csv", "path,label\na/0.jpg,a\nb/0.jpg,b"),
+        ("training_log.csv", "epoch,loss\n0,2.3\n1,1.9"),
+        ("metadata.csv", "file_name,photographer\na/0.jpg,x\na/1.jpg,y"),
+        ("labels.csv", "id,name\n0,a\n1,b"),
+        ("annotations/train.csv", "path,label\na/0.jpg,b"),
+        ("labels.json", "{}"),
+    ],
+)
+def test_other_tables_leave_class_folders_as_they_are_and_are_named(file, text, caplog):
+    write_classes("photos")
+    before = load_folder().fingerprint
+    write(Path("photos", file), text)
+    assert load_folder().fingerprint == before and f"{file} is not used" in caplog.text
+
+
+def test_each_shard_may_have_its_own_label_file():
+    for start in (0, 12):
+        photos(f"train/batch_{start}", start=start)
+        table(f"train/batch_{start}/metadata.csv", "file_name,label", "{number}.jpg,{label}", start)
+    assert_rightly_labelled(load_folder(), (20, 2, 2))
+
+
+@pytest.mark.parametrize("settings", [{}, {"label_column": "label"}])
+def test_nothing_but_labels_labels_a_test_split(settings):
+    photos("train"), photos("test"), table("train.csv", "id,sex,label", "{number},b,{label}")
+    table("test.csv", "id,sex", "{number},b"), table("test_old.csv", "id,label", "{number},a")
+    assert_rightly_labelled(load_folder(**settings), (10, 1, 1))
+    Path("photos/train/5.jpg").unlink()
+    with pytest.raises(InputError, match="there is no file '5'"):
+        load_folder(**settings)
+
+
+def test_parquet_files_keep_their_class_order_and_no_unknown_split_is_trained_on(caplog):
+    about = {"huggingface": json.dumps({"info": {"features": {"label": {"names": ["zebra", "ant"]}}}})}
+    content = save("photos/README.png").read_bytes()
+    rows = pyarrow.Table.from_pylist(
+        [{"image": content, "label": each % 2} for each in range(10)], metadata=about
+    )
+    for name in ("train", "extra"):
+        pyarrow.parquet.write_table(rows, f"photos/{name}-00000-of-00001.parquet")
+    data = load_folder()
+    assert (data.classes, sizes_of(data)) == (("zebra", "ant"), (8, 1, 1)) and "is not used" in caplog.text
 
 
 def test_class_names_that_look_like_mistakes_are_named(caplog):

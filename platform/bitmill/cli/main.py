@@ -17,7 +17,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from bitmill.cli import tables
+from bitmill.cli import class_tables, tables
 from bitmill.cli.description import show_description
 from bitmill.cli.output import answer
 from bitmill.cli.progress import watch
@@ -65,7 +65,7 @@ def init(
     """Look at a folder of photos, and write an experiment file that is sound for it."""
     from bitmill.commands.init import init
 
-    answer(lambda _: init(folder, output, overrides or (), scratch=scratch), tables.show_init, as_json)
+    answer(lambda _: init(folder, output, overrides or (), scratch=scratch), class_tables.show_init, as_json)
 
 
 @app.command()
@@ -198,7 +198,7 @@ def evaluate(
 
     answer(
         lambda _: evaluate(run_or_file, overrides or (), split=split, per_class=per_class),
-        tables.show_metrics,
+        class_tables.show_metrics,
         as_json,
     )
 

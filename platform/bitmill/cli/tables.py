@@ -16,7 +16,6 @@ from bitmill.runs.folder import Summary
 from bitmill.runs.sweep_file import BEST_FILE
 
 _MOST_REPORTED_ROWS = 30
-_MOST_CONFUSION_COLUMNS = 12
 _TEST_AS_VALIDATION = (
     "The same images served for validation and test, so the test score is optimistic. "
     "data.val_size holds out others."
@@ -95,52 +94,6 @@ def show_run(console: Console, summary: Summary) -> None:
         )
     if "export" in summary:
         show_export(console, summary["export"])
-
-
-def show_metrics(console: Console, metrics: dict[str, Any]) -> None:
-    table = Table.grid(padding=(0, 2))
-    table.add_column()
-    table.add_column(justify="right")
-    for name, value in metrics.items():
-        if "/" in name:
-            table.add_row(name, formats.metric(name, value))
-    console.print(table)
-    if "per_class" in metrics:
-        _show_classes(console, metrics["per_class"], metrics["confusion"])
-
-
-def _show_classes(console: Console, classes: list[dict[str, Any]], confusion: list[list[int]]) -> None:
-    numbers = list(map(str, range(1, len(classes) + 1))) if len(classes) <= _MOST_CONFUSION_COLUMNS else []
-    table = plain_table(
-        ["#", "class", *([] if numbers else ["most often taken for"])],
-        ["images", "recall", "precision", *numbers],
-    )
-    for place, (each, row) in enumerate(zip(classes, confusion, strict=True)):
-        errors, other = max((count, other) for other, count in enumerate(row) if other != place)
-        mistake = [] if numbers else [f"{classes[other]['class']} ({errors:,})" if errors else ""]
-        shares = (formats.metric("top1", each[key]) for key in ("recall", "precision"))
-        cells = [str(count or ".") for count in row] if numbers else []
-        table.add_row(str(place + 1), each["class"], *mistake, f"{each['count']:,}", *shares, *cells)
-    console.print(table)
-    note = (
-        "Each numbered column counts the images that were taken for that class."
-        if numbers
-        else "--json has the whole confusion matrix."
-    )
-    console.print(note, style="dim")
-
-
-def show_init(console: Console, found: dict[str, Any]) -> None:
-    table, counts = plain_table(["class"], ["train", "val", "test"]), found["counts"]
-    for name in list(counts["train"])[:_MOST_REPORTED_ROWS]:
-        table.add_row(name, *(f"{each[name]:,}" for each in counts.values()))
-    if (more := len(counts["train"]) - _MOST_REPORTED_ROWS) > 0:
-        table.add_row(f"and {more:,} more")
-    console.print(table)
-    for remark in found["remarks"]:
-        console.print(remark, soft_wrap=True)
-    file = short_path(found["file"])
-    console.print(f"Wrote {file}. Next: {shlex.join(['bitmill', 'run', file])}", style="bold", soft_wrap=True)
 
 
 def show_export(console: Console, result: dict[str, Any]) -> None:

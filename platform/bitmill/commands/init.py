@@ -91,11 +91,10 @@ def _data_settings(given: Folder, scratch: bool) -> dict[str, Any]:
     train, side = listings["train"], _typical_side(listings["train"].paths)
     # A pretrained ResNet shrinks its input 32-fold, so small images are enlarged for it.
     least, most = (8, 64) if scratch else (64, 224 if this_machine().nodes[0].gpus else 128)
-    chosen: dict[str, Any] = {"image_size": int(min(most, max(least, side)))}
+    size = given.image_size if "image_size" in given.model_fields_set else int(min(most, max(least, side)))
+    chosen: dict[str, Any] = {"image_size": size}
     if side <= most:
-        chosen["val_resize"] = max(
-            chosen["image_size"], given.image_size if "image_size" in given.model_fields_set else 0
-        )
+        chosen["val_resize"] = size
     if not {"val", "test"} <= listings.keys():
         images, classes = len(train.paths), len(set(train.labels))
         chosen["val_size"] = max(held_out_by_default(images), min(2 * classes, images // 5))
@@ -116,9 +115,11 @@ def _settings(
     steps, fewest_epochs, most_epochs = (3000, 30, 100) if scratch else (240, 5, 30)
     epochs = min(most_epochs, max(fewest_epochs, math.ceil(steps / (images // batch_size))))
     augment = {"min_area": 0.7 if are_tiny else 0.35, "flip": not are_tiny}
+    default = Folder.model_fields["augment"].default.resolved()
+    augment |= {key: each for key, each in given.augment.resolved().items() if each != default[key]}
     return {
         "data": {"name": "folder", **{key: each for key, each in typed.items() if key != "augment"}, **chosen}
-        | {"augment": typed.get("augment", augment)},
+        | {"augment": augment},
         "model": "resnet20" if scratch else {"name": _PRETRAINED, "pretrained": True},
         "optimizer": {"name": "adamw", "lr": 3e-3 if scratch else 1e-3},
         "schedule": {"name": "cosine", "per_step": True, "warmup_share": 0.2},

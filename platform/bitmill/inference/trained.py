@@ -22,7 +22,8 @@ from bitmill.recipes.recipe import Learner
 from bitmill.runs.checkpoints import checkpoint_file_of, eval_weights, is_checkpoint, load_checkpoint
 from bitmill.training.experiment import Experiment, read_experiment
 from bitmill.training.learners import build_learner, model_errors
-from bitmill.training.starting_weights import read_starting_weights, read_weights_file
+from bitmill.training.starting_weights import read_starting_weights
+from bitmill.training.weights_file import read_weights_file
 
 _KEPT_SETTINGS = (
     "name",

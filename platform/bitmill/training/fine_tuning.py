@@ -1,5 +1,6 @@
 """Naming parts of a learner by pattern, to freeze them or to scale their learning rate."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 
@@ -9,6 +10,8 @@ from bitmill.config.errors import InputError, fold, suggest
 from bitmill.recipes.recipe import Learner
 
 _ROLES = ("backbone", "classifier")
+
+log = logging.getLogger(__name__)
 
 
 def _is_within(name: str, pattern: str) -> bool:
@@ -53,5 +56,7 @@ def rate_factors(learner: Learner, factors: Mapping[str, float]) -> dict[nn.Para
     found = {
         pattern: matching_parameters(learner, pattern, "optimizer.lr_factors") for pattern in sorted(factors)
     }
+    for pattern in (each for each in found if not any(parameter.requires_grad for parameter in found[each])):
+        log.warning("optimizer.lr_factors has no effect on '%s', which is frozen.", pattern)
     widest_first = sorted(found, key=lambda pattern: -len(found[pattern]))
     return {parameter: factors[pattern] for pattern in widest_first for parameter in found[pattern]}

@@ -1,24 +1,18 @@
 """`init_from`: weights from a run, or from another program's checkpoint."""
 
-import argparse
 import logging
-import pickle
 from collections import Counter
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from pathlib import Path, PosixPath, PurePosixPath, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-import safetensors.torch
-import torch
 from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
 from bitmill.data.images import Normalization
-from bitmill.lowbit.packed import is_quantizer_state, is_safetensors, read_packed
+from bitmill.lowbit.packed import is_quantizer_state, read_packed
 from bitmill.models.pretrained import fit_channels
 from bitmill.recipes.plugin import without_extras
 from bitmill.runs.checkpoints import (
@@ -29,29 +23,11 @@ from bitmill.runs.checkpoints import (
     weights_sha256,
 )
 from bitmill.training.simsiam_heads import split_off_heads
+from bitmill.training.weights_file import read_weights_file
 
 # Where training scripts keep the weights. An average of them, if there is one, is what they judged.
 _CONTAINERS = ("state_dict_ema", "state_dict", "model_state_dict", "net", "model", "weights")
 _WRAPPERS = ("module", "_orig_mod")
-# Scripts often save their arguments and NumPy scores beside the weights. Building these runs no code.
-_HARMLESS: list[Any] = [
-    argparse.Namespace,
-    *(
-        (kind, f"{module}.{kind.__name__}")
-        for kind in (PosixPath, PurePosixPath, PureWindowsPath)
-        for module in ("pathlib", "pathlib._local")
-    ),
-    *((PureWindowsPath, f"{module}.WindowsPath") for module in ("pathlib", "pathlib._local")),
-    np.dtype,
-    *(type(np.dtype(kind)) for kind in "bBhHiIlLqQefd?"),
-    np.ndarray,
-    *(
-        (function, f"numpy.{core}.multiarray.{function.__name__}")
-        for function in (np.float32(0).__reduce__()[0], np.zeros(0).__reduce__()[0])
-        for core in ("core", "_core")
-        if callable(function)
-    ),
-]
 
 log = logging.getLogger(__name__)
 
@@ -275,33 +251,3 @@ def own_weights(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]
 def _tensors(content: Any) -> dict[str, Tensor]:
     items = content.items() if isinstance(content, Mapping) else ()
     return {key: value for key, value in items if isinstance(key, str) and isinstance(value, Tensor)}
-
-
-def _objects_in(file: Path) -> str:
-    with suppress(Exception), torch.serialization.safe_globals(_HARMLESS):  # Old formats cannot be searched.
-        if names := sorted(torch.serialization.get_unsafe_globals_in_checkpoint(file)):
-            return f": it also holds {_some(names)}"
-    return ""
-
-
-def read_weights_file(file: Path) -> Mapping[str, Any]:
-    """A safetensors or torch file, told apart by content. Nothing in it is run."""
-    if file.suffix.lower() == ".onnx":
-        raise InputError(
-            f"{file} is ONNX, which bitmill only writes. Use the run, or its .safetensors export."
-        )
-    try:
-        if is_safetensors(file):
-            return safetensors.torch.load_file(file)
-        with torch.serialization.safe_globals(_HARMLESS):
-            content = torch.load(file, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError:
-        remedy = "If you trust it, load it yourself and save its state_dict()."
-        problem = f"{file} is not plain weights{_objects_in(file)}, and loading it could run code."
-        raise InputError(f"{problem} {remedy}") from None
-    except Exception as error:
-        cause = str(error).partition("\n")[0] or type(error).__name__
-        raise InputError(f"{file} is damaged, or no weights file ({cause}).") from None
-    if not isinstance(content, Mapping):
-        raise InputError(f"{file} holds a {type(content).__name__}, not a state dict.")
-    return content

@@ -1,6 +1,7 @@
 """The classes of a source of photos: their order, and names that look like mistakes."""
 
 import logging
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from typing import Literal
@@ -28,6 +29,7 @@ def class_map(listings: dict[str, Listing], order: ClassOrder | None) -> dict[st
     """From the training split alone, so that a class missing elsewhere shifts no label.
 
     By default, folders are sorted as torchvision sorts them, and a list's numbers by value.
+    A Parquet file's own order stays.
     """
     train = listings["train"]
     names = sorted(set(train.labels))
@@ -36,6 +38,8 @@ def class_map(listings: dict[str, Listing], order: ClassOrder | None) -> dict[st
         raise InputError(f"is number, and the class '{word}' is none.", "data.class_order")
     if order == "number" or (order is None and train.origin.is_file() and are_numbers(names)):
         names = by_value(names)
+    if order is None and set(names) <= set(train.class_names):
+        names.sort(key=train.class_names.index)
     _warn_of_mistakes(train)
     for listing in listings.values():
         if unknown := sorted(set(listing.labels) - set(names)):
@@ -59,6 +63,11 @@ def _warn_of_mistakes(train: Listing) -> None:
     counts, spellings = Counter(train.labels), defaultdict(list)
     for name in sorted(counts):
         spellings[_bare(name).replace("-", "") if name[:1].isalpha() else _bare(name)].append(name)
+    for name in counts:
+        if len(parts := re.split(r"[ ,;|]+", name)) > 1 and counts.keys() >= set(parts):
+            log.warning(
+                "In %s, %r counts as one class of its own. An image has one class.", train.origin, name
+            )
     for names in spellings.values():
         shown = " and ".join(f"{name!r} ({counts[name]:,} images)" for name in names)
         if len(names) > 1:

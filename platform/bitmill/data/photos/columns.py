@@ -4,15 +4,20 @@ import re
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from bitmill.config.errors import suggest
+from bitmill.config.errors import InputError, suggest
 from bitmill.data.photos.finder import ImageFinder
 from bitmill.data.photos.scan import has_image_ending
+from bitmill.data.photos.split_names import SPLIT_BY_NAME
 from bitmill.data.photos.tables import SAMPLED_ROWS, Table
 
-_PATH = re.compile(r"(image|img)|((image|img|file)_?)?(path|file|name|filename|id)s?|fname|id_code")
+_PATH = re.compile(r"(image|img)|((image|img|file)_?)?(path|file|name|filename|id)|fname|id_code")
 _LABEL = re.compile(r"labels?|class(_name)?|category|target")
 _SPLIT = re.compile(r"(data_?)?(split|set|subset|partition)|is_(valid|val|test|train|training)")
 _NO_LABEL = re.compile(r"|index|unnamed:_\d+|text|caption|prompt|description|width|height")
+
+
+class NoSuchColumn(InputError):
+    """In a test split, that only means that it has no labels."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Columns:
     """None in a file without labels, and several if they are one-hot."""
     split: int | None
     width: int
+    is_guess: bool = False
+    """Whether the labels' column was only the one that was left."""
 
 
 def folded(cell: str) -> str:
@@ -45,9 +52,8 @@ def with_header(table: Table, named: NamedColumns, find: ImageFinder) -> Table:
     for place, (line, cells) in enumerate(top):
         is_named = any(_PATH.fullmatch(folded(cell)) or folded(cell) in names for cell in cells)
         if any(map(has_image_ending, cells)) or (not is_named and any(map(find, cells))):
-            # A row that shares a cell with those below is a row of theirs whose file is missing.
             above = top[place - 1] if place and header_line is None else None
-            if above and not any(each[1:] and each[-1] == above[1][-1] for _, each in top[place:]):
+            if above and not _is_like_a_row(above[1], table):
                 header_line = above[0]
             break
         if is_named:
@@ -60,6 +66,26 @@ def with_header(table: Table, named: NamedColumns, find: ImageFinder) -> Table:
     header = table.rows[header_line]
     is_title = sum(map(bool, header)) < 2 < 1 + sum(map(bool, next(iter(rows.values()), [])))
     return replace(table, rows=rows, header=None if is_title else header)
+
+
+def _is_like_a_row(cells: list[str], table: Table) -> bool:
+    """One whose file is missing, and no header."""
+    has_a_class = sum(each[-1] == cells[-1] for each in table.rows.values()) > 1
+    return (
+        all(cells[:2])
+        and len(cells) > 1
+        and (has_a_class or any(re.search(r"[\d/]", each) for each in cells[:2]))
+    )
+
+
+def _split_column(table: Table, header: list[str], others: list[int]) -> int | None:
+    """By its header, or by its values. A file's only other column is its classes."""
+    for place in others:
+        values = {cells[place].lower() for cells in table.rows.values() if place < len(cells)}
+        is_by_values = len(others) > 1 and len(values) > 1 and values <= SPLIT_BY_NAME.keys()
+        if is_by_values or (header and _SPLIT.fullmatch(header[place])):
+            return place
+    return None
 
 
 def choose_columns(table: Table, named: NamedColumns, find: ImageFinder) -> Columns:
@@ -76,7 +102,7 @@ def choose_columns(table: Table, named: NamedColumns, find: ImageFinder) -> Colu
         return bool(found) and is_whole, is_named, found, not name.endswith("id")
 
     path = max(range(width), key=fitness) if named.path is None else _place(table, named.path, "path", width)
-    split = next((place for place, name in enumerate(header) if _SPLIT.fullmatch(name)), None)
+    split = _split_column(table, header, [place for place in range(width) if place != path])
     if named.label is not None:
         if (label := _place(table, named.label, "label", width)) == path:
             raise table.error(
@@ -84,7 +110,14 @@ def choose_columns(table: Table, named: NamedColumns, find: ImageFinder) -> Colu
             )
         return Columns(path, (label,), None if split == label else split, width)
     rest = [place for place in range(width) if place not in (path, split)]
-    return Columns(path, _label_columns(table, header, rest), split, width)
+    labels = _label_columns(table, header, rest)
+    return Columns(
+        path,
+        labels,
+        split,
+        width,
+        len(labels) == 1 and bool(header) and not _LABEL.fullmatch(header[labels[0]]),
+    )
 
 
 def _without_empty_end(cells: list[str]) -> list[str]:
@@ -95,23 +128,25 @@ def _place(table: Table, column: int | str, role: str, width: int) -> int:
     header, key = list(map(folded, table.header or ())), f"data.{role}_column"
     if isinstance(column, int):
         if not 1 <= column <= width:
-            raise table.error(f"{key} is {column}, and its columns are 1 to {width}.")
+            raise NoSuchColumn(*table.error(f"{key} is {column}, and its columns are 1 to {width}.").args)
         return column - 1
     if folded(column) not in header:
         hint = (
             suggest(column, table.header) if table.header else "It has no header, so give a number, from 1."
         )
-        raise table.error(f"has no column '{column}', which {key} names. {hint}")
+        raise NoSuchColumn(*table.error(f"has no column '{column}', which {key} names. {hint}").args)
     return header.index(folded(column))
 
 
 def _label_columns(table: Table, header: list[str], rest: list[int]) -> tuple[int, ...]:
+    if table.file.stem == "_classes" and header and len(rest) > 1:
+        return tuple(rest)
     if header:
         others = [place for place in rest if not _NO_LABEL.fullmatch(header[place])]
         flags = {cells[place] for cells in table.rows.values() for place in others if place < len(cells)}
         named = [place for place in others if _LABEL.fullmatch(header[place])]
         is_one_hot = len(others) > 1 and flags <= {"0", "1", "0.0", "1.0"}
-        if is_one_hot and (not named or table.file.stem == "_classes"):
+        if is_one_hot and not named:
             return tuple(others)
         rest = named or [place for place in others if not _PATH.fullmatch(header[place])] or others
     if len(rest) > 1:

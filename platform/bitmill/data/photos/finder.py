@@ -22,9 +22,10 @@ class ImageFinder:
             return [str(exact)]
         tail = "/" + class_name(name).replace("\\", "/").removeprefix("./")
         found = [path for path, end in self._by_name.get(tail.rpartition("/")[2], ()) if end.endswith(tail)]
-        if len(found) < 2:
-            return found
-        return [path for path in found if self._split_of(path) == (split or self._split)] or found
+        wanted = split or self._split
+        own = [path for path in found if self._split_of(path) == wanted]
+        # Competitions number their test images from 0 again.
+        return own or [path for path in found if self._split_of(path) != "test"]
 
     def _split_of(self, path: str) -> str | None:
         return next(filter(None, map(split_hinted_by, Path(path).relative_to(self._top).parts[:-1])), None)

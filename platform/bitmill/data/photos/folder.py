@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Annotated, ClassVar, Self
 
@@ -12,16 +13,22 @@ from bitmill.data.photos.labelling import Labeller
 from bitmill.data.photos.layout import find_splits, find_training_place
 from bitmill.data.photos.lists import label_files, read_list
 from bitmill.data.photos.parquet import find_shards
-from bitmill.data.photos.scan import Listing, holds_images, is_flat, loose_images, scan_unlabelled
+from bitmill.data.photos.scan import Listing, images_under, is_flat, loose_images, scan_unlabelled
 from bitmill.data.photos.source import PhotoSource
 
 Place = Annotated[Path | None, Incidental]
 # The labels themselves count in the id, through the data's fingerprint.
 Column = Annotated[int | str | None, Incidental]
 
+_MOST_ILLUSTRATIONS = 5
 _SPLITS = ("train", "val", "test")
 
 log = logging.getLogger(__name__)
+
+
+def _has_few_images(folder: Path) -> bool:
+    """A repository of Parquet files may have some for its README."""
+    return next(islice(images_under(folder), _MOST_ILLUSTRATIONS, None), None) is None
 
 
 class Folder(PhotoSource):
@@ -64,7 +71,7 @@ class Folder(PhotoSource):
         key, place = "data.train" if self.train else "data.root", self._training_place()
         if place.is_file():
             listed = read_list(place, self.root, self._columns).by_split("train")["train"]
-        elif place.is_dir() and not holds_images(place) and (shards := find_shards(place).get("train")):
+        elif place.is_dir() and _has_few_images(place) and (shards := find_shards(place).get("train")):
             listed = Listing.joined([read_list(each, self.root, self._columns) for each in shards])
         else:
             listed = scan_unlabelled(place, key)
@@ -77,7 +84,7 @@ class Folder(PhotoSource):
             return named, []
         if self.root is None:
             raise InputError("is required: the folder with your images.", "data.root")
-        if self.root.is_dir() and not holds_images(self.root) and (shards := find_shards(self.root)):
+        if self.root.is_dir() and _has_few_images(self.root) and (shards := find_shards(self.root)):
             if needs_train and "train" not in shards:
                 raise InputError(
                     f"{self.root} has no Parquet file for train. Name one with data.train.", "data.root"

@@ -3,17 +3,21 @@
 import logging
 import os
 import re
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from bitmill.config.errors import InputError
-from bitmill.data.photos.columns import NamedColumns
-from bitmill.data.photos.lists import label_files, read_list
+from bitmill.data.photos.columns import NamedColumns, NoSuchColumn
+from bitmill.data.photos.lists import has_label_column, label_files, read_list
 from bitmill.data.photos.scan import Listing, entries, images_under, is_flat, loose_images, scan_classes
 from bitmill.data.photos.split_names import split_hinted_by
 
-# Hugging Face's and Roboflow's, which say that the folders are no classes.
-_AUTHORITATIVE = ("metadata", "_classes")
+_STANDARD_NAMES = ("metadata", "_classes", "labels")
 _NO_CLASS = re.compile(r"images?|imgs?|unknown|unlabell?ed", re.IGNORECASE)
+_SHARD = re.compile(r"\D*(batch|shard|part|chunk)\D*\d+", re.IGNORECASE)
+_UNREAD = re.compile(r".*(label|annotation|metadata|train).*\.(json|xlsx?|ods|xml|mat)", re.IGNORECASE)
+_MOST_MENTIONED = 3
 
 log = logging.getLogger(__name__)
 
@@ -23,11 +27,15 @@ def lacks_classes(folder: Path) -> bool:
     return is_flat(_inner(folder))
 
 
-def _inner(folder: Path) -> Path:
+def _inner(folder: Path, classes: Collection[str] = ()) -> Path:
     """Archives often unpack as `train/train`."""
     inside = [each.name for each in entries(folder) if each.is_dir()]
     is_wrapper = len(inside) == 1 and (inside[0] == folder.name or _NO_CLASS.fullmatch(inside[0]))
-    return _inner(folder / inside[0]) if is_wrapper and not loose_images(folder) else folder
+    return (
+        _inner(folder / inside[0])
+        if is_wrapper and inside[0] not in classes and not loose_images(folder)
+        else folder
+    )
 
 
 def only_one(files: list[Path], key: str) -> Path:
@@ -38,34 +46,52 @@ def only_one(files: list[Path], key: str) -> Path:
 
 
 class Labeller:
+    """The training split is to be read first."""
+
     def __init__(self, root: Path | None, columns: NamedColumns, spare_files: list[Path]) -> None:
         """`spare_files` are the root's label files that are no split's own."""
         self._root, self._columns, self._spare = root, columns, spare_files
         self._read: dict[Path, Listing] = {}
         self._used: set[Path] = set()
+        self._folders: list[Path] = []
+        self._train: Listing | None = None
 
     def read(self, place: Path, key: str, may_lack_labels: bool = False) -> Listing:
-        if place.is_file():
-            return self._use(place)
+        try:
+            listing = self._use(place) if place.is_file() else self._read_folder(place, key, may_lack_labels)
+        except NoSuchColumn:
+            if not may_lack_labels:
+                raise
+            listing = Listing(place, [], [])
+        self._train = self._train or listing
+        if listing.guessed_column not in (None, self._train.guessed_column) and self._train.origin.is_file():
+            return replace(listing, labels=[""] * len(listing.paths))  # That column is something else.
+        return listing
+
+    def _read_folder(self, place: Path, key: str, may_lack_labels: bool) -> Listing:
         if not place.is_dir():
             raise InputError(f"there is no folder or list file {place}.", key)
-        inner = _inner(place)
+        inner = _inner(place, set(self._train.labels) if self._train else ())
         own = [file for folder in dict.fromkeys((place, inner)) for file in label_files(folder)]
+        self._spare += own
         if own and loose_images(inner):
-            listing = self._use(only_one([file for file in own if file.stem in _AUTHORITATIVE] or own, key))
-            _mention_unlisted(listing, list(images_under(inner)))
-            self._spare += own
-            return listing
+            listing = self._use(only_one([file for file in own if file.stem in _STANDARD_NAMES] or own, key))
+            return _mentioning_unlisted(listing, list(images_under(inner)))
         if may_lack_labels and is_flat(inner):
             return Listing(place, [], [])
-        listing = scan_classes(inner, key)
-        self._spare += own
-        for file in dict.fromkeys(self._spare):
-            if listed := self._overruling(listing, file):
-                log.info("The labels in %s are from %s, not from its folders.", place, file.name)
-                _mention_unlisted(listed, listing.paths)
-                return listed
-        return listing
+        scanned = scan_classes(inner, key)
+        below = [Path(each.path) for each in entries(inner) if each.is_dir()]
+        self._folders += [
+            place,
+            *below,
+            *(Path(each.path) for each in entries(self._root or place) if each.is_dir()),
+        ]
+        within = [file for folder in below if (file := _standard_file(folder))]
+        for files in [*([file] for file in dict.fromkeys(self._spare)), *([within] if within else [])]:
+            if listed := self._overruling(scanned, files):
+                log.info("%s is read with %s, not by its folders alone.", place, files[0])
+                return _mentioning_unlisted(listed, scanned.paths)
+        return scanned
 
     def _list(self, file: Path) -> Listing:
         if file not in self._read:
@@ -76,56 +102,73 @@ class Labeller:
         self._used.add(file)
         return self._list(file)
 
-    def _overruling(self, scanned: Listing, file: Path) -> Listing | None:
-        """The file's rows for these images, if they are to be used in place of the folders' names."""
-        is_chosen = file.stem.lower() in (*_AUTHORITATIVE, "labels") or self._columns.label is not None
+    def _overruling(self, scanned: Listing, files: list[Path]) -> Listing | None:
+        """The files' rows for these images, if they are to be used in place of the folders alone."""
+        is_asked_for, file = self._columns.label is not None, files[0]
+        has_labels = is_asked_for or has_label_column(file)
+        is_chosen = is_asked_for or (has_labels and file.stem.lower() in _STANDARD_NAMES)
         try:
-            whole = self._list(file)
+            whole = Listing.joined(list(map(self._list, files)))
         except InputError:
             if is_chosen:
                 raise
             return None
-        folder_of = {
-            os.path.normpath(path): label for path, label in zip(scanned.paths, scanned.labels, strict=True)
-        }
+        folder_of = dict(zip(map(os.path.normpath, scanned.paths), scanned.labels, strict=True))
         listed = whole.rows([os.path.normpath(path) in folder_of for path in whole.paths])
-        if not any(listed.labels):
-            return None
-        pairs = {
-            (folder_of[os.path.normpath(path)], label)
-            for path, label in zip(listed.paths, listed.labels, strict=True)
-        }
+        folders = [folder_of[os.path.normpath(path)] for path in listed.paths]
+        pairs = set(zip(folders, listed.labels, strict=True))
         # A file may number the classes that the folders name.
-        is_renaming = (
-            len(pairs) == len(dict(pairs)) == len(set(listed.labels)) and file.stem not in _AUTHORITATIVE
-        )
-        agrees = all(folder == label for folder, label in pairs) or (
-            is_renaming and self._columns.label is None
-        )
+        is_renaming = len(pairs) == len(dict(pairs)) == len(set(listed.labels)) and not is_asked_for
+        agrees = folders == listed.labels or (is_renaming and not all(map(_SHARD.fullmatch, folders)))
         divides = len(set(listed.splits or ())) > 1
-        if agrees or divides or is_chosen:
-            self._used.add(file)
-        return listed if divides or (is_chosen and not agrees) else None
+        overrules = any(listed.labels) and not agrees and (is_chosen or (divides and has_labels))
+        may_divide = scanned.origin == self._root and split_hinted_by(file.stem)
+        if overrules or divides or (pairs and agrees and not may_divide):
+            self._used.update(files)
+        return (
+            listed
+            if overrules
+            else replace(listed, origin=scanned.origin, labels=folders)
+            if divides
+            else None
+        )
 
     def mention_unused(self) -> None:
-        for file in dict.fromkeys(self._spare):
-            if file not in self._used:
-                key = f"data.{split_hinted_by(file.stem) or 'train'}"
-                log.warning(
-                    "%s is not used. If it holds the labels, set %s to it, and perhaps data.label_column.",
-                    file,
-                    key,
-                )
-        if not self._used and self._columns != NamedColumns():
-            key = "data.path_column" if self._columns.label is None else "data.label_column"
-            raise InputError("has no effect, since no label file was found. Name it with data.train.", key)
-
-
-def _mention_unlisted(listing: Listing, images: list[str]) -> None:
-    if unlisted := sorted({*map(os.path.normpath, images)} - {*map(os.path.normpath, listing.paths)}):
-        log.warning(
-            "%s lacks %s images, such as %s. They are left out.",
-            listing.origin,
-            f"{len(unlisted):,}",
-            unlisted[0],
+        folders = list(
+            dict.fromkeys([*self._folders, *([self._root] if self._folders and self._root else [])])
         )
+        nearby = [
+            Path(each.path)
+            for folder in folders
+            for each in entries(folder)
+            if _UNREAD.fullmatch(each.name) or each.name.lower().endswith((".csv", ".jsonl", ".parquet"))
+        ]
+        nearby = [file for file in nearby if file.parent != self._root or _UNREAD.fullmatch(file.name)]
+        for file in [each for each in dict.fromkeys((*self._spare, *nearby)) if each not in self._used][
+            :_MOST_MENTIONED
+        ]:
+            remedy = f"set data.{split_hinted_by(file.stem) or 'train'} to it, and perhaps data.label_column"
+            log.warning(
+                "%s is not used. If it holds the labels, %s.",
+                file,
+                "save it as CSV" if _UNREAD.fullmatch(file.name) else remedy,
+            )
+        if not self._used and self._columns != NamedColumns():
+            log.warning("data.label_column and data.path_column have no effect: no label file was found.")
+
+
+def _standard_file(folder: Path) -> Path | None:
+    files = (
+        folder / name
+        for name in ("metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv", "labels.csv")
+    )
+    return next(filter(Path.is_file, files), None)
+
+
+def _mentioning_unlisted(listing: Listing, images: list[str]) -> Listing:
+    if unlisted := sorted({*map(os.path.normpath, images)} - {*map(os.path.normpath, listing.paths)}):
+        count = f"{len(unlisted):,} images"
+        log.warning(
+            "The labels of %s lack %s, such as %s. They are left out.", listing.origin, count, unlisted[0]
+        )
+    return listing

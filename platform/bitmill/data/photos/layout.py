@@ -7,7 +7,7 @@ from bitmill.config.errors import InputError
 from bitmill.data.photos.labelling import lacks_classes, only_one
 from bitmill.data.photos.lists import label_files
 from bitmill.data.photos.scan import entries, holds_images, is_flat, loose_images
-from bitmill.data.photos.split_names import SPLIT_BY_NAME, split_hinted_by
+from bitmill.data.photos.split_names import SPLIT_BY_NAME, other_words, split_hinted_by
 from bitmill.data.photos.tables import LIST_ENDINGS
 
 _REMEDY = "Name the splits with data.train, data.val and data.test."
@@ -63,18 +63,19 @@ def _add_label_files(root: Path, folders: list[Path], candidates: dict[str, list
         split: [file for file in files if split_hinted_by(file.stem) == split]
         for split in (*SPLIT_BY_NAME.values(), None)
     }
-    is_class = len([folder for folder in folders if not split_hinted_by(folder.name)]) > 1
-    if not is_class and any(
-        split_hinted_by(each.name) == "train" and lacks_classes(each) for each in folders
-    ):
+    has_classes = len([folder for folder in folders if not split_hinted_by(folder.name)]) > 1
+    has_flat_train = any(split_hinted_by(each.name) == "train" and lacks_classes(each) for each in folders)
+    if has_classes and not has_flat_train:
+        return  # The files are then compared with the class folders.
+    if has_flat_train and not has_classes:
         hinted["train"] = hinted["train"] or hinted[None]
     for split in ("train", "val", "test"):
-        is_open = all(
-            each.is_dir() and lacks_classes(each) and not label_files(each)
-            for each in candidates.get(split, ())
-        )
-        if hinted[split] and is_open and (split == "train" or "train" in candidates):
-            candidates.setdefault(split, []).append(only_one(hinted[split], "data.root"))
+        places, own = candidates.get(split, []), hinted[split]
+        if split != "train" and not places:  # Only the twin of the training file, as `testLabels.csv` is.
+            twins = [other_words(each.stem) for each in candidates.get("train", ()) if each.is_file()]
+            own = [file for file in own if other_words(file.stem) in twins]
+        if own and all(each.is_dir() and lacks_classes(each) and not label_files(each) for each in places):
+            candidates[split] = [*places, only_one(own, "data.root")]
 
 
 def find_training_place(root: Path) -> Path:

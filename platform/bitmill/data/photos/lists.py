@@ -9,10 +9,10 @@ from bitmill.config.errors import InputError, shorten
 from bitmill.data.photos.columns import Columns, NamedColumns, choose_columns, folded, with_header
 from bitmill.data.photos.finder import ImageFinder
 from bitmill.data.photos.scan import Listing, class_name, entries
-from bitmill.data.photos.split_names import SPLIT_BY_NAME, split_hinted_by
+from bitmill.data.photos.split_names import SPLIT_BY_NAME
 from bitmill.data.photos.tables import LIST_ENDINGS, SAMPLED_ROWS, Table, read_table
 
-_NO_LABEL_FILE = re.compile(r"readme|licen[cs]e|submission", re.IGNORECASE)
+_NO_LABEL_FILE = re.compile(r"readme|licen[cs]e|submission|prediction|^sample_", re.IGNORECASE)
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
 _UNNAMED = NamedColumns()
 
@@ -50,13 +50,30 @@ def _names_images(file: Path) -> bool:
     )
 
 
+def has_label_column(file: Path) -> bool:
+    """One that is named so, or one-hot columns."""
+    try:
+        table = with_header(read_table(file, find := ImageFinder(file, None)), _UNNAMED, find)
+        columns = choose_columns(table, _UNNAMED, find) if table.header and table.rows else None
+    except InputError:
+        return False
+    # A table of the classes' numbers and names has such a column too, and no images.
+    rows = islice(table.rows.values(), SAMPLED_ROWS)
+    return bool(
+        columns
+        and columns.labels
+        and not columns.is_guess
+        and any(find(cell) for cells in rows for cell in cells[columns.path : columns.path + 1])
+    )
+
+
 def read_list(file: Path, root: Path | None, named: NamedColumns = _UNNAMED) -> Listing:
     """Paths start from the list's folder, the folder named like it, or `root`, or else are looked for below.
 
     A file without labels, and a test split without, gives empty ones.
     """
     find = ImageFinder(file, root)
-    table = with_header(read_table(file, find), named, find)
+    table = with_header(read_table(file, find, isinstance(named.label, int)), named, find)
     if not table.rows:
         raise table.error("lists no images.")
     columns = choose_columns(table, named, find)
@@ -83,35 +100,46 @@ def read_list(file: Path, root: Path | None, named: NamedColumns = _UNNAMED) -> 
             )
     if {"-1", "0"} <= set(labels):
         log.warning("%s has the label -1, which counts as a class. Remove unlabelled images.", file)
-    return Listing(file, list(first_line), labels, splits)
+    if all(re.fullmatch(r"\d+( +\d+)+", label) for label in labels):
+        log.warning(
+            "%s has classes such as '%s'. To take one of the numbers, set data.label_column.", file, labels[0]
+        )
+    header = table.header[columns.labels[0]] if table.header and columns.labels else ""
+    names = tuple(map(class_name, table.class_names.get(header, ())))
+    return Listing(
+        file, list(first_line), labels, splits, folded(header) if columns.is_guess else None, names
+    )
 
 
 def _label(table: Table, columns: Columns, line: int) -> str:
     cells = table.rows[line]
     if len(columns.labels) > 1 and table.header:
-        marked = [table.header[place] for place in columns.labels if float(cells[place])]
+        marked = [table.header[place] for place in columns.labels if cells[place] not in ("", "0", "0.0")]
         if len(marked) > 1:
             raise table.error(f"has both '{marked[0]}' and '{marked[1]}'. An image has one class.", line)
         return class_name("".join(marked))
     text = "".join(cells[place] for place in columns.labels)
-    if re.fullmatch(r"\[.+,.+\]", text):
+    has_lists = table.file.suffix.lower() in (".jsonl", ".parquet") or text[1:2] in ("'", '"')
+    if has_lists and re.fullmatch(r"\[.+,.+\]", text):
         raise table.error(f"has the classes {shorten(text)}. An image has one class.", line)
     return class_name(re.sub(r"^(-?\d+)\.0+$", r"\1", text))  # Spreadsheets and pandas write 1 as 1.0.
 
 
 def _splits(table: Table, columns: Columns) -> list[str] | None:
     """Each row's, from its column or else from the folder that its path starts with."""
-    if columns.split is None or table.header is None:
+    if columns.split is None:
         tops = [
             re.split(r"[/\\]", cells[columns.path].removeprefix("./"))[0].lower()
             for cells in table.rows.values()
         ]
         is_by_folder = (
-            not split_hinted_by(table.file.stem) and set(tops) <= SPLIT_BY_NAME.keys() and len(set(tops)) > 1
+            table.file.stem.lower() in ("metadata", "labels")
+            and set(tops) <= SPLIT_BY_NAME.keys()
+            and len(set(tops)) > 1
         )
         return [SPLIT_BY_NAME[top] for top in tops] if is_by_folder else None
-    name, meanings = folded(table.header[columns.split]), SPLIT_BY_NAME
-    if flagged := SPLIT_BY_NAME.get(name.removeprefix("is_")):
+    name, meanings = folded(table.header[columns.split]) if table.header else "", SPLIT_BY_NAME
+    if name.startswith("is_") and (flagged := SPLIT_BY_NAME.get(name.removeprefix("is_"))):
         other = "test" if flagged == "train" else "train"
         meanings = {text: flagged if is_set else other for text, is_set in _FLAGS.items()}
     values = {line: cells[columns.split] for line, cells in table.rows.items()}

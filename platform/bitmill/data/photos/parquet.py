@@ -1,6 +1,8 @@
 """Parquet files, as Hugging Face publishes them. Images inside one are unpacked into the cache, once."""
 
 import json
+import logging
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -15,18 +17,29 @@ from bitmill.data.photos.split_names import split_hinted_by
 from bitmill.data.source import data_home
 
 _ROWS_AT_ONCE = 64
+_SHARD_NUMBER = re.compile(r"[-_.]?\d+(-of-\d+.*)?$")
+
+log = logging.getLogger(__name__)
 
 
 def find_shards(root: Path) -> dict[str, list[Path]]:
     """By split, the Parquet files at most two folders down. Their names, or their folders', tell which."""
     shards: dict[str, list[Path]] = {}
-    for file in _parquet_files(root, depth=2):
-        hints = map(split_hinted_by, reversed(file.relative_to(root).parts))
-        shards.setdefault(next(filter(None, hints), "train"), []).append(file)
-    for files in shards.values():
-        if len(folders := sorted({str(file.parent) for file in files})) > 1:
-            problem = f"{folders[0]} and {folders[1]} both hold Parquet files of one split."
-            raise InputError(f"{problem} Name the folder of one configuration.", "data.root")
+    files = [file for file in _parquet_files(root, depth=2) if file.stem != "metadata"]
+    hints = {
+        file: next(filter(None, map(split_hinted_by, reversed(file.relative_to(root).parts))), None)
+        for file in files
+    }
+    for file, split in hints.items():
+        if split or not any(hints.values()):
+            shards.setdefault(split or "train", []).append(file)
+        else:
+            log.warning("%s is not used. If it is a split, name it with data.val or data.test.", file)
+    for split, own in shards.items():
+        if len(sets := {(file.parent, _SHARD_NUMBER.sub("", file.stem)): file for file in own}) > 1:
+            first, second, *_ = sets.values()
+            problem = f"{first} and {second} are different sets, and both could be the {split} split."
+            raise InputError(f"{problem} Keep one, or name the folder of one configuration.", "data.root")
     return shards
 
 
@@ -40,8 +53,8 @@ def _parquet_files(folder: Path, depth: int) -> list[Path]:
     return files
 
 
-def read_records(file: Path) -> list[dict[str, Any]]:
-    """An image becomes its file's path, and a ClassLabel its name."""
+def read_records(file: Path) -> tuple[list[dict[str, Any]], dict[str, list[str]]]:
+    """An image becomes its file's path, and a ClassLabel its name. With each ClassLabel's names."""
     import pyarrow.parquet  # Slow to import.
 
     try:
@@ -58,12 +71,14 @@ def read_records(file: Path) -> list[dict[str, Any]]:
         raise InputError(
             f"{file} is no whole Parquet file ({error}). Is it a Git LFS pointer?", "data"
         ) from None
+    orders = {}
     for column, feature in about.get("info", {}).get("features", {}).items():
         if isinstance(feature, dict) and (names := dict(enumerate(feature.get("names", ())))):
+            orders[column] = list(names.values())
             for record in records:
                 number = record.get(column)
                 record[column] = None if number == -1 else names.get(number, number)
-    return records
+    return records, orders
 
 
 def _holds_files(kind: Any) -> bool:

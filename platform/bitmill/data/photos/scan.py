@@ -5,7 +5,7 @@ import os
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
 
@@ -32,20 +32,22 @@ class Listing:
     labels: list[str]
     splits: list[str] | None = None
     """Each image's, if a label file says so."""
+    guessed_column: str | None = None
+    """The header of its labels, if they were taken only for being the one column that was left."""
+    class_names: tuple[str, ...] = ()
+    """In the order that its file gives them, if it does."""
 
     @classmethod
     def joined(cls, shards: list["Listing"]) -> "Listing":
-        paths, labels = (
-            [each for shard in shards for each in getattr(shard, key)] for key in ("paths", "labels")
-        )
-        return cls(
-            shards[0].origin, paths, labels, [each for shard in shards for each in shard.splits or ()] or None
-        )
+        paths = [path for shard in shards for path in shard.paths]
+        labels = [label for shard in shards for label in shard.labels]
+        splits = [split for shard in shards for split in shard.splits or ()]
+        return replace(shards[0], paths=paths, labels=labels, splits=splits or None)
 
     def rows(self, kept: list[bool]) -> "Listing":
-        splits = self.splits and list(compress(self.splits, kept))
-        return Listing(
-            self.origin, list(compress(self.paths, kept)), list(compress(self.labels, kept)), splits
+        paths, labels = list(compress(self.paths, kept)), list(compress(self.labels, kept))
+        return replace(
+            self, paths=paths, labels=labels, splits=self.splits and list(compress(self.splits, kept))
         )
 
     def by_split(self, own: str) -> dict[str, "Listing"]:

@@ -9,10 +9,17 @@ SPLIT_BY_NAME = {
 }
 
 
-def split_hinted_by(name: str) -> str | None:
-    """As `train` by `trainLabels` and `Training_set`."""
-    words = (
+def _words(name: str) -> list[str]:
+    return [
         word.lower().removesuffix("set").removesuffix("data")
         for word in re.findall("[A-Z]?[a-z]+|[A-Z]+", name)
-    )
-    return next(filter(None, map(SPLIT_BY_NAME.get, words)), None)
+    ]
+
+
+def split_hinted_by(name: str) -> str | None:
+    """As `train` by `trainLabels` and `Training_set`."""
+    return next(filter(None, map(SPLIT_BY_NAME.get, _words(name))), None)
+
+
+def other_words(name: str) -> list[str]:
+    return [word for word in _words(name) if word not in SPLIT_BY_NAME]

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -27,14 +27,18 @@ class Table:
     rows: dict[int, list[str]]
     """By line or record, counted from 1. In a text file, the header is among them."""
     header: list[str] | None = None
+    class_names: dict[str, list[str]] = field(default_factory=dict)
+    """By column, in the file's own order."""
 
     def error(self, problem: str, line: int | None = None) -> InputError:
         return InputError(problem, "", Origin(str(self.file), self.file.parent, line))
 
 
-def read_table(file: Path, find: ImageFinder) -> Table:
+def read_table(file: Path, find: ImageFinder, has_numbered_columns: bool = False) -> Table:
+    """Unless the user has numbered its columns, a line is split at one space at most."""
     if file.suffix.lower() == ".parquet":
-        return _from_records(file, enumerate(read_records(file), 1))
+        records, names = read_records(file)
+        return replace(_from_records(file, enumerate(records, 1)), class_names=names)
     text = decode_text(file.read_bytes(), Origin(str(file), file.parent))
     lines = {number: line for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;")}
     if file.suffix.lower() == ".jsonl":
@@ -46,7 +50,7 @@ def read_table(file: Path, find: ImageFinder) -> Table:
         return line[0] == "#" and not any(find(line[: gap.start()]) for gap in re.finditer(r"[\s;,]", line))
 
     lines = {number: line for number, line in lines.items() if not is_comment(line)}
-    split = _best_splitter(list(islice(lines.values(), SAMPLED_ROWS)), find)
+    split = _best_splitter(list(islice(lines.values(), SAMPLED_ROWS)), find, has_numbered_columns)
     return Table(file, {number: split(line) for number, line in lines.items()})
 
 
@@ -88,7 +92,7 @@ def _at_space(split: Callable[[str, None, int], list[str]], most: int, line: str
     return [cell.strip('"') for cell in split(line.strip(), None, most)]
 
 
-def _best_splitter(lines: list[str], find: ImageFinder) -> Splitter:
+def _best_splitter(lines: list[str], find: ImageFinder, at_every_space: bool) -> Splitter:
     """The one under which most lines name a file or, if none does, have several cells."""
 
     def merit(split: Splitter) -> tuple[int, int, int]:
@@ -102,6 +106,7 @@ def _best_splitter(lines: list[str], find: ImageFinder) -> Splitter:
         )
 
     splitters: list[Splitter] = [partial(_at_separator, separator) for separator in "\t;,"]
+    splitters += [partial(_at_space, str.split, -1)] if at_every_space else []
     splitters += [
         partial(_at_space, str.rsplit, 1),
         partial(_at_space, str.split, 1),

@@ -1,0 +1,59 @@
+"""What `init` and `eval` show, class by class."""
+
+import shlex
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+from bitmill.cli.tables import plain_table, short_path
+from bitmill.report import formats
+
+_MOST_CLASSES = 30
+_MOST_CONFUSION_COLUMNS = 12
+
+
+def show_metrics(console: Console, metrics: dict[str, Any]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column()
+    table.add_column(justify="right")
+    for name, value in metrics.items():
+        if "/" in name:
+            table.add_row(name, formats.metric(name, value))
+    console.print(table)
+    if "per_class" in metrics:
+        _show_classes(console, metrics["per_class"], metrics["confusion"])
+
+
+def _show_classes(console: Console, classes: list[dict[str, Any]], confusion: list[list[int]]) -> None:
+    numbers = list(map(str, range(1, len(classes) + 1))) if len(classes) <= _MOST_CONFUSION_COLUMNS else []
+    table = plain_table(
+        ["#", "class", *([] if numbers else ["most often taken for"])],
+        ["images", "recall", "precision", *numbers],
+    )
+    for place, (each, row) in enumerate(zip(classes, confusion, strict=True)):
+        errors, other = max((count, other) for other, count in enumerate(row) if other != place)
+        mistake = [] if numbers else [f"{classes[other]['class']} ({errors:,})" if errors else ""]
+        shares = (formats.metric("top1", each[key]) for key in ("recall", "precision"))
+        cells = [str(count or ".") for count in row] if numbers else []
+        table.add_row(str(place + 1), each["class"], *mistake, f"{each['count']:,}", *shares, *cells)
+    console.print(table)
+    note = (
+        "Each numbered column counts the images that were taken for that class."
+        if numbers
+        else "--json has the whole confusion matrix."
+    )
+    console.print(note, style="dim")
+
+
+def show_init(console: Console, found: dict[str, Any]) -> None:
+    table, counts = plain_table(["class"], ["train", "val", "test"]), found["counts"]
+    for name in list(counts["train"])[:_MOST_CLASSES]:
+        table.add_row(name, *(f"{each[name]:,}" for each in counts.values()))
+    if (more := len(counts["train"]) - _MOST_CLASSES) > 0:
+        table.add_row(f"and {more:,} more")
+    console.print(table)
+    for remark in found["remarks"]:
+        console.print(remark, soft_wrap=True)
+    file = short_path(found["file"])
+    console.print(f"Wrote {file}. Next: {shlex.join(['bitmill', 'run', file])}", style="bold", soft_wrap=True)
