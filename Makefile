@@ -3,13 +3,20 @@ BIN := .venv/bin
 # Without an NVIDIA card, torch's CPU build saves gigabytes. If that index is out of reach, PyPI's build serves.
 TORCH_INDEX ?= $(if $(shell command -v nvidia-smi),,https://download.pytorch.org/whl/cpu)
 
-.PHONY: demo test test-weights test-faults test-hosts lint setup
+.PHONY: demo test test-on-ray test-without-ray test-weights test-faults test-hosts lint setup
 
 demo: setup
 	$(BIN)/bitmill sweep quickstart
 
+# The tests on Ray mostly wait for processes to start, so the others run beside them.
 test: setup
-	$(BIN)/python -m pytest
+	$(MAKE) --jobs=2 --keep-going test-on-ray test-without-ray
+
+test-on-ray:
+	$(BIN)/python -m pytest -q -m ray
+
+test-without-ray:
+	$(BIN)/python -m pytest -q -m "not ray"
 
 # Fetches the real pretrained weights, without which their tests are skipped.
 test-weights: setup

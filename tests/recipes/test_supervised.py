@@ -12,4 +12,4 @@ def test_supervised_learns_digits():
 def test_top5_is_left_out_below_five_classes():
     split = ArraySplit.of(torch.arange(30 * 16, dtype=torch.uint8).view(30, 1, 4, 4), torch.arange(30) % 2)
     data = ImageData(split, split, split, ("a", "b"), split.normalization(), "")
-    assert set(replica(data).test()) == {"test/top1", "test/loss", "test/count"}
+    assert set(replica(data).test()) == {"test/top1", "test/balanced_top1", "test/loss", "test/count"}

@@ -33,6 +33,7 @@ def test_what_a_finished_folder_holds():
     assert summary["metrics"].keys() - lines[-1].keys() == {
         "test/top1",
         "test/top5",
+        "test/balanced_top1",
         "test/loss",
         "test/count",
     }
