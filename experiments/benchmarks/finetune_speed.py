@@ -46,13 +46,14 @@ print(json.dumps({"metrics": {"test/top1": 100 * hits / len(val)}}))
 """
 
 
-def timed(name: str, root: Path, threads: int) -> float:
+def timed(name: str, root: Path, threads: int, precision: str) -> float:
     settings = [
         f"data.root={root}",
         "data.val_size=0",
         "validation.per_epoch=0",
         "epochs=10",
         f"threads={threads}",
+        f"precision={precision}",
     ]
     command = {
         "timm script": ["-c", SCRIPT, str(root), str(threads)],
@@ -73,10 +74,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--precision", default="fp32", help="of bitmill alone")
     parser.add_argument("--rounds", type=int, default=3)
     arguments, names, ratios = parser.parse_args(), ["timm script", "bitmill --local"], []
     for _ in range(arguments.rounds):
-        seconds = {name: timed(name, arguments.folder.resolve(), arguments.threads) for name in names}
+        seconds = {
+            name: timed(name, arguments.folder.resolve(), arguments.threads, arguments.precision)
+            for name in names
+        }
         ratios.append(seconds["timm script"] / seconds["bitmill --local"])
         names.reverse()  # A machine's speed drifts.
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
