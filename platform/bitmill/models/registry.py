@@ -1,5 +1,6 @@
 from bitmill.config.settings import Registry
 from bitmill.models import preact, variants, vgg
+from bitmill.models.bireal import Bireal8, Bireal18
 from bitmill.models.cnn import Cnn
 from bitmill.models.densenet import Densenet
 from bitmill.models.hugging_face import Transformers
@@ -17,6 +18,7 @@ MODELS: Registry[Model] = Registry(
         *(variants.Resnet50, variants.Resnet101, variants.Resnet152),
         *(preact.PreActResnet18, preact.PreActResnet32, preact.PreActResnet34, preact.PreActResnet50),
         *(Densenet, variants.Alexnet, variants.AlexnetBn, variants.Mobilenetv2),
+        *(Bireal8, Bireal18),
     ],
     plugin=PluginModel,
     families=(Torchvision, Timm, Transformers),

@@ -1,8 +1,8 @@
-"""Layer-by-layer weight binarization (Lan, arXiv 2111.07046)."""
+"""Layer-by-layer binarization of weights (Lan, arXiv 2111.07046), and optionally of inputs."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, get_args
 
 import torch
 from pydantic import NonNegativeInt, PositiveInt, field_validator, model_validator
@@ -11,9 +11,9 @@ from torch import Tensor, nn
 from bitmill.config.errors import InputError, blamed_on
 from bitmill.config.settings import Incidental
 from bitmill.data import keyed
-from bitmill.lowbit.binary import BinaryLayer, binarize_layers
+from bitmill.lowbit.binary import Activations, BinaryLayer, binarize_layers, has_binary_input, layers_to_sign
 from bitmill.lowbit.layers import warn_of_float_matrices, weight_layers
-from bitmill.lowbit.patterns import matching
+from bitmill.lowbit.patterns import ROLES, matching
 from bitmill.lowbit.tracing import trace_layers
 from bitmill.recipes.low_bit import LowBit, LowBitLayers, ProbeRun
 from bitmill.recipes.orders import NamedOrder, listed_layers, read_layers_file
@@ -24,6 +24,7 @@ from bitmill.runs.folder import Metrics
 class BinaryLayers(LowBitLayers):
     def __init__(self, network: nn.Module, settings: "Binarization", layers: dict[str, BinaryLayer]) -> None:
         self.network, self.settings, self.layers = network, settings, layers
+        self.signed = [name for name, layer in layers.items() if has_binary_input(layer)]
         self.first_binary_epoch = {name: place * settings.pace for place, name in enumerate(layers)}
         self.first_whole_epoch = max(self.first_binary_epoch.values()) + 1
         self._negative: dict[BinaryLayer, Tensor] = {}
@@ -56,7 +57,8 @@ class BinaryLayers(LowBitLayers):
         }
 
     def description(self) -> dict[str, Any]:
-        return {"binary_layers": self.binary_layers()}
+        inputs = [name for name in self.signed if self.layers[name].binary]
+        return {"binary_layers": self.binary_layers()} | ({"binary_inputs": inputs} if self.signed else {})
 
     def probes(self) -> dict[str, ProbeRun]:
         if not self.settings.is_by_sensitivity:
@@ -69,8 +71,16 @@ class BinaryLayers(LowBitLayers):
         is_known = self.settings.ranking or not self.settings.is_by_sensitivity
         return [
             f"epoch {epoch + 1}: {name if is_known else f'layer {place} of the ranking'} turns binary"
+            + self._note_on_input(name if is_known else None)
             for place, (name, epoch) in enumerate(self.first_binary_epoch.items(), 1)
         ]
+
+    def _note_on_input(self, name: str | None) -> str:
+        if self.settings.activations == "float":
+            return ""
+        if name is None and len(self.signed) < len(self.layers):
+            return ", with its input unless that is the image"
+        return ", with its input" if name is None or name in self.signed else ", but its input stays float"
 
 
 class Binarization(LowBit):
@@ -96,6 +106,18 @@ class Binarization(LowBit):
     """Multiply each output channel by the mean magnitude of its latent weights."""
     clip: bool = False
     """After each step, bring the binary layers' latent weights within -1 and 1."""
+    activations: Activations = "float"
+    """With `binary`, a layer's input turns binary with its weights, unless that input is the image.
+    With a named order, `keep_float` then defaults to `first`, `last` and `shortcuts`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _default_keep_float(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or given.get("activations") != "binary":
+            return given
+        return (
+            {"keep_float": ROLES} | given if given.get("order", "forward") in get_args(NamedOrder) else given
+        )
 
     @field_validator("order")
     @classmethod
@@ -128,8 +150,8 @@ class Binarization(LowBit):
 
     def of_one_layer(self, name: str) -> Self:
         """For a probe run, which orders that differ share."""
-        fields = Binarization.model_fields
-        defaults = {key: field.default for key, field in fields.items() if key not in ("scale", "clip")}
+        fields, kept = Binarization.model_fields, ("scale", "clip", "activations")
+        defaults = {key: field.default for key, field in fields.items() if key not in kept}
         return self.model_copy(update=defaults | {"order": (name,)})
 
     def with_probe_results(self, results: Mapping[str, Metrics], metric: str) -> Self:
@@ -138,8 +160,12 @@ class Binarization(LowBit):
 
     def convert(self, network: nn.Module, task: Task) -> LowBitLayers:
         names = self._ordered_names(network, task)
+        with blamed_on(f"{self.key}.activations"):
+            signed = layers_to_sign(network, names, task.example) if self.activations == "binary" else []
         with blamed_on("model"):
-            layers = binarize_layers({name: network.get_submodule(name) for name in names}, self.scale)
+            layers = binarize_layers(
+                {name: network.get_submodule(name) for name in names}, self.scale, signed
+            )
         warn_of_float_matrices(network)
         if task.epochs < (needed := (len(layers) - 1) * self.pace + 1):
             raise InputError(
@@ -167,5 +193,7 @@ class Binarization(LowBit):
             names = list(self.ranking)
         names = [name for name in names if name not in kept]
         if everything and not names:
-            raise InputError("leaves no layer to binarize.", f"{self.key}.keep_float")
+            is_default = self.activations == "binary" and self.keep_float == ROLES
+            remedy = " With binary activations it defaults to [first, last, shortcuts]." if is_default else ""
+            raise InputError(f"leaves no layer to binarize.{remedy}", f"{self.key}.keep_float")
         return names[::-1] if self.reverse != (self.order in ("reverse", "descending")) else names
