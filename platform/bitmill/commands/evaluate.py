@@ -15,12 +15,11 @@ from bitmill.data.images import UNCHANGED, ImageData, Split, Splits
 from bitmill.data.photos.class_names import are_numbers, by_value
 from bitmill.data.seeding import borrowed_globals
 from bitmill.data.source import DataSource
-from bitmill.inference.trained import Trained, open_trained
 from bitmill.recipes.supervised import Classifier
 from bitmill.training.evaluation import Evaluator, prefixed
 from bitmill.training.group import WorkerGroup
-from bitmill.training.learners import place_learner
 from bitmill.training.replica import open_loader
+from bitmill.training.trained import Trained, open_trained
 
 _MOST_CLASSES = 5000
 
@@ -33,6 +32,7 @@ def evaluate(
     *,
     split: str = "test",
     per_class: bool = False,
+    engine: str | None = None,
 ) -> dict[str, Any]:
     """Score trained weights in this process.
 
@@ -42,6 +42,7 @@ def evaluate(
         split: `val` or `test`.
         per_class: Add `per_class`, with each class's `count`, `recall` and `precision`, and `confusion`,
             whose rows are the true classes and whose columns the predicted ones, in that same order.
+        engine: `xnor` computes on packed bits. The default is `torch`, or `onnxruntime` for ONNX.
 
     Returns:
         The metrics, with the split before their names.
@@ -59,21 +60,23 @@ def evaluate(
     trained = open_trained(run_or_file, overrides, needs_data=True, with_recipe_plugin=True)
     settings = trained.experiment
     with located(trained.origins):
-        placement = this_machine().place(1, settings.threads, settings.device)
+        engine = trained.engine(engine)
+        placement = this_machine().place(1, settings.threads, trained.device(engine))
         data = data_for(trained, split)
         if per_class and not settings.recipe.uses_labels:
             raise InputError("needs a classifier, and this model gives features.", "--per-class")
         if not trained.checkpoint:
             _mention_class_order(settings.data, data.classes)
         device = torch.device(placement.device)
-        learner = place_learner(trained.learner(data), settings, device)
+        learner = trained.placed_learner(data, device, engine)
+        # The other engines have no half precision.
+        precision = settings.precision if engine == "torch" else "fp32"
     with borrowed_globals(placement.threads), open_loader(settings, data, device) as loader:
         evaluator = Evaluator(settings, loader, WorkerGroup(device=device))
-        scores, times = evaluator.score(learner, getattr(data, split), settings.precision)
+        scores, times = evaluator.score(learner, getattr(data, split), precision)
         scores |= evaluator.baselines(data, getattr(data, split))
-    if (
-        trained.packed or not trained.checkpoint
-    ):  # SimSiam's projector, on which these are measured, is not known.
+    if trained.is_exported or not trained.checkpoint:
+        # SimSiam's projector, on which these are measured, is not known.
         scores = {name: each for name, each in scores.items() if name not in ("spread", "effective_rank")}
     details = _per_class(learner, data.classes) if per_class and isinstance(learner, Classifier) else {}
     return prefixed(split, scores | times) | details
@@ -137,6 +140,11 @@ def data_for(trained: Trained, split: str) -> ImageData:
         )
         raise InputError(problem, "data")
     return replace(data, normalization=UNCHANGED if data.train.is_prepared else trained.normalization)
+
+
+def training_images(trained: Trained) -> Split:
+    """Those that its data settings give today, whatever their labels."""
+    return trained.experiment.recipe.load_data(_framed_source(trained)).train
 
 
 def _data_with_neighbours(trained: Trained, source: DataSource) -> ImageData:

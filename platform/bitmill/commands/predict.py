@@ -13,12 +13,11 @@ from torch import Tensor, nn
 from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError, located
 from bitmill.config.sources import Overrides
-from bitmill.data.images import Framing, Normalization
+from bitmill.data.images import CPU, Framing, Normalization
 from bitmill.data.photos.decode import BadImage, decode
 from bitmill.data.photos.framing import plain_view
 from bitmill.data.photos.scan import images_under
-from bitmill.inference.trained import open_trained
-from bitmill.training.learners import place_learner
+from bitmill.training.trained import open_trained
 
 Pathlike = str | os.PathLike[str]
 
@@ -33,6 +32,9 @@ class TrainedModel:
     framing: Framing | None
     """None if a plug-in Dataset prepared the training images itself."""
     normalization: Normalization
+    engine: str = "torch"
+    input_shape: tuple[int, ...] = ()
+    """Of one image: channels, height and width."""
 
     def prepare(self, images: Iterable[Pathlike]) -> Tensor:
         """Image files as a batch for `network`, treated as the validation images were."""
@@ -53,7 +55,8 @@ class TrainedModel:
                 raise InputError(f"{os.fspath(path)} {error}.") from None
             views.append(plain_view(pixels, self.framing))
         batch = torch.from_numpy(np.stack(views)).permute(0, 3, 1, 2).contiguous()
-        return self.normalization(batch.to(next(self.network.parameters()).device))
+        device = next(self.network.parameters()).device if self.engine == "torch" else CPU
+        return self.normalization(batch.to(device))
 
     def predict(self, images: Iterable[Pathlike], top: int = 5) -> list[dict[str, Any]]:
         """For each image file, or each under a folder, its likeliest classes."""
@@ -89,18 +92,19 @@ def _image_files(images: Iterable[Pathlike]) -> list[str]:
     return paths
 
 
-def load(run_or_file: Pathlike, overrides: Overrides = ()) -> TrainedModel:
+def load(run_or_file: Pathlike, overrides: Overrides = (), *, engine: str | None = None) -> TrainedModel:
     """Trained weights, ready to use. The run's data is not needed.
 
     Args:
         run_or_file: A run folder, which stands for its best weights, a checkpoint, or an exported file.
         overrides: Settings such as `device=cpu`, or the `model` and `data` of another program's weights.
+        engine: `xnor` computes on packed bits. The default is `torch`, or `onnxruntime` for ONNX.
 
     Returns:
         A model with `network`, `classes`, `prepare(files)` and `predict(files)`.
 
     Raises:
-        InputError: The weights cannot be read.
+        InputError: The weights cannot be read, or the engine does not suit them.
 
     Example:
         >>> run = bitmill.run("quickstart", {"epochs": 1}, local=True)["run_dir"]
@@ -110,6 +114,7 @@ def load(run_or_file: Pathlike, overrides: Overrides = ()) -> TrainedModel:
     trained = open_trained(run_or_file, overrides, needs_data=False)
     settings = trained.experiment
     with located(trained.origins):
+        engine = trained.engine(engine)
         if trained.checkpoint:
             framing, is_prepared = trained.framing, trained.checkpoint["data"]["prepared"]
             data = trained.noise_data()
@@ -117,7 +122,9 @@ def load(run_or_file: Pathlike, overrides: Overrides = ()) -> TrainedModel:
             data = settings.load_data()
             framing, is_prepared = data.train.framing, data.train.is_prepared
             data = data if is_prepared else replace(data, normalization=trained.normalization)
-        device = torch.device(this_machine().place(1, None, settings.device).device)
-        network = place_learner(trained.learner(data), settings, device).network
+        device = torch.device(this_machine().place(1, None, trained.device(engine)).device)
+        network = trained.placed_learner(data, device, engine).network
     classes = data.classes if settings.recipe.uses_labels else None
-    return TrainedModel(network, classes, None if is_prepared else framing, data.normalization)
+    return TrainedModel(
+        network, classes, None if is_prepared else framing, data.normalization, engine, data.image_shape
+    )

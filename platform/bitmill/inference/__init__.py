@@ -1,1 +1,1 @@
-"""Using trained weights."""
+"""Networks in the forms that are shipped: ONNX files, and the XNOR engine."""

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from torch import Tensor, nn
 
 FLOAT_BITS = 32
+
+Grid = Literal["symmetric", "zero"]
 
 TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 _KINDS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, *TRANSPOSED, nn.Linear)
@@ -18,16 +20,22 @@ _KINDS = (nn.Conv1d, nn.Conv2d, nn.Conv3d, *TRANSPOSED, nn.Linear)
 log = logging.getLogger(__name__)
 
 
+def middle(bits: int, grid: Grid) -> float:
+    """Where zero lies among a signed grid's levels, which count from 0. One bit has no room for it."""
+    return 2 ** (bits - 1) if grid == "zero" and bits > 1 else (2**bits - 1) / 2
+
+
 @dataclass(frozen=True)
 class Levels:
-    """A weight of `bits` bits: (codes - (2 ** bits - 1) / 2) * step."""
+    """A weight of `bits` bits: (codes - middle(bits, grid)) * step."""
 
     codes: Tensor
     bits: int
     step: Tensor
+    grid: Grid = "symmetric"
 
     def values(self) -> Tensor:
-        return (self.codes.float() - (2**self.bits - 1) / 2) * self.step
+        return (self.codes.float() - middle(self.bits, self.grid)) * self.step
 
 
 class LowBitLayer(nn.Module):
@@ -73,16 +81,16 @@ def weight_layers(network: nn.Module) -> dict[str, nn.Module]:
     return {name: module for name, module in network.named_modules() if isinstance(module, _KINDS)}
 
 
-def require_convertible(layers: dict[str, nn.Module]) -> None:
+def require_convertible(layers: dict[str, nn.Module], remedy: str = "keep_float: [NAME]") -> None:
+    """`remedy` says how a layer is kept float, with `NAME` in its place."""
     if not layers:
         raise ValueError("it has no convolution or linear layer to convert")
     for name, layer in layers.items():
         if isinstance(layer, LowBitLayer):
             raise ValueError(f"'{name}' is converted already")
         if layer._parameters.get("weight") is None:
-            raise ValueError(
-                f"the weight of '{name}' is computed, as by weight_norm, and cannot be converted"
-            )
+            problem = f"the weight of '{name}' is computed, as by weight_norm, and cannot be converted"
+            raise ValueError(f"{problem}. Keep it float with {remedy.replace('NAME', name)}")
 
 
 def other_matrices(network: nn.Module) -> list[str]:

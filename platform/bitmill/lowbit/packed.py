@@ -7,7 +7,7 @@ NAME.step. Everything else is stored as it is. The metadata key `bitmill` holds 
 import hashlib
 import json
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +18,14 @@ import torch
 from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
-from bitmill.lowbit.layers import FLOAT_BITS, Levels, LowBitLayer
+from bitmill.lowbit.binary import has_binary_input, sign_inputs
+from bitmill.lowbit.layers import FLOAT_BITS, Grid, Levels, LowBitLayer
 from bitmill.lowbit.quantized import QUANTIZER_KEYS, QuantizedLayer, convert
 from bitmill.lowbit.widths import Width
 from bitmill.runs.checkpoints import weights_sha256
 
-FORMAT = 1
+FORMAT = 2
+"""It adds the grid with zero, and binary inputs. A file that has neither is written as format 1."""
 _HEADER_KEY = "bitmill"
 
 
@@ -38,15 +40,20 @@ def _checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> str:
 def pack(network: nn.Module, about: dict[str, Any] | None = None) -> bytes:
     """The file's content. `about` is plain values that a reader needs, such as the architecture's name."""
     tensors = {name: each for name, each in network.state_dict().items() if isinstance(each, Tensor)}
-    weights, inputs = {}, dict[str, int]()
+    weights, inputs, input_grids = dict[str, dict[str, Any]](), dict[str, int](), dict[str, str]()
     for name, layer in network.named_modules(remove_duplicate=False):
         if isinstance(layer, QuantizedLayer):
             for key in ("weight_step", "quantizer_bits"):
                 tensors.pop(_joined(name, key), None)
-            inputs |= {name: layer.input_bits} if layer.input_bits != FLOAT_BITS else {}
+            if layer.input_bits != FLOAT_BITS:
+                inputs[name] = layer.input_bits
+                input_grids |= {name: "zero"} if layer.grid == "zero" else {}
+        if has_binary_input(layer):
+            inputs[name], input_grids[name] = 1, "sign"
         if isinstance(layer, LowBitLayer) and (levels := layer.levels()):
             key = _joined(name, "weight")
             weights[key] = {"bits": levels.bits, "shape": list(tensors.pop(key).shape)}
+            weights[key] |= {"grid": "zero"} if levels.grid == "zero" else {}
             bits = np.unpackbits(levels.codes.cpu().numpy().reshape(-1, 1), 1, levels.bits, "little")
             tensors[f"{key}.codes"] = torch.from_numpy(np.packbits(bits, bitorder="little"))
             tensors[f"{key}.step"] = levels.step
@@ -55,9 +62,10 @@ def pack(network: nn.Module, about: dict[str, Any] | None = None) -> bytes:
         name: each.to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, each in tensors.items()
     }
-    header = json.loads(
-        json.dumps({"format": FORMAT, "weights": weights, "inputs": inputs, "about": about or {}})
-    )
+    header = {"format": 1, "weights": weights, "inputs": inputs, "about": about or {}}
+    if input_grids or any("grid" in layout for layout in weights.values()):
+        header |= {"format": FORMAT, "input_grids": input_grids}
+    header = json.loads(json.dumps(header))
     header["sha256"] = _checksum(header, tensors)
     return safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(header, separators=(",", ":"))})
 
@@ -68,7 +76,18 @@ class Packed:
     state: dict[str, Tensor]
     """A state dict in which packed weights are floats again, on their levels."""
     input_bits: dict[str, int]
-    packed_weights: tuple[str, ...]
+    levels: dict[str, Levels]
+    """Of the packed weights, by their keys in `state`."""
+    input_grids: dict[str, Any]
+    """`zero` or `sign`, for the layers whose low-bit input is not on the symmetric grid."""
+
+    @property
+    def packed_weights(self) -> tuple[str, ...]:
+        return tuple(self.levels)
+
+    def with_float_inputs(self) -> "Packed":
+        state = {key: each for key, each in self.state.items() if not is_quantizer_state(key)}
+        return replace(self, state=state, input_bits={}, input_grids={})
 
     def load_into(self, network: nn.Module) -> None:
         """Make a plain, unconverted network compute as the packed one did."""
@@ -79,9 +98,12 @@ class Packed:
         for name in layers:  # Layers that shared a latent weight may each have rounded it in their own way.
             modules[name].weight = nn.Parameter(modules[name].get_parameter("weight").detach().clone())
         for name, bits in self.input_bits.items():
+            if (grid := self.input_grids.get(name, "symmetric")) == "sign":
+                sign_inputs(modules[name])
+                continue
             if not isinstance(modules[name], QuantizedLayer):  # A layer may have two names.
-                convert(network, {name: Width(FLOAT_BITS, bits)})
-            state[_joined(name, "quantizer_bits")] = torch.tensor([FLOAT_BITS, bits])
+                convert(network, {name: Width(FLOAT_BITS, bits, grid=grid)})
+            state[_joined(name, "quantizer_bits")] = modules[name].get_buffer("quantizer_bits")
         extra = {name: each for name, each in network.state_dict().items() if not isinstance(each, Tensor)}
         network.load_state_dict(extra | state)
 
@@ -107,24 +129,27 @@ def read_packed(file: str | Path) -> Packed | None:
             header = json.loads(metadata[_HEADER_KEY])
             if isinstance(header["format"], int) and header["format"] > FORMAT:
                 raise InputError(
-                    f"{file} has format {header['format']}, and this bitmill reads format {FORMAT}. "
+                    f"{file} has format {header['format']}, and this bitmill reads up to format {FORMAT}. "
                     "Upgrade bitmill."
                 )
             tensors = {name: content.get_tensor(name) for name in names}
         if header.pop("sha256") != _checksum(header, tensors):
             raise ValueError("its checksum is wrong")
-        for key, layout in header["weights"].items():
-            tensors[key] = _unpacked(tensors.pop(f"{key}.codes"), tensors.pop(f"{key}.step"), **layout)
-        return Packed(header["about"], tensors, header["inputs"], tuple(header["weights"]))
+        levels = {
+            key: _unpacked(tensors.pop(f"{key}.codes"), tensors.pop(f"{key}.step"), **layout)
+            for key, layout in header["weights"].items()
+        }
+        tensors |= {key: each.values() for key, each in levels.items()}
+        return Packed(header["about"], tensors, header["inputs"], levels, header.get("input_grids", {}))
     except InputError:
         raise
     except Exception as error:
         raise InputError(f"{file} is damaged ({type(error).__name__}: {error}).") from None
 
 
-def _unpacked(octets: Tensor, step: Tensor, bits: int, shape: list[int]) -> Tensor:
+def _unpacked(octets: Tensor, step: Tensor, bits: int, shape: list[int], grid: Grid = "symmetric") -> Levels:
     count = math.prod(shape)
     if len(octets) != (count * bits + 7) // 8:
         raise ValueError("a weight has the wrong number of bytes")
     rows = np.unpackbits(octets.numpy(), count=count * bits, bitorder="little").reshape(count, bits)
-    return Levels(torch.from_numpy(np.packbits(rows, 1, "little")).view(shape), bits, step).values()
+    return Levels(torch.from_numpy(np.packbits(rows, 1, "little")).view(shape), bits, step, grid)

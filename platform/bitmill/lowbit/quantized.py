@@ -2,15 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from itertools import chain
-from typing import Any
+from typing import Any, get_args
 
 import torch
 from torch import Tensor, nn
 
 from bitmill.lowbit.layers import (
     FLOAT_BITS,
+    Grid,
     Levels,
     LowBitLayer,
+    middle,
     mix_in,
     modes_kept,
     require_convertible,
@@ -32,6 +34,8 @@ from bitmill.lowbit.widths import Width, choose_widths
 
 QUANTIZER_KEYS = ("weight_step", "input_step", "input_signed", "quantizer_bits")
 """What a quantized layer adds to a state dict."""
+MOST_STEP_CHANGE = 1.05
+"""The factor by which one update may raise or lower a step."""
 
 
 class QuantizedLayer(LowBitLayer):
@@ -42,15 +46,17 @@ class QuantizedLayer(LowBitLayer):
     input_step: nn.Parameter
     input_signed: Tensor
     quantizer_bits: Tensor
+    grid: Grid = "symmetric"
     is_calibrated = False
     is_calibrating = False
+    _earlier_steps: tuple[Tensor, ...] = ()
 
     def set_up(self, width: Width) -> None:
         self.weight_bits, self.input_bits, latent = width.weight_bits, width.input_bits, self.latent_weight
-        self.reads_image = width.reads_image
-        self.register_buffer(
-            "quantizer_bits", torch.tensor([self.weight_bits, self.input_bits], device=latent.device)
-        )
+        self.reads_image, self.grid = width.reads_image, width.grid
+        # A third entry marks the grid with zero, so that no state loads into a layer of the other grid.
+        bits = [self.weight_bits, self.input_bits, *([0] if self.grid == "zero" else [])]
+        self.register_buffer("quantizer_bits", torch.tensor(bits, device=latent.device))
         if self.weight_bits != FLOAT_BITS:
             shape = latent.sum(self.within_channel(), keepdim=True).shape if width.per_channel else ()
             self.weight_step = nn.Parameter(torch.zeros(shape, device=latent.device))
@@ -60,7 +66,23 @@ class QuantizedLayer(LowBitLayer):
             self.register_forward_pre_hook(_quantize_input)
 
     def steps(self) -> list[nn.Parameter]:
-        return [step for name, step in self.named_parameters() if name in QUANTIZER_KEYS]
+        return [step for name, step in self.named_parameters(recurse=False) if name in QUANTIZER_KEYS]
+
+    def _note_steps(self) -> None:
+        self._earlier_steps = tuple(step.detach().clone() for step in self.steps())
+
+    @torch.no_grad()
+    def limit_steps(self) -> None:
+        """To be called after each optimizer step.
+
+        An 8-bit step is about a thousandth, and its gradient grows with every weight that it cuts off.
+        One free update can thus throw it through zero, or so far up that the layer is left with one bit.
+        """
+        for step, earlier in zip(self.steps(), self._earlier_steps, strict=True):
+            before = earlier.to(step.device)
+            ends = before / MOST_STEP_CHANGE, before * MOST_STEP_CHANGE
+            step.clamp_(torch.minimum(*ends), torch.maximum(*ends))  # A checkpoint may hold negative steps.
+        self._note_steps()
 
     def require_calibrated(self) -> None:
         if not self.is_calibrated:
@@ -72,7 +94,7 @@ class QuantizedLayer(LowBitLayer):
             return self.latent_weight
         self.require_calibrated()
         signed = self.latent_weight.new_ones((), dtype=torch.bool)
-        return fake_quantize(self.latent_weight, self.weight_step, self.weight_bits, signed).to(
+        return fake_quantize(self.latent_weight, self.weight_step, self.weight_bits, signed, self.grid).to(
             self.latent_weight.dtype
         )
 
@@ -82,7 +104,9 @@ class QuantizedLayer(LowBitLayer):
             return None
         self.require_calibrated()
         bits, step = self.weight_bits, positive(self.weight_step)
-        return Levels(codes(self.latent_weight, step, bits, (2**bits - 1) / 2).byte(), bits, step)
+        return Levels(
+            codes(self.latent_weight, step, bits, middle(bits, self.grid)).byte(), bits, step, self.grid
+        )
 
     def start_calibration(self) -> None:
         self.is_calibrated = self.is_calibrating = True
@@ -102,7 +126,8 @@ class QuantizedLayer(LowBitLayer):
         if self.input_signed and self.reads_image:
             self.input_step.copy_(symmetric_step(x, self.input_bits))
         else:
-            step = (fitted_step if self.input_signed else unsigned_step)(x, self.input_bits)
+            bits = self.input_bits
+            step = fitted_step(x, bits, self.grid) if self.input_signed else unsigned_step(x, bits)
             self.input_step.copy_(self.input_step.maximum(step))
 
     def end_calibration(self) -> None:
@@ -112,12 +137,14 @@ class QuantizedLayer(LowBitLayer):
             self.input_signed.fill_(True)
         self.is_calibrating = False
         self.is_calibrated = all(bool(((step > 0) & step.isfinite()).all()) for step in self.steps())
+        self._note_steps()
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         if (theirs := state.get(f"{prefix}quantizer_bits")) is not None:
-            if theirs.tolist() != [self.weight_bits, self.input_bits]:
+            if theirs.tolist() != self.quantizer_bits.tolist():
                 raise RuntimeError(
-                    f"the steps of '{prefix[:-1]}' are for {theirs.tolist()} bits of weights and inputs. "
+                    f"the steps of '{prefix[:-1]}' are for {theirs.tolist()[:2]} bits of weights and inputs, "
+                    f"on the {'zero' if len(theirs) > 2 else 'symmetric'} grid. "
                     "Load the weights into the float model, and quantize that"
                 )
             steps = (
@@ -125,6 +152,7 @@ class QuantizedLayer(LowBitLayer):
             )
             self.is_calibrated = all(step is not None and bool(step.any()) for step in steps)
         super()._load_from_state_dict(state, prefix, *rest)
+        self._note_steps()
 
 
 def _quantize_input(layer: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -132,7 +160,7 @@ def _quantize_input(layer: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     x = inputs[0]
     if layer.is_calibrating:
         layer.observe(x.float())
-    return fake_quantize(x, layer.input_step, layer.input_bits, layer.input_signed).to(
+    return fake_quantize(x, layer.input_step, layer.input_bits, layer.input_signed, layer.grid).to(
         layer.latent_weight.dtype
     ), *inputs[1:]
 
@@ -141,7 +169,7 @@ def convert(network: nn.Module, widths: Mapping[str, Width]) -> dict[str, Quanti
     """Leaves the layers uncalibrated, and wholly float ones as they are."""
     layers = {name: network.get_submodule(name) for name, width in widths.items() if not width.is_float}
     if layers:
-        require_convertible(layers)
+        require_convertible(layers, "layer_bits: {NAME: 32}, or {last: 32} if it is the last layer")
     converted = {name: mix_in(QuantizedLayer, layer) for name, layer in layers.items()}
     for name, layer in converted.items():
         layer.set_up(widths[name])
@@ -175,18 +203,22 @@ def quantize(
     activation_bits: int | None = None,
     per_channel: bool = False,
     layer_bits: Mapping[str, int] | None = None,
+    grid: Grid = "symmetric",
 ) -> dict[str, QuantizedLayer]:
     """Convert the convolutions and linear layers in place, keeping their weights, and calibrate on `batches`.
 
     `layer_bits` has widths by name, pattern or role (`first`, `last`, `shortcuts`), where 32 is float.
-    Returns the converted layers by name. Build the optimizer afterwards, since the steps are parameters.
+    Returns the converted layers by name. Build the optimizer afterwards, since the steps are parameters,
+    and call each layer's `limit_steps` after each of its steps.
     """
+    if grid not in get_args(Grid):
+        raise ValueError(f"grid must be one of {', '.join(get_args(Grid))}")
     rest = iter(batches)
     if not isinstance(first := next(rest, None), Tensor):
         raise ValueError("batches must yield tensors of inputs, without their labels")
     names, trace = weight_layers(network), trace_layers(network, first)
     layers = convert(
-        network, choose_widths(names, trace, bits, activation_bits, per_channel, layer_bits or {})
+        network, choose_widths(names, trace, bits, activation_bits, per_channel, layer_bits or {}, grid)
     )
     warn_of_float_matrices(network)
     calibrate(network, chain([first], rest))

@@ -1,13 +1,15 @@
 """UniQ's uniform quantizer, whose step is learned (Pham, Abraham and Chung, arXiv 2104.00210).
 
 With N = 2 ** bits - 1, the symmetric form has the levels -N/2 to N/2 times the step, so zero is not
-one of them. The unsigned form has 0 to N times the step.
+one of them. The grid with zero has them half a step lower. The unsigned form has 0 to N times the step.
 """
 
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from bitmill.lowbit.layers import Grid, middle
 
 # By bits, the step with the least squared error on a unit Gaussian, and on a rectified one.
 SYMMETRIC_STEPS = dict(
@@ -25,7 +27,7 @@ _FITTED_VALUES = 50_000
 
 
 def positive(step: Tensor) -> Tensor:
-    """An update may carry a step through zero. It then counts by its magnitude, and keeps its gradient."""
+    """A step that an unlimited update has carried through zero counts by its magnitude."""
     return step.abs().clamp(min=SMALLEST_STEP)
 
 
@@ -54,10 +56,10 @@ class _Quantize(torch.autograd.Function):
         return inside, by_entry.sum_to_size(step.shape) * gradient_scale, None, None, None
 
 
-def fake_quantize(x: Tensor, step: Tensor, bits: int, signed: Tensor) -> Tensor:
+def fake_quantize(x: Tensor, step: Tensor, bits: int, signed: Tensor, grid: Grid = "symmetric") -> Tensor:
     """`x` on its nearest levels, as float32. `signed` is a tensor, so that no GPU is waited for."""
     x, step, highest = x.float(), positive(step.float()), 2**bits - 1
-    offset = signed.float() * (highest / 2)
+    offset = signed.float() * middle(bits, grid)
     if not torch.is_grad_enabled():  # The same arithmetic, in operations that ONNX has.
         return (codes(x, step, bits, offset) - offset) * step
     levels = torch.where(signed, max(2 ** (bits - 1) - 1, 1), highest)
@@ -77,9 +79,9 @@ def unsigned_step(x: Tensor, bits: int) -> Tensor:
     return positive(UNSIGNED_STEPS[bits] * (2 * x.square().mean()).sqrt())
 
 
-def fitted_step(x: Tensor, bits: int) -> Tensor:
-    """The symmetric step with the least squared error on `x`. GELU's outputs, say, are no Gaussian."""
-    sample, offset = x.flatten()[:: x.numel() // _FITTED_VALUES | 1], (2**bits - 1) / 2
+def fitted_step(x: Tensor, bits: int, grid: Grid = "symmetric") -> Tensor:
+    """The signed grid's step with the least squared error on `x`. GELU's outputs, say, are no Gaussian."""
+    sample, offset = x.flatten()[:: x.numel() // _FITTED_VALUES | 1], middle(bits, grid)
     steps = positive(x.abs().max() / offset * 2 ** -torch.arange(0, 6, 0.25, device=x.device))[:, None]
     errors = ((codes(sample, steps, bits, offset) - offset) * steps - sample).square().sum(1)
     return steps[errors.argmin(), 0]

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from bitmill.config.errors import fold
-from bitmill.lowbit.layers import FLOAT_BITS
+from bitmill.lowbit.layers import FLOAT_BITS, Grid
 from bitmill.lowbit.patterns import ROLES, matching, with_role
 from bitmill.lowbit.tracing import Trace
 
@@ -17,6 +17,7 @@ class Width:
     input_bits: int
     per_channel: bool = False
     reads_image: bool = False
+    grid: Grid = "symmetric"
 
     @property
     def is_float(self) -> bool:
@@ -36,6 +37,7 @@ def choose_widths(
     activation_bits: int | None,
     per_channel: bool,
     layer_bits: Mapping[str, int],
+    grid: Grid = "symmetric",
 ) -> dict[str, Width]:
     """As in UniQ, the first and last layer have 8 bits. At 1 bit, they and the shortcuts stay float."""
     if not names:
@@ -59,6 +61,7 @@ def choose_widths(
             FLOAT_BITS if stays_float else input_bits,
             per_channel and name not in edges,
             name in trace.calls[:1],
+            grid,
         )
 
     return {name: width(name) for name in names}

@@ -30,6 +30,11 @@ class QuantizedLayers(LowBitLayers):
     def calibrate(self, batches: Iterable[Tensor]) -> None:
         calibrate(self.network, batches)
 
+    def after_update(self) -> dict[str, int]:
+        for layer in self.layers.values():
+            layer.limit_steps()
+        return {}
+
     def undecayed_parameters(self) -> list[nn.Parameter]:
         return [step for layer in self.layers.values() for step in layer.steps()]
 

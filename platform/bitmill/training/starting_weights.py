@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
 from bitmill.data.images import Normalization
+from bitmill.inference.onnx_session import is_onnx
 from bitmill.lowbit.packed import is_quantizer_state, read_packed
 from bitmill.models.pretrained import fit_channels
 from bitmill.recipes.plugin import without_extras
@@ -204,8 +205,11 @@ def _read_once(file: Path) -> StartingWeights:
 
 @lru_cache(maxsize=1)
 def _read(file: Path, size: int, modified: int) -> StartingWeights:
+    if is_onnx(file):
+        raise InputError(f"{file} cannot be trained on. Name its run, or its .safetensors file.")
     if packed := read_packed(file):
-        return own_weights(file, packed.state, packed.about)
+        start = own_weights(file, packed.state, packed.about)
+        return replace(start, is_low_bit=bool(packed.input_bits))
     content = read_weights_file(file)
     if is_checkpoint(content):
         content = load_checkpoint(file)

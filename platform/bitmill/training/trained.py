@@ -3,28 +3,33 @@
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
 
-from bitmill.config.errors import InputError, Origin, fold
+from bitmill.config.errors import InputError, Origin, blamed_on, fold, shorten
 from bitmill.config.nodes import render
 from bitmill.config.plugins import names_plugin
 from bitmill.config.sources import ExperimentSource, Overrides, expand_path, read_source
 from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.images import Framing, ImageData, Normalization
 from bitmill.data.seeding import borrowed_globals
+from bitmill.inference.onnx_session import OnnxNetwork, is_onnx
 from bitmill.lowbit.packed import Packed, read_packed
+from bitmill.models.mlp import Fcn
 from bitmill.recipes.linear_probe import LinearProbe
 from bitmill.recipes.plugin import without_extras
 from bitmill.recipes.recipe import Learner
+from bitmill.recipes.supervised import Supervised
+from bitmill.recipes.task import Task
 from bitmill.runs.checkpoints import checkpoint_file_of, eval_weights, is_checkpoint, load_checkpoint
 from bitmill.training.experiment import Experiment, read_experiment
-from bitmill.training.learners import build_learner, model_errors
+from bitmill.training.learners import build_learner, model_errors, place_learner
 from bitmill.training.starting_weights import read_starting_weights
 from bitmill.training.weights_file import read_weights_file
 
+ENGINES = ("torch", "onnxruntime", "xnor")
 _KEPT_SETTINGS = (
     "name",
     "recipe",
@@ -47,6 +52,7 @@ class Trained:
     checkpoint: dict[str, Any] | None
     """Or an exported file's header. None for another program's weights."""
     packed: Packed | None
+    onnx: OnnxNetwork | None
     source: ExperimentSource
     experiment: Experiment
     origins: dict[str, Origin]
@@ -82,6 +88,36 @@ class Trained:
             )
         return Normalization(source.mean, source.std)
 
+    @property
+    def is_exported(self) -> bool:
+        return bool(self.packed or self.onnx)
+
+    def engine(self, asked: str | None) -> str:
+        """What computes its outputs: the one that was asked for, if that suits the file."""
+        if asked is None:
+            return "onnxruntime" if self.onnx else "torch"
+        if (engine := fold(asked)) not in ENGINES:
+            raise InputError(f"cannot be '{shorten(asked)}'. Valid: {', '.join(ENGINES)}.", "--engine")
+        if self.onnx and engine != "onnxruntime":
+            raise InputError(f"cannot be {engine} for an ONNX file. Use the .safetensors file.", "--engine")
+        if engine == "onnxruntime" and not self.onnx:
+            raise InputError(f"needs an ONNX file: bitmill export {self.file} -o model.onnx", "--engine")
+        return engine
+
+    def device(self, engine: str) -> Literal["auto", "cpu", "cuda"]:
+        if engine != "torch" and self.experiment.device == "cuda":
+            raise InputError(f"cannot be cuda: {engine} computes on the CPU.", "device")
+        return self.experiment.device if engine == "torch" else "cpu"
+
+    def placed_learner(self, data: ImageData, device: torch.device, engine: str) -> Learner:
+        learner = place_learner(self.learner(data), self.experiment, device)
+        if engine == "xnor":
+            from bitmill.inference.xnor import to_xnor
+
+            with blamed_on("--engine"):
+                learner.network = to_xnor(learner.network)
+        return learner
+
     def is_overridden(self, *target: str) -> bool:
         return any(override.target == target for override in self.source.overrides)
 
@@ -90,6 +126,10 @@ class Trained:
 
     def learner(self, data: ImageData) -> Learner:
         """With the weights loaded, and as it was in their epoch."""
+        if self.onnx and self.experiment.recipe.uses_labels:  # The file needs none of the model's code.
+            example = torch.zeros(2, *self.framing.shape)
+            task = Task(data, self.experiment.data.augment, self.experiment.epochs, example)
+            return self.experiment.recipe.build(self.onnx, task).eval()
         with borrowed_globals(), model_errors(self.experiment, data):
             start = None if self.checkpoint else read_starting_weights(self.file)
             if start and self.experiment.recipe.uses_labels:
@@ -103,7 +143,9 @@ class Trained:
             if start and isinstance(self.experiment.recipe, LinearProbe):
                 raise InputError("needs training. Use bitmill run with init_from.", "recipe")
         try:
-            if self.packed:
+            if self.onnx:
+                learner.network = self.onnx
+            elif self.packed:
                 self.packed.load_into(learner.network)
             elif self.checkpoint:
                 weights = eval_weights(self.checkpoint)
@@ -146,22 +188,38 @@ def _has_effect(target: tuple[str, ...], is_ours: bool, needs_data: bool) -> boo
     return target[1:2] not in (("augment",), ("val_size",), ("train_size",), ("train_fraction",))
 
 
-def _read(file: Path) -> tuple[dict[str, Any] | None, Packed | None, dict[str, Any]]:
+def _read(
+    file: Path, onnx: OnnxNetwork | None
+) -> tuple[dict[str, Any] | None, Packed | None, dict[str, Any]]:
     """What it says of itself, and the settings that scoring needs. The rest describe its training."""
-    if packed := read_packed(file):
-        if not (isinstance(packed.about, dict) and packed.about.keys() >= {"settings", "data"}):
-            raise InputError(f"{file} names no architecture. Load it with bitmill.lowbit.packed.read_packed.")
+    if onnx:
+        if not _names_architecture(onnx.about):
+            raise InputError(f"{file} is not from bitmill, so it does not say how to prepare images for it.")
+        settings = _kept(onnx.about["settings"])
+        # A classifier is scored without its model's code, so any built-in model can stand in for it.
         return (
-            packed.about,
-            packed,
-            {key: each for key, each in packed.about["settings"].items() if key in _KEPT_SETTINGS},
+            onnx.about,
+            None,
+            settings | ({"model": Fcn.name} if settings["recipe"] == Supervised.name else {}),
         )
+    if packed := read_packed(file):
+        if not _names_architecture(packed.about):
+            raise InputError(f"{file} names no architecture. Load it with bitmill.lowbit.packed.read_packed.")
+        return packed.about, packed, _kept(packed.about["settings"])
     if not is_checkpoint(read_weights_file(file)):
         return None, None, {"epochs": _EPOCHS_FOR_ANY_SCHEDULE}
     checkpoint = load_checkpoint(file)
-    settings = {key: each for key, each in checkpoint["experiment"].items() if key in _KEPT_SETTINGS}
+    settings = _kept(checkpoint["experiment"])
     # A moving average was validated in float32.
     return checkpoint, None, settings | ({"precision": "fp32"} if checkpoint["experiment"]["ema"] else {})
+
+
+def _names_architecture(about: Any) -> bool:
+    return isinstance(about, dict) and about.keys() >= {"settings", "data"}
+
+
+def _kept(settings: dict[str, Any]) -> dict[str, Any]:
+    return {key: each for key, each in settings.items() if key in _KEPT_SETTINGS}
 
 
 def _plugin_in(block: Any) -> str | None:
@@ -177,7 +235,8 @@ def open_trained(
     """Only a recipe plug-in's own scores need `with_recipe_plugin`."""
     file = checkpoint_file_of(expand_path(os.fspath(place), Path()))
     origin = Origin(str(file), file.absolute().parent.parent)
-    checkpoint, packed, settings = _read(file)
+    onnx = OnnxNetwork(file) if is_onnx(file) else None
+    checkpoint, packed, settings = _read(file, onnx)
     typed = read_source({}, overrides).overrides
     named = {override.target: override.value for override in typed}
     for override in typed:
@@ -191,7 +250,9 @@ def open_trained(
         }
     # A run folder is the user's own, but a file alone may have come from anyone.
     is_in_run = (
-        not packed and file.parent.name == "checkpoints" and (origin.folder / "experiment.yaml").is_file()
+        not (packed or onnx)
+        and file.parent.name == "checkpoints"
+        and (origin.folder / "experiment.yaml").is_file()
     )
     if _plugin_in(settings.get("recipe")) and not (is_in_run and with_recipe_plugin):
         settings["recipe"] = "supervised"  # The network is whole without it.
@@ -208,4 +269,4 @@ def open_trained(
             if names_plugin(render(choice)) and isinstance(block, dict):
                 settings[key] = {name: each for name, each in block.items() if fold(name) != "name"}
     source = replace(read_source(settings | {"batch_size": 1}, (), origin), overrides=typed)
-    return Trained(file, checkpoint, packed, source, *read_experiment(source))
+    return Trained(file, checkpoint, packed, onnx, source, *read_experiment(source))

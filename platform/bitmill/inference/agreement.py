@@ -1,0 +1,48 @@
+"""Whether a file's outputs are those of the network that it was made from."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+
+def _errors(expected: Tensor, got: Tensor) -> Tensor:
+    return (got - expected).norm(dim=1) / expected.norm(dim=1).mean()
+
+
+def is_identical(expected: Tensor, got: Tensor) -> bool:
+    return got.shape == expected.shape and torch.allclose(
+        got, expected, rtol=0, atol=1e-5 * float(expected.abs().max())
+    )
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """For another library's arithmetic."""
+
+    median_error: float | None = None
+    """Of a network that rounds its activations. One of them can tip onto the next level, and that spreads."""
+
+    @classmethod
+    def of_rounding(cls, network: nn.Module, images: Tensor, expected: Tensor) -> Self:
+        """5%, or half as much again as the network's own outputs move under invisible noise."""
+        grey_level = (images.max() - images.min()) / 255
+        noise = torch.rand(images.shape, generator=torch.Generator().manual_seed(0)) - 0.5
+        return cls(max(0.05, 1.5 * float(_errors(expected, network(images + grey_level * noise)).median())))
+
+    def accepts(self, expected: Tensor, got: Tensor) -> bool:
+        if got.shape != expected.shape or not got.isfinite().all():
+            return False
+        if self.median_error is None:
+            return bool(_errors(expected, got).max() <= 1e-3)
+        agreeing = (got.argmax(1) == expected.argmax(1)).float().mean()
+        return bool(_errors(expected, got).median() <= self.median_error and agreeing >= 0.9)
+
+
+def comparison(expected: Tensor, got: Tensor) -> dict[str, Any]:
+    return {
+        "images": len(expected),
+        "agreeing": int((got.argmax(1) == expected.argmax(1)).sum()),
+        "largest_difference": float((got - expected).abs().max()),
+    }
