@@ -18,6 +18,7 @@ __all__ = [
     "Interrupted",
     "MirrorFailed",
     "RunFailed",
+    "bench",
     "check",
     "compare",
     "evaluate",
@@ -32,6 +33,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from bitmill.commands.bench import bench
     from bitmill.commands.check import check
     from bitmill.commands.evaluate import evaluate
     from bitmill.commands.export import export

@@ -49,6 +49,12 @@ Mirror = Annotated[
     ),
 ]
 Fresh = Annotated[bool, typer.Option("--fresh", help="Move an earlier run aside and start again.")]
+Engine = Annotated[
+    str | None,
+    typer.Option(
+        metavar="torch|onnxruntime|xnor", help="What computes. The default is torch, or onnxruntime for ONNX."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result, and nothing else, as JSON.")]
 
 
@@ -191,13 +197,14 @@ def evaluate(
     per_class: Annotated[
         bool, typer.Option("--per-class", help="Add each class's results, and a confusion matrix.")
     ] = False,
+    engine: Engine = None,
     as_json: Json = False,
 ) -> None:
     """Score trained weights, on their own data or, with data=... and data.root=..., on other data."""
     from bitmill.commands.evaluate import evaluate
 
     answer(
-        lambda _: evaluate(run_or_file, overrides or (), split=split, per_class=per_class),
+        lambda _: evaluate(run_or_file, overrides or (), split=split, per_class=per_class, engine=engine),
         class_tables.show_metrics,
         as_json,
     )
@@ -208,14 +215,23 @@ def predict(
     run_or_file: RunOrFile,
     images: Annotated[list[str], typer.Argument(help="Image files or folders, and any key=value.")],
     top: Annotated[int, typer.Option(min=1, help="How many classes to show for each.")] = 3,
+    engine: Engine = None,
     as_json: Json = False,
 ) -> None:
     """Name the class of each image."""
     from bitmill.commands.predict import load
 
-    overrides = [each for each in images if re.match(r"[\w.-]+=", each) and not os.path.lexists(each)]
-    files = [each for each in images if each not in overrides]
-    answer(lambda _: load(run_or_file, overrides).predict(files, top), tables.show_predictions, as_json)
+    files, overrides = _files_and_overrides(images)
+    answer(
+        lambda _: load(run_or_file, overrides, engine=engine).predict(files, top),
+        tables.show_predictions,
+        as_json,
+    )
+
+
+def _files_and_overrides(arguments: list[str]) -> tuple[list[str], list[str]]:
+    overrides = [each for each in arguments if re.match(r"[\w.-]+=", each) and not os.path.lexists(each)]
+    return [each for each in arguments if each not in overrides], overrides
 
 
 @app.command()
@@ -225,12 +241,48 @@ def export(
         str, typer.Option("-o", "--output", metavar="FILE", help="Ends in .safetensors or .onnx.")
     ],
     overrides: Overrides = None,
+    as_float: Annotated[
+        bool,
+        typer.Option(
+            "--float",
+            help="Compute in float32, as the checkpoint does: portable, but neither small nor fast.",
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Write the model with each weight at its own width, or as ONNX, and check what was written."""
     from bitmill.commands.export import export
 
-    answer(lambda _: export(run_or_file, output, overrides or ()), tables.show_export, as_json)
+    answer(
+        lambda _: export(run_or_file, output, overrides or (), as_float=as_float), tables.show_export, as_json
+    )
+
+
+@app.command()
+def bench(
+    files: Annotated[
+        list[str], typer.Argument(help="Model files, run folders or folders of runs, and any key=value.")
+    ],
+    batch: Annotated[int, typer.Option(min=1, help="How many images each call takes.")] = 1,
+    threads: Annotated[int, typer.Option(min=1, help="How many threads each engine may use.")] = 1,
+    engine: Annotated[
+        str | None,
+        typer.Option(
+            metavar="torch|onnxruntime|xnor",
+            help="For all but ONNX files. The default is xnor where it suits.",
+        ),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure the latency of models side by side. That of a run is recorded, for sweeps and reports."""
+    from bitmill.commands.bench import bench
+
+    places, overrides = _files_and_overrides(files)
+    answer(
+        lambda _: bench(places, overrides, batch=batch, threads=threads, engine=engine),
+        tables.show_bench,
+        as_json,
+    )
 
 
 @app.command()

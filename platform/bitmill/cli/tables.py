@@ -1,6 +1,7 @@
-"""The tables that close `run`, `sweep`, `ls` and `list`."""
+"""The tables that close `run`, `sweep`, `bench`, `ls` and `list`."""
 
 import shlex
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,12 @@ from rich.table import Table
 from bitmill.report import formats
 from bitmill.report.labels import short_keys
 from bitmill.report.ranking import Row, rank, score, score_at
-from bitmill.runs.folder import Summary
+from bitmill.runs.folder import LATENCY, Summary
+from bitmill.runs.latency import Conditions, latency_notes
 from bitmill.runs.sweep_file import BEST_FILE
 
 _MOST_REPORTED_ROWS = 30
+_MOST_NAMED_LAYERS = 12
 _TEST_AS_VALIDATION = (
     "The same images served for validation and test, so the test score is optimistic. "
     "data.val_size holds out others."
@@ -60,14 +63,12 @@ def show_run(console: Console, summary: Summary) -> None:
         for name in (name for name in last if name.startswith("test/") and name not in twins):
             table.add_row(name, "", "", formats.metric(name, last[name]))
         console.print(table)
-        ratio = last["bytes/ratio"]
+        ratio = last.get("bytes/ratio", 1)
         saving = f" ({ratio:.1f}x less than float32)" if ratio > 1 else ""
         up, down = formats.size(last["bytes/up"]), formats.size(last["bytes/down"])
         cost = f"Cost: {formats.duration(last['seconds'])}"
-        if (summary["settings"].get("exchange"), summary["settings"].get("exchange.users")) != (
-            "allreduce",
-            1,
-        ):
+        exchange = summary["settings"].get("exchange"), summary["settings"].get("exchange.users")
+        if last["bytes/up"] and exchange != ("allreduce", 1):
             cost += f"; gradients {up} up{saving}, {down} down"  # One process alone sends nothing.
         cost += f"; model {formats.size(summary['model_bytes'])}."
         console.print(cost, soft_wrap=True)
@@ -100,12 +101,39 @@ def show_export(console: Console, result: dict[str, Any]) -> None:
     ratio = result["float_bytes"] / result["bytes"]
     saving = f", {ratio:.1f}x smaller than float32" if ratio >= 1.05 else ""
     console.print(f"Wrote {short_path(result['file'])}: {result['bytes']:,} bytes{saving}.", soft_wrap=True)
+    _show_layers(console, result.get("integer_layers") or [], result.get("float_layers") or {})
     check = result["check"]
     console.print(
         f"Reloaded, it gives the checkpoint's answer for {check['agreeing']} of {check['images']} "
         f"{check['source']} images. Outputs differ by at most {check['largest_difference']:.2g}.",
         soft_wrap=True,
     )
+
+
+def _show_layers(console: Console, integer: list[str], reasons: dict[str, str]) -> None:
+    if total := len(integer) + len(reasons):
+        console.print(f"Layers that run on integers: {len(integer):,} of {total:,}.")
+    by_reason = defaultdict(list)
+    for name, reason in reasons.items():
+        by_reason[reason.removesuffix(".")].append(name)
+    for reason, names in by_reason.items():
+        more = len(names) - _MOST_NAMED_LAYERS
+        listed = ", ".join(names[:_MOST_NAMED_LAYERS]) + (f" and {more:,} more" if more > 0 else "")
+        console.print(f"Stayed float ({reason}): {listed}", soft_wrap=True)
+
+
+def show_bench(console: Console, rows: list[dict[str, Any]]) -> None:
+    first = rows[0]
+    table = plain_table(["file", "engine"], ["bytes", "median ms", "p95 ms", "speed", "calls"])
+    for row in rows:
+        times = (formats.metric(name, row[name]) for name in (LATENCY, "latency_p95_ms"))
+        speed = f"{first[LATENCY] / row[LATENCY]:#.3g}".removesuffix(".")
+        size = formats.size(row["bytes"])
+        table.add_row(short_path(row["file"]), row["engine"], size, *times, f"{speed}x", f"{row['calls']:,}")
+    console.print(table)
+    conditions = Conditions(first["hardware"], first["batch"], first["threads"])
+    against = " Speed is against the first row: higher is faster." if len(rows) > 1 else ""
+    console.print(f"Times are of one call, at {conditions}.{against}", soft_wrap=True)
 
 
 def show_predictions(console: Console, predictions: list[dict[str, Any]]) -> None:
@@ -122,10 +150,11 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
     compresses = any(summary["metrics"].get("bytes/ratio", 1) != 1 for summary in summaries)
     sizes = [summary["model_bytes"] for summary in summaries if summary["model_bytes"]] or [0]
     costs = [
-        "bytes/up",
+        *(["bytes/up"] if any(summary["metrics"].get("bytes/up", 1) for summary in summaries) else []),
         *(["bytes/ratio"] if compresses else []),
         *(["model_bytes"] if max(sizes) > 1.01 * min(sizes) else []),
         "seconds",
+        *([LATENCY] if rows[0].conditions else []),
     ]
     metrics = list(dict.fromkeys([ranked_by, *scores, *costs]))
     headers = short_keys(rows[0].point).values()
@@ -147,6 +176,10 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
     console.print(table)
     spread = "; mean ± standard deviation over seeds" if len(rows[0].runs) > 1 else ""
     console.print(f"Ranked by {ranked_by}{spread}.", soft_wrap=True)
+    if LATENCY in metrics:
+        finished = list({run["id"]: run for row in rows for run in row.finished}.values())
+        for note in latency_notes(finished, rows[0].conditions, Path(summaries[0]["run_dir"]).parent):
+            console.print(note, soft_wrap=True)
     if any(summary["validation"] == "test" for summary in summaries):
         console.print(_TEST_AS_VALIDATION, soft_wrap=True)
     for summary in summaries:

@@ -75,15 +75,14 @@ def _open_onnx(name: str, file: Path, batch: int) -> TimedModel:
     return TimedModel(name, "onnxruntime", file.stat().st_size, network, shape)
 
 
-def open_run(run: RunFolder, engine: str | None, batch: int, scratch: Path) -> TimedModel:
-    """Exports it into `scratch`: packed if it suits the XNOR engine, and else as ONNX."""
+def open_run(run: RunFolder, engine: str | None, batch: int) -> TimedModel:
+    """By way of a temporary export: packed if it suits the XNOR engine, and else as ONNX."""
     if engine is None:
         engine = "xnor" if suits_xnor(load(run.path, ON_CPU).network) else "onnxruntime"
-    file = Path(
-        tempfile.mkdtemp(dir=scratch), "model.onnx" if engine == "onnxruntime" else "model.safetensors"
-    )
-    export(run.path, file)
     # An exported file runs no plug-in unless it is named.
     plugins = open_trained(run.path, (), needs_data=False).experiment.model.plugins()
     named = {plugin.role: plugin.reference for plugin in plugins}
-    return open_file(str(run.path), file, named | ON_CPU, engine, batch)
+    with tempfile.TemporaryDirectory(prefix="bitmill-bench-") as scratch:
+        file = Path(scratch, "model.onnx" if engine == "onnxruntime" else "model.safetensors")
+        export(run.path, file)
+        return open_file(str(run.path), file, named | ON_CPU, engine, batch)

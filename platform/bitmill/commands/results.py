@@ -8,7 +8,8 @@ from bitmill.config.errors import InputError
 from bitmill.config.sources import expand_path
 from bitmill.report.index import Index
 from bitmill.report.ranking import score
-from bitmill.runs.folder import RunFolder
+from bitmill.runs.folder import LATENCY, RunFolder
+from bitmill.runs.latency import common_conditions
 from bitmill.runs.sweep_file import SWEEP_FILE, SweepRecord
 
 _SCORE = "score"
@@ -24,7 +25,7 @@ def results(folder: str | os.PathLike[str]) -> ResultGrid:
         One result for each run that has started. Its `config` has the swept keys and `seed`, its `path` is
         the run folder, and its `metrics_dataframe` has every epoch. A finished run's last row also has
         `test/*`, the best epoch's `best/*`, and `score`, by which the sweep ranks. `get_best_result()`
-        without arguments goes by that.
+        without arguments goes by that. Runs that were measured alike also have `latency_ms`.
 
     Raises:
         InputError: The folder holds no sweep that has started, or its `sweep.json` is damaged.
@@ -39,18 +40,17 @@ def results(folder: str | os.PathLike[str]) -> ResultGrid:
     if (record := SweepRecord.read(index.root)) is None:
         hint = "".join(f" Did you mean {home}?" for home in list(index.sweeps)[:1])
         raise InputError(f"{index.root} has no {SWEEP_FILE}, so it is no sweep's folder.{hint}")
-    runs = {}
+    folders = {RunFolder(index.root / member["id"]) for member in record.members}
+    runs, conditions = {}, common_conditions(each for run, each in index.runs.items() if run in folders)
     for member in record.members:
         run = RunFolder(index.root / member["id"])
         if run in index.runs and run not in runs:  # Points that come to the same run are one trial.
             summary = index.runs[run]
             lines = [] if summary["status"] == "unreadable" else run.curve()
-            if (
-                lines
-                and summary["status"] == "finished"
-                and (value := score(summary, record.metric)) is not None
-            ):
-                lines[-1][_SCORE] = value
+            if lines and summary["status"] == "finished":
+                for key, metric in ((_SCORE, record.metric), (LATENCY, LATENCY)):
+                    if (value := score(summary, metric, conditions)) is not None:
+                        lines[-1][key] = value
             runs[run] = summary, member["point"] | {"seed": member["seed"]}, lines
     if not runs:
         raise InputError(f"no run of the sweep in {index.root} has started.")

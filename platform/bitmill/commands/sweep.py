@@ -2,8 +2,9 @@
 
 import logging
 import os
+from pathlib import Path
 
-from bitmill.config.errors import located
+from bitmill.config.errors import InputError, located
 from bitmill.config.grid import require_grid
 from bitmill.config.sources import ExperimentLike, Overrides, read_source
 from bitmill.config.yaml_text import to_yaml
@@ -13,11 +14,14 @@ from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_displa
 from bitmill.execution.queue import fetch_prerequisites
 from bitmill.planning.nodes import check_host
 from bitmill.planning.planner import Planner
+from bitmill.report.ranking import with_ranks
 from bitmill.runs.checkpoints import restore_best
 from bitmill.runs.errors import Interrupted
 from bitmill.runs.files import replacing
-from bitmill.runs.folder import Summary
-from bitmill.runs.mirror import mirroring
+from bitmill.runs.folder import LATENCY, RunFolder, Summary, smaller_is_better
+from bitmill.runs.latency import common_conditions, conditions_of
+from bitmill.runs.mirror import Mirror, mirroring
+from bitmill.runs.provenance import hardware_name
 from bitmill.runs.sweep_file import BEST_FILE
 from bitmill.search.sweep_plan import SweepPlan, plan_sweep
 from bitmill.search.sweep_policy import SweepPolicy
@@ -49,6 +53,7 @@ def sweep(
     Returns:
         A summary for each point and seed, the best point first, with its `point`, `seed`, `rank` and
         `eliminated` under `sweep`. A failed trial does not raise: its status is `failed`.
+        With `sweep.latency`, each finished run also has a `latency`.
 
     Raises:
         InputError: The input is wrong at some point of the sweep.
@@ -75,7 +80,13 @@ def sweep(
                 except Interrupted as error:
                     raise Interrupted([], error.signal_number) from None
             summaries = _sweep(policy, dispatcher)
-        _write_best(policy, summaries)
+        try:
+            if policy.planned.measures_latency and not dispatcher.stop.is_requested:
+                summaries = _with_latency(summaries, copy)  # Only now, since Ray has ended.
+        except KeyboardInterrupt:
+            raise Interrupted(summaries) from None
+        finally:
+            _write_best(policy, summaries)
         if dispatcher.stop.signal_number:
             raise Interrupted(summaries, dispatcher.stop.signal_number)
     return summaries
@@ -102,8 +113,32 @@ def _sweep(policy: SweepPolicy, dispatcher: Dispatcher) -> list[Summary]:
     policy.write_record()
     left = None if planned.stops_early else planned.most_trials - len(policy.finished)
     progress = SweepProgress(planned.metric, planned.mode, left)
+    if planned.metric == LATENCY:  # No trial has one yet.
+        shown = planned.plans[0].experiment.recipe.metric
+        progress = SweepProgress(shown, "min" if smaller_is_better(shown) else "max", left)
     with located(planned.grid.origins):
         return dispatcher.train(policy, progress, planned.grid.settings.max_minutes, planned.callbacks)
+
+
+def _with_latency(summaries: list[Summary], mirror: Mirror | None) -> list[Summary]:
+    """Ranked again. All finished runs are measured side by side, unless all were measured alike here."""
+    finished = {RunFolder(Path(each["run_dir"])): each for each in summaries if each["status"] == "finished"}
+    conditions = common_conditions(finished.values())
+    is_from_here = conditions is not None and conditions.hardware == hardware_name()
+    measured = [run for run, each in finished.items() if is_from_here and conditions_of(each) == conditions]
+    if len(measured) == len(finished):
+        return summaries
+    from bitmill.commands.bench import bench_runs
+
+    try:
+        bench_runs([run for run in finished if run not in measured], measured)
+    except InputError as error:  # The trials' results are still worth showing.
+        log.warning("Latency is not measured: %s", error)
+    fresh = {str(run.path): run.summary() or {} for run in finished}
+    if mirror:
+        for run in finished:
+            mirror.follow(run)
+    return with_ranks([each | fresh.get(each["run_dir"], {}) for each in summaries])
 
 
 def _write_best(policy: SweepPolicy, summaries: list[Summary]) -> None:

@@ -14,9 +14,11 @@ class SweepSettings(Settings):
     metric: str | None = None
     """What ranks the points. The default is the recipe's validation metric."""
     mode: Literal["max", "min"] | None = None
-    """The default is `min` for losses, bytes and seconds, and otherwise `max`."""
+    """The default is `min` for losses and costs, and otherwise `max`."""
     baseline: str | None = None
     """The variant that the report compares the others with."""
+    latency: bool = False
+    """Whether the finished runs' latency is measured at the end. `metric: latency_ms` implies it."""
     search: Annotated[Component, SEARCHES] = RandomSearch()
     samples: PositiveInt | None = None
     """How often the distributions are drawn from, or how many points a searcher suggests."""

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from bitmill.report.comparison import PLOTTED_COSTS, Section
+from bitmill.report.comparison import Section
 from bitmill.report.groups import SeedGroup
 from bitmill.report.index import Index
 from bitmill.report.statistics import estimate
-from bitmill.runs.folder import Metrics, of_average
+from bitmill.runs.folder import LATENCY, Metrics, of_average
 
 COLOURS = (
     "#2563eb",
@@ -22,6 +22,7 @@ COLOURS = (
 )
 """The best groups get one each. Further ones are grey, and have no curve."""
 GREY = "#b6bfcc"
+_TIME_UNITS = {"seconds": "s", LATENCY: "ms"}
 
 
 def coloured_groups(section: Section) -> dict[str, str]:
@@ -71,7 +72,7 @@ def curves(index: Index, section: Section) -> dict[str, list[dict[str, Any]]]:
 def tradeoffs(section: Section) -> list[dict[str, Any]]:
     """For each cost, the groups' scores against it. `front` has places in `points`."""
     colours, charts = coloured_groups(section), []
-    for cost, title in PLOTTED_COSTS.items():
+    for cost, title in section.plotted_costs.items():
         points, places, unlike = (
             list[dict[str, Any]](),
             {},
@@ -92,6 +93,7 @@ def tradeoffs(section: Section) -> list[dict[str, Any]]:
             {
                 "cost": cost,
                 "title": title,
+                "unit": _TIME_UNITS.get(cost, "B"),
                 "is_log": max(prices) > 8 * min(prices),
                 "points": points,
                 "front": front,

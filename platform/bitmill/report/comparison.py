@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from bitmill.config.errors import InputError, fold, suggest
 from bitmill.config.nodes import interpret
@@ -10,9 +11,10 @@ from bitmill.report import formats
 from bitmill.report.groups import SeedGroup, find_groups
 from bitmill.report.index import Index
 from bitmill.report.statistics import Estimate, pareto_front
-from bitmill.runs.folder import COSTS, smaller_is_better
+from bitmill.runs.folder import COSTS, LATENCY, smaller_is_better
+from bitmill.runs.latency import Conditions, bench_command, common_conditions, latency_notes
 
-PLOTTED_COSTS = {"bytes/up": "Bytes sent", "model_bytes": "Model bytes", "seconds": "Seconds"}
+_PLOTTED_COSTS = {"bytes/up": "Bytes sent", "model_bytes": "Model bytes", "seconds": "Seconds"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,18 @@ class Section:
     groups: list[SeedGroup]
     baseline: SeedGroup | None
     ranks: dict[str, int] = field(default_factory=dict)
+    folder: Path = Path()
+    """The one that is reported on."""
+
+    @property
+    def conditions(self) -> Conditions | None:
+        """Those of its latencies. None if no run has one."""
+        return self.groups[0].conditions
+
+    @property
+    def plotted_costs(self) -> dict[str, str]:
+        """Each with its title."""
+        return _PLOTTED_COSTS | ({LATENCY: "Latency"} if self.conditions else {})
 
     @property
     def test_metric(self) -> str:
@@ -72,7 +86,7 @@ class Section:
         left_out, rivals, points = self.timed_elsewhere() if cost == "seconds" else set(), [], []
         for group in self.groups:
             price, merit = group.estimate(cost), group.estimate(self.metric)
-            if price and merit and group.is_whole and group.id not in left_out:
+            if price and price.mean > 0 and merit and group.is_whole and group.id not in left_out:
                 rivals.append(group)
                 # Three digits, since a file's header makes equal models differ by a few bytes.
                 points.append((float(f"{price.mean:.3g}"), round(self.sign * merit.mean, 10)))
@@ -97,6 +111,12 @@ class Section:
             notes.append(
                 "* Timed on other hardware or with other threads, and so left out of the front for time."
             )
+        sent = [price.mean for group in self.groups if (price := group.estimate("bytes/up"))]
+        if any(sent) and not all(sent):
+            notes.append("Groups that sent no gradients are left out of the chart and front for bytes sent.")
+        if self.conditions or self.ranked_by == LATENCY:
+            finished = [run for group in self.groups for run in group.finished.values()]
+            notes += latency_notes(finished, self.conditions, self.folder)
         return notes
 
 
@@ -107,19 +127,22 @@ def compare_groups(index: Index, baseline: str | None = None, metric: str | None
     named = [each for each in groups if sweep and sweep.baseline in each.variants]
     baselines = {each.id for each in (_find_baselines(groups, baseline) if baseline else named)}
     if metric:
-        metric = _checked_metric(metric, groups)
+        metric = _checked_metric(metric, groups, index.root)
     alike: dict[tuple[str, str], list[SeedGroup]] = defaultdict(list)
     for group in groups:
         alike[group.first["metric"], group.first["scored_on"]].append(group)
     sections = []
-    for (own_metric, _), members in alike.items():
+    for (own_metric, _), found in alike.items():
+        conditions = common_conditions(run for group in found for run in group.finished.values())
+        members = [replace(group, conditions=conditions) for group in found]
         has_sweeps_metric = sweep and any(group.estimate(sweep.metric) for group in members)
         ranked_by = metric or (sweep.metric if sweep and has_sweeps_metric else own_metric)
         is_descending = (
             sweep.mode == "max" if sweep and ranked_by == sweep.metric else not smaller_is_better(ranked_by)
         )
         candidates = [each for each in members if each.id in baselines]
-        sections.append(_ranked(members, own_metric, ranked_by, is_descending, candidates))
+        section = _ranked(members, own_metric, ranked_by, is_descending, candidates)
+        sections.append(replace(section, folder=index.root))
     return sorted(sections, key=lambda section: -len(section.groups))
 
 
@@ -156,7 +179,7 @@ def _strongest(groups: list[SeedGroup], metric: str) -> SeedGroup | None:
     return max(groups, key=merit, default=None)
 
 
-def _checked_metric(metric: str, groups: list[SeedGroup]) -> str:
+def _checked_metric(metric: str, groups: list[SeedGroup], folder: Path) -> str:
     found = {key for group in groups for run in group.runs.values() for key in run["best"] or ()}
     # SimSiam's training loss is best when it has collapsed, so no training loss is offered.
     scores = sorted(
@@ -167,6 +190,9 @@ def _checked_metric(metric: str, groups: list[SeedGroup]) -> str:
     if fold(metric) not in (valid := [*scores, *COSTS]):
         reason = " Choosing by test scores would inflate them." if fold(metric).startswith("test/") else ""
         raise InputError(f"cannot rank by '{metric}'.{reason} {suggest(metric, valid)}", "--metric")
+    runs = (run for group in groups for run in group.finished.values())
+    if fold(metric) == LATENCY and not common_conditions(runs):
+        raise InputError(f"no run has a latency yet. To measure them: {bench_command(folder)}", "--metric")
     return fold(metric)
 
 

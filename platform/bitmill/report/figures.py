@@ -127,6 +127,7 @@ def _draw_tradeoff(axes: Axes, chart: dict[str, Any], split: str, metric: str) -
     else:
         axes.set_xlim(0, 1.1 * max(each["cost"] for each in chart["points"]))
         axes.xaxis.set_major_locator(ticker.MaxNLocator(5))
-    axes.xaxis.set_major_formatter(ticker.EngFormatter("s" if chart["cost"] == "seconds" else "B"))
+    unit = chart["unit"]
+    axes.xaxis.set_major_formatter("{x:g} ms" if unit == "ms" else ticker.EngFormatter(unit))
     axes.set(xlabel=chart["title"], ylabel=metric)
     return handles

@@ -15,7 +15,7 @@ from bitmill.runs.files import replacing
 
 Pathlike = str | os.PathLike[str]
 
-_OUR_FIGURE = re.compile(r"(\d+-)?(curves|bytes-sent|model-bytes|seconds)\.(pdf|png)")
+_OUR_FIGURE = re.compile(r"(\d+-)?(curves|bytes-sent|model-bytes|seconds|latency)\.(pdf|png)")
 
 
 def compare(

@@ -27,6 +27,8 @@ def metric(name: str, value: float | None) -> str:
         return size(value)
     if name.endswith("seconds"):
         return duration(value)
+    if name in ("latency_ms", "latency_p95_ms"):
+        return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
     if "top1" in name or "top5" in name:
         return f"{value:.2f}"
     return f"{value:,.0f}" if isinstance(value, int) or value >= 1000 else f"{value:.4g}"

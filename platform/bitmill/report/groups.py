@@ -12,6 +12,7 @@ from bitmill.report.labels import label_groups
 from bitmill.report.ranking import score
 from bitmill.report.statistics import Estimate, estimate
 from bitmill.runs.folder import RunFolder, Summary
+from bitmill.runs.latency import Conditions, latency_record
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,9 @@ class SeedGroup:
     """Several, if they come to the same runs."""
     absent: Counter[str]
     """Seeds that its sweep lists, and that are `not started` or `unreadable`."""
-    _estimates: dict[str, Estimate | None] = field(default_factory=dict)
+    conditions: Conditions | None = None
+    """Those of the latencies that count, which all groups of a section share."""
+    _estimates: dict[str, Estimate | None] = field(default_factory=dict, init=False)
 
     @property
     def first(self) -> Summary:
@@ -49,7 +52,7 @@ class SeedGroup:
         return ", ".join(f"{count} {status}" for status, count in (counts + self.absent).items())
 
     def by_seed(self, metric: str) -> dict[int, float]:
-        scores = {run["seed"]: score(run, metric) for run in self.finished.values()}
+        scores = {run["seed"]: score(run, metric, self.conditions) for run in self.finished.values()}
         return {seed: each for seed, each in scores.items() if each is not None}
 
     def estimate(self, metric: str) -> Estimate | None:
@@ -119,5 +122,6 @@ def _variants(index: Index, folders: Iterable[RunFolder]) -> frozenset[str]:
     return frozenset(name for folder in folders for name in (index.member(folder) or {}).get("variants", ()))
 
 
-def _claim(index: Index, folder: RunFolder, run: Summary) -> tuple[bool, bool, int]:
-    return run["status"] == "finished", index.member(folder) is not None, run["steps"]
+def _claim(index: Index, folder: RunFolder, run: Summary) -> tuple[bool, bool, int, bool]:
+    is_member = index.member(folder) is not None
+    return run["status"] == "finished", is_member, run["steps"], latency_record(run) is not None

@@ -16,7 +16,8 @@ from bitmill.report.labels import point_label
 from bitmill.report.page import section_data, unreadable_runs
 from bitmill.report.ranking import score
 from bitmill.runs.files import read_json
-from bitmill.runs.folder import RunFolder, Summary
+from bitmill.runs.folder import LATENCY, RunFolder, Summary
+from bitmill.runs.latency import conditions_of, latency_record
 
 _TAIL_BYTES, _TAIL_LINES = 16_000, 40
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
@@ -177,9 +178,20 @@ class Live:
             ],
             "layers": [str(each) for each in layers] if isinstance(layers, list) else [],
             "bytes": [
-                [title, formats.metric(name, score(run, name))] for name, title in _BYTE_COUNTS.items()
+                [title, formats.metric(name, value)]
+                for name, title in _BYTE_COUNTS.items()
+                if (value := score(run, name)) is not None
             ],
+            "latency": _latency(run),
         }
+
+
+def _latency(run: Summary) -> dict[str, str] | None:
+    """It is no column of the table of runs, which would sort latencies from unlike machines together."""
+    if (record := latency_record(run)) is None:
+        return None
+    conditions = f"Latency in {record['engine']}, at {conditions_of(run)}"
+    return {"text": f"{formats.metric(LATENCY, record[LATENCY])} ms", "conditions": conditions}
 
 
 def _tail(file: Path) -> str:

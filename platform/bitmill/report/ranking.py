@@ -4,14 +4,18 @@ import statistics
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bitmill.runs.folder import Metrics, Summary, of_average
+from bitmill.runs.folder import LATENCY, Metrics, Summary, of_average
+from bitmill.runs.latency import Conditions, common_conditions, latency_under
 
 
-def score(summary: Summary, metric: str) -> float | None:
+def score(summary: Summary, metric: str, conditions: Conditions | None = None) -> float | None:
     """Validation and training metrics are the best epoch's. Costs and test scores are the whole run's.
 
-    A run with a moving average is scored by that, as its best epoch was chosen.
+    A run with a moving average is scored by that, as its best epoch was chosen. A latency counts only
+    if it was measured under `conditions`.
     """
+    if metric == LATENCY:
+        return latency_under(summary, conditions)
     if metric == "model_bytes":
         return summary[metric]
     of_best = metric.startswith(("val/", "train/")) and (
@@ -37,6 +41,8 @@ class Spread:
 class Row:
     point: dict[str, Any]
     runs: list[Summary]
+    conditions: Conditions | None = None
+    """Those of the latencies that count, which all rows share."""
     rank: int | None = None
     """Equal means share a rank. A point with an unfinished seed has none."""
 
@@ -46,7 +52,9 @@ class Row:
 
     def spread(self, metric: str) -> Spread | None:
         """Over the finished runs only."""
-        values = [value for run in self.finished if (value := score(run, metric)) is not None]
+        values = [
+            value for run in self.finished if (value := score(run, metric, self.conditions)) is not None
+        ]
         if not values:
             return None
         return Spread(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
@@ -60,9 +68,10 @@ def rank(summaries: list[Summary]) -> list[Row]:
     if not summaries:
         return []
     rows: dict[str, Row] = {}
+    conditions = common_conditions(summaries)
     for summary in summaries:
         point = summary["sweep"]["point"]
-        rows.setdefault(repr(point), Row(point, [])).runs.append(summary)
+        rows.setdefault(repr(point), Row(point, [], conditions)).runs.append(summary)
     metric, sign = summaries[0]["sweep"]["metric"], -1 if summaries[0]["sweep"]["mode"] == "max" else 1
     scored, incomplete = [], []
     for row in rows.values():
@@ -76,3 +85,12 @@ def rank(summaries: list[Summary]) -> list[Row]:
     ranked = [replace(row, rank=places.setdefault(key, place)) for place, (key, row) in enumerate(scored, 1)]
     incomplete.sort(key=lambda row: -max(run.get("epochs", 0) for run in row.runs))
     return ranked + incomplete
+
+
+def with_ranks(summaries: list[Summary]) -> list[Summary]:
+    """A sweep's summaries, the best point first, each with its `rank` under `sweep`."""
+    return [
+        summary | {"sweep": summary["sweep"] | {"rank": row.rank}}
+        for row in rank(summaries)
+        for summary in row.runs
+    ]

@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 from bitmill.report import formats
-from bitmill.report.comparison import PLOTTED_COSTS, Section
+from bitmill.report.comparison import Section
 from bitmill.report.groups import SeedGroup
 from bitmill.report.labels import differing_keys
 from bitmill.report.statistics import Estimate
+from bitmill.runs.folder import LATENCY
+from bitmill.runs.latency import latency_record
 
 
 @dataclass(frozen=True)
@@ -25,9 +27,8 @@ def with_margin(metric: str, value: Estimate | None, is_signed: bool = False) ->
 
 
 def costs_of(section: Section) -> list[str]:
-    return list(
-        dict.fromkeys([*PLOTTED_COSTS, *([section.ranked_by] if section.ranked_by != section.metric else [])])
-    )
+    ranked = [section.ranked_by] if section.ranked_by != section.metric else []
+    return list(dict.fromkeys([*section.plotted_costs, *ranked]))
 
 
 def results_table(section: Section) -> Table:
@@ -59,6 +60,8 @@ def results_table(section: Section) -> Table:
             text = (
                 with_margin(cost, price) if is_ranked else formats.metric(cost, price.mean if price else None)
             )
+            if cost == LATENCY and not price and any(map(latency_record, group.finished.values())):
+                text = "not comparable"
             row.append((cost, True, text + mark))
         warned = sum(bool(run["warnings"]) for run in group.runs.values())
         paired = section.difference(group, section.metric)

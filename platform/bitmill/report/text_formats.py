@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from bitmill.report import formats
-from bitmill.report.comparison import PLOTTED_COSTS, Section
+from bitmill.report.comparison import Section
 from bitmill.report.groups import SeedGroup
 from bitmill.report.labels import differing_keys
 from bitmill.report.statistics import Estimate
 from bitmill.report.table import Table, costs_of, remarks, results_table, settings_table
-from bitmill.runs.folder import COSTS
+from bitmill.runs.folder import COSTS, LATENCY
 
 _LATEX = {
     **{letter: f"\\{letter}" for letter in "&%$#_{}"},
@@ -80,7 +80,8 @@ def as_latex(sections: list[Section], unreadable: list[str]) -> str:
 
 def records(section: Section) -> list[dict[str, Any]]:
     """A flat row of unrounded values for each group."""
-    fronts = {cost: {group.id for group in section.front(cost)} for cost in PLOTTED_COSTS}
+    fronts = {cost: {group.id for group in section.front(cost)} for cost in section.plotted_costs}
+    costs = dict.fromkeys([*(cost for cost in COSTS if cost != LATENCY), *costs_of(section)])
     keys = differing_keys([group.first["settings"] for group in section.groups])
 
     def spread(name: str, value: Estimate | None) -> dict[str, Any]:
@@ -101,9 +102,11 @@ def records(section: Section) -> list[dict[str, Any]]:
             row[f"{split}_verdict"] = section.verdict(group, metric)
         paired = section.difference(group, section.metric)
         row["pairs"] = paired and paired.count
-        for cost in dict.fromkeys([*COSTS, *costs_of(section)]):
+        for cost in costs:
             row |= spread(cost, group.estimate(cost))
         row |= {f"{cost}_front": group.id in front for cost, front in fronts.items()}
+        if section.conditions:
+            row["latency_conditions"] = str(section.conditions) if group.estimate(LATENCY) else None
         row |= {"machine": group.machine, "runs": " ".join(run["id"] for run in group.finished.values())}
         return row | {f"settings.{key}": group.first["settings"].get(key) for key in keys}
 

@@ -9,7 +9,7 @@ import os
 import socket
 import uuid
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -131,6 +131,15 @@ def is_held(folder: RunFolder) -> bool:
     except OSError as error:
         return not isinstance(error, FileNotFoundError)
     return False
+
+
+def attempts_under(out: Path) -> dict[RunFolder, object]:
+    """The latest attempt's token for each run of an out folder. Each claim changes it."""
+    tokens: dict[RunFolder, object] = {}
+    for file in out.glob("[!.]*/[!.]*/attempt.json"):
+        with suppress(OSError):
+            tokens[RunFolder(file.parent)] = (read_json(file) or {}).get("token")
+    return tokens
 
 
 def set_aside(folder: RunFolder) -> Path | None:

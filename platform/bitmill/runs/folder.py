@@ -22,7 +22,9 @@ Metrics: TypeAlias = dict[str, float]
 _SUMMARY_KEYS = {"id", "name", "status", "epochs", "planned_epochs", "steps", "metric", "metrics", "best"}
 
 
-COSTS = ("bytes/up", "bytes/down", "model_bytes", "seconds")
+LATENCY = "latency_ms"
+"""The one cost that training does not give. `bitmill bench` measures it afterwards."""
+COSTS = ("bytes/up", "bytes/down", "model_bytes", "seconds", LATENCY)
 """Of a whole run."""
 
 

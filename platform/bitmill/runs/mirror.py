@@ -48,6 +48,10 @@ def _proven_progress(folder: RunFolder) -> Progress:
     return _progress(summary)
 
 
+def _is_same_result(ours: dict[str, Any], theirs: dict[str, Any]) -> bool:
+    return _progress(theirs)[0] and all(theirs.get(key) == ours.get(key) for key in ("updated", "latency"))
+
+
 def _merge_sweep(home: Path, mirrored: dict[str, Any]) -> None:
     """Either copy makes up for damage to the other."""
     with suppress(DamagedSweepFile):
@@ -67,7 +71,7 @@ class Mirror:
         self.shown = url.partition("?")[0]
         with self._as_input_error("cannot write to"):
             self._remote = Remote(url)
-        self._followed: dict[RunFolder, None] = {}
+        self._followed: dict[RunFolder, object] = {}
         self._restored: set[RunFolder] = set()
         self._homes: set[Path] = set()
         self._sent: dict[Path, Stamp] = {}
@@ -126,7 +130,7 @@ class Mirror:
                 self._remote.move(f"{_place(folder)}/{name}", f"{target}/{name}")
 
     def follow(self, folder: RunFolder) -> None:
-        self._followed[folder] = None
+        self._followed[folder] = object()
 
     def catch_up(self) -> str | None:
         """Returns the first problem, if any. One run's does not hold the others back."""
@@ -146,19 +150,18 @@ class Mirror:
 
     def _send_run(self, folder: RunFolder) -> None:
         """The summary is read first and sent last, so that it never claims more than the copy holds."""
+        request = self._followed[folder]
         finished = folder.finished_summary()
         theirs = self._summary(folder) if finished and folder.summary_file not in self._sent else None
         with _opened(folder.summary_file) as summary:
-            if summary and not (
-                finished and theirs and _progress(theirs)[0] and theirs.get("updated") == finished["updated"]
-            ):
+            if summary and not (finished and theirs and _is_same_result(finished, theirs)):
                 for file in (file for file in _files(folder) if file != folder.summary_file):
                     with _opened(file) as stream:
                         self._send(
                             stream, file, f"{_place(folder)}/{file.relative_to(folder.path).as_posix()}"
                         )
                 self._send(summary, folder.summary_file, f"{_place(folder)}/{_SUMMARY}")
-        if finished:
+        if finished and self._followed[folder] is request:  # Else it has changed again meanwhile.
             del self._followed[folder]
 
     def _send(self, stream: BinaryIO | None, file: Path, place: str) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 
 SUBMITTED_GIT = "BITMILL_SUBMITTED_GIT"
 """In a job, the git state of where it was sent from."""
+_MODEL_NUMBERS = {"cpu family": "family", "model": "model", "CPU part": "part"}
 
 
 def now() -> str:
@@ -37,9 +38,19 @@ def git_state(folder: Path) -> dict[str, Any] | None:
         return None
 
 
+def _cpu_info() -> dict[str, str]:
+    """Of the first processor. It is empty without Linux."""
+    file = Path("/proc/cpuinfo")
+    lines = file.read_text().splitlines() if file.exists() else []
+    return {key.strip(): value.strip() for key, _, value in (line.partition(":") for line in lines[::-1])}
+
+
 def processor_name() -> str:
-    cpuinfo = Path("/proc/cpuinfo")
-    for line in cpuinfo.read_text().splitlines() if cpuinfo.exists() else ():
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()
+    return _cpu_info().get("model name") or platform.processor() or platform.machine()
+
+
+def hardware_name() -> str:
+    """With the processor's model numbers, since virtual machines give several generations one name."""
+    info = _cpu_info()
+    numbers = [f"{label} {info[key]}" for key, label in _MODEL_NUMBERS.items() if key in info]
+    return f"{processor_name()} ({', '.join([*numbers, f'{os.cpu_count()} CPUs'])})"

@@ -10,10 +10,11 @@ from bitmill.config.errors import InputError, fold, located, suggest
 from bitmill.config.grid import Grid, Point, assignments_of, spelled
 from bitmill.config.nodes import plain
 from bitmill.config.sweep_components import Asha
+from bitmill.inference.onnx_session import require_packages
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
 from bitmill.report.labels import point_label
-from bitmill.runs.folder import COSTS, RunFolder, smaller_is_better
+from bitmill.runs.folder import COSTS, LATENCY, RunFolder, smaller_is_better
 from bitmill.runs.sweep_file import Member
 
 if TYPE_CHECKING:
@@ -97,6 +98,10 @@ class SweepPlan:
         return self.grid.settings.early_stopping is not None and self.first_fair_epoch < self.epochs
 
     @property
+    def measures_latency(self) -> bool:
+        return self.grid.settings.latency or self.metric == LATENCY
+
+    @property
     def callbacks(self) -> "CallbackSettings | None":
         if not self.grid.settings.callbacks:
             return None
@@ -132,6 +137,8 @@ def plan_sweep(planner: Planner, grid: Grid) -> SweepPlan:
         planned = SweepPlan(grid, planner, points, metric, mode)
         if grid.settings.early_stopping:
             _check_early_stopping(planned)
+        if planned.measures_latency:
+            _check_latency(planned)
         if callbacks := planned.callbacks:
             callbacks.build()
     if len({plan.data.scored_on for plan in firsts}) > 1:
@@ -151,6 +158,19 @@ def _check_early_stopping(planned: SweepPlan) -> None:
             "Early stopping has no effect: no point can be judged fairly before epoch %d.",
             planned.first_fair_epoch,
         )
+
+
+def _check_latency(planned: SweepPlan) -> None:
+    key = "sweep.metric" if planned.metric == LATENCY else "sweep.latency"
+    if planned.metric == LATENCY and planned.grid.is_adaptive:
+        raise InputError(
+            f"cannot be guided by {LATENCY}, which is measured only after the last trial. "
+            "Search by a validation metric, and set sweep.latency: true.",
+            "sweep.search",
+        )
+    if not all(plan.experiment.checkpoints.enabled for plan in planned.plans):
+        raise InputError("needs checkpoints, since latency is measured on each run's exported weights.", key)
+    require_packages("onnx", "onnxscript", "onnxruntime", key=key)
 
 
 def _warn_of_twins(points: list[SweepPoint]) -> None:

@@ -8,7 +8,7 @@ from bitmill.config.errors import located
 from bitmill.config.grid import VARIANT
 from bitmill.config.sweep_components import Asha
 from bitmill.planning.plan import Plan
-from bitmill.report.ranking import rank
+from bitmill.report.ranking import with_ranks
 from bitmill.runs.folder import Metrics, RunFolder, Summary
 from bitmill.runs.sweep_file import DamagedSweepFile, SweepRecord
 from bitmill.search.adaptive import AdaptiveSearch
@@ -142,8 +142,4 @@ class SweepPolicy(SearchPolicy):
                     "eliminated": point.first.folder in eliminated,
                 }
                 summaries.append(outcome(plan) | {"sweep": own | shared})
-        return [
-            summary | {"sweep": summary["sweep"] | {"rank": row.rank}}
-            for row in rank(summaries)
-            for summary in row.runs
-        ]
+        return with_ranks(summaries)

@@ -59,7 +59,7 @@ function drawCurves(node, metric, curves) {
 function drawTradeoff(node, chart, split, metric) {
   const points = chart.points.filter((point) => point[split]);
   const front = chart.front.map((place) => chart.points[place]).filter((point) => point[split]);
-  const unit = chart.cost === "seconds" ? " s" : "B";
+  const unit = chart.unit === "B" ? "B" : ` ${chart.unit}`;
   const positions = (some) => ({ x: some.map((each) => each.cost), y: some.map((each) => each[split][0]) });
   const colours = [...new Set(points.map((point) => point.colour))].reverse();
   const dots = colours.map((colour) => {
@@ -71,7 +71,7 @@ function drawTradeoff(node, chart, split, metric) {
       cliponaxis: false,
       marker: { color: colour, size: 9, symbol: some.map((point) => (point.counts ? "circle" : "circle-open")) },
       error_y: { array: some.map((point) => point[split][1]), color: `${colour}88`, thickness: 1.2, width: 0 },
-      hovertemplate: `%{text}<br>%{y:.4~g} for %{x:.3~s}${unit}<extra></extra>`,
+      hovertemplate: `%{text}<br>%{y:.4~g} for %{x:.3~${unit === " ms" ? "r" : "s"}}${unit}<extra></extra>`,
     };
   });
   const steps = {

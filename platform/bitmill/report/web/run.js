@@ -39,7 +39,9 @@ class RunPage {
           {},
           tile(`${run.metric}, best epoch (${run.best_epoch})`, texts.val),
           ["test", "sent", "model", "time", "left"].map((column) => tile(NUMBER_COLUMNS[column], texts[column])),
+          tile("latency", run.latency?.text),
         ),
+      run.latency && el("p.note.flush", {}, run.latency.conditions),
     ];
   }
 
