@@ -3,7 +3,9 @@ import torch
 from torch import nn
 
 from bitmill import InputError
+from bitmill.lowbit import binarize
 from bitmill.lowbit.layers import weight_layers
+from bitmill.lowbit.packed import pack
 from bitmill.models.backbone import remove_classifier
 from bitmill.models.registry import MODELS
 from support.experiments import settings_of, train
@@ -42,6 +44,8 @@ COUNTS = {
     "alexnet": (PHOTO, 1000, 61_100_840, 8),
     "alexnet-bn": (PHOTO, 1000, 61_100_840 + 2 * (64 + 192 + 384 + 256 + 256 + 4096 + 4096), 8),
     "mobilenetv2": (PHOTO, 1000, 3_504_960, 54),
+    "bireal8": (MNIST, 10, 308_074, 10),
+    "bireal18": (PHOTO, 1000, 11_689_512, 21),
 }
 
 
@@ -103,3 +107,10 @@ def test_features_that_would_pass_through_a_softmax_are_refused():
 
     with pytest.raises(InputError, match="last linear layer"):
         remove_classifier(Net(), torch.randn(2, 4))
+
+
+def test_a_binary_bireal18_packs_into_two_and_a_half_megabytes():
+    network = build("bireal18", PHOTO)
+    layers = binarize(network, ["first", "last", "shortcuts"], True, torch.randn(1, 3, 33, 45), "binary")
+    assert [layer.input_bits for layer in layers.values()] == [1] * 16
+    assert len(pack(network)) <= 2_500_000

@@ -14,6 +14,7 @@ from support.experiments import (
     folder_of,
     outcome,
     replica,
+    settings_of,
     train,
     write,
 )
@@ -205,3 +206,62 @@ def test_a_failed_probe_fails_only_the_runs_that_need_it():
     assert (good["status"], bad["status"]) == ("finished", "failed")
     with pytest.raises(bitmill.RunFailed, match=r"its probe run for .* diverged"):
         train(optimizer={"lr": 1e38}, **binarized(order="ascending"))
+
+
+def test_inputs_turn_binary_with_their_layers_weights():
+    learner = replica(**binarized(activations="binary", order="reverse", keep_float=[]), epochs=3).learner
+    for epoch, bits in enumerate([[32, 32, 1], [32, 1, 1], [32, 1, 1]]):
+        learner.start_epoch(epoch)
+        assert [learner.network.get_submodule(name).input_bits for name in MLP_LAYERS] == bits
+    assert learner.low_bit.timeline()[1:] == [
+        "epoch 2: features.3 turns binary, with its input",
+        "epoch 3: features.0 turns binary, but its input stays float",
+    ]
+
+
+def test_binary_activations_keep_the_usual_layers_float_unless_told_otherwise():
+    def recipe(**given):
+        return settings_of(TINY | binarized(**given)).recipe
+
+    usual = ["first", "last", "shortcuts"]
+    assert order_of("bireal8", activations="binary") == [f"blocks.{place}.conv" for place in range(6)]
+    assert order_of(activations="binary", order=MLP_LAYERS) == MLP_LAYERS
+    assert (
+        recipe(activations="binary").identity() == recipe(activations="binary", keep_float=usual).identity()
+    )
+    assert recipe(activations="binary").identity() != recipe(activations="binary", keep_float=[]).identity()
+    assert recipe(activations="float").identity() == recipe().identity()
+    with pytest.raises(InputError, match="defaults to"):
+        order_of("fcn", activations="binary")
+
+
+def test_probes_measure_layers_with_their_binary_inputs():
+    settings = binarized(activations="binary", order="ascending", keep_float=["first"])
+    summary = train(**settings, epochs=2, max_steps_per_epoch=2)
+    inputs = [
+        checkpoint({"run_dir": each.parent.parent})["recipe"]["binary_inputs"]
+        for each in Path("runs").rglob("last.*")
+    ]
+    assert sorted(checkpoint(summary)["recipe"]["binary_inputs"]) == ["classifier.0", "features.3"]
+    assert sorted(each for each in inputs if len(each) == 1) == [["classifier.0"], ["features.3"]]
+
+
+def test_a_layer_after_an_average_of_relus_is_refused():
+    write(
+        "net.py",
+        "from torch import nn\n"
+        "def build(num_classes):\n"
+        "    pool = [nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()]\n"
+        "    return nn.Sequential(nn.Conv2d(1, 1, 1, bias=False), *pool, nn.Linear(1, num_classes))\n",
+    )
+    with pytest.raises(InputError, match=r"recipe.activations: the inputs of '4' are all positive"):
+        order_of("net.py:build", activations="binary", keep_float=[])
+
+
+def test_binary_activations_resume_exactly_and_the_average_follows():
+    settings = binarized(activations="binary", keep_float=["first"], scale=True) | {"ema": 0.9}
+    assert_resumes_exactly(train, **settings)
+    each = replica(**settings)
+    for epoch, bits in enumerate([32, 1]):
+        each.start_epoch(epoch)
+        assert each.ema.learner.network.get_submodule("classifier.0").input_bits == bits

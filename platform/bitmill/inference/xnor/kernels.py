@@ -1,6 +1,7 @@
 """Packing signs into 32-bit words, and convolving them by XOR and popcount.
 
 Images are NHWC. A word holds 32 channels of one pixel, with 1 for +1, and 0 for -1 and for filler.
+The same loops convolve floats, for a network's first layer: a word is then one channel.
 The vectors are LLVM's, which it splits or emulates for whichever CPU it compiles for. The intrinsics
 share this file with the kernels, since numba's cache notices changes to a kernel's own file only.
 """
@@ -10,36 +11,39 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba.core import cgutils, registry, types
 from numba.extending import intrinsic
 
 from bitmill.jit import kernel, parallel_kernel
 
 LANES = 32
 """The input channels in a word, and the output channels in a vector."""
-_TILE = 4
-"""Pixels whose sums are in registers together."""
-_STRIP = 16 * _TILE
+_TILE = 7
+"""Pixels whose sums are in registers together. It divides the sizes that images of 224 pixels pass through."""
+_STRIP = 8 * _TILE
 """Pixels that use one vector of filters while that is in the L1 cache."""
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _INTEGERS, _FLOATS = ir.VectorType(_I32, LANES), ir.VectorType(ir.FloatType(), LANES)
 
 
+def has_avx512() -> bool:
+    """Whether the kernels are compiled for it. Without it, a tile's sums do not fit the registers."""
+    return "+avx512f" in registry.cpu_target.target_context.codegen().magic_tuple()[2]
+
+
 class Filters(NamedTuple):
     """Output channels are filled up to whole vectors."""
 
     words: np.ndarray
-    """int32, (vectors, words of a filter, LANES)."""
+    """int32 or float32, (vectors, words of a filter, LANES)."""
     factors: np.ndarray
     """float32, (vectors, 4, LANES): the layer's scale and bias, then the batch-norm's."""
 
 
 class Geometry(NamedTuple):
-    """Where a convolution reads a padded, packed image of one size. Offsets count words."""
+    """Where a convolution reads a padded image of one size. Offsets count words."""
 
-    padding: tuple[int, int, int, int]
-    """Left, right, top and bottom."""
     starts: np.ndarray
     """For each output pixel, the offset of its window."""
     taps: np.ndarray
@@ -55,6 +59,13 @@ class _Vectors:
 
     def __init__(self, context: Any, builder: Any) -> None:
         self._context, self._builder = context, builder
+
+    def add_products(self, total: Any, word: Any, weights: Any) -> Any:
+        """For packed signs, `total` counts the bits that differ."""
+        if weights.type == _FLOATS:
+            return self.call(f"fma.v{LANES}f32", _FLOATS, self.repeat(word), weights, total)
+        differing = self._builder.xor(self.repeat(word), weights)
+        return self._builder.add(total, self.call(f"ctpop.v{LANES}i32", _INTEGERS, differing))
 
     def data(self, array_type: Any, array: Any) -> Any:
         return self._context.make_array(array_type)(self._context, self._builder, array).data
@@ -103,65 +114,79 @@ def _sign_word(typing: Any, values: Any, offset: Any, count: Any) -> Any:
 
 
 @intrinsic
-def _tile(typing: Any, arrays: Any, offsets: Any, pixels: Any) -> Any:
-    """Computes one vector of output channels for `_TILE` pixels. See `_convolve_part` for the arguments."""
+def _tile(typing: Any, arrays: Any, offsets: Any) -> Any:
+    """Computes one vector of output channels for `_TILE` pixels. See `convolve` for the arguments."""
 
     def write(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         vectors, members = _Vectors(context, builder), cgutils.unpack_tuple(builder, arguments[0])
-        packed, taps, words, agreeing_sums, factors, shortcut, out = map(vectors.data, arrays, members)
-        length, first_word, first_factor, channels, added = cgutils.unpack_tuple(builder, arguments[1])
-        places = [cgutils.unpack_tuple(builder, each) for each in cgutils.unpack_tuple(builder, arguments[2])]
-        windows = [builder.gep(packed, [start]) for start, _, _ in places]
-        counts = [cgutils.alloca_once_value(builder, _INTEGERS(None)) for _ in places]
+        padded, taps, words, agreeing_sums, factors, shortcut, out, at = map(vectors.data, arrays, members)
+        first, length, channel, channels, has_shortcut = cgutils.unpack_tuple(builder, arguments[1])
+        first_word, first_factor = builder.mul(channel, length), builder.mul(channel, _I64(4))
+
+        def offset(pixel: int, column: int) -> Any:
+            index = builder.add(builder.mul(first, _I64(3)), _I64(3 * pixel + column))
+            return builder.load(builder.gep(at, [index]))
+
+        windows = [builder.gep(padded, [offset(pixel, 0)]) for pixel in range(_TILE)]
+        kind = _INTEGERS if arrays[0].dtype == types.int32 else _FLOATS
+        totals = [cgutils.alloca_once_value(builder, kind(None)) for _ in windows]
 
         with cgutils.for_range(builder, length) as loop:
             tap = builder.load(builder.gep(taps, [loop.index]))
-            weights = vectors.load(
-                _INTEGERS, words, builder.add(first_word, builder.mul(loop.index, _I64(LANES)))
-            )
-            for window, count in zip(windows, counts, strict=True):
-                differing = builder.xor(vectors.repeat(builder.load(builder.gep(window, [tap]))), weights)
-                bits = vectors.call(f"ctpop.v{LANES}i32", _INTEGERS, differing)
-                builder.store(builder.add(builder.load(count), bits), count)
+            weights = vectors.load(kind, words, builder.add(first_word, builder.mul(loop.index, _I64(LANES))))
+            for window, total in zip(windows, totals, strict=True):
+                word = builder.load(builder.gep(window, [tap]))
+                builder.store(vectors.add_products(builder.load(total), word, weights), total)
 
         scale, bias, norm_scale, norm_bias = (
             vectors.load(_FLOATS, factors, builder.add(first_factor, _I64(row * LANES))) for row in range(4)
         )
-        stored_lanes, added_lanes = vectors.first_lanes(channels), vectors.first_lanes(added)
-        for (_, border, target), count in zip(places, counts, strict=True):
-            twice = builder.add(builder.load(count), builder.load(count))
-            sums = builder.sitofp(builder.sub(vectors.load(_INTEGERS, agreeing_sums, border), twice), _FLOATS)
+        lanes, result = vectors.first_lanes(channels), cgutils.alloca_once(builder, _FLOATS)
+        for pixel, total in enumerate(totals):
+            border, target = builder.add(offset(pixel, 1), channel), builder.add(offset(pixel, 2), channel)
+            sums = builder.load(total)
+            if kind == _INTEGERS:
+                agreeing = vectors.load(_INTEGERS, agreeing_sums, border)
+                sums = builder.sitofp(builder.sub(agreeing, builder.add(sums, sums)), _FLOATS)
             values = builder.fadd(builder.fmul(sums, scale), bias)
             values = vectors.call(f"fma.v{LANES}f32", _FLOATS, values, norm_scale, norm_bias)
-            values = builder.fadd(values, vectors.load_floats(shortcut, target, added_lanes))
-            vectors.store_floats(values, out, target, stored_lanes)
+            builder.store(values, result)
+            with builder.if_then(has_shortcut):
+                builder.store(builder.fadd(values, vectors.load_floats(shortcut, target, lanes)), result)
+            vectors.store_floats(builder.load(result), out, target, lanes)
 
-    return types.void(arrays, offsets, pixels), write
+    return types.void(arrays, offsets), write
 
 
 @kernel
-def _blank(x: np.ndarray, padding: tuple[int, int, int, int]) -> np.ndarray:
+def padded_signs(x: np.ndarray, left: int, right: int, top: int, bottom: int) -> np.ndarray:
+    """`x` is contiguous."""
     images, height, width, channels = x.shape
-    left, right, top, bottom = padding
-    return np.zeros((images, top + height + bottom, left + width + right, -(-channels // LANES)), np.int32)
+    words = -(-channels // LANES)
+    padded = np.zeros((images, top + height + bottom, left + width + right, words), np.int32)
+    for image, row, word in np.ndindex(images, height, words):
+        first = (image * height + row) * width * channels + word * LANES
+        target = padded[image, top + row, left:, word]
+        for column in range(width):
+            target[column] = _sign_word(x, first + column * channels, channels - word * LANES)
+    return padded
 
 
 @kernel
-def _pack_part(x: np.ndarray, packed: np.ndarray, left: int, top: int, part: int, parts: int) -> None:
+def padded_floats(x: np.ndarray, left: int, right: int, top: int, bottom: int) -> np.ndarray:
+    """`x` may have any strides."""
     images, height, width, channels = x.shape
-    rows = images * height
-    for row in range(rows * part // parts, rows * (part + 1) // parts):
-        image, y = row // height, row % height
-        for word in range(packed.shape[3]):
-            first = row * width * channels + word * LANES
-            for column in range(width):
-                signs = _sign_word(x, first + column * channels, channels - word * LANES)
-                packed[image, top + y, left + column, word] = signs
+    padded = np.zeros((images, top + height + bottom, left + width + right, channels), np.float32)
+    for image, row, channel in np.ndindex(images, height, channels):
+        source, target = x[image, row, :, channel], padded[image, top + row, left:, channel]
+        for column in range(width):
+            target[column] = source[column]
+    return padded
 
 
 @kernel
-def _convolve_part(
-    packed: np.ndarray,
+def convolve(
+    padded: np.ndarray,
     filters: Filters,
     geometry: Geometry,
     shortcut: np.ndarray,
@@ -169,13 +194,14 @@ def _convolve_part(
     part: int,
     parts: int,
 ) -> None:
+    """Fills one of `parts` shares of `out`. `shortcut` is added, unless it is empty."""
     starts, taps, borders = geometry.starts, geometry.taps, geometry.borders
-    arrays = (packed, taps, filters.words, geometry.agreeing_sums, filters.factors, shortcut, out)
     vectors, channels, pixels = len(filters.words), out.shape[3], len(out) * len(starts)
-    image_words = packed.shape[1] * packed.shape[2] * packed.shape[3]
+    image_words = padded.shape[1] * padded.shape[2] * padded.shape[3]
     tasks = -(-pixels // _STRIP) * vectors
     # For each pixel of a strip: the offsets of its window, its agreeing sums and its output.
     at, located = np.empty((_STRIP, 3), np.int64), -1
+    arrays = (padded, taps, filters.words, geometry.agreeing_sums, filters.factors, shortcut, out, at)
     for task in range(tasks * part // parts, tasks * (part + 1) // parts):
         first, vector = task // vectors * _STRIP, task % vectors
         if first != located:
@@ -187,39 +213,18 @@ def _convolve_part(
                 at[place, 1] = borders[within] * vectors * LANES
                 at[place, 2] = pixel * channels
         channel = vector * LANES
-        left_over = channels - channel
-        offsets = (len(taps), channel * len(taps), channel * 4, left_over, left_over if shortcut.size else 0)
-        for i in range(0, min(_STRIP, pixels - first), _TILE):
-            tile = (
-                (at[i, 0], at[i, 1] + channel, at[i, 2] + channel),
-                (at[i + 1, 0], at[i + 1, 1] + channel, at[i + 1, 2] + channel),
-                (at[i + 2, 0], at[i + 2, 1] + channel, at[i + 2, 2] + channel),
-                (at[i + 3, 0], at[i + 3, 1] + channel, at[i + 3, 2] + channel),
-            )
-            _tile(arrays, offsets, tile)
-
-
-@kernel
-def convolve(
-    x: np.ndarray, filters: Filters, geometry: Geometry, shortcut: np.ndarray, out: np.ndarray
-) -> None:
-    """Fills `out` from the signs of `x`. `shortcut` is empty, or has the shape of `out` and is added."""
-    packed = _blank(x, geometry.padding)
-    part, parts = np.int64(0), np.int64(1)  # Literals would compile the parts a second time.
-    _pack_part(x, packed, geometry.padding[0], geometry.padding[2], part, parts)
-    _convolve_part(packed, filters, geometry, shortcut, out, part, parts)
+        for place in range(0, min(_STRIP, pixels - first), _TILE):
+            _tile(arrays, (place, len(taps), channel, channels - channel, shortcut.size > 0))
 
 
 @parallel_kernel
 def convolve_in_parallel(
-    x: np.ndarray, filters: Filters, geometry: Geometry, shortcut: np.ndarray, out: np.ndarray, parts: int
+    padded: np.ndarray,
+    filters: Filters,
+    geometry: Geometry,
+    shortcut: np.ndarray,
+    out: np.ndarray,
+    parts: int,
 ) -> None:
-    packed = _blank(x, geometry.padding)
-    # A parallel loop cannot take in nested tuples.
-    (left, right, top, bottom), starts, taps, borders, agreeing_sums = geometry
-    words, factors = filters
     for part in numba.prange(parts):
-        _pack_part(x, packed, left, top, np.int64(part), parts)
-    for part in numba.prange(parts):
-        same = Geometry((left, right, top, bottom), starts, taps, borders, agreeing_sums)
-        _convolve_part(packed, Filters(words, factors), same, shortcut, out, np.int64(part), parts)
+        convolve(padded, filters, geometry, shortcut, out, np.int64(part), parts)
