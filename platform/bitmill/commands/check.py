@@ -2,9 +2,7 @@
 
 import itertools
 import os
-import statistics
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +27,8 @@ from bitmill.training.exchanges.exchange import LocalServer
 from bitmill.training.group import WorkerGroup
 from bitmill.training.learners import model_errors
 from bitmill.training.model_file import model_file
-from bitmill.training.replica import Replica
-
-_TIMED_STEPS = 20
-_TIMED_SECONDS = 1.0
+from bitmill.training.post_training import replica_class
+from bitmill.training.teacher import read_teacher
 
 
 def check(
@@ -113,35 +109,31 @@ def _cluster_capacity(address: str, plans: list[Plan]) -> Capacity:
 def _describe(
     plan: Plan, data: ImageData, placement: Placement, on_cluster: bool, picture: Path | None
 ) -> dict[str, Any]:
-    settings = (plan if plan.unfinished_prerequisites() else plan.with_probe_results()).experiment
+    settings = (plan if plan.unfinished_prerequisites() else plan.with_choices()).experiment
     device = torch.device("cpu" if on_cluster else placement.device)
     alone = settings.model_copy(update={"sync_batch_norm": False, "compile": False})
     if settings.sync_batch_norm and settings.users.smallest_part == 1:  # Alone, batch-norm needs two images.
         alone = alone.model_copy(update={"batch_size": min(len(data.train), 2 * settings.batch_size)})
+    teacher = None if plan.is_provisional else read_teacher(settings.teacher)
     with borrowed_globals(placement.threads), located(plan.origins), model_errors(settings, data):
-        replica = Replica(alone, data, WorkerGroup(device=device), LocalServer())
+        replica = replica_class(alone)(alone, data, WorkerGroup(device=device), LocalServer(), None, teacher)
         if picture:
             write_preview(replica, picture)
         with replica.loader:
             replica.calibrate(batch_count=1)
             replica.start_epoch(0)
-            seconds = _time_steps(replica)
+            seconds, traffic = replica.estimate()
         learner = replica.learner
         learner.start_epoch(settings.epochs - 1)
         layers = layer_costs(learner.network, learner.task.example.to(device))
         about = {"id": plan.folder.id, "experiment": settings.for_run_folder(), "data": data.description()}
         model_bytes = len(model_file(learner, settings, about))
-    counts = replica.take_counts()[0]
-    traffic = {name: count // len(seconds) for name, count in counts.items() if name.startswith("bytes/")}
-    steps_per_epoch = settings.steps_per_epoch(len(data.train))
-    steps = steps_per_epoch * settings.epochs
-    step_seconds = statistics.median(seconds[1:] or seconds) / placement.workers
-    rates = itertools.groupby(range(settings.epochs), settings.rate)
+    rates = itertools.groupby(range(settings.epochs if settings.recipe.trains else 0), settings.rate)
     summary = plan.folder.summary()
     return {
         "id": None if plan.is_provisional else plan.folder.id,
         "run_dir": None if plan.is_provisional else str(plan.folder.path),
-        "waits_for": str(settings.init_from) if plan.is_provisional else None,
+        "waits_for": str(plan.waits_for) if plan.is_provisional else None,
         "preview": picture and str(picture),
         "status": summary["status"] if summary else "new",
         "settings": settings.resolved(),
@@ -164,8 +156,8 @@ def _describe(
         "images_per_user": replica.users.images and list(replica.users.images),
         "residual_bytes": settings.users.count * plan.footprint.residual,
         "per_user_buffers": not settings.sync_batch_norm and any(True for _ in replica.learner.buffers()),
-        "steps_per_epoch": steps_per_epoch,
-        "steps": steps,
+        "steps_per_epoch": replica.steps_per_epoch,
+        "steps": replica.steps_per_epoch * settings.epochs,
         "rates": [{"epoch": next(epochs) + 1, "lr": rate} for rate, epochs in rates],
         "timeline": replica.learner.low_bit.timeline(),
         "probes": [
@@ -178,18 +170,8 @@ def _describe(
             for label, each in plan.probe_plans.items()
         ],
         "layers": layers,
+        "chosen_bits": settings.chosen_bits,
         "model_bytes": model_bytes,
         "bytes_per_step": traffic,
-        "estimated_seconds": None if on_cluster else steps * step_seconds,
+        "estimated_seconds": None if on_cluster else seconds / placement.workers,
     }
-
-
-def _time_steps(replica: Replica) -> list[float]:
-    seconds: list[float] = []
-    began = time.perf_counter()
-    for losses in replica.steps(range(min(_TIMED_STEPS, replica.steps_per_epoch))):
-        losses.tolist()  # Waits for the device.
-        seconds.append(time.perf_counter() - began - sum(seconds))
-        if sum(seconds[1:]) > _TIMED_SECONDS:
-            break
-    return seconds

@@ -143,7 +143,7 @@ def _write_onnx(
         candidates = iter([float_candidate(network, images, packed.about)])
     else:
         plain = _learner(replace(trained, packed=packed.with_float_inputs()), trained).network
-        candidates = packed_candidates(plain, packed, images, data and _calibration_batches(data))
+        candidates = packed_candidates(plain, packed, images, _calibration_batches(data) if data else None)
     for candidate in candidates:
         file.write_bytes(candidate.content)
         try:

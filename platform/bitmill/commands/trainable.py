@@ -56,7 +56,7 @@ class _ExperimentTrainable(RunTrainable):
             if not plan.folder.finished_summary():
                 dispatcher.train_prerequisites([plan])
         if not plan.folder.finished_summary():
-            with closing(ActiveRun(plan.with_probe_results(), waits_for_lock=True)) as run:
+            with closing(ActiveRun(plan.with_choices(), waits_for_lock=True)) as run:
                 try:
                     with closing(run.train(train_in_trial, self._place(plan))) as epochs:
                         yield from ((plan.folder, line) for line in epochs)

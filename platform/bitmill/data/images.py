@@ -84,7 +84,7 @@ class Normalization:
 
     def undo(self, inputs: Tensor) -> Tensor:
         """A model's input as pixels from 0 to 255."""
-        mean, std = (torch.tensor(each).view(-1, 1, 1) for each in astuple(self))
+        mean, std = (inputs.new_tensor(each).view(-1, 1, 1) for each in astuple(self))
         return (inputs * std + mean) * 255
 
     def __call__(self, pixels: Tensor) -> Tensor:

@@ -35,7 +35,7 @@ class RunQueue:
             return []
         fetch_prerequisites(self._options, plan)
         if not (unfinished := plan.unfinished_prerequisites()):
-            return [] if plan.is_provisional else [replace(candidate, plan=plan.with_probe_results())]
+            return [] if plan.is_provisional else [replace(candidate, plan=plan.with_choices())]
         ready = [each for needed in unfinished for each in self._startable(candidate.of_prerequisite(needed))]
         for needed in unfinished:
             if failed := self._failed.get(needed.plan.folder):
@@ -113,6 +113,6 @@ def fetch_prerequisites(options: LaunchOptions, plan: Plan) -> None:
     for each in plan.prerequisites:
         mirror.restore_once(each.plan.folder)
         fetch_prerequisites(options, each.plan)
-    start = plan.experiment.init_from
-    if start and start.parent.parent == plan.out and RunFolder(start).finished_summary():
-        mirror.follow(RunFolder(start))
+    for place in (plan.experiment.init_from, plan.experiment.teacher):
+        if place and place.parent.parent == plan.out and RunFolder(place).finished_summary():
+            mirror.follow(RunFolder(place))

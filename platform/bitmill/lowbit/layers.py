@@ -38,6 +38,11 @@ class Levels:
         return (self.codes.float() - middle(self.bits, self.grid)) * self.step
 
 
+def channel_dim(layer: nn.Module) -> int:
+    """Which dimension of its weight has the output channels."""
+    return int(isinstance(layer, TRANSPOSED))
+
+
 class LowBitLayer(nn.Module):
     """Mixed into a layer's own class, which keeps its `forward` and its state-dict keys.
 
@@ -56,7 +61,7 @@ class LowBitLayer(nn.Module):
 
     def within_channel(self) -> list[int]:
         """The weight's dimensions but that of the output channels."""
-        return [dim for dim in range(self.latent_weight.ndim) if dim != isinstance(self, TRANSPOSED)]
+        return [dim for dim in range(self.latent_weight.ndim) if dim != channel_dim(self)]
 
     def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
         return _blank, type(self).__bases__, self.__getstate__()  # Its class has no importable name.

@@ -49,7 +49,7 @@ def choose_widths(
     edges = {*with_role("first", trace), *with_role("last", trace)}
     exceptions = dict.fromkeys(edges, FLOAT_BITS if bits in (1, FLOAT_BITS) else _EDGE_BITS)
     exceptions |= dict.fromkeys(trace.shortcuts if bits == 1 else (), FLOAT_BITS)
-    exceptions |= _by_layer(names, trace, layer_bits)
+    exceptions |= named_widths(names, trace, layer_bits)
 
     def width(name: str) -> Width:
         weight_bits = exceptions.get(name, bits)
@@ -67,7 +67,7 @@ def choose_widths(
     return {name: width(name) for name in names}
 
 
-def _by_layer(names: Collection[str], trace: Trace, layer_bits: Mapping[str, int]) -> dict[str, int]:
+def named_widths(names: Collection[str], trace: Trace, layer_bits: Mapping[str, int]) -> dict[str, int]:
     """A layer's own name wins, then its role, then the pattern that names the fewest layers."""
     claims: dict[str, list[tuple[tuple[bool, bool, int], str]]] = {}
     for pattern in layer_bits:

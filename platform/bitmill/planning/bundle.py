@@ -11,8 +11,8 @@ from bitmill.config.plugin_sources import read_with_neighbours
 from bitmill.config.plugins import names_plugin
 from bitmill.config.sources import ExperimentSource, expand_path, read_source
 
-PATH_KEYS = {"root", "train", "val", "test", "systems", "init_from"}
-"""Their files stay where they are, so the cluster must have them."""
+PATH_KEYS = {"root", "train", "val", "test", "systems"}
+"""Under `data`. Their files stay where they are, so the cluster must have them."""
 
 
 class Bundle:
@@ -74,11 +74,14 @@ class Bundle:
         path = expand_path(text, start)
         if key[-1] == "order" and path.suffix.lower() == ".json":
             return way_up + self._write(f"{self._place_for(path.parent)}/{path.name}", path.read_bytes())
-        if key[-1] == "init_from" and path.suffix.lower() in (".yaml", ".yml") and path.is_file():
+        # Deeper in, `teacher` is a plug-in's own argument.
+        is_top = key[:-1] in ([], ["sweep", "space"]) or key[:-2] == ["sweep", "variants"]
+        names_run = key[-1] == "init_from" or (key[-1] == "teacher" and is_top)
+        if names_run and path.suffix.lower() in (".yaml", ".yml") and path.is_file():
             if path.resolve() not in self._places:
                 self._add_files(read_source(path), self._place_for(path.resolve()))
             return f"{way_up}{self._place_for(path.resolve())}/{path.stem}.yaml"
-        is_path = key[-1] in PATH_KEYS and (key[-1] == "init_from" or key[-2:-1] in (["data"], ["knn_data"]))
+        is_path = names_run or (key[-1] in PATH_KEYS and key[-2:-1] in (["data"], ["knn_data"]))
         is_path = is_path or key[-2:] in self._declared
         # `~` and variables are for the cluster to fill in.
         is_relative = not text.startswith(("/", "~", "$")) and fold(text) != "none"

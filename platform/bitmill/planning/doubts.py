@@ -6,10 +6,12 @@ import numpy as np
 
 from bitmill.config.errors import InputError
 from bitmill.data.images import ImageData
+from bitmill.recipes.distillation import Distillation
 from bitmill.recipes.linear_probe import LinearProbe
 from bitmill.runs.folder import RunFolder
 from bitmill.training.experiment import Experiment
-from bitmill.training.starting_weights import StartingWeights
+from bitmill.training.starting_weights import StartingWeights, own_weights
+from bitmill.training.teacher import TeacherFile
 
 
 def idle_settings(experiment: Experiment, images: int) -> Iterator[str]:
@@ -28,6 +30,8 @@ def idle_settings(experiment: Experiment, images: int) -> Iterator[str]:
         and experiment.optimizer.no_decay not in ((), ("batch-norm",))
     ):
         yield "optimizer.no_decay has no effect without optimizer.weight_decay."
+    if experiment.distillation != Distillation() and not experiment.teacher:
+        yield "distillation has no effect without a teacher."
     if (tag := experiment.model.idle_tag) and not experiment.init_from:
         yield f"The model starts untrained: '{tag}' names weights, which only model.pretrained=true loads."
     if isinstance(experiment.recipe, LinearProbe) and not (
@@ -44,14 +48,37 @@ def doubts_about_start(experiment: Experiment, data: ImageData, start: StartingW
         return
     for warning in (RunFolder(start.path.parent.parent).summary() or {}).get("warnings", []):
         yield f"Of the run that it starts from: {warning}"
-    marks = np.array([int(mark, 16) for mark in start.training_marks], np.uint64)
-    if seen := _trained_on_before(experiment, data, start):
+    yield from _doubts_about_scored_images(experiment, data, start, "starting weights")
+
+
+def doubts_about_teacher(experiment: Experiment, data: ImageData, teacher: TeacherFile) -> Iterator[str]:
+    weights = own_weights(teacher.trained.file, {}, teacher.trained.checkpoint or {})
+    return _doubts_about_scored_images(experiment, data, weights, "teacher's weights")
+
+
+def _doubts_about_scored_images(
+    experiment: Experiment, data: ImageData, weights: StartingWeights, role: str
+) -> Iterator[str]:
+    marks = np.array([int(mark, 16) for mark in weights.training_marks], np.uint64)
+    if seen := _trained_on_before(experiment, data, weights):
         remedy = "Keep the data.val_size that they were trained with."
-        yield f"Its starting weights trained on {seen:,} of its {len(data.val):,} validation images. {remedy}"
+        yield f"Its {role} trained on {seen:,} of its {len(data.val):,} validation images. {remedy}"
     elif seen := int(
         np.isin(marks, np.concatenate([data.val.content_hashes, data.test.content_hashes])).sum()
     ):
-        yield f"Of {len(marks)} sampled images that its starting weights trained on, {seen} are scored here."
+        yield f"Of {len(marks)} sampled images that its {role} trained on, {seen} are scored here."
+
+
+def require_trained_classifier(data: ImageData, start: StartingWeights | None) -> None:
+    """For a recipe that trains nothing."""
+    if start is None:
+        raise InputError("is required: post-training quantizes a trained model.", "init_from")
+    if start.is_low_bit:
+        problem = f"{start.path} is a low-bit network's, and as a float one it gives other answers."
+        raise InputError(f"{problem} Start from the float run.", "init_from")
+    if start.heads or start.classes not in (None, data.classes):
+        problem = f"{start.path} has no classifier for this data's classes, and post-training trains none."
+        raise InputError(f"{problem} Fine-tune it first.", "init_from")
 
 
 def _trained_on_before(experiment: Experiment, data: ImageData, start: StartingWeights) -> int:

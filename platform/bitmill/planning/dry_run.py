@@ -6,7 +6,7 @@ import numpy as np
 
 from bitmill.compression.scheme import Shape
 from bitmill.config.errors import InputError
-from bitmill.data.images import ImageData
+from bitmill.data.images import CPU, ImageData
 from bitmill.data.loader import make_batch
 from bitmill.data.seeding import borrowed_globals
 from bitmill.recipes.low_bit import ProbeRun
@@ -15,6 +15,7 @@ from bitmill.training.learners import build_learner, model_errors
 from bitmill.training.optimizers import trainable
 from bitmill.training.starting_weights import StartingWeights
 from bitmill.training.sync_batch_norm import unsynchronizable
+from bitmill.training.teacher import TeacherFile
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def _image_count(experiment: Experiment) -> int:
 
 
 def dry_run_key(experiment: Experiment) -> str:
-    """Experiments with the same key, data and starting weights have the same rehearsal."""
+    """Experiments with the same key, data, starting weights and teacher have the same dry run."""
     parts = [
         part and part.identity()
         for part in (experiment.recipe, experiment.low_bit, experiment.model, experiment.data)
@@ -49,10 +50,13 @@ def dry_run_key(experiment: Experiment) -> str:
     )
 
 
-def dry_run(experiment: Experiment, data: ImageData, start: StartingWeights | None) -> DryRun:
+def dry_run(
+    experiment: Experiment, data: ImageData, start: StartingWeights | None, teacher: TeacherFile | None
+) -> DryRun:
     images = _image_count(experiment)
     with borrowed_globals(), model_errors(experiment, data):
         learner = build_learner(experiment, data, start)
+        learner.teacher = teacher.for_student(data, experiment.distillation, CPU) if teacher else None
         experiment.optimizer.parameter_groups(learner)
         if experiment.sync_batch_norm and (own := unsynchronizable(learner.network)):
             raise InputError(

@@ -31,6 +31,8 @@ def step_bytes(experiment: Experiment, data: ImageData) -> tuple[int, int]:
         with torch.autograd.graph.saved_tensors_hooks(note, lambda each: each):
             network(torch.empty(2, *data.image_shape))
         for_each = sum(each.nbytes for each in saved.values()) // (2 if experiment.precision == "fp32" else 4)
-        is_trained_whole = not experiment.freeze and experiment.recipe.why_no_low_bit is None
+        is_trained_whole = (
+            experiment.recipe.trains and not experiment.freeze and experiment.recipe.why_no_low_bit is None
+        )
         return 2 * sum(each.nbytes for each in network.parameters()), for_each if is_trained_whole else 0
     return 0, 0

@@ -12,6 +12,7 @@ from bitmill.config.errors import InputError
 from bitmill.planning.plan import Plan, with_pretraining
 from bitmill.runs.node_facts import node_facts, software
 from bitmill.training.starting_weights import read_starting_weights
+from bitmill.training.teacher import read_teacher
 
 
 def check_host(plans: Iterable[Plan], local: bool, address: str | None) -> None:
@@ -39,7 +40,15 @@ def check_nodes(ray: RaySession, plans: list[Plan], folder: Path) -> None:
         raise InputError(f"cannot write to {folder}: {error.strerror}.", "--out") from None
     _refuse({node: unfitness(each, plans[0].out) for node, each in facts.items()})
     distinct = {
-        repr((each.data.resolved(), each.recipe.data_settings(), each.init_from, each.recipe.counted())): plan
+        repr(
+            (
+                each.data.resolved(),
+                each.recipe.data_settings(),
+                each.init_from,
+                each.teacher,
+                each.recipe.counted(),
+            )
+        ): plan
         for plan in plans
         if (each := plan.experiment) and not plan.is_provisional
     }
@@ -66,6 +75,7 @@ def _data_problem(plans: list[Plan], resources: dict[str, float]) -> str | None:
     for plan in plans:
         try:
             data, start = plan.experiment.load_data(), read_starting_weights(plan.experiment.init_from)
+            teacher = read_teacher(plan.experiment.teacher)
             for plugin in plan.experiment.plugins():
                 plugin.verify_files()
         except InputError as error:
@@ -74,6 +84,8 @@ def _data_problem(plans: list[Plan], resources: dict[str, float]) -> str | None:
             return "has other images or labels than this command under the same data settings."
         if start and start.fingerprint != plan.start_fingerprint:
             return f"has other weights than this command at {plan.experiment.init_from}."
+        if teacher and teacher.fingerprint != plan.teacher_fingerprint:
+            return f"has other weights than this command at {plan.experiment.teacher}."
     return None
 
 

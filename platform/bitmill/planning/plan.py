@@ -47,14 +47,21 @@ class Plan:
     git: dict[str, Any] | None
     notices: tuple[str, ...]
     start_fingerprint: str | None
+    teacher_fingerprint: str | None
     pretraining: Prerequisite | None
-    """The unfinished run that `init_from` stands for."""
+    """The unfinished run that `init_from` stands for, or else that `teacher` does."""
+    waits_for: Path | None
+    """That run's experiment file."""
     probe_results: dict[str, Any] | None = None
     """By label, each probe run's `id` and `best` metrics, once they are known."""
 
+    @property
+    def _fingerprints(self) -> tuple[str, str | None, str | None]:
+        return self.data.fingerprint, self.start_fingerprint, self.teacher_fingerprint
+
     @cached_property
     def folder(self) -> RunFolder:
-        name = self.experiment.id(self.data.fingerprint, self.start_fingerprint)
+        name = self.experiment.id(*self._fingerprints)
         return RunFolder(self.out / self.experiment.name / name)
 
     @property
@@ -89,8 +96,10 @@ class Plan:
         """A run that has started keeps those that it started with."""
         return (self.folder.summary() or {}).get("probes")
 
-    def with_probe_results(self) -> Self:
-        """To be called once no prerequisite is unfinished."""
+    def with_choices(self) -> Self:
+        """With its probe runs' ranking, or the bits that it started with. Its prerequisites are finished."""
+        if self.experiment.chosen_bits and (bits := (self.folder.summary() or {}).get("chosen_bits")):
+            return replace(self, experiment=self.experiment.with_chosen_bits(bits))
         if not self.probe_plans:
             return self
         results = self._recorded_probe_results() or {
@@ -114,6 +123,7 @@ class Plan:
 
     def blank_summary(self) -> Summary:
         start = self.start_fingerprint and f"weights {self.start_fingerprint[:8]}"
+        teacher = self.teacher_fingerprint and f"weights {self.teacher_fingerprint[:8]}"
         return {
             "format": FORMAT,
             "id": self.folder.id,
@@ -127,9 +137,9 @@ class Plan:
             "steps": 0,
             "planned_epochs": self.experiment.epochs,
             "seed": self.experiment.seed,
-            "group": self.experiment.group(self.data.fingerprint, self.start_fingerprint),
+            "group": self.experiment.group(*self._fingerprints),
             "settings": self.experiment.counted()
-            | {"init_from": start, "data.fingerprint": self.data.fingerprint},
+            | {"init_from": start, "teacher": teacher, "data.fingerprint": self.data.fingerprint},
             "scored_on": self.data.scored_on,
             "metric": self.experiment.recipe.metric,
             "validation": self.validation(),
@@ -139,6 +149,7 @@ class Plan:
             "weights_sha256": None,
             "model_bytes": None,
             "probes": self.probe_results,
+            "chosen_bits": self.experiment.chosen_bits,
             "provenance": {"git": self.git, "data_fingerprint": self.data.fingerprint},
         }
 

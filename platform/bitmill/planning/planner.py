@@ -4,10 +4,11 @@ import hashlib
 import logging
 import os
 import statistics
-from collections.abc import Iterable
-from dataclasses import asdict, replace
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError, located
@@ -15,7 +16,13 @@ from bitmill.config.sources import Assignment, ExperimentSource, read_source
 from bitmill.data.images import ImageData, Normalization
 from bitmill.data.seeding import borrowed_globals
 from bitmill.models.hugging_face import Transformers
-from bitmill.planning.doubts import doubts_about_start, idle_settings
+from bitmill.planning.bits import choose_bits
+from bitmill.planning.doubts import (
+    doubts_about_start,
+    doubts_about_teacher,
+    idle_settings,
+    require_trained_classifier,
+)
 from bitmill.planning.dry_run import DryRun, dry_run, dry_run_key
 from bitmill.planning.memory import step_bytes
 from bitmill.planning.plan import DataFacts, Plan, Prerequisite
@@ -28,6 +35,7 @@ from bitmill.training.learners import build_learner
 from bitmill.training.partitions import Iid
 from bitmill.training.pretrained import read_published, read_start
 from bitmill.training.starting_weights import StartingWeights, own_weights
+from bitmill.training.teacher import TeacherFile, check_fit, read_teacher, require_classifier
 
 _LONGEST_CHAIN = 20
 
@@ -40,6 +48,25 @@ def out_folder(out: str | os.PathLike[str]) -> Path:
     return Path(os.path.realpath(os.path.expanduser(out)))  # noqa: PTH111 (Path's raises on ~nobody)
 
 
+@dataclass(frozen=True)
+class _Pretraining:
+    """The run of an experiment file that `init_from` or `teacher` names."""
+
+    file: Path
+    plan: Plan
+    placeholder: StartingWeights | None = None
+    """With `data`, what is known of it while it is unfinished."""
+    data: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def prerequisite(self) -> Prerequisite:
+        return Prerequisite(f"run of {self.file.name}", self.plan, shares_cores=False)
+
+    @property
+    def fingerprint(self) -> str:
+        return f"after {self.plan.folder.id}"
+
+
 class Planner:
     """Plans the runs of one command, without repeating the work that they share."""
 
@@ -50,12 +77,13 @@ class Planner:
         local: bool = False,
         needed_by: tuple[Path, ...] = (),
     ) -> None:
-        """`needed_by` are the files that were followed through `init_from` to get here."""
+        """`needed_by` are the files that were followed through `init_from` or `teacher` to get here."""
         self._source, self._out = source, out_folder(out)
         self._git = cache(lambda: git_state(source.files[-1].origin.folder))
         self._local, self._needed_by = local, needed_by
-        self._pretrainings: dict[Path, tuple[Plan, StartingWeights | None]] = {}
-        self._dry_runs: dict[str, DryRun] = {}
+        self._pretrainings: dict[Path, _Pretraining] = {}
+        self._dry_runs: dict[str, tuple[DryRun, dict[str, int]]] = {}
+        """With the bits that `max_bytes` chose."""
         self._footprints: dict[str, Footprint] = {}
         self._last_data: tuple[str, ImageData] | None = None
 
@@ -70,23 +98,33 @@ class Planner:
         # A file's own ranking of layers may be stale.
         experiment = self._with_attainable_sync(experiment).with_probe_results({})
         with located(origins):
-            experiment, pretraining, start = self._with_start(experiment)
+            experiment, coming_start = self._with_run_for(experiment, "init_from")
+            experiment, coming_teacher = self._with_run_for(experiment, "teacher")
+            start = coming_start.placeholder if coming_start else read_start(experiment, self._out)
+            teacher = None if coming_teacher else read_teacher(experiment.teacher)
             experiment = _resized_as_before(experiment, start)
             data = self.data(experiment)
             experiment = self._with_model_for(_normalised_as_before(experiment, data, start), data, start)
             data = self.data(experiment)
             _check_fit(experiment, data)
             experiment.sampler(data.train)
-            notices = tuple(doubts_about_start(experiment, data, start)) if start else ()
-            known = start.fingerprint if start else None
-            start_fingerprint = f"after {pretraining.plan.folder.id}" if pretraining else known
-            if (
-                key := repr((dry_run_key(experiment), data.fingerprint, start_fingerprint))
-            ) not in self._dry_runs:
+            if coming_teacher:
+                require_classifier(coming_teacher.plan.experiment.recipe.uses_labels, coming_teacher.file)
+                check_fit(coming_teacher.data, data)
+            notices = tuple(_notices(experiment, data, start, teacher))
+            start_fingerprint, teacher_fingerprint = (
+                each.fingerprint if each else None
+                for each in (coming_start or start, coming_teacher or teacher)
+            )
+            key = repr((dry_run_key(experiment), data.fingerprint, start_fingerprint, teacher_fingerprint))
+            if key not in self._dry_runs:
                 _check_memory(experiment, data)
-                self._dry_runs[key] = dry_run(experiment, data, start)
+                bits = choose_bits(experiment, data, start)
+                self._dry_runs[key] = dry_run(experiment.with_chosen_bits(bits), data, start, teacher), bits
+            tried, bits = self._dry_runs[key]
             if (pair := repr((key, experiment.exchange.identity()))) not in self._footprints:
-                self._footprints[pair] = experiment.exchange.dry_run(self._dry_runs[key].shapes)
+                self._footprints[pair] = experiment.exchange.dry_run(tried.shapes)
+        coming = coming_start or coming_teacher
         facts = DataFacts(
             fingerprint=data.fingerprint,
             classes=len(data.classes),
@@ -95,35 +133,30 @@ class Planner:
             scored_on=_scored_on(experiment, data),
         )
         return Plan(
-            experiment=experiment,
+            experiment=experiment.with_chosen_bits(bits),
             origins=origins,
             out=self._out,
             data=facts,
-            dry_run=self._dry_runs[key],
+            dry_run=tried,
             footprint=self._footprints[pair],
             git=self._git(),
             notices=notices,
             start_fingerprint=start_fingerprint,
-            pretraining=pretraining,
+            teacher_fingerprint=teacher_fingerprint,
+            pretraining=coming.prerequisite if coming else None,
+            waits_for=coming.file if coming else None,
         )
 
-    def _with_start(
-        self, experiment: Experiment
-    ) -> tuple[Experiment, Prerequisite | None, StartingWeights | None]:
-        """An experiment file as `init_from` stands for its run, once that is finished."""
-        file = experiment.init_from
-        if file and file.suffix.lower() in (".yaml", ".yml"):
-            if file not in self._pretrainings:
-                self._pretrainings[file] = self._plan_pretraining(file)
-            before, placeholder = self._pretrainings[file]
-            if placeholder:
-                return (
-                    experiment,
-                    Prerequisite(f"run of {file.name}", before, shares_cores=False),
-                    placeholder,
-                )
-            experiment = experiment.model_copy(update={"init_from": before.folder.path})
-        return experiment, None, read_start(experiment, self._out)
+    def _with_run_for(self, experiment: Experiment, key: str) -> tuple[Experiment, _Pretraining | None]:
+        """An experiment file under that key stands for its run. Returns that run too, if it is unfinished."""
+        file = getattr(experiment, key)
+        if not (file and file.suffix.lower() in (".yaml", ".yml")):
+            return experiment, None
+        if file not in self._pretrainings:
+            self._pretrainings[file] = self._plan_pretraining(file, key)
+        if (before := self._pretrainings[file]).placeholder:
+            return experiment, before
+        return experiment.model_copy(update={key: before.plan.folder.path}), None
 
     def _with_model_for(
         self, experiment: Experiment, data: ImageData, start: StartingWeights | None
@@ -139,20 +172,24 @@ class Planner:
             model = model.for_weights(published.about["settings"], channels)
         return experiment.model_copy(update={"model": model})
 
-    def _plan_pretraining(self, file: Path) -> tuple[Plan, StartingWeights | None]:
-        """With a placeholder for its weights, unless it is finished."""
+    def _plan_pretraining(self, file: Path, key: str) -> _Pretraining:
         if file in self._needed_by or len(self._needed_by) > _LONGEST_CHAIN:
-            raise InputError(f"{file} ends up starting from itself.", "init_from")
+            raise InputError(
+                f"{file} ends up {'starting from' if key == 'init_from' else 'teaching'} itself.", key
+            )
         if not file.is_file():
-            raise InputError(f"there is no experiment file {file}.", "init_from")
+            raise InputError(f"there is no experiment file {file}.", key)
         planner = Planner(read_source(file), self._out, self._local, (*self._needed_by, file))
         plan = planner.plan()
         if plan.folder.finished_summary():
-            return plan, None
+            return _Pretraining(file, plan)
         if not plan.experiment.checkpoints.enabled:
-            raise InputError(f"{file.name} keeps no weights: it has checkpoints.enabled off.", "init_from")
+            raise InputError(f"{file.name} keeps no weights: it has checkpoints.enabled off.", key)
         whole = plan.experiment.model_copy(update={"stop_after_steps": None, "stop_after_epochs": None})
-        return replace(plan, experiment=whole), _placeholder(file, whole, planner.data(whole))
+        data = planner.data(whole)
+        return _Pretraining(
+            file, replace(plan, experiment=whole), _placeholder(file, whole, data), data.description()
+        )
 
     def with_seed(self, plan: Plan, seed: int) -> Plan:
         experiment = plan.experiment.model_copy(update={"seed": seed})
@@ -183,6 +220,17 @@ def _placeholder(file: Path, experiment: Experiment, data: ImageData) -> Startin
         "recipe": learner.low_bit.description(),
     }
     return replace(own_weights(file, without_extras(learner.state_dict()), about), is_placeholder=True)
+
+
+def _notices(
+    experiment: Experiment, data: ImageData, start: StartingWeights | None, teacher: TeacherFile | None
+) -> Iterator[str]:
+    if not experiment.recipe.trains:
+        require_trained_classifier(data, start)
+    if start:
+        yield from doubts_about_start(experiment, data, start)
+    if teacher:
+        yield from doubts_about_teacher(experiment, data, teacher)
 
 
 def _resized_as_before(experiment: Experiment, start: StartingWeights | None) -> Experiment:

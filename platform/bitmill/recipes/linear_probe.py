@@ -66,7 +66,8 @@ class FrozenClassifier(Classifier):
 
     def prepare(self, map_batches: MapBatches) -> None:
         train = self.task.data.train
-        if self.task.augment.sampling(0) == Sampling(0) and not self.recipe.mixup and not train.varies:
+        needs_images = self.recipe.mixup or self.teacher or train.varies
+        if self.task.augment.sampling(0) == Sampling(0) and not needs_images:
             self._fill_cache(train, map_batches)
 
     def sampling(self, key: int) -> Sampling:

@@ -5,7 +5,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar, Self
 
 import torch
@@ -201,7 +201,7 @@ class PluginLearner(Classifier):
         return super().after_update()
 
     def forward(self, images: Tensor, targets: Tensor) -> Tensor:
-        with self._with_state(), self._checking_loss():
+        with self._with_state(), self._checking_loss(), self._noting_calls() as calls:
             result = self._plugin.loss(self.network, images, targets)
         loss, logged = result if isinstance(result, tuple | list) and len(result) == 2 else (result, {})
         if not isinstance(loss, Tensor) or loss.numel() != 1:
@@ -210,7 +210,24 @@ class PluginLearner(Classifier):
             raise InputError(f"loss() must return {expected}, and gave {got}.", "recipe")
         self._logged.append((_numbers(logged, "loss", "train"), len(images)))
         self._trained_names.update(logged)
-        return loss.reshape(()).float()
+        loss = loss.reshape(()).float()
+        if self.teacher and not calls:
+            raise InputError(
+                "needs logits, and the recipe's loss() never calls the whole network.", "teacher"
+            )
+        return self.teacher.loss(loss, *calls[0]) if self.teacher else loss
+
+    @contextmanager
+    def _noting_calls(self) -> Iterator[list[tuple[Tensor, Tensor]]]:
+        """For a teacher: the images and logits of the network's calls that have gradients."""
+        calls: list[tuple[Tensor, Tensor]] = []
+
+        def note(network: nn.Module, inputs: tuple[Any, ...], logits: Any) -> None:
+            if inputs and isinstance(logits, Tensor) and logits.requires_grad:
+                calls.append((inputs[0], logits.clone()))  # The loss may go on to change them in place.
+
+        with self.network.register_forward_hook(note) if self.teacher else nullcontext():
+            yield calls
 
     def take_counts(self) -> dict[str, int]:
         logged, self._logged, counts = self._logged, [], Counter[str]()

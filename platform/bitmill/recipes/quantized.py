@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar
 
 from pydantic import AfterValidator, Field, PositiveInt
 from torch import Tensor, nn
 
 from bitmill.config.errors import blamed_on
-from bitmill.lowbit.layers import warn_of_float_matrices, weight_layers
+from bitmill.config.settings import Incidental
+from bitmill.lowbit.layers import Grid, warn_of_float_matrices, weight_layers
 from bitmill.lowbit.quantized import QuantizedLayer, calibrate, convert
-from bitmill.lowbit.tracing import trace_layers
-from bitmill.lowbit.widths import choose_widths, require_width
+from bitmill.lowbit.tracing import Trace, trace_layers
+from bitmill.lowbit.widths import Width, choose_widths, named_widths, require_width
 from bitmill.recipes.low_bit import LowBit, LowBitLayers
 from bitmill.recipes.task import Task
 
@@ -48,10 +50,11 @@ class QuantizedLayers(LowBitLayers):
         return {"bits": {name: [layer.weight_bits, layer.input_bits] for name, layer in self.layers.items()}}
 
 
-class Quantization(LowBit):
-    """Weights and activations of 1 to 8 bits, with learned steps."""
+class QuantizerSettings(LowBit):
+    """What quantizing has, during training or after it."""
 
-    name: ClassVar[str] = "quantized"
+    edges_per_channel: ClassVar[bool] = False
+    """Whether `per_channel` holds for the first and last layer too."""
 
     bits: Bits = 4
     """32 is float."""
@@ -61,6 +64,49 @@ class Quantization(LowBit):
     """A weight step for each output channel, in all but the first and last layer."""
     layer_bits: dict[str, Bits] = Field(default={})
     """Other widths, by name or pattern, or for `first`, `last` and `shortcuts`."""
+    grid: Grid = "symmetric"
+    """With `zero`, that is one of the signed levels, and 8 bits fit an int8."""
+    max_bytes: PositiveInt | None = None
+    """Choose the bits of each layer's weights, so that the exported file has at most this length."""
+    chosen_bits: Annotated[dict[str, Bits], Incidental] = Field(default={})
+    """That choice. Each launch fills it in, and a run that has started keeps its own."""
+
+    def _widths(self, network: nn.Module, trace: Trace) -> dict[str, Width]:
+        names = weight_layers(network)
+        with blamed_on(f"{self.key}.layer_bits" if names else "model"):
+            widths = choose_widths(
+                names, trace, self.bits, self.activation_bits, self.per_channel, self.layer_bits, self.grid
+            )
+        if self.edges_per_channel:
+            return {name: replace(each, per_channel=self.per_channel) for name, each in widths.items()}
+        return widths
+
+    def open_widths(self, network: nn.Module, task: Task) -> dict[str, Width]:
+        """Of the layers whose weights' bits `max_bytes` chooses."""
+        trace = trace_layers(network, task.example)
+        widths = self._widths(network, trace)
+        fixed = named_widths(widths, trace, self.layer_bits)
+        return {name: each for name, each in widths.items() if name not in fixed}
+
+    def convert_layers(self, network: nn.Module, task: Task) -> dict[str, QuantizedLayer]:
+        widths = self._widths(network, trace_layers(network, task.example))
+        if self.max_bytes:
+            for name, width in self.open_widths(network, task).items():
+                widths[name] = replace(width, weight_bits=self.chosen_bits.get(name, 8))
+        elif not any(self.bits == each.weight_bits for each in widths.values()) and not self.layer_bits:
+            problem = f"No layer has {self.bits} bits: the first and last are exceptions."
+            log.warning("%s See %s.layer_bits.", problem, self.key)
+        with blamed_on("model"):
+            layers = convert(network, widths)
+        warn_of_float_matrices(network)
+        return layers
+
+
+class Quantization(QuantizerSettings):
+    """Weights and activations of 1 to 8 bits, with learned steps."""
+
+    name: ClassVar[str] = "quantized"
+
     calibration_batches: PositiveInt = 100
 
     @property
@@ -72,18 +118,4 @@ class Quantization(LowBit):
         )
 
     def convert(self, network: nn.Module, task: Task) -> LowBitLayers:
-        names, trace = weight_layers(network), trace_layers(network, task.example)
-        with blamed_on(f"{self.key}.layer_bits" if names else "model"):
-            widths = choose_widths(
-                names, trace, self.bits, self.activation_bits, self.per_channel, self.layer_bits
-            )
-        with blamed_on("model"):
-            layers = convert(network, widths)
-        if not any(self.bits == each.weight_bits for each in widths.values()) and not self.layer_bits:
-            log.warning(
-                "No layer has %d bits: the first and last are exceptions. See %s.layer_bits.",
-                self.bits,
-                self.key,
-            )
-        warn_of_float_matrices(network)
-        return QuantizedLayers(network, layers, self.calibration_batches)
+        return QuantizedLayers(network, self.convert_layers(network, task), self.calibration_batches)

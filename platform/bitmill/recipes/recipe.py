@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from bitmill.config.settings import Component
 from bitmill.data.images import Batch, ImageData, Sampling, Split
 from bitmill.data.source import DataSource
+from bitmill.recipes.distillation import Teacher
 from bitmill.recipes.low_bit import LowBitLayers
 from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
@@ -46,6 +47,7 @@ class Learner(nn.Module):
         super().__init__()
         self.network, self.task = network, task
         self.low_bit = LowBitLayers()
+        self.teacher: Teacher | None = None
         self.classifier_names: list[str] = []
         """The network's modules whose size is the number of classes, if any setting needs them."""
         self.warnings: list[str] = []
@@ -109,6 +111,10 @@ class Recipe(Component):
     """Those of its metrics by which a sweep may be ranked."""
     uses_labels: ClassVar[bool] = True
     """If not, it makes pairs of views of its own, learns no classifier, and has `baselines`."""
+    trains: ClassVar[bool] = True
+    """If not, it only converts its starting weights, and has no optimizer, exchange or epochs."""
+    why_no_teacher: ClassVar[str | None] = None
+    """If it cannot learn from one, the reason."""
     why_no_low_bit: ClassVar[str | None] = None
     """If it cannot train low-bit layers, the reason."""
     syncs_batch_norm: ClassVar[bool] = False

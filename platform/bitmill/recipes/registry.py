@@ -5,6 +5,7 @@ from bitmill.recipes.binarized import Binarization
 from bitmill.recipes.linear_probe import LinearProbe
 from bitmill.recipes.low_bit import LowBit
 from bitmill.recipes.plugin import PluginRecipe
+from bitmill.recipes.post_training import PostTraining
 from bitmill.recipes.quantized import Quantization
 from bitmill.recipes.recipe import Recipe
 from bitmill.recipes.simsiam import SimSiam
@@ -25,6 +26,6 @@ class Quantized(Quantization, Supervised):
 
 # `Binarized` and `Quantized` only spell `supervised` with a `low_bit` block. Other pairs need no class.
 RECIPES: Registry[Recipe] = Registry(
-    "recipe", [Supervised, Binarized, Quantized, SimSiam, LinearProbe], plugin=PluginRecipe
+    "recipe", [Supervised, Binarized, Quantized, PostTraining, SimSiam, LinearProbe], plugin=PluginRecipe
 )
 LOW_BITS: Registry[LowBit] = Registry("low-bit method", [Binarization, Quantization])

@@ -132,6 +132,7 @@ class SimSiam(Recipe):
     # Never the loss: a collapsed encoder has the best one.
     ranking_metrics: ClassVar[tuple[str, ...]] = ("val/knn_top1", "val/spread", "val/effective_rank")
     uses_labels: ClassVar[bool] = False
+    why_no_teacher: ClassVar[str | None] = "it has no logits to compare with a teacher's"
     syncs_batch_norm: ClassVar[bool] = True
     optimizer_defaults: ClassVar[dict[str, dict[str, Any]]] = {
         "sgd": {"lr": 0.05, "lr_batch_size": 256, "no_decay": ()}

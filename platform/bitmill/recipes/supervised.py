@@ -82,7 +82,8 @@ class Classifier(Learner):
         logits = logits.float()
         # Hits are counted later, for many steps at once. A mixed image counts as its larger part.
         self._answers.append((logits.detach(), targets if targets.ndim == 1 else targets.argmax(1)))
-        return functional.cross_entropy(logits, targets, label_smoothing=self.recipe.label_smoothing)
+        loss = functional.cross_entropy(logits, targets, label_smoothing=self.recipe.label_smoothing)
+        return self.teacher.loss(loss, images, logits) if self.teacher else loss
 
     def take_counts(self) -> dict[str, int]:
         answers, self._answers = self._answers, []

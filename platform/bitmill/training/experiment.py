@@ -17,7 +17,9 @@ from bitmill.data.registry import SOURCES
 from bitmill.data.source import DataSource
 from bitmill.models.model import Model
 from bitmill.models.registry import MODELS
+from bitmill.recipes.distillation import Distillation
 from bitmill.recipes.low_bit import LowBit, ProbeRun
+from bitmill.recipes.quantized import QuantizerSettings
 from bitmill.recipes.recipe import Recipe
 from bitmill.recipes.registry import LOW_BITS, RECIPES
 from bitmill.recipes.supervised import Supervised
@@ -36,6 +38,10 @@ LOOP_REVISION = 1
 """Raise it when the loop's results change, or a top-level default does."""
 
 _FOLDER_NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*")
+_TRAINING_KEYS = (
+    *("optimizer", "schedule", "exchange", "batch_size", "workers", "accumulate", "max_steps_per_epoch"),
+    *("precision", "loss_scale", "compile", "sync_batch_norm", "ema", "patience", "init", "freeze"),
+)
 
 
 class Experiment(Settings):
@@ -82,6 +88,12 @@ class Experiment(Settings):
     """
     init_partial: Annotated[bool, Incidental] = False
     """Go on even if `init_from` lacks more than the classifier."""
+    teacher: Annotated[Path | None, Incidental] = None
+    """A run folder, an exported file or an experiment file, whose outputs are learned beside the labels.
+
+    Its weights count in the id, not its path.
+    """
+    distillation: Distillation = Distillation()
     freeze: tuple[str, ...] = ()
     """Patterns of the parts that are not trained, or `backbone` for all but the classifier."""
     checkpoints: Annotated[Checkpoints, Incidental] = Checkpoints()
@@ -123,6 +135,8 @@ class Experiment(Settings):
             raise InputError(f"{problem} Use recipe: supervised.", "low_bit")
         if self.low_bit and (reason := self.recipe.why_no_low_bit):
             raise InputError(f"cannot go with the recipe {self.recipe.name}: {reason}.", "low_bit")
+        if self.teacher and (reason := self.recipe.why_no_teacher):
+            raise InputError(f"cannot go with the recipe {self.recipe.name}: {reason}.", "teacher")
         self.schedule.check(self.epochs)
         self.exchange.check_training(self.optimizer, self.precision)
         return self
@@ -186,7 +200,7 @@ class Experiment(Settings):
         return LossScale(self.loss_scale) if self.precision == "fp16" else None
 
     def steps_per_epoch(self, images: int) -> int:
-        return min(images // self.batch_size, self.max_steps_per_epoch or images)
+        return min(images // self.batch_size, self.max_steps_per_epoch or images) if self.recipe.trains else 1
 
     def sampler(self, train: Split) -> ShardSampler:
         steps = self.steps_per_epoch(len(train))
@@ -208,20 +222,54 @@ class Experiment(Settings):
         identity = super().identity()
         if self.low_bit and type(self.recipe) is Supervised:  # The same run as its spelling as a recipe.
             identity["recipe"] |= identity.pop("low_bit")
+        if not self.teacher:  # It is allowed without one, so that a sweep can vary the teacher.
+            identity.pop("distillation", None)
         return identity
 
-    def id(self, data_fingerprint: str, start_fingerprint: str | None = None) -> str:
-        start = {"start": start_fingerprint} if start_fingerprint else {}
-        return run_id({"loop": LOOP_REVISION, "data": data_fingerprint, "settings": self.identity()} | start)
+    def id(
+        self,
+        data_fingerprint: str,
+        start_fingerprint: str | None = None,
+        teacher_fingerprint: str | None = None,
+    ) -> str:
+        weights = {"start": start_fingerprint, "teacher": teacher_fingerprint}
+        given = {key: each for key, each in weights.items() if each}
+        return run_id({"loop": LOOP_REVISION, "data": data_fingerprint, "settings": self.identity()} | given)
 
-    def group(self, data_fingerprint: str, start_fingerprint: str | None = None) -> str:
+    def group(
+        self,
+        data_fingerprint: str,
+        start_fingerprint: str | None = None,
+        teacher_fingerprint: str | None = None,
+    ) -> str:
         """What runs share that differ only by their seed."""
-        return self.model_copy(update={"seed": 0}).id(data_fingerprint, start_fingerprint)
+        return self.model_copy(update={"seed": 0}).id(
+            data_fingerprint, start_fingerprint, teacher_fingerprint
+        )
 
     def with_probe_results(self, results: Mapping[str, Metrics]) -> Self:
         if (method := self.low_bit_method) is None:
             return self
         return self.model_copy(update={method.key: method.with_probe_results(results, self.recipe.metric)})
+
+    @property
+    def chosen_bits(self) -> dict[str, int]:
+        return method.chosen_bits if isinstance(method := self.low_bit_method, QuantizerSettings) else {}
+
+    def with_chosen_bits(self, bits: Mapping[str, int]) -> Self:
+        if not isinstance(method := self.low_bit_method, QuantizerSettings):
+            return self
+        return self.model_copy(update={method.key: method.model_copy(update={"chosen_bits": dict(bits)})})
+
+    def without_training(self) -> Self:
+        """For a recipe that trains nothing, so that it can take the place of another in any file."""
+        fields = type(self).model_fields
+        data = self.data.model_copy(update={"augment": type(self.data).model_fields["augment"].default})
+        validation = self.validation.model_copy(
+            update={"per_epoch": min(self.validation.per_epoch, 1), "keep": "best"}
+        )
+        defaults = {key: fields[key].default for key in _TRAINING_KEYS}
+        return self.model_copy(update=defaults | {"epochs": 1, "data": data, "validation": validation})
 
     def for_probe(self, probe: ProbeRun) -> "Experiment":
         """At a constant rate, so that runs which differ in their length or schedule share their probes."""
@@ -259,6 +307,8 @@ def read_experiment(
     top = source.files[-1].origin
     default_name = nest(("name",), Scalar(source.default_name, top, quoted=True), top)
     experiment, origins = bind(Experiment, [default_name, *source.layers(point)], "", ["extends", "sweep"])
+    if not experiment.recipe.trains:
+        experiment = experiment.without_training()
     # Users are written out, since the result depends on them and must not on the workers.
     defaults: dict[str, Any] = {"exchange": experiment.exchange.with_defaults(experiment.users.count)}
     defaults["schedule"] = experiment.schedule.with_defaults(experiment.epochs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -50,6 +51,7 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
     is_named = start or experiment.freeze or experiment.optimizer.lr_factors
     classifier = classifier_modules(network, example) if is_named else []
     if start:
+        start = start if experiment.recipe.trains else replace(start, needs_classifier=True)
         start.load_into(
             network, classifier, data.classes, experiment.init_partial, experiment.model.fit_weights
         )

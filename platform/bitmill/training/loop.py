@@ -17,10 +17,11 @@ from bitmill.training.exchanges.exchange import Server
 from bitmill.training.failures import Diverged, is_lost_contact, record_error
 from bitmill.training.group import WorkerGroup
 from bitmill.training.job import Job, StopStatus
+from bitmill.training.post_training import replica_class
 from bitmill.training.pretrained import read_start
 from bitmill.training.profiling import profiled
-from bitmill.training.replica import Replica
 from bitmill.training.run_writer import RunWriter
+from bitmill.training.teacher import read_teacher
 from bitmill.training.train_state import TrainState
 
 # Workers sync about this often to pool losses and agree on stopping. A sync at each step would
@@ -64,14 +65,14 @@ class _Loop:
     def __init__(self, job: Job, group: WorkerGroup, server: Server, cleanup: ExitStack) -> None:
         self.job, self.group, self.experiment = job, group, job.experiment
         data, start = self.experiment.load_data(), read_start(self.experiment, job.attempt.folder.out)
-        if (
-            self.experiment.id(data.fingerprint, start.fingerprint if start else None)
-            != job.attempt.folder.id
-        ):
+        teacher = read_teacher(self.experiment.teacher)
+        fingerprints = (each.fingerprint if each else None for each in (start, teacher))
+        if self.experiment.id(data.fingerprint, *fingerprints) != job.attempt.folder.id:
             raise InputError(
-                f"worker {group.rank} finds other images or starting weights than the command did."
+                f"worker {group.rank} finds other images or starting weights than the command did"
+                f"{', or another teacher' if teacher else ''}."
             )
-        self.replica = Replica(self.experiment, data, group, server, start)
+        self.replica = replica_class(self.experiment)(self.experiment, data, group, server, start, teacher)
         cleanup.enter_context(self.replica.loader)
         self.writer = RunWriter(job, self.replica) if group.leads else None
         whole = self.writer.resume() if self.writer else None
@@ -163,7 +164,7 @@ class _Loop:
         mean_step_seconds = (time.monotonic() - self.started) / (self.state.step - self.first_step)
         self.pace = {
             "loss": loss,
-            "images_per_s": count * self.experiment.batch_size / seconds,
+            **self.replica.images_per_s(count, seconds),
             "seconds_left": (self.total_steps - self.state.step) * mean_step_seconds,
         }
         self._report_progress("training")
@@ -190,7 +191,7 @@ class _Loop:
         return sum(losses) / len(losses)
 
     def _validate(self, epoch: int, ends_epoch: bool) -> None:
-        state, learner, steps = self.state, self.replica.learner, self.replica.steps_per_epoch
+        state, learner, sent = self.state, self.replica.learner, self.state.traffic["bytes/up"]
         self._report_progress("validating")
         began = time.monotonic()
         validation = self._finite(self.replica.validate())
@@ -198,12 +199,11 @@ class _Loop:
         line: Metrics = {
             "epoch": epoch + 1,
             "step": state.step,
-            "lr": self.experiment.rate(epoch, (state.step - 1) % steps, steps),
-            **state.training_metrics(self.experiment.batch_size),
+            **self.replica.training_metrics(state),
             **validation,
             **learner.low_bit.epoch_metrics(state.epoch_sums),
             **state.traffic,
-            "bytes/ratio": state.traffic["bytes/dense"] / state.traffic["bytes/up"],
+            **({"bytes/ratio": state.traffic["bytes/dense"] / sent} if sent else {}),
             "seconds": state.seconds,
         }
         (state.history if ends_epoch else state.mid_epoch).append(line)

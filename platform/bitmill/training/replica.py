@@ -1,5 +1,6 @@
 """One worker's copy of the model, with all that a step changes."""
 
+import statistics
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -24,9 +25,12 @@ from bitmill.training.learners import build_learner, new_learner, place_learner
 from bitmill.training.precision import autocast
 from bitmill.training.starting_weights import StartingWeights
 from bitmill.training.sync_batch_norm import synchronize_batch_norm, unsynchronized
+from bitmill.training.teacher import TeacherFile
+from bitmill.training.train_state import TrainState
 from bitmill.training.users import UserBuffers
 
 _MOST_LOADER_WORKERS_BY_DEFAULT = 8
+_TIMED_STEPS, _TIMED_SECONDS = 20, 1.0
 
 
 def open_loader(experiment: Experiment, data: ImageData, device: torch.device) -> Loader:
@@ -44,13 +48,15 @@ class Replica:
         group: WorkerGroup,
         server: Server,
         start: StartingWeights | None = None,
+        teacher: TeacherFile | None = None,
     ) -> None:
         self.experiment, self.data, self.group = experiment, data, group
-        self.steps_per_epoch = experiment.steps_per_epoch(len(data.train))
         self.sampler = experiment.sampler(data.train)
         self.users = self.sampler.users
         self.hosted = self.users.hosted(group)
         self.learner = new_learner(experiment, data, group, start)
+        if teacher:
+            self.learner.teacher = teacher.for_student(data, experiment.distillation, group.device)
         if experiment.sync_batch_norm:
             synchronize_batch_norm(self.learner)
         if experiment.compile:
@@ -78,6 +84,10 @@ class Replica:
         self.loader = open_loader(experiment, data, group.device)
         self._evaluator = Evaluator(experiment, self.loader, group)
         self._data_seconds, self._update_counts = 0.0, Counter[str]()
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return self.experiment.steps_per_epoch(len(self.data.train))
 
     @property
     def eval_model(self) -> Learner:
@@ -166,6 +176,28 @@ class Replica:
         self._update_counts.clear()
         seconds, self._data_seconds = self._data_seconds, 0.0
         return counts, seconds
+
+    def training_metrics(self, state: TrainState) -> Metrics:
+        """Of the current epoch so far."""
+        experiment, steps = self.experiment, self.steps_per_epoch
+        rate = experiment.rate(*divmod(state.step - 1, steps), steps)
+        return {"lr": rate} | state.training_metrics(experiment.batch_size)
+
+    def images_per_s(self, steps: int, seconds: float) -> dict[str, float]:
+        return {"images_per_s": steps * self.experiment.batch_size / seconds}
+
+    def estimate(self) -> tuple[float, dict[str, int]]:
+        """From a few steps: the seconds of all epochs' steps on one worker, and the bytes of a step."""
+        seconds: list[float] = []
+        began = time.perf_counter()
+        for losses in self.steps(range(min(_TIMED_STEPS, self.steps_per_epoch))):
+            losses.tolist()  # Waits for the device.
+            seconds.append(time.perf_counter() - began - sum(seconds))
+            if sum(seconds[1:]) > _TIMED_SECONDS:
+                break
+        counts, steps = self.take_counts()[0], self.steps_per_epoch * self.experiment.epochs
+        traffic = {name: count // len(seconds) for name, count in counts.items() if name.startswith("bytes/")}
+        return steps * statistics.median(seconds[1:] or seconds), traffic
 
     def validate(self) -> Metrics:
         """Averages the users' buffers, whether or not the experiment validates."""

@@ -62,6 +62,6 @@ class TrainState:
     def warnings(self) -> list[str]:
         """A network with exploding weights can still score well enough to pass for a result."""
         loss, first = self.history[-1]["train/loss"] if self.history else 0, self.first_loss or 0
-        if loss <= 3 * max(first, 1):
+        if loss <= 3 * max(first, 1) or "lr" not in self.history[-1]:
             return []
         return [f"Training is unstable: its loss rose from {first:.3g} at the start to {loss:.3g}."]

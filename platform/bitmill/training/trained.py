@@ -230,9 +230,16 @@ def _plugin_in(block: Any) -> str | None:
 
 
 def open_trained(
-    place: str | os.PathLike[str], overrides: Overrides, needs_data: bool, with_recipe_plugin: bool = False
+    place: str | os.PathLike[str],
+    overrides: Overrides,
+    needs_data: bool,
+    with_recipe_plugin: bool = False,
+    remedy: str = "",
 ) -> Trained:
-    """Only a recipe plug-in's own scores need `with_recipe_plugin`."""
+    """Only a recipe plug-in's own scores need `with_recipe_plugin`.
+
+    `remedy` is for a caller that takes no overrides, by which a foreign file's model could be named.
+    """
     file = checkpoint_file_of(expand_path(os.fspath(place), Path()))
     origin = Origin(str(file), file.absolute().parent.parent)
     onnx = OnnxNetwork(file) if is_onnx(file) else None
@@ -260,10 +267,15 @@ def open_trained(
         plugin, choice = _plugin_in(settings.get(key)), named.get((key,))
         if choice is None and not checkpoint:
             example = "model=torchvision/resnet50 data=imagenet data.root=..."
-            raise InputError(f"{file} is not from bitmill, so name its model and data: {example}")
+            ending = f". {remedy}" if remedy else f", so name its model and data: {example}"
+            raise InputError(f"{file} is not from bitmill{ending}")
         if choice is None and plugin and not is_in_run:
-            problem = f"{file} was trained with a plug-in, which is not run unless you name it"
-            raise InputError(f"{problem}: {key}={plugin.rpartition('/')[2]}")
+            ending = (
+                f"from a file alone. {remedy}"
+                if remedy
+                else f"unless you name it: {key}={plugin.rpartition('/')[2]}"
+            )
+            raise InputError(f"{file} was trained with a plug-in, which is not run {ending}")
         if choice is not None and plugin:  # The user's own copy gets the run's arguments.
             block = settings.pop(key)
             if names_plugin(render(choice)) and isinstance(block, dict):

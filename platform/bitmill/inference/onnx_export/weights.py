@@ -25,7 +25,7 @@ def _add_field(builder: Builder, values: NDArray[np.uint8], width: int) -> str:
     """Cut into 8 / width equal runs, of which byte i holds each one's entry i, the first run lowest."""
     if width == 8:
         return builder.add("Identity", values)
-    shifts, mask = np.arange(0, 8, width, np.uint8)[:, None], np.uint8(2**width - 1)
+    shifts, mask = np.arange(0, 8, width, dtype=np.uint8)[:, None], np.uint8(2**width - 1)
     runs = np.pad(values & mask, (0, -len(values) % len(shifts))).reshape(len(shifts), -1)
     shifted = builder.add("BitShift", np.bitwise_or.reduce(runs << shifts), shifts, direction="RIGHT")
     flat = builder.add("Reshape", builder.add("BitwiseAnd", shifted, mask), np.array([-1]))

@@ -1,0 +1,73 @@
+"""Quantizing a trained network from a few of its images, without labels or training."""
+
+import copy
+from collections.abc import Iterable
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from bitmill.lowbit.blocks import find_blocks
+from bitmill.lowbit.layers import Grid
+from bitmill.lowbit.post_training import fit_steps
+from bitmill.lowbit.quantized import QuantizedLayer
+from bitmill.recipes.low_bit import LowBitLayers
+from bitmill.recipes.quantized import Bits, QuantizedLayers, QuantizerSettings
+from bitmill.recipes.recipe import Learner, Recipe
+from bitmill.recipes.supervised import Classifier, Supervised
+from bitmill.recipes.task import Task
+
+
+class PostTrainingLayers(QuantizedLayers):
+    def __init__(
+        self, network: nn.Module, layers: dict[str, QuantizedLayer], original: nn.Module, example: Tensor
+    ) -> None:
+        super().__init__(network, layers, calibration_batches=1)
+        self.original = original.eval().requires_grad_(False)
+        """The float network, which is neither saved nor exported."""
+        self.blocks = [
+            block
+            for block in find_blocks(original, example)
+            if any(isinstance(each, QuantizedLayer) for each in network.get_submodule(block.name).modules())
+        ]
+
+    def calibrate(self, batches: Iterable[Tensor]) -> None:
+        kept = list(batches)
+        fit_steps(self.layers, self.original.to(kept[0].device), lambda: kept)
+
+
+class PostTraining(QuantizerSettings, Recipe):
+    """Quantizes the weights of `init_from` without training or labels."""
+
+    name: ClassVar[str] = "post-training"
+    key: ClassVar[str] = "recipe"
+    metric: ClassVar[str] = Supervised.metric
+    ranking_metrics: ClassVar[tuple[str, ...]] = ("val/top1", "val/top5", "val/balanced_top1", "val/loss")
+    trains: ClassVar[bool] = False
+    why_no_teacher: ClassVar[str | None] = "it trains nothing, and already follows the outputs of init_from"
+    edges_per_channel: ClassVar[bool] = True
+
+    activation_bits: Bits | None = 8
+    per_channel: bool = True
+    """A weight step for each output channel."""
+    grid: Grid = "zero"
+    calibration_images: Annotated[int, Field(ge=1, le=100_000)] = 1024
+    """At most this many training images are looked at."""
+    rounding: Literal["nearest", "learned"] = "nearest"
+    """`learned` chooses, block by block, which weights to round up."""
+    rounding_steps: Annotated[int, Field(ge=1, le=1_000_000)] = 500
+    """For each block."""
+
+    def identity(self) -> dict[str, Any]:
+        """Without the key that nearest rounding ignores. It is allowed, so that a sweep can vary that."""
+        ignored = "rounding_steps" if self.rounding == "nearest" else None
+        return {key: value for key, value in super().identity().items() if key != ignored}
+
+    def build(self, network: nn.Module, task: Task) -> Learner:
+        learner = Classifier(network, task, Supervised())
+        learner.held_in_eval += network.modules()
+        return learner
+
+    def convert(self, network: nn.Module, task: Task) -> LowBitLayers:
+        original = copy.deepcopy(network)
+        return PostTrainingLayers(network, self.convert_layers(network, task), original, task.example)
