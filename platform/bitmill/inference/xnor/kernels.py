@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numba
 import numpy as np
-from llvmlite import ir
+from llvmlite import ir  # type: ignore[import-untyped]
 from numba.core import cgutils, registry, types
 from numba.extending import intrinsic
 
@@ -19,7 +19,7 @@ from bitmill.jit import kernel, parallel_kernel
 LANES = 32
 """The input channels in a word, and the output channels in a vector."""
 _TILE = 7
-"""Pixels whose sums are in registers together. It divides the sizes that images of 224 pixels pass through."""
+"""Pixels whose sums are in registers together. It divides the layers' sizes at 224 pixels."""
 _STRIP = 8 * _TILE
 """Pixels that use one vector of filters while that is in the L1 cache."""
 
