@@ -6,9 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from rich.console import Console
 from typer.testing import CliRunner
 
 from bitmill.cli.main import app
+from bitmill.cli.tables import show_export, show_run
 from bitmill.commands.catalog import REGISTRIES
 from bitmill.config.yaml_text import to_yaml
 from support.command import start, wait_for
@@ -35,6 +37,30 @@ def test_run_shows_epochs_then_a_table_and_ls_lists_it():
     assert f"Finished after 16 steps: runs/a[bold]/{summary['id']}" in result.stdout
     for shown in (result.stdout, bitmill("ls", "runs").stdout):
         assert f"{summary['metrics']['test/top1']:.2f}" in shown
+
+
+def test_an_export_names_the_layers_that_stayed_float_by_reason():
+    check = {"agreeing": 2, "images": 2, "source": "noise", "largest_difference": 0}
+    result = {"file": "m.onnx", "bytes": 100, "float_bytes": 100, "check": check}
+    reasons = {"stem": "too wide", "odd": "grouped", "head": "too wide"}
+    console = Console(record=True, width=200)
+    show_export(console, result | {"integer_layers": [], "float_layers": {}})
+    assert len(console.export_text().splitlines()) == 2
+    show_export(console, result | {"integer_layers": ["a", "b"], "float_layers": reasons})
+    assert console.export_text().splitlines()[:4] == [
+        "Wrote m.onnx: 100 bytes.",
+        "Layers that run on integers: 2 of 5.",
+        "Stayed float (too wide): stem, head",
+        "Stayed float (grouped): odd",
+    ]
+
+
+def test_a_run_that_sent_no_gradients_shows_none():
+    summary = train(exchange={"name": "allreduce", "users": 2}, epochs=1)
+    summary["metrics"] |= {"bytes/up": 0, "bytes/down": 0}
+    del summary["metrics"]["bytes/ratio"], summary["metrics"]["train/top1"]
+    show_run(console := Console(record=True), summary)
+    assert "gradients" not in console.export_text()
 
 
 def test_json_is_alone_on_standard_output_even_if_a_plugin_prints():

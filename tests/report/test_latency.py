@@ -18,7 +18,7 @@ from support.reports import HOSTILE, write_group, write_run
 
 
 def record(milliseconds, **changes):
-    usual = {"engine": "onnxruntime", "hardware": "chip", "batch": 1, "threads": 1}
+    usual = {"engine": "onnxruntime", "hardware": "chip", "batch": 1, "threads": 1, "measured": "today"}
     return usual | {"latency_ms": float(milliseconds), "requested_engine": None, "busy": False} | changes
 
 
@@ -86,9 +86,11 @@ def test_a_sweep_ranks_only_like_latencies():
     assert [(row.point["x"], row.rank) for row in ranked] == [(2, 1), (1, 2), (0, None)]
 
 
-def test_a_busy_machine_is_noted_and_a_runs_page_shows_its_conditions():
+def test_doubtful_measurements_are_noted_and_a_runs_page_shows_its_conditions():
     folder = write_run("one", 0, 80, latency=record(1.234, busy=True))
-    assert any("busy" in note for note in section().notes())
+    write_run("two", 0, 80, latency=record(2, measured="yesterday"))
+    notes = " ".join(section().notes())
+    assert "was busy" in notes and "from 2 occasions" in notes
     assert Live(Path("runs")).run(f"exp/{folder.name}")["latency"] == {
         "text": "1.23 ms",
         "conditions": "Latency in onnxruntime, at batch 1, 1 thread, on chip",

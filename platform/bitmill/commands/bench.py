@@ -23,7 +23,7 @@ from bitmill.report import formats
 from bitmill.runs.errors import ExportFailed
 from bitmill.runs.folder import LATENCY, RunFolder
 from bitmill.runs.latency import Conditions
-from bitmill.runs.provenance import hardware_name
+from bitmill.runs.provenance import hardware_name, now
 from bitmill.training.evaluation import percentile
 
 Pathlike = str | os.PathLike[str]
@@ -69,7 +69,7 @@ def bench(
 
     Raises:
         InputError: A file cannot be read or run, or runs are named while others in their out folder train.
-        ExportFailed: Only runs were named, and none could be exported.
+        ExportFailed: Only runs were named, and none could be measured.
 
     Example:
         >>> run = bitmill.run("quickstart", {"epochs": 1}, local=True)["run_dir"]
@@ -81,7 +81,7 @@ def bench(
     subjects = _subjects([files] if isinstance(files, str | os.PathLike) else files)
     conditions = Conditions(hardware_name(), batch, threads, engine)
     if not (rows := _measure(subjects, _for_loading(overrides, subjects), conditions)):
-        raise ExportFailed("no run could be exported, so nothing was measured.")
+        raise ExportFailed("no run could be measured.")
     return rows
 
 
@@ -157,9 +157,10 @@ def _measure(
                 rows |= zip(opened, _rows(list(opened.values()), conditions), strict=True)
                 opened, most_memory = {}, _memory_limit()
     watch.verify()
+    shared = {"requested_engine": conditions.requested_engine, "measured": now()}
     for place, row in rows.items():
         if isinstance(run := subjects[place], RunFolder):
-            record_latency(run, row, conditions.requested_engine)
+            record_latency(run, {key: each for key, each in row.items() if key != "file"} | shared)
     return [rows[place] for place in sorted(rows)]
 
 
@@ -181,9 +182,12 @@ def _open(
         model = open_run(subject, engine, batch)
         return model, model.warmed_up(batch)
     except (ExportFailed, InputError) as error:
-        if isinstance(error, InputError) and error.key == "--batch":
+        key = error.key if isinstance(error, InputError) else ""
+        if key == "--batch":
             raise
-        log.warning("%s is not measured: %s", subject.path, str(error).removeprefix("-o: "))
+        # What precedes these options is the temporary file's name.
+        cause = str(error).partition(f"{key}: ")[2] if key in ("-o", "--engine") else error
+        log.warning("%s is not measured: %s", subject.path, cause)
         return None
 
 

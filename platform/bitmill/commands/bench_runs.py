@@ -10,7 +10,6 @@ from bitmill.report import formats
 from bitmill.report.index import Index
 from bitmill.runs.attempt import attempts_under, claim, is_held
 from bitmill.runs.folder import RunFolder
-from bitmill.runs.provenance import now
 
 log = logging.getLogger(__name__)
 
@@ -47,14 +46,13 @@ class TrainingWatch:
                 )
 
 
-def record_latency(run: RunFolder, row: dict[str, Any], requested_engine: str | None) -> None:
-    """It goes in the summary, whose new date makes the next command with a mirror upload it."""
-    record = {key: value for key, value in row.items() if key != "file"}
+def record_latency(run: RunFolder, record: dict[str, Any]) -> None:
+    """In its summary, which the next command with a mirror uploads again."""
     try:
         if run.finished_summary() is None:  # Claiming it would create its folder again.
             raise InputError("it was moved during the measurement.")
         with claim(run) as attempt:
-            attempt.update_summary(latency=record | {"requested_engine": requested_engine, "measured": now()})
+            attempt.update_summary(latency=record)
     except (InputError, OSError) as error:
         cause = str(error).removesuffix(" Choose another --out.")
         log.warning("The latency of %s is not recorded: %s", run.path, cause)

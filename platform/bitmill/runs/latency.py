@@ -18,6 +18,7 @@ _KINDS: dict[str, Any] = {
     "threads": int,
     "requested_engine": str | None,
     "busy": bool,
+    "measured": str,
 }
 
 
@@ -84,6 +85,10 @@ def latency_notes(finished: list[Summary], conditions: Conditions | None, folder
         notes.append(f"{LATENCY} is the median of one call in {engines}, at {conditions}.")
         if any(record["busy"] for record in records):
             notes.append("The machine was busy during the measurement, so latencies may be too high.")
+        if (occasions := len({record["measured"] for record in records})) > 1:
+            notes.append(
+                f"Latencies are from {occasions} occasions, between which the machine may have drifted."
+            )
     if others := [each for each in found if each and each != conditions]:
         notes.append(
             f"Not comparable, and left out: the latency of {len(others)} of {len(found)} runs, "
