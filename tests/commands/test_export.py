@@ -3,7 +3,6 @@ import shutil
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import safetensors
 import safetensors.torch
@@ -16,8 +15,7 @@ from bitmill.cli.main import app
 from bitmill.lowbit import binarize, quantize
 from bitmill.lowbit.packed import pack, read_packed
 from bitmill.models.registry import MODELS
-from bitmill.recipes.registry import RECIPES
-from support.experiments import DROPOUT_NET, TINY, small_recipe, train, untimed, write
+from support.experiments import DROPOUT_NET, TINY, TRAINING_RECIPES, small_recipe, train, untimed, write
 from support.photos import write_photo_set
 
 ALL_BINARY = {"name": "binarized", "order": "all"}
@@ -30,9 +28,11 @@ def command(*arguments):
 @pytest.mark.parametrize(
     "settings",
     [
-        *({"recipe": small_recipe(name)} for name in RECIPES.components),
+        *({"recipe": small_recipe(name)} for name in TRAINING_RECIPES),
         {"recipe": ALL_BINARY | {"scale": True, "keep_float": ["first"]}, "ema": 0.9},
         {"recipe": small_recipe("quantized") | {"bits": 3, "per_channel": True}, "exchange": {"users": 2}},
+        {"recipe": small_recipe("quantized") | {"grid": "zero"}},
+        {"recipe": ALL_BINARY | {"activations": "binary", "scale": True}},
     ],
     ids=str,
 )
@@ -131,9 +131,12 @@ def test_a_damaged_or_newer_file_is_refused():
         Path("bad.safetensors").write_bytes(content)
         with pytest.raises(bitmill.InputError, match=r"bad\.safetensors"):
             bitmill.load("bad.safetensors")
-    Path("new.safetensors").write_bytes(whole.replace(b'format\\":1', b'format\\":2'))
+    Path("new.safetensors").write_bytes(whole.replace(b'format\\":1', b'format\\":3'))
     result = command("eval", "new.safetensors")
-    assert (result.exit_code, "has format 2, and this bitmill reads format 1" in result.stderr) == (2, True)
+    assert (result.exit_code, "has format 3, and this bitmill reads up to format 2" in result.stderr) == (
+        2,
+        True,
+    )
 
 
 def test_a_file_never_runs_the_plugin_that_it_names_unless_asked():
@@ -168,18 +171,3 @@ def test_a_file_that_would_answer_differently_is_not_written():
     assert old.read_text() == "an earlier export" and not list(Path().glob(".export*"))
     for output, part in (("m.pt", "must end in"), ("net.py/m.safetensors", "cannot write")):
         assert part in command("export", summary["run_dir"], "-o", output).stderr
-
-
-@pytest.mark.parametrize("recipe", ["supervised", ALL_BINARY, small_recipe("quantized")], ids=str)
-def test_onnx_runs_batches_of_any_size_as_torch_does(recipe):
-    summary = train(model="cnn", recipe=recipe)
-    assert bitmill.export(summary["run_dir"], "m.onnx")["check"]["agreeing"] >= 49
-    session, images = (
-        onnxruntime.InferenceSession("m.onnx"),
-        torch.randn(3, 1, 8, 8, generator=torch.manual_seed(0)),
-    )
-    expected = bitmill.load(summary["run_dir"]).network(images).detach()
-    for count in (1, 3):
-        [outputs] = session.run(None, {"images": images[:count].numpy()})
-        assert outputs == pytest.approx(expected[:count].numpy(), abs=1e-3 * expected.abs().max().item())
-    assert json.loads(session.get_modelmeta().custom_metadata_map["bitmill"])["data"]["classes"][9] == "9"

@@ -37,6 +37,7 @@ def test_a_bundle_means_the_same_elsewhere_and_without_the_originals(monkeypatch
         """
         extends: lib/base.yaml
         init_from: lib/pre.yaml
+        teacher: lib/pre.yaml
         recipe: {name: binarized, order: order.json}
         exchange: parameter-server
         sweep: {space: {exchange.compressor: [none, "codec.py:Threshold"]}}
@@ -65,7 +66,7 @@ def test_the_bundle_knows_every_key_that_takes_a_path():
         for key, field in schema.model_fields.items()
         if "Path" in str(field.annotation)
     }
-    assert keys == PATH_KEYS | {"order"}
+    assert keys == PATH_KEYS | {"order", "init_from", "teacher"}
 
 
 @pytest.mark.parametrize(

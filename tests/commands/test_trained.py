@@ -10,8 +10,7 @@ from typer.testing import CliRunner
 
 import bitmill
 from bitmill.cli.main import app
-from bitmill.recipes.registry import RECIPES
-from support.experiments import DROPOUT_NET, checkpoint, small_recipe, train, untimed, write
+from support.experiments import DROPOUT_NET, TRAINING_RECIPES, checkpoint, small_recipe, train, untimed, write
 from support.photos import load_folder, pixels_of, write_classes, write_photo_set
 
 
@@ -24,7 +23,7 @@ def photo_run():
     return train(data=write_photo_set(), batch_size=8)
 
 
-@pytest.mark.parametrize("recipe", RECIPES.components)
+@pytest.mark.parametrize("recipe", TRAINING_RECIPES)
 def test_eval_repeats_the_runs_own_scores(recipe):
     summary = train(recipe=small_recipe(recipe), model="cnn", exchange={"users": 2})
     for split, line in (("test", summary["metrics"]), ("val", summary["best"])):

@@ -10,7 +10,7 @@ from torch import nn
 from bitmill.lowbit import quantize
 from bitmill.lowbit.costs import layer_costs
 from bitmill.lowbit.layers import weight_layers
-from bitmill.lowbit.quantized import convert
+from bitmill.lowbit.quantized import MOST_STEP_CHANGE, convert
 from bitmill.lowbit.quantizer import fake_quantize, symmetric_step, unsigned_step
 from bitmill.lowbit.tracing import trace_layers
 from bitmill.lowbit.widths import Width
@@ -215,3 +215,40 @@ def test_one_layer_alone_gets_both_widths_and_uncounted_work_is_not_zero(caplog)
     unknown = [row["name"] for row in layer_costs(block, tokens) if row["bit_operations"] is None]
     assert unknown == ["self_attn.out_proj", "self_attn.in_proj_weight"]
     assert "stay float: self_attn.in_proj_weight" in caplog.text
+
+
+def test_an_update_moves_a_step_by_at_most_its_limit():
+    network = nn.Sequential(nn.Linear(4, 4))
+    [layer] = quantize(network, [torch.randn(8, 4)], layer_bits={"*": 8}).values()
+    before = [step.item() for step in layer.steps()]
+    layer.weight_step.data -= 5
+    layer.input_step.data *= 1.001
+    layer.limit_steps()
+    assert [step.item() for step in layer.steps()] == pytest.approx(
+        [before[0] / MOST_STEP_CHANGE, before[1] * 1.001]
+    )
+
+
+@pytest.mark.parametrize(
+    ("bits", "levels"), [(1, [-0.5, 0.5]), (2, [-2, -1, 0, 1]), (8, list(range(-128, 128)))]
+)
+def test_the_grid_with_zero(bits, levels):
+    values = torch.linspace(-300, 300, 6001)
+    assert fake_quantize(values, torch.tensor(2.0), bits, torch.tensor(True), "zero").unique().tolist() == [
+        2 * each for each in levels
+    ]
+
+
+def test_a_state_does_not_load_into_the_other_grid():
+    first, second = (nn.Sequential(nn.Linear(4, 4)) for _ in range(2))
+    quantize(first, [torch.randn(8, 4)], grid="zero")
+    quantize(second, [torch.randn(8, 4)])
+    with pytest.raises(RuntimeError, match="on the zero grid"):
+        second.load_state_dict(first.state_dict())
+
+
+def test_a_computed_weight_is_refused_with_the_remedy():
+    network = nn.Sequential(nn.Linear(4, 4), nn.utils.parametrizations.weight_norm(nn.Linear(4, 2)))
+    with pytest.raises(ValueError, match=r"layer_bits: \{last: 32\}"):
+        quantize(network, [torch.randn(8, 4)])
+    assert list(quantize(network, [torch.randn(8, 4)], layer_bits={"last": 32})) == ["0"]

@@ -120,3 +120,12 @@ def test_layer_bits_merge_with_overrides_and_check_shows_each_layers_costs():
 def test_wrong_settings_are_refused(settings, part):
     with pytest.raises(bitmill.InputError, match=part):
         train(**settings)
+
+
+def test_steps_do_not_collapse():
+    """Left free, this run's last step went from 0.001 to -4, and it scored 92 on validation."""
+    summary = bitmill.run(
+        {"data": "digits", "model": "cnn", "recipe": "quantized", "seed": 4, "threads": 1}, local=True
+    )
+    steps = [each for key, each in checkpoint(summary)["weights"].items() if key.endswith("weight_step")]
+    assert all(0 < step < 0.1 for step in steps) and summary["best"]["val/top1"] >= 97.5

@@ -12,6 +12,7 @@ import torch
 import bitmill
 from bitmill.compression.registry import CODECS
 from bitmill.config.sources import read_source
+from bitmill.recipes.registry import RECIPES
 from bitmill.runs.checkpoints import load_checkpoint
 from bitmill.runs.folder import RunFolder
 from bitmill.training.exchanges.exchange import LocalServer
@@ -88,6 +89,18 @@ def every_exchange(users, compressed_only=False):
 
 def exchange_id(exchange):
     return f"{exchange['name']}-{exchange.get('compressor', '')}".rstrip("-")
+
+
+TRAINING_RECIPES = [name for name, recipe in RECIPES.components.items() if recipe.trains]
+
+
+def pairs(first, second):
+    """Each of both at least once, in about as many pairs as the longer has members."""
+    first, second = list(first), list(second)
+    return [
+        (first[place % len(first)], second[place % len(second)])
+        for place in range(max(len(first), len(second)))
+    ]
 
 
 def small_recipe(name):

@@ -11,8 +11,9 @@ top:
   ema: null
   patience: null
   validation: {per_epoch: 1, keep: best}
-  freeze: []
   init: default
+  distillation: {weight: 0.5, temperature: 1.0}
+  freeze: []
   max_steps_per_epoch: null
 recipe=supervised: {label_smoothing: 0.0, mixup: 0.0}
 recipe=binarized:
@@ -26,6 +27,7 @@ recipe=binarized:
   keep_float: []
   scale: false
   clip: false
+  activations: float
 recipe=quantized:
   label_smoothing: 0.0
   mixup: 0.0
@@ -33,7 +35,33 @@ recipe=quantized:
   activation_bits: null
   per_channel: false
   layer_bits: {}
+  grid: symmetric
+  max_bytes: null
   calibration_batches: 100
+recipe=post-training:
+  bits: 4
+  activation_bits: 8
+  per_channel: true
+  layer_bits: {}
+  grid: zero
+  max_bytes: null
+  calibration_images: 1024
+  rounding: nearest
+  rounding_steps: 500
+recipe=simsiam:
+  dim: 2048
+  projector_dim: null
+  predictor_dim: null
+  projector_layers: 3
+  fixed_predictor_lr: true
+  zero_init_residual: true
+  views: {min_area: 0.2, jitter_chance: 0.8, jitter: 0.4, hue: 0.1, grey_chance: 0.2, blur_chance: 0.5,
+    flip: true}
+  knn_data: null
+  knn_bank_size: 50000
+  knn_k: 200
+  knn_temperature: 0.1
+recipe=linear-probe: {label_smoothing: 0.0, mixup: 0.0}
 low_bit=binarized:
   epochs_per_layer: 1
   order: forward
@@ -43,21 +71,15 @@ low_bit=binarized:
   keep_float: []
   scale: false
   clip: false
-low_bit=quantized: {bits: 4, activation_bits: null, per_channel: false, layer_bits: {}, calibration_batches: 100}
-recipe=simsiam:
-  dim: 2048
-  projector_dim: null
-  predictor_dim: null
-  projector_layers: 3
-  fixed_predictor_lr: true
-  zero_init_residual: true
-  views: {min_area: 0.2, jitter_chance: 0.8, jitter: 0.4, hue: 0.1, grey_chance: 0.2,
-    blur_chance: 0.5, flip: true}
-  knn_data: null
-  knn_bank_size: 50000
-  knn_k: 200
-  knn_temperature: 0.1
-recipe=linear-probe: {label_smoothing: 0.0, mixup: 0.0}
+  activations: float
+low_bit=quantized:
+  bits: 4
+  activation_bits: null
+  per_channel: false
+  layer_bits: {}
+  grid: symmetric
+  max_bytes: null
+  calibration_batches: 100
 data=digits:
   val_size: 200
   train_size: null
@@ -115,7 +137,6 @@ data=stl10:
   mean: null
   std: null
 data=tiny-imagenet:
-  value_range: null
   val_size: null
   train_size: null
   train_fraction: 1.0
@@ -126,9 +147,9 @@ data=tiny-imagenet:
   channels: 3
   val_resize: null
   interpolation: bilinear
+  value_range: null
   cache: false
 data=imagenet:
-  value_range: null
   val_size: null
   train_size: null
   train_fraction: 1.0
@@ -139,9 +160,9 @@ data=imagenet:
   channels: 3
   val_resize: null
   interpolation: bilinear
+  value_range: null
   cache: false
 data=imagenette:
-  value_range: null
   val_size: null
   train_size: null
   train_fraction: 1.0
@@ -152,9 +173,9 @@ data=imagenette:
   channels: 3
   val_resize: null
   interpolation: bilinear
+  value_range: null
   cache: false
 data=stylegan-oriented:
-  value_range: null
   val_size: null
   train_size: null
   train_fraction: 1.0
@@ -165,9 +186,9 @@ data=stylegan-oriented:
   channels: 3
   val_resize: null
   interpolation: bilinear
+  value_range: null
   cache: false
 data=folder:
-  value_range: null
   val_size: null
   train_size: null
   train_fraction: 1.0
@@ -178,6 +199,7 @@ data=folder:
   channels: 3
   val_resize: null
   interpolation: bilinear
+  value_range: null
   cache: false
   labels: true
 data=fractals:
@@ -209,27 +231,27 @@ data=synthetic:
   classes: 1000
   size: 10000
 optimizer=sgd:
-  lr_factors: {}
   lr: 0.1
   lr_batch_size: null
+  lr_factors: {}
   weight_decay: 0.0001
   no_decay: [batch-norm]
   clip_norm: null
   momentum: 0.9
   nesterov: false
 optimizer=lars:
-  lr_factors: {}
   lr: 0.1
   lr_batch_size: null
+  lr_factors: {}
   weight_decay: 0.0
   no_decay: [batch-norm]
   clip_norm: null
   momentum: 0.9
   trust: 0.001
 optimizer=rmsprop:
-  lr_factors: {}
   lr: 0.001
   lr_batch_size: null
+  lr_factors: {}
   weight_decay: 0.0001
   no_decay: [batch-norm]
   clip_norm: null
@@ -237,9 +259,9 @@ optimizer=rmsprop:
   alpha: 0.9
   eps: 0.001
 optimizer=adam:
-  lr_factors: {}
   lr: 0.001
   lr_batch_size: null
+  lr_factors: {}
   weight_decay: 0.0
   no_decay: [batch-norm]
   clip_norm: null
@@ -247,34 +269,33 @@ optimizer=adam:
   beta2: 0.999
   eps: 1.0e-08
 optimizer=adamw:
-  lr_factors: {}
   lr: 0.001
   lr_batch_size: null
+  lr_factors: {}
   weight_decay: 0.01
   no_decay: [batch-norm]
   clip_norm: null
   beta1: 0.9
   beta2: 0.999
   eps: 1.0e-08
-schedule=constant: {per_step: false, warmup_epochs: 0, warmup_lr: null}
+schedule=constant: {warmup_epochs: 0, warmup_lr: null, per_step: false}
 schedule=step:
-  per_step: false
   warmup_epochs: 0
   warmup_lr: null
+  per_step: false
   milestones: [30, 60, 80]
   gamma: 0.1
   rates: null
-schedule=linear: {per_step: false, warmup_epochs: 0, warmup_lr: null}
-schedule=cosine: {per_step: false, warmup_epochs: 0, warmup_lr: null, end_lr: 0.0}
-schedule=exponential: {per_step: false, warmup_epochs: 0, warmup_lr: null, gamma: null, end_factor: 0.001,
+schedule=linear: {warmup_epochs: 0, warmup_lr: null, per_step: false}
+schedule=cosine: {warmup_epochs: 0, warmup_lr: null, per_step: false, end_lr: 0.0}
+schedule=exponential: {warmup_epochs: 0, warmup_lr: null, per_step: false, gamma: null, end_factor: 0.001,
   every_epochs: 1}
 exchange=allreduce: {users: null}
-exchange=parameter-server: {users: null, error_feedback: null, residual_weight: 1.0,
-  bypass_size: 1000, two_phase: false}
+exchange=parameter-server: {users: null, error_feedback: null, residual_weight: 1.0, bypass_size: 1000,
+  two_phase: false}
 exchange=ring: {users: null, error_feedback: null, residual_weight: 1.0, bypass_size: 1000}
 compressor=qsgd: {magnitude_bits: 3, intervals: null, segment: 128, norm: max, rounding: stochastic}
-compressor=hsq: {segment: 16, codebook_bits: 8, coefficient_bits: 6, search: greedy,
-  rounding: stochastic}
+compressor=hsq: {segment: 16, codebook_bits: 8, coefficient_bits: 6, search: greedy, rounding: stochastic}
 compressor=sign: {form: scaled, segment: 0, ternary: false}
 compressor=topk: {ratio: 256.0}
 compressor=randomk: {ratio: 4.0, unbiased: null}

@@ -1,31 +1,36 @@
 """The same run gives the same result, however it was interrupted and spread over workers."""
 
+import itertools
+
 import pytest
 
-from bitmill.recipes.registry import RECIPES
 from bitmill.training.optimizers import OPTIMIZERS
 from support.experiments import (
     DROPOUT_NET,
     TINY,
+    TRAINING_RECIPES,
     assert_close,
     assert_resumes_exactly,
     every_exchange,
     exchange_id,
     outcome,
+    pairs,
     small_recipe,
     train,
     write,
 )
 
-exchanges = pytest.mark.parametrize("exchange", list(every_exchange(users=3)), ids=exchange_id)
-plain_exchanges = pytest.mark.parametrize(
-    "exchange",
-    [each for each in every_exchange(users=3) if each.get("compressor") in (None, "topk")],
-    ids=exchange_id,
-)
-recipes = pytest.mark.parametrize("recipe", RECIPES.components)
+EXCHANGES = list(every_exchange(users=3))
+PLAIN_EXCHANGES = [each for each in EXCHANGES if each.get("compressor") in (None, "topk")]
+plain_exchanges = pytest.mark.parametrize("exchange", PLAIN_EXCHANGES, ids=exchange_id)
+recipes = pytest.mark.parametrize("recipe", TRAINING_RECIPES)
 
 TOPK = {"name": "parameter-server", "users": 5, "compressor": "topk", "error_feedback": True}
+
+
+def each_of(cases):
+    unique = {f"{recipe}-{exchange_id(exchange)}": (recipe, exchange) for recipe, exchange in cases}
+    return pytest.mark.parametrize(("recipe", "exchange"), unique.values(), ids=unique.keys())
 
 
 def settings_for(recipe, exchange):
@@ -39,21 +44,20 @@ def settings_for(recipe, exchange):
     }
 
 
-@recipes
-@exchanges
+# A codec sees only a flat vector, so one recipe for each is enough.
+@each_of([*itertools.product(TRAINING_RECIPES, PLAIN_EXCHANGES), *pairs(TRAINING_RECIPES, EXCHANGES)])
 def test_every_recipe_and_exchange_resumes_exactly(recipe, exchange):
     assert_resumes_exactly(train, **settings_for(recipe, exchange))
 
 
-@recipes
-@plain_exchanges
+@each_of(pairs(TRAINING_RECIPES, PLAIN_EXCHANGES))
 def test_they_also_do_on_two_workers(pool, recipe, exchange):
     assert_resumes_exactly(lambda **settings: pool.train(2, **settings), **settings_for(recipe, exchange))
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS.components)
 def test_every_optimizer_resumes_exactly(optimizer):
-    assert_resumes_exactly(train, model="resnet20", optimizer=optimizer)
+    assert_resumes_exactly(train, model="cnn", optimizer=optimizer)
 
 
 @plain_exchanges

@@ -83,6 +83,10 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
         "model",
         f"{count(found['parameters'], 'trainable parameter')}; {size(found['model_bytes'])} exported",
     )
+    if found["chosen_bits"]:
+        basis = " They will be chosen again, from the trained weights." if found["waits_for"] else ""
+        layers = count(len(found["chosen_bits"]), "layer")
+        yield "", f"The weight bits of {layers} were chosen to fit max_bytes.{basis}"
     workers = f"{count(placement['workers'], 'worker')} x {count(placement['threads'], 'thread')}"
     yield "hosts", f"{count(found['users'], 'user')} on {workers}, {placement['device']}"
     if found["per_user_buffers"] and found["users"] > 1:
@@ -95,16 +99,22 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
             "memory",
             f"{size(residuals)} of residuals ({each} a user), on the workers and in each checkpoint",
         )
-    yield "steps", f"{found['steps_per_epoch']:,} an epoch, {found['steps']:,} in all"
-    rates = [f"{each['lr']:.3g} (epoch {each['epoch']})" for each in found["rates"]]
-    yield "rate", ", ".join(rates if len(rates) <= _MOST_RATES else [*rates[:2], "...", rates[-1]])
+    if rates := [f"{each['lr']:.3g} (epoch {each['epoch']})" for each in found["rates"]]:
+        yield "steps", f"{found['steps_per_epoch']:,} an epoch, {found['steps']:,} in all"
+        yield "rate", ", ".join(rates if len(rates) <= _MOST_RATES else [*rates[:2], "...", rates[-1]])
+    else:
+        yield (
+            "steps",
+            f"{found['steps']:,}, without training: the optimizer, exchange and epochs are not used",
+        )
     if probes := found["probes"]:
         runs = f"{count(len(probes), 'run')} of {count(probes[0]['epochs'], 'epoch')}"
         yield "probes", f"{runs} come first ({sum(each['finished'] for each in probes)} finished)"
     if found["timeline"]:
         yield "layers", "\n".join(found["timeline"])
-    up, down, ratio = traffic["bytes/up"], traffic["bytes/down"], traffic["bytes/dense"] / traffic["bytes/up"]
-    yield "bytes", f"{size(up)} up (ratio {ratio:.1f}) and {size(down)} down a step, over all users"
+    if up := traffic["bytes/up"]:
+        down, ratio = traffic["bytes/down"], traffic["bytes/dense"] / up
+        yield "bytes", f"{size(up)} up (ratio {ratio:.1f}) and {size(down)} down a step, over all users"
     if (seconds := found["estimated_seconds"]) is not None:
         yield "time", f"about {formats.duration(seconds)} of compute, plus start-up, transfers and validation"
     if sweep := found.get("sweep"):

@@ -147,4 +147,5 @@ def _pace(progress: dict[str, Any]) -> str:
     if progress["activity"] != "training" or "loss" not in progress:
         return progress["activity"]
     left = formats.duration(progress["seconds_left"])
-    return f"loss {progress['loss']:.3f}  {progress['images_per_s']:,.0f} img/s  {left} left"
+    speed = f"  {progress['images_per_s']:,.0f} img/s" if "images_per_s" in progress else ""
+    return f"loss {progress['loss']:.3f}{speed}  {left} left"

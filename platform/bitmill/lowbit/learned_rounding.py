@@ -22,9 +22,9 @@ from bitmill.lowbit.quantizer import fake_quantize, positive
 
 BATCH_SIZE = 16
 _MOST_CACHED_BYTES = 2**31
-_RATE_TIMES_STEPS = 20.0
+_RATE_TIMES_STEPS = 60.0
 _INPUT_RATE_TIMES_STEPS = 1.0
-_PENALTY = 3.0
+_PENALTY = 5.0
 _FREE_SHARE = 0.2
 """Of the steps, before the penalty starts to push each choice to 0 or 1."""
 

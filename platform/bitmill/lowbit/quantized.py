@@ -169,7 +169,7 @@ def convert(network: nn.Module, widths: Mapping[str, Width]) -> dict[str, Quanti
     """Leaves the layers uncalibrated, and wholly float ones as they are."""
     layers = {name: network.get_submodule(name) for name, width in widths.items() if not width.is_float}
     if layers:
-        require_convertible(layers, "layer_bits: {NAME: 32}, or {last: 32} if it is the last layer")
+        require_convertible(layers, "layer_bits: {last: 32} if it is the last layer, or else with {NAME: 32}")
     converted = {name: mix_in(QuantizedLayer, layer) for name, layer in layers.items()}
     for name, layer in converted.items():
         layer.set_up(widths[name])

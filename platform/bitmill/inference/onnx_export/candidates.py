@@ -5,19 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import onnx
-import onnxruntime
 from torch import Tensor, nn
 
 from bitmill.inference.onnx_export.graph import Graph
 from bitmill.inference.onnx_export.lowering import Allowed, Lowering
+from bitmill.inference.onnx_export.ranges import Term, measure_ranges
 from bitmill.inference.onnx_export.rounding import input_roundings
-from bitmill.inference.onnx_export.tracing import INPUT_NAME, mark, require_size, trace
+from bitmill.inference.onnx_export.tracing import mark, require_size, trace
 from bitmill.inference.onnx_session import ABOUT_KEY
 from bitmill.lowbit.layers import weight_layers
 from bitmill.lowbit.packed import Packed
-from bitmill.runs.errors import ExportFailed
 
 _NO_IMAGES = "its output must be rounded to 8 bits, which needs the run's images. Name them with data.root"
 _TOO_COARSE = "rounding its output to 8 bits changed the model's answers too much"
@@ -75,21 +73,9 @@ def packed_candidates(
 
 def _ranges(
     graph: Graph, lower: Callable[[Allowed], Lowering], batches: Iterable[Tensor]
-) -> Callable[[str], tuple[float, float]]:
+) -> Callable[[Term], tuple[float, float]]:
     """In the float graph, of the values that the integer one asks about."""
-    ranges: dict[str, tuple[float, float]] = {}
-    lower(Allowed(range_of=lambda name: ranges.setdefault(name, (0.0, 1.0))))
-    if ranges:
-        builder = lower(Allowed(why_no_integers=_TOO_DIFFERENT)).builder
-        ends = [builder.add(end, name, keepdims=0) for name in ranges for end in ("ReduceMin", "ReduceMax")]
-        content = builder.finish(graph.model, ends).SerializeToString()
-        try:
-            session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-            seen = np.array([session.run(None, {INPUT_NAME: each.contiguous().numpy()}) for each in batches])
-        except Exception as error:  # Its errors have no common base.
-            raise ExportFailed(
-                f"onnxruntime cannot run this model: {' '.join(str(error).split())[:400]}"
-            ) from error
-        lows, highs = seen[:, 0::2].min(0).tolist(), seen[:, 1::2].max(0).tolist()
-        ranges = dict(zip(ranges, zip(lows, highs, strict=True), strict=True))
-    return ranges.__getitem__
+    asked: dict[Term, tuple[float, float]] = {}
+    lower(Allowed(range_of=lambda term: asked.setdefault(term, (0.0, 1.0))))
+    builder = lower(Allowed(why_no_integers=_TOO_DIFFERENT)).builder
+    return (measure_ranges(builder, graph.model, list(asked), batches) if asked else {}).__getitem__

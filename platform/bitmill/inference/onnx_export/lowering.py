@@ -13,6 +13,7 @@ from onnx import NodeProto, TensorProto
 
 from bitmill.inference.onnx_export.graph import OUTPUT, Builder, Graph, attributes
 from bitmill.inference.onnx_export.kernels import IntegerLayer, integer_range
+from bitmill.inference.onnx_export.ranges import Term
 from bitmill.inference.onnx_export.rounding import Affine, Rounding
 from bitmill.inference.onnx_export.tracing import INPUT, WEIGHT
 from bitmill.inference.onnx_export.weights import add_codes, add_multiple
@@ -29,8 +30,8 @@ class Allowed:
     """How far the graph may depart from the float one."""
 
     why_no_integers: str | None = None
-    range_of: Callable[[str], tuple[float, float]] | None = None
-    """A value's least and greatest, so that it can be rounded to 8 bits where training did not round it."""
+    range_of: Callable[[Term], tuple[float, float]] | None = None
+    """A value's range, so that it can be rounded to 8 bits where training did not round it."""
     why_no_rounding: str = ""
 
 
@@ -63,7 +64,7 @@ class Lowering:
             return True
         if node.op_type in ("Conv", "Gemm", "MatMul"):
             return self._lower_layer(node)
-        if node.op_type == "Add" and all(name in self._bytes for name in node.input):
+        if node.op_type == "Add" and any(name in self._bytes for name in node.input):
             return self._lower_sum(node)
         if self._commutes(node) and node.input[0] in self._bytes:
             self._lower_commuting(node)
@@ -155,7 +156,20 @@ class Lowering:
             return first.affine
         if self._allowed.range_of is None:
             return None
-        return Affine.covering(*self._allowed.range_of(end), first.step if first else None)
+        return Affine.covering(
+            *self._allowed.range_of((end, self._other_term(end))), first.step if first else None
+        )
+
+    def _other_term(self, name: str) -> str | None:
+        addition = self._graph.only_consumer(name)
+        if addition is None or addition.op_type != "Add":
+            return None
+        after = self._graph.only_consumer(addition.output[0])
+        return (
+            next(each for each in addition.input if each != name)
+            if after and after.op_type == "Relu"
+            else None
+        )
 
     def _hold(self, name: str, held: str, affine: Affine) -> None:
         self._bytes[name], builder = (held, affine), self.builder
@@ -167,19 +181,29 @@ class Lowering:
         builder.add("Mul", centred, np.float32(affine.scale), output=name)
 
     def _lower_sum(self, node: NodeProto) -> bool:
-        """onnxruntime fuses this pattern into one integer operator."""
-        output, builder = node.output[0], self.builder
-        is_returned = OUTPUT in self._graph.consumers[self._end_of_chain(output)]
-        if is_returned or (result := self._affine_for(output)) is None:
+        """onnxruntime fuses this pattern into one integer operator, and then keeps one memory layout."""
+        output, builder, graph = node.output[0], self.builder, self._graph
+        floats = [name for name in node.input if name not in self._bytes]
+        if OUTPUT in graph.consumers[self._end_of_chain(output)] or (floats and graph.are_constant(floats)):
             return False
-        terms = [
-            builder.add("DequantizeLinear", held, *affine.operands)
-            for held, affine in map(self._bytes.__getitem__, node.input)
-        ]
+        if (floats and not self._allowed.range_of) or (result := self._affine_for(output)) is None:
+            return False
+        terms = []
+        for name in node.input:
+            if name in floats and (affine := self._affine_for(name)):
+                held = self._add_quantized(name, affine, 255)
+            else:
+                held, affine = self._bytes[name]
+            terms.append(builder.add("DequantizeLinear", held, *affine.operands))
         self._hold(
             output, builder.add("QuantizeLinear", builder.add("Add", *terms), *result.operands), result
         )
         return True
+
+    def _add_quantized(self, name: str, affine: Affine, highest: int) -> str:
+        """The clip also keeps onnxruntime from rounding ahead of a pooling, which is slow."""
+        ends = (np.float32((level - affine.zero) * affine.scale) for level in (0, highest))
+        return self.builder.add("QuantizeLinear", self.builder.add("Clip", name, *ends), *affine.operands)
 
     def _lower_commuting(self, node: NodeProto) -> None:
         held, affine = self._bytes[node.input[0]]
@@ -201,9 +225,7 @@ class Lowering:
         if not rounding.has_zero:
             return builder.add("QuantizeLinear", rounded, *affine.operands)
         if source not in self._bytes:
-            # In float, the clip also keeps onnxruntime from rounding ahead of a pooling, which is slow.
-            ends = (np.float32((level - affine.zero) * affine.scale) for level in (0, rounding.highest))
-            return builder.add("QuantizeLinear", builder.add("Clip", source, *ends), *affine.operands)
+            return self._add_quantized(source, affine, rounding.highest)
         held, before = self._bytes[source]
         if before != affine:
             held = builder.add(

@@ -1,0 +1,91 @@
+"""ResNet-18 on one image of 224 pixels: bitmill's files against onnxruntime's float and its own int8.
+
+Run it on an idle machine: python experiments/benchmarks/inference_speed.py FOLDER
+FOLDER has photos in 10 classes. They only calibrate: speed does not depend on the weights' values, so the
+models are trained for a few steps.
+"""
+
+import argparse
+import statistics
+import tempfile
+from pathlib import Path
+
+from onnxruntime import quantization
+
+import bitmill
+from bitmill.commands.predict import TrainedModel
+
+
+class Photos(quantization.CalibrationDataReader):
+    def __init__(self, model: TrainedModel, folder: Path) -> None:
+        files = sorted(folder.rglob("*.jpg"))[::20]
+        self.batches = ({"images": model.prepare([file]).numpy()} for file in files)
+
+    def get_next(self) -> dict | None:
+        return next(self.batches, None)
+
+
+def write_files(photos: Path, folder: Path) -> dict[str, Path]:
+    def train(**settings: object) -> str:
+        base = {
+            "data": {"name": "folder", "root": str(photos), "image_size": 224, "val_size": 30},
+            "model": {"name": "timm/resnet18.a1_in1k", "pretrained": True},
+            "optimizer": {"name": "adamw", "lr": 1e-3},
+            "epochs": 1,
+            "batch_size": 8,
+        }
+        return bitmill.run(base | settings, out=folder, local=True)["run_dir"]
+
+    def export(run: str, name: str) -> Path:
+        if not (file := folder / name).exists():
+            result = bitmill.export(run, file)
+            print(name, result["check"], "in float:", list(result.get("float_layers", ())), flush=True)
+        return file
+
+    plain = train()
+    files = {"float": export(plain, "float.onnx"), "onnxruntime's int8": folder / "int8.onnx"}
+    # As its guide says: optimized first, and with unsigned inputs, which are the fast ones on x86.
+    quantization.quant_pre_process(files["float"], folder / "prepared.onnx", skip_symbolic_shape=True)
+    quantization.quantize_static(
+        folder / "prepared.onnx",
+        files["onnxruntime's int8"],
+        Photos(bitmill.load(plain), photos),
+        per_channel=True,
+        activation_type=quantization.QuantType.QUInt8,
+    )
+    trained = {"name": "quantized", "bits": 4, "calibration_batches": 4}
+    for label, recipe in {
+        "4 bits, post-training": {"name": "post-training", "bits": 4, "calibration_images": 64},
+        "4 bits, trained, grid: zero": trained | {"grid": "zero"},
+        "4 bits, trained, grid: symmetric": trained,
+    }.items():
+        run = train(recipe=recipe, init_from=plain, optimizer={"name": "adamw", "lr": 1e-4})
+        files[label] = export(run, f"{len(files)}.onnx")
+    binary = {"name": "binarized", "activations": "binary", "order": "all"}
+    return files | {
+        "bireal18": export(train(model="bireal18", recipe=binary, max_steps_per_epoch=5), "b.safetensors")
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--keep", type=Path, help="A folder in which the files stay, for the next time.")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        files = write_files(options.photos, options.keep or Path(scratch))
+        rounds = [bitmill.bench(files.values(), threads=options.threads) for _ in range(options.rounds)]
+    times = [[row["latency_ms"] for row in rows] for rows in rounds]
+    for place, label in enumerate(files):
+        line = f"{label:<34}{rounds[0][place]['bytes'] / 1e6:6.2f} MB"
+        line += f"{statistics.median(each[place] for each in times):7.2f} ms"
+        for rival, name in enumerate(("float", "int8")):
+            ratios = [each[rival] / each[place] for each in times]
+            line += f"   {statistics.median(ratios):.2f}x {name} ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(line)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,175 @@
+"""The integer graph of small networks, against the networks themselves."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from torch import nn
+
+from bitmill.inference.onnx_export import kernels
+from bitmill.inference.onnx_export.candidates import packed_candidates
+from bitmill.inference.onnx_export.graph import Builder
+from bitmill.inference.onnx_export.rounding import Affine
+from bitmill.inference.onnx_export.weights import add_codes
+from bitmill.lowbit import binarize, quantize
+from bitmill.lowbit.layers import Levels
+from bitmill.lowbit.packed import pack, read_packed
+
+
+def images(seed, count=48):
+    return torch.randn(count, 3, 8, 8, generator=torch.Generator().manual_seed(seed))
+
+
+def norm(channels):
+    """With channels that are negated, dead, or nearly so."""
+    layer = nn.BatchNorm2d(channels)
+    nn.init.normal_(layer.bias, std=0.3)
+    layer.weight.data[:4] = torch.tensor([-1.0, -0.5, 0.0, 1e-12])
+    layer.bias.data[2:4] = 0.7
+    return layer
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.branch = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1, bias=False), norm(8))
+
+    def forward(self, x):
+        return (x + self.branch(x)).relu()
+
+
+def chain():
+    return nn.Sequential(
+        *(nn.Conv2d(3, 8, 3, padding=1), norm(8), nn.MaxPool2d(2), nn.ReLU6()),
+        *(nn.Conv2d(8, 8, 3, padding=2, dilation=2, groups=2), norm(8)),
+        *(
+            nn.ReLU(),
+            nn.Flatten(),
+            nn.Linear(128, 6),
+            nn.BatchNorm1d(6),
+            nn.Linear(6, 6, bias=False),
+            nn.Linear(6, 5),
+        ),
+    )
+
+
+def residual():
+    return nn.Sequential(
+        *(nn.Conv2d(3, 8, 3, padding=1), norm(8), nn.ReLU(), Residual(), Residual()),
+        *(nn.ConvTranspose2d(8, 4, 2), nn.Flatten(), nn.Linear(324, 5)),
+    )
+
+
+def candidates(build, convert, has_images=True):
+    torch.manual_seed(0)
+    network, plain = build(), build().eval()
+    convert(network)
+    Path("m").write_bytes(pack(network.eval()))
+    packed = read_packed("m")
+    packed.with_float_inputs().load_into(plain)
+    with torch.no_grad():
+        made = list(packed_candidates(plain, packed, images(1), [images(2, 256)] if has_images else None))
+        return made, network(images(1)).numpy()
+
+
+def run(content):
+    """Its outputs, and the operators that onnxruntime really runs."""
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = "optimized.onnx", 3
+    outputs = onnxruntime.InferenceSession(content, options).run(None, {"images": images(1).numpy()})[0]
+    return outputs, Counter(node.op_type for node in onnx.load("optimized.onnx").graph.node)
+
+
+def error(got, expected):
+    return np.median(np.linalg.norm(got - expected, axis=1)) / np.linalg.norm(expected, axis=1).mean()
+
+
+@pytest.mark.parametrize("bits", range(1, 9))
+def test_a_weight_takes_its_bits_and_is_unpacked_exactly(bits):
+    codes = torch.randint(2**bits, (7, 11, 13), generator=torch.manual_seed(bits), dtype=torch.uint8)
+    builder = Builder()
+    output = add_codes(builder, Levels(codes, bits, torch.ones(())))
+    source = onnx.helper.make_model(
+        onnx.helper.make_graph([], "g", [], []),
+        ir_version=10,
+        opset_imports=[onnx.helper.make_opsetid("", 18)],
+    )
+    model = builder.finish(source, [output])
+    assert np.array_equal(onnxruntime.InferenceSession(model.SerializeToString()).run(None, {})[0], codes)
+    stored = sum(len(each.raw_data) for each in model.graph.initializer if len(each.raw_data) > 100)
+    assert 0 <= stored - 1001 * bits / 8 < 3
+
+
+def test_a_chain_on_the_grid_with_zero_is_all_integers_and_needs_no_images():
+    def convert(network):
+        quantize(network, [images(0)], 5, per_channel=True, grid="zero")
+
+    (fast, in_float), expected = candidates(chain, convert, has_images=False)
+    model = onnx.load_from_string(fast.content)
+    assert {node.domain for node in model.graph.node} == {""} and fast.float_layers == {}
+    outputs, operators = run(fast.content)
+    assert (operators["QLinearConv"], operators["MatMulInteger"]) == (2, 3)
+    assert not operators.keys() & {"Conv", "FusedConv", "Gemm", "MatMul", "If", "BitShift", "MaxPool"}
+    assert error(outputs, expected) < 1e-5 and error(run(in_float.content)[0], expected) < 1e-5
+
+    # What a processor gets whose int8 kernels saturate.
+    for node in (each for each in model.graph.node if each.op_type == "If"):
+        first, second = node.attribute
+        first.name, second.name = second.name, first.name
+    assert model.SerializeToString() != fast.content
+    assert np.array_equal(run(model.SerializeToString())[0], outputs)
+
+
+def test_the_symmetric_grid_is_exact_up_to_7_bits_and_its_8_stay_float():
+    def convert(network):
+        quantize(network, [images(0)], 7, layer_bits={"first": 3})
+
+    (fast, _), expected = candidates(chain, convert, has_images=False)
+    assert fast.integer_layers == ["0", "4", "8", "10"] and "grid: zero" in fast.float_layers["11"]
+    assert error(run(fast.content)[0], expected) < 1e-5
+
+
+def test_a_residual_network_is_rounded_before_its_sums_or_else_exact():
+    def convert(network):
+        quantize(network, [images(0)], 4, 8, layer_bits={"first": 32, "last": 32}, grid="zero")
+
+    (fast, exact, in_float), expected = candidates(residual, convert)
+    assert fast.float_layers == {
+        "0": "its weights are float",
+        "5": "onnxruntime has no integer kernel for it",
+        "7": "its weights are float",
+    }
+    outputs, operators = run(fast.content)
+    assert (operators["QLinearConv"], operators["QLinearAdd"]) == (2, 2) and 0 < error(
+        outputs, expected
+    ) < 0.03
+    assert exact.integer_layers == [] and "rounding its output" in exact.float_layers["3.branch.0"]
+    assert error(run(exact.content)[0], expected) < 1e-3 and in_float.integer_layers == []
+
+
+def test_binary_weights_are_packed_and_binary_inputs_are_integers():
+    def convert(network):
+        binarize(network, ["last"], scale=True, example=images(0), activations="binary")
+
+    (fast, *_, in_float), expected = candidates(chain, convert)
+    assert fast.float_layers == {"0": "its input is float", "11": "its weights are float"}
+    assert error(run(fast.content)[0], expected) < 0.05 and error(run(in_float.content)[0], expected) < 1e-5
+
+
+@pytest.mark.parametrize("step", [0.011, 0.05, 0.3, 2.0])
+def test_a_sum_is_rounded_so_that_the_next_layer_rounds_it_as_before(step):
+    affine, values = Affine.covering(0, 3, step), np.random.default_rng(0).uniform(0, 2.4, 10_000)
+    twice = np.rint(np.rint(values / affine.scale) * affine.scale / step)
+    assert affine.zero == 0 and np.array_equal(twice, np.rint(values / step))
+
+
+@pytest.mark.parametrize(
+    ("bits", "grid", "expected"),
+    [(1, "zero", (2, 1)), (4, "zero", (1, 8)), (8, "zero", (1, 128)), (7, "symmetric", (2, 127))],
+)
+def test_levels_as_integers(bits, grid, expected):
+    assert kernels.integer_range(Levels(torch.zeros(1), bits, torch.ones(()), grid)) == expected
