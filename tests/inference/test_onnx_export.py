@@ -104,7 +104,7 @@ def test_a_weight_takes_its_bits_and_is_unpacked_exactly(bits):
     assert 0 <= stored - 1001 * bits / 8 < 3
 
 
-def test_a_chain_on_the_grid_with_zero_is_all_integers_and_needs_no_images():
+def test_a_chain_on_the_grid_with_zero_is_all_integers_and_needs_no_images(capfd):
     def convert(network):
         quantize(network, [images(0)], 5, per_channel=True, grid="zero")
 
@@ -115,6 +115,9 @@ def test_a_chain_on_the_grid_with_zero_is_all_integers_and_needs_no_images():
     assert (operators["QLinearConv"], operators["MatMulInteger"]) == (2, 3)
     assert not operators.keys() & {"Conv", "FusedConv", "Gemm", "MatMul", "If", "BitShift", "MaxPool"}
     assert error(outputs, expected) < 1e-5 and error(run(in_float.content)[0], expected) < 1e-5
+
+    onnxruntime.InferenceSession(fast.content)
+    assert "onnxruntime" not in capfd.readouterr().err
 
     # What a processor gets whose int8 kernels saturate.
     for node in (each for each in model.graph.node if each.op_type == "If"):
@@ -135,7 +138,7 @@ def test_the_symmetric_grid_is_exact_up_to_7_bits_and_its_8_stay_float():
 
 def test_a_residual_network_is_rounded_before_its_sums_or_else_exact():
     def convert(network):
-        quantize(network, [images(0)], 4, 8, layer_bits={"first": 32, "last": 32}, grid="zero")
+        quantize(network, [images(0)] * 50, 4, 8, layer_bits={"first": 32, "last": 32}, grid="zero")
 
     (fast, exact, in_float), expected = candidates(residual, convert)
     assert fast.float_layers == {

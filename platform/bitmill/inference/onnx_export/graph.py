@@ -2,6 +2,7 @@
 
 import itertools
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -70,11 +71,13 @@ class Builder:
         self.nodes.append(helper.make_node(operator, names, [output], **attributes))
         return output
 
-    def take_branch(self, start: int) -> onnx.GraphProto:
-        """Moves the nodes from that place on into a branch for `If`, which returns the last one's output."""
-        nodes, self.nodes = self.nodes[start:], self.nodes[:start]
-        result = helper.make_empty_tensor_value_info(nodes[-1].output[0])
-        return helper.make_graph(nodes, self._new_name(), [], [result])
+    def branch(self, fill: Callable[[], str]) -> onnx.GraphProto:
+        """For `If`, with the nodes that `fill` adds. It holds their constants, which go with it."""
+        outer, (self.nodes, self._constants) = (self.nodes, self._constants), ([], [])
+        result = helper.make_empty_tensor_value_info(fill())
+        graph = helper.make_graph(self.nodes, self._new_name(), [], [result], self._constants)
+        self.nodes, self._constants = outer
+        return graph
 
     def finish(self, source: onnx.ModelProto, outputs: list[str] | None = None) -> onnx.ModelProto:
         """The source with these nodes for its own, and without what its outputs do not need."""

@@ -86,16 +86,19 @@ class IntegerLayer:
 
         One that fails gets unsigned weights, whose kernels are slower and exact.
         """
-        builder, start = self.builder, len(self.builder.nodes)
-        fast = kernel(builder.add("Cast", weight, to=TensorProto.INT8), np.int8(0))
+        builder = self.builder
+
+        def signed() -> str:
+            return kernel(builder.add("Cast", weight, to=TensorProto.INT8), np.int8(0))
+
+        def unsigned() -> str:
+            shifted = builder.add("Add", weight, np.float32(128))
+            return kernel(builder.add("Cast", shifted, to=TensorProto.UINT8), np.uint8(128))
+
         if integer_range(self.levels)[1] * self.rounding.highest_byte <= _LARGEST_PRODUCT:
-            return fast
-        signed = builder.take_branch(start)
-        kernel(
-            builder.add("Cast", builder.add("Add", weight, np.float32(128)), to=TensorProto.UINT8),
-            np.uint8(128),
-        )
-        unsigned = builder.take_branch(start)
+            return signed()
         sums = builder.add("MatMulInteger", np.full((4, 4), 255, np.uint8), np.full((4, 4), 127, np.int8))
         is_exact = builder.add("Equal", builder.add("ReduceMin", sums, keepdims=0), np.int32(4 * 255 * 127))
-        return builder.add("If", is_exact, then_branch=signed, else_branch=unsigned)
+        return builder.add(
+            "If", is_exact, then_branch=builder.branch(signed), else_branch=builder.branch(unsigned)
+        )
