@@ -124,6 +124,26 @@ class Framing:
 
 
 @dataclass(frozen=True)
+class Owners:
+    """The user that each image of a split belongs to, as the data itself says."""
+
+    names: tuple[str, ...]
+    """Sorted. Each owns at least one image."""
+    of_image: Indices
+    """For each image, its owner's place in `names`."""
+
+    @classmethod
+    def from_names(cls, owners: Sequence[str]) -> Self:
+        """From each image's owner."""
+        places = {name: place for place, name in enumerate(sorted(set(owners)))}
+        return cls(tuple(places), np.array([places[name] for name in owners], np.int64))
+
+    def subset(self, samples: Indices) -> "Owners":
+        kept, of_image = np.unique(self.of_image[samples], return_inverse=True)
+        return Owners(tuple(self.names[place] for place in kept), of_image.astype(np.int64))
+
+
+@dataclass(frozen=True)
 class Split(ABC):
     streams: ClassVar[bool] = False
     """Whether a batch is enough work to be worth making in another process."""
@@ -147,6 +167,11 @@ class Split(ABC):
     def content_hashes(self) -> NDArray[np.uint64]:
         """One for each image, or none if its source does not hash them one by one."""
         return np.zeros(0, np.uint64)
+
+    @property
+    def owners(self) -> Owners | None:
+        """None unless its source says whose each image is."""
+        return None
 
     @abstractmethod
     def subset(self, samples: Indices) -> Self: ...
