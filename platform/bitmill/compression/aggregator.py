@@ -24,12 +24,20 @@ class Aggregator:
         self.scheme, self.residual = scheme, residual
         """What its compressed replies have left out so far."""
 
+    def senders(self, turn: int) -> set[int]:
+        """The users whose messages make up that turn."""
+        return set(range(self.scheme.users))
+
+    def state(self) -> Vector | None:
+        """What a checkpoint must keep, and the constructor takes back."""
+        return self.residual
+
     def average(self, turn: int, messages: Mapping[int, bytes]) -> Reply:
         """`turn` counts the rounds of all steps. The sum is in user order, so the workers' number is moot."""
         began, scheme = time.perf_counter(), self.scheme
         step, place = divmod(turn, len(scheme.rounds))
         formats = scheme.rounds[place]
-        if sorted(messages) != list(range(scheme.users)):
+        if set(messages) != self.senders(turn):
             raise BadMessage(f"expected one message from each of {scheme.users} users")
         mean = np.zeros(formats.up.size, np.float32)
         with np.errstate(over="ignore", invalid="ignore"):

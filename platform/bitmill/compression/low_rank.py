@@ -60,10 +60,11 @@ class LowRankSenders(Senders):
     def _first_message(self, user: int, gradient: Array) -> bytes:
         """Between the rounds, the residual holds the user's matrices."""
         with self.timed("encode_seconds"), one_blas_thread():
-            self._add_residual(user, gradient)
+            residual, weight = self.residuals[user], self.residual_weight
+            gradient += residual if weight == 1 else weight * residual
             if not is_finite(gradient):
                 raise NonFiniteGradient("a gradient is not finite")
-            self.residuals[user][:] = gradient
+            residual[:] = gradient
             parts = self._split(gradient)
             for place, right in self._right.items():
                 parts[place] = parts[place] @ beside(gradient, right)

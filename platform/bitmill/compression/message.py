@@ -15,15 +15,25 @@ class MessageFormat:
 
     Gradients are given as one flat vector, in which the tensors have the stated `sizes`. Tensors of
     at most `bypass_size` entries travel as float32. A payload whose length varies follows that length.
+    `codec` may be one for each tensor. If these are only some of a model's tensors, `places` says which,
+    so that each gets the noise that it would get in the whole message.
     """
 
-    def __init__(self, sizes: Sequence[int], codec: Codec, bypass_size: int = 0) -> None:
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        codec: Codec | Sequence[Codec],
+        bypass_size: int = 0,
+        places: Sequence[int] | None = None,
+    ) -> None:
         self.size = sum(sizes)
+        if isinstance(codec, Codec):
+            sizes = [self.size] if codec.lossless else sizes
+            codec = [codec] * len(sizes)
+        self._places = places or range(len(sizes))
         self._parts: list[tuple[Codec, slice, int | None]] = []
-        for size, stop in (
-            [(self.size, self.size)] if codec.lossless else zip(sizes, accumulate(sizes), strict=True)
-        ):
-            chosen = codec if size > bypass_size else Uncompressed()
+        for own, size, stop in zip(codec, sizes, accumulate(sizes), strict=True):
+            chosen = own if size > bypass_size else Uncompressed()
             self._parts.append((chosen, slice(stop - size, stop), chosen.payload_bytes(size)))
 
     def encode(self, gradient: Array, key: int = 0, left_out: Array | None = None) -> bytes:
@@ -41,7 +51,7 @@ class MessageFormat:
         return self._finish(payloads, mean, left_out)
 
     def _keyed_parts(self, key: int) -> Iterator[tuple[Codec, slice, int]]:
-        for place, (codec, entries, _) in enumerate(self._parts):
+        for place, (codec, entries, _) in zip(self._places, self._parts, strict=False):
             yield codec, entries, keyed.derive(key, place)
 
     def _finish(self, payloads: Iterator[bytes], gradient: Array, left_out: Array | None) -> bytes:

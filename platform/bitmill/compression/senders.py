@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from bitmill.compression.arrays import Array, zeros_beside
 from bitmill.compression.codec import Tables
+from bitmill.compression.feedback import encode_update
 from bitmill.compression.kernels import kernels_for
 from bitmill.compression.scheme import Scheme
 
@@ -26,7 +27,11 @@ class Senders:
 
     def __init__(self, scheme: Scheme, hosted: Iterable[int], like: Array) -> None:
         self.scheme, self._like = scheme, like
-        self.residuals = {user: zeros_beside(like, scheme.size) for user in hosted if scheme.keeps_residuals}
+        kept = scheme.user_vectors * scheme.size
+        self.residuals = {user: zeros_beside(like, kept) for user in hosted if kept}
+        """Each user's state under the scheme's rule of feedback."""
+        self.estimate = zeros_beside(like, scheme.size) if scheme.error_feedback == "ef21" else None
+        """EF21's running mean: the sum of all replies. Kept at this end, it lets a reply be compressed too."""
         self.residual_weight = 1.0
         self.costs: defaultdict[str, float] = defaultdict(int)
         """`up` and `down` in bytes, `error` in units, `encode_seconds` and `decode_seconds`."""
@@ -44,23 +49,27 @@ class Senders:
         mean[:] = 0
         with self.timed("decode_seconds"):
             self.scheme.rounds[0].down.add_decoded(reply, 1.0, mean)
+        self.accumulate(mean)
+
+    def accumulate(self, mean: Array) -> None:
+        """Under EF21 the mean message is a difference. This turns it into the estimate of the gradient."""
+        if self.estimate is not None:
+            self.estimate += mean
+            mean[:] = self.estimate
 
     def encode(self, step: int, user: int, gradient: Array) -> bytes:
-        """The user's residual is added to `gradient`, and then holds what the message left out."""
-        message_format, left_out = self.scheme.rounds[0].up, self.residuals.get(user)
+        """Changes `gradient` and the user's state, as `encode_update` does."""
+        scheme, state = self.scheme, self.residuals.get(user)
         with self.timed("encode_seconds"):
-            self._add_residual(user, gradient)
-            message = message_format.encode(gradient, self.scheme.key(step, user), left_out)
+            message = encode_update(scheme, gradient, state, scheme.key(step, user), self.residual_weight)
         if self._is_measured(step, user):
-            if left_out is None:
+            if state is None or scheme.error_feedback == "ef21":
                 left_out = gradient * 1
-                message_format.add_decoded(message, -1.0, left_out)
+                scheme.rounds[0].up.add_decoded(message, -1.0, left_out)
+            else:
+                left_out = state[: scheme.size]
             self._count_error(norm(left_out), norm(gradient))
         return message
-
-    def _add_residual(self, user: int, gradient: Array) -> None:
-        if (residual := self.residuals.get(user)) is not None:
-            gradient += residual if self.residual_weight == 1 else self.residual_weight * residual
 
     def _send(self, transport: Transport, turn: int, messages: dict[int, bytes]) -> bytes:
         reply = transport(turn, messages)

@@ -6,11 +6,12 @@ import numpy as np
 from pydantic import Field
 
 from bitmill.compression.arrays import Array, Payload, float_bytes
-from bitmill.compression.codec import BadMessage, Codec, read_floats
+from bitmill.compression.codec import BadMessage, read_floats
+from bitmill.compression.codecs.sparsifier import Sparsifier
 from bitmill.compression.kernels import cpu_kernels, kernels_for, packed_bytes
 
 
-class TopK(Codec):
+class TopK(Sparsifier):
     """The entries of largest magnitude, as float32 values and packed positions.
 
     The payload holds k values, then their rising positions at ceil(log2(size)) bits each.

@@ -11,11 +11,11 @@ import torch
 from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor
 
-from bitmill.compression.arrays import Array, of_tensor
+from bitmill.compression.arrays import Array, of_tensor, to_host
 from bitmill.compression.codec import Codec, Uncompressed
 from bitmill.compression.low_rank import open_senders
 from bitmill.compression.registry import CODECS
-from bitmill.compression.scheme import Scheme, Shape
+from bitmill.compression.scheme import FEEDBACK_MOMENTUM, Feedback, Scheme, Shape, check_dgc_settings
 from bitmill.compression.senders import Gradients
 from bitmill.config.errors import InputError
 from bitmill.training.exchanges.exchange import (
@@ -26,7 +26,7 @@ from bitmill.training.exchanges.exchange import (
     PartLoss,
     backpropagate,
 )
-from bitmill.training.optimizers import Optimizer, Sgd
+from bitmill.training.optimizers import Fraction, Optimizer, Sgd
 from bitmill.training.precision import Precision
 
 # How far SGD may move every weight in a step when gradients are signs. Weights are near 0.05.
@@ -53,7 +53,7 @@ class CompressedChannel(Channel):
         """Fill `mean` once the hosted users' gradients are used up, since they share its memory."""
 
     def start_epoch(self, epoch: int) -> None:
-        weight = self._residual_weight
+        weight, self.senders.scheme = self._residual_weight, self.senders.scheme.at_epoch(epoch)
         self.senders.residual_weight = math.tanh((epoch + 1) / 2) if weight == "exp" else weight
 
     def backward(self, step: int, part_loss: PartLoss) -> bool:
@@ -94,10 +94,14 @@ class CompressedChannel(Channel):
         return residual | ({"loss_scale": self._scales[user].state} if self._scales else {})
 
     def shared_state(self) -> dict[str, Any]:
-        return {"tables": {name: torch.tensor(table) for name, table in self.senders.tables().items()}}
+        state = {"tables": {name: torch.tensor(table) for name, table in self.senders.tables().items()}}
+        estimate = self.senders.estimate
+        return state if estimate is None else {**state, "estimate": torch.tensor(to_host(estimate))}
 
     def load_shared_state(self, state: dict[str, Any]) -> None:
         self.senders.adopt({name: table.numpy() for name, table in state["tables"].items()})
+        if self.senders.estimate is not None:
+            torch.as_tensor(self.senders.estimate).copy_(state["estimate"])
 
 
 class CompressedExchange(Exchange):
@@ -107,37 +111,61 @@ class CompressedExchange(Exchange):
         "error_feedback",
         "residual_weight",
         "bypass_size",
+        "feedback_momentum",
+        "warmup_epochs",
     )
 
     compressor: Annotated[Codec, CODECS] = Uncompressed()
-    error_feedback: bool | None = None
-    """Each user adds what its last message left out to its next gradient. The default is the compressor's."""
+    error_feedback: Feedback | None = None
+    """With true, each user adds what its last message left out to its next gradient. `ef21` sends differences
+    from a running estimate, and `dgc` adds momentum before sparsifying. The default is the compressor's."""
     residual_weight: Annotated[float, Field(gt=0, le=1)] | Literal["exp"] = 1.0
-    """The share of that which is added. `exp` is tanh(epoch / 2)."""
+    """With `error_feedback: true`, the share of the residual that is added. `exp` is tanh(epoch / 2)."""
     bypass_size: NonNegativeInt = 1000
     """Tensors of at most this many entries travel as float32, and count in every byte total."""
+    feedback_momentum: Fraction = FEEDBACK_MOMENTUM
+    """The momentum that each user applies under `dgc`, in place of the optimizer's."""
+    warmup_epochs: NonNegativeInt = 0
+    """Under `dgc`, the kept share falls geometrically from 25% to the compressor's over this many epochs."""
 
     @model_validator(mode="after")
-    def _weighs_a_residual(self) -> Self:
-        if self.residual_weight != 1 and not self._feeds_back:
-            raise InputError("has no effect without error_feedback.", "residual_weight")
+    def _suits_its_feedback(self) -> Self:
+        rule = self._feeds_back
+        if self.residual_weight != 1 and rule is not True:
+            raise InputError("has no effect without error_feedback: true.", "residual_weight")
+        check_dgc_settings(self.compressor, rule, self.feedback_momentum, self.warmup_epochs)
         return self
 
     @property
-    def _feeds_back(self) -> bool:
+    def _feeds_back(self) -> Feedback:
         return self.compressor.wants_feedback if self.error_feedback is None else self.error_feedback
 
     def with_defaults(self, users: int) -> Self:
         written_out = {
             "error_feedback": self._feeds_back,
-            "compressor": self.compressor.with_defaults(self._feeds_back),
+            "compressor": self.compressor.with_defaults(bool(self._feeds_back)),
         }
         return super().with_defaults(users).model_copy(update=written_out)
 
     def scheme(self, shapes: tuple[Shape, ...], seed: int = 0) -> Scheme:
-        return Scheme(shapes, self.compressor, self.users or 1, self.bypass_size, self._feeds_back, seed=seed)
+        return Scheme(
+            shapes,
+            self.compressor,
+            self.users or 1,
+            self.bypass_size,
+            self._feeds_back,
+            seed=seed,
+            feedback_momentum=self.feedback_momentum,
+            warmup_epochs=self.warmup_epochs,
+        )
 
     def check_training(self, optimizer: Optimizer, precision: Precision) -> None:
+        for key in ("momentum", "beta1") if self._feeds_back == "dgc" and self.feedback_momentum else ():
+            if getattr(optimizer, key, 0):
+                problem = "would apply momentum a second time, since the users apply it under dgc."
+                raise InputError(
+                    f"{problem} Set it to 0, and use exchange.feedback_momentum.", f"optimizer.{key}"
+                )
         if precision == "fp16" and not self.compressor.keeps_zero:
             problem = "makes a user send zeros after an overflow, and a one-bit sign turns those into +1."
             raise InputError(f"{problem} Use bf16, or exchange.compressor.ternary.", "precision")
@@ -168,4 +196,4 @@ class CompressedExchange(Exchange):
             raise
         except Exception as error:
             raise InputError(f"fails on a gradient: {self.explain(error)}", "exchange.compressor") from error
-        return Footprint(residual=4 * scheme.size * scheme.keeps_residuals)
+        return Footprint(residual=4 * scheme.size * scheme.user_vectors)

@@ -26,6 +26,16 @@ class ServerChannel(CompressedChannel):
             self.context.server.open(Aggregator(self.senders.scheme, residual), self._timeout_seconds)
         self.context.group.gather(None)  # Nobody sends before the server is open.
 
+    def start_epoch(self, epoch: int) -> None:
+        before = self.senders.scheme
+        super().start_epoch(epoch)
+        if self.senders.scheme is not before:  # The warm-up has changed the format of the messages.
+            self.context.group.gather(None)  # Everybody has had the last reply.
+            self._open_server(self._server_state() if self.context.group.leads else None)
+
+    def _server_state(self) -> Vector | None:
+        return self.context.server.state() if self.senders.scheme.keeps_server_residual else None
+
     def average(self, step: int, gradients: Gradients, mean: Array) -> None:
         self.senders.average(step, gradients, self._ask_server, mean)
 
@@ -38,7 +48,7 @@ class ServerChannel(CompressedChannel):
         return reply.message
 
     def shared_state(self) -> dict[str, Any]:
-        residual = self.context.server.residual() if self.senders.scheme.keeps_server_residual else None
+        residual = self._server_state()
         return super().shared_state() | {"residual": None if residual is None else torch.tensor(residual)}
 
     def load_shared_state(self, state: dict[str, Any]) -> None:

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from bitmill.compression.arrays import Array, is_finite
 from bitmill.compression.codec import NonFiniteGradient
+from bitmill.compression.feedback import add_received
 from bitmill.compression.scheme import Shape
 from bitmill.compression.senders import Gradients
 from bitmill.config.errors import InputError
@@ -21,7 +22,8 @@ class RingChannel(CompressedChannel):
                 message = group.receive(group.rank - 1)
         for user, gradient in gradients:
             if message is not None:
-                self._add_decoded(message, gradient)
+                with senders.timed("decode_seconds"):
+                    add_received(senders.scheme, message, gradient, senders.residuals.get(user))
             message = senders.encode(step, user, gradient)
             senders.costs["up"] += len(message)
         with senders.timed("wait_seconds"):
@@ -30,14 +32,12 @@ class RingChannel(CompressedChannel):
             total = group.broadcast(message, group.size - 1)
         senders.costs["down"] += len(total) * len(self.hosted)
         mean[:] = 0
-        self._add_decoded(total, mean)
+        with senders.timed("decode_seconds"):
+            senders.scheme.rounds[0].up.add_decoded(total, 1.0, mean)
         mean /= self.context.users.count
+        senders.accumulate(mean)
         if not is_finite(mean):
             raise NonFiniteGradient("the sum of the gradients is not finite")
-
-    def _add_decoded(self, message: bytes, total: Array) -> None:
-        with self.senders.timed("decode_seconds"):
-            self.senders.scheme.rounds[0].up.add_decoded(message, 1.0, total)
 
 
 class Ring(CompressedExchange):
