@@ -10,6 +10,7 @@ from bitmill.config.errors import InputError, suggest
 from bitmill.data.photos.scan import Listing
 
 ClassOrder = Literal["text", "number"]
+PLURALS = {"class": "classes", "user": "users"}
 
 _MISSING_VALUES = {"#n/a", "n/a", "na", "nan", "<na>", "none", "null", "#ref!", "#value!", "#name?", "?", "-"}
 _MISSING_VALUES |= {"unlabeled", "unlabelled"}
@@ -60,19 +61,27 @@ def _bare(name: str) -> str:
 
 def _warn_of_mistakes(train: Listing) -> None:
     """They stay classes, since `none` or `Rose` and `rose` may be meant."""
-    counts, spellings = Counter(train.labels), defaultdict(list)
-    for name in sorted(counts):
-        spellings[_bare(name).replace("-", "") if name[:1].isalpha() else _bare(name)].append(name)
+    counts = Counter(train.labels)
     for name in counts:
         if len(parts := re.split(r"[ ,;|]+", name)) > 1 and counts.keys() >= set(parts):
             log.warning(
                 "In %s, %r counts as one class of its own. An image has one class.", train.origin, name
             )
+    _warn_of_spellings(train, counts, "class")
+
+
+def warn_of_mistaken_users(train: Listing) -> None:
+    _warn_of_spellings(train, Counter(train.users or ()), "user")
+
+
+def _warn_of_spellings(train: Listing, counts: Counter[str], kind: str) -> None:
+    spellings = defaultdict(list)
+    for name in sorted(counts):
+        spellings[_bare(name).replace("-", "") if name[:1].isalpha() else _bare(name)].append(name)
     for names in spellings.values():
         shown = " and ".join(f"{name!r} ({counts[name]:,} images)" for name in names)
         if len(names) > 1:
-            log.warning("In %s, %s count as different classes. Are they one?", train.origin, shown)
+            log.warning("In %s, %s count as different %s. Are they one?", train.origin, shown, PLURALS[kind])
         elif _bare(names[0]) in _MISSING_VALUES:
-            log.warning(
-                "In %s, %s counts as a class. If it marks missing labels, remove those.", train.origin, shown
-            )
+            remedy = f"If it marks missing {'labels' if kind == 'class' else 'users'}, remove those."
+            log.warning("In %s, %s counts as a %s. %s", train.origin, shown, kind, remedy)

@@ -1,6 +1,7 @@
-"""Telling a label file's header, and which of its columns hold the path, the class and the split."""
+"""Telling a label file's header, and which of its columns hold the path, class, split and user."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -26,6 +27,7 @@ class NamedColumns:
 
     path: int | str | None = None
     label: int | str | None = None
+    user: int | str | None = None
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Columns:
     width: int
     is_guess: bool = False
     """Whether the labels' column was only the one that was left."""
+    user: int | None = None
 
 
 def folded(cell: str) -> str:
@@ -48,7 +51,7 @@ def with_header(table: Table, named: NamedColumns, find: ImageFinder) -> Table:
     if table.header:
         return table
     top, header_line = list(islice(table.rows.items(), SAMPLED_ROWS)), None
-    names = {folded(each) for each in (named.path, named.label) if isinstance(each, str)}
+    names = {folded(each) for each in (named.path, named.label, named.user) if isinstance(each, str)}
     for place, (line, cells) in enumerate(top):
         is_named = any(_PATH.fullmatch(folded(cell)) or folded(cell) in names for cell in cells)
         if any(map(has_image_ending, cells)) or (not is_named and any(map(find, cells))):
@@ -88,7 +91,26 @@ def _split_column(table: Table, header: list[str], others: list[int]) -> int | N
     return None
 
 
-def choose_columns(table: Table, named: NamedColumns, find: ImageFinder) -> Columns:
+def choose_columns(table: Table, named: NamedColumns, find: ImageFinder, needs_user: bool = False) -> Columns:
+    """Unless it `needs_user`, the file may lack the users' column."""
+    if named.user is None or needs_user:
+        return _columns(table, named, find)
+    with suppress(NoSuchColumn):
+        columns = _columns(table, named, find)
+        if isinstance(named.user, str):
+            return columns
+        # In a file without users, their number falls on another column.
+        heading = folded(table.header[named.user - 1]) if table.header else ""
+        is_other = _LABEL.fullmatch(heading) or _SPLIT.fullmatch(heading)
+        is_one_hot = (len(columns.labels) > 1 or columns.is_guess) and _are_flags(
+            table, [*columns.labels, named.user - 1]
+        )
+        if columns.labels and not is_other and not is_one_hot:
+            return columns
+    return _columns(table, replace(named, user=None), find)
+
+
+def _columns(table: Table, named: NamedColumns, find: ImageFinder) -> Columns:
     sample = list(islice(table.rows.values(), SAMPLED_ROWS))
     header = list(map(folded, table.header or ()))
     width = len(header) or max(len(_without_empty_end(cells)) for cells in sample[:1])
@@ -102,14 +124,22 @@ def choose_columns(table: Table, named: NamedColumns, find: ImageFinder) -> Colu
         return bool(found) and is_whole, is_named, found, not name.endswith("id")
 
     path = max(range(width), key=fitness) if named.path is None else _place(table, named.path, "path", width)
-    split = _split_column(table, header, [place for place in range(width) if place != path])
+    user = None if named.user is None else _place(table, named.user, "user", width)
+    if user == path and named.path is None and width > 1:  # Users' numbers may be those of files, too.
+        other = max((place for place in range(width) if place != user), key=fitness)
+        path = other if fitness(other)[2] and not fitness(path)[0] else path
+    if user == path:
+        raise _taken(table, named, "paths")
+    split = _split_column(table, header, [place for place in range(width) if place not in (path, user)])
     if named.label is not None:
         if (label := _place(table, named.label, "label", width)) == path:
             raise table.error(
                 f"data.label_column is {named.label}, the column of the paths. They count from 1."
             )
-        return Columns(path, (label,), None if split == label else split, width)
-    rest = [place for place in range(width) if place not in (path, split)]
+        if label == user:
+            raise _taken(table, named, "classes")
+        return Columns(path, (label,), None if split == label else split, width, user=user)
+    rest = [place for place in range(width) if place not in (path, split, user)]
     labels = _label_columns(table, header, rest)
     return Columns(
         path,
@@ -117,7 +147,19 @@ def choose_columns(table: Table, named: NamedColumns, find: ImageFinder) -> Colu
         split,
         width,
         len(labels) == 1 and bool(header) and not _LABEL.fullmatch(header[labels[0]]),
+        user,
     )
+
+
+def _taken(table: Table, named: NamedColumns, content: str) -> NoSuchColumn:
+    hint = " They count from 1." if isinstance(named.user, int) else ""
+    problem = f"data.user_column is {named.user}, the column of the {content}.{hint}"
+    return NoSuchColumn(*table.error(problem).args)
+
+
+def _are_flags(table: Table, places: list[int]) -> bool:
+    cells = {row[place] for row in table.rows.values() for place in places if place < len(row)}
+    return cells <= {"0", "1", "0.0", "1.0"}
 
 
 def _without_empty_end(cells: list[str]) -> list[str]:
@@ -143,9 +185,8 @@ def _label_columns(table: Table, header: list[str], rest: list[int]) -> tuple[in
         return tuple(rest)
     if header:
         others = [place for place in rest if not _NO_LABEL.fullmatch(header[place])]
-        flags = {cells[place] for cells in table.rows.values() for place in others if place < len(cells)}
         named = [place for place in others if _LABEL.fullmatch(header[place])]
-        is_one_hot = len(others) > 1 and flags <= {"0", "1", "0.0", "1.0"}
+        is_one_hot = len(others) > 1 and _are_flags(table, others)
         if is_one_hot and not named:
             return tuple(others)
         rest = named or [place for place in others if not _PATH.fullmatch(header[place])] or others

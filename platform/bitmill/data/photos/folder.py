@@ -4,24 +4,28 @@ import logging
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
+
+from pydantic import model_validator
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental
 from bitmill.data.photos.columns import NamedColumns
-from bitmill.data.photos.labelling import Labeller
+from bitmill.data.photos.labelling import Labeller, lacks_classes, only_one
 from bitmill.data.photos.layout import find_splits, find_training_place
-from bitmill.data.photos.lists import label_files, read_list
+from bitmill.data.photos.lists import has_label_column, label_files, read_list
 from bitmill.data.photos.parquet import find_shards
 from bitmill.data.photos.scan import Listing, images_under, is_flat, loose_images, scan_unlabelled
 from bitmill.data.photos.source import PhotoSource
+from bitmill.data.photos.user_folders import UserFolder, is_one_level, scan_unlabelled_users
 
 Place = Annotated[Path | None, Incidental]
-# The labels themselves count in the id, through the data's fingerprint.
+# The labels and users themselves count in the id, through the data's fingerprint.
 Column = Annotated[int | str | None, Incidental]
 
 _MOST_ILLUSTRATIONS = 5
 _SPLITS = ("train", "val", "test")
+_USER_KEYS = ("user_column", "user_folder")
 
 log = logging.getLogger(__name__)
 
@@ -45,15 +49,54 @@ class Folder(PhotoSource):
     path_column: Column = None
     """Of a label file, by its header or by its number from 1."""
     label_column: Column = None
+    user_column: Column = None
+    """The column that says whose each training image is, for `exchange.partition: natural`."""
+    user_folder: Annotated[UserFolder | None, Incidental] = None
+    """Or the folder that does: `outer` for USER/CLASS/image, and `inner` for CLASS/USER/image."""
+
+    @model_validator(mode="after")
+    def _has_one_kind_of_user(self) -> Self:
+        if self.user_column is not None and self.user_folder:
+            raise InputError("cannot be given beside user_column. Keep one.", "user_folder")
+        return self
+
+    def resolved(self) -> dict[str, Any]:
+        """Without unset user keys, which would lengthen the header of every exported file."""
+        return {
+            key: each for key, each in super().resolved().items() if each is not None or key not in _USER_KEYS
+        }
+
+    @property
+    def _has_users(self) -> bool:
+        return self.user_column is not None or self.user_folder is not None
 
     @property
     def _columns(self) -> NamedColumns:
-        return NamedColumns(self.path_column, self.label_column)
+        return NamedColumns(self.path_column, self.label_column, self.user_column)
 
     def allowing_no_labels(self) -> Self:
-        place = self._training_place()
-        is_unlabelled = place.is_dir() and is_flat(place) and loose_images(place) and not label_files(place)
-        return self.model_copy(update={"labels": False}) if is_unlabelled else self
+        return (
+            self.model_copy(update={"labels": False}) if self._lacks_labels(self._training_place()) else self
+        )
+
+    def _lacks_labels(self, place: Path) -> bool:
+        if self.user_column is not None:
+            files = (
+                [place]
+                if place.is_file()
+                else label_files(place)
+                if place.is_dir() and lacks_classes(place)
+                else []
+            )
+            return len(files) == 1 and not any(self._training_list(files[0]).labels)
+        if not place.is_dir():
+            return False
+        if self.user_folder:
+            return is_one_level(place)
+        return is_flat(place) and bool(loose_images(place)) and not label_files(place)
+
+    def _training_list(self, file: Path) -> Listing:
+        return read_list(file, self.root, self._columns, needs_users=True).by_split("train")["train"]
 
     def _training_place(self) -> Path:
         if self.train:
@@ -70,9 +113,13 @@ class Folder(PhotoSource):
             raise InputError(problem, "data.val" if self.val else "data.test")
         key, place = "data.train" if self.train else "data.root", self._training_place()
         if place.is_file():
-            listed = read_list(place, self.root, self._columns).by_split("train")["train"]
+            listed = self._training_list(place)
         elif place.is_dir() and _has_few_images(place) and (shards := find_shards(place).get("train")):
-            listed = Listing.joined([read_list(each, self.root, self._columns) for each in shards])
+            listed = Listing.joined([read_list(each, self.root, self._columns, True) for each in shards])
+        elif self.user_folder:
+            listed = scan_unlabelled_users(place, key, self.user_folder)
+        elif self.user_column is not None and place.is_dir() and (files := label_files(place)):
+            listed = self._training_list(only_one(files, key))
         else:
             listed = scan_unlabelled(place, key)
         return {"train": replace(listed, labels=[""] * len(listed.paths))}
@@ -90,14 +137,50 @@ class Folder(PhotoSource):
                     f"{self.root} has no Parquet file for train. Name one with data.train.", "data.root"
                 )
             return shards | named, []
-        places = {split: [place] for split, place in find_splits(self.root, needs_train).items()} | named
+        # Beside a file with classes and users, the folders may be the users' too.
+        is_listed = (
+            self.user_column is not None
+            and self.root.is_dir()
+            and any(map(has_label_column, label_files(self.root)))
+        )
+        found = find_splits(self.root, needs_train, has_user_folders=is_listed or bool(self.user_folder))
+        places = {split: [place] for split, place in found.items()} | named
         return places, [file for file in label_files(self.root) if [file] not in places.values()]
 
     def listings(self, needs_train: bool = True) -> dict[str, Listing]:
-        if not self.labels:
-            return self._unlabelled()
+        listings = self._labelled(needs_train) if self.labels else self._unlabelled()
+        if needs_train and self._has_users and (train := listings["train"]).paths and not train.users:
+            if self.user_folder:
+                problem = f"is for folders, and the training images are listed in {train.origin}."
+                raise InputError(
+                    f"{problem} Name their users' column with data.user_column.", "data.user_folder"
+                )
+            problem = f"names a column, and no label file lists the images of {train.origin}."
+            remedy = "Name one with data.train or, if folders are the users, set data.user_folder instead."
+            raise InputError(f"{problem} {remedy}", "data.user_column")
+        return listings
+
+    def _scored_listing(self, listings: dict[str, Listing], split: str) -> Listing | None:
+        """New images need no users to be scored, and without any they cannot be the run's own data."""
+        if self._has_users and [*listings] == ["train"] and not self._gives_users():
+            log.info(
+                "This data has no splits, so all of its %s images are scored.",
+                f"{len(listings['train'].paths):,}",
+            )
+            return listings["train"]
+        return super()._scored_listing(listings, split)
+
+    def _gives_users(self) -> bool:
+        try:
+            self.listed(needs_train=True)
+        except InputError:
+            return False
+        return True
+
+    def _labelled(self, needs_train: bool) -> dict[str, Listing]:
         places, spare_files = self._places(needs_train)
-        labeller, listings = Labeller(self.root, self._columns, spare_files), dict[str, Listing]()
+        labeller = Labeller(self.root, self._columns, spare_files, self.user_folder)
+        listings: dict[str, Listing] = {}
         for split in (each for each in _SPLITS if each in places):
             is_named, [place, *_] = bool(getattr(self, split)), places[split]
             key, train = f"data.{split if is_named else 'root'}", places.get("train", [place])[0]
@@ -110,7 +193,10 @@ class Folder(PhotoSource):
             ):
                 raise InputError(f"lies inside the training folder {train}.", key)
             is_optional = not is_named and (split in listings or (split == "test" and needs_train))
-            read = Listing.joined([labeller.read(each, key, is_optional) for each in places[split]])
+            needs_users = needs_train and split == "train"
+            read = Listing.joined(
+                [labeller.read(each, key, is_optional, needs_users) for each in places[split]]
+            )
             parts = read.by_split(split)
             if not any(parts[split].labels) and not is_optional:
                 raise InputError(

@@ -12,6 +12,7 @@ from bitmill.data.photos.columns import NamedColumns, NoSuchColumn
 from bitmill.data.photos.lists import has_label_column, label_files, read_list
 from bitmill.data.photos.scan import Listing, entries, images_under, is_flat, loose_images, scan_classes
 from bitmill.data.photos.split_names import split_hinted_by
+from bitmill.data.photos.user_folders import UserFolder, scan_users
 
 _STANDARD_NAMES = ("metadata", "_classes", "labels")
 _NO_CLASS = re.compile(r"images?|imgs?|unknown|unlabell?ed", re.IGNORECASE)
@@ -48,15 +49,25 @@ def only_one(files: list[Path], key: str) -> Path:
 class Labeller:
     """The training split is to be read first."""
 
-    def __init__(self, root: Path | None, columns: NamedColumns, spare_files: list[Path]) -> None:
+    def __init__(
+        self,
+        root: Path | None,
+        columns: NamedColumns,
+        spare_files: list[Path],
+        user_folder: UserFolder | None = None,
+    ) -> None:
         """`spare_files` are the root's label files that are no split's own."""
+        self._user_folder, self._needs_users = user_folder, False
         self._root, self._columns, self._spare = root, columns, spare_files
         self._read: dict[Path, Listing] = {}
         self._used: set[Path] = set()
         self._folders: list[Path] = []
         self._train: Listing | None = None
 
-    def read(self, place: Path, key: str, may_lack_labels: bool = False) -> Listing:
+    def read(
+        self, place: Path, key: str, may_lack_labels: bool = False, needs_users: bool = False
+    ) -> Listing:
+        self._needs_users = needs_users
         try:
             listing = self._use(place) if place.is_file() else self._read_folder(place, key, may_lack_labels)
         except NoSuchColumn:
@@ -79,7 +90,10 @@ class Labeller:
             return _mentioning_unlisted(listing, list(images_under(inner)))
         if may_lack_labels and is_flat(inner):
             return Listing(place, [], [])
-        scanned = scan_classes(inner, key)
+        if self._user_folder:
+            scanned = scan_users(inner, key, self._user_folder, self._needs_users)
+        else:
+            scanned = scan_classes(inner, key)
         below = [Path(each.path) for each in entries(inner) if each.is_dir()]
         self._folders += [
             place,
@@ -87,15 +101,34 @@ class Labeller:
             *(Path(each.path) for each in entries(self._root or place) if each.is_dir()),
         ]
         within = [file for folder in below if (file := _standard_file(folder))]
-        for files in [*([file] for file in dict.fromkeys(self._spare)), *([within] if within else [])]:
+        candidates = [*([file] for file in dict.fromkeys(self._spare)), *([within] if within else [])]
+        if self._needs_users and self._columns.user is not None:
+            candidates = self._with_user_column(scanned, candidates, key)
+        for files in candidates:
             if listed := self._overruling(scanned, files):
                 log.info("%s is read with %s, not by its folders alone.", place, files[0])
-                return _mentioning_unlisted(listed, scanned.paths)
+                return _mentioning_unlisted(_with_users_of(scanned, listed), scanned.paths)
         return scanned
+
+    def _with_user_column(self, scanned: Listing, candidates: list[list[Path]], key: str) -> list[list[Path]]:
+        """The one among the `candidates` that gives these images their users, if there is any."""
+        images, found, missing = set(map(os.path.normpath, scanned.paths)), [], None
+        for files in candidates:
+            try:
+                whole = Listing.joined(list(map(self._list, files)))
+            except NoSuchColumn as error:
+                missing = missing or error
+            else:
+                found += [] if images.isdisjoint(map(os.path.normpath, whole.paths)) else [files]
+        if found:
+            only_one([files[0] for files in found], key)
+        elif missing:
+            raise missing
+        return found
 
     def _list(self, file: Path) -> Listing:
         if file not in self._read:
-            self._read[file] = read_list(file, self._root, self._columns)
+            self._read[file] = read_list(file, self._root, self._columns, self._needs_users)
         return self._read[file]
 
     def _use(self, file: Path) -> Listing:
@@ -121,16 +154,21 @@ class Labeller:
         is_renaming = len(pairs) == len(dict(pairs)) == len(set(listed.labels)) and not is_asked_for
         agrees = folders == listed.labels or (is_renaming and not all(map(_SHARD.fullmatch, folders)))
         divides = len(set(listed.splits or ())) > 1
+        if listed.users:  # The settings ask for this file, whatever it is called.
+            are_users = folders == listed.users != listed.labels
+            agrees, is_chosen = agrees and not are_users, is_chosen or are_users or not whole.guessed_column
+            if any(listed.labels) and not agrees and not is_chosen:
+                remedy = "If it holds them, set data.label_column."
+                log.warning(
+                    "The classes are the folders, not %s of %s. %s", whole.guessed_column, file, remedy
+                )
+        adds = divides or (self._needs_users and bool(listed.users))
         overrules = any(listed.labels) and not agrees and (is_chosen or (divides and has_labels))
         may_divide = scanned.origin == self._root and split_hinted_by(file.stem)
-        if overrules or divides or (pairs and agrees and not may_divide):
+        if overrules or adds or (pairs and agrees and not may_divide):
             self._used.update(files)
         return (
-            listed
-            if overrules
-            else replace(listed, origin=scanned.origin, labels=folders)
-            if divides
-            else None
+            listed if overrules else replace(listed, origin=scanned.origin, labels=folders) if adds else None
         )
 
     def mention_unused(self) -> None:
@@ -153,8 +191,15 @@ class Labeller:
                 file,
                 "save it as CSV" if _UNREAD.fullmatch(file.name) else remedy,
             )
-        if not self._used and self._columns != NamedColumns():
+        if not self._used and (self._columns.label, self._columns.path) != (None, None):
             log.warning("data.label_column and data.path_column have no effect: no label file was found.")
+
+
+def _with_users_of(scanned: Listing, listed: Listing) -> Listing:
+    if not scanned.users:
+        return listed
+    user_of = dict(zip(map(os.path.normpath, scanned.paths), scanned.users, strict=True))
+    return replace(listed, users=[user_of[os.path.normpath(path)] for path in listed.paths])
 
 
 def _standard_file(folder: Path) -> Path | None:

@@ -15,7 +15,7 @@ _REMEDY = "Name the splits with data.train, data.val and data.test."
 log = logging.getLogger(__name__)
 
 
-def find_splits(root: Path, needs_train: bool = True) -> dict[str, Path]:
+def find_splits(root: Path, needs_train: bool = True, has_user_folders: bool = False) -> dict[str, Path]:
     """The class folders or list file of each split that `root` has. It may itself be the only one."""
     if not root.is_dir():
         raise InputError(f"there is no folder {root}.", "data.root")
@@ -43,7 +43,7 @@ def find_splits(root: Path, needs_train: bool = True) -> dict[str, Path]:
                 f"{root} holds only the folder {folders[0].name}. Did you mean {folders[0]}?", "data.root"
             )
         _refuse_splits_within_classes(folders)
-        _refuse_splits_as_classes(root, folders)
+        _refuse_splits_as_classes(root, folders, has_user_folders)
         return {"train": root}
     splits = {split: _choose(split, places) for split, places in candidates.items()}
     if "train" not in splits and needs_train:
@@ -116,15 +116,15 @@ def _refuse_splits_within_classes(folders: list[Path]) -> None:
             raise InputError(f"{problem} Name that folder as data.root, or use list files.", "data.root")
 
 
-def _refuse_splits_as_classes(root: Path, folders: list[Path]) -> None:
+def _refuse_splits_as_classes(root: Path, folders: list[Path], has_user_folders: bool) -> None:
     """`training_set` and `test_set` would otherwise be what the model learns to tell apart."""
     hinted = {split_hinted_by(folder.name) for folder in folders} - {None}
     inside = {frozenset(each.name for each in entries(folder) if each.is_dir()) for folder in folders}
     have_same_subfolders = len(folders) > 1 and len(inside) == 1 and len(min(inside)) > 1
-    if have_same_subfolders or (len(hinted) > 1 and len(folders) <= 4):
+    if (have_same_subfolders and not has_user_folders) or (len(hinted) > 1 and len(folders) <= 4):
         names = " and ".join(folder.name for folder in folders[:2])
         raise InputError(
             f"{names} in {root} look like splits, not classes. {_REMEDY} "
-            f"If they are classes, set data.train={root}.",
+            f"If they are classes, set data.train={root}. If they are users, see data.user_folder.",
             "data.root",
         )

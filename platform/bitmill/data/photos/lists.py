@@ -1,4 +1,4 @@
-"""Label files: a row for each image, with its class and perhaps its split."""
+"""Label files: a row for each image, with its class and perhaps its split and its user."""
 
 import logging
 import re
@@ -6,6 +6,7 @@ from itertools import islice
 from pathlib import Path
 
 from bitmill.config.errors import InputError, shorten
+from bitmill.data.photos.class_names import PLURALS
 from bitmill.data.photos.columns import Columns, NamedColumns, choose_columns, folded, with_header
 from bitmill.data.photos.finder import ImageFinder
 from bitmill.data.photos.scan import Listing, class_name, entries
@@ -67,29 +68,39 @@ def has_label_column(file: Path) -> bool:
     )
 
 
-def read_list(file: Path, root: Path | None, named: NamedColumns = _UNNAMED) -> Listing:
+def read_list(
+    file: Path, root: Path | None, named: NamedColumns = _UNNAMED, needs_users: bool = False
+) -> Listing:
     """Paths start from the list's folder, the folder named like it, or `root`, or else are looked for below.
 
-    A file without labels, and a test split without, gives empty ones.
+    A file without labels, and a test split without, gives empty ones. If it `needs_users` and their column
+    is named, every training image must have one.
     """
     find = ImageFinder(file, root)
-    table = with_header(read_table(file, find, isinstance(named.label, int)), named, find)
+    is_numbered = isinstance(named.label, int) or isinstance(named.user, int)
+    table = with_header(read_table(file, find, is_numbered), named, find)
     if not table.rows:
         raise table.error("lists no images.")
-    columns = choose_columns(table, named, find)
+    columns = choose_columns(table, named, find, needs_users)
     for line, cells in table.rows.items():
         if len(cells) < columns.width or any(cells[columns.width :]) or not cells[columns.path]:
+            content = "a path and a class" if columns.user is None else "a path, any class and a user"
             raise table.error(
-                f"expected a path and a class in {columns.width} cells, got '{shorten(' | '.join(cells))}'.",
+                f"expected {content} in {columns.width} cells, got '{shorten(' | '.join(cells))}'.",
                 line,
             )
     splits = _splits(table, columns)
     labels = [_label(table, columns, line) for line in table.rows]
+    users = (
+        None if columns.user is None else [_name(table, line, "user", columns.user) for line in table.rows]
+    )
     first_line: dict[str, int] = {}
     for place, (line, cells) in enumerate(table.rows.items()):
         name, split = cells[columns.path], splits[place] if splits else None
         if not labels[place] and split != "test" and any(labels):
             raise table.error(f"expected a path and a class, and '{shorten(name)}' has no class.", line)
+        if needs_users and users and not users[place] and split in (None, "train"):
+            raise table.error(f"'{shorten(name)}' has no user: its cell in data.user_column is empty.", line)
         if not (found := find(name, split)):
             raise table.error(f"there is no file '{shorten(name)}' under {file.parent}.", line)
         if len(found) > 1:
@@ -107,7 +118,7 @@ def read_list(file: Path, root: Path | None, named: NamedColumns = _UNNAMED) -> 
     header = table.header[columns.labels[0]] if table.header and columns.labels else ""
     names = tuple(map(class_name, table.class_names.get(header, ())))
     return Listing(
-        file, list(first_line), labels, splits, folded(header) if columns.is_guess else None, names
+        file, list(first_line), labels, splits, folded(header) if columns.is_guess else None, names, users
     )
 
 
@@ -118,10 +129,15 @@ def _label(table: Table, columns: Columns, line: int) -> str:
         if len(marked) > 1:
             raise table.error(f"has both '{marked[0]}' and '{marked[1]}'. An image has one class.", line)
         return class_name("".join(marked))
-    text = "".join(cells[place] for place in columns.labels)
+    return _name(table, line, "class", *columns.labels)
+
+
+def _name(table: Table, line: int, kind: str, *places: int) -> str:
+    """Of a row's class or user."""
+    text = "".join(table.rows[line][place] for place in places)
     has_lists = table.file.suffix.lower() in (".jsonl", ".parquet") or text[1:2] in ("'", '"')
     if has_lists and re.fullmatch(r"\[.+,.+\]", text):
-        raise table.error(f"has the classes {shorten(text)}. An image has one class.", line)
+        raise table.error(f"has the {PLURALS[kind]} {shorten(text)}. An image has one {kind}.", line)
     return class_name(re.sub(r"^(-?\d+)\.0+$", r"\1", text))  # Spreadsheets and pandas write 1 as 1.0.
 
 

@@ -36,19 +36,22 @@ class Listing:
     """The header of its labels, if they were taken only for being the one column that was left."""
     class_names: tuple[str, ...] = ()
     """In the order that its file gives them, if it does."""
+    users: list[str] | None = None
+    """Whose each image is, if the settings say where to find that."""
 
     @classmethod
     def joined(cls, shards: list["Listing"]) -> "Listing":
         paths = [path for shard in shards for path in shard.paths]
         labels = [label for shard in shards for label in shard.labels]
         splits = [split for shard in shards for split in shard.splits or ()]
-        return replace(shards[0], paths=paths, labels=labels, splits=splits or None)
+        users = [user for shard in shards for user in shard.users or ()]
+        owned = users if users and len(users) == len(paths) else None
+        return replace(shards[0], paths=paths, labels=labels, splits=splits or None, users=owned)
 
     def rows(self, kept: list[bool]) -> "Listing":
         paths, labels = list(compress(self.paths, kept)), list(compress(self.labels, kept))
-        return replace(
-            self, paths=paths, labels=labels, splits=self.splits and list(compress(self.splits, kept))
-        )
+        splits, users = (each and list(compress(each, kept)) for each in (self.splits, self.users))
+        return replace(self, paths=paths, labels=labels, splits=splits, users=users)
 
     def by_split(self, own: str) -> dict[str, "Listing"]:
         """`own` is the split for which it was read. A file for `val` may well call all its rows `test`."""

@@ -15,9 +15,18 @@ from torch import Tensor
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental
 from bitmill.data.augment import Augment
-from bitmill.data.images import Framing, Interpolation, Normalization, Sampling, Split, Splits, to_device
+from bitmill.data.images import (
+    Framing,
+    Interpolation,
+    Normalization,
+    Owners,
+    Sampling,
+    Split,
+    Splits,
+    to_device,
+)
 from bitmill.data.keyed import Indices
-from bitmill.data.photos.class_names import ClassOrder, class_map
+from bitmill.data.photos.class_names import ClassOrder, class_map, warn_of_mistaken_users
 from bitmill.data.photos.decode import MAX_PIXELS, Pixels, deep_values
 from bitmill.data.photos.framing import cut_views, default_resize
 from bitmill.data.photos.inspection import Inspection, inspect_files, remembered, stamp
@@ -58,6 +67,14 @@ class InspectedSplit(Split):
 @dataclass(frozen=True)
 class PhotoSplit(InspectedSplit):
     store: FileStore | DecodedStore
+    owned_by: Owners | None = None
+
+    @property
+    def owners(self) -> Owners | None:
+        return self.owned_by
+
+    def subset(self, samples: Indices) -> Self:
+        return replace(super().subset(samples), owned_by=self.owned_by and self.owned_by.subset(samples))
 
     def views(self, samples: Indices, sampling: Sampling, device: torch.device) -> tuple[Tensor, ...]:
         rows = self.rows[samples]
@@ -128,15 +145,19 @@ class PhotoSource(StoredSource):
         if any(classes):
             named = ", ".join([*classes][:_MOST_NAMED])
             log.info("The classes in %s are %s%s.", listings["train"].origin, named, more)
+        warn_of_mistaken_users(listings["train"])
         return self._read(listings, classes)
 
     def read_own_split(self, split: str) -> Splits | None:
         listings = self.listed(needs_train=False)
-        if (own := listings.get(split) or listings.get("val")) is None:
+        if (own := self._scored_listing(listings, split)) is None:
             return None
         return self._read(
             {"train": own}, class_map({"train": listings.get("train", own), split: own}, self.class_order)
         )
+
+    def _scored_listing(self, listings: dict[str, Listing], split: str) -> Listing | None:
+        return listings.get(split) or listings.get("val")
 
     def _read(self, listings: dict[str, Listing], classes: dict[str, int]) -> Splits:
         paths = [path for listing in listings.values() for path in listing.paths]
@@ -154,8 +175,8 @@ class PhotoSource(StoredSource):
             [paths[row] for row in good], found.sizes[good], found.hashes[good], framing, self.max_pixels
         )
         self._check_contrast([paths[row] for row in good[:: max(1, len(good) // _SAMPLED_IMAGES)]])
-        owner = np.repeat(list(listings), [len(listing.paths) for listing in listings.values()])[good]
-        rows = {name: np.flatnonzero(owner == name) for name in listings}
+        split_of = np.repeat(list(listings), [len(listing.paths) for listing in listings.values()])[good]
+        rows = {name: np.flatnonzero(split_of == name) for name in listings}
         if empty := [name for name in rows if not len(rows[name])]:
             raise InputError(f"no image of {listings[empty[0]].origin} can be read.", "data")
         if self.cache:
@@ -166,6 +187,10 @@ class PhotoSource(StoredSource):
             for name, each in rows.items()
         }
         marks = fingerprint(hashes, labels, rows, tuple(classes))
+        if users := listings["train"].users:
+            # The training images come first among the paths.
+            owners = Owners.from_names(users).subset(good[rows["train"]])
+            splits["train"], marks = replace(splits["train"], owned_by=owners), _with_owners(marks, owners)
         return Splits(
             splits["train"], splits.get("val"), splits.get("test"), tuple(classes), marks, len(found.notes)
         )
@@ -193,6 +218,11 @@ class PhotoSource(StoredSource):
                 raise InputError(f"{report}\nMend or remove them, or set data.skip_bad_images=true.", "data")
             log.warning("%s\nThey are skipped.", report)
         return np.delete(np.arange(len(paths)), np.array(list(found.notes), np.int64))
+
+
+def _with_owners(marks: str, owners: Owners) -> str:
+    content = repr((marks, owners.names)).encode() + owners.of_image.astype("<i8").tobytes()
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def fingerprint(
