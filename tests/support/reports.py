@@ -42,3 +42,30 @@ def write_run(setting, seed, val, test=None, sent=1000, name="exp", threads=1, *
 
 def write_group(setting, scores, **options):
     return [write_run(setting, seed, score, **options) for seed, score in enumerate(scores)]
+
+
+def write_federated(setting, seed, met_at, per_round=1000, target=90, rounds=None, **options):
+    """A run of four rounds an epoch that stops at its target, or at its budget after `rounds`.
+
+    Each round sends `per_round` bytes up, and twice as many down.
+    """
+    folder = write_run(setting, seed, target if met_at else target - 5, **options)
+    summary, last = json.loads((folder / "summary.json").read_text()), met_at or rounds
+    lines = [
+        summary["metrics"]
+        | {"epoch": (number + 3) // 4, "step": number, "round": number}
+        | {"val/top1": summary["best"]["val/top1"] - 50 * (1 / number - 1 / last)}
+        | {"bytes/up": number * per_round, "bytes/down": 2 * number * per_round}
+        for number in range(1, last + 1)
+    ]
+    if met_at:
+        lines[-1] |= {
+            f"target/{key}": lines[-1][key] for key in ("round", "step", "bytes/up", "bytes/down", "seconds")
+        }
+    for file, ends_epoch in (("metrics.jsonl", True), ("mid_epoch.jsonl", False)):
+        own = (line for line in lines if (line["round"] % 4 == 0 or line is lines[-1]) == ends_epoch)
+        (folder / file).write_text("".join(json.dumps(line) + "\n" for line in own))
+    summary["settings"] |= {"exchange": "federated", "target": {"val/top1": target}}
+    summary |= {"metrics": lines[-1], "ended_by": "target" if met_at else "max_bytes"}
+    (folder / "summary.json").write_text(json.dumps(summary))
+    return folder

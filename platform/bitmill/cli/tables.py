@@ -13,7 +13,15 @@ from rich.table import Table
 from bitmill.report import formats
 from bitmill.report.labels import short_keys
 from bitmill.report.ranking import Row, rank, score, score_at
-from bitmill.runs.folder import LATENCY, Summary
+from bitmill.report.targets import (
+    describe_target,
+    has_met_target,
+    seeds_at_target,
+    shown_target_costs,
+    target_of,
+    targets_among,
+)
+from bitmill.runs.folder import LATENCY, TARGET_COSTS, Summary, has_exchanged
 from bitmill.runs.latency import Conditions, latency_notes
 from bitmill.runs.sweep_file import BEST_FILE
 
@@ -67,26 +75,28 @@ def show_run(console: Console, summary: Summary) -> None:
         saving = f" ({ratio:.1f}x less than float32)" if ratio > 1 else ""
         up, down = formats.size(last["bytes/up"]), formats.size(last["bytes/down"])
         cost = f"Cost: {formats.duration(last['seconds'])}"
-        exchange = summary["settings"].get("exchange"), summary["settings"].get("exchange.users")
-        if last["bytes/up"] and exchange != ("allreduce", 1):
-            cost += f"; gradients {up} up{saving}, {down} down"  # One process alone sends nothing.
+        if has_exchanged(summary):
+            sent = "updates" if summary["settings"]["exchange"] == "federated" else "gradients"
+            cost += f"; {sent} {up} up{saving}, {down} down"
         cost += f"; model {formats.size(summary['model_bytes'])}."
         console.print(cost, soft_wrap=True)
         if "exchange/error" in last:
             times = (
-                f"{each} {formats.duration(last[f'exchange/{each}_seconds'])}"
+                f"{each} {formats.duration(last.get(f'exchange/{each}_seconds', 0))}"
                 for each in ("encode", "decode", "wait")
             )
             error = f"relative compression error {last['exchange/error']:.3g}"
             console.print(f"Last epoch: {', '.join(times)}; {error}.", soft_wrap=True)
+        if target_of(summary):
+            console.print(_target_outcome(summary), soft_wrap=True)
     if summary["validation"] == "test":
         console.print(_TEST_AS_VALIDATION, soft_wrap=True)
     for warning in (*summary["notices"], *summary["warnings"]):
         console.print(warning, style="yellow", soft_wrap=True)
     if summary["skipped_images"]:
         console.print(f"Skipped {formats.count(summary['skipped_images'], 'unreadable image')}.")
-    if summary["status"] == "finished" and summary["epochs"] < summary["planned_epochs"]:
-        console.print(f"Ended early: no new best after epoch {best['epoch']}.")
+    if summary["status"] == "finished" and (reason := _reason_for_ending(summary)):
+        console.print(f"Ended early: {reason}.")
     status = f"{summary['status'].capitalize()} after {formats.count(summary['steps'], 'step')}"
     console.print(f"{status}: {short_path(summary['run_dir'])}", style="bold", soft_wrap=True)
     if summary["status"] in ("interrupted", "stopped"):
@@ -95,6 +105,29 @@ def show_run(console: Console, summary: Summary) -> None:
         )
     if "export" in summary:
         show_export(console, summary["export"])
+
+
+def _target_outcome(summary: Summary) -> str:
+    last, target = summary["metrics"], f"The target, {describe_target(target_of(summary))},"
+    if not has_met_target(summary):
+        return f"{target} {'was not met' if summary['status'] == 'finished' else 'is not met yet'}."
+    unit = "round" if "target/round" in last else "step"
+    costs = [formats.duration(last["target/seconds"])] if "target/seconds" in last else []
+    if has_exchanged(summary):
+        costs += [f"{formats.size(last[f'target/bytes/{way}'])} {way}" for way in ("up", "down")]
+    return f"{target} was met at {unit} {last[f'target/{unit}']:,.0f}: {', '.join(costs)}."
+
+
+def _reason_for_ending(summary: Summary) -> str | None:
+    """None for a run that went through all of its epochs."""
+    if summary.get("ended_by") == "target":
+        return "it met its target"
+    if summary.get("ended_by") == "max_bytes":
+        budget = summary["settings"].get("max_bytes")
+        return "it reached max_bytes" + (f", {formats.size(budget)}" if isinstance(budget, int) else "")
+    if summary["epochs"] < summary["planned_epochs"]:
+        return f"no new best after epoch {summary['best']['epoch']}"
+    return None
 
 
 def show_export(console: Console, result: dict[str, Any]) -> None:
@@ -156,11 +189,16 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
         "seconds",
         *([LATENCY] if rows[0].conditions else []),
     ]
-    metrics = list(dict.fromkeys([ranked_by, *scores, *costs]))
+    to_target = shown_target_costs(summaries)
+    costs += [cost for cost in to_target if cost != ranked_by]
+    metrics = list(dict.fromkeys([ranked_by, *scores, *to_target, *costs]))
     headers = short_keys(rows[0].point).values()
-    table = plain_table(["#", *headers], ["seeds", *metrics])
+    table = plain_table(["#", *headers], ["seeds", *(["met target"] if to_target else []), *metrics])
     for row in rows:
-        seeds = str(len(row.runs)) if row.rank else f"{len(row.finished)} of {len(row.runs)}"
+        is_whole = row.rank or (ranked_by in TARGET_COSTS and len(row.finished) == len(row.runs))
+        seeds = str(len(row.runs)) if is_whole else f"{len(row.finished)} of {len(row.runs)}"
+        has_target = any(map(target_of, row.runs))
+        met = [f"{seeds_at_target(row.runs)} of {len(row.runs)}" if has_target else ""] if to_target else []
         if row.runs[0]["sweep"]["eliminated"]:
             first = row.runs[0]
             scores_so_far = (
@@ -168,14 +206,25 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
                 for name in metrics
             )
             stop = f"out at epoch {first['epochs']}"
-            table.add_row("-", *map(formats.setting, row.point.values()), stop, *scores_so_far, style="dim")
+            table.add_row(
+                "-",
+                *map(formats.setting, row.point.values()),
+                stop,
+                *[""] * len(met),
+                *scores_so_far,
+                style="dim",
+            )
             continue
         point = map(formats.setting, row.point.values())
         cells = (_mean(row, name, with_spread=name not in costs) for name in metrics)
-        table.add_row(str(row.rank or "-"), *point, seeds, *cells, style="bold" if row.rank == 1 else None)
+        table.add_row(
+            str(row.rank or "-"), *point, seeds, *met, *cells, style="bold" if row.rank == 1 else None
+        )
     console.print(table)
     spread = "; mean ± standard deviation over seeds" if len(rows[0].runs) > 1 else ""
     console.print(f"Ranked by {ranked_by}{spread}.", soft_wrap=True)
+    if to_target:
+        console.print(_target_note(summaries, ranked_by), soft_wrap=True)
     if LATENCY in metrics:
         finished = list({run["id"]: run for row in rows for run in row.finished}.values())
         for note in latency_notes(finished, rows[0].conditions, Path(summaries[0]["run_dir"]).parent):
@@ -198,6 +247,19 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
         each["status"] in ("interrupted", "stopped") and not each["sweep"]["eliminated"] for each in summaries
     ):
         console.print("The same command continues the sweep.")
+
+
+def _target_note(summaries: list[Summary], ranked_by: str) -> str:
+    targets = targets_among(summaries)
+    note = (
+        f"The target is {targets[0]}."
+        if len(targets) == 1
+        else "The targets differ, so costs to them cannot be compared."
+    )
+    if seeds_at_target(summaries) < sum(bool(target_of(each)) for each in summaries):
+        rank = ", and is not ranked" if ranked_by in TARGET_COSTS else ""
+        note += f" Unless every seed met the target, a point has no costs to it{rank}."
+    return note
 
 
 def show_report(console: Console, report: dict[str, Any]) -> None:

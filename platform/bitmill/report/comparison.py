@@ -11,7 +11,8 @@ from bitmill.report import formats
 from bitmill.report.groups import SeedGroup, find_groups
 from bitmill.report.index import Index
 from bitmill.report.statistics import Estimate, pareto_front
-from bitmill.runs.folder import COSTS, LATENCY, smaller_is_better
+from bitmill.report.targets import seeds_at_target, shown_target_costs
+from bitmill.runs.folder import COSTS, LATENCY, TARGET_COSTS, smaller_is_better
 from bitmill.runs.latency import Conditions, bench_command, common_conditions, latency_notes
 
 _PLOTTED_COSTS = {"bytes/up": "Bytes sent", "model_bytes": "Model bytes", "seconds": "Seconds"}
@@ -42,6 +43,15 @@ class Section:
     def plotted_costs(self) -> dict[str, str]:
         """Each with its title."""
         return _PLOTTED_COSTS | ({LATENCY: "Latency"} if self.conditions else {})
+
+    @property
+    def targets(self) -> list[str]:
+        return sorted({group.target for group in self.groups} - {""})
+
+    @property
+    def target_costs(self) -> list[str]:
+        """Those that its table shows."""
+        return shown_target_costs([group.first for group in self.groups])
 
     @property
     def test_metric(self) -> str:
@@ -103,6 +113,7 @@ class Section:
             )
         if not all(group.is_whole for group in self.groups):
             notes.append("Unfinished runs count in no mean, and a group that has any is not ranked.")
+        notes += self._target_notes()
         if any(group.first["validation"] == "test" for group in self.groups):
             notes.append("The test images also served for validation, so the test scores are optimistic.")
         if machine := self.machine:
@@ -119,6 +130,18 @@ class Section:
             notes += latency_notes(finished, self.conditions, self.folder)
         return notes
 
+    def _target_notes(self) -> list[str]:
+        if not self.targets:
+            return []
+        shared = f"The target is {self.targets[0]}."
+        notes = [
+            shared if len(self.targets) == 1 else "The targets differ, so costs to them cannot be compared."
+        ]
+        if any(each.target and seeds_at_target(each.runs.values()) < each.seed_count for each in self.groups):
+            rank = ", and is not ranked" if self.ranked_by in TARGET_COSTS else ""
+            notes.append(f"Unless every seed met the target, a group has no costs to it{rank}.")
+        return notes
+
 
 def compare_groups(index: Index, baseline: str | None = None, metric: str | None = None) -> list[Section]:
     """`baseline` and `metric` default to those of the folder's sweep, if it has just one."""
@@ -128,21 +151,29 @@ def compare_groups(index: Index, baseline: str | None = None, metric: str | None
     baselines = {each.id for each in (_find_baselines(groups, baseline) if baseline else named)}
     if metric:
         metric = _checked_metric(metric, groups, index.root)
-    alike: dict[tuple[str, str], list[SeedGroup]] = defaultdict(list)
+    # A sweep's folder may also hold the runs of an earlier sweep, with another target.
+    is_by_target = not metric and sweep is not None and sweep.metric in TARGET_COSTS
+    alike: dict[tuple[str, str, str], list[SeedGroup]] = defaultdict(list)
     for group in groups:
-        alike[group.first["metric"], group.first["scored_on"]].append(group)
+        alike[group.first["metric"], group.first["scored_on"], group.target if is_by_target else ""].append(
+            group
+        )
     sections = []
-    for (own_metric, _), found in alike.items():
+    for (own_metric, _, target), found in alike.items():
         conditions = common_conditions(run for group in found for run in group.finished.values())
         members = [replace(group, conditions=conditions) for group in found]
-        has_sweeps_metric = sweep and any(group.estimate(sweep.metric) for group in members)
+        has_sweeps_metric = sweep and (target or any(group.estimate(sweep.metric) for group in members))
         ranked_by = metric or (sweep.metric if sweep and has_sweeps_metric else own_metric)
         is_descending = (
             sweep.mode == "max" if sweep and ranked_by == sweep.metric else not smaller_is_better(ranked_by)
         )
         candidates = [each for each in members if each.id in baselines]
         section = _ranked(members, own_metric, ranked_by, is_descending, candidates)
-        sections.append(replace(section, folder=index.root))
+        if ranked_by in TARGET_COSTS and len(section.targets) > 1:
+            problem = f"cannot rank by {ranked_by}, since the targets differ: {'; '.join(section.targets)}."
+            raise InputError(f"{problem} Name a folder whose runs share one.", "--metric")
+        title = f"{section.title}, target {target}" if target else section.title
+        sections.append(replace(section, title=title, folder=index.root))
     return sorted(sections, key=lambda section: -len(section.groups))
 
 
@@ -187,7 +218,12 @@ def _checked_metric(metric: str, groups: list[SeedGroup], folder: Path) -> str:
         for key in found
         if key.startswith("val/") and not key.endswith(("seconds", "_per_s", "_ms", "count"))
     )
-    if fold(metric) not in (valid := [*scores, *COSTS]):
+    aiming = [group.first["settings"].get("exchange") for group in groups if group.target]
+    if fold(metric) in TARGET_COSTS and not aiming:
+        raise InputError(f"cannot rank by {fold(metric)}, since no run has a target.", "--metric")
+    if fold(metric) == "target/round" and set(aiming) != {"federated"}:
+        raise InputError("only federated runs have rounds. Rank by target/step.", "--metric")
+    if fold(metric) not in (valid := [*scores, *COSTS, *(TARGET_COSTS if aiming else ())]):
         reason = " Choosing by test scores would inflate them." if fold(metric).startswith("test/") else ""
         raise InputError(f"cannot rank by '{metric}'.{reason} {suggest(metric, valid)}", "--metric")
     runs = (run for group in groups for run in group.finished.values())

@@ -30,13 +30,13 @@ _LONGEST_LABEL = 60
 
 
 def figure_files(
-    section: Section, curves: dict[str, Any], tradeoffs: list[dict[str, Any]]
+    section: Section, curves: dict[str, Any], tradeoffs: list[dict[str, Any]], traffic: list[dict[str, Any]]
 ) -> dict[str, bytes]:
     """By name, each as PDF and PNG."""
     files = {}
     with rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for name, figure in _figures(section, curves, tradeoffs):
+        for name, figure in _figures(section, curves, tradeoffs, traffic):
             for kind in ("pdf", "png"):
                 figure.savefig(content := io.BytesIO(), format=kind, dpi=200, bbox_inches="tight")
                 files[f"{name}.{kind}"] = content.getvalue()
@@ -44,22 +44,27 @@ def figure_files(
 
 
 def _figures(
-    section: Section, curves: dict[str, Any], tradeoffs: list[dict[str, Any]]
+    section: Section, curves: dict[str, Any], tradeoffs: list[dict[str, Any]], traffic: list[dict[str, Any]]
 ) -> Iterator[tuple[str, Figure]]:
-    figure, panels = _two_panels()
+    figure, panels = _panels()
     for axes, (metric, lines) in zip(panels, curves.items(), strict=True):
         handles = _draw_curves(axes, metric, lines)
     yield "curves", _with_legend(figure, handles)
     for chart in (chart for chart in tradeoffs if chart["points"]):
-        figure, panels = _two_panels()
+        figure, panels = _panels()
         handles = _draw_tradeoff(panels[0], chart, "val", section.metric)
         _draw_tradeoff(panels[1], chart, "test", section.test_metric)
         yield chart["title"].lower().replace(" ", "-"), _with_legend(figure, handles)
+    if traffic:
+        figure, panels = _panels(len(traffic))
+        for axes, chart in zip(panels, traffic, strict=True):
+            handles = _draw_traffic(axes, chart)
+        yield "traffic", _with_legend(figure, handles)
 
 
-def _two_panels() -> tuple[Figure, list[Axes]]:
+def _panels(count: int = 2) -> tuple[Figure, list[Axes]]:
     figure = Figure(figsize=(6.75, 2.6), layout="constrained")
-    return figure, list(figure.subplots(1, 2))
+    return figure, list(figure.subplots(1, count, squeeze=False)[0])
 
 
 def _with_legend(figure: Figure, handles: dict[str, Any]) -> Figure:
@@ -94,6 +99,26 @@ def _draw_curves(axes: Axes, metric: str, curves: list[dict[str, Any]]) -> dict[
         axes.fill_between(curve["x"], y - margin, y + margin, color=curve["colour"], alpha=0.13, linewidth=0)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     axes.set(xlabel="Epoch", ylabel=metric)
+    return handles
+
+
+def _draw_traffic(axes: Axes, chart: dict[str, Any]) -> dict[str, Any]:
+    handles: dict[str, Any] = {}
+    for line in chart["lines"]:
+        style, marker = "-" if line["is_whole"] else "--", "." if len(line["x"]) == 1 else ""
+        [drawn] = axes.plot(line["x"], line["y"], style, color=line["colour"], linewidth=0.9, marker=marker)
+        handles.setdefault(line["label"], drawn)
+    for level in chart["targets"]:
+        handles["Target"] = axes.axhline(level, linestyle=":", color="#64748b", linewidth=1)
+    if chart["is_log"]:
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+        axes.xaxis.set_major_locator(ticker.LogLocator(numticks=6))
+    else:
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(5))
+    axes.xaxis.set_major_formatter(ticker.EngFormatter("B"))
+    axes.set(xlabel=chart["title"], ylabel=chart["metric"])
     return handles
 
 

@@ -15,7 +15,7 @@ from bitmill.runs.files import replacing
 
 Pathlike = str | os.PathLike[str]
 
-_OUR_FIGURE = re.compile(r"(\d+-)?(curves|bytes-sent|model-bytes|seconds|latency)\.(pdf|png)")
+_OUR_FIGURE = re.compile(r"(\d+-)?(curves|traffic|bytes-sent|model-bytes|seconds|latency)\.(pdf|png)")
 
 
 def compare(
@@ -63,7 +63,9 @@ def compare(
         prefix = f"figures/{number}-" if len(sections) > 1 else "figures/"
         files |= {
             prefix + name: each
-            for name, each in figure_files(section, data["curves"], data["tradeoffs"]).items()
+            for name, each in figure_files(
+                section, data["curves"], data["tradeoffs"], data["traffic"]
+            ).items()
         }
     target = index.root / "report" if output is None else expand_path(os.fspath(output), Path()).absolute()
     _write(target, files)

@@ -23,7 +23,7 @@ def metric(name: str, value: float | None) -> str:
         return ""
     if name == "bytes/ratio":
         return f"{value:.1f}"
-    if name.startswith("bytes/") or name == "model_bytes":
+    if name.startswith(("bytes/", "target/bytes/")) or name == "model_bytes":
         return size(value)
     if name.endswith("seconds"):
         return duration(value)

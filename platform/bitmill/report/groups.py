@@ -11,7 +11,8 @@ from bitmill.report.index import Index
 from bitmill.report.labels import label_groups
 from bitmill.report.ranking import score
 from bitmill.report.statistics import Estimate, estimate
-from bitmill.runs.folder import RunFolder, Summary
+from bitmill.report.targets import describe_target, target_of
+from bitmill.runs.folder import TARGET_COSTS, RunFolder, Summary
 from bitmill.runs.latency import Conditions, latency_record
 
 
@@ -42,6 +43,15 @@ class SeedGroup:
         """If not, the mean of the seeds that happened to finish may flatter it."""
         return len(self.finished) == len(self.runs) and not self.absent
 
+    @property
+    def seed_count(self) -> int:
+        return len(self.runs) + self.absent.total()
+
+    @property
+    def target(self) -> str:
+        """Described, or empty without one."""
+        return describe_target(target_of(self.first))
+
     def shortfall(self) -> str:
         """Its runs that count in no mean."""
         counts = Counter(run["status"] for run in self.runs.values() if run["status"] != "finished")
@@ -53,7 +63,9 @@ class SeedGroup:
 
     def by_seed(self, metric: str) -> dict[int, float]:
         scores = {run["seed"]: score(run, metric, self.conditions) for run in self.finished.values()}
-        return {seed: each for seed, each in scores.items() if each is not None}
+        found = {seed: each for seed, each in scores.items() if each is not None}
+        # The mean of only those that met the target would reward a miss.
+        return {} if metric in TARGET_COSTS and len(found) < self.seed_count else found
 
     def estimate(self, metric: str) -> Estimate | None:
         if metric not in self._estimates:

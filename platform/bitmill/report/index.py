@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from bitmill.config.errors import InputError
 from bitmill.runs.attempt import is_held
 from bitmill.runs.files import read_json
-from bitmill.runs.folder import Metrics, RunFolder, Summary
+from bitmill.runs.folder import Metrics, RunFolder, Summary, read_lines
 from bitmill.runs.sweep_file import SWEEP_FILE, SweepRecord
 
 ValueT = TypeVar("ValueT")
@@ -62,6 +62,11 @@ def _read_summary(folder: RunFolder) -> Summary:
 def _unreadable(folder: RunFolder, problem: str) -> Summary:
     names = {"id": folder.id, "name": folder.path.parent.name, "run_dir": str(folder.path)}
     return names | {"status": "unreadable", "error": problem}
+
+
+def _read_numbers(file: Path) -> list[Metrics]:
+    lines = ({key: each for key, each in line.items() if is_number(each)} for line in read_lines(file))
+    return [line for line in lines if "epoch" in line]
 
 
 def _read_sweep(file: Path) -> Sweep | str:
@@ -143,13 +148,13 @@ class Index:
         return self._known[file][1]
 
     def lines(self, folder: RunFolder) -> list[Metrics]:
-        def read(file: Path) -> list[Metrics]:
-            lines = (
-                {key: each for key, each in line.items() if is_number(each)} for line in folder.metrics()
-            )
-            return [line for line in lines if "epoch" in line]
+        return self.remembered(folder.metrics_file, _read_numbers) or []
 
-        return self.remembered(folder.metrics_file, read) or []
+    def validations(self, folder: RunFolder) -> list[Metrics]:
+        """Its lines and those within epochs, in the order of their steps."""
+        lines = [*(self.remembered(folder.mid_epoch_file, _read_numbers) or []), *self.lines(folder)]
+        by_step = {line["step"]: line for line in lines if "step" in line}
+        return [by_step[step] for step in sorted(by_step)]
 
     def member(self, folder: RunFolder) -> dict[str, Any] | None:
         """Its point and seed in the latest sweep of its name."""

@@ -10,6 +10,7 @@ from bitmill.report import charts
 from bitmill.report.comparison import Section
 from bitmill.report.index import Index
 from bitmill.report.table import remarks, results_table, settings_table
+from bitmill.report.traffic import traffic_charts
 
 SHARED_SCRIPTS = ("dom.js", "charts.js", "comparison.js")
 
@@ -42,6 +43,7 @@ def section_data(index: Index, section: Section) -> dict[str, Any]:
         "remarks": remarks(section),
         "curves": charts.curves(index, section),
         "tradeoffs": charts.tradeoffs(section),
+        "traffic": traffic_charts(index, section),
     }
 
 

@@ -4,7 +4,8 @@ import statistics
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bitmill.runs.folder import LATENCY, Metrics, Summary, of_average
+from bitmill.report.targets import seeds_at_target, targets_among
+from bitmill.runs.folder import LATENCY, TARGET_COSTS, Metrics, Summary, of_average
 from bitmill.runs.latency import Conditions, common_conditions, latency_under
 
 
@@ -51,11 +52,11 @@ class Row:
         return [run for run in self.runs if run["status"] == "finished"]
 
     def spread(self, metric: str) -> Spread | None:
-        """Over the finished runs only."""
+        """Over the finished runs only. A cost to the target needs every seed, or a miss would lower it."""
         values = [
             value for run in self.finished if (value := score(run, metric, self.conditions)) is not None
         ]
-        if not values:
+        if not values or (metric in TARGET_COSTS and len(values) < len(self.runs)):
             return None
         return Spread(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
 
@@ -64,6 +65,7 @@ def rank(summaries: list[Summary]) -> list[Row]:
     """The points of a sweep's summaries, best first.
 
     Incomplete points come last: the mean of the seeds that did not diverge would flatter them.
+    By a cost to the target, so do points in which a seed missed it.
     """
     if not summaries:
         return []
@@ -74,8 +76,9 @@ def rank(summaries: list[Summary]) -> list[Row]:
         rows.setdefault(repr(point), Row(point, [], conditions)).runs.append(summary)
     metric, sign = summaries[0]["sweep"]["metric"], -1 if summaries[0]["sweep"]["mode"] == "max" else 1
     scored, incomplete = [], []
+    are_comparable = metric not in TARGET_COSTS or len(targets_among(summaries)) < 2
     for row in rows.values():
-        if len(row.finished) == len(row.runs) and (spread := row.spread(metric)):
+        if are_comparable and len(row.finished) == len(row.runs) and (spread := row.spread(metric)):
             # Rounding lets equal counts of hits tie, however they were split among the seeds.
             scored.append((round(sign * spread.mean, 10), row))
         else:
@@ -84,6 +87,8 @@ def rank(summaries: list[Summary]) -> list[Row]:
     places: dict[float, int] = {}
     ranked = [replace(row, rank=places.setdefault(key, place)) for place, (key, row) in enumerate(scored, 1)]
     incomplete.sort(key=lambda row: -max(run.get("epochs", 0) for run in row.runs))
+    if metric in TARGET_COSTS:
+        incomplete.sort(key=lambda row: -seeds_at_target(row.runs))
     return ranked + incomplete
 
 

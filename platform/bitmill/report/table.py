@@ -7,6 +7,7 @@ from bitmill.report.comparison import Section
 from bitmill.report.groups import SeedGroup
 from bitmill.report.labels import differing_keys
 from bitmill.report.statistics import Estimate
+from bitmill.report.targets import seeds_at_target
 from bitmill.runs.folder import LATENCY
 from bitmill.runs.latency import latency_record
 
@@ -28,11 +29,12 @@ def with_margin(metric: str, value: Estimate | None, is_signed: bool = False) ->
 
 def costs_of(section: Section) -> list[str]:
     ranked = [section.ranked_by] if section.ranked_by != section.metric else []
-    return list(dict.fromkeys([*section.plotted_costs, *ranked]))
+    return list(dict.fromkeys([*section.target_costs, *section.plotted_costs, *ranked]))
 
 
 def results_table(section: Section) -> Table:
     metrics, elsewhere = (section.metric, section.test_metric), section.timed_elsewhere()
+    targets, costs = section.targets, costs_of(section)
 
     def cells(group: SeedGroup) -> list[tuple[str, bool, str]]:
         """Each with its header, and whether it is a number."""
@@ -53,7 +55,12 @@ def results_table(section: Section) -> Table:
                     )
                 )
                 row.append((f"{split} verdict", False, section.verdict(group, metric)))
-        for cost in costs_of(section):
+        if len(targets) > 1:
+            row.append(("target", False, group.target))
+        if targets:
+            met = f"{seeds_at_target(group.runs.values())} of {group.seed_count}"
+            row.append(("met target", True, met if group.target else ""))
+        for cost in costs:
             mark = "*" if cost == "seconds" and group.id in elsewhere else ""
             price = group.estimate(cost)
             is_ranked = cost == section.ranked_by and price and price.margin

@@ -12,7 +12,8 @@ from bitmill.report.groups import SeedGroup
 from bitmill.report.labels import differing_keys
 from bitmill.report.statistics import Estimate
 from bitmill.report.table import Table, costs_of, remarks, results_table, settings_table
-from bitmill.runs.folder import COSTS, LATENCY
+from bitmill.report.targets import seeds_at_target
+from bitmill.runs.folder import COSTS, LATENCY, TARGET_COSTS
 
 _LATEX = {
     **{letter: f"\\{letter}" for letter in "&%$#_{}"},
@@ -81,7 +82,8 @@ def as_latex(sections: list[Section], unreadable: list[str]) -> str:
 def records(section: Section) -> list[dict[str, Any]]:
     """A flat row of unrounded values for each group."""
     fronts = {cost: {group.id for group in section.front(cost)} for cost in section.plotted_costs}
-    costs = dict.fromkeys([*(cost for cost in COSTS if cost != LATENCY), *costs_of(section)])
+    target_costs = TARGET_COSTS if section.targets else ()
+    costs = dict.fromkeys([*(cost for cost in COSTS if cost != LATENCY), *target_costs, *costs_of(section)])
     keys = differing_keys([group.first["settings"] for group in section.groups])
 
     def spread(name: str, value: Estimate | None) -> dict[str, Any]:
@@ -102,6 +104,9 @@ def records(section: Section) -> list[dict[str, Any]]:
             row[f"{split}_verdict"] = section.verdict(group, metric)
         paired = section.difference(group, section.metric)
         row["pairs"] = paired and paired.count
+        if target_costs:
+            row["target"] = group.target or None
+            row["met_target"] = seeds_at_target(group.runs.values()) if group.target else None
         for cost in costs:
             row |= spread(cost, group.estimate(cost))
         row |= {f"{cost}_front": group.id in front for cost, front in fronts.items()}

@@ -26,10 +26,19 @@ LATENCY = "latency_ms"
 """The one cost that training does not give. `bitmill bench` measures it afterwards."""
 COSTS = ("bytes/up", "bytes/down", "model_bytes", "seconds", LATENCY)
 """Of a whole run."""
+TARGET_COSTS = ("target/round", "target/step", "target/bytes/up", "target/bytes/down")
+"""Until a run first met its `target`. One that never did has none of them."""
 
 
 def smaller_is_better(metric: str) -> bool:
-    return metric in COSTS or metric.endswith("/loss")
+    return metric in COSTS or metric.endswith("/loss") or metric.startswith("target/")
+
+
+def has_exchanged(summary: Summary) -> bool:
+    """One process alone sends nothing, although it counts its gradients."""
+    settings, last = summary["settings"], summary["metrics"]
+    is_alone = (settings.get("exchange"), settings.get("exchange.users")) == ("allreduce", 1)
+    return "exchange" in settings and not is_alone and bool(last.get("bytes/up") or last.get("bytes/down"))
 
 
 def of_average(metric: str) -> str:
@@ -47,6 +56,17 @@ def require_known_format(content: dict[str, Any], path: Path) -> None:
         raise InputError(
             f"{path} has format {found}, and this bitmill reads format {FORMAT}. Upgrade bitmill."
         )
+
+
+def read_lines(file: Path) -> list[Metrics]:
+    """Of JSON lines, up to any that a crash cut short."""
+    lines: list[Metrics] = []
+    with suppress(OSError, ValueError, RecursionError):
+        for text in file.read_bytes().splitlines():
+            if not isinstance(line := json.loads(text), dict):
+                break
+            lines.append(line)
+    return lines
 
 
 @dataclass(frozen=True)
@@ -107,14 +127,8 @@ class RunFolder:
         return summary if summary and summary["status"] == "finished" else None
 
     def metrics(self) -> list[Metrics]:
-        """Its lines, up to any that a crash cut short."""
-        lines: list[Metrics] = []
-        with suppress(OSError, ValueError, RecursionError):
-            for text in self.metrics_file.read_bytes().splitlines():
-                if not isinstance(line := json.loads(text), dict):
-                    break
-                lines.append(line)
-        return lines
+        """A line for each epoch."""
+        return read_lines(self.metrics_file)
 
     def curve(self) -> list[Metrics]:
         """Its lines. A finished run's last one also has `test/*`, `best/*` and `model_bytes`."""

@@ -14,7 +14,8 @@ from bitmill.inference.onnx_session import require_packages
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
 from bitmill.report.labels import point_label
-from bitmill.runs.folder import COSTS, LATENCY, RunFolder, smaller_is_better
+from bitmill.report.targets import describe_target
+from bitmill.runs.folder import COSTS, LATENCY, TARGET_COSTS, RunFolder, smaller_is_better
 from bitmill.runs.sweep_file import Member
 
 if TYPE_CHECKING:
@@ -147,7 +148,7 @@ def plan_sweep(planner: Planner, grid: Grid) -> SweepPlan:
 
 
 def _check_early_stopping(planned: SweepPlan) -> None:
-    if planned.metric in COSTS:
+    if planned.metric in (*COSTS, *TARGET_COSTS):
         raise InputError(
             f"needs a metric that training improves, not {planned.metric}.", "sweep.early_stopping"
         )
@@ -184,13 +185,29 @@ def _warn_of_twins(points: list[SweepPoint]) -> None:
             )
 
 
+def _check_target(metric: str, plans: list[Plan]) -> None:
+    targets = sorted({describe_target(plan.experiment.target) for plan in plans})
+    if "" in targets:
+        problem = f"is {metric}, so every point needs a target, such as target: {{val/top1: 97}}."
+    elif len(targets) > 1:
+        problem = f"is {metric}, and the points' targets differ: {'; '.join(targets)}. Sweep each alone."
+    elif metric == "target/round" and any(plan.experiment.exchange.name != "federated" for plan in plans):
+        problem = "is target/round, and only the federated exchange has rounds. Rank by target/step."
+    else:
+        return
+    raise InputError(problem, "sweep.metric")
+
+
 def _metric(asked: str | None, plans: list[Plan]) -> str:
+    if asked and fold(asked) in TARGET_COSTS:
+        _check_target(fold(asked), plans)
+        return fold(asked)
     recipes, offered = (
         [plan.experiment.recipe for plan in plans],
         [plan.dry_run.ranking_metrics for plan in plans],
     )
     shared = [name for name in offered[0] if all(name in each for each in offered)]
-    valid = [*shared, *COSTS]
+    valid = [*shared, *COSTS, *(TARGET_COSTS if all(plan.experiment.target for plan in plans) else ())]
     if not all(plan.experiment.validation.per_epoch for plan in plans):
         valid = [name for name in valid if not name.startswith("val/")]
         if asked is None:

@@ -19,7 +19,7 @@ from bitmill.config.sweep_components import Mlflow
 from bitmill.report import formats
 from bitmill.runs.folder import RunFolder
 
-_PLAIN_METRICS = ("epoch", "step", "lr", "seconds", "model_bytes")
+_PLAIN_METRICS = ("epoch", "step", "round", "lr", "seconds", "model_bytes")
 _STATUSES = {"finished": "FINISHED", "failed": "FAILED"}
 
 

@@ -89,6 +89,31 @@ function drawTradeoff(node, chart, split, metric) {
   Plotly.react(node, [steps, ...dots], layoutOf(chart.title, metric, xaxis), CHART_CONFIG);
 }
 
+function drawTraffic(node, chart) {
+  const lines = chart.lines.map(({ x, y, label, seed, colour, is_whole }) => ({
+    x,
+    y,
+    text: x.map(() => plain(`${label}, seed ${seed}`)),
+    mode: x.length > 1 ? "lines" : "markers",
+    line: { color: colour, width: 1.5, dash: is_whole ? "solid" : "dot" },
+    marker: { color: colour },
+    hovertemplate: "%{text}<br>%{y:.4~g} after %{x:.3~s}B<extra></extra>",
+  }));
+  const shapes = chart.targets.map((level) => ({
+    type: "line",
+    xref: "paper",
+    x0: 0,
+    x1: 1,
+    y0: level,
+    y1: level,
+    line: { color: "#8793a6", width: 1.3, dash: "dash" },
+    label: { text: "target", textposition: "start", yanchor: "top", font: { size: 11, color: "#566074" } },
+  }));
+  const scale = chart.is_log ? { type: "log", dtick: 1 } : { rangemode: "tozero", nticks: 5 };
+  const xaxis = { ...scale, tickformat: "~s", ticksuffix: "B", tickangle: 0 };
+  Plotly.react(node, lines, { ...layoutOf(chart.title, chart.metric, xaxis), shapes }, CHART_CONFIG);
+}
+
 function forgetCharts(root) {
   root.querySelectorAll(".js-plotly-plot").forEach((node) => Plotly.purge(node));
 }

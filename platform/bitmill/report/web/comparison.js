@@ -22,6 +22,8 @@ function groupTable(table, groups) {
 function sectionView(section, onBaseline) {
   const curves = Object.entries(section.curves).map(([metric, lines]) => [el(".chart"), metric, lines]);
   const tradeoffs = section.tradeoffs.filter((chart) => chart.points.length).map((chart) => [el(".chart"), chart]);
+  const traffic = section.traffic.map((chart) => [el(".chart"), chart]);
+  const senders = new Map(section.traffic.flatMap((chart) => chart.lines).map((line) => [line.label, line]));
   const drawTradeoffs = () =>
     tradeoffs.forEach(([node, chart]) => drawTradeoff(node, chart, plottedSplit, section.metrics[plottedSplit]));
   const splits = menu("Show", [["val", "validation"], ["test", "test"]], plottedSplit, (split) => {
@@ -47,6 +49,14 @@ function sectionView(section, onBaseline) {
         legend(curves[0][2]),
         el("p.note", {}, "Rings mark the Pareto front, which validation chooses. Hollow points are not eligible."),
       ),
+    traffic.length > 0 &&
+      card(
+        "Validation against bytes so far",
+        null,
+        el(".charts", {}, traffic.map(([chart]) => chart)),
+        legend([...senders.values()]),
+        el("p.note", {}, "A line for each seed of the leading groups. Dotted lines are of unfinished runs."),
+      ),
     card(
       "Learning curves",
       null,
@@ -58,6 +68,7 @@ function sectionView(section, onBaseline) {
   );
   const draw = () => {
     curves.forEach((each) => drawCurves(...each));
+    traffic.forEach((each) => drawTraffic(...each));
     drawTradeoffs();
   };
   return { node, draw };
