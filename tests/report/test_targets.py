@@ -100,8 +100,8 @@ def test_a_sweep_ranks_only_points_whose_seeds_all_met_the_target():
     ]
     assert [each["sweep"]["rank"] for each in with_ranks(summaries)] == [1, 1, 2, 2, None, None]
     text = shown(show_sweep, summaries)
-    assert "1 dense 2 2 of 2 12±2.828 90.00±0.00 90.00±0.00 1.2 MB 2.4 MB" in text
-    assert "- lucky 2 1 of 2 87.50±3.54" in text
+    assert "1 dense 2 of 2 12±2.828 1.2 MB 2.4 MB 2 sparse 2 of 2 40±14.14 40 kB 80 kB - lucky 1 of 2" in text
+    assert "- lucky 2 87.50±3.54" in text
 
 
 def test_a_run_says_when_it_met_its_target_and_why_it_ended():

@@ -189,16 +189,12 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
         "seconds",
         *([LATENCY] if rows[0].conditions else []),
     ]
-    to_target = shown_target_costs(summaries)
-    costs += [cost for cost in to_target if cost != ranked_by]
-    metrics = list(dict.fromkeys([ranked_by, *scores, *to_target, *costs]))
+    metrics = [name for name in dict.fromkeys([ranked_by, *scores, *costs]) if name not in TARGET_COSTS]
     headers = short_keys(rows[0].point).values()
-    table = plain_table(["#", *headers], ["seeds", *(["met target"] if to_target else []), *metrics])
+    table = plain_table(["#", *headers], ["seeds", *metrics])
     for row in rows:
         is_whole = row.rank or (ranked_by in TARGET_COSTS and len(row.finished) == len(row.runs))
         seeds = str(len(row.runs)) if is_whole else f"{len(row.finished)} of {len(row.runs)}"
-        has_target = any(map(target_of, row.runs))
-        met = [f"{seeds_at_target(row.runs)} of {len(row.runs)}" if has_target else ""] if to_target else []
         if row.runs[0]["sweep"]["eliminated"]:
             first = row.runs[0]
             scores_so_far = (
@@ -206,21 +202,15 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
                 for name in metrics
             )
             stop = f"out at epoch {first['epochs']}"
-            table.add_row(
-                "-",
-                *map(formats.setting, row.point.values()),
-                stop,
-                *[""] * len(met),
-                *scores_so_far,
-                style="dim",
-            )
+            table.add_row("-", *map(formats.setting, row.point.values()), stop, *scores_so_far, style="dim")
             continue
         point = map(formats.setting, row.point.values())
         cells = (_mean(row, name, with_spread=name not in costs) for name in metrics)
-        table.add_row(
-            str(row.rank or "-"), *point, seeds, *met, *cells, style="bold" if row.rank == 1 else None
-        )
+        table.add_row(str(row.rank or "-"), *point, seeds, *cells, style="bold" if row.rank == 1 else None)
     console.print(table)
+    if to_target := shown_target_costs(summaries):  # One table would be too wide for a terminal.
+        ranked = [ranked_by] if ranked_by in TARGET_COSTS else []
+        console.print(_target_table(rows, list(dict.fromkeys([*ranked, *to_target])), ranked_by))
     spread = "; mean ± standard deviation over seeds" if len(rows[0].runs) > 1 else ""
     console.print(f"Ranked by {ranked_by}{spread}.", soft_wrap=True)
     if to_target:
@@ -247,6 +237,16 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
         each["status"] in ("interrupted", "stopped") and not each["sweep"]["eliminated"] for each in summaries
     ):
         console.print("The same command continues the sweep.")
+
+
+def _target_table(rows: list[Row], costs: list[str], ranked_by: str) -> Table:
+    table = plain_table(["#", *short_keys(rows[0].point).values()], ["met target", *costs])
+    for row in (row for row in rows if any(map(target_of, row.runs))):
+        point = map(formats.setting, row.point.values())
+        met = f"{seeds_at_target(row.runs)} of {len(row.runs)}"
+        cells = (_mean(row, name, with_spread=name == ranked_by) for name in costs)
+        table.add_row(str(row.rank or "-"), *point, met, *cells, style="bold" if row.rank == 1 else None)
+    return table
 
 
 def _target_note(summaries: list[Summary], ranked_by: str) -> str:

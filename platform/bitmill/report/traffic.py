@@ -35,7 +35,7 @@ def traffic_charts(index: Index, section: Section) -> list[dict[str, Any]]:
         if group.id in colours and has_exchanged(run)
     ]
     targets = [target_of(run) for _, _, run in runs]
-    aimed_at = {name for target in targets for name in target}
+    aimed_at = {name for target in targets for name in target if name.startswith("val/")}
     metric = min(aimed_at) if aimed_at and section.metric not in aimed_at else section.metric
     levels, charts = sorted({target[metric] for target in targets if metric in target}), []
     for title, counts in _DIRECTIONS.items():
