@@ -49,7 +49,8 @@ def test_noise_is_uniform_and_unrelated_between_neighbours_and_keys():
 def test_length_input_key_weight_and_zero(codec, gradient, key):
     before, payload = gradient.copy(), codec.encode(gradient, key)
     decoded, total = codec.decode(payload, len(gradient)), np.zeros_like(gradient)
-    assert (len(payload), payload) == (codec.payload_bytes(len(gradient)), codec.encode(gradient, key))
+    assert codec.payload_bytes(len(gradient)) in (None, len(payload))
+    assert payload == codec.encode(gradient, key)
     assert (decoded.shape, decoded.dtype) == (gradient.shape, np.float32)
     assert np.array_equal(gradient, before)
     for _ in range(2):
@@ -82,7 +83,7 @@ def test_torch_and_numba_write_and_read_the_same_bytes(codec, device, gradient, 
 def test_a_damaged_payload_is_refused_or_decodes_to_finite_values(codec, gradient, data):
     payload = bytearray(codec.encode(gradient))
     for wrong_length in (payload[:-1], payload + b"\0", b""):
-        with pytest.raises(BadMessage, match="bytes instead of"):
+        with pytest.raises(BadMessage, match=r"bytes (instead of|do not code)"):
             codec.decode(bytes(wrong_length), len(gradient))
     start, junk = (
         data.draw(st.integers(0, len(payload) - 1)),

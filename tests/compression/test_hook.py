@@ -11,11 +11,12 @@ import pytest
 from support.experiments import CODEC_PLUGIN, write
 
 SCRIPT = """
-    import copy, io, json, sys
+    import copy, io, json, sys, threading
     import torch
     from torch import distributed, nn
     from torch.nn.parallel import DistributedDataParallel
 
+    from bitmill.compression.codecs.topk import TopK
     from bitmill.compression.hook import CompressionState, compression_hook
     from bitmill.compression.registry import CODECS
     from mine import Threshold
@@ -27,20 +28,28 @@ SCRIPT = """
     START = nn.Sequential(nn.Linear(40, 50), nn.Tanh(), nn.Linear(50, 50), nn.Tanh(), nn.Linear(50, 1))
     INPUTS = torch.randn(2, 64, 40)[rank]
 
-    def train(codec, restart_at=None, overflow_at=None, **options):
+    def train(codec, restart_at=None, overflow_at=None, bucket_mb=0.001, **options):
         network, losses, saved = copy.deepcopy(START), [], None
         for step in range(30):
             if step in (0, restart_at):
                 network = copy.deepcopy(network)
                 optimizer = torch.optim.SGD(network.parameters(), 0.1)
-                model = DistributedDataParallel(network, bucket_cap_mb=0.001)
+                model = DistributedDataParallel(network, bucket_cap_mb=bucket_mb)
                 state = codec and CompressionState(model, codec, **options)
                 if codec:
                     model.register_comm_hook(state, compression_hook)
                 if saved:
-                    state.load_state_dict(torch.load(io.BytesIO(saved.getvalue()), weights_only=True))
+                    loaded = torch.load(io.BytesIO(saved.getvalue()), weights_only=True)
+                    if options["error_feedback"] is True:  # As the first release saved it.
+                        del loaded["epoch"], loaded["error_feedback"]
+                    state.load_state_dict(loaded)
+            if codec and step % 5 == 0:
+                state.start_epoch(step // 5)
             if step == overflow_at:
-                (model(INPUTS).sum() * (float("inf") if rank else 1)).backward()
+                # Only in the last bucket, when the others have been exchanged already.
+                spoil = network[0].bias.register_hook(lambda each: each * (float("inf") if rank else 1))
+                model(INPUTS).sum().backward()
+                spoil.remove()
                 assert not any(each.grad.isfinite().any() for each in network.parameters())
             optimizer.zero_grad()
             loss = (model(INPUTS)[:, 0] - INPUTS[:, 0]).square().mean()
@@ -55,12 +64,61 @@ SCRIPT = """
             "ratio": state and state.bytes_dense / state.bytes_sent,
         }
 
+    def hooked(codec):
+        model = DistributedDataParallel(copy.deepcopy(START), bucket_cap_mb=0.001)
+        model.register_comm_hook(CompressionState(model, codec), compression_hook)
+        for _ in range(2):  # DDP has one bucket until it has seen a backward pass.
+            model(INPUTS).sum().backward()
+        return model
+
+    class Watched(Threshold):
+        decoded, fails = threading.Event(), False
+
+        def decode(self, payload, size):
+            self.decoded.set()
+            if self.fails:
+                raise KeyError("broken")
+            return super().decode(payload, size)
+
+    def overlaps():
+        model, seen = hooked(Watched(0.5)), []
+        Watched.decoded.clear()
+        # The first layer's gradient is held back until a later layer's has been exchanged.
+        model.module[0].weight.register_hook(lambda _: seen.append(Watched.decoded.wait(60)))
+        model(INPUTS).sum().backward()
+        return seen
+
+    def error():
+        model = hooked(codec := Watched(0.5))
+        codec.fails = rank == 1
+        try:
+            model(INPUTS).sum().backward()
+        except Exception as raised:
+            return f"{type(raised).__name__}: {raised}"
+
+    def worked(**options):
+        model = DistributedDataParallel(nn.Linear(2, 1, bias=False))
+        state, means = CompressionState(model, TopK(ratio=2), bypass_size=0, **options), []
+        model.register_comm_hook(state, compression_hook)
+        for _ in range(2):
+            model.zero_grad()
+            model(torch.tensor([[4.0, 2.0], [2.0, 8.0]])[rank]).sum().backward()
+            means.append(model.module.weight.grad[0].tolist())
+        return means
+
     results = {"ddp": train(None), "mine": train(Threshold(0.5))}
     results |= {name: train(name) for name in CODECS.components}
-    for name in ("hsq", "powersgd"):
-        results[f"{name} whole"] = train(name, error_feedback=True)
-        results[f"{name} broken"] = train(name, restart_at=7, overflow_at=3, error_feedback=True)
-    print(json.dumps(results))
+    for name, codec, options in (
+        ("hsq", "hsq", {"error_feedback": True}),
+        ("powersgd", "powersgd", {"error_feedback": True}),
+        ("ef21", "qsgd", {"error_feedback": "ef21"}),
+        ("dgc", "stc", {"error_feedback": "dgc", "feedback_momentum": 0.5, "warmup_epochs": 4}),
+    ):
+        results[f"{name} whole"] = train(codec, bucket_mb=25, **options)
+        results[f"{name} broken"] = train(codec, restart_at=7, overflow_at=3, **options)
+    rules = {"ef21": worked(error_feedback="ef21")}
+    rules["dgc"] = worked(error_feedback="dgc", feedback_momentum=0.75)
+    print(json.dumps({"runs": results, "rules": rules, "overlaps": overlaps(), "error": error()}))
     distributed.destroy_process_group()
 """
 
@@ -76,6 +134,11 @@ def test_a_plain_ddp_script_trains_with_every_codec():
         for process in processes:
             process.kill()
 
+    assert first["overlaps"] == second["overlaps"] == [True]
+    assert first["error"].startswith("RuntimeError: compression failed on rank 1")
+    assert second["error"].startswith("BadMessage") and "broken" in second["error"]
+    assert first["rules"] == second["rules"] == {"ef21": [[2, 4], [3, 5]], "dgc": [[2, 4], [0, 6.75]]}
+    first, second = first["runs"], second["runs"]
     assert first["none"]["weights"] == pytest.approx(first["ddp"]["weights"], abs=1e-5)
     for name, result in first.items():
         assert result["weights"] == second[name]["weights"], name
@@ -83,5 +146,5 @@ def test_a_plain_ddp_script_trains_with_every_codec():
         assert name in ("ddp", "none") or (
             result["ratio"] > 2 and result["weights"] != first["none"]["weights"]
         ), name
-    for name in ("hsq", "powersgd"):
+    for name in ("hsq", "powersgd", "ef21", "dgc"):  # In one bucket or many, interrupted or not.
         assert first[f"{name} broken"] == first[f"{name} whole"]

@@ -5,7 +5,6 @@ import pytest
 import torch
 
 from bitmill import InputError
-from bitmill.compression.aggregator import Aggregator
 from bitmill.compression.codec import BadMessage, NonFiniteGradient, Uncompressed
 from bitmill.compression.codecs.hsq import Hsq
 from bitmill.compression.codecs.powersgd import PowerSgd
@@ -14,29 +13,8 @@ from bitmill.compression.codecs.randomk import RandomK
 from bitmill.compression.codecs.sign import Sign
 from bitmill.compression.codecs.terngrad import TernGrad
 from bitmill.compression.codecs.topk import TopK
-from bitmill.compression.low_rank import open_senders
-from bitmill.compression.scheme import Scheme
 from bitmill.compression.senders import ERROR_UNIT
-from support.codecs import energy, every_form, normal, vector
-
-
-class Rig:
-    def __init__(self, codec, shapes, users=1, convert=np.array, **settings):
-        scheme, self.convert, self.steps = Scheme(tuple(shapes), codec, users, **settings), convert, 0
-        self.senders, self.aggregator = (
-            open_senders(scheme, range(users), convert(vector(0))),
-            Aggregator(scheme),
-        )
-
-    def step(self, *gradients):
-        mean = self.convert(np.zeros(self.senders.scheme.size, np.float32))
-        self.senders.average(self.steps, enumerate(map(self.convert, gradients)), self.transport, mean)
-        self.steps += 1
-        return np.asarray(mean)
-
-    def transport(self, turn, messages):
-        self.messages = messages
-        return self.aggregator.average(turn, messages).message
+from support.codecs import Rig, energy, every_form, normal, vector
 
 
 def test_the_worked_examples():

@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import strategies as st
 
+from bitmill.compression.aggregator import Aggregator
+from bitmill.compression.low_rank import open_senders
 from bitmill.compression.registry import CODECS
+from bitmill.compression.scheme import Scheme
 
 FORMS = {
     "qsgd": [
@@ -24,7 +27,14 @@ FORMS = {
         {"segment": 9},
         {"segment": 9, "ternary": True},
     ],
-    "topk": [{"ratio": 1}, {"ratio": 3.5}, {"ratio": 40}],
+    "topk": [
+        {"ratio": 1},
+        {"ratio": 3.5},
+        {"ratio": 40},
+        {"ratio": 3, "value_bits": 2},
+        {"ratio": 40, "positions": "golomb", "value_bits": 16},
+    ],
+    "stc": [{"ratio": 1}, {"ratio": 5}],
     "randomk": [{"ratio": 1}, {"ratio": 3, "unbiased": False}],
     "terngrad": [{"clip": 2.5}],
 }
@@ -58,6 +68,32 @@ def normal(*shape, seed=0):
 
 def coded(codec, gradient, key=0):
     return codec.decode(codec.encode(gradient, key), len(gradient))
+
+
+def top(values, count):
+    """Top-k in plain NumPy."""
+    return np.where(np.abs(values) >= np.sort(np.abs(values))[-count], values, 0)
+
+
+class Rig:
+    """Users and the aggregator together, without a model."""
+
+    def __init__(self, codec, shapes, users=1, convert=np.array, **settings):
+        scheme, self.convert, self.steps = Scheme(tuple(shapes), codec, users, **settings), convert, 0
+        self.senders, self.aggregator = (
+            open_senders(scheme, range(users), convert(vector(0))),
+            Aggregator(scheme),
+        )
+
+    def step(self, *gradients):
+        mean = self.convert(np.zeros(self.senders.scheme.size, np.float32))
+        self.senders.average(self.steps, enumerate(map(self.convert, gradients)), self.transport, mean)
+        self.steps += 1
+        return np.asarray(mean)
+
+    def transport(self, turn, messages):
+        self.messages = messages
+        return self.aggregator.average(turn, messages).message
 
 
 def energy(values):

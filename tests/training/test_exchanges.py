@@ -13,6 +13,7 @@ from bitmill.compression.registry import CODECS
 from bitmill.training.exchanges.exchange import ExchangeContext
 from bitmill.training.exchanges.ring import Ring
 from bitmill.training.users import Users
+from support.codecs import normal, top
 from support.experiments import (
     CODEC_PLUGIN,
     TINY,
@@ -51,6 +52,53 @@ def test_a_ring_compresses_the_running_sum_and_gives_the_mean():
     top1 = {"compressor": CODECS.find("topk")(ratio=4), "error_feedback": True}
     means, residuals = ring_mean(top1, (1, 2, 3, 4), (3, 2, 1, 1))
     assert (means, [each.tolist() for each in residuals]) == ([[0, 0, 0, 2.5]], [[1, 2, 3, 0], [3, 2, 1, 0]])
+
+
+def test_in_a_ring_ef21_estimates_each_users_running_sum():
+    gradients, estimates, expected = normal(3, 12), np.zeros((4, 12)), []
+    for _ in range(40):
+        for user in range(3):
+            estimates[user + 1] += top(estimates[user] + gradients[user] - estimates[user + 1], 2)
+        expected.append(estimates[3] / 3)
+    settings = {"compressor": CODECS.find("topk")(ratio=6), "error_feedback": "ef21"}
+    means, _ = ring_mean(settings, *gradients, epochs=40)
+    assert np.array(means) == pytest.approx(np.array(expected), abs=1e-5)
+    assert means[-1] == pytest.approx(gradients.mean(0), abs=1e-5)
+
+
+def test_in_a_ring_dgc_gives_momentum_only_to_a_users_own_gradient():
+    gradients, (u, v), expected = normal(3, 12), np.zeros((2, 3, 12)), []
+    for _ in range(8):
+        u, sent = 0.9 * u + gradients, 0
+        for user in range(3):
+            v[user] += u[user] + sent
+            sent = top(v[user], 2)
+            u[user, sent != 0] = v[user, sent != 0] = 0
+        expected.append(sent / 3)
+    settings = {"compressor": CODECS.find("topk")(ratio=6), "error_feedback": "dgc"}
+    assert np.array(ring_mean(settings, *gradients, epochs=8)[0]) == pytest.approx(
+        np.array(expected), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize("place", [{"two_phase": True}, {"name": "ring"}], ids=["server", "ring"])
+@pytest.mark.parametrize(
+    "rule", [{"error_feedback": "ef21"}, {"error_feedback": "dgc", "warmup_epochs": 3}], ids=["ef21", "dgc"]
+)
+def test_ef21_and_dgc_resume_exactly_on_other_workers(pool, place, rule):
+    settings = {"exchange": server("stc", **place, **rule), "epochs": 3, "optimizer": {"momentum": 0}}
+    whole = train(out="alone", **settings)
+    lines = folder_of(whole).metrics()
+    pool.train(3, stop_after_steps=lines[0]["step"] + 1, **settings)
+    assert outcome(pool.train(2, **settings)) == outcome(whole)
+    sent = np.diff([0, *(line["bytes/up"] for line in lines)])
+    assert (sent[0] > sent[1] * 1.1 > sent[2] * 1.21) == ("warmup_epochs" in rule)
+
+
+def test_dgc_on_bypassed_tensors_is_the_optimizers_momentum():
+    exchange = server("topk", error_feedback="dgc", bypass_size=10**6)
+    dgc = train(exchange=exchange, optimizer={"momentum": 0, "weight_decay": 0})
+    assert_close(dgc, train(optimizer={"momentum": 0.9, "weight_decay": 0}))
 
 
 def test_the_exp_weight_counts_epochs_from_one():
@@ -131,6 +179,15 @@ def test_a_resume_uses_the_checkpoints_codebook_not_this_machines(monkeypatch):
         ({"exchange": server(name="ring", two_phase=True)}, "It is a setting of parameter-server"),
         ({"exchange": {"compressor": "hsq"}}, "It is a setting of parameter-server and ring"),
         ({"exchange": server("topk", residual_weight=0.5)}, "no effect without error_feedback"),
+        ({"exchange": server("topk", error_feedback="ef21", residual_weight=0.5)}, "error_feedback: true"),
+        ({"exchange": server("topk", feedback_momentum=0.5)}, "exchange.feedback_momentum: has no effect"),
+        ({"exchange": server("terngrad", error_feedback="ef21")}, "exchange.error_feedback: ef21 needs"),
+        ({"exchange": server("qsgd", error_feedback="dgc")}, "exchange.error_feedback: .* topk or stc"),
+        (
+            {"exchange": server("topk", error_feedback="dgc"), "optimizer": "sgd"},
+            "optimizer.momentum: .* second time",
+        ),
+        ({"exchange": server("topk", error_feedback="dgc"), "optimizer": "adam"}, "optimizer.beta1: "),
         (
             {"exchange": server({"name": "sign", "form": "plain"})},
             r"optimizer.lr: is too large.*sweep\.variants",
@@ -171,6 +228,9 @@ def test_doubtful_settings_are_warned_of(caplog):
 def test_check_gives_the_residuals_size_and_what_cannot_fit_is_refused():
     found = bitmill.check(TINY | {"exchange": server("topk", error_feedback=True)})
     assert found["residual_bytes"] == 3 * 4 * found["parameters"]
+    for rule, vectors in (("ef21", 1), ("dgc", 2)):
+        other = TINY | {"exchange": server("topk", error_feedback=rule), "optimizer": {"momentum": 0}}
+        assert bitmill.check(other)["residual_bytes"] == vectors * found["residual_bytes"]
     data = {"name": "synthetic", "size": 10**6, "image_size": 64, "classes": 10}
     huge = TINY | {
         "data": data,

@@ -30,10 +30,13 @@ class LowRankSenders(Senders):
         }
 
     def tables(self) -> Tables:
-        return {f"factor/{place}": factor for place, factor in self._right.items()}
+        return {self._table_name(place): factor for place, factor in self._right.items()}
 
     def adopt(self, tables: Tables) -> None:
-        self._right = {place: np.array(tables[f"factor/{place}"]) for place in self._right}
+        self._right = {place: np.array(tables[self._table_name(place)]) for place in self._right}
+
+    def _table_name(self, place: int) -> str:
+        return f"factor/{self.scheme.places[place] if self.scheme.places else place}"
 
     def average(self, step: int, gradients: Gradients, transport: Transport, mean: Array) -> None:
         first = {user: self._first_message(user, gradient) for user, gradient in gradients}

@@ -31,7 +31,7 @@ class Senders:
         self.residuals = {user: zeros_beside(like, kept) for user in hosted if kept}
         """Each user's state under the scheme's rule of feedback."""
         self.estimate = zeros_beside(like, scheme.size) if scheme.error_feedback == "ef21" else None
-        """EF21's running mean: the sum of all replies. Kept at this end, it lets a reply be compressed too."""
+        """EF21's running mean: the sum of all replies. Kept at this end, it lets replies be compressed."""
         self.residual_weight = 1.0
         self.costs: defaultdict[str, float] = defaultdict(int)
         """`up` and `down` in bytes, `error` in units, `encode_seconds` and `decode_seconds`."""

@@ -1,43 +1,72 @@
 """Top-k sparsification."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
-from bitmill.compression.arrays import Array, Payload, float_bytes
+from bitmill.compression.arrays import Payload, Vector, float_bytes
 from bitmill.compression.codec import BadMessage, read_floats
 from bitmill.compression.codecs.sparsifier import Sparsifier
-from bitmill.compression.kernels import cpu_kernels, kernels_for, packed_bytes
+from bitmill.compression.kernels import cpu_kernels, packed_bytes
+
+_FLOAT_BITS = 32
 
 
 class TopK(Sparsifier):
-    """The entries of largest magnitude, as float32 values and packed positions.
+    """The entries of largest magnitude, as values and positions.
 
-    The payload holds k values, then their rising positions at ceil(log2(size)) bits each.
-    Of equal magnitudes, the earlier is kept.
+    Values of fewer than 32 bits are a sign (the lowest bit) and a level. The levels run evenly from the least
+    kept magnitude to the greatest, which come first as float32. Rounding to the nearest moves no value by
+    more than its own size, and leaves the greatest as it is, so the codec stays contractive.
     """
 
     name: ClassVar[str] = "topk"
 
     ratio: Annotated[float, Field(ge=1)] = 256.0
     """Keep one entry in this many, and at least one. It counts entries, not bytes."""
+    positions: Literal["packed", "golomb"] = "packed"
+    """`packed` takes ceil(log2(size)) bits each. `golomb` codes their gaps, in about log2(ratio) + 1.5."""
+    value_bits: int = _FLOAT_BITS
+    """From 2 to 16, with the sign. 32 sends plain float32."""
 
-    def _kept_and_width(self, size: int) -> tuple[int, int]:
-        return max(1, int(size / self.ratio)), max(1, (size - 1).bit_length())
+    @field_validator("value_bits")
+    @classmethod
+    def _is_a_width(cls, bits: int) -> int:
+        if not (2 <= bits <= 16 or bits == _FLOAT_BITS):
+            raise ValueError("must be from 2 to 16, or 32 for plain floats")
+        return bits
 
-    def payload_bytes(self, size: int) -> int:
-        kept, width = self._kept_and_width(size)
-        return 4 * kept + packed_bytes(kept, width)
+    def kept(self, size: int) -> int:
+        return max(1, int(size / self.ratio))
 
-    def encode_flat(self, gradient: Array, key: int) -> bytes:
-        (kept, width), kernels = self._kept_and_width(len(gradient)), kernels_for(gradient)
-        positions = kernels.largest(gradient, kept)
-        return float_bytes(kernels.take(gradient, positions)) + cpu_kernels().pack(positions, width)
+    @property
+    def codes_gaps(self) -> bool:
+        return self.positions == "golomb"
 
-    def add_decoded(self, payload: Payload, weight: float, total: Array) -> None:
-        kept, width = self._kept_and_width(len(total))
-        positions = cpu_kernels().unpack(payload[4 * kept :], kept, width).astype(np.int64)
-        if positions[-1] >= len(total) or (positions[1:] <= positions[:-1]).any():
-            raise BadMessage("its top-k positions are out of order or out of range")
-        kernels_for(total).add_at(positions, read_floats(payload, kept, "values") * weight, total)
+    @property
+    def _intervals(self) -> int:
+        return (1 << self.value_bits - 1) - 1
+
+    def value_bytes(self, kept: int) -> int:
+        return packed_bytes(kept, self.value_bits) + 8 * (self.value_bits != _FLOAT_BITS)
+
+    def encode_values(self, values: Vector) -> bytes:
+        if self.value_bits == _FLOAT_BITS:
+            return float_bytes(values)
+        magnitudes = np.abs(values).astype(np.float64)
+        least, greatest = magnitudes.min(), magnitudes.max()
+        levels = np.rint((magnitudes - least) / (greatest - least or 1) * self._intervals).astype(np.uint32)
+        return float_bytes([least, greatest]) + cpu_kernels().pack(
+            levels << 1 | (values < 0), self.value_bits
+        )
+
+    def decode_values(self, payload: Payload, kept: int) -> Vector:
+        if self.value_bits == _FLOAT_BITS:
+            return read_floats(payload, kept, "values")
+        least, greatest = read_floats(payload, 2, "bounds", least=0).tolist()
+        if least > greatest:
+            raise BadMessage("its values' bounds are out of order")
+        codes = cpu_kernels().unpack(payload[8:], kept, self.value_bits)
+        magnitudes = least + (codes >> 1) / self._intervals * (greatest - least)
+        return np.where(codes & 1, -magnitudes, magnitudes).astype(np.float32)

@@ -1,6 +1,7 @@
 """The numba kernels. Those that `on_torch` lacks serve every device, on a codec's small arrays."""
 
 from bitmill.compression.kernels.codewords import add_codewords, choose_codewords
+from bitmill.compression.kernels.golomb import decode_gaps, encode_gaps
 from bitmill.compression.kernels.levels import add_levels, encode_levels
 from bitmill.compression.kernels.noise import uniform
 from bitmill.compression.kernels.packing import pack, unpack
@@ -14,7 +15,9 @@ __all__ = [
     "add_levels",
     "add_signs",
     "choose_codewords",
+    "decode_gaps",
     "distinct_positions",
+    "encode_gaps",
     "encode_levels",
     "encode_signs",
     "largest",
