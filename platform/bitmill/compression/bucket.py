@@ -38,7 +38,7 @@ class Bucket:
     def _state(self) -> Iterator[tuple[Array, Array]]:
         """Each tensor's part of each vector, here and in the whole."""
         own, whole, user = self._own, self._whole, self._user
-        vectors = [] if own.estimate is None else [(own.estimate, whole.estimate)]
+        vectors: list[tuple[Array, Array]] = [] if own.estimate is None else [(own.estimate, whole.estimate)]
         if count := self.scheme.user_vectors:
             vectors += zip(*(each.residuals[user].reshape(count, -1) for each in (own, whole)), strict=True)
         for here, there in vectors:

@@ -50,7 +50,7 @@ class _Ranks:
     def __init__(self, group: Any) -> None:
         ranks = distributed.get_process_group_ranks(group)
         self._count, is_subgroup = len(ranks), len(ranks) < distributed.get_world_size()
-        self._group = distributed.new_group(ranks, backend="gloo", use_local_synchronization=is_subgroup)
+        self._group: Any = distributed.new_group(ranks, backend="gloo", use_local_synchronization=is_subgroup)
 
     def gather(self, message: bytes) -> dict[int, bytes]:
         lengths = self.agree(len(message))

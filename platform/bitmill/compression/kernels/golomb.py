@@ -7,6 +7,7 @@ Bits are packed least significant first.
 import math
 
 import numpy as np
+from numba import int64
 from numpy.typing import NDArray
 
 from bitmill.compression.arrays import Payload
@@ -48,7 +49,7 @@ def _read(octets: NDArray[np.uint8], width: int, size: int, positions: Positions
     for place in range(len(positions)):
         while True:
             while filled <= width and read < len(octets):
-                pending, filled, read = pending | np.int64(octets[read]) << filled, filled + 8, read + 1
+                pending, filled, read = pending | int64(octets[read]) << filled, filled + 8, read + 1
             if filled <= width or last >= size:
                 return False
             is_one, pending, filled = pending & 1, pending >> 1, filled - 1
