@@ -54,6 +54,23 @@ def test_nothing_but_the_steps_changes_and_the_export_scores_the_same(trained):
         assert scores == {key: summary["metrics"][key] for key in scores}
 
 
+def test_a_one_channel_convolution_rounds_alike_in_the_run_and_its_file():
+    data = TINY["data"] | {"image_size": 28}
+    summary = quantized(train(model="cnn", data=data, epochs=1), more={"data": data})
+    assert bitmill.export(summary["run_dir"], "m.safetensors")["check"]["largest_difference"] == 0
+
+
+def test_named_widths_leave_the_inputs_and_another_size_is_warned_of(trained):
+    summary = quantized(
+        trained, more={"data": TINY["data"] | {"image_size": 9}}, layer_bits={"features.4": 2, "last": 32}
+    )
+    assert summary["layers"][1:] == [
+        "features.4: 2-bit weights, 8-bit inputs",
+        "features.8: 4-bit weights, 8-bit inputs",
+    ]
+    assert "trained on 1x8x8 images, not 1x9x9" in summary["notices"][0]
+
+
 def test_training_settings_do_not_count(trained):
     others = {
         "epochs": 9,
@@ -109,7 +126,8 @@ def test_what_it_cannot_start_from_is_refused(trained):
     for start, part in (
         (None, "init_from: is required"),
         (train(model="cnn", recipe=small_recipe("simsiam"), epochs=1)["run_dir"], "has no classifier"),
-        (quantized(trained)["run_dir"], "Start from the float run"),
+        (run := quantized(trained, activation_bits=32)["run_dir"], "Start from the float run"),
+        (bitmill.export(run, "m.safetensors")["file"], "has low-bit layers already"),
     ):
         with pytest.raises(bitmill.InputError, match=part):
             quantized(trained, more={"init_from": start})

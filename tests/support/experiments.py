@@ -72,6 +72,8 @@ CODEC_PLUGIN = """
 def every_exchange(users, compressed_only=False):
     """Each registered exchange, with each registered compressor if it takes one."""
     for name, exchange in EXCHANGES.components.items():
+        if name == "federated":  # Its steps are rounds, so it has tests of its own.
+            continue
         if "compressor" not in exchange.model_fields:
             yield from [] if compressed_only else [{"name": name, "users": users}]
             continue

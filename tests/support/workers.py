@@ -30,8 +30,17 @@ class GlooServer(LocalServer):
         self.group = group
 
     def average(self, turn, messages):
-        everyone = {user: each for part in self.group.gather(messages) for user, each in part.items()}
-        return self.group.from_leader(super().average(turn, everyone) if self.group.leads else None)
+        if not self.group.leads:
+            self.group.send(messages, 0)
+            return self.group.receive(0)
+        everyone, ranks = dict(messages), []  # In a federated round, the last workers may have no users.
+        while everyone.keys() != self._aggregator.senders(turn):
+            ranks.append(len(ranks) + 1)
+            everyone |= self.group.receive(ranks[-1])
+        reply = super().average(turn, everyone)
+        for rank in ranks:
+            self.group.send(reply, rank)
+        return reply
 
 
 def _serve(rank, connection):

@@ -31,7 +31,7 @@ def test_class_shares_have_the_dirichlets_variance(alpha):
 
 
 def test_a_user_goes_round_its_own_images():
-    sampler = Dirichlet().sampler(Users(4, 30), LABELS[:50], 1, seed=0)
+    sampler = Dirichlet().sampler(Users(4, 30), settings_of(TINY).load_data().train, 1, seed=0)
     for user, own in enumerate(sampler.owned):
         seen = np.concatenate([sampler.samples(step, user) for step in range(len(own))])
         laps = seen.reshape(sampler.users.size(user), len(own))

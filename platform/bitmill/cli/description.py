@@ -12,6 +12,7 @@ from bitmill.report import formats
 from bitmill.report.formats import count, size
 
 _MOST_RATES = 5
+_MOST_USERS, _MOST_CLASSES = 12, 6
 
 
 def show_description(console: Console, description: dict[str, Any]) -> None:
@@ -19,6 +20,8 @@ def show_description(console: Console, description: dict[str, Any]) -> None:
         return _show_cluster(console, description)
     console.print(to_yaml(description["settings"]), style="dim", soft_wrap=True)
     console.print(_layer_table(description["layers"]))
+    if description["holdings"]:
+        console.print(_holdings_table(description["holdings"]))
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
@@ -64,6 +67,18 @@ def _layer_table(layers: list[dict[str, Any]]) -> Table:
     return table
 
 
+def _holdings_table(holdings: list[dict[str, Any]]) -> Table:
+    table = plain_table(["user", "classes, with their images"], ["images"])
+    for row in holdings[:_MOST_USERS]:
+        classes = sorted(row["classes"].items(), key=lambda pair: -pair[1])
+        listed = ", ".join(f"{name} ({images:,})" for name, images in classes[:_MOST_CLASSES])
+        more = f" and {len(classes) - _MOST_CLASSES:,} more" if len(classes) > _MOST_CLASSES else ""
+        table.add_row(row["user"], listed + more, f"{row['images']:,}")
+    if len(holdings) > _MOST_USERS:
+        table.add_row("...", f"--json lists all {len(holdings):,} users", "")
+    return table
+
+
 def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     data, placement, traffic = found["data"], found["placement"], found["bytes_per_step"]
     if found["waits_for"]:
@@ -89,10 +104,15 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "", f"The weight bits of {layers} were chosen to fit max_bytes.{basis}"
     workers = f"{count(placement['workers'], 'worker')} x {count(placement['threads'], 'thread')}"
     yield "hosts", f"{count(found['users'], 'user')} on {workers}, {placement['device']}"
+    if each_round := found["users_per_round"]:
+        yield "", f"Each step is a round, which chooses {each_round:,} of them."
     if found["per_user_buffers"] and found["users"] > 1:
-        yield "", "Batch-norm statistics are per user, and averaged before each validation."
+        when = "after each round. For skewed data, see group_norm" if each_round else "before each validation"
+        yield "", f"Batch-norm statistics are per user, and averaged {when}."
     if owned := sorted(found["images_per_user"] or ()):
         yield "", f"Users own {owned[0]:,} to {owned[-1]:,} images (median {owned[len(owned) // 2]:,})."
+    if stored := found["stored_bytes_per_user"]:
+        yield "disk", f"{size(stored)} of residuals for each user who has taken part, until the run finishes"
     if residuals := found["residual_bytes"]:
         each = size(residuals / found["users"])
         yield (
@@ -114,7 +134,8 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "layers", "\n".join(found["timeline"])
     if up := traffic["bytes/up"]:
         down, ratio = traffic["bytes/down"], traffic["bytes/dense"] / up
-        yield "bytes", f"{size(up)} up (ratio {ratio:.1f}) and {size(down)} down a step, over all users"
+        when = "in the first round" if each_round else "a step"
+        yield "bytes", f"{size(up)} up (ratio {ratio:.1f}) and {size(down)} down {when}, over all users"
     if (seconds := found["estimated_seconds"]) is not None:
         yield "time", f"about {formats.duration(seconds)} of compute, plus start-up, transfers and validation"
     if sweep := found.get("sweep"):

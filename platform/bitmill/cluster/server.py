@@ -7,33 +7,33 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from bitmill.compression.aggregator import Aggregator, Reply
-from bitmill.compression.arrays import Vector
+from bitmill.compression.aggregator import Reply
 from bitmill.compression.codec import BadMessage
+from bitmill.compression.federated.aggregator import AnyAggregator
 
 
 class ParameterServerActor:
-    """Holds one round's packed messages until every user's is in. A failed round is forgotten."""
+    """Holds one round's packed messages until those of all its users are in. A failed round is forgotten."""
 
     def __init__(self) -> None:
         self._messages: dict[int, bytes] = {}
 
-    async def open(self, aggregator: Aggregator, timeout_seconds: float) -> None:
+    async def open(self, aggregator: AnyAggregator, timeout_seconds: float) -> None:
         """Start a run, forgetting any earlier one."""
         if self._messages:
             self._end_round()  # Else its deadline would end a round of the new run.
         self._aggregator, self._timeout_seconds = aggregator, timeout_seconds
-        self._users = set(range(aggregator.scheme.users))
         aggregator.scheme.warm_up()
 
-    async def residual(self) -> Vector | None:
-        return self._aggregator.residual
+    async def state(self) -> Any:
+        return self._aggregator.state()
 
     async def average(self, turn: int, messages: Mapping[int, bytes]) -> Reply:
-        if not messages or not messages.keys() <= self._users:
-            raise BadMessage(f"expected messages from some of {len(self._users)} users, not {list(messages)}")
+        users = self._aggregator.senders(turn)
+        if not messages or not messages.keys() <= users:
+            raise BadMessage(f"expected messages from some of {len(users)} users, not {list(messages)}")
         if not self._messages:
-            loop = asyncio.get_running_loop()
+            self._users, loop = users, asyncio.get_running_loop()
             self._reply: asyncio.Future[Reply] = loop.create_future()
             self._turn, self._deadline = turn, loop.call_later(self._timeout_seconds, self._end_round)
         if turn != self._turn:

@@ -21,8 +21,8 @@ from ray.train.v2.api.exceptions import ControllerError, WorkerGroupError
 from bitmill.cluster.environment import wait_minutes
 from bitmill.cluster.rendezvous import RendezvousConfig
 from bitmill.cluster.server import start_server
-from bitmill.compression.aggregator import Aggregator, Reply
-from bitmill.compression.arrays import Vector
+from bitmill.compression.aggregator import Reply
+from bitmill.compression.federated.aggregator import AnyAggregator
 from bitmill.runs.errors import LostContact, RayFailed
 from bitmill.runs.folder import Metrics, RunFolder
 from bitmill.training.exchanges.exchange import LocalServer, Server
@@ -38,14 +38,14 @@ _SECONDS_BETWEEN_LOOKS = 0.2
 class ActorServer(Server):
     actor: Any
 
-    def open(self, aggregator: Aggregator, timeout_seconds: float) -> None:
+    def open(self, aggregator: AnyAggregator, timeout_seconds: float) -> None:
         _answer(self.actor.open.remote(aggregator, timeout_seconds))
 
     def average(self, turn: int, messages: Mapping[int, bytes]) -> Reply:
         return _answer(self.actor.average.remote(turn, messages))
 
-    def residual(self) -> Vector | None:
-        return _answer(self.actor.residual.remote())
+    def state(self) -> Any:
+        return _answer(self.actor.state.remote())
 
 
 def _answer(call: Any) -> Any:

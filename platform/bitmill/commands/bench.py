@@ -214,5 +214,6 @@ def _rows(
             "hardware": conditions.hardware,
             "busy": timings.was_busy,
         }
+        | model.layers
         for (model, _), milliseconds in zip(opened, timings.milliseconds, strict=True)
     ]

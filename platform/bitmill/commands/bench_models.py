@@ -1,9 +1,10 @@
 """Opening a file or a run as a model to time, in the engine that it would be shipped with."""
 
+import logging
 import math
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -27,6 +28,8 @@ ON_CPU = {"device": "cpu"}
 _ACTIVATIONS_PER_INPUT = 64
 """A small convolutional network holds about this many numbers at once for each of its input's."""
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class TimedModel:
@@ -36,6 +39,8 @@ class TimedModel:
     bytes: int
     network: nn.Module
     input_shape: tuple[int, ...]
+    layers: dict[str, int] = field(default_factory=dict)
+    """Of a run's ONNX file: how many are `integer_layers`, and how many `float_layers`."""
 
     def warmed_up(self, batch: int) -> Callable[[], object]:
         """A call on a batch of noise. It has been made once, so that its kernels are compiled."""
@@ -84,5 +89,9 @@ def open_run(run: RunFolder, engine: str | None, batch: int) -> TimedModel:
     named = {plugin.role: plugin.reference for plugin in plugins}
     with tempfile.TemporaryDirectory(prefix="bitmill-bench-") as scratch:
         file = Path(scratch, "model.onnx" if engine == "onnxruntime" else "model.safetensors")
-        export(run.path, file)
-        return open_file(str(run.path), file, named | ON_CPU, engine, batch)
+        result = export(run.path, file)
+        if result.get("is_fallback"):
+            log.warning("%s is timed with layers that could be integers. bitmill export says why.", run.path)
+        model = open_file(str(run.path), file, named | ON_CPU, engine, batch)
+    counts = {key: len(result[key]) for key in ("integer_layers", "float_layers") if key in result}
+    return replace(model, layers=counts)

@@ -4,6 +4,7 @@ import inspect
 from pathlib import Path
 from typing import Any
 
+from bitmill.compression.federated.optimizers import SERVER_OPTIMIZERS
 from bitmill.compression.registry import CODECS
 from bitmill.config.settings import Component, Registry
 from bitmill.config.sources import shipped_experiments
@@ -25,6 +26,7 @@ REGISTRIES: dict[str, Registry[Any]] = {
     "exchange": EXCHANGES,
     "compressor": CODECS,
     "partition": PARTITIONS,
+    "server_optimizer": SERVER_OPTIMIZERS,
 }
 
 

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from bitmill.cluster.capacity import Capacity, this_machine
@@ -15,6 +16,7 @@ from bitmill.config.errors import InputError, located
 from bitmill.config.grid import read_grid
 from bitmill.config.sources import ExperimentLike, Overrides, expand_path, read_source
 from bitmill.data.images import ImageData
+from bitmill.data.keyed import Indices
 from bitmill.data.seeding import borrowed_globals
 from bitmill.lowbit.costs import layer_costs
 from bitmill.planning.nodes import check_host, check_nodes
@@ -24,10 +26,14 @@ from bitmill.runs.placement import Placement
 from bitmill.search.sweep_plan import plan_sweep
 from bitmill.search.sweep_policy import SweepPolicy
 from bitmill.training.exchanges.exchange import LocalServer
+from bitmill.training.exchanges.federated import Federated
+from bitmill.training.experiment import Experiment
 from bitmill.training.group import WorkerGroup
 from bitmill.training.learners import model_errors
 from bitmill.training.model_file import model_file
-from bitmill.training.post_training import replica_class
+from bitmill.training.optimizers import trainable
+from bitmill.training.partitions import Natural
+from bitmill.training.replicas import replica_class
 from bitmill.training.teacher import read_teacher
 
 
@@ -129,7 +135,7 @@ def _describe(
         about = {"id": plan.folder.id, "experiment": settings.for_run_folder(), "data": data.description()}
         model_bytes = len(model_file(learner, settings, about))
     rates = itertools.groupby(range(settings.epochs if settings.recipe.trains else 0), settings.rate)
-    summary = plan.folder.summary()
+    summary, owned, exchange = plan.folder.summary(), settings.owned_images(data.train), settings.exchange
     return {
         "id": None if plan.is_provisional else plan.folder.id,
         "run_dir": None if plan.is_provisional else str(plan.folder.path),
@@ -150,10 +156,15 @@ def _describe(
             "image_shape": list(data.image_shape),
             "fingerprint": data.fingerprint,
         },
-        "parameters": sum(parameter.numel() for parameter in replica.channel.parameters),
+        "parameters": sum(parameter.numel() for parameter in trainable(replica.learner)),
         "placement": vars(placement),
         "users": settings.users.count,
-        "images_per_user": replica.users.images and list(replica.users.images),
+        "images_per_user": owned and [len(each) for each in owned],
+        "holdings": owned and _holdings(settings, data, owned),
+        "users_per_round": exchange.participation_for(settings.seed).per_round
+        if isinstance(exchange, Federated)
+        else None,
+        "stored_bytes_per_user": plan.footprint.stored,
         "residual_bytes": settings.users.count * plan.footprint.residual,
         "per_user_buffers": not settings.sync_batch_norm and any(True for _ in replica.learner.buffers()),
         "steps_per_epoch": replica.steps_per_epoch,
@@ -175,3 +186,16 @@ def _describe(
         "bytes_per_step": traffic,
         "estimated_seconds": None if on_cluster else seconds / placement.workers,
     }
+
+
+def _holdings(settings: Experiment, data: ImageData, owned: list[Indices]) -> list[dict[str, Any]]:
+    """For each user, its images of each class that it has."""
+    partition, labels, rows = settings.exchange.partition, data.train.labels.numpy(), []
+    names = (
+        partition.owners(data.train).names if isinstance(partition, Natural) else map(str, range(len(owned)))
+    )
+    for name, samples in zip(names, owned, strict=True):
+        found = zip(*np.unique(labels[samples], return_counts=True), strict=True) if data.classes else ()
+        classes = {data.classes[label]: int(count) for label, count in found}
+        rows.append({"user": name, "images": len(samples), "classes": classes})
+    return rows

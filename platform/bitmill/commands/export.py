@@ -31,6 +31,7 @@ from bitmill.training.trained import Trained, open_trained
 
 _MOST_IMAGES, _MOST_PIXELS = 256, 5_000_000
 _CALIBRATION_IMAGES, _CALIBRATION_BATCHES = 256, 16
+_USUAL_AGREEMENT = 0.98
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +65,8 @@ def export(
 
     Returns:
         The `file`, its `bytes`, the `float_bytes` of the same weights, and the result of the `check`.
-        For ONNX also the `integer_layers`, and a low-bit model's `float_layers`, each with the reason.
+        For ONNX also the `integer_layers`, and a low-bit model's `float_layers`, each with the reason,
+        and whether the graph `is_fallback` for a faster one.
 
     Raises:
         InputError: The weights cannot be read, or the file cannot be written.
@@ -118,11 +120,17 @@ def export(
         for key, each in learner.network.state_dict().items()
         if torch.is_tensor(each) and each.is_floating_point() and not is_quantizer_state(key)
     )
+    check = comparison(expected, got) | {"source": "validation" if data else "noise"}
+    if check["agreeing"] < _USUAL_AGREEMENT * check["images"]:
+        changed = f"{check['images'] - check['agreeing']} of {check['images']} images"
+        log.warning(
+            "The file changes the answer for %s. Score it with bitmill eval before you publish.", changed
+        )
     return {
         "file": str(target),
         "bytes": target.stat().st_size,
         "float_bytes": 4 * floats,
-        "check": comparison(expected, got) | {"source": "validation" if data else "noise"},
+        "check": check,
     } | layers
 
 
@@ -150,8 +158,10 @@ def _write_onnx(
             got = OnnxNetwork(file)(images)
         except InputError as error:
             raise ExportFailed(error.problem.replace(str(file), "this model")) from None
-        if tolerance.accepts(expected, got):
-            return got, {"integer_layers": candidate.integer_layers, "float_layers": candidate.float_layers}
+        if tolerance.accepts(expected, got, candidate.rounds_more):
+            return got, {
+                key: getattr(candidate, key) for key in ("integer_layers", "float_layers", "is_fallback")
+            }
     raise _differing("onnxruntime", expected, got)
 
 

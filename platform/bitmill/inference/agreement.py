@@ -6,6 +6,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
+_MOST_ADDED_ERROR = 0.15
+
 
 def _errors(expected: Tensor, got: Tensor) -> Tensor:
     return (got - expected).norm(dim=1) / expected.norm(dim=1).mean()
@@ -31,13 +33,15 @@ class Tolerance:
         noise = torch.rand(images.shape, generator=torch.Generator().manual_seed(0)) - 0.5
         return cls(max(0.05, 1.5 * float(_errors(expected, network(images + grey_level * noise)).median())))
 
-    def accepts(self, expected: Tensor, got: Tensor) -> bool:
+    def accepts(self, expected: Tensor, got: Tensor, rounds_more: bool = False) -> bool:
+        """A graph that `rounds_more` than training did has a limit, however unsteady the network is."""
         if got.shape != expected.shape or not got.isfinite().all():
             return False
         if self.median_error is None:
             return bool(_errors(expected, got).max() <= 1e-3)
         agreeing = (got.argmax(1) == expected.argmax(1)).float().mean()
-        return bool(_errors(expected, got).median() <= self.median_error and agreeing >= 0.9)
+        limit = min(self.median_error, _MOST_ADDED_ERROR) if rounds_more else self.median_error
+        return bool(_errors(expected, got).median() <= limit and agreeing >= 0.9)
 
 
 def comparison(expected: Tensor, got: Tensor) -> dict[str, Any]:

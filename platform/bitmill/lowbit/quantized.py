@@ -68,7 +68,7 @@ class QuantizedLayer(LowBitLayer):
     def steps(self) -> list[nn.Parameter]:
         return [step for name, step in self.named_parameters(recurse=False) if name in QUANTIZER_KEYS]
 
-    def _note_steps(self) -> None:
+    def note_steps(self) -> None:
         self._earlier_steps = tuple(step.detach().clone() for step in self.steps())
 
     @torch.no_grad()
@@ -82,7 +82,7 @@ class QuantizedLayer(LowBitLayer):
             before = earlier.to(step.device)
             ends = before / MOST_STEP_CHANGE, before * MOST_STEP_CHANGE
             step.clamp_(torch.minimum(*ends), torch.maximum(*ends))  # A checkpoint may hold negative steps.
-        self._note_steps()
+        self.note_steps()
 
     def require_calibrated(self) -> None:
         if not self.is_calibrated:
@@ -93,10 +93,11 @@ class QuantizedLayer(LowBitLayer):
         if self.weight_bits == FLOAT_BITS:
             return self.latent_weight
         self.require_calibrated()
-        signed = self.latent_weight.new_ones((), dtype=torch.bool)
-        return fake_quantize(self.latent_weight, self.weight_step, self.weight_bits, signed, self.grid).to(
-            self.latent_weight.dtype
-        )
+        latent = self.latent_weight
+        signed = latent.new_ones((), dtype=torch.bool)
+        weight = fake_quantize(latent, self.weight_step, self.weight_bits, signed, self.grid).to(latent.dtype)
+        # Steps by channel lose a one-channel weight's layout, which picks the kernel, and so its rounding.
+        return weight if weight.stride() == latent.stride() else torch.empty_like(latent).copy_(weight)
 
     @torch.no_grad()
     def levels(self) -> Levels | None:
@@ -137,7 +138,7 @@ class QuantizedLayer(LowBitLayer):
             self.input_signed.fill_(True)
         self.is_calibrating = False
         self.is_calibrated = all(bool(((step > 0) & step.isfinite()).all()) for step in self.steps())
-        self._note_steps()
+        self.note_steps()
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         if (theirs := state.get(f"{prefix}quantizer_bits")) is not None:
@@ -152,7 +153,7 @@ class QuantizedLayer(LowBitLayer):
             )
             self.is_calibrated = all(step is not None and bool(step.any()) for step in steps)
         super()._load_from_state_dict(state, prefix, *rest)
-        self._note_steps()
+        self.note_steps()
 
 
 def _quantize_input(layer: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:

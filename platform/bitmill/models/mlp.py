@@ -33,6 +33,19 @@ class Fcn(Model):
         )
 
 
+class Mlp200200(Model):
+    """Two hidden layers of 200, without batch-norm: the FedAvg paper's 2NN."""
+
+    name: ClassVar[str] = "mlp-200-200"
+    channels_last: ClassVar[bool] = False
+
+    def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
+        features = nn.Sequential(
+            nn.Linear(math.prod(image_shape), 200), nn.ReLU(), nn.Linear(200, 200), nn.ReLU()
+        )
+        return named_sequence(flatten=nn.Flatten(), features=features, classifier=nn.Linear(200, classes))
+
+
 class Mlp300100(Model):
     """Hidden layers of 300 and 100, with batch-norm after every layer."""
 

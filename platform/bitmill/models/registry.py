@@ -1,18 +1,18 @@
 from bitmill.config.settings import Registry
 from bitmill.models import preact, variants, vgg
 from bitmill.models.bireal import Bireal8, Bireal18
-from bitmill.models.cnn import Cnn
+from bitmill.models.cnn import Cnn, Cnn3264
 from bitmill.models.densenet import Densenet
 from bitmill.models.hugging_face import Transformers
 from bitmill.models.libraries import Timm, Torchvision
-from bitmill.models.mlp import Fcn, Mlp300100, Mlp784784
+from bitmill.models.mlp import Fcn, Mlp200200, Mlp300100, Mlp784784
 from bitmill.models.model import Model, PluginModel
 from bitmill.models.resnet import Resnet20
 
 MODELS: Registry[Model] = Registry(
     "model",
     [
-        *(Fcn, Mlp300100, Mlp784784, Cnn),
+        *(Fcn, Mlp200200, Mlp300100, Mlp784784, Cnn, Cnn3264),
         *(vgg.Vgg5, vgg.Vgg9, vgg.Vgg11, vgg.Vgg13, vgg.Vgg16, vgg.Vgg19),
         *(Resnet20, variants.Resnet21, variants.Resnet18, variants.Resnet34),
         *(variants.Resnet50, variants.Resnet101, variants.Resnet152),

@@ -9,6 +9,7 @@ from bitmill.data.images import ImageData
 from bitmill.recipes.distillation import Distillation
 from bitmill.recipes.linear_probe import LinearProbe
 from bitmill.runs.folder import RunFolder
+from bitmill.training.exchanges.federated import Federated
 from bitmill.training.experiment import Experiment
 from bitmill.training.starting_weights import StartingWeights, own_weights
 from bitmill.training.teacher import TeacherFile
@@ -22,7 +23,7 @@ def idle_settings(experiment: Experiment, images: int) -> Iterator[str]:
         yield f"patience has no effect: the run has only {epochs} epochs."
     if every and every > epochs:
         yield f"checkpoints.every_epochs has no effect: the run has only {epochs} epochs."
-    if (experiment.max_steps_per_epoch or 0) > (steps := images // experiment.batch_size):
+    if (experiment.max_steps_per_epoch or 0) > (steps := experiment.steps_per_epoch(images)):
         yield f"max_steps_per_epoch has no effect: an epoch has only {steps:,} steps."
     if (
         experiment.optimizer.weight_decay == 0
@@ -32,6 +33,10 @@ def idle_settings(experiment: Experiment, images: int) -> Iterator[str]:
         yield "optimizer.no_decay has no effect without optimizer.weight_decay."
     if experiment.distillation != Distillation() and not experiment.teacher:
         yield "distillation has no effect without a teacher."
+    if isinstance(exchange := experiment.exchange, Federated):
+        each = exchange.participation_for(0).per_round
+        if abs(each - exchange.participation * experiment.users.count) > 0.25 * each:
+            yield f"exchange.participation comes to {each:,} of the {experiment.users.count:,} users a round."
     if (tag := experiment.model.idle_tag) and not experiment.init_from:
         yield f"The model starts untrained: '{tag}' names weights, which only model.pretrained=true loads."
     if isinstance(experiment.recipe, LinearProbe) and not (
@@ -46,6 +51,9 @@ def doubts_about_start(experiment: Experiment, data: ImageData, start: StartingW
         raise InputError(f"{problem} Fine-tune it with its own recipe.", "init_from")
     if start.is_published:
         return
+    if not experiment.recipe.trains and start.image_shape not in (None, data.image_shape):
+        before, now = ("x".join(map(str, each or ())) for each in (start.image_shape, data.image_shape))
+        yield f"Its weights were trained on {before} images, not {now}. That alone can lower the scores."
     for warning in (RunFolder(start.path.parent.parent).summary() or {}).get("warnings", []):
         yield f"Of the run that it starts from: {warning}"
     yield from _doubts_about_scored_images(experiment, data, start, "starting weights")
@@ -73,8 +81,8 @@ def require_trained_classifier(data: ImageData, start: StartingWeights | None) -
     """For a recipe that trains nothing."""
     if start is None:
         raise InputError("is required: post-training quantizes a trained model.", "init_from")
-    if start.is_low_bit:
-        problem = f"{start.path} is a low-bit network's, and as a float one it gives other answers."
+    if start.is_low_bit or start.is_rounded:
+        problem = f"{start.path} has low-bit layers already."
         raise InputError(f"{problem} Start from the float run.", "init_from")
     if start.heads or start.classes not in (None, data.classes):
         problem = f"{start.path} has no classifier for this data's classes, and post-training trains none."

@@ -38,7 +38,10 @@ def dry_run_key(experiment: Experiment) -> str:
         part and part.identity()
         for part in (experiment.recipe, experiment.low_bit, experiment.model, experiment.data)
     ]
-    rest = [getattr(experiment, key) for key in ("epochs", "sync_batch_norm", "init_partial", "freeze")]
+    rest = [
+        getattr(experiment, key)
+        for key in ("epochs", "sync_batch_norm", "init_partial", "freeze", "group_norm", "is_federated")
+    ]
     return repr(
         (
             parts,
@@ -62,6 +65,8 @@ def dry_run(
             raise InputError(
                 f"cannot apply to '{own[0]}', a batch-norm with its own forward.", "sync_batch_norm"
             )
+        if experiment.is_federated and (reason := learner.why_not_federated()):
+            raise InputError(f"cannot go with federated rounds: {reason}.", "recipe")
         learner.low_bit.calibrate([learner.task.example])
         learner.start_epoch(0)
         batch = make_batch(data.train, np.arange(images), learner.sampling(0))
@@ -70,7 +75,7 @@ def dry_run(
         except ValueError as error:
             if images > 1 or "more than 1 value per channel" not in str(error):
                 raise
-            least = 2 * experiment.users.count * experiment.accumulate
+            least = 2 * (1 if experiment.is_federated else experiment.users.count) * experiment.accumulate
             problem = (
                 f"leaves a user a single image at a time, and batch-norm needs two. Use at least {least}."
             )

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from bitmill.cluster.capacity import this_machine
-from bitmill.config.errors import InputError, located
+from bitmill.config.errors import InputError, located, suggest
 from bitmill.config.sources import Assignment, ExperimentSource, read_source
 from bitmill.data.images import ImageData, Normalization
 from bitmill.data.seeding import borrowed_globals
@@ -32,7 +32,7 @@ from bitmill.runs.provenance import git_state
 from bitmill.training.exchanges.exchange import Footprint
 from bitmill.training.experiment import Experiment, read_experiment
 from bitmill.training.learners import build_learner
-from bitmill.training.partitions import Iid
+from bitmill.training.partitions import Iid, Natural
 from bitmill.training.pretrained import read_published, read_start
 from bitmill.training.starting_weights import StartingWeights, own_weights
 from bitmill.training.teacher import TeacherFile, check_fit, read_teacher, require_classifier
@@ -106,8 +106,9 @@ class Planner:
             data = self.data(experiment)
             experiment = self._with_model_for(_normalised_as_before(experiment, data, start), data, start)
             data = self.data(experiment)
+            experiment = self._with_natural_users(experiment, data, is_counted="exchange.users" in origins)
             _check_fit(experiment, data)
-            experiment.sampler(data.train)
+            experiment.owned_images(data.train)
             if coming_teacher:
                 require_classifier(coming_teacher.plan.experiment.recipe.uses_labels, coming_teacher.file)
                 check_fit(coming_teacher.data, data)
@@ -122,6 +123,7 @@ class Planner:
                 bits = choose_bits(experiment, data, start)
                 self._dry_runs[key] = dry_run(experiment.with_chosen_bits(bits), data, start, teacher), bits
             tried, bits = self._dry_runs[key]
+            _check_target(experiment, data, tried)
             if (pair := repr((key, experiment.exchange.identity()))) not in self._footprints:
                 self._footprints[pair] = experiment.exchange.dry_run(tried.shapes)
         coming = coming_start or coming_teacher
@@ -195,8 +197,19 @@ class Planner:
         experiment = plan.experiment.model_copy(update={"seed": seed})
         if experiment.exchange.partition != Iid():  # Another seed may leave a user without images.
             with located(plan.origins):
-                experiment.sampler(self.data(experiment).train)
+                experiment.owned_images(self.data(experiment).train)
         return replace(plan, experiment=experiment)
+
+    def _with_natural_users(self, experiment: Experiment, data: ImageData, is_counted: bool) -> Experiment:
+        if not isinstance(partition := experiment.exchange.partition, Natural):
+            if data.train.owners and experiment.recipe.trains:
+                log.warning("The data's users have no effect without exchange.partition: natural.")
+            return experiment
+        if not is_counted:
+            exchange = experiment.exchange.with_defaults(len(partition.owners(data.train).names))
+            experiment = experiment.model_copy(update={"exchange": exchange})
+            experiment.check_users()
+        return self._with_attainable_sync(experiment)
 
     def _with_attainable_sync(self, experiment: Experiment) -> Experiment:
         """The setting, and with it the id, says what really happens."""
@@ -276,6 +289,21 @@ def _scored_on(experiment: Experiment, data: ImageData) -> str:
     for split in (data.val, data.test):
         digest.update(split.labels.numpy().astype("<i8").tobytes() + b"|")
     return digest.hexdigest()[:12]
+
+
+def _check_target(experiment: Experiment, data: ImageData, tried: DryRun) -> None:
+    valid = [
+        name
+        for name in tried.ranking_metrics
+        if (experiment.validation.per_epoch or not name.startswith("val/"))
+        and len(data.classes) >= (5 if "top5" in name else 2 if "top1" in name else 0)
+    ]
+    for name, goal in experiment.target.items():
+        if name not in valid:
+            reason = " The test split is scored only once, at the end." if name.startswith("test/") else ""
+            raise InputError(f"cannot be on '{name}'.{reason} {suggest(name, valid)}", "target")
+        if "top" in name and not 1 < goal <= 100:
+            raise InputError(f"{name} is in per cent, so {goal:g} makes no target.", "target")
 
 
 def _check_fit(experiment: Experiment, data: ImageData) -> None:

@@ -35,6 +35,9 @@ class BinaryLayers(LowBitLayers):
     def start_epoch(self, epoch: int) -> None:
         for name, layer in self.layers.items():
             layer.binary = epoch >= self.first_binary_epoch[name]
+        self.after_new_weights()
+
+    def after_new_weights(self) -> None:
         self._negative = {layer: layer.latent_weight < 0 for layer in self.layers.values() if layer.binary}
 
     def after_update(self) -> dict[str, int]:

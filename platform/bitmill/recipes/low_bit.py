@@ -34,6 +34,9 @@ class LowBitLayers:
     def start_epoch(self, epoch: int) -> None:
         """See `Learner.start_epoch`."""
 
+    def after_new_weights(self) -> None:
+        """Called when other weights have been put in place, so that the next update counts from those."""
+
     def after_update(self) -> dict[str, int]:
         """Called after each optimizer step. Its counts are summed over the epoch, for `epoch_metrics`."""
         return {}

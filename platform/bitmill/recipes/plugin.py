@@ -188,6 +188,17 @@ class PluginLearner(Classifier):
                 self._plugin.start_epoch(number)
         self._epochs_started = epoch + 1
 
+    def averaged_parameters(self) -> list[nn.Parameter]:
+        """`after_step` may change frozen ones, as of a mean teacher."""
+        frozen = [each for each in self.parameters() if not each.requires_grad]
+        return super().averaged_parameters() + (frozen if hasattr(self._plugin, "after_step") else [])
+
+    def why_not_federated(self) -> str | None:
+        counters = [
+            name for name in self._state_names if not self.extras.get_buffer(name).is_floating_point()
+        ]
+        return f"only floats can be averaged over users, and self.{counters[0]} is none" if counters else None
+
     def after_update(self) -> dict[str, int]:
         if hasattr(self._plugin, "after_step"):
             remedy = "which differs between users or is not saved. It may change only parameters."

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field
@@ -11,6 +12,8 @@ from bitmill.lowbit.blocks import find_blocks
 from bitmill.lowbit.layers import Grid
 from bitmill.lowbit.post_training import fit_steps
 from bitmill.lowbit.quantized import QuantizedLayer
+from bitmill.lowbit.tracing import Trace
+from bitmill.lowbit.widths import Width
 from bitmill.recipes.low_bit import LowBitLayers
 from bitmill.recipes.quantized import Bits, QuantizedLayers, QuantizerSettings
 from bitmill.recipes.recipe import Learner, Recipe
@@ -44,8 +47,7 @@ class PostTraining(QuantizerSettings, Recipe):
     metric: ClassVar[str] = Supervised.metric
     ranking_metrics: ClassVar[tuple[str, ...]] = ("val/top1", "val/top5", "val/balanced_top1", "val/loss")
     trains: ClassVar[bool] = False
-    why_no_teacher: ClassVar[str | None] = "it trains nothing, and already follows the outputs of init_from"
-    edges_per_channel: ClassVar[bool] = True
+    why_no_teacher: ClassVar[str | None] = "it trains nothing, so set teacher=null"
 
     activation_bits: Bits | None = 8
     per_channel: bool = True
@@ -58,10 +60,23 @@ class PostTraining(QuantizerSettings, Recipe):
     rounding_steps: Annotated[int, Field(ge=1, le=1_000_000)] = 500
     """For each block."""
 
+    def _widths(self, network: nn.Module, trace: Trace) -> dict[str, Width]:
+        """All layers have steps by channel, and `layer_bits` sets only weights, unless it says float."""
+        usual = QuantizerSettings._widths(self.model_copy(update={"layer_bits": {}}), network, trace)
+        return {
+            name: each
+            if each.is_float
+            else replace(each, per_channel=self.per_channel, input_bits=usual[name].input_bits)
+            for name, each in super()._widths(network, trace).items()
+        }
+
     def identity(self) -> dict[str, Any]:
-        """Without the key that nearest rounding ignores. It is allowed, so that a sweep can vary that."""
-        ignored = "rounding_steps" if self.rounding == "nearest" else None
-        return {key: value for key, value in super().identity().items() if key != ignored}
+        """Without the keys that others make idle. They are allowed, so that a sweep can vary those."""
+        is_idle = {
+            "rounding_steps": self.rounding == "nearest",
+            "bits": self.max_bytes and self.activation_bits and 1 < self.bits <= 8,
+        }
+        return {key: value for key, value in super().identity().items() if not is_idle.get(key)}
 
     def build(self, network: nn.Module, task: Task) -> Learner:
         learner = Classifier(network, task, Supervised())

@@ -32,6 +32,10 @@ class QuantizedLayers(LowBitLayers):
     def calibrate(self, batches: Iterable[Tensor]) -> None:
         calibrate(self.network, batches)
 
+    def after_new_weights(self) -> None:
+        for layer in self.layers.values():
+            layer.note_steps()
+
     def after_update(self) -> dict[str, int]:
         for layer in self.layers.values():
             layer.limit_steps()
@@ -52,9 +56,6 @@ class QuantizedLayers(LowBitLayers):
 
 class QuantizerSettings(LowBit):
     """What quantizing has, during training or after it."""
-
-    edges_per_channel: ClassVar[bool] = False
-    """Whether `per_channel` holds for the first and last layer too."""
 
     bits: Bits = 4
     """32 is float."""
@@ -77,8 +78,6 @@ class QuantizerSettings(LowBit):
             widths = choose_widths(
                 names, trace, self.bits, self.activation_bits, self.per_channel, self.layer_bits, self.grid
             )
-        if self.edges_per_channel:
-            return {name: replace(each, per_channel=self.per_channel) for name, each in widths.items()}
         return widths
 
     def open_widths(self, network: nn.Module, task: Task) -> dict[str, Width]:

@@ -95,6 +95,13 @@ class Learner(nn.Module):
         """Those that stay at the optimizer's rate, whatever the schedule."""
         return []
 
+    def averaged_parameters(self) -> list[nn.Parameter]:
+        """Those of which federated users send the values, for a plain mean, and no compressed update."""
+        return self.low_bit.undecayed_parameters()
+
+    def why_not_federated(self) -> str | None:
+        return None
+
     def after_update(self) -> dict[str, int]:
         """Called after each optimizer step. See `LowBitLayers.after_update`."""
         return self.low_bit.after_update()

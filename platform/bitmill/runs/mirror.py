@@ -1,7 +1,7 @@
 """A second copy of run folders, in object storage, for when the cluster's disk is gone.
 
 The command uploads, not the workers, so only its machine needs credentials. Every file that it reads was
-committed whole, and `last.pt` alone is enough to resume from, so no order of uploads can leave a broken run.
+committed whole, and `last.pt` is enough to resume from, with any files of federated users, which go first.
 """
 
 import logging
@@ -23,8 +23,10 @@ from bitmill.runs.folder import RunFolder
 from bitmill.runs.provenance import now
 from bitmill.runs.remote import Remote, check_url
 from bitmill.runs.sweep_file import BEST_FILE, SWEEP_FILE, DamagedSweepFile, SweepRecord
+from bitmill.runs.user_files import users_folder
 
 _SECONDS_BETWEEN_ROUNDS = 5
+_MOST_TRIES = 20
 _NOT_MIRRORED = ("progress.json", "previous.pt", "last.damaged", "ray.log", "error.txt")
 _SUMMARY = "summary.json"
 
@@ -155,14 +157,53 @@ class Mirror:
         theirs = self._summary(folder) if finished and folder.summary_file not in self._sent else None
         with _opened(folder.summary_file) as summary:
             if summary and not (finished and theirs and _is_same_result(finished, theirs)):
-                for file in (file for file in _files(folder) if file != folder.summary_file):
+                last, users = folder.checkpoint_file("last"), users_folder(folder)
+                needed = self._send_with_users(folder) if users.is_dir() else None
+                apart = (folder.summary_file, None if needed is None else last)
+                for file in (file for file in _files(folder) if file not in apart and file.parent != users):
                     with _opened(file) as stream:
                         self._send(
                             stream, file, f"{_place(folder)}/{file.relative_to(folder.path).as_posix()}"
                         )
                 self._send(summary, folder.summary_file, f"{_place(folder)}/{_SUMMARY}")
+                if needed is not None or finished:
+                    self._drop_user_files(folder, needed or set())
         if finished and self._followed[folder] is request:  # Else it has changed again meanwhile.
             del self._followed[folder]
+
+    def _send_with_users(self, folder: RunFolder) -> set[str]:
+        """`last.pt`, after the users' files that it may name. Returns their names.
+
+        Training deletes a file two checkpoints after the last that names it, so links hold them meanwhile.
+        """
+        last, previous, users = *map(folder.checkpoint_file, ("last", "previous")), users_folder(folder)
+        for _ in range(_MOST_TRIES):
+            with (
+                _opened(last) as stream,
+                tempfile.TemporaryDirectory(prefix=".mirror-", dir=folder.path) as links,
+            ):
+                files = list(users.glob("[!.]*"))
+                for file in (file for file in files if file not in self._sent):
+                    with suppress(FileNotFoundError):
+                        Path(links, file.name).hardlink_to(file)
+                if stream and not any(_is_file(stream, each) for each in (last, previous)):
+                    continue
+                for link in Path(links).iterdir():
+                    with link.open("rb") as content:
+                        self._send(
+                            content, users / link.name, f"{_place(folder)}/checkpoints/users/{link.name}"
+                        )
+                self._send(stream, last, f"{_place(folder)}/checkpoints/{last.name}")
+                return {file.name for file in files}
+        raise ValueError(
+            f"{folder.id} makes checkpoints too often to be copied. Raise exchange.checkpoint_rounds"
+        )
+
+    def _drop_user_files(self, folder: RunFolder, needed: set[str]) -> None:
+        place = f"{_place(folder)}/checkpoints/users"
+        for name in set(self._remote.files(place)) - needed:
+            self._remote.delete(f"{place}/{name}")
+            self._sent.pop(users_folder(folder) / name, None)
 
     def _send(self, stream: BinaryIO | None, file: Path, place: str) -> None:
         if stream and self._sent.get(file) != (stamp := _stamp(os.fstat(stream.fileno()))):
@@ -182,6 +223,12 @@ def _opened(file: Path) -> Iterator[BinaryIO | None]:
         return
     with stream:
         yield stream
+
+
+def _is_file(stream: BinaryIO, file: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(stream.fileno()), file.stat())
+    return False
 
 
 def _stamp(status: os.stat_result) -> Stamp:

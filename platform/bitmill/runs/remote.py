@@ -86,6 +86,9 @@ class Remote:
     def move(self, place: str, target: str) -> None:
         self._store.move(f"{self._root}/{place}", self._with_folder(target))
 
+    def delete(self, place: str) -> None:
+        self._store.delete_file(f"{self._root}/{place}")
+
     def _with_folder(self, place: str) -> str:
         path = f"{self._root}/{place}"
         if self._has_folders:

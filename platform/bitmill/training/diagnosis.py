@@ -18,7 +18,9 @@ def learning_warnings(experiment: Experiment, data: ImageData, state: TrainState
     start, fitted = max(state.first_loss or 0, 1), last.get("train/top1", 0)
     lower = f"optimizer.lr={experiment.optimizer.lr / 10:g}"
     remedy = f"Try {lower}{', or optimizer=adam' if experiment.optimizer.name == 'sgd' else ''}."
-    if "train/top1" in last and first["train/loss"] > 2 * start and fitted < _WELL_FITTED:
+    if experiment.recipe.trains and not state.traffic["bytes/up"]:
+        return ["No user ever answered, so the weights are untrained. See exchange.dropout."]
+    if "train/top1" in last and first.get("train/loss", 0) > 2 * start and fitted < _WELL_FITTED:
         rise = f"the loss shot up from {state.first_loss:.3g} to {first['train/loss']:.3g} in the first epoch"
         return [
             f"The rate is probably too high: {rise}, and it fits only {fitted:.0f}% of its training "
@@ -40,7 +42,7 @@ def learning_warnings(experiment: Experiment, data: ImageData, state: TrainState
         remedy = "Try more recipe.bits or recipe.activation_bits, or recipe.rounding=learned."
     elif fitted >= _WELL_FITTED > 100 * share:
         remedy = "It fits its training images, so check the labels, or add images or pretrained weights."
-    elif state.step < _FEW_STEPS:
+    elif state.step < _FEW_STEPS and "round" not in last:
         remedy = f"It took only {state.step} steps: try more epochs, or a smaller batch_size."
     else:
         remedy += " If the loss hardly moved, try a higher rate. Otherwise check the labels."

@@ -13,6 +13,7 @@ from bitmill.config.nodes import Scalar, nest
 from bitmill.config.settings import Incidental, Settings
 from bitmill.config.sources import Assignment, ExperimentSource
 from bitmill.data.images import ImageData, Split
+from bitmill.data.keyed import Indices
 from bitmill.data.registry import SOURCES
 from bitmill.data.source import DataSource
 from bitmill.models.model import Model
@@ -26,10 +27,11 @@ from bitmill.recipes.supervised import Supervised
 from bitmill.runs.folder import Metrics, of_average, run_id
 from bitmill.training.exchanges.allreduce import AllReduce
 from bitmill.training.exchanges.exchange import Exchange
+from bitmill.training.exchanges.federated import Federated
 from bitmill.training.exchanges.registry import EXCHANGES
 from bitmill.training.optimizers import OPTIMIZERS, Optimizer, Sgd
 from bitmill.training.options import Checkpoints, Validation
-from bitmill.training.partitions import ShardSampler
+from bitmill.training.partitions import Iid, Natural, ShardSampler
 from bitmill.training.precision import LossScale, Precision
 from bitmill.training.schedules import SCHEDULES, Constant, Cosine, Schedule
 from bitmill.training.users import Users
@@ -40,7 +42,17 @@ LOOP_REVISION = 1
 _FOLDER_NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*")
 _TRAINING_KEYS = (
     *("optimizer", "schedule", "exchange", "batch_size", "workers", "accumulate", "max_steps_per_epoch"),
-    *("precision", "loss_scale", "compile", "sync_batch_norm", "ema", "patience", "init", "freeze"),
+    *(
+        "precision",
+        "loss_scale",
+        "compile",
+        "sync_batch_norm",
+        "ema",
+        "patience",
+        "init",
+        "freeze",
+        "stop_at_target",
+    ),
 )
 
 
@@ -56,7 +68,7 @@ class Experiment(Settings):
     exchange: Annotated[Exchange, EXCHANGES] = AllReduce()
     epochs: Annotated[int, Field(ge=1, le=1_000_000)] = 10
     batch_size: PositiveInt = 128
-    """The images of one optimizer step, whatever the workers or users."""
+    """The images of one optimizer step, whatever the workers or users. Under `federated`, of a user's own."""
     seed: NonNegativeInt = 0
     workers: Annotated[PositiveInt, Incidental] = 1
     threads: Annotated[PositiveInt | None, Incidental] = None
@@ -75,10 +87,17 @@ class Experiment(Settings):
     accumulate: PositiveInt = 1
     """Each user's shard goes through the model in this many parts, to save memory."""
     sync_batch_norm: bool = False
+    group_norm: PositiveInt | None = None
+    """GroupNorm with at most this many groups takes the place of each of the model's batch-norms."""
     ema: Annotated[float, Field(gt=0, lt=1)] | None = None
     """The decay of a moving average of the weights, which is then what is judged and tested."""
     patience: PositiveInt | None = None
     """Finish after this many epochs in a row without a new best."""
+    target: dict[str, float] = Field(default={})
+    """Scores, as `{val/top1: 97}`. The steps and bytes at which a validation first meets all are recorded."""
+    stop_at_target: bool = False
+    max_bytes: PositiveInt | None = None
+    """Finish with the step at which the bytes up and down together reach this."""
     validation: Validation = Validation()
     init: Literal["default", "kaiming"] = "default"
     init_from: Annotated[Path | None, Incidental] = None
@@ -111,20 +130,25 @@ class Experiment(Settings):
             raise ValueError("must be a folder name of at most 200 bytes, without slashes or a leading dot")
         return name
 
-    @model_validator(mode="after")
-    def _is_possible(self) -> Self:
+    def check_users(self) -> None:
+        if self.is_federated and not self.exchange.users:
+            raise InputError("is required: how many users own the training images.", "exchange.users")
         users = self.users.count
         if users < self.workers:
             problem = f"is {users}, but each of the {self.workers} workers must host at least one user."
             raise InputError(problem, "exchange.users")
-        if users > self.batch_size:
+        if users > self.users.batch_size:
             key = "exchange.users" if self.exchange.users else "workers"
             raise InputError(f"a batch_size of {self.batch_size} cannot be cut into {users:,} shards.", key)
         if not self.users.smallest_part:
-            problem = (
-                f"a user's {self.batch_size // users} images cannot be cut into {self.accumulate:,} parts."
-            )
+            images = self.users.batch_size // users
+            problem = f"a user's {images} images cannot be cut into {self.accumulate:,} parts."
             raise InputError(problem, "accumulate")
+
+    @model_validator(mode="after")
+    def _is_possible(self) -> Self:
+        if self.exchange.users or not isinstance(self.exchange.partition, Natural):
+            self.check_users()
         if self.gpu_share < 1 < self.workers:
             raise InputError("needs workers: 1, since a run's workers cannot share a GPU.", "gpu_share")
         is_decayed = "weight_decay" in self.optimizer.model_fields_set and self.optimizer.weight_decay
@@ -135,6 +159,10 @@ class Experiment(Settings):
             raise InputError(f"{problem} Use recipe: supervised.", "low_bit")
         if self.low_bit and (reason := self.recipe.why_no_low_bit):
             raise InputError(f"cannot go with the recipe {self.recipe.name}: {reason}.", "low_bit")
+        if self.max_bytes and not self.recipe.trains:
+            raise InputError(
+                "limits the bytes sent. For the model's size, use recipe.max_bytes.", "max_bytes"
+            )
         if self.teacher and (reason := self.recipe.why_no_teacher):
             raise InputError(f"cannot go with the recipe {self.recipe.name}: {reason}.", "teacher")
         self.schedule.check(self.epochs)
@@ -157,6 +185,12 @@ class Experiment(Settings):
             ),
             ("patience", self.patience and not self.validation.per_epoch, "needs validation."),
             ("patience", self.patience and self.validation.keep == "last", "needs validation.keep: best."),
+            ("stop_at_target", self.stop_at_target and not self.target, "needs a target."),
+            (
+                "sync_batch_norm",
+                self.sync_batch_norm and self.is_federated,
+                "cannot join users who train alone.",
+            ),
             ("init_partial", self.init_partial and not self.init_from, "has no effect without init_from."),
         ):
             if is_ignored:
@@ -186,7 +220,12 @@ class Experiment(Settings):
 
     @property
     def users(self) -> Users:
-        return Users(self.exchange.users or self.workers, self.batch_size, self.accumulate)
+        count = self.exchange.users or self.workers
+        return Users(count, self.batch_size * (count if self.is_federated else 1), self.accumulate)
+
+    @property
+    def is_federated(self) -> bool:
+        return isinstance(self.exchange, Federated)
 
     @property
     def uses_channels_last(self) -> bool:
@@ -200,11 +239,21 @@ class Experiment(Settings):
         return LossScale(self.loss_scale) if self.precision == "fp16" else None
 
     def steps_per_epoch(self, images: int) -> int:
+        if isinstance(self.exchange, Federated):
+            return min(
+                self.exchange.rounds_per_epoch, self.max_steps_per_epoch or self.exchange.rounds_per_epoch
+            )
         return min(images // self.batch_size, self.max_steps_per_epoch or images) if self.recipe.trains else 1
+
+    def owned_images(self, train: Split) -> list[Indices] | None:
+        """Each user's, unless they share the training set."""
+        if self.exchange.partition == Iid() and not self.is_federated:
+            return None
+        return self.exchange.partition.owned(train, self.users.count, self.seed)
 
     def sampler(self, train: Split) -> ShardSampler:
         steps = self.steps_per_epoch(len(train))
-        return self.exchange.partition.sampler(self.users, train.labels.numpy(), steps, self.seed)
+        return self.exchange.partition.sampler(self.users, train, steps, self.seed)
 
     def load_data(self) -> ImageData:
         return self.recipe.load_data(self.data)
@@ -282,6 +331,7 @@ class Experiment(Settings):
                 "validation": self.validation.model_copy(update={"per_epoch": 1}),
                 "checkpoints": self.checkpoints.model_copy(update={"every_epochs": None}),
             }
+            | {"target": {}, "stop_at_target": False, "max_bytes": None}
             | dict.fromkeys(("ema", "patience", "stop_after_steps", "stop_after_epochs", "profile_steps"))
         )
 
@@ -319,5 +369,8 @@ def read_experiment(
     defaults["optimizer"] = optimizer.model_copy(update=left_open | no_decay)
     # With users of their own choosing, the result must not depend on whether the workers happen to match.
     if recipe.syncs_batch_norm and "sync_batch_norm" not in experiment.model_fields_set:
-        defaults["sync_batch_norm"] = experiment.exchange.users is None and experiment.workers > 1
+        are_workers = experiment.exchange.users is None and not isinstance(
+            experiment.exchange.partition, Natural
+        )
+        defaults["sync_batch_norm"] = are_workers and experiment.workers > 1
     return experiment.model_copy(update=defaults), origins

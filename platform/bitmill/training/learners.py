@@ -15,6 +15,7 @@ from bitmill.data.images import CPU, ImageData
 from bitmill.data.loader import make_batch
 from bitmill.data.seeding import reseed
 from bitmill.models.backbone import classifier_modules
+from bitmill.models.group_norm import use_group_norm
 from bitmill.recipes.recipe import Learner
 from bitmill.recipes.task import Task
 from bitmill.training.experiment import Experiment
@@ -36,6 +37,8 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
     # A classifier that the recipe takes off anyway need not be as wide as 100,000 classes.
     outputs = len(data.classes) if experiment.recipe.uses_labels else min(len(data.classes) or 10, 1000)
     network = experiment.model.build(data.image_shape, outputs)
+    if experiment.group_norm:
+        use_group_norm(network, experiment.group_norm)
     held_in_eval = [module for module in network.modules() if network.training and not module.training]
     with torch.no_grad():
         logits = network.eval()(example)  # This pass also gives lazy layers their weights.

@@ -17,10 +17,11 @@ from bitmill.training.exchanges.exchange import Server
 from bitmill.training.failures import Diverged, is_lost_contact, record_error
 from bitmill.training.group import WorkerGroup
 from bitmill.training.job import Job, StopStatus
-from bitmill.training.post_training import replica_class
 from bitmill.training.pretrained import read_start
 from bitmill.training.profiling import profiled
+from bitmill.training.replicas import replica_class
 from bitmill.training.run_writer import RunWriter
+from bitmill.training.targets import ended_by, is_out_of_bytes, target_metrics
 from bitmill.training.teacher import read_teacher
 from bitmill.training.train_state import TrainState
 
@@ -83,6 +84,7 @@ class _Loop:
             trace_file = job.attempt.folder.path / "trace.json"
             self.after_step = cleanup.enter_context(profiled(self.experiment.profile_steps, trace_file))
         self.state = TrainState(**checkpoint["ledger"]) if checkpoint else TrainState()
+        self.replica.open_folder(job.attempt, checkpoint)
         if checkpoint:
             self.replica.load_state(checkpoint)
         else:
@@ -111,20 +113,23 @@ class _Loop:
     def _train_epochs(self) -> Generator[Metrics, None, Status]:
         state, steps = self.state, self.replica.steps_per_epoch
         segments, yielded = max(1, self.experiment.validation.per_epoch), 0
-        while len(state.history) < self.experiment.epochs and not state.is_out_of_patience(
-            self.experiment.patience
-        ):
+        while not self._is_finished():
             yield from state.history[yielded:]
             epoch = yielded = len(state.history)
             if epoch and (stop := self.group.from_leader(self._requested_stop())):
                 return stop
             self.replica.start_epoch(epoch)
             for end in (epoch * steps + (place + 1) * steps // segments for place in range(segments)):
-                if end > state.validated_step:
+                if end > state.validated_step and not self._is_finished():
                     if status := self._train_until(end):
                         return status
-                    self._validate(epoch, ends_epoch=end % steps == 0)
+                    self._validate(epoch, ends_epoch=state.step % steps == 0)
         return "finished"
+
+    def _is_finished(self) -> bool:
+        state, experiment = self.state, self.experiment
+        is_last = len(state.history) >= experiment.epochs or state.is_out_of_patience(experiment.patience)
+        return is_last or ended_by(experiment, state) is not None
 
     def _requested_stop(self) -> StopStatus | None:
         return self.job.requested_stop() if self.group.leads else None
@@ -133,14 +138,17 @@ class _Loop:
         """Returns a status if the attempt is to end before that."""
         self._report_progress("training")
         steps = self.replica.steps(range(self.state.step, min(end, self.last_step)))
-        while self.state.step < min(end, self.last_step):
+        while self.state.step < min(end, self.last_step) and not self._is_out_of_bytes():
             count = min(self.steps_per_sync, end - self.state.step, self.last_step - self.state.step)
             leader = self._train_and_sync(steps, count)
             if leader.stop or leader.checkpoint_due or self.state.step == self.last_step < end:
                 self._checkpoint(None)
             if leader.stop:
                 return leader.stop
-        return "stopped" if self.state.step < end else None
+        return "stopped" if self.state.step < end and not self._is_out_of_bytes() else None
+
+    def _is_out_of_bytes(self) -> bool:
+        return is_out_of_bytes(self.experiment, self.state)
 
     def _train_and_sync(self, steps: Iterator[torch.Tensor], count: int) -> _Report:
         """Returns the leader's report."""
@@ -155,7 +163,9 @@ class _Loop:
         table = torch.stack(losses).tolist()  # Waits for the device.
         counts, data_seconds = self.replica.take_counts()
         now = time.monotonic()
+        every = self.replica.steps_per_checkpoint
         due = now - self.last_checkpoint > 60 * self.experiment.checkpoints.minutes
+        due |= bool(every and (self.state.step + count) % every == 0)
         reports = self.group.gather(_Report(table, counts, now - began, self._requested_stop(), due))
         loss = self._record(reports)
         seconds = time.monotonic() - began
@@ -163,32 +173,32 @@ class _Loop:
         self.state.seconds += seconds
         mean_step_seconds = (time.monotonic() - self.started) / (self.state.step - self.first_step)
         self.pace = {
-            "loss": loss,
+            **({} if loss is None else {"loss": loss}),
             **self.replica.images_per_s(count, seconds),
             "seconds_left": (self.total_steps - self.state.step) * mean_step_seconds,
         }
         self._report_progress("training")
-        self.steps_per_sync = max(1, int(_SECONDS_BETWEEN_SYNCS / max(reports[0].seconds / count, 1e-5)))
+        if not (every or self.experiment.max_bytes):  # These must be looked at after each step.
+            self.steps_per_sync = max(1, int(_SECONDS_BETWEEN_SYNCS / max(reports[0].seconds / count, 1e-5)))
         return reports[0]
 
-    def _record(self, reports: list[_Report]) -> float:
+    def _record(self, reports: list[_Report]) -> float | None:
         """Record the reports step by step, so that syncs leave no mark. Returns their mean loss."""
         state, losses = self.state, []
         for by_worker in zip(*(report.losses for report in reports), strict=True):
-            by_user = [loss for hosted in by_worker for loss in hosted]
-            losses.append(
-                sum(share * each for share, each in zip(self.replica.users.shares, by_user, strict=True))
-            )
             state.step += 1
-            if not math.isfinite(losses[-1]):
+            if (loss := self.replica.step_loss(by_worker)) is None:
+                continue
+            if not math.isfinite(loss):
                 raise Diverged("the loss", state.step)
-            state.add({"loss": losses[-1]})
-            state.first_loss = losses[-1] if state.step == 1 else state.first_loss
+            losses.append(loss)
+            state.add({"loss": loss})
+            state.first_loss = loss if state.first_loss is None else state.first_loss
         for report in reports:
             state.add(report.counts)
         if self.writer:
             self.writer.events.add_series("train/batch_loss", state.step - len(losses) + 1, losses)
-        return sum(losses) / len(losses)
+        return sum(losses) / len(losses) if losses else None
 
     def _validate(self, epoch: int, ends_epoch: bool) -> None:
         state, learner, sent = self.state, self.replica.learner, self.state.traffic["bytes/up"]
@@ -201,11 +211,13 @@ class _Loop:
             "step": state.step,
             **self.replica.training_metrics(state),
             **validation,
-            **learner.low_bit.epoch_metrics(state.epoch_sums),
             **state.traffic,
             **({"bytes/ratio": state.traffic["bytes/dense"] / sent} if sent else {}),
             "seconds": state.seconds,
         }
+        if learner.low_bit.is_whole():
+            line |= target_metrics(self.experiment, state, line)
+        ends_epoch |= self._is_out_of_bytes() or (self.experiment.stop_at_target and "target/step" in line)
         (state.history if ends_epoch else state.mid_epoch).append(line)
         if ends_epoch:
             state.epoch_sums = {}
@@ -238,6 +250,7 @@ class _Loop:
         replica_state = self.replica.state()
         if self.writer:
             self.writer.commit(self.state, replica_state, new_line)
+            self.replica.after_commit(self.state.step)
         self.last_checkpoint = time.monotonic()
 
     def _report_progress(self, activity: str) -> None:

@@ -22,6 +22,7 @@ def about_model(experiment: Experiment, checkpoint: dict[str, Any]) -> dict[str,
     """Plain values from which its network is rebuilt, its images are prepared and its answers named."""
     stored = checkpoint["experiment"]
     recipe, kept = Supervised.name, ["data", "model", "seed"]
+    kept += ["group_norm"] if experiment.group_norm else []
     if not experiment.recipe.uses_labels:
         # The untrained encoder, against which features are read, depends on `init`.
         recipe, kept = stored["recipe"], [*kept, "init"]

@@ -81,6 +81,15 @@ def trainable(module: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
 
+def load_moments(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
+    optimizer.load_state_dict(state)
+    for parameter, moments in optimizer.state.items():
+        for name, moment in moments.items():
+            # Fused optimizers walk memory, and the state may have been saved in another layout.
+            if isinstance(moment, torch.Tensor) and moment.ndim and moment.shape == parameter.shape:
+                moments[name] = torch.empty_like(parameter).copy_(moment)
+
+
 class Sgd(Optimizer):
     """Stochastic gradient descent with momentum."""
 

@@ -11,6 +11,7 @@ from pydantic import Field, PositiveInt
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Component, Registry
 from bitmill.data import keyed
+from bitmill.data.images import Owners, Split
 from bitmill.training.users import Users
 
 _MOST_DRAWS = 200
@@ -58,18 +59,71 @@ class _PartitionSampler(ShardSampler):
 
 class Partition(Component):
     @abstractmethod
-    def sampler(
-        self, users: Users, labels: keyed.Indices, steps_per_epoch: int, seed: int
-    ) -> ShardSampler: ...
+    def owned(self, train: Split, users: int, seed: int) -> list[keyed.Indices]:
+        """Each user's images."""
+
+    def sampler(self, users: Users, train: Split, steps_per_epoch: int, seed: int) -> ShardSampler:
+        return _PartitionSampler(users, self.owned(train, users.count, seed), seed)
+
+
+def _require_images(train: Split, needed: int, what: str) -> None:
+    if needed > len(train):
+        raise InputError(
+            f"{len(train):,} training images cannot be cut into {needed:,} {what}.", "exchange.users"
+        )
 
 
 class Iid(Partition):
-    """Every batch of the shuffled training set is cut into the users' shards."""
+    """Every batch is cut into the users' shards. In federated rounds, each user owns an equal random part."""
 
     name: ClassVar[str] = "iid"
 
-    def sampler(self, users: Users, labels: keyed.Indices, steps_per_epoch: int, seed: int) -> ShardSampler:
-        return _IidSampler(users, len(labels), steps_per_epoch, seed)
+    def owned(self, train: Split, users: int, seed: int) -> list[keyed.Indices]:
+        _require_images(train, users, "parts")
+        return np.array_split(keyed.permutation(keyed.derive("owners", seed), len(train)), users)
+
+    def sampler(self, users: Users, train: Split, steps_per_epoch: int, seed: int) -> ShardSampler:
+        return _IidSampler(users, len(train), steps_per_epoch, seed)
+
+
+class Shards(Partition):
+    """The images are sorted by class and cut into equal shards, and each user gets a few at random."""
+
+    name: ClassVar[str] = "shards"
+
+    per_user: PositiveInt = 2
+
+    def owned(self, train: Split, users: int, seed: int) -> list[keyed.Indices]:
+        _require_images(train, users * self.per_user, "shards")
+        shards = np.array_split(_by_class(train.labels.numpy(), seed), users * self.per_user)
+        dealt = keyed.permutation(keyed.derive("shards", seed), len(shards)).reshape(users, -1)
+        return [np.concatenate([shards[place] for place in places]) for places in dealt]
+
+
+class Natural(Partition):
+    """The users that the data names, by `data.user_column` or `data.user_folder`."""
+
+    name: ClassVar[str] = "natural"
+
+    def owners(self, train: Split) -> Owners:
+        if (owners := train.owners) is None:
+            problem = "is natural, and the data names no users."
+            raise InputError(f"{problem} Set data.user_column or data.user_folder.", "exchange.partition")
+        return owners
+
+    def owned(self, train: Split, users: int, seed: int) -> list[keyed.Indices]:
+        owners = self.owners(train)
+        if len(owners.names) != users:
+            problem = f"is {users:,}, and the training images belong to {len(owners.names):,}."
+            raise InputError(f"{problem} Leave it out.", "exchange.users")
+        return np.split(
+            np.argsort(owners.of_image, kind="stable"), np.cumsum(np.bincount(owners.of_image))[:-1]
+        )
+
+
+def _by_class(labels: keyed.Indices, seed: int) -> keyed.Indices:
+    shuffled = keyed.permutation(keyed.derive("owners", seed), len(labels))
+    return shuffled[np.argsort(labels[shuffled], kind="stable")]
 
 
 class Dirichlet(Partition):
@@ -82,16 +136,15 @@ class Dirichlet(Partition):
     min_images: PositiveInt = 2
     """The shares are drawn again while a user has fewer."""
 
-    def sampler(self, users: Users, labels: keyed.Indices, steps_per_epoch: int, seed: int) -> ShardSampler:
-        return _PartitionSampler(users, self.divide(labels, users.count, seed), seed)
+    def owned(self, train: Split, users: int, seed: int) -> list[keyed.Indices]:
+        return self.divide(train.labels.numpy(), users, seed)
 
     def divide(self, labels: keyed.Indices, users: int, seed: int) -> list[keyed.Indices]:
-        """Each user's images."""
         counts = self._draw_counts(np.bincount(labels), users, seed)
-        shuffled = keyed.permutation(keyed.derive("owners", seed), len(labels))
-        by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
         owners = np.repeat(np.tile(np.arange(users), len(counts)), counts.ravel())
-        return np.split(by_class[np.argsort(owners, kind="stable")], np.cumsum(counts.sum(0))[:-1])
+        return np.split(
+            _by_class(labels, seed)[np.argsort(owners, kind="stable")], np.cumsum(counts.sum(0))[:-1]
+        )
 
     def _draw_counts(self, class_sizes: keyed.Indices, users: int, seed: int) -> keyed.Indices:
         """By class, then by user."""
@@ -114,4 +167,4 @@ class Dirichlet(Partition):
         )
 
 
-PARTITIONS: Registry[Partition] = Registry("partition", [Iid, Dirichlet])
+PARTITIONS: Registry[Partition] = Registry("partition", [Iid, Dirichlet, Shards, Natural])

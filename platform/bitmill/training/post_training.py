@@ -17,15 +17,10 @@ from bitmill.lowbit import learned_rounding
 from bitmill.lowbit.post_training import fit_steps
 from bitmill.recipes.post_training import PostTraining, PostTrainingLayers
 from bitmill.runs.folder import Metrics
-from bitmill.training.experiment import Experiment
 from bitmill.training.replica import Replica
 from bitmill.training.train_state import TrainState
 
 _BATCH_SIZE = 32
-
-
-def replica_class(experiment: Experiment) -> type[Replica]:
-    return Replica if experiment.recipe.trains else PostTrainingReplica
 
 
 class PostTrainingReplica(Replica):

@@ -15,6 +15,7 @@ from bitmill.data.images import ImageData
 from bitmill.data.loader import Loader
 from bitmill.data.seeding import reseed
 from bitmill.recipes.recipe import Learner
+from bitmill.runs.attempt import Attempt
 from bitmill.runs.folder import Metrics
 from bitmill.training.ema import Ema
 from bitmill.training.evaluation import Evaluator, prefixed
@@ -22,6 +23,7 @@ from bitmill.training.exchanges.exchange import ExchangeContext, Server
 from bitmill.training.experiment import Experiment
 from bitmill.training.group import WorkerGroup
 from bitmill.training.learners import build_learner, new_learner, place_learner
+from bitmill.training.optimizers import load_moments
 from bitmill.training.precision import autocast
 from bitmill.training.starting_weights import StartingWeights
 from bitmill.training.sync_batch_norm import synchronize_batch_norm, unsynchronized
@@ -30,7 +32,7 @@ from bitmill.training.train_state import TrainState
 from bitmill.training.users import UserBuffers
 
 _MOST_LOADER_WORKERS_BY_DEFAULT = 8
-_TIMED_STEPS, _TIMED_SECONDS = 20, 1.0
+TIMED_STEPS, TIMED_SECONDS = 20, 1.0
 
 
 def open_loader(experiment: Experiment, data: ImageData, device: torch.device) -> Loader:
@@ -51,9 +53,6 @@ class Replica:
         teacher: TeacherFile | None = None,
     ) -> None:
         self.experiment, self.data, self.group = experiment, data, group
-        self.sampler = experiment.sampler(data.train)
-        self.users = self.sampler.users
-        self.hosted = self.users.hosted(group)
         self.learner = new_learner(experiment, data, group, start)
         if teacher:
             self.learner.teacher = teacher.for_student(data, experiment.distillation, group.device)
@@ -62,6 +61,25 @@ class Replica:
         if experiment.compile:
             self.learner.network.compile()
         self.optimizer = experiment.optimizer.build(self.learner)
+        self.loader = open_loader(experiment, data, group.device)
+        self._connect(server)
+        self.buffers = UserBuffers(self.learner, self.hosted)
+        self.ema = None
+        if experiment.ema:
+            self.ema = Ema(
+                place_learner(build_learner(experiment, data), experiment, group.device),
+                self.hosted,
+                experiment.ema,
+            )
+        self._evaluator = Evaluator(experiment, self.loader, group)
+        self._data_seconds, self._update_counts = 0.0, Counter[str]()
+
+    def _connect(self, server: Server) -> None:
+        """Sets `users`, those `hosted` here, and the way to the others."""
+        experiment, data, group = self.experiment, self.data, self.group
+        self.sampler = experiment.sampler(data.train)
+        self.users = self.sampler.users
+        self.hosted = self.users.hosted(group)
         self.channel = experiment.exchange.open(
             ExchangeContext(
                 self.learner,
@@ -73,17 +91,17 @@ class Replica:
                 experiment.seed,
             )
         )
-        self.buffers = UserBuffers(self.learner, self.hosted)
-        self.ema = None
-        if experiment.ema:
-            self.ema = Ema(
-                place_learner(build_learner(experiment, data), experiment, group.device),
-                self.hosted,
-                experiment.ema,
-            )
-        self.loader = open_loader(experiment, data, group.device)
-        self._evaluator = Evaluator(experiment, self.loader, group)
-        self._data_seconds, self._update_counts = 0.0, Counter[str]()
+
+    @property
+    def steps_per_checkpoint(self) -> int | None:
+        """If it needs checkpoints more often than the clock asks for them."""
+        return None
+
+    def open_folder(self, attempt: Attempt, checkpoint: dict[str, Any] | None) -> None:
+        """For state that lies beside the checkpoint. All workers call it before their first step."""
+
+    def after_commit(self, step: int) -> None:
+        """Only the leader calls it."""
 
     @property
     def steps_per_epoch(self) -> int:
@@ -120,6 +138,9 @@ class Replica:
         for learner, _ in self._copies().values():
             learner.start_epoch(epoch)
         self._set_rate(epoch, 0)
+        self._start_exchange_epoch(epoch)
+
+    def _start_exchange_epoch(self, epoch: int) -> None:
         self.channel.start_epoch(epoch)
         self._augment_key = keyed.derive("augment", self.experiment.seed, epoch)
 
@@ -168,6 +189,11 @@ class Replica:
             self.ema.update(step, self.learner.parameters(), self.buffers)
         return torch.stack([sum(parts[1:], parts[0]) for parts in losses])
 
+    def step_loss(self, by_worker: tuple[list[float], ...]) -> float | None:
+        """From what each worker's `steps` yielded. None if nothing was trained."""
+        by_user = [loss for hosted in by_worker for loss in hosted]
+        return sum(share * each for share, each in zip(self.users.shares, by_user, strict=True))
+
     def take_counts(self) -> tuple[Counter[str], float]:
         """Bytes, overflows and hits since the last call, and the seconds spent waiting for data."""
         counts = self.channel.take_counts()
@@ -181,7 +207,8 @@ class Replica:
         """Of the current epoch so far."""
         experiment, steps = self.experiment, self.steps_per_epoch
         rate = experiment.rate(*divmod(state.step - 1, steps), steps)
-        return {"lr": rate} | state.training_metrics(experiment.batch_size)
+        metrics = state.training_metrics(state.epoch_sums["steps"] * experiment.batch_size)
+        return {"lr": rate} | metrics | self.learner.low_bit.epoch_metrics(state.epoch_sums)
 
     def images_per_s(self, steps: int, seconds: float) -> dict[str, float]:
         return {"images_per_s": steps * self.experiment.batch_size / seconds}
@@ -190,20 +217,23 @@ class Replica:
         """From a few steps: the seconds of all epochs' steps on one worker, and the bytes of a step."""
         seconds: list[float] = []
         began = time.perf_counter()
-        for losses in self.steps(range(min(_TIMED_STEPS, self.steps_per_epoch))):
+        for losses in self.steps(range(min(TIMED_STEPS, self.steps_per_epoch))):
             losses.tolist()  # Waits for the device.
             seconds.append(time.perf_counter() - began - sum(seconds))
-            if sum(seconds[1:]) > _TIMED_SECONDS:
+            if sum(seconds[1:]) > TIMED_SECONDS:
                 break
         counts, steps = self.take_counts()[0], self.steps_per_epoch * self.experiment.epochs
         traffic = {name: count // len(seconds) for name, count in counts.items() if name.startswith("bytes/")}
         return steps * statistics.median(seconds[1:] or seconds), traffic
 
-    def validate(self) -> Metrics:
-        """Averages the users' buffers, whether or not the experiment validates."""
+    def _average_buffers(self) -> None:
         self.buffers.average(self.group, self.users.weights)
         if self.ema:
             self.ema.buffers.average(self.group, self.users.weights)
+
+    def validate(self) -> Metrics:
+        """Averages the users' buffers, whether or not the experiment validates."""
+        self._average_buffers()
         if not self.experiment.validation.per_epoch:
             return {}
         scores, times = self._evaluator.score(self.learner, self.data.val, self.experiment.precision)
@@ -224,16 +254,25 @@ class Replica:
         average = {"ema_": (self.ema.learner, self.ema.buffers)} if self.ema else {}
         return {"": (self.learner, self.buffers)} | average
 
+    def _weights_state(self) -> dict[str, Any]:
+        state = {}
+        for prefix, (learner, buffers) in self._copies().items():
+            buffers.activate(self.hosted[0])
+            state[f"{prefix}weights"] = _on_cpu(dict(learner.state_dict()))
+        return state
+
+    def _load_weights(self, state: dict[str, Any]) -> None:
+        for prefix, (learner, _) in self._copies().items():
+            learner.load_state_dict(state[f"{prefix}weights"])
+
     def state(self) -> dict[str, Any]:
         """All that training needs to go on, with any number of workers. Only the leader's is whole.
 
         Between validations, its weights have the buffers of user 0.
         """
-        state = {"optimizer": _on_cpu(self.optimizer.state_dict())}
+        state = {"optimizer": _on_cpu(self.optimizer.state_dict())} | self._weights_state()
         hosted = [{"exchange": _on_cpu(self.channel.user_state(user))} for user in self.hosted]
-        for prefix, (learner, buffers) in self._copies().items():
-            buffers.activate(self.hosted[0])
-            state[f"{prefix}weights"] = _on_cpu(dict(learner.state_dict()))
+        for prefix, (_, buffers) in self._copies().items():
             for user, own in zip(self.hosted, hosted, strict=True):
                 own[f"{prefix}buffers"] = buffers.state(user)
         state["users"] = self.users.collect(self.group, hosted)
@@ -241,20 +280,14 @@ class Replica:
 
     def load_state(self, state: dict[str, Any]) -> None:
         """Only the leader's state need have the users."""
-        for prefix, (learner, _) in self._copies().items():
-            learner.load_state_dict(state[f"{prefix}weights"])
+        self._load_weights(state)
         for user, own in zip(self.hosted, self.users.hand_out(self.group, state["users"]), strict=True):
             for prefix, (_, buffers) in self._copies().items():
                 buffers.load_state(user, own[f"{prefix}buffers"])
             for name, tensor in self.channel.user_state(user).items():
                 tensor.copy_(own["exchange"][name])
         self.channel.load_shared_state(state["exchange"])
-        self.optimizer.load_state_dict(state["optimizer"])
-        for parameter, moments in self.optimizer.state.items():
-            for name, moment in moments.items():
-                # Fused optimizers walk memory, and `channels_last` may have changed since the checkpoint.
-                if isinstance(moment, Tensor) and moment.ndim and moment.shape == parameter.shape:
-                    moments[name] = torch.empty_like(parameter).copy_(moment)
+        load_moments(self.optimizer, state["optimizer"])
 
 
 def _on_cpu(value: Any) -> Any:

@@ -4,6 +4,7 @@
 checkpoint, the metrics and the summary follow from it, so a resume can mend whatever a crash left behind.
 """
 
+import shutil
 import socket
 from dataclasses import asdict
 from typing import Any
@@ -17,10 +18,12 @@ from bitmill.runs.checkpoints import best_checkpoint, load_newest, save_checkpoi
 from bitmill.runs.events import Events
 from bitmill.runs.files import json_bytes
 from bitmill.runs.folder import Metrics, Status
+from bitmill.runs.user_files import users_folder
 from bitmill.training.diagnosis import learning_warnings
 from bitmill.training.job import Job
 from bitmill.training.model_file import model_file
 from bitmill.training.replica import Replica
+from bitmill.training.targets import ended_by
 from bitmill.training.train_state import TrainState
 
 
@@ -141,9 +144,12 @@ class RunWriter:
         warnings = self._warnings(state, metrics)
         if status == "finished" and not state.warnings():
             warnings += learning_warnings(self._job.experiment, self._replica.data, state)
-        self._attempt.update_summary(status=status, metrics=metrics, warnings=warnings)
+        self._attempt.update_summary(
+            status=status, metrics=metrics, warnings=warnings, ended_by=ended_by(self._job.experiment, state)
+        )
         if status == "finished":
             self._folder.checkpoint_file("previous").unlink(missing_ok=True)
+            shutil.rmtree(users_folder(self._folder), ignore_errors=True)
 
     def _warnings(self, state: TrainState, metrics: Metrics) -> list[str]:
         return (

@@ -46,6 +46,8 @@ class StartingWeights:
     """SimSiam's projector and predictor, under our names."""
     is_low_bit: bool = False
     """Whether they are latent weights, which were never run as they are."""
+    is_rounded: bool = False
+    """Whether they are a packed file's, and lie on few levels."""
     training_marks: tuple[str, ...] = ()
     """Hashes of some of the images that they were trained on."""
     is_placeholder: bool = False
@@ -54,9 +56,10 @@ class StartingWeights:
     """Whether they are a library's, and so are fitted to other channels."""
     interpolation: str | None = None
     model_settings: dict[str, Any] | None = None
-    """This and the next two are known of bitmill's own weights."""
+    """This and the next three are known of bitmill's own weights."""
     data_settings: dict[str, Any] = field(default_factory=dict)
     data_fingerprint: str = ""
+    image_shape: tuple[int, ...] | None = None
 
     def whole(self) -> "StartingWeights":
         """For scoring, where a new classifier would give a meaningless result."""
@@ -209,7 +212,7 @@ def _read(file: Path, size: int, modified: int) -> StartingWeights:
         raise InputError(f"{file} cannot be trained on. Name its run, or its .safetensors file.")
     if packed := read_packed(file):
         start = own_weights(file, packed.state, packed.about)
-        return replace(start, is_low_bit=bool(packed.input_bits))
+        return replace(start, is_low_bit=bool(packed.input_bits), is_rounded=bool(packed.levels))
     content = read_weights_file(file)
     if is_checkpoint(content):
         content = load_checkpoint(file)
@@ -248,6 +251,7 @@ def own_weights(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]
         model_settings=dict(settings.get("model", {})),
         data_settings=dict(settings.get("data", {})),
         data_fingerprint=data["fingerprint"],
+        image_shape=tuple(data["shape"]),
     )
     return _with_heads_apart(start)
 

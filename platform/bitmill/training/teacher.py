@@ -81,7 +81,8 @@ def _read(place: Path, size: int, modified: int) -> TeacherFile:
         "weights": sha256(trained.file.read_bytes()).hexdigest()
         if trained.onnx
         else weights_sha256(learner.network.state_dict()),
-        "model": trained.experiment.model.identity(),
+        "model": trained.experiment.model.identity()
+        | ({"groups": groups} if (groups := trained.experiment.group_norm) else {}),
         "low_bit": [packed.input_bits, packed.input_grids] if packed else learner.low_bit.description(),
         "data": {key: known[key] for key in ("classes", "shape", "mean", "std")},
     }

@@ -32,14 +32,14 @@ class TrainState:
             totals = self.traffic if name.startswith("bytes/") else self.epoch_sums
             totals[name] = totals.get(name, 0) + amount  # type: ignore[assignment]
 
-    def training_metrics(self, batch_size: int) -> Metrics:
-        """Of the current epoch so far."""
+    def training_metrics(self, images: float) -> Metrics:
+        """Of the current epoch so far, which has trained on that many."""
         sums = dict(self.epoch_sums)
         steps, seconds, data_seconds = sums.pop("steps"), sums.pop("seconds"), sums.pop("data_seconds")
-        metrics = {"train/loss": sums.pop("loss") / steps}
+        metrics = {"train/loss": sums.pop("loss") / steps} if "loss" in sums else {}
         for name in ("top1", "top5"):
             if name in sums:
-                metrics[f"train/{name}"] = 100 * sums.pop(name) / (steps * batch_size)
+                metrics[f"train/{name}"] = 100 * sums.pop(name) / images
         for name in [key.removeprefix("sum:") for key in sorted(sums) if key.startswith("sum:")]:
             metrics[f"train/{name}"] = sums.pop(f"sum:{name}") / (sums.pop(f"images:{name}") * MEAN_UNIT)
         if "exchange/error" in sums:
@@ -48,7 +48,7 @@ class TrainState:
             metrics
             | {name if "/" in name else f"train/{name}": count for name, count in sorted(sums.items())}
             | {
-                "train/images_per_s": steps * batch_size / seconds,
+                "train/images_per_s": images / seconds,
                 "train/seconds": seconds,
                 "train/data_seconds": data_seconds,
                 "train/compute_seconds": seconds - data_seconds,
@@ -61,7 +61,7 @@ class TrainState:
 
     def warnings(self) -> list[str]:
         """A network with exploding weights can still score well enough to pass for a result."""
-        loss, first = self.history[-1]["train/loss"] if self.history else 0, self.first_loss or 0
+        loss, first = self.history[-1].get("train/loss", 0) if self.history else 0, self.first_loss or 0
         if loss <= 3 * max(first, 1) or "lr" not in self.history[-1]:
             return []
         return [f"Training is unstable: its loss rose from {first:.3g} at the start to {loss:.3g}."]

@@ -1,5 +1,6 @@
 """Opening trained weights together with the settings that rebuild their model."""
 
+import logging
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -39,11 +40,14 @@ _KEPT_SETTINGS = (
     "epochs",
     "seed",
     "init",
+    "group_norm",
     "precision",
     "validation",
 )
 _EPOCHS_FOR_ANY_SCHEDULE = 1_000_000
 _NOISE_IMAGES = 32
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -160,6 +164,9 @@ class Trained:
             raise InputError(
                 f"{self.file} does not fit the model: {' '.join(str(error).split())[:300]}"
             ) from None
+        ledger = (self.checkpoint or {}).get("ledger")
+        if ledger and not ledger["history"] and not self.experiment.recipe.trains:
+            log.warning("This run is unfinished: its later blocks are still rounded to the nearest level.")
         learner.start_epoch((self.checkpoint or {}).get("epoch", self.experiment.epochs) - 1)
         return learner.eval()
 
@@ -249,6 +256,12 @@ def open_trained(
     for override in typed:
         if not _has_effect(override.target, checkpoint is not None, needs_data):
             raise InputError("has no effect on trained weights.", ".".join(override.path), override.origin)
+    for override in typed if onnx and settings["recipe"] == Supervised.name else ():
+        is_plugin = override.target == ("model",) and names_plugin(
+            render(override.value)
+        )  # It is not needed.
+        if override.target[0] in ("model", "precision", "channels_last") and not is_plugin:
+            raise InputError("has no effect on an ONNX file.", ".".join(override.path), override.origin)
     if checkpoint and not needs_data:
         settings["data"] = "synthetic"
     elif checkpoint and ("data", "root") in named:  # Else the splits' own paths would win.

@@ -28,6 +28,12 @@ class Candidate:
     integer_layers: list[str] = field(default_factory=list)
     float_layers: dict[str, str] = field(default_factory=dict)
     """Of a low-bit model: by name, why the layer computes in float."""
+    rounds_more: bool = False
+
+    @property
+    def is_fallback(self) -> bool:
+        """Whether a faster graph was impossible without images, or failed the check."""
+        return not {_NO_IMAGES, _TOO_COARSE, _TOO_DIFFERENT}.isdisjoint(self.float_layers.values())
 
 
 def _content(model: onnx.ModelProto, about: dict[str, Any]) -> bytes:
@@ -62,12 +68,14 @@ def packed_candidates(
     tiers = [Allowed(why_no_rounding=_NO_IMAGES), Allowed(why_no_integers=_TOO_DIFFERENT)]
     if calibration is not None:
         tiers[:1] = Allowed(range_of=_ranges(graph, lower, calibration)), Allowed(why_no_rounding=_TOO_COARSE)
-    for lowering in map(lower, tiers):
+    for tier in tiers:
+        lowering = lower(tier)
         whole = lowering.integer_layers - lowering.reasons.keys()
         yield Candidate(
             _content(lowering.builder.finish(graph.model), packed.about),
             [name for name in names if name in whole],
             {name: reason(name, lowering) for name in names if name not in whole},
+            tier.range_of is not None,
         )
 
 

@@ -10,8 +10,8 @@ import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from bitmill.compression.aggregator import Aggregator, Reply
-from bitmill.compression.arrays import Vector
+from bitmill.compression.aggregator import Reply
+from bitmill.compression.federated.aggregator import AnyAggregator
 from bitmill.compression.scheme import Shape
 from bitmill.config.settings import Component
 from bitmill.training.group import WorkerGroup
@@ -32,7 +32,7 @@ class Server(ABC):
     """Where users' messages are averaged."""
 
     @abstractmethod
-    def open(self, aggregator: Aggregator, timeout_seconds: float) -> None:
+    def open(self, aggregator: AnyAggregator, timeout_seconds: float) -> None:
         """Called by the leading worker before the first step."""
 
     @abstractmethod
@@ -40,21 +40,21 @@ class Server(ABC):
         """Hand in this worker's messages, by user, and wait for the mean over all users."""
 
     @abstractmethod
-    def residual(self) -> Vector | None:
+    def state(self) -> Any:
         """The aggregator's, between steps."""
 
 
 class LocalServer(Server):
     """For a single worker without Ray."""
 
-    def open(self, aggregator: Aggregator, timeout_seconds: float) -> None:
+    def open(self, aggregator: AnyAggregator, timeout_seconds: float) -> None:
         self._aggregator = aggregator
 
     def average(self, turn: int, messages: Mapping[int, bytes]) -> Reply:
         return self._aggregator.average(turn, messages)
 
-    def residual(self) -> Vector | None:
-        return self._aggregator.residual
+    def state(self) -> Any:
+        return self._aggregator.state()
 
 
 @dataclass(frozen=True)
@@ -65,6 +65,8 @@ class Footprint:
     """Checkpoints hold these too."""
     waiting: int = 0
     """A gradient that waits for another worker."""
+    stored: int = 0
+    """In the run folder instead, and only once the user has taken part."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,18 @@
+# The FedAvg paper's first table: its 2NN on MNIST, with 10 of 100 users a round, until it scores 97%.
+data: mnist
+model: mlp-200-200
+optimizer: {name: sgd, lr: 0.1, momentum: 0, weight_decay: 0}
+schedule: constant
+batch_size: 10
+epochs: 70
+exchange: {name: federated, users: 100, participation: 0.1, local_epochs: 1}
+validation: {per_epoch: 10}
+target: {val/top1: 97}
+stop_at_target: true
+sweep:
+  variants:
+    iid: {}
+    shards: {exchange.partition: shards, optimizer.lr: 0.05}
+  baseline: iid
+  metric: target/bytes/up
+  seeds: 3

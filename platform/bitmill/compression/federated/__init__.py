@@ -1,0 +1,1 @@
+"""The server's side of federated rounds, and who takes part in them."""

@@ -1,0 +1,1 @@
+"""The users' side of federated rounds."""
