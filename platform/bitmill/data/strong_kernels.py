@@ -151,9 +151,9 @@ def _fill_sources(sources: NDArray[np.uint32], operation: int, amount: float, wi
     elif operation == _SHEAR_Y:
         yx = amount
     elif operation == _TRANSLATE_X:
-        x0 = amount * width
+        x0 = math.floor(amount * width + 0.5)  # Pillow shifts without fixed point, which would move ties.
     elif operation == _TRANSLATE_Y:
-        y0 = amount * height
+        y0 = math.floor(amount * height + 0.5)
     x_start, x_across, x_down = _fixed(x0 + (xx + xy) / 2), _fixed(xx), _fixed(xy)
     y_start, y_across, y_down = _fixed(y0 + (yx + yy) / 2), _fixed(yx), _fixed(yy)
     for row in range(height):
