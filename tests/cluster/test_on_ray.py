@@ -15,7 +15,7 @@ from bitmill.config.yaml_text import to_yaml
 from bitmill.runs.files import read_json
 from support.command import start, wait_for
 from support.experiments import CODEC_PLUGIN, TINY, folder_of, outcome, train, write
-from support.faults import SERVER, Trap, is_gone
+from support.faults import SERVER, Trap, is_gone, titled
 
 pytestmark = pytest.mark.ray
 
@@ -283,4 +283,23 @@ def test_a_killed_worker_costs_nothing_but_time(address):
     finally:
         process.kill()
     assert "Restart 1 of 3, from step 4" in stderr
+    assert outcome(json.loads(stdout)) == outcome(bitmill.run(settings, out="whole", local=True))
+
+
+def test_a_killed_server_loses_no_finished_federated_round(address):
+    """Each worker trains one user a round, for two steps. So its seventh pass is in the fourth round."""
+    trap, users = Trap(), {"users": 4, "participation": 0.5, "local_steps": 2, "server_optimizer": "fedavgm"}
+    exchange = SERVER | {"name": "federated", "compressor": {"name": "stc", "ratio": 20}} | users
+    settings = trap.settings(workers=2, exchange=exchange, batch_size=6)
+    process = start("run", write("e.yaml", to_yaml(settings)), "--json", "--address", address)
+    try:
+        _, leader = trap.caught(2, process)[0]
+        # Earlier tests' servers may be among them.
+        servers = titled(psutil.Process(leader).parent().children(recursive=True), "ParameterServerActor")
+        max(servers, key=psutil.Process.create_time).kill()
+        trap.release()
+        stdout, stderr = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert "server's process died" in stderr and "Restart 1 of 3, from step 3" in stderr
     assert outcome(json.loads(stdout)) == outcome(bitmill.run(settings, out="whole", local=True))

@@ -20,9 +20,11 @@ def build(name, shape, classes=10):
 # The data's shape and classes, then the parameters, and the convolution and linear layers.
 COUNTS = {
     "fcn": (MNIST, 10, 203_530, 2),
+    "mlp-200-200": (MNIST, 10, 199_210, 3),
     "mlp-300-100": (MNIST, 10, 267_430, 3),
     "mlp-784-784": (MNIST, 10, 1_241_886, 3),
     "cnn": (MNIST, 10, 54_778, 4),
+    "cnn-32-64": (MNIST, 10, 1_663_370, 4),
     "vgg5": (CIFAR, 10, 4_302_942, 5),
     "vgg9": (CIFAR, 10, 2_265_438, 9),
     "vgg11": (CIFAR, 10, 9_231_114, 9),

@@ -15,9 +15,11 @@ from bitmill.compression.federated.participation import Participation
 from bitmill.compression.registry import CODECS
 from bitmill.config.yaml_text import to_yaml
 from bitmill.models.registry import MODELS
+from bitmill.training.federated.lean import lean_backward, lean_step
 from bitmill.training.federated.local import batches_of
 from bitmill.training.federated.replica import FederatedReplica
 from bitmill.training.learners import build_learner
+from bitmill.training.optimizers import OPTIMIZERS
 from support.experiments import (
     DROPOUT_NET,
     TINY,
@@ -214,6 +216,67 @@ def test_if_nobody_answers_the_weights_stay_and_the_run_says_so():
     assert "No user ever answered" in summary["warnings"][0]
     shown = CliRunner().invoke(app, ["run", summary["run_dir"], "--local"])
     assert shown.exit_code == 0 and bitmill.compare("runs")["sections"]
+
+
+def test_the_average_starts_from_the_starting_weights_though_nobody_answers():
+    start = train("start", epochs=1)
+    summary = train(**federated(dropout=1) | {"init_from": start["run_dir"], "ema": 0.9, "epochs": 1})
+    last = checkpoint(summary)
+    torch.testing.assert_close(last["ema_weights"], last["weights"], rtol=0, atol=0)
+
+
+SKIPPING_NET = """
+    from torch import nn
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.always, self.seldom = nn.Linear(64, 10), nn.Linear(64, 10)
+
+        def forward(self, x):
+            logits = self.always(x.flatten(1))
+            return logits + self.seldom(x.flatten(1)) if len(x) != 6 else logits
+"""
+
+
+def test_a_parameter_that_a_step_skips_gets_zeros():
+    """Users with 14 or 15 images reach `seldom` in their last batch alone."""
+    skipping, times_zero = (
+        f"{write(f'{name}/net.py', text)}:Net"
+        for name, text in (
+            ("a", SKIPPING_NET),
+            ("b", SKIPPING_NET.replace(" if len(x) != 6 else logits", " * (len(x) != 6)")),
+        )
+    )
+    optimizer = PLAIN_SGD | {"momentum": 0.9, "weight_decay": 0.1}
+    settings = federated(users=7, proximal=0.5) | {"optimizer": optimizer, "epochs": 1}
+    torch.testing.assert_close(
+        weights(train(**settings, model=skipping)), weights(train(**settings, model=times_zero))
+    )
+
+
+@pytest.mark.parametrize(
+    "optimizer", [*OPTIMIZERS.components, PLAIN_SGD, {"name": "sgd", "nesterov": True}], ids=str
+)
+def test_lean_steps_give_torchs_own_bits(optimizer):
+    experiment = settings_of(TINY | {"model": "cnn", "optimizer": optimizer})
+    data, found = experiment.load_data(), []
+    for is_lean in (False, True):
+        learner = build_learner(experiment, data).train().to(memory_format=torch.channels_last)
+        built = experiment.optimizer.build(learner)
+        backward, step = (lean_backward, lean_step(built)) if is_lean else (torch.Tensor.backward, built.step)
+        for rows in torch.arange(24).split(8):
+            built.zero_grad()
+            backward(learner(data.normalization(data.train.images[rows]), data.train.labels[rows]))
+            step()
+        found.append((learner.state_dict(), built.state_dict()["state"]))
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+def test_progress_names_the_round_and_an_epoch_that_was_cut_short():
+    file = write("e.yaml", to_yaml(TINY | federated() | {"max_bytes": 22 * WEIGHT_BYTES}))
+    shown = CliRunner().invoke(app, ["run", str(file), "--local"]).output
+    assert "epoch 1/4  round 4  " in shown and "epoch 2/4, ended at round 6  " in shown
 
 
 def test_users_are_drawn_evenly_and_fail_at_their_rate():

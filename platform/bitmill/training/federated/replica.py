@@ -8,7 +8,7 @@ import math
 import statistics
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -42,6 +42,12 @@ class _Result:
     version: Version | None
 
 
+def _table(users: Iterable[int], numbers: Iterable[int], columns: int) -> Tensor:
+    """A row for each user, who comes first. Made from tuples, thousands of rows would slow every round."""
+    values = np.fromiter(numbers, np.int64).reshape(-1, columns)
+    return torch.from_numpy(np.column_stack([np.fromiter(users, np.int64), values]))
+
+
 class FederatedReplica(Replica):
     def _connect(self, server: Server) -> None:
         experiment = self.experiment
@@ -57,7 +63,6 @@ class FederatedReplica(Replica):
             self.optimizer,
             weights,
             self.loader,
-            self.data.train,
             self.group.device,
         )
         self._downlink = Downlink(
@@ -104,10 +109,16 @@ class FederatedReplica(Replica):
     def _start_exchange_epoch(self, epoch: int) -> None:
         self._epoch, self._epoch_scheme = epoch, self._scheme.at_epoch(epoch)
 
+    def first_samples(self) -> Iterator[np.ndarray]:
+        return (self.owned[user] for user in self._participation.chosen(0))
+
     def steps(self, numbers: range) -> Iterator[Tensor]:
         """Yields each round's mean loss, or nothing in place of it if no user answered."""
         for number in numbers:
-            yield torch.tensor(self._round(number), dtype=torch.float64)
+            loss = self._round(number)
+            if self.ema:  # Also if nobody answered: only round 0 copies the starting weights into it.
+                self.ema.update(number, self.learner.parameters(), self.buffers)
+            yield torch.tensor(loss, dtype=torch.float64)
 
     def step_loss(self, by_worker: tuple[list[float], ...]) -> float | None:
         return by_worker[0][0] if by_worker[0] else None
@@ -169,7 +180,7 @@ class FederatedReplica(Replica):
     def _encode(self, number: int, user: int, kept: dict[str, Tensor]) -> tuple[bytes, dict[str, Tensor]]:
         """The user's message, and what it keeps for the next."""
         began, scheme, update = time.perf_counter(), self._epoch_scheme, self._weights.update()
-        state, weight = None, self._settings.residual_weight
+        state = None
         if scheme.user_vectors:
             state = (
                 kept["feedback"].to(update.device, copy=True)
@@ -181,7 +192,7 @@ class FederatedReplica(Replica):
             of_tensor(update),
             None if state is None else of_tensor(state),
             scheme.key(number, user),
-            math.tanh((self._epoch + 1) / 2) if weight == "exp" else weight,
+            self._settings.residual_weight_at(self._epoch),
         )
         self._counts["exchange/encode_seconds"] += time.perf_counter() - began  # type: ignore[assignment]
         return message + self._weights.averaged_bytes(), {} if state is None else {"feedback": state}
@@ -204,8 +215,6 @@ class FederatedReplica(Replica):
         self._epoch_scheme.rounds[0].down.add_decoded(reply[:cut], 1.0, of_tensor(step))
         self._weights.move(step, self._settings.server_optimizer.lr, reply[cut:])
         self._downlink.replied += cut
-        if self.ema:
-            self.ema.update(number, self.learner.parameters(), self.buffers)
 
     def take_counts(self) -> tuple[Counter[str], float]:
         counts, self._counts = self._counts, Counter()
@@ -256,10 +265,9 @@ class FederatedReplica(Replica):
             part: {name: torch.tensor(each) for name, each in named.items()} for part, named in arrays.items()
         }
         exchange["replied"] = self._downlink.replied
-        exchange["received"] = torch.from_numpy(np.array(list(self._downlink.received.items())))
-        exchange["user_files"] = torch.from_numpy(
-            np.array([(user, *each) for user, each in self.files.versions.items()])
-        )
+        received, versions = self._downlink.received, self.files.versions
+        exchange["received"] = _table(received, received.values(), 1)
+        exchange["user_files"] = _table(versions, itertools.chain(*versions.values()), len(Version._fields))
         return self._weights_state() | {"optimizer": {}, "users": [], "exchange": exchange}
 
     def load_state(self, state: dict[str, Any]) -> None:
