@@ -8,6 +8,7 @@ from pathlib import Path
 from support.experiments import folder_of, train
 
 HOSTILE = "=1+1 <img src=x onerror=window.hacked=1></script> 50%_&#${a}\\b | [x](y)\nz"
+LABEL_COUNTS = ("labels", "labels/training", "labels/picking", "labels/monitoring")
 
 
 @cache
@@ -42,6 +43,23 @@ def write_run(setting, seed, val, test=None, sent=1000, name="exp", threads=1, *
 
 def write_group(setting, scores, **options):
     return [write_run(setting, seed, score, **options) for seed, score in enumerate(scores)]
+
+
+def write_labelled(method, budget, scores, counts=None, settings=None, **options):
+    """Groups of one `method` differ only in their label budget. Without one, they use 1,200 labels.
+
+    `counts` changes their label counts, and None there removes one.
+    """
+    used = budget or 1200
+    counts = dict(zip(LABEL_COUNTS, (used, used, 0, 300), strict=True)) | (counts or {})
+    folders = write_group((method, budget, settings), scores, **options)
+    for folder in folders:
+        summary = json.loads((folder / "summary.json").read_text())
+        summary["settings"] |= {"model.kind": method, "data.label_budget": budget} | (settings or {})
+        for key in ("metrics", "best"):
+            summary[key] = {name: each for name, each in (summary[key] | counts).items() if each is not None}
+        (folder / "summary.json").write_text(json.dumps(summary))
+    return folders
 
 
 def write_federated(setting, seed, met_at, per_round=1000, target=90, rounds=None, **options):

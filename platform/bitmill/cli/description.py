@@ -90,10 +90,17 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     classes = f"{len(data['classes']):,} classes" if data["classes"] else "no labels, so no kNN score"
     images = f"{data['train']:,} training, {validation} and {data['test']:,} test images"
     yield "data", f"{images}; {'x'.join(map(str, data['image_shape']))}; {classes}"
+    if data["unlabelled"]:
+        yield "", f"{data['unlabelled']:,} more training images have no label."
     if data["knn_bank"]:
         yield "", f"{data['knn_bank']:,} labelled images vote in the kNN score."
     mean, std = (", ".join(f"{value:.4f}" for value in data[key]) for key in ("mean", "std"))
     yield "", f"mean {mean}; standard deviation {std}"
+    labels = found["labels"]
+    uses = f"{labels['labels/training']:,} to train, and {labels['labels/picking']:,} to pick the epoch"
+    yield "labels", f"{labels['labels']:,}: {uses}"
+    if monitoring := labels["labels/monitoring"]:
+        yield "", f"{monitoring:,} more give validation scores, which have no say in its weights."
     yield (
         "model",
         f"{count(found['parameters'], 'trainable parameter')}; {size(found['model_bytes'])} exported",

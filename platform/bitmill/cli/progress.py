@@ -1,5 +1,6 @@
 """Live progress, read from the run folders, so that it looks the same for every host."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -17,7 +18,7 @@ from bitmill.cli.tables import plain_table
 from bitmill.execution.progress import SweepProgress
 from bitmill.report import formats
 from bitmill.report.ranking import score
-from bitmill.runs.folder import RunFolder, Summary, of_average
+from bitmill.runs.folder import Metrics, RunFolder, Summary, of_average
 
 _POLL_SECONDS = 0.25
 _MOST_RUNNING, _MOST_LEADERS = 10, 5
@@ -58,10 +59,12 @@ class _RunMonitor:
         self._console, self._folder = console, folder
         earlier = folder.summary() or {"epochs": 0, "notices": []}
         self._epochs_shown, self._notices_shown = earlier["epochs"], len(earlier["notices"])
+        self._may_end_early = False
 
     def poll(self) -> None:
         if (summary := self._folder.summary()) is None:
             return
+        self._may_end_early = any(map(summary["settings"].get, ("stop_at_target", "max_bytes")))
         for notice in summary["notices"][self._notices_shown :]:
             self._console.print(notice, style="yellow", soft_wrap=True)
         if summary["epochs"] > self._epochs_shown:
@@ -78,11 +81,10 @@ class _RunMonitor:
         )
         for line in self._folder.metrics()[self._epochs_shown : summary["epochs"]]:
             values = "  ".join(f"{name} {formats.metric(name, line[name])}" for name in names if name in line)
-            self._console.print(
-                f"epoch {line['epoch']}/{summary['planned_epochs']}  {values}", soft_wrap=True
-            )
+            self._console.print(f"{_place(summary, line)}  {values}", soft_wrap=True)
         # The closing table has the last epoch's.
-        for warning in summary["warnings"] if summary["epochs"] < summary["planned_epochs"] else ():
+        is_last = summary["epochs"] >= summary["planned_epochs"] or _is_cut_short(summary, summary["metrics"])
+        for warning in () if is_last else summary["warnings"]:
             self._console.print(warning, style="yellow", soft_wrap=True)
 
     def view(self) -> RenderableType | None:
@@ -90,7 +92,8 @@ class _RunMonitor:
             return None
         table = Table.grid(padding=(0, 2))
         bar = ProgressBar(progress["steps"], progress["step"], width=22)
-        table.add_row(f"epoch {progress['epoch']}/{progress['epochs']}", bar, _pace(progress))
+        pace = _pace(progress, self._may_end_early)
+        table.add_row(f"epoch {progress['epoch']}/{progress['epochs']}", bar, pace)
         return table
 
 
@@ -143,9 +146,24 @@ class _TrialMonitor:
         return Group(table, Text(f" {len(running)} running, {ended} ended", "dim")) if table.rows else None
 
 
-def _pace(progress: dict[str, Any]) -> str:
+def _is_cut_short(summary: Summary, line: Metrics) -> bool:
+    """Whether a target or `max_bytes` ends the run with this line. The summary says so only afterwards."""
+    settings, spent = summary["settings"], line.get("bytes/up", 0) + line.get("bytes/down", 0)
+    is_at_target = bool(settings.get("stop_at_target")) and "target/step" in line
+    return is_at_target or spent >= (settings.get("max_bytes") or math.inf)
+
+
+def _place(summary: Summary, line: Metrics) -> str:
+    """A line that ends the run early may cover only part of its epoch."""
+    epoch, unit = f"epoch {line['epoch']}/{summary['planned_epochs']}", "round" if "round" in line else "step"
+    if _is_cut_short(summary, line):
+        return f"{epoch}, ended at {unit} {line[unit]:,}"
+    return f"{epoch}  round {line['round']:,}" if "round" in line else epoch
+
+
+def _pace(progress: dict[str, Any], may_end_early: bool) -> str:
     if progress["activity"] != "training" or "loss" not in progress:
         return progress["activity"]
-    left = formats.duration(progress["seconds_left"])
+    left = ("at most " if may_end_early else "") + formats.duration(progress["seconds_left"])
     speed = f"  {progress['images_per_s']:,.0f} img/s" if "images_per_s" in progress else ""
     return f"loss {progress['loss']:.3f}{speed}  {left} left"

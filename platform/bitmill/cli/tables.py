@@ -10,8 +10,10 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
+from bitmill.cli.wide_tables import print_in_parts
 from bitmill.report import formats
-from bitmill.report.labels import short_keys
+from bitmill.report.label_costs import describe_labels, label_notes, labels_differ
+from bitmill.report.labels import point_label, short_keys
 from bitmill.report.ranking import Row, rank, score, score_at
 from bitmill.report.targets import (
     describe_target,
@@ -21,7 +23,7 @@ from bitmill.report.targets import (
     target_of,
     targets_among,
 )
-from bitmill.runs.folder import LATENCY, TARGET_COSTS, Summary, has_exchanged
+from bitmill.runs.folder import LABELS, LATENCY, TARGET_COSTS, Summary, has_exchanged
 from bitmill.runs.latency import Conditions, latency_notes
 from bitmill.runs.sweep_file import BEST_FILE
 
@@ -73,13 +75,15 @@ def show_run(console: Console, summary: Summary) -> None:
         console.print(table)
         ratio = last.get("bytes/ratio", 1)
         saving = f" ({ratio:.1f}x less than float32)" if ratio > 1 else ""
-        up, down = formats.size(last["bytes/up"]), formats.size(last["bytes/down"])
+        up, down = (formats.size(last.get(f"bytes/{way}", 0)) for way in ("up", "down"))
         cost = f"Cost: {formats.duration(last['seconds'])}"
         if has_exchanged(summary):
             sent = "updates" if summary["settings"]["exchange"] == "federated" else "gradients"
             cost += f"; {sent} {up} up{saving}, {down} down"
         cost += f"; model {formats.size(summary['model_bytes'])}."
         console.print(cost, soft_wrap=True)
+        if labels := describe_labels(summary):
+            console.print(labels, soft_wrap=True)
         if "exchange/error" in last:
             times = (
                 f"{each} {formats.duration(last.get(f'exchange/{each}_seconds', 0))}"
@@ -182,8 +186,10 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
     scores = [name for summary in summaries for name in (summary["metric"], _test_twin(summary["metric"]))]
     compresses = any(summary["metrics"].get("bytes/ratio", 1) != 1 for summary in summaries)
     sizes = [summary["model_bytes"] for summary in summaries if summary["model_bytes"]] or [0]
+    finished = list({run["id"]: run for row in rows for run in row.finished}.values())
     costs = [
-        *(["bytes/up"] if any(summary["metrics"].get("bytes/up", 1) for summary in summaries) else []),
+        *([LABELS] if labels_differ(finished) else []),
+        *(["bytes/up"] if any(summary["metrics"].get("bytes/up") for summary in summaries) else []),
         *(["bytes/ratio"] if compresses else []),
         *(["model_bytes"] if max(sizes) > 1.01 * min(sizes) else []),
         "seconds",
@@ -207,16 +213,20 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
         point = map(formats.setting, row.point.values())
         cells = (_mean(row, name, with_spread=name not in costs) for name in metrics)
         table.add_row(str(row.rank or "-"), *point, seeds, *cells, style="bold" if row.rank == 1 else None)
-    console.print(table)
+    print_in_parts(console, table, repeated=1 + len(headers))
     if to_target := shown_target_costs(summaries):  # One table would be too wide for a terminal.
         ranked = [ranked_by] if ranked_by in TARGET_COSTS else []
-        console.print(_target_table(rows, list(dict.fromkeys([*ranked, *to_target])), ranked_by))
+        table = _target_table(rows, list(dict.fromkeys([*ranked, *to_target])), ranked_by)
+        print_in_parts(console, table, repeated=1 + len(headers))
     spread = "; mean ± standard deviation over seeds" if len(rows[0].runs) > 1 else ""
     console.print(f"Ranked by {ranked_by}{spread}.", soft_wrap=True)
+    for note in label_notes({point_label(row.point): row.finished for row in rows if row.finished}):
+        console.print(note, soft_wrap=True)
+    if ranked_by == LABELS and finished and not any(LABELS in run["metrics"] for run in finished):
+        console.print("These runs are of a release that did not count labels, so none has a rank.")
     if to_target:
         console.print(_target_note(summaries, ranked_by), soft_wrap=True)
     if LATENCY in metrics:
-        finished = list({run["id"]: run for row in rows for run in row.finished}.values())
         for note in latency_notes(finished, rows[0].conditions, Path(summaries[0]["run_dir"]).parent):
             console.print(note, soft_wrap=True)
     if any(summary["validation"] == "test" for summary in summaries):
@@ -271,7 +281,7 @@ def show_report(console: Console, report: dict[str, Any]) -> None:
         for row in results["rows"][:_MOST_REPORTED_ROWS]:
             table.add_row(*row)
         console.print(section["title"], style="bold", soft_wrap=True)
-        console.print(table)
+        print_in_parts(console, table, repeated=2)
         if (more := len(results["rows"]) - _MOST_REPORTED_ROWS) > 0:
             console.print(f"The files have {formats.count(more, 'more row')}.")
         for note in section["notes"]:
@@ -298,14 +308,15 @@ def show_runs(console: Console, summaries: list[Summary]) -> None:
     if not summaries:
         console.print("No runs.")
         return
-    rows = [["name", "id", "status", "seed", "epochs", "metric", "best val", "test"]]
+    costs = [LABELS] if labels_differ(summaries) else []
+    rows = [["name", "id", "status", "seed", "epochs", "metric", "best val", "test", *costs]]
     for summary in summaries:
-        cells = [""] * 5
+        cells = [""] * (5 + len(costs))
         if summary["status"] != "unreadable":
             metric = summary["metric"]
-            scores = (formats.metric(metric, score(summary, name)) for name in (metric, _test_twin(metric)))
+            values = (formats.metric(name, score(summary, name)) for name in (metric, _test_twin(metric), *costs))
             epochs = f"{summary['epochs']}/{summary['planned_epochs']}"
-            cells = [str(summary["seed"]), epochs, metric.removeprefix("val/"), *scores]
+            cells = [str(summary["seed"]), epochs, metric.removeprefix("val/"), *values]
         rows.append([summary["name"], summary["id"], summary["status"], *cells])
     # Laid out by hand, since rich's table takes seconds for thousands of rows.
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]

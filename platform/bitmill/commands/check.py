@@ -22,6 +22,7 @@ from bitmill.lowbit.costs import layer_costs
 from bitmill.planning.nodes import check_host, check_nodes
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
+from bitmill.recipes.feature_probes import FeatureProbe
 from bitmill.runs.placement import Placement
 from bitmill.search.sweep_plan import plan_sweep
 from bitmill.search.sweep_policy import SweepPolicy
@@ -29,10 +30,12 @@ from bitmill.training.exchanges.exchange import LocalServer
 from bitmill.training.exchanges.federated import Federated
 from bitmill.training.experiment import Experiment
 from bitmill.training.group import WorkerGroup
+from bitmill.training.label_budget import label_counts
 from bitmill.training.learners import model_errors
 from bitmill.training.model_file import model_file
 from bitmill.training.optimizers import trainable
 from bitmill.training.partitions import Natural
+from bitmill.training.pretrained import read_start
 from bitmill.training.replicas import replica_class
 from bitmill.training.teacher import read_teacher
 
@@ -121,8 +124,10 @@ def _describe(
     if settings.sync_batch_norm and settings.users.smallest_part == 1:  # Alone, batch-norm needs two images.
         alone = alone.model_copy(update={"batch_size": min(len(data.train), 2 * settings.batch_size)})
     teacher = None if plan.is_provisional else read_teacher(settings.teacher)
+    is_probe = isinstance(settings.recipe, FeatureProbe) and not plan.is_provisional
+    start = read_start(settings, plan.out) if is_probe else None  # It may bring low-bit layers.
     with borrowed_globals(placement.threads), located(plan.origins), model_errors(settings, data):
-        replica = replica_class(alone)(alone, data, WorkerGroup(device=device), LocalServer(), None, teacher)
+        replica = replica_class(alone)(alone, data, WorkerGroup(device=device), LocalServer(), start, teacher)
         if picture:
             write_preview(replica, picture)
         with replica.loader:
@@ -145,6 +150,7 @@ def _describe(
         "settings": settings.resolved(),
         "data": {
             "train": len(data.train),
+            "unlabelled": len(data.all_images) - len(data.train),
             "val": len(data.val),
             "test": len(data.test),
             "knn_bank": None if settings.recipe.uses_labels else len(data.bank or ()),
@@ -156,6 +162,7 @@ def _describe(
             "image_shape": list(data.image_shape),
             "fingerprint": data.fingerprint,
         },
+        "labels": label_counts(settings, data),
         "parameters": sum(parameter.numel() for parameter in trainable(replica.learner)),
         "placement": vars(placement),
         "users": settings.users.count,

@@ -18,6 +18,7 @@ from bitmill.data.source import DataSource
 from bitmill.recipes.supervised import Classifier
 from bitmill.training.evaluation import Evaluator, prefixed
 from bitmill.training.group import WorkerGroup
+from bitmill.training.label_budget import within_budget
 from bitmill.training.replica import open_loader
 from bitmill.training.trained import Trained, open_trained
 
@@ -144,7 +145,7 @@ def data_for(trained: Trained, split: str) -> ImageData:
 
 def training_images(trained: Trained) -> Split:
     """Those that its data settings give today, whatever their labels."""
-    return trained.experiment.recipe.load_data(_framed_source(trained)).train
+    return trained.experiment.recipe.load_data(_framed_source(trained)).all_images
 
 
 def _data_with_neighbours(trained: Trained, source: DataSource) -> ImageData:
@@ -156,6 +157,8 @@ def _data_with_neighbours(trained: Trained, source: DataSource) -> ImageData:
         if not names_labelled:
             recipe = recipe.model_copy(update={"knn_data": None})  # Else the named data would not be scored.
     data = recipe.load_data(source)
+    if not (is_other or names_labelled):
+        data = within_budget(trained.experiment, data)
     if is_other or names_labelled:
         log.info("%s of this data's images vote, and others are scored.", f"{len(data.bank or ()):,}")
     elif trained.checkpoint and data.fingerprint != trained.checkpoint["data"]["fingerprint"]:

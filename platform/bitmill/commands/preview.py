@@ -11,6 +11,7 @@ from torch import Tensor
 from bitmill.config.errors import InputError
 from bitmill.data import keyed
 from bitmill.data.loader import make_batch
+from bitmill.recipes.fixmatch import FixMatch
 from bitmill.runs.files import replacing
 from bitmill.training.replica import Replica
 
@@ -29,15 +30,18 @@ def write_preview(replica: Replica, file: Path) -> None:
     learner, data = replica.learner, replica.data
     key = keyed.derive("augment", replica.experiment.seed, 0)
     sampling, shown, views = learner.sampling(key), 0, []
-    wanted = _COLUMNS * _ROWS // max(1, len(sampling.crops))
-    shards = (
-        replica.sampler.samples(step, user)
-        for step in range(replica.steps_per_epoch)
-        for user in replica.hosted
+    wanted = (
+        _COLUMNS
+        * _ROWS
+        // (2 if isinstance(replica.experiment.recipe, FixMatch) else max(1, len(sampling.crops)))
     )
+    shards = replica.first_samples()
     for samples in shards:
-        batch = make_batch(data.train, samples, sampling)
-        views.append(torch.stack([each for each in learner.inputs(batch, key) if each.ndim == 4], 1))
+        batch = make_batch(learner.training_split, learner.draw(samples, key), sampling)
+        given = learner.inputs(batch, key)
+        # Of FixMatch's inputs, the weak and the strong view of each sample's first unlabelled image.
+        pairs = [each[:, 0] for each in given if each.ndim == 5]
+        views.append(torch.stack(pairs or [each for each in given if each.ndim == 4], 1))
         if (shown := shown + len(samples)) >= wanted:
             break
     inputs = torch.cat(views)[:wanted]

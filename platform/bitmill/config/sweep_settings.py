@@ -16,7 +16,7 @@ class SweepSettings(Settings):
     mode: Literal["max", "min"] | None = None
     """The default is `min` for losses and costs, and otherwise `max`."""
     baseline: str | None = None
-    """The variant that the report compares the others with."""
+    """The variant that the report compares the others with, at each value of the other swept keys."""
     latency: bool = False
     """Whether the finished runs' latency is measured at the end. `metric: latency_ms` implies it."""
     search: Annotated[Component, SEARCHES] = RandomSearch()

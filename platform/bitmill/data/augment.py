@@ -9,7 +9,8 @@ from torch import Tensor
 
 from bitmill.config.settings import Settings
 from bitmill.data import keyed
-from bitmill.data.images import Crop, Policy, Sampling
+from bitmill.data.images import Batch, Crop, Policy, Sampling
+from bitmill.data.strong_views import StrongViews
 
 Area = Annotated[float, Field(gt=0, le=1)]
 
@@ -25,10 +26,25 @@ class Augment(Settings):
     """Mirror half of the images left to right."""
     auto_augment: Policy | None = None
     """One of AutoAugment's policies."""
+    strong_share: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """This share of the labelled images then gets a strong view."""
+    strong_views: StrongViews = StrongViews()
+    """What those are made of, as are FixMatch's of the unlabelled images."""
 
     def sampling(self, key: int) -> Sampling:
         crops = (Crop(keyed.derive(key, "crop"), self.min_area),) if self.min_area else ()
         return Sampling(key, crops, self.crop_padding, self.flip, self.auto_augment)
+
+    def strengthened(self, batch: Batch, key: int) -> Tensor:
+        """Its images, of which `strong_share` have become strong views."""
+        if not self.strong_share:
+            return batch.images
+        is_chosen = keyed.uniform(keyed.derive(key, "strong share"), batch.samples, 1)[0] < self.strong_share
+        rows, images = torch.from_numpy(is_chosen.nonzero()[0]), batch.images.clone()
+        if len(rows):
+            strong = self.strong_views(images[rows], batch.samples[is_chosen], keyed.derive(key, "strong"))
+            images[rows] = strong.to(images.dtype)
+        return images
 
 
 @cache

@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from bitmill.data.keyed import Indices
+from bitmill.data.keyed import Indices, derive
 
 CPU = torch.device("cpu")
 _TRAINING_MARKS = 512
@@ -50,6 +50,10 @@ class Sampling:
     has_images: bool = True
     """Without, batches have only their labels and positions."""
 
+    def lap_keys(self, laps: Indices) -> list[int]:
+        """For a source that draws an image from a key and its row. See `Batch.samples`."""
+        return [derive(self.key, "lap", lap) if lap else self.key for lap in laps.tolist()]
+
 
 @dataclass(frozen=True)
 class Batch:
@@ -57,7 +61,10 @@ class Batch:
     """Pixels from 0 to 255, each (samples, channels, height, width)."""
     labels: Tensor
     samples: Indices
-    """Positions in the split, which key each sample's augmentation."""
+    """Positions in the split, which key each sample's augmentation.
+
+    They may run on past its end, lap after lap, so that an image has other views each time it comes up.
+    """
 
     @property
     def images(self) -> Tensor:
@@ -197,6 +204,10 @@ class Splits:
     """A hash of the images and labels, wherever they are stored."""
     skipped: int = 0
     """Unreadable images that were left out."""
+    whole: Split | None = None
+    """If the source has unlabelled images too: `train`, followed by those. Their labels are -1."""
+    unlabelled_fingerprint: str = ""
+    """A hash of those. They are not in `fingerprint`."""
 
 
 @dataclass(frozen=True)
@@ -213,10 +224,23 @@ class ImageData:
     """The labelled images that vote in kNN scoring, if they are not `train`."""
     held_out: int = 0
     """How many of the source's training images became `val`."""
+    pool: Split | None = None
+    """If `train` has only the labelled ones, all training images. Its labels are not to be read."""
+    labelled: Indices | None = None
+    """Where `train` lies in `pool`."""
+
+    @property
+    def all_images(self) -> Split:
+        return self.pool or self.train
+
+    @property
+    def labelled_rows(self) -> Indices:
+        """Where `train` lies in `all_images`."""
+        return np.arange(len(self.train)) if self.labelled is None else self.labelled
 
     @property
     def splits(self) -> tuple[Split, ...]:
-        return self.train, self.val, self.test, self.bank or self.train
+        return self.train, self.val, self.test, self.bank or self.train, self.all_images
 
     @property
     def image_shape(self) -> ImageShape:

@@ -36,7 +36,9 @@ def make_batch(
             mirror_in_place(view, draws[2] < 0.5)
     if policy := sampling.auto_augment:
         views = tuple(auto_augment(view, samples, policy, sampling.key) for view in views)
-    return Batch(views, to_device(torch.from_numpy(split.labels.numpy()[samples]), device), samples)
+    return Batch(
+        views, to_device(torch.from_numpy(split.labels.numpy()[samples % len(split)]), device), samples
+    )
 
 
 @dataclass(frozen=True)

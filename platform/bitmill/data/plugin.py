@@ -103,8 +103,8 @@ class DatasetSplit(InspectedSplit):
         return self.items.are_floats
 
     def views(self, samples: keyed.Indices, sampling: Sampling, device: torch.device) -> tuple[Tensor, ...]:
-        rows = self.rows[samples]
-        images, labels = zip(*(self.items.get(row, sampling.key) for row in rows), strict=True)
+        rows, keys = self.rows[samples % len(self)], sampling.lap_keys(samples // len(self))
+        images, labels = zip(*map(self.items.get, rows, keys), strict=True)
         if list(labels) != self.items.labels[rows].tolist():
             raise InputError(
                 "gives other labels than when it was checked. Its items must keep their order.", "data"

@@ -5,7 +5,7 @@ import os
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
@@ -41,6 +41,10 @@ class DataSource(Component):
     """Train on only this many of the rest."""
     train_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Or on this share of them."""
+    label_budget: Annotated[int, Field(ge=2)] | None = None
+    """All the labels that a run may use, to train and to pick its epoch. The other images stay, unlabelled."""
+    label_choice: Literal["balanced", "uniform", "typical"] = "balanced"
+    """Which images get them: the classes in turn, any at random, or those that stand for the most others."""
     image_size: Annotated[int, Field(ge=4, le=2048)] | None = None
     """The side of the model's input. The default is the images' own."""
     augment: Augment = Augment()
@@ -55,6 +59,14 @@ class DataSource(Component):
         if self.train_size and self.train_fraction < 1:
             raise InputError("cannot be given beside train_size. Keep one.", "train_fraction")
         return self
+
+    def identity(self) -> dict[str, Any]:
+        """Without an idle choice. It is allowed, so that a sweep's budgets can include none."""
+        return {
+            key: each
+            for key, each in super().identity().items()
+            if self.label_budget or key != "label_choice"
+        }
 
     @abstractmethod
     def read(self) -> Splits: ...
@@ -108,16 +120,28 @@ class DataSource(Component):
             problem = f"{self.train_size:,} is more than the {len(rest):,} images that validation leaves."
             raise InputError(problem, "data.train_size")
 
-        train = full.subset(np.sort(rest[: self.train_size or round(self.train_fraction * len(rest)) or 1]))
+        rows = np.sort(rest[: self.train_size or round(self.train_fraction * len(rest)) or 1])
+        train, pool, fingerprint = full.subset(rows), None, splits.fingerprint
+        if splits.whole:
+            pool = splits.whole.subset(np.concatenate([rows, np.arange(len(full), len(splits.whole))]))
+            fingerprint = f"{splits.unlabelled_fingerprint}+{fingerprint}"  # The scored images' stays last.
         test = test or val or full.subset(np.sort(for_test))
         if val_size:
             val = full.subset(np.sort(for_val))
         elif val is None or self.val_size == 0:
             val = test
-        warn_of_leaks(train, {"test": test} if val is test else {"val": val, "test": test})
-        normalization = self._normalization(train)
+        warn_of_leaks(pool or train, {"test": test} if val is test else {"val": val, "test": test})
+        normalization = self._normalization(pool or train)
         return ImageData(
-            train, val, test, classes, normalization, splits.fingerprint, splits.skipped, held_out=val_size
+            train,
+            val,
+            test,
+            classes,
+            normalization,
+            fingerprint,
+            splits.skipped,
+            held_out=val_size,
+            pool=pool,
         )
 
     def _normalization(self, train: Split) -> Normalization:

@@ -75,6 +75,6 @@ def _file_bytes(experiment: Experiment, data: ImageData) -> int:
 
 
 def _batches(data: ImageData) -> Iterator[Tensor]:
-    order = keyed.permutation(keyed.derive("sensitivity"), len(data.train))
+    order = keyed.permutation(keyed.derive("sensitivity"), len(data.all_images))
     for samples in np.resize(order, (_BATCHES, _BATCH_SIZE)):
-        yield data.normalization(make_batch(data.train, samples).images)
+        yield data.normalization(make_batch(data.all_images, samples).images)

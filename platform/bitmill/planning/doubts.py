@@ -6,7 +6,9 @@ import numpy as np
 
 from bitmill.config.errors import InputError
 from bitmill.data.images import ImageData
+from bitmill.data.strong_views import StrongViews
 from bitmill.recipes.distillation import Distillation
+from bitmill.recipes.feature_probes import FeatureProbe
 from bitmill.recipes.linear_probe import LinearProbe
 from bitmill.runs.folder import RunFolder
 from bitmill.training.exchanges.federated import Federated
@@ -15,7 +17,7 @@ from bitmill.training.starting_weights import StartingWeights, own_weights
 from bitmill.training.teacher import TeacherFile
 
 
-def idle_settings(experiment: Experiment, images: int) -> Iterator[str]:
+def idle_settings(experiment: Experiment, data: ImageData) -> Iterator[str]:
     """Sentences on settings without effect. They are no errors, since a sweep may meet them at a point."""
     epochs, every = experiment.epochs, experiment.checkpoints.every_epochs
     yield from experiment.schedule.doubts(experiment.base_rate, epochs)
@@ -23,7 +25,7 @@ def idle_settings(experiment: Experiment, images: int) -> Iterator[str]:
         yield f"patience has no effect: the run has only {epochs} epochs."
     if every and every > epochs:
         yield f"checkpoints.every_epochs has no effect: the run has only {epochs} epochs."
-    if (experiment.max_steps_per_epoch or 0) > (steps := experiment.steps_per_epoch(images)):
+    if (experiment.max_steps_per_epoch or 0) > (steps := experiment.epoch_steps(data)):
         yield f"max_steps_per_epoch has no effect: an epoch has only {steps:,} steps."
     if (
         experiment.optimizer.weight_decay == 0
@@ -37,21 +39,41 @@ def idle_settings(experiment: Experiment, images: int) -> Iterator[str]:
         each = exchange.participation_for(0).per_round
         if abs(each - exchange.participation * experiment.users.count) > 0.25 * each:
             yield f"exchange.participation comes to {each:,} of the {experiment.users.count:,} users a round."
+    yield from _idle_label_settings(experiment, data)
     if (tag := experiment.model.idle_tag) and not experiment.init_from:
         yield f"The model starts untrained: '{tag}' names weights, which only model.pretrained=true loads."
-    if isinstance(experiment.recipe, LinearProbe) and not (
+    if isinstance(experiment.recipe, LinearProbe | FeatureProbe) and not (
         experiment.init_from or experiment.model.published_name
     ):
         yield "Without init_from, the probe scores the features of an untrained network."
 
 
+def _idle_label_settings(experiment: Experiment, data: ImageData) -> Iterator[str]:
+    source, recipe = experiment.data, experiment.recipe
+    if source.label_choice != "balanced" and not source.label_budget:
+        yield "data.label_choice has no effect without data.label_budget."
+    if source.label_budget and recipe.converts_classifier:
+        yield f"data.label_budget has no effect: {recipe.name} reads no labels."
+    if recipe.learns_unlabelled and len(data.all_images) == len(data.train):
+        yield f"All images have labels, so {recipe.name} has little to add. See data.label_budget."
+    if data.pool and not (source.label_budget or recipe.learns_unlabelled or recipe.converts_classifier):
+        idle = (
+            f"{recipe.name} does not learn from the {len(data.pool) - len(data.train):,} unlabelled images."
+        )
+        yield f"{idle} fixmatch and label-propagation do."
+    if source.augment.strong_views != StrongViews() and not (
+        source.augment.strong_share or recipe.learns_unlabelled
+    ):
+        yield "data.augment.strong_views has no effect without data.augment.strong_share."
+
+
 def doubts_about_start(experiment: Experiment, data: ImageData, start: StartingWeights) -> Iterator[str]:
     if start.is_low_bit and isinstance(experiment.recipe, LinearProbe):
         problem = f"{start.path} is a low-bit network's, and frozen as a float one it gives other features."
-        raise InputError(f"{problem} Fine-tune it with its own recipe.", "init_from")
+        raise InputError(f"{problem} Use logistic-probe, or fine-tune it with its own recipe.", "init_from")
     if start.is_published:
         return
-    if not experiment.recipe.trains and start.image_shape not in (None, data.image_shape):
+    if experiment.recipe.converts_classifier and start.image_shape not in (None, data.image_shape):
         before, now = ("x".join(map(str, each or ())) for each in (start.image_shape, data.image_shape))
         yield f"Its weights were trained on {before} images, not {now}. That alone can lower the scores."
     for warning in (RunFolder(start.path.parent.parent).summary() or {}).get("warnings", []):
@@ -94,7 +116,7 @@ def _trained_on_before(experiment: Experiment, data: ImageData, start: StartingW
     own, earlier = experiment.data, start.data_settings
     if (
         not data.held_out
-        or start.data_fingerprint.partition("+")[0] != data.fingerprint
+        or data.fingerprint.rpartition("+")[2] not in start.data_fingerprint.split("+")
         or "val_size" not in earlier
     ):
         return 0

@@ -69,7 +69,7 @@ def dry_run(
             raise InputError(f"cannot go with federated rounds: {reason}.", "recipe")
         learner.low_bit.calibrate([learner.task.example])
         learner.start_epoch(0)
-        batch = make_batch(data.train, np.arange(images), learner.sampling(0))
+        batch = make_batch(learner.training_split, learner.draw(np.arange(images), 0), learner.sampling(0))
         try:
             learner(*learner.inputs(batch, 0)).backward()
         except ValueError as error:

@@ -26,11 +26,14 @@ from bitmill.planning.doubts import (
 from bitmill.planning.dry_run import DryRun, dry_run, dry_run_key
 from bitmill.planning.memory import step_bytes
 from bitmill.planning.plan import DataFacts, Plan, Prerequisite
+from bitmill.planning.start_settings import normalised_as_before, resized_as_before, with_model_for
 from bitmill.recipes.binarized import Binarization
+from bitmill.recipes.fixmatch import FixMatch
 from bitmill.recipes.plugin import without_extras
 from bitmill.runs.provenance import git_state
 from bitmill.training.exchanges.exchange import Footprint
 from bitmill.training.experiment import Experiment, read_experiment
+from bitmill.training.label_budget import label_counts, within_budget
 from bitmill.training.learners import build_learner
 from bitmill.training.partitions import Iid, Natural
 from bitmill.training.pretrained import read_published, read_start
@@ -88,10 +91,11 @@ class Planner:
         self._last_data: tuple[str, ImageData] | None = None
 
     def data(self, experiment: Experiment) -> ImageData:
-        key = repr((experiment.data.resolved(), experiment.recipe.data_settings()))
+        source = experiment.data.model_copy(update={"label_budget": None, "label_choice": "balanced"})
+        key = repr((source.resolved(), experiment.recipe.data_settings()))
         if self._last_data is None or self._last_data[0] != key:
-            self._last_data = key, experiment.load_data()
-        return self._last_data[1]
+            self._last_data = key, experiment.recipe.load_data(source)
+        return within_budget(experiment, self._last_data[1])
 
     def plan(self, point: Iterable[Assignment] = ()) -> Plan:
         experiment, origins = read_experiment(self._source, point)
@@ -102,13 +106,13 @@ class Planner:
             experiment, coming_teacher = self._with_run_for(experiment, "teacher")
             start = coming_start.placeholder if coming_start else read_start(experiment, self._out)
             teacher = None if coming_teacher else read_teacher(experiment.teacher)
-            experiment = _resized_as_before(experiment, start)
+            experiment = resized_as_before(experiment, start)
             data = self.data(experiment)
-            experiment = self._with_model_for(_normalised_as_before(experiment, data, start), data, start)
+            experiment = with_model_for(normalised_as_before(experiment, data, start), data, start, self._out)
             data = self.data(experiment)
             experiment = self._with_natural_users(experiment, data, is_counted="exchange.users" in origins)
             _check_fit(experiment, data)
-            experiment.owned_images(data.train)
+            _check_users(experiment, data)
             if coming_teacher:
                 require_classifier(coming_teacher.plan.experiment.recipe.uses_labels, coming_teacher.file)
                 check_fit(coming_teacher.data, data)
@@ -160,20 +164,6 @@ class Planner:
             return experiment, before
         return experiment.model_copy(update={key: before.plan.folder.path}), None
 
-    def _with_model_for(
-        self, experiment: Experiment, data: ImageData, start: StartingWeights | None
-    ) -> Experiment:
-        model, channels = experiment.model, data.image_shape[0]
-        if start:
-            model = model.for_weights(start.model_settings, channels)
-        if (
-            isinstance(model, Transformers)
-            and not model.config
-            and (published := read_published(model, self._out))
-        ):
-            model = model.for_weights(published.about["settings"], channels)
-        return experiment.model_copy(update={"model": model})
-
     def _plan_pretraining(self, file: Path, key: str) -> _Pretraining:
         if file in self._needed_by or len(self._needed_by) > _LONGEST_CHAIN:
             raise InputError(
@@ -197,7 +187,7 @@ class Planner:
         experiment = plan.experiment.model_copy(update={"seed": seed})
         if experiment.exchange.partition != Iid():  # Another seed may leave a user without images.
             with located(plan.origins):
-                experiment.owned_images(self.data(experiment).train)
+                _check_users(experiment, self.data(experiment))
         return replace(plan, experiment=experiment)
 
     def _with_natural_users(self, experiment: Experiment, data: ImageData, is_counted: bool) -> Experiment:
@@ -238,21 +228,14 @@ def _placeholder(file: Path, experiment: Experiment, data: ImageData) -> Startin
 def _notices(
     experiment: Experiment, data: ImageData, start: StartingWeights | None, teacher: TeacherFile | None
 ) -> Iterator[str]:
-    if not experiment.recipe.trains:
+    if experiment.recipe.converts_classifier:
         require_trained_classifier(data, start)
+    if experiment.data.label_budget and (inherited := label_counts(experiment, data).get("labels/inherited")):
+        yield f"Its budget does not count the {inherited:,} labels of the run that it starts or learns from."
     if start:
         yield from doubts_about_start(experiment, data, start)
     if teacher:
         yield from doubts_about_teacher(experiment, data, teacher)
-
-
-def _resized_as_before(experiment: Experiment, start: StartingWeights | None) -> Experiment:
-    """Only for a pretrained model: for others, the runs of released experiment files would change."""
-    source = experiment.data
-    is_open = "interpolation" in type(source).model_fields.keys() - source.model_fields_set
-    if start and start.interpolation and is_open and getattr(experiment.model, "pretrained", False):
-        source = source.model_copy(update={"interpolation": start.interpolation})
-    return experiment.model_copy(update={"data": source})
 
 
 def _check_memory(experiment: Experiment, data: ImageData) -> None:
@@ -265,20 +248,6 @@ def _check_memory(experiment: Experiment, data: ImageData) -> None:
         step = f"a step on {images} images of {data.image_shape[1]} pixels"
         problem = f"{step} needs over {needed / 1e9:,.0f} GB, and this machine has {has / 1e9:,.0f} GB."
         raise InputError(f"{problem} Use a smaller size or batch_size, or set accumulate.", "data.image_size")
-
-
-def _normalised_as_before(
-    experiment: Experiment, data: ImageData, start: StartingWeights | None
-) -> Experiment:
-    """Starting weights expect the inputs that they were trained on, unless the user says otherwise."""
-    source, before = experiment.data, start.normalization if start else None
-    if before and start and start.is_published and len(before.mean) != data.image_shape[0]:
-        before = Normalization((statistics.fmean(before.mean),), (statistics.fmean(before.std),))
-    if before is None or data.train.is_prepared or len(before.mean) not in (1, data.image_shape[0]):
-        return experiment
-    given = {key for key in source.model_fields_set if getattr(source, key) is not None}
-    left_open = {key: value for key, value in asdict(before).items() if key not in given}
-    return experiment.model_copy(update={"data": source.model_copy(update=left_open)})
 
 
 def _scored_on(experiment: Experiment, data: ImageData) -> str:
@@ -306,8 +275,15 @@ def _check_target(experiment: Experiment, data: ImageData, tried: DryRun) -> Non
             raise InputError(f"{name} is in per cent, so {goal:g} makes no target.", "target")
 
 
+def _check_users(experiment: Experiment, data: ImageData) -> None:
+    if (owned := experiment.owned_images(data.train)) and experiment.recipe.learns_unlabelled:
+        experiment.exchange.partition.with_unlabelled(data, owned, experiment.seed)
+
+
 def _check_fit(experiment: Experiment, data: ImageData) -> None:
-    images = len(data.train)
+    is_strong = experiment.data.augment.strong_share or isinstance(experiment.recipe, FixMatch)
+    if is_strong and data.train.is_prepared:
+        raise InputError("gives floats, which are used as they are. Strong views need uint8.", "data")
     if experiment.patience and not data.classes:
         raise InputError("needs a score, and the data has no labels. See recipe.knn_data.", "patience")
     if (
@@ -316,10 +292,11 @@ def _check_fit(experiment: Experiment, data: ImageData) -> None:
         and not data.classes
     ):
         raise InputError("needs a score, and the data has no labels. See recipe.knn_data.", "low_bit.order")
-    for sentence in idle_settings(experiment, images):
+    for sentence in idle_settings(experiment, data):
         log.warning("%s", sentence)
-    if not (steps := experiment.steps_per_epoch(images)):
-        problem = f"{experiment.batch_size:,} is more than the {images:,} training images."
-        raise InputError(f"{problem} An epoch would have no step.", "batch_size")
+    if not (steps := experiment.epoch_steps(data)):
+        images = experiment.recipe.epoch_images(len(data.train), len(data.all_images))
+        problem = f"{experiment.batch_size:,} is more than the {images:,} training images of an epoch."
+        raise InputError(f"{problem} It would have no step. Lower it, or set steps_per_epoch.", "batch_size")
     if experiment.validation.per_epoch > steps:
         raise InputError(f"is more than the {steps:,} steps of an epoch.", "validation.per_epoch")

@@ -44,7 +44,7 @@ class FrozenClassifier(Classifier):
         return self
 
     @torch.no_grad()
-    def _features(self, images: Tensor) -> Tensor:
+    def features(self, images: Tensor) -> Tensor:
         received: list[Tensor] = []
         with self._head.register_forward_pre_hook(lambda _, inputs: received.append(inputs[0])):
             self.network(images)
@@ -54,11 +54,11 @@ class FrozenClassifier(Classifier):
         fits = len(split) * self._head.in_features <= _MOST_CACHED_VALUES
         if fits and id(split) not in self._cache:
             normalize = self.task.data.normalization
-            rows = map_batches(lambda batch: self._features(normalize(batch.images)).cpu(), split)
+            rows = map_batches(lambda batch: self.features(normalize(batch.images)).cpu(), split)
             self._cache[id(split)] = torch.cat(rows)
 
     def _cached(self, split: Split, batch: Batch) -> Tensor:
-        return self._cache[id(split)][batch.samples].to(batch.labels.device)
+        return self._cache[id(split)][batch.samples % len(split)].to(batch.labels.device)
 
     @property
     def _trains_on_cache(self) -> bool:
@@ -66,7 +66,7 @@ class FrozenClassifier(Classifier):
 
     def prepare(self, map_batches: MapBatches) -> None:
         train = self.task.data.train
-        needs_images = self.recipe.mixup or self.teacher or train.varies
+        needs_images = self.recipe.mixup or self.task.augment.strong_share or self.teacher or train.varies
         if self.task.augment.sampling(0) == Sampling(0) and not needs_images:
             self._fill_cache(train, map_batches)
 
@@ -79,7 +79,7 @@ class FrozenClassifier(Classifier):
         return super().inputs(batch, key)
 
     def training_logits(self, inputs: Tensor) -> Tensor:
-        return self._head(inputs if self._trains_on_cache else self._features(inputs))
+        return self._head(inputs if self._trains_on_cache else self.features(inputs))
 
     def evaluate(self, split: Split, map_batches: MapBatches) -> Metrics:
         if split is self.task.data.val and self._trains_on_cache:

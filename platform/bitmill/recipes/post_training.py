@@ -47,6 +47,7 @@ class PostTraining(QuantizerSettings, Recipe):
     metric: ClassVar[str] = Supervised.metric
     ranking_metrics: ClassVar[tuple[str, ...]] = ("val/top1", "val/top5", "val/balanced_top1", "val/loss")
     trains: ClassVar[bool] = False
+    converts_classifier: ClassVar[bool] = True
     why_no_teacher: ClassVar[str | None] = "it trains nothing, so set teacher=null"
 
     activation_bits: Bits | None = 8

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from bitmill.config.settings import Component
 from bitmill.data.images import Batch, ImageData, Sampling, Split
+from bitmill.data.keyed import Indices
 from bitmill.data.source import DataSource
 from bitmill.recipes.distillation import Teacher
 from bitmill.recipes.low_bit import LowBitLayers
@@ -21,6 +22,12 @@ ResultT = TypeVar("ResultT")
 
 MEAN_UNIT = 2**100
 """Logged numbers are summed as integers of this scale, so that the order of the sum leaves no mark."""
+
+
+TALLY = "tally:"
+"""The start of the names of counts that are not logged, and only serve `Learner.epoch_metrics`."""
+STATE = "state."
+"""The start of the names of a learner's buffers that are no starting weights for another."""
 
 
 def mean_counts(name: str, value: float, images: int) -> dict[str, int]:
@@ -61,6 +68,18 @@ class Learner(nn.Module):
             module.training = False
         return self
 
+    @property
+    def training_split(self) -> Split:
+        """The one that `draw` points into."""
+        return self.task.data.train
+
+    def draw(self, samples: Indices, key: int) -> Indices:
+        """The images that it needs for a step on these samples of `train`."""
+        return samples
+
+    def divide_images(self, labelled: list[Indices], everything: list[Indices]) -> None:
+        """Called if users own their images: with each one's rows of `train`, and of `all_images`."""
+
     @abstractmethod
     def sampling(self, key: int) -> Sampling:
         """The part of its augmentation under `key` that the loader does."""
@@ -73,6 +92,10 @@ class Learner(nn.Module):
         """Since the last call: the images that it got right, under `top1` and `top5`, and `mean_counts`."""
         return {}
 
+    def epoch_metrics(self, sums: Mapping[str, float]) -> Metrics:
+        """From all users' counts of the epoch so far."""
+        return {}
+
     @abstractmethod
     def evaluate(self, split: Split, map_batches: MapBatches) -> Metrics:
         """Called in eval mode and without gradients. Names have no `val/` or `test/` yet."""
@@ -83,6 +106,9 @@ class Learner(nn.Module):
 
     def load_heads(self, heads: Mapping[str, Tensor]) -> None:
         """Called with what starting weights hold beside the network's, if anything."""
+
+    def load_low_bit_state(self, state: Mapping[str, Tensor]) -> None:
+        """Called with the low-bit layers of starting weights that are to stay as they are."""
 
     def prepare(self, map_batches: MapBatches) -> None:
         """Called like `evaluate` before each launch's first step. It may only make the steps faster."""
@@ -119,7 +145,11 @@ class Recipe(Component):
     uses_labels: ClassVar[bool] = True
     """If not, it makes pairs of views of its own, learns no classifier, and has `baselines`."""
     trains: ClassVar[bool] = True
-    """If not, it only converts its starting weights, and has no optimizer, exchange or epochs."""
+    """If not, it is computed from its starting weights, and has no optimizer, exchange or epochs."""
+    converts_classifier: ClassVar[bool] = False
+    """Whether it only changes the numbers of a trained model, and reads no label."""
+    learns_unlabelled: ClassVar[bool] = False
+    """Whether it learns from labelled and unlabelled images together."""
     why_no_teacher: ClassVar[str | None] = None
     """If it cannot learn from one, the reason."""
     why_no_low_bit: ClassVar[str | None] = None
@@ -131,6 +161,10 @@ class Recipe(Component):
 
     def load_data(self, source: DataSource) -> ImageData:
         return source.load()
+
+    def epoch_images(self, labelled: int, everything: int) -> int:
+        """How many of `train` make an epoch, given its length and that of `all_images`."""
+        return labelled
 
     def data_settings(self) -> object:
         """Those of its settings on which `load_data` depends."""

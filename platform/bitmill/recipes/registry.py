@@ -2,6 +2,8 @@ from typing import ClassVar
 
 from bitmill.config.settings import Registry
 from bitmill.recipes.binarized import Binarization
+from bitmill.recipes.feature_probes import LabelPropagation, LogisticProbe
+from bitmill.recipes.fixmatch import FixMatch
 from bitmill.recipes.linear_probe import LinearProbe
 from bitmill.recipes.low_bit import LowBit
 from bitmill.recipes.plugin import PluginRecipe
@@ -26,6 +28,18 @@ class Quantized(Quantization, Supervised):
 
 # `Binarized` and `Quantized` only spell `supervised` with a `low_bit` block. Other pairs need no class.
 RECIPES: Registry[Recipe] = Registry(
-    "recipe", [Supervised, Binarized, Quantized, PostTraining, SimSiam, LinearProbe], plugin=PluginRecipe
+    "recipe",
+    [
+        Supervised,
+        Binarized,
+        Quantized,
+        PostTraining,
+        FixMatch,
+        SimSiam,
+        LinearProbe,
+        LogisticProbe,
+        LabelPropagation,
+    ],
+    plugin=PluginRecipe,
 )
 LOW_BITS: Registry[LowBit] = Registry("low-bit method", [Binarization, Quantization])

@@ -20,6 +20,7 @@ def load_for_pretraining(source: DataSource, labelled: DataSource | None, bank_s
     """Training images from `source`. The rest are from `labelled`, if that is given."""
     source = source.allowing_no_labels()
     data = source.divide_any(source.read(), is_scored=labelled is None)
+    data = replace(data, train=data.all_images, bank=data.train, pool=None)
     if labelled:
         if source.val_size and not data.classes:
             raise InputError(f"has no effect beside {KEY}, which has the validation images.", "data.val_size")
@@ -28,7 +29,8 @@ def load_for_pretraining(source: DataSource, labelled: DataSource | None, bank_s
         data = replace(
             scored,
             train=data.train,
-            bank=scored.bank or scored.train,
+            bank=scored.train,
+            pool=None,
             normalization=data.normalization,
             fingerprint=f"{data.fingerprint}+{scored.fingerprint}",
             skipped=data.skipped + scored.skipped,
@@ -63,3 +65,5 @@ def refuse_ignored_settings(labelled: DataSource) -> None:
     for key in ("image_size", "channels", "mean", "std", "augment"):
         if key in fields and getattr(labelled, key) != fields[key].default:
             raise InputError("follows the training data, and cannot be set.", f"knn_data.{key}")
+    if labelled.label_budget:
+        raise InputError("belongs under data, where it also limits these labels.", "knn_data.label_budget")

@@ -64,7 +64,7 @@ class Classifier(Learner):
         return self.task.augment.sampling(key)
 
     def inputs(self, batch: Batch, key: int) -> tuple[Tensor, ...]:
-        images = self.task.data.normalization(batch.images)
+        images = self.task.data.normalization(self.task.augment.strengthened(batch, key))
         if not self.recipe.mixup:
             return images, batch.labels
         shard_key = keyed.derive(key, "mixup", batch.samples[0])
@@ -73,16 +73,22 @@ class Classifier(Learner):
     def training_logits(self, inputs: Tensor) -> Tensor:
         return self.network(inputs)
 
-    def forward(self, images: Tensor, targets: Tensor) -> Tensor:
+    def checked_logits(self, images: Tensor) -> Tensor:
         if not isinstance(logits := self.training_logits(images), Tensor):
             problem = f"returns a {type(logits).__name__} in training mode, and must return the logits alone."
             raise InputError(
                 f"{problem} Turn its auxiliary outputs off, or use them in a recipe plug-in.", "model"
             )
-        logits = logits.float()
+        return logits.float()
+
+    def labelled_loss(self, logits: Tensor, targets: Tensor) -> Tensor:
         # Hits are counted later, for many steps at once. A mixed image counts as its larger part.
         self._answers.append((logits.detach(), targets if targets.ndim == 1 else targets.argmax(1)))
-        loss = functional.cross_entropy(logits, targets, label_smoothing=self.recipe.label_smoothing)
+        return functional.cross_entropy(logits, targets, label_smoothing=self.recipe.label_smoothing)
+
+    def forward(self, images: Tensor, targets: Tensor) -> Tensor:
+        logits = self.checked_logits(images)
+        loss = self.labelled_loss(logits, targets)
         return self.teacher.loss(loss, images, logits) if self.teacher else loss
 
     def take_counts(self) -> dict[str, int]:

@@ -1,12 +1,13 @@
 """What the charts show, as plain values. The page and the figure files both draw these."""
 
+import math
 from typing import Any
 
 from bitmill.report.comparison import Section
 from bitmill.report.groups import SeedGroup
 from bitmill.report.index import Index
 from bitmill.report.statistics import estimate
-from bitmill.runs.folder import LATENCY, Metrics, of_average
+from bitmill.runs.folder import LABELS, LATENCY, Metrics, of_average
 
 COLOURS = (
     "#2563eb",
@@ -22,15 +23,26 @@ COLOURS = (
 )
 """The best groups get one each. Further ones are grey, and have no curve."""
 GREY = "#b6bfcc"
+_MOST_TICKS = 6
 _TIME_UNITS = {"seconds": "s", LATENCY: "ms"}
 
 
 def coloured_groups(section: Section) -> dict[str, str]:
-    """The baseline is always among them."""
-    chosen = section.groups[: len(COLOURS)]
-    if section.baseline and not any(each is section.baseline for each in chosen):
-        chosen = [*chosen[:-1], section.baseline]
+    """The leader's baseline is always among them."""
+    chosen, baseline = section.groups[: len(COLOURS)], section.baseline_of(section.groups[0])
+    if baseline and not any(each is baseline for each in chosen):
+        chosen = [*chosen[:-1], baseline]
     return {group.id: colour for group, colour in zip(chosen, COLOURS, strict=False)}
+
+
+def log_ticks(low: float, high: float) -> list[float]:
+    """Round numbers from `low` to `high`, few enough to be read. A narrow range gets its two ends."""
+    powers, ticks = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1), []
+    for multiples in ((1,), (1, 3), (1, 2, 5)):
+        ticks = [tick for power in powers for each in multiples if low <= (tick := each * 10**power) <= high]
+        if len(ticks) >= 4:
+            return ticks[:: math.ceil(len(ticks) / _MOST_TICKS)]
+    return ticks if len(ticks) >= 2 else [low, high]
 
 
 def series(lines: list[Metrics], metric: str) -> dict[float, float]:
@@ -70,9 +82,14 @@ def curves(index: Index, section: Section) -> dict[str, list[dict[str, Any]]]:
 
 
 def tradeoffs(section: Section) -> list[dict[str, Any]]:
-    """For each cost, the groups' scores against it. `front` has places in `points`."""
+    """For each cost, the groups' scores against it. `front` has places in `points`.
+
+    Labels have a chart of their own.
+    """
     colours, charts = coloured_groups(section), []
     for cost, title in section.plotted_costs.items():
+        if cost == LABELS:
+            continue
         points, places, unlike = (
             list[dict[str, Any]](),
             {},

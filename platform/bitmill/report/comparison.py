@@ -1,18 +1,18 @@
 """Which group wins, whether the difference is real, and what it costs."""
 
-import math
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from bitmill.config.errors import InputError, fold, suggest
-from bitmill.config.nodes import interpret
-from bitmill.report import formats
+from bitmill.report.baselines import Baselines, find_baselines, match_baselines
 from bitmill.report.groups import SeedGroup, find_groups
 from bitmill.report.index import Index
+from bitmill.report.label_costs import label_notes, labels_differ
 from bitmill.report.statistics import Estimate, pareto_front
 from bitmill.report.targets import seeds_at_target, shown_target_costs
-from bitmill.runs.folder import COSTS, LATENCY, TARGET_COSTS, smaller_is_better
+from bitmill.runs.folder import COSTS, LABELS, LATENCY, TARGET_COSTS, smaller_is_better
 from bitmill.runs.latency import Conditions, bench_command, common_conditions, latency_notes
 
 _PLOTTED_COSTS = {"bytes/up": "Bytes sent", "model_bytes": "Model bytes", "seconds": "Seconds"}
@@ -29,7 +29,7 @@ class Section:
     """The same, or a cost."""
     is_descending: bool
     groups: list[SeedGroup]
-    baseline: SeedGroup | None
+    baselines: Baselines
     ranks: dict[str, int] = field(default_factory=dict)
     folder: Path = Path()
     """The one that is reported on."""
@@ -40,9 +40,19 @@ class Section:
         return self.groups[0].conditions
 
     @property
+    def baseline(self) -> SeedGroup | None:
+        """That of all groups. None also where each has its own."""
+        return None if self.baselines.keys else self.baseline_of(self.groups[0])
+
+    def baseline_of(self, group: SeedGroup) -> SeedGroup | None:
+        return self.baselines.by_group.get(group.id)
+
+    @cached_property
     def plotted_costs(self) -> dict[str, str]:
         """Each with its title."""
-        return _PLOTTED_COSTS | ({LATENCY: "Latency"} if self.conditions else {})
+        has_labels = labels_differ(run for group in self.groups for run in group.finished.values())
+        labels = {LABELS: "Labels"} if has_labels else {}
+        return labels | _PLOTTED_COSTS | ({LATENCY: "Latency"} if self.conditions else {})
 
     @property
     def targets(self) -> list[str]:
@@ -74,14 +84,17 @@ class Section:
         }
 
     def difference(self, group: SeedGroup, metric: str) -> Estimate | None:
-        return group.against(self.baseline, metric) if self.baseline and group is not self.baseline else None
+        baseline = self.baseline_of(group)
+        return group.against(baseline, metric) if baseline and group is not baseline else None
 
     def verdict(self, group: SeedGroup, metric: str) -> str:
-        if self.baseline is None or not group.finished:
+        if not self.baselines.by_group or not group.finished:
             return ""
-        if group is self.baseline:
+        if (baseline := self.baseline_of(group)) is None:
+            return "no baseline at its budget"
+        if group is baseline:
             return "baseline"
-        if not (group.is_whole and self.baseline.is_whole):
+        if not (group.is_whole and baseline.is_whole):
             return "incomplete: cannot tell"
         if (difference := self.difference(group, metric)) is None:
             return "no seed in common"
@@ -96,10 +109,12 @@ class Section:
         left_out, rivals, points = self.timed_elsewhere() if cost == "seconds" else set(), [], []
         for group in self.groups:
             price, merit = group.estimate(cost), group.estimate(self.metric)
-            if price and price.mean > 0 and merit and group.is_whole and group.id not in left_out:
+            is_priced = price and (price.mean > 0 or cost == LABELS)
+            if price and is_priced and merit and group.is_whole and group.id not in left_out:
                 rivals.append(group)
                 # Three digits, since a file's header makes equal models differ by a few bytes.
-                points.append((float(f"{price.mean:.3g}"), round(self.sign * merit.mean, 10)))
+                amount = price.mean if cost == LABELS else float(f"{price.mean:.3g}")
+                points.append((amount, round(self.sign * merit.mean, 10)))
         return [rivals[place] for place in pareto_front(points)]
 
     def notes(self) -> list[str]:
@@ -107,10 +122,10 @@ class Section:
             "Mean ± 95% interval (Student's t) over finished seeds. One seed gives no interval.",
             f"Ranks use {self.ranked_by}, never a test score.",
         ]
-        if self.baseline:
-            notes.append(
-                "Differences are paired by seed. Intervals are not corrected for the number of comparisons."
-            )
+        notes += self._baseline_notes()
+        notes += label_notes({each.label: list(each.finished.values()) for each in self.groups if each.finished})
+        if LABELS in self.plotted_costs and any(0 in each.by_seed(LABELS).values() for each in self.groups):
+            notes.append("Groups without labels have no place on the chart's logarithmic axis.")
         if not all(group.is_whole for group in self.groups):
             notes.append("Unfinished runs count in no mean, and a group that has any is not ranked.")
         notes += self._target_notes()
@@ -128,6 +143,19 @@ class Section:
         if self.conditions or self.ranked_by == LATENCY:
             finished = [run for group in self.groups for run in group.finished.values()]
             notes += latency_notes(finished, self.conditions, self.folder)
+        return notes
+
+    def _baseline_notes(self) -> list[str]:
+        if not self.baselines.by_group:
+            return []
+        notes = ["Differences are paired by seed. Intervals are not corrected for the number of comparisons."]
+        if keys := self.baselines.keys:
+            notes.append(f"There is a baseline for each {' and '.join(keys)}, and each row names its own.")
+        if self.baselines.outdone:
+            notes.append(
+                "Some rows are compared with a baseline that is not at its best settings. "
+                "--baseline with a row's label compares all with that row."
+            )
         return notes
 
     def _target_notes(self) -> list[str]:
@@ -148,7 +176,7 @@ def compare_groups(index: Index, baseline: str | None = None, metric: str | None
     groups, sweeps = find_groups(index), list(index.sweeps.values())
     sweep = sweeps[0] if len(sweeps) == 1 else None
     named = [each for each in groups if sweep and sweep.baseline in each.variants]
-    baselines = {each.id for each in (_find_baselines(groups, baseline) if baseline else named)}
+    baselines = {each.id for each in (find_baselines(groups, baseline) if baseline else named)}
     if metric:
         metric = _checked_metric(metric, groups, index.root)
     # A sweep's folder may also hold the runs of an earlier sweep, with another target.
@@ -197,17 +225,8 @@ def _ranked(
     title = str(settings.get("recipe.knn_data") or settings.get("data"))
     title += f", {count:,} validation images" if count else ""
     metric = ranked_by if ranked_by.startswith("val/") else own_metric
-    return Section(title, metric, ranked_by, is_descending, ordered, _strongest(baselines, metric), ranks)
-
-
-def _strongest(groups: list[SeedGroup], metric: str) -> SeedGroup | None:
-    """Of a baseline variant's points, whatever ranks the table: a weak one would flatter the others."""
-
-    def merit(group: SeedGroup) -> tuple[bool, float]:
-        found, sign = group.estimate(metric), -1 if smaller_is_better(metric) else 1
-        return group.is_whole, sign * found.mean if found else -math.inf
-
-    return max(groups, key=merit, default=None)
+    matched = match_baselines(groups, baselines, metric)
+    return Section(title, metric, ranked_by, is_descending, ordered, matched, ranks)
 
 
 def _checked_metric(metric: str, groups: list[SeedGroup], folder: Path) -> str:
@@ -226,47 +245,9 @@ def _checked_metric(metric: str, groups: list[SeedGroup], folder: Path) -> str:
     if fold(metric) not in (valid := [*scores, *COSTS, *(TARGET_COSTS if aiming else ())]):
         reason = " Choosing by test scores would inflate them." if fold(metric).startswith("test/") else ""
         raise InputError(f"cannot rank by '{metric}'.{reason} {suggest(metric, valid)}", "--metric")
+    if fold(metric) == LABELS and not any(group.estimate(LABELS) for group in groups):
+        raise InputError("cannot rank by labels, since no finished run has counted them.", "--metric")
     runs = (run for group in groups for run in group.finished.values())
     if fold(metric) == LATENCY and not common_conditions(runs):
         raise InputError(f"no run has a latency yet. To measure them: {bench_command(folder)}", "--metric")
     return fold(metric)
-
-
-def _find_baselines(groups: list[SeedGroup], wanted: str) -> list[SeedGroup]:
-    if variant := [group for group in groups if wanted in group.variants]:
-        return variant
-
-    def is_named(group: SeedGroup) -> bool:
-        ids = (group.id, *(run["id"] for run in group.runs.values()))
-        return wanted == group.first["name"] or (
-            len(wanted) >= 6 and any(each.startswith(wanted) for each in ids)
-        )
-
-    def has_settings(group: SeedGroup) -> bool:
-        settings = group.first["settings"] | (group.point or {})
-        pairs = [pair.partition("=") for pair in wanted.split()]
-        return bool(pairs) and all(
-            any(
-                f".{key}".endswith(f".{fold(name)}") and _is_spelled(value, text)
-                for key, value in settings.items()
-            )
-            for name, _, text in pairs
-        )
-
-    for matches in (lambda group: group.label == wanted, is_named, has_settings):
-        if len(found := [group for group in groups if matches(group)]) == 1:
-            return found
-        if found:
-            raise InputError(
-                f"'{wanted}' fits several groups. {suggest('', [each.label for each in found])}", "--baseline"
-            )
-    hint = suggest(wanted, [group.label for group in groups])
-    raise InputError(
-        f"'{wanted}' is no label, variant, run id or key=value of these runs. {hint}", "--baseline"
-    )
-
-
-def _is_spelled(value: object, text: str) -> bool:
-    return fold(formats.setting(value)) == fold(text) or (
-        isinstance(value, int | float) and value == interpret(text)
-    )

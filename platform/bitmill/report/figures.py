@@ -29,23 +29,20 @@ _STYLE: Any = {
 _LONGEST_LABEL = 60
 
 
-def figure_files(
-    section: Section, curves: dict[str, Any], tradeoffs: list[dict[str, Any]], traffic: list[dict[str, Any]]
-) -> dict[str, bytes]:
-    """By name, each as PDF and PNG."""
+def figure_files(section: Section, data: dict[str, Any]) -> dict[str, bytes]:
+    """Of the charts in the page's `data`. By name, each as PDF and PNG."""
     files = {}
     with rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for name, figure in _figures(section, curves, tradeoffs, traffic):
+        for name, figure in _figures(section, data):
             for kind in ("pdf", "png"):
                 figure.savefig(content := io.BytesIO(), format=kind, dpi=200, bbox_inches="tight")
                 files[f"{name}.{kind}"] = content.getvalue()
     return files
 
 
-def _figures(
-    section: Section, curves: dict[str, Any], tradeoffs: list[dict[str, Any]], traffic: list[dict[str, Any]]
-) -> Iterator[tuple[str, Figure]]:
+def _figures(section: Section, data: dict[str, Any]) -> Iterator[tuple[str, Figure]]:
+    curves, tradeoffs, traffic = data["curves"], data["tradeoffs"], data["traffic"]
     figure, panels = _panels()
     for axes, (metric, lines) in zip(panels, curves.items(), strict=True):
         handles = _draw_curves(axes, metric, lines)
@@ -55,6 +52,12 @@ def _figures(
         handles = _draw_tradeoff(panels[0], chart, "val", section.metric)
         _draw_tradeoff(panels[1], chart, "test", section.test_metric)
         yield chart["title"].lower().replace(" ", "-"), _with_legend(figure, handles)
+    if chart := data["labels"]:
+        figure, panels = _panels(len(chart["metrics"]))
+        handles = {}
+        for axes, split in zip(panels, chart["metrics"], strict=True):
+            handles |= _draw_labels(axes, chart, split)
+        yield "labels", _with_legend(figure, handles)
     if traffic:
         figure, panels = _panels(len(traffic))
         for axes, chart in zip(panels, traffic, strict=True):
@@ -100,6 +103,38 @@ def _draw_curves(axes: Axes, metric: str, curves: list[dict[str, Any]]) -> dict[
     axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
     axes.set(xlabel="Epoch", ylabel=metric)
     return handles
+
+
+def _draw_labels(axes: Axes, chart: dict[str, Any], split: str) -> dict[str, Any]:
+    handles, front = {}, []
+    for line in chart["lines"]:
+        points, colour = [each for each in line["points"] if each[split]], line["colour"]
+        style: dict[str, Any] = {"color": colour, "markersize": 3.5, "zorder": 3 if line["is_named"] else 2}
+        for point in points:
+            face = colour if point["is_whole"] else "white"
+            axes.errorbar(point["labels"], *point[split], fmt="o", mfc=face, linewidth=0.9, **style)
+        whole = [each for each in points if each["is_whole"]]
+        [drawn] = axes.plot(*_positions(whole, split), "o-", linewidth=1.2, **style)
+        handles |= {line["label"]: drawn} if line["is_named"] else {}
+        front += [each for each in points if each["is_on_front"]]
+    if front:
+        [handles["Pareto front, by validation"]] = axes.plot(
+            *_positions(front, split), "o", color="#64748b", mfc="none", markersize=8, markeredgewidth=0.6
+        )
+    _log_axis(axes, chart["ticks"])
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    axes.set(xlabel="Labels", ylabel=chart["metrics"][split])
+    return handles
+
+
+def _positions(points: list[dict[str, Any]], split: str) -> tuple[list[float], list[float]]:
+    return [each["labels"] for each in points], [each[split][0] for each in points]
+
+
+def _log_axis(axes: Axes, ticks: list[float]) -> None:
+    axes.set_xscale("log")
+    axes.xaxis.set_minor_formatter(ticker.NullFormatter())
+    axes.xaxis.set_major_locator(ticker.FixedLocator(ticks))
 
 
 def _draw_traffic(axes: Axes, chart: dict[str, Any]) -> dict[str, Any]:

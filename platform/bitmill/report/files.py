@@ -15,7 +15,7 @@ from bitmill.runs.files import replacing
 
 Pathlike = str | os.PathLike[str]
 
-_OUR_FIGURE = re.compile(r"(\d+-)?(curves|traffic|bytes-sent|model-bytes|seconds|latency)\.(pdf|png)")
+_OUR_FIGURE = re.compile(r"(\d+-)?(curves|traffic|bytes-sent|model-bytes|labels|seconds|latency)\.(pdf|png)")
 
 
 def compare(
@@ -30,6 +30,7 @@ def compare(
     Args:
         folder: Holds run folders, at any depth.
         baseline: The label, variant, run id or `key=value` to compare with. The default is the sweep's.
+            One that leaves a label budget or another swept key open gives a baseline at each of its values.
         metric: The validation metric or cost to rank by.
         output: The folder to write to. The default is `folder/report`.
 
@@ -61,12 +62,7 @@ def compare(
     files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     for number, (section, data) in enumerate(zip(sections, shown, strict=True), 1):
         prefix = f"figures/{number}-" if len(sections) > 1 else "figures/"
-        files |= {
-            prefix + name: each
-            for name, each in figure_files(
-                section, data["curves"], data["tradeoffs"], data["traffic"]
-            ).items()
-        }
+        files |= {prefix + name: each for name, each in figure_files(section, data).items()}
     target = index.root / "report" if output is None else expand_path(os.fspath(output), Path()).absolute()
     _write(target, files)
     return {

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bitmill.report.index import Index
+from bitmill.report.label_costs import BUDGET_KEYS
 from bitmill.report.labels import label_groups
 from bitmill.report.ranking import score
 from bitmill.report.statistics import Estimate, estimate
@@ -33,6 +34,16 @@ class SeedGroup:
     @property
     def first(self) -> Summary:
         return next(iter(self.runs.values()))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.first["settings"]
+
+    @cached_property
+    def method(self) -> str:
+        """Equal for groups that differ only in how many labels they get."""
+        kept = (key for key in sorted(self.settings) if key not in ("seed", *BUDGET_KEYS))
+        return repr([(key, self.settings[key]) for key in kept if self.settings[key] is not None])
 
     @cached_property
     def finished(self) -> dict[RunFolder, Summary]:

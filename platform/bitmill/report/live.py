@@ -12,16 +12,17 @@ from bitmill.report import charts, formats
 from bitmill.report.comparison import compare_groups
 from bitmill.report.groups import describe_machine, find_groups
 from bitmill.report.index import Index, is_number
+from bitmill.report.label_costs import describe_labels
 from bitmill.report.labels import point_label
 from bitmill.report.page import section_data, unreadable_runs
 from bitmill.report.ranking import score
 from bitmill.runs.files import read_json
-from bitmill.runs.folder import LATENCY, RunFolder, Summary
+from bitmill.runs.folder import LABELS, LATENCY, RunFolder, Summary
 from bitmill.runs.latency import conditions_of, latency_record
 
 _TAIL_BYTES, _TAIL_LINES = 16_000, 40
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
-_COLUMNS = {"sent": "bytes/up", "model": "model_bytes", "time": "seconds"}
+_COLUMNS = {"labels": LABELS, "sent": "bytes/up", "model": "model_bytes", "time": "seconds"}
 _BYTE_COUNTS = {
     "bytes/up": "Sent by users",
     "bytes/down": "Received by users",
@@ -173,6 +174,7 @@ class Live:
             "notices": [str(each) for each in run["notices"]],
             "best_epoch": (run["best"] or {}).get("epoch"),
             "machine": machine,
+            "labels": describe_labels(run),
             "settings": [
                 [key, formats.setting(value)] for key, value in run["settings"].items() if value is not None
             ],

@@ -2,6 +2,7 @@
 
 import html
 import json
+from collections import Counter
 from dataclasses import asdict
 from importlib import resources
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from bitmill.report import charts
 from bitmill.report.comparison import Section
 from bitmill.report.index import Index
+from bitmill.report.label_curves import label_chart
 from bitmill.report.table import remarks, results_table, settings_table
 from bitmill.report.traffic import traffic_charts
 
@@ -27,6 +29,12 @@ def unreadable_runs(index: Index) -> list[str]:
     return [*(f"{problem} {lost}" for problem in index.sweep_problems), *left_out]
 
 
+def _open_variants(section: Section) -> list[str]:
+    """Those with several points, which as the baseline give one at each."""
+    counts = Counter(name for group in section.groups for name in group.variants)
+    return sorted(name for name, count in counts.items() if count > 1)
+
+
 def section_data(index: Index, section: Section) -> dict[str, Any]:
     colours = charts.coloured_groups(section)
     return {
@@ -37,12 +45,14 @@ def section_data(index: Index, section: Section) -> dict[str, Any]:
             for each in section.groups
         ],
         "baseline": section.baseline and section.baseline.id,
+        "variants": _open_variants(section),
         "results": asdict(results_table(section)),
         "settings": asdict(settings_table(section)),
         "notes": section.notes(),
         "remarks": remarks(section),
         "curves": charts.curves(index, section),
         "tradeoffs": charts.tradeoffs(section),
+        "labels": label_chart(section),
         "traffic": traffic_charts(index, section),
     }
 

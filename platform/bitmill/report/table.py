@@ -43,9 +43,12 @@ def results_table(section: Section) -> Table:
             ("setting", False, group.label),
             ("n", True, str(len(group.finished))),
         ]
+        baseline = section.baseline_of(group)
+        if section.baselines.keys:
+            row.append(("compared with", False, baseline.label if baseline and baseline is not group else ""))
         for metric in metrics:
             row.append((metric, True, with_margin(metric, group.estimate(metric))))
-            if section.baseline:
+            if section.baselines.by_group:
                 split = metric.partition("/")[0]
                 row.append(
                     (
@@ -72,7 +75,7 @@ def results_table(section: Section) -> Table:
             row.append((cost, True, text + mark))
         warned = sum(bool(run["warnings"]) for run in group.runs.values())
         paired = section.difference(group, section.metric)
-        most = max(len(each.finished) for each in (group, section.baseline or group))
+        most = max(len(each.finished) for each in (group, baseline or group))
         pairs = (
             f"differences from {formats.count(paired.count, 'shared seed')}"
             if paired and paired.count < most

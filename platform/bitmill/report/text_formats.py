@@ -9,6 +9,7 @@ from typing import Any
 from bitmill.report import formats
 from bitmill.report.comparison import Section
 from bitmill.report.groups import SeedGroup
+from bitmill.report.label_costs import INHERITED, MONITORING
 from bitmill.report.labels import differing_keys
 from bitmill.report.statistics import Estimate
 from bitmill.report.table import Table, costs_of, remarks, results_table, settings_table
@@ -103,12 +104,14 @@ def records(section: Section) -> list[dict[str, Any]]:
             )
             row[f"{split}_verdict"] = section.verdict(group, metric)
         paired = section.difference(group, section.metric)
-        row["pairs"] = paired and paired.count
+        baseline = section.baseline_of(group)
+        row |= {"pairs": paired and paired.count, "baseline": baseline and baseline.label}
         if target_costs:
             row["target"] = group.target or None
             row["met_target"] = seeds_at_target(group.runs.values()) if group.target else None
         for cost in costs:
             row |= spread(cost, group.estimate(cost))
+        row |= {name: (found := group.estimate(name)) and found.mean for name in (MONITORING, INHERITED)}
         row |= {f"{cost}_front": group.id in front for cost, front in fronts.items()}
         if section.conditions:
             row["latency_conditions"] = str(section.conditions) if group.estimate(LATENCY) else None

@@ -38,15 +38,19 @@ def learning_warnings(experiment: Experiment, data: ImageData, state: TrainState
         return []
     if best.get("val/balanced_top1", 0) > 100 * (1 + 1 / len(data.classes)) / 2:
         return []
-    if not experiment.recipe.trains:
+    if experiment.recipe.converts_classifier:
         remedy = "Try more recipe.bits or recipe.activation_bits, or recipe.rounding=learned."
+    elif not experiment.recipe.trains:
+        remedy = "Check the labels, or take features from other weights."
     elif fitted >= _WELL_FITTED > 100 * share:
         remedy = "It fits its training images, so check the labels, or add images or pretrained weights."
     elif state.step < _FEW_STEPS and "round" not in last:
         remedy = f"It took only {state.step} steps: try more epochs, or a smaller batch_size."
     else:
         remedy += " If the loss hardly moved, try a higher rate. Otherwise check the labels."
-    verdict = "It failed to learn" if experiment.recipe.trains else "The quantized model is of no use"
+    verdict = (
+        "The quantized model is of no use" if experiment.recipe.converts_classifier else "It failed to learn"
+    )
     return [
         f"{verdict}: {accuracy:.1f}% is about what guessing the commonest class scores, "
         f"{100 * share:.1f}%. {remedy}"

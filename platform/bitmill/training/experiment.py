@@ -29,6 +29,7 @@ from bitmill.training.exchanges.allreduce import AllReduce
 from bitmill.training.exchanges.exchange import Exchange
 from bitmill.training.exchanges.federated import Federated
 from bitmill.training.exchanges.registry import EXCHANGES
+from bitmill.training.label_budget import within_budget
 from bitmill.training.optimizers import OPTIMIZERS, Optimizer, Sgd
 from bitmill.training.options import Checkpoints, Validation
 from bitmill.training.partitions import Iid, Natural, ShardSampler
@@ -43,6 +44,7 @@ _FOLDER_NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*")
 _TRAINING_KEYS = (
     *("optimizer", "schedule", "exchange", "batch_size", "workers", "accumulate", "max_steps_per_epoch"),
     *(
+        "steps_per_epoch",
         "precision",
         "loss_scale",
         "compile",
@@ -67,6 +69,8 @@ class Experiment(Settings):
     schedule: Annotated[Schedule, SCHEDULES] = Cosine()
     exchange: Annotated[Exchange, EXCHANGES] = AllReduce()
     epochs: Annotated[int, Field(ge=1, le=1_000_000)] = 10
+    steps_per_epoch: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
+    """Exactly this many, however few the images are. The default goes through them once."""
     batch_size: PositiveInt = 128
     """The images of one optimizer step, whatever the workers or users. Under `federated`, of a user's own."""
     seed: NonNegativeInt = 0
@@ -165,6 +169,12 @@ class Experiment(Settings):
             )
         if self.teacher and (reason := self.recipe.why_no_teacher):
             raise InputError(f"cannot go with the recipe {self.recipe.name}: {reason}.", "teacher")
+        if self.data.label_budget and getattr(self.low_bit_method, "is_by_sensitivity", False):
+            problem = "cannot go with an order by sensitivity, which the validation labels decide."
+            raise InputError(f"{problem} List the layers, or use forward.", "data.label_budget")
+        if self.has_typical_labels and not self.recipe.uses_labels:
+            problem = f"cannot be typical under {self.recipe.name}, which has yet to learn its features."
+            raise InputError(f"{problem} Use balanced or uniform.", "data.label_choice")
         self.schedule.check(self.epochs)
         self.exchange.check_training(self.optimizer, self.precision)
         return self
@@ -185,6 +195,11 @@ class Experiment(Settings):
             ),
             ("patience", self.patience and not self.validation.per_epoch, "needs validation."),
             ("patience", self.patience and self.validation.keep == "last", "needs validation.keep: best."),
+            (
+                "max_steps_per_epoch",
+                self.max_steps_per_epoch and self.steps_per_epoch,
+                "cannot be given beside steps_per_epoch. Keep one.",
+            ),
             ("stop_at_target", self.stop_at_target and not self.target, "needs a target."),
             (
                 "sync_batch_norm",
@@ -228,6 +243,22 @@ class Experiment(Settings):
         return isinstance(self.exchange, Federated)
 
     @property
+    def has_natural_users(self) -> bool:
+        return isinstance(self.exchange.partition, Natural)
+
+    @property
+    def has_typical_labels(self) -> bool:
+        is_typical = self.data.label_choice == "typical" and not self.recipe.converts_classifier
+        return is_typical and self.data.label_budget is not None
+
+    @property
+    def picks_by_validation(self) -> bool:
+        """Whether validation scores have a say in its final weights."""
+        stops = self.stop_at_target and any(name.startswith("val") for name in self.target)
+        picks = self.validation.keep == "best" and self.epochs * self.validation.per_epoch > 1
+        return bool(stops or picks or getattr(self.low_bit_method, "is_by_sensitivity", False))
+
+    @property
     def uses_channels_last(self) -> bool:
         return self.model.channels_last if self.channels_last is None else self.channels_last
 
@@ -238,12 +269,14 @@ class Experiment(Settings):
     def new_loss_scale(self) -> LossScale | None:
         return LossScale(self.loss_scale) if self.precision == "fp16" else None
 
-    def steps_per_epoch(self, images: int) -> int:
+    def epoch_steps(self, data: ImageData) -> int:
+        if not self.recipe.trains:
+            return 1
         if isinstance(self.exchange, Federated):
-            return min(
-                self.exchange.rounds_per_epoch, self.max_steps_per_epoch or self.exchange.rounds_per_epoch
-            )
-        return min(images // self.batch_size, self.max_steps_per_epoch or images) if self.recipe.trains else 1
+            steps = self.exchange.rounds_per_epoch
+        else:
+            steps = self.recipe.epoch_images(len(data.train), len(data.all_images)) // self.batch_size
+        return self.steps_per_epoch or min(steps, self.max_steps_per_epoch or steps)
 
     def owned_images(self, train: Split) -> list[Indices] | None:
         """Each user's, unless they share the training set."""
@@ -251,12 +284,15 @@ class Experiment(Settings):
             return None
         return self.exchange.partition.owned(train, self.users.count, self.seed)
 
-    def sampler(self, train: Split) -> ShardSampler:
-        steps = self.steps_per_epoch(len(train))
-        return self.exchange.partition.sampler(self.users, train, steps, self.seed)
+    def sampler(self, data: ImageData) -> ShardSampler:
+        repeats = bool(self.steps_per_epoch or self.recipe.learns_unlabelled)
+        return self.exchange.partition.sampler(
+            self.users, data.train, self.epoch_steps(data), self.seed, repeats
+        )
 
     def load_data(self) -> ImageData:
-        return self.recipe.load_data(self.data)
+        """With only the labels that its budget and seed give it."""
+        return within_budget(self, self.recipe.load_data(self.data))
 
     @property
     def base_rate(self) -> float:
@@ -359,6 +395,10 @@ def read_experiment(
     experiment, origins = bind(Experiment, [default_name, *source.layers(point)], "", ["extends", "sweep"])
     if not experiment.recipe.trains:
         experiment = experiment.without_training()
+    asks_to_pick = experiment.patience or "keep" in experiment.validation.model_fields_set
+    if experiment.data.label_budget and experiment.recipe.trains and not asks_to_pick:  # That costs labels.
+        last = experiment.validation.model_copy(update={"keep": "last"})
+        experiment = experiment.model_copy(update={"validation": last})
     # Users are written out, since the result depends on them and must not on the workers.
     defaults: dict[str, Any] = {"exchange": experiment.exchange.with_defaults(experiment.users.count)}
     defaults["schedule"] = experiment.schedule.with_defaults(experiment.epochs)

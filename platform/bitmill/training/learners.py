@@ -54,7 +54,7 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
     is_named = start or experiment.freeze or experiment.optimizer.lr_factors
     classifier = classifier_modules(network, example) if is_named else []
     if start:
-        start = start if experiment.recipe.trains else replace(start, needs_classifier=True)
+        start = replace(start, needs_classifier=True) if experiment.recipe.converts_classifier else start
         start.load_into(
             network, classifier, data.classes, experiment.init_partial, experiment.model.fit_weights
         )
@@ -67,6 +67,8 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
         learner.low_bit = method.convert(network, task)
     if start and start.heads:
         learner.load_heads(start.heads)
+    if start and start.low_bit_state:
+        learner.load_low_bit_state(start.low_bit_state)
     if not trainable(learner):
         raise InputError("has no parameters to train.", "freeze" if experiment.freeze else "model")
     return learner.train()

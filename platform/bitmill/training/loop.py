@@ -17,6 +17,7 @@ from bitmill.training.exchanges.exchange import Server
 from bitmill.training.failures import Diverged, is_lost_contact, record_error
 from bitmill.training.group import WorkerGroup
 from bitmill.training.job import Job, StopStatus
+from bitmill.training.label_budget import label_counts
 from bitmill.training.pretrained import read_start
 from bitmill.training.profiling import profiled
 from bitmill.training.replicas import replica_class
@@ -24,6 +25,7 @@ from bitmill.training.run_writer import RunWriter
 from bitmill.training.targets import ended_by, is_out_of_bytes, target_metrics
 from bitmill.training.teacher import read_teacher
 from bitmill.training.train_state import TrainState
+from bitmill.training.typical import with_typical_labels
 
 # Workers sync about this often to pool losses and agree on stopping. A sync at each step would
 # cost a small model much of its speed.
@@ -73,6 +75,9 @@ class _Loop:
                 f"worker {group.rank} finds other images or starting weights than the command did"
                 f"{', or another teacher' if teacher else ''}."
             )
+        if self.experiment.has_typical_labels:
+            data = with_typical_labels(self.experiment, start, job.attempt, group)
+        self.labels = label_counts(self.experiment, data)
         self.replica = replica_class(self.experiment)(self.experiment, data, group, server, start, teacher)
         cleanup.enter_context(self.replica.loader)
         self.writer = RunWriter(job, self.replica) if group.leads else None
@@ -210,7 +215,9 @@ class _Loop:
             "epoch": epoch + 1,
             "step": state.step,
             **self.replica.training_metrics(state),
+            **learner.epoch_metrics(state.epoch_sums),
             **validation,
+            **self.labels,
             **state.traffic,
             **({"bytes/ratio": state.traffic["bytes/dense"] / sent} if sent else {}),
             "seconds": state.seconds,

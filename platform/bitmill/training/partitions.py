@@ -1,8 +1,9 @@
 """Which training images each user sees."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, ClassVar
 
 import numpy as np
@@ -11,7 +12,7 @@ from pydantic import Field, PositiveInt
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Component, Registry
 from bitmill.data import keyed
-from bitmill.data.images import Owners, Split
+from bitmill.data.images import ImageData, Owners, Split
 from bitmill.training.users import Users
 
 _MOST_DRAWS = 200
@@ -25,36 +26,52 @@ class ShardSampler(ABC):
         """The user's shard of a step, counted over the whole run."""
 
 
+def _stretch(
+    order_of_lap: Callable[[int], keyed.Indices], count: int, start: int, stop: int
+) -> keyed.Indices:
+    """A part of the endless sequence of laps through `count` images."""
+    laps = range(start // count, (stop - 1) // count + 1)
+    return np.concatenate(
+        [order_of_lap(lap)[max(0, start - lap * count) : stop - lap * count] for lap in laps]
+    )
+
+
 class _IidSampler(ShardSampler):
+    """An epoch that is longer than the training set goes round it, in a new order each time."""
+
     def __init__(self, users: Users, images: int, steps_per_epoch: int, seed: int) -> None:
-        self.users, self._steps_per_epoch = users, steps_per_epoch
-        self._order = lru_cache(1)(
-            lambda epoch: keyed.permutation(keyed.derive("order", seed, epoch), images)
-        )
+        self.users, self._images, self._steps_per_epoch, self._seed = users, images, steps_per_epoch, seed
+        self._order = lru_cache(2)(self._shuffled)
+
+    def _shuffled(self, epoch: int, lap: int) -> keyed.Indices:
+        key = keyed.derive("order", self._seed, epoch, *([lap] if lap else []))
+        return keyed.permutation(key, self._images) + lap * self._images
 
     def samples(self, step: int, user: int) -> keyed.Indices:
         epoch, place = divmod(step, self._steps_per_epoch)
-        return self._order(epoch)[place * self.users.batch_size :][self.users.shard(user)]
+        first, shard = place * self.users.batch_size, self.users.shard(user)
+        return _stretch(partial(self._order, epoch), self._images, first + shard.start, first + shard.stop)
 
 
 class _PartitionSampler(ShardSampler):
     """Each user goes round its own images, in a new order each time, whatever the epoch."""
 
-    def __init__(self, users: Users, owned: list[keyed.Indices], seed: int) -> None:
+    def __init__(self, users: Users, owned: list[keyed.Indices], seed: int, lap_length: int) -> None:
+        """With a `lap_length`, an image has other views in each lap. Without, only in each epoch."""
+        self._lap_length = lap_length
         self.users, self.owned, self._seed = replace(users, images=tuple(map(len, owned))), owned, seed
         self._order = lru_cache(2 * users.count)(self._shuffled)
 
     def _shuffled(self, user: int, lap: int) -> keyed.Indices:
         own = self.owned[user]
-        return own[keyed.permutation(keyed.derive("own order", self._seed, user, lap), len(own))]
+        return (
+            own[keyed.permutation(keyed.derive("own order", self._seed, user, lap), len(own))]
+            + lap * self._lap_length
+        )
 
     def samples(self, step: int, user: int) -> keyed.Indices:
         size, count = self.users.size(user), len(self.owned[user])
-        start, stop = step * size, (step + 1) * size
-        laps = range(start // count, (stop - 1) // count + 1)
-        return np.concatenate(
-            [self._order(user, lap)[max(0, start - lap * count) : stop - lap * count] for lap in laps]
-        )
+        return _stretch(partial(self._order, user), count, step * size, (step + 1) * size)
 
 
 class Partition(Component):
@@ -62,8 +79,21 @@ class Partition(Component):
     def owned(self, train: Split, users: int, seed: int) -> list[keyed.Indices]:
         """Each user's images."""
 
-    def sampler(self, users: Users, train: Split, steps_per_epoch: int, seed: int) -> ShardSampler:
-        return _PartitionSampler(users, self.owned(train, users.count, seed), seed)
+    def with_unlabelled(self, data: ImageData, owned: list[keyed.Indices], seed: int) -> list[keyed.Indices]:
+        """Each user's rows of `all_images`. Unlabelled ones have no class to go by, and are dealt at random."""
+        rest = np.setdiff1d(np.arange(len(data.all_images)), data.labelled_rows)
+        dealt = np.array_split(
+            rest[keyed.permutation(keyed.derive("unlabelled owners", seed), len(rest))], len(owned)
+        )
+        return [
+            np.concatenate([data.labelled_rows[own], more]) for own, more in zip(owned, dealt, strict=True)
+        ]
+
+    def sampler(
+        self, users: Users, train: Split, steps_per_epoch: int, seed: int, repeats: bool = False
+    ) -> ShardSampler:
+        """`repeats` says that an epoch may go round the images many times."""
+        return _PartitionSampler(users, self.owned(train, users.count, seed), seed, len(train) * repeats)
 
 
 def _require_images(train: Split, needed: int, what: str) -> None:
@@ -82,7 +112,9 @@ class Iid(Partition):
         _require_images(train, users, "parts")
         return np.array_split(keyed.permutation(keyed.derive("owners", seed), len(train)), users)
 
-    def sampler(self, users: Users, train: Split, steps_per_epoch: int, seed: int) -> ShardSampler:
+    def sampler(
+        self, users: Users, train: Split, steps_per_epoch: int, seed: int, repeats: bool = False
+    ) -> ShardSampler:
         return _IidSampler(users, len(train), steps_per_epoch, seed)
 
 
@@ -119,6 +151,12 @@ class Natural(Partition):
         return np.split(
             np.argsort(owners.of_image, kind="stable"), np.cumsum(np.bincount(owners.of_image))[:-1]
         )
+
+    def with_unlabelled(self, data: ImageData, owned: list[keyed.Indices], seed: int) -> list[keyed.Indices]:
+        if (owners := data.all_images.owners) is None or owners.names != self.owners(data.train).names:
+            problem = "is natural, and some unlabelled images belong to no user who has labels."
+            raise InputError(f"{problem} Use iid.", "exchange.partition")
+        return self.owned(data.all_images, len(owned), seed)
 
 
 def _by_class(labels: keyed.Indices, seed: int) -> keyed.Indices:

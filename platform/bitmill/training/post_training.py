@@ -1,7 +1,6 @@
 """Post-training quantization in the ordinary loop: one epoch, whose steps are the network's blocks."""
 
 import time
-from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import cast
@@ -16,14 +15,12 @@ from bitmill.data.seeding import reseed
 from bitmill.lowbit import learned_rounding
 from bitmill.lowbit.post_training import fit_steps
 from bitmill.recipes.post_training import PostTraining, PostTrainingLayers
-from bitmill.runs.folder import Metrics
-from bitmill.training.replica import Replica
-from bitmill.training.train_state import TrainState
+from bitmill.training.replica import StepsWithoutTraining
 
 _BATCH_SIZE = 32
 
 
-class PostTrainingReplica(Replica):
+class PostTrainingReplica(StepsWithoutTraining):
     @property
     def _recipe(self) -> PostTraining:
         return cast(PostTraining, self.experiment.recipe)
@@ -80,15 +77,6 @@ class PostTrainingReplica(Replica):
                     ours, theirs = (each(next(self._batches())) for each in (network, layers.original))
                 error = float((ours - theirs).square().mean()) / (float(theirs.square().mean()) or 1.0)
             yield torch.tensor([error])
-
-    def take_counts(self) -> tuple[Counter[str], float]:
-        return Counter(dict.fromkeys(("bytes/up", "bytes/down", "bytes/dense"), 0)), 0.0
-
-    def training_metrics(self, state: TrainState) -> Metrics:
-        return {"train/loss": state.epoch_sums["loss"] / state.epoch_sums["steps"]}
-
-    def images_per_s(self, steps: int, seconds: float) -> dict[str, float]:
-        return {}
 
     def estimate(self) -> tuple[float, dict[str, int]]:
         example = self.learner.task.example[:1].to(self.group.device)

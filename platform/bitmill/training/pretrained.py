@@ -6,20 +6,24 @@ Published weights are copied to `<out>/.pretrained`. Workers read them there, an
 import json
 import logging
 import os
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
 import safetensors.torch
 from safetensors import SafetensorError, safe_open
 
-from bitmill.config.errors import InputError, shorten
+from bitmill.config.errors import InputError, blamed_on, shorten
 from bitmill.data.images import Normalization
 from bitmill.data.seeding import borrowed_globals
+from bitmill.lowbit.frozen import frozen_state
 from bitmill.models.model import Model
 from bitmill.models.pretrained import Published
+from bitmill.recipes.feature_probes import FeatureProbe
 from bitmill.runs.files import replacing
 from bitmill.training.experiment import Experiment
 from bitmill.training.starting_weights import StartingWeights, read_starting_weights
+from bitmill.training.trained import open_trained
 
 _fetched: dict[str, Published] = {}
 """By name, what this process has fetched."""
@@ -76,10 +80,22 @@ def keep_published(experiment: Experiment, out: Path) -> None:
                 stream.write(safetensors.torch.save(tensors, {"about": json.dumps(published.about)}))
 
 
+def with_low_bit_state(start: StartingWeights) -> StartingWeights:
+    """For features, which latent weights alone would not give."""
+    if start.is_placeholder or start.low_bit_state or not (start.is_low_bit or start.is_rounded):
+        return start
+    with blamed_on("init_from"):
+        trained = open_trained(start.path, (), needs_data=False, remedy="Name a run folder of bitmill's.")
+        network = trained.learner(trained.noise_data()).network
+    return replace(
+        start, low_bit_state=frozen_state(network, trained.packed.levels if trained.packed else {})
+    )
+
+
 def read_start(experiment: Experiment, out: Path) -> StartingWeights | None:
     """`init_from` wins, so that a file which extends a fine-tuning can start from its result."""
-    if experiment.init_from:
-        return read_starting_weights(experiment.init_from)
+    if start := read_starting_weights(experiment.init_from):
+        return with_low_bit_state(start) if isinstance(experiment.recipe, FeatureProbe) else start
     if (published := read_published(experiment.model, out)) is None or not published.tensors:
         return None
     name, about = str(experiment.model.published_name), published.about

@@ -63,6 +63,10 @@ class Replica:
         self.optimizer = experiment.optimizer.build(self.learner)
         self.loader = open_loader(experiment, data, group.device)
         self._connect(server)
+        if experiment.recipe.learns_unlabelled and (owned := experiment.owned_images(data.train)):
+            self.learner.divide_images(
+                owned, experiment.exchange.partition.with_unlabelled(data, owned, experiment.seed)
+            )
         self.buffers = UserBuffers(self.learner, self.hosted)
         self.ema = None
         if experiment.ema:
@@ -77,7 +81,7 @@ class Replica:
     def _connect(self, server: Server) -> None:
         """Sets `users`, those `hosted` here, and the way to the others."""
         experiment, data, group = self.experiment, self.data, self.group
-        self.sampler = experiment.sampler(data.train)
+        self.sampler = experiment.sampler(data)
         self.users = self.sampler.users
         self.hosted = self.users.hosted(group)
         self.channel = experiment.exchange.open(
@@ -105,7 +109,7 @@ class Replica:
 
     @property
     def steps_per_epoch(self) -> int:
-        return self.experiment.steps_per_epoch(len(self.data.train))
+        return self.experiment.epoch_steps(self.data)
 
     @property
     def eval_model(self) -> Learner:
@@ -152,13 +156,22 @@ class Replica:
 
     def steps(self, numbers: range) -> Iterator[Tensor]:
         """Take these steps of the current epoch, one for each `next`. Yields each hosted user's loss."""
-        samples = ([self.sampler.samples(step, user) for user in self.hosted] for step in numbers)
-        batches = self.loader.batches(self.data.train, samples, self.learner.sampling(self._augment_key))
+        learner, key = self.learner, self._augment_key
+        samples = (
+            [learner.draw(self.sampler.samples(step, user), key) for user in self.hosted] for step in numbers
+        )
+        batches = self.loader.batches(learner.training_split, samples, learner.sampling(key))
         for step in numbers:
             asked = time.perf_counter()
-            inputs = [self.learner.inputs(batch, self._augment_key) for batch in next(batches)]
+            inputs = [learner.inputs(batch, key) for batch in next(batches)]
             self._data_seconds += time.perf_counter() - asked
             yield self._step(step, inputs)
+
+    def first_samples(self) -> Iterator[keyed.Indices]:
+        """The shards of its first epoch."""
+        return (
+            self.sampler.samples(step, user) for step in range(self.steps_per_epoch) for user in self.hosted
+        )
 
     def _step(self, step: int, inputs: list[tuple[Tensor, ...]]) -> Tensor:
         experiment, device = self.experiment, self.group.device
@@ -288,6 +301,19 @@ class Replica:
                 tensor.copy_(own["exchange"][name])
         self.channel.load_shared_state(state["exchange"])
         load_moments(self.optimizer, state["optimizer"])
+
+
+class StepsWithoutTraining(Replica):
+    """For the recipes that compute their result: they have no rate, and send nothing."""
+
+    def take_counts(self) -> tuple[Counter[str], float]:
+        return Counter(dict.fromkeys(("bytes/up", "bytes/down", "bytes/dense"), 0)), 0.0
+
+    def training_metrics(self, state: TrainState) -> Metrics:
+        return {"train/loss": state.epoch_sums["loss"] / state.epoch_sums["steps"]}
+
+    def images_per_s(self, steps: int, seconds: float) -> dict[str, float]:
+        return {}
 
 
 def _on_cpu(value: Any) -> Any:

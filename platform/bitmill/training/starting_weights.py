@@ -16,6 +16,7 @@ from bitmill.inference.onnx_session import is_onnx
 from bitmill.lowbit.packed import is_quantizer_state, read_packed
 from bitmill.models.pretrained import fit_channels
 from bitmill.recipes.plugin import without_extras
+from bitmill.recipes.recipe import STATE
 from bitmill.runs.checkpoints import (
     checkpoint_file_of,
     eval_weights,
@@ -44,6 +45,8 @@ class StartingWeights:
     """What the weights' training images had, if that is known."""
     heads: dict[str, Tensor] = field(default_factory=dict)
     """SimSiam's projector and predictor, under our names."""
+    low_bit_state: dict[str, Tensor] = field(default_factory=dict)
+    """For a frozen network, the low-bit layers as they were run."""
     is_low_bit: bool = False
     """Whether they are latent weights, which were never run as they are."""
     is_rounded: bool = False
@@ -69,7 +72,7 @@ class StartingWeights:
 
     @cached_property
     def fingerprint(self) -> str:
-        return weights_sha256(self.tensors | self.heads)[:16] + repr(self.classes or "")
+        return weights_sha256(self.tensors | self.heads | self.low_bit_state)[:16] + repr(self.classes or "")
 
     def load_into(
         self,
@@ -233,7 +236,11 @@ def _with_heads_apart(start: StartingWeights) -> StartingWeights:
 
 def own_weights(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]) -> StartingWeights:
     """Quantizers are calibrated anew, since their steps suit only their own width."""
-    tensors = {key: each for key, each in _tensors(weights).items() if not is_quantizer_state(key)}
+    tensors = {
+        key: each
+        for key, each in _tensors(weights).items()
+        if not (is_quantizer_state(key) or key.startswith(STATE))
+    }
     if (data := about.get("data")) is None:
         return StartingWeights(file, "", tensors)
     normalization = None if data["prepared"] else Normalization(tuple(data["mean"]), tuple(data["std"]))

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from bitmill.compression.senders import ERROR_UNIT
-from bitmill.recipes.recipe import MEAN_UNIT
+from bitmill.recipes.recipe import MEAN_UNIT, TALLY
 from bitmill.runs.folder import Metrics
 
 
@@ -34,7 +34,7 @@ class TrainState:
 
     def training_metrics(self, images: float) -> Metrics:
         """Of the current epoch so far, which has trained on that many."""
-        sums = dict(self.epoch_sums)
+        sums = {name: each for name, each in self.epoch_sums.items() if not name.startswith(TALLY)}
         steps, seconds, data_seconds = sums.pop("steps"), sums.pop("seconds"), sums.pop("data_seconds")
         metrics = {"train/loss": sums.pop("loss") / steps} if "loss" in sums else {}
         for name in ("top1", "top5"):

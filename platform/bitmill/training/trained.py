@@ -19,6 +19,7 @@ from bitmill.data.seeding import borrowed_globals
 from bitmill.inference.onnx_session import OnnxNetwork, is_onnx
 from bitmill.lowbit.packed import Packed, read_packed
 from bitmill.models.mlp import Fcn
+from bitmill.recipes.feature_probes import FeatureProbe
 from bitmill.recipes.linear_probe import LinearProbe
 from bitmill.recipes.plugin import without_extras
 from bitmill.recipes.recipe import Learner
@@ -43,6 +44,15 @@ _KEPT_SETTINGS = (
     "group_norm",
     "precision",
     "validation",
+)
+_ONLY_FOR_TRAINING = (
+    "augment",
+    "val_size",
+    "train_size",
+    "train_fraction",
+    "label_budget",
+    "label_choice",
+    "unlabelled",
 )
 _EPOCHS_FOR_ANY_SCHEDULE = 1_000_000
 _NOISE_IMAGES = 32
@@ -144,7 +154,7 @@ class Trained:
                 experiment = experiment.model_copy(update={"model": model})
             learner = build_learner(experiment, data, start and replace(start, heads={}))
             # The probe's new layer is no part of the file.
-            if start and isinstance(self.experiment.recipe, LinearProbe):
+            if start and isinstance(self.experiment.recipe, LinearProbe | FeatureProbe):
                 raise InputError("needs training. Use bitmill run with init_from.", "recipe")
         try:
             if self.onnx:
@@ -165,7 +175,7 @@ class Trained:
                 f"{self.file} does not fit the model: {' '.join(str(error).split())[:300]}"
             ) from None
         ledger = (self.checkpoint or {}).get("ledger")
-        if ledger and not ledger["history"] and not self.experiment.recipe.trains:
+        if ledger and not ledger["history"] and self.experiment.recipe.converts_classifier:
             log.warning("This run is unfinished: its later blocks are still rounded to the nearest level.")
         learner.start_epoch((self.checkpoint or {}).get("epoch", self.experiment.epochs) - 1)
         return learner.eval()
@@ -192,7 +202,7 @@ def _has_effect(target: tuple[str, ...], is_ours: bool, needs_data: bool) -> boo
         )
     if is_ours and not needs_data:
         return target[1:] in (("mean",), ("std",))
-    return target[1:2] not in (("augment",), ("val_size",), ("train_size",), ("train_fraction",))
+    return target[1:2] not in [(key,) for key in _ONLY_FOR_TRAINING]
 
 
 def _read(
@@ -266,7 +276,9 @@ def open_trained(
         settings["data"] = "synthetic"
     elif checkpoint and ("data", "root") in named:  # Else the splits' own paths would win.
         settings["data"] = {
-            key: each for key, each in settings["data"].items() if key not in ("train", "val", "test")
+            key: each
+            for key, each in settings["data"].items()
+            if key not in ("train", "val", "test", "unlabelled")
         }
     # A run folder is the user's own, but a file alone may have come from anyone.
     is_in_run = (

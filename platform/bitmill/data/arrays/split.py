@@ -41,7 +41,7 @@ class ArraySplit(Split):
         return torch.from_numpy(self.images.numpy().take(samples, axis=0))
 
     def views(self, samples: Indices, sampling: Sampling, device: torch.device) -> tuple[Tensor, ...]:
-        images, (_, height, width) = to_device(self._rows(samples), device), self.framing.shape
+        images, (_, height, width) = to_device(self._rows(samples % len(self)), device), self.framing.shape
         boxes = (crop_boxes(crop, samples, height / width) for crop in sampling.crops)
         return tuple(resized_crop(images, each) for each in boxes) or (images,)
 

@@ -46,8 +46,10 @@ class FractalSplit(Split):
         return replace(self, items=self.items[samples], labels=self.labels[samples])
 
     def views(self, samples: keyed.Indices, sampling: Sampling, device: torch.device) -> tuple[Tensor, ...]:
-        keys = [keyed.derive(sampling.key, "fractal", item) for item in self.items[samples].tolist()]
-        casts, is_pair = [[label] for label in self.labels.numpy()[samples].tolist()], len(sampling.crops) > 1
+        laps, rows = np.divmod(samples, len(self))
+        items = zip(sampling.lap_keys(laps), self.items[rows].tolist(), strict=True)
+        keys = [keyed.derive(key, "fractal", item) for key, item in items]
+        casts, is_pair = [[label] for label in self.labels.numpy()[rows].tolist()], len(sampling.crops) > 1
         if is_pair:
             casts = [self.scenes.cast(key, own) for key, [own] in zip(keys, casts, strict=True)]
 

@@ -83,5 +83,9 @@ def _warn_of_spellings(train: Listing, counts: Counter[str], kind: str) -> None:
         if len(names) > 1:
             log.warning("In %s, %s count as different %s. Are they one?", train.origin, shown, PLURALS[kind])
         elif _bare(names[0]) in _MISSING_VALUES:
-            remedy = f"If it marks missing {'labels' if kind == 'class' else 'users'}, remove those."
+            remedy = (
+                "If it marks missing labels, leave those cells blank, or name that folder as data.unlabelled."
+                if kind == "class"
+                else "If it marks missing users, remove those."
+            )
             log.warning("In %s, %s counts as a %s. %s", train.origin, shown, kind, remedy)

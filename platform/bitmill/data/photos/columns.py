@@ -113,7 +113,9 @@ def choose_columns(table: Table, named: NamedColumns, find: ImageFinder, needs_u
 def _columns(table: Table, named: NamedColumns, find: ImageFinder) -> Columns:
     sample = list(islice(table.rows.values(), SAMPLED_ROWS))
     header = list(map(folded, table.header or ()))
-    width = len(header) or max(len(_without_empty_end(cells)) for cells in sample[:1])
+    # The first rows may be unlabelled.
+    widths = (len(_without_empty_end(cells)) for cells in table.rows.values())
+    width = len(header) or (next((each for each in widths if each > 1), 1) if len(sample[0]) > 1 else 1)
 
     def fitness(place: int) -> tuple[bool, bool, int, bool]:
         """Of a column, to be the paths."""

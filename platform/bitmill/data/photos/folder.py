@@ -17,6 +17,7 @@ from bitmill.data.photos.lists import has_label_column, label_files, read_list
 from bitmill.data.photos.parquet import find_shards
 from bitmill.data.photos.scan import Listing, images_under, is_flat, loose_images, scan_unlabelled
 from bitmill.data.photos.source import PhotoSource
+from bitmill.data.photos.unlabelled import with_unlabelled
 from bitmill.data.photos.user_folders import UserFolder, is_one_level, scan_unlabelled_users
 
 Place = Annotated[Path | None, Incidental]
@@ -25,7 +26,7 @@ Column = Annotated[int | str | None, Incidental]
 
 _MOST_ILLUSTRATIONS = 5
 _SPLITS = ("train", "val", "test")
-_USER_KEYS = ("user_column", "user_folder")
+_OMITTED_IF_UNSET = ("user_column", "user_folder", "unlabelled")
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,8 @@ class Folder(PhotoSource):
     """A folder of class folders, or a label file. Given this, `root` is not searched for splits."""
     val: Place = None
     test: Place = None
+    unlabelled: Place = None
+    """A folder of more training images, at any depth. Those that a split has already are passed over."""
     labels: bool = True
     """Without, all training images at any depth are taken, whatever their folders are called."""
     path_column: Column = None
@@ -61,9 +64,9 @@ class Folder(PhotoSource):
         return self
 
     def resolved(self) -> dict[str, Any]:
-        """Without unset user keys, which would lengthen the header of every exported file."""
+        """Without some unset keys, which would lengthen the header of every exported file."""
         return {
-            key: each for key, each in super().resolved().items() if each is not None or key not in _USER_KEYS
+            key: each for key, each in super().resolved().items() if each is not None or key not in _OMITTED_IF_UNSET
         }
 
     @property
@@ -71,7 +74,7 @@ class Folder(PhotoSource):
         return self.user_column is not None or self.user_folder is not None
 
     @property
-    def _columns(self) -> NamedColumns:
+    def columns(self) -> NamedColumns:
         return NamedColumns(self.path_column, self.label_column, self.user_column)
 
     def allowing_no_labels(self) -> Self:
@@ -96,16 +99,16 @@ class Folder(PhotoSource):
         return is_flat(place) and bool(loose_images(place)) and not label_files(place)
 
     def _training_list(self, file: Path) -> Listing:
-        return read_list(file, self.root, self._columns, needs_users=True).by_split("train")["train"]
+        return read_list(file, self.root, self.columns, True, True).by_split("train")["train"]
 
     def _training_place(self) -> Path:
         if self.train:
             return self.train
         if self.root is None:
             raise InputError("is required: the folder with your images.", "data.root")
-        return find_training_place(self.root)
+        return find_training_place(self.root, self.unlabelled)
 
-    def _unlabelled(self) -> dict[str, Listing]:
+    def _without_labels(self) -> dict[str, Listing]:
         if self.val or self.test:
             problem = (
                 "cannot be scored without labelled training images. Name labelled data as recipe.knn_data."
@@ -115,7 +118,7 @@ class Folder(PhotoSource):
         if place.is_file():
             listed = self._training_list(place)
         elif place.is_dir() and _has_few_images(place) and (shards := find_shards(place).get("train")):
-            listed = Listing.joined([read_list(each, self.root, self._columns, True) for each in shards])
+            listed = Listing.joined([read_list(each, self.root, self.columns, True, True) for each in shards])
         elif self.user_folder:
             listed = scan_unlabelled_users(place, key, self.user_folder)
         elif self.user_column is not None and place.is_dir() and (files := label_files(place)):
@@ -143,12 +146,12 @@ class Folder(PhotoSource):
             and self.root.is_dir()
             and any(map(has_label_column, label_files(self.root)))
         )
-        found = find_splits(self.root, needs_train, has_user_folders=is_listed or bool(self.user_folder))
+        found = find_splits(self.root, needs_train, is_listed or bool(self.user_folder), self.unlabelled)
         places = {split: [place] for split, place in found.items()} | named
         return places, [file for file in label_files(self.root) if [file] not in places.values()]
 
     def listings(self, needs_train: bool = True) -> dict[str, Listing]:
-        listings = self._labelled(needs_train) if self.labels else self._unlabelled()
+        listings = self._labelled(needs_train) if self.labels else self._without_labels()
         if needs_train and self._has_users and (train := listings["train"]).paths and not train.users:
             if self.user_folder:
                 problem = f"is for folders, and the training images are listed in {train.origin}."
@@ -158,7 +161,7 @@ class Folder(PhotoSource):
             problem = f"names a column, and no label file lists the images of {train.origin}."
             remedy = "Name one with data.train or, if folders are the users, set data.user_folder instead."
             raise InputError(f"{problem} {remedy}", "data.user_column")
-        return listings
+        return with_unlabelled(listings, self.unlabelled, needs_train) if "train" in listings else listings
 
     def _scored_listing(self, listings: dict[str, Listing], split: str) -> Listing | None:
         """New images need no users to be scored, and without any they cannot be the run's own data."""
@@ -179,7 +182,7 @@ class Folder(PhotoSource):
 
     def _labelled(self, needs_train: bool) -> dict[str, Listing]:
         places, spare_files = self._places(needs_train)
-        labeller = Labeller(self.root, self._columns, spare_files, self.user_folder)
+        labeller = Labeller(self.root, self.columns, spare_files, self.user_folder)
         listings: dict[str, Listing] = {}
         for split in (each for each in _SPLITS if each in places):
             is_named, [place, *_] = bool(getattr(self, split)), places[split]
@@ -195,13 +198,12 @@ class Folder(PhotoSource):
             is_optional = not is_named and (split in listings or (split == "test" and needs_train))
             needs_users = needs_train and split == "train"
             read = Listing.joined(
-                [labeller.read(each, key, is_optional, needs_users) for each in places[split]]
+                [labeller.read(each, key, split, is_optional, needs_users) for each in places[split]]
             )
             parts = read.by_split(split)
             if not any(parts[split].labels) and not is_optional:
-                raise InputError(
-                    f"{place} has no labels for {split}. Name their column with data.label_column.", key
-                )
+                remedy = "Fill them in, or name their column with data.label_column."
+                raise InputError(f"{place} has no labels for {split}. {remedy}", key)
             if (
                 split in listings
                 and any(parts[split].labels)

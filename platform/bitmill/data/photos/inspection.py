@@ -36,11 +36,12 @@ def short_hash(value: object) -> str:
     return hashlib.sha256(repr(value).encode(errors="backslashreplace")).hexdigest()[:16]
 
 
-def with_progress(results: Iterator[ResultT], count: int, doing: str) -> Iterator[ResultT]:
+def with_progress(results: Iterator[ResultT], count: int, doing: str, batches: int = 0) -> Iterator[ResultT]:
+    """There is a result for each of `count` images, or for each of their `batches`."""
     console = Console(stderr=True)
     log.info("%s %s images", doing, f"{count:,}")
     return iter(
-        track(results, doing, count, console=console, transient=True, disable=not console.is_terminal)
+        track(results, doing, batches or count, console=console, transient=True, disable=not console.is_terminal)
     )
 
 

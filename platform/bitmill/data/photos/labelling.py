@@ -57,7 +57,7 @@ class Labeller:
         user_folder: UserFolder | None = None,
     ) -> None:
         """`spare_files` are the root's label files that are no split's own."""
-        self._user_folder, self._needs_users = user_folder, False
+        self._user_folder, self._needs_users, self._is_for_training = user_folder, False, False
         self._root, self._columns, self._spare = root, columns, spare_files
         self._read: dict[Path, Listing] = {}
         self._used: set[Path] = set()
@@ -65,9 +65,9 @@ class Labeller:
         self._train: Listing | None = None
 
     def read(
-        self, place: Path, key: str, may_lack_labels: bool = False, needs_users: bool = False
+        self, place: Path, key: str, split: str, may_lack_labels: bool = False, needs_users: bool = False
     ) -> Listing:
-        self._needs_users = needs_users
+        self._needs_users, self._is_for_training = needs_users, split == "train"
         try:
             listing = self._use(place) if place.is_file() else self._read_folder(place, key, may_lack_labels)
         except NoSuchColumn:
@@ -128,7 +128,7 @@ class Labeller:
 
     def _list(self, file: Path) -> Listing:
         if file not in self._read:
-            self._read[file] = read_list(file, self._root, self._columns, self._needs_users)
+            self._read[file] = read_list(file, self._root, self._columns, self._needs_users, self._is_for_training)
         return self._read[file]
 
     def _use(self, file: Path) -> Listing:
@@ -145,6 +145,8 @@ class Labeller:
         except InputError:
             if is_chosen:
                 raise
+            return None
+        if any(whole.labels) and not all(whole.by_split("train")["train"].labels) and not is_chosen:
             return None
         folder_of = dict(zip(map(os.path.normpath, scanned.paths), scanned.labels, strict=True))
         listed = whole.rows([os.path.normpath(path) in folder_of for path in whole.paths])

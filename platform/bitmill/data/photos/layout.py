@@ -15,7 +15,9 @@ _REMEDY = "Name the splits with data.train, data.val and data.test."
 log = logging.getLogger(__name__)
 
 
-def find_splits(root: Path, needs_train: bool = True, has_user_folders: bool = False) -> dict[str, Path]:
+def find_splits(
+    root: Path, needs_train: bool = True, has_user_folders: bool = False, unlabelled: Path | None = None
+) -> dict[str, Path]:
     """The class folders or list file of each split that `root` has. It may itself be the only one."""
     if not root.is_dir():
         raise InputError(f"there is no folder {root}.", "data.root")
@@ -28,6 +30,7 @@ def find_splits(root: Path, needs_train: bool = True, has_user_folders: bool = F
     for place in (*folders, *lists):
         if split := SPLIT_BY_NAME.get((place.name if place in folders else place.stem).lower()):
             candidates.setdefault(split, []).append(place)
+    folders = [folder for folder in folders if not (unlabelled and folder.resolve() == unlabelled.resolve())]
     others = [folder for folder in folders if folder.name.lower() not in SPLIT_BY_NAME]
     _add_label_files(root, folders, candidates)
 
@@ -50,9 +53,8 @@ def find_splits(root: Path, needs_train: bool = True, has_user_folders: bool = F
         names = ", ".join(place.name for place in splits.values())
         raise InputError(f"{root} has {names} but no train, so its layout is unclear. {_REMEDY}", "data.root")
     if others and all(place.is_dir() for place in splits.values()):
-        raise InputError(
-            f"{root} has {others[0].name} beside its splits, so its layout is unclear. {_REMEDY}", "data.root"
-        )
+        problem = f"{root} has {others[0].name} beside its splits, so its layout is unclear. {_REMEDY}"
+        raise InputError(f"{problem} If it holds images without labels, name it as data.unlabelled.", "data.root")
     return splits
 
 
@@ -78,7 +80,7 @@ def _add_label_files(root: Path, folders: list[Path], candidates: dict[str, list
             candidates[split] = [*places, only_one(own, "data.root")]
 
 
-def find_training_place(root: Path) -> Path:
+def find_training_place(root: Path, unlabelled: Path | None = None) -> Path:
     """The training split of `root`, or else `root` itself."""
     try:
         places = [Path(entry.path) for entry in entries(root)]
@@ -88,7 +90,7 @@ def find_training_place(root: Path) -> Path:
     names = (*lists, *(place.name for place in places if place.is_dir()))
     if not any(SPLIT_BY_NAME.get(name.lower()) == "train" for name in names):
         return root
-    place = find_splits(root)["train"]
+    place = find_splits(root, unlabelled=unlabelled)["train"]
     if place.is_dir() and place != root and (loose := loose_images(root)):
         problem = f"{loose[0]} lies beside {place.name}, so the folder's layout is unclear."
         raise InputError(f"{problem} Name the training folder with data.train.", "data.root")

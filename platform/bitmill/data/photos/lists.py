@@ -2,6 +2,7 @@
 
 import logging
 import re
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -30,7 +31,7 @@ def label_files(folder: Path) -> list[Path]:
     stems = {
         Path(each.name).stem
         for each in entries(folder)
-        if not each.name.lower().endswith(LIST_ENDINGS) and each.is_file()
+        if not each.name.lower().endswith((*LIST_ENDINGS, ".html")) and each.is_file()
     }
     return [
         file
@@ -69,12 +70,16 @@ def has_label_column(file: Path) -> bool:
 
 
 def read_list(
-    file: Path, root: Path | None, named: NamedColumns = _UNNAMED, needs_users: bool = False
+    file: Path,
+    root: Path | None,
+    named: NamedColumns = _UNNAMED,
+    needs_users: bool = False,
+    is_for_training: bool = False,
 ) -> Listing:
     """Paths start from the list's folder, the folder named like it, or `root`, or else are looked for below.
 
-    A file without labels, and a test split without, gives empty ones. If it `needs_users` and their column
-    is named, every training image must have one.
+    A file without labels, a test split without, and the blank rows of one that `is_for_training` give empty
+    ones. If it `needs_users` and their column is named, every training image must have one.
     """
     find = ImageFinder(file, root)
     is_numbered = isinstance(named.label, int) or isinstance(named.user, int)
@@ -82,6 +87,9 @@ def read_list(
     if not table.rows:
         raise table.error("lists no images.")
     columns = choose_columns(table, named, find, needs_users)
+    if table.header and columns.labels == (columns.width - 1,):  # Spreadsheets may drop an empty last cell.
+        rows = {line: [*cells, ""][: max(len(cells), columns.width)] for line, cells in table.rows.items()}
+        table = replace(table, rows=rows)
     for line, cells in table.rows.items():
         if len(cells) < columns.width or any(cells[columns.width :]) or not cells[columns.path]:
             content = "a path and a class" if columns.user is None else "a path, any class and a user"
@@ -95,9 +103,11 @@ def read_list(
         None if columns.user is None else [_name(table, line, "user", columns.user) for line in table.rows]
     )
     first_line: dict[str, int] = {}
+    has_labels = any(labels)
     for place, (line, cells) in enumerate(table.rows.items()):
         name, split = cells[columns.path], splits[place] if splits else None
-        if not labels[place] and split != "test" and any(labels):
+        may_be_blank = split == "test" or (is_for_training and split != "val" and len(columns.labels) == 1)
+        if not labels[place] and not may_be_blank and has_labels:
             raise table.error(f"expected a path and a class, and '{shorten(name)}' has no class.", line)
         if needs_users and users and not users[place] and split in (None, "train"):
             raise table.error(f"'{shorten(name)}' has no user: its cell in data.user_column is empty.", line)
@@ -110,7 +120,7 @@ def read_list(
                 f"lists {found[0]} again, after line {first_line[found[0]]}. An image has one class.", line
             )
     if {"-1", "0"} <= set(labels):
-        log.warning("%s has the label -1, which counts as a class. Remove unlabelled images.", file)
+        log.warning("%s has the label -1, which counts as a class. Leave unlabelled rows blank.", file)
     if all(re.fullmatch(r"\d+( +\d+)+", label) for label in labels):
         log.warning(
             "%s has classes such as '%s'. To take one of the numbers, set data.label_column.", file, labels[0]

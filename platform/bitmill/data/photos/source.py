@@ -4,7 +4,8 @@ import hashlib
 import logging
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import Annotated, ClassVar, Self
+from pathlib import Path
+from typing import Annotated, ClassVar, Self, cast
 
 import numpy as np
 import torch
@@ -32,6 +33,7 @@ from bitmill.data.photos.framing import cut_views, default_resize
 from bitmill.data.photos.inspection import Inspection, inspect_files, remembered, stamp
 from bitmill.data.photos.scan import Listing
 from bitmill.data.photos.stores import DecodedStore, FileStore
+from bitmill.data.photos.unlabelled import UNLABELLED
 from bitmill.data.source import StoredSource
 
 _MOST_NAMED = 5
@@ -77,7 +79,7 @@ class PhotoSplit(InspectedSplit):
         return replace(super().subset(samples), owned_by=self.owned_by and self.owned_by.subset(samples))
 
     def views(self, samples: Indices, sampling: Sampling, device: torch.device) -> tuple[Tensor, ...]:
-        rows = self.rows[samples]
+        rows = self.rows[samples % len(self)]
 
         def picture(place: int, shorter_side: float) -> Pixels:
             return self.store.picture(rows[place], shorter_side)
@@ -130,7 +132,7 @@ class PhotoSource(StoredSource):
 
     @abstractmethod
     def listings(self, needs_train: bool = True) -> dict[str, Listing]:
-        """Under those of `train`, `val` and `test` that it has."""
+        """Under those of `train`, `val`, `test` and `unlabelled` that it has."""
 
     def listed(self, needs_train: bool = True) -> dict[str, Listing]:
         try:
@@ -140,7 +142,7 @@ class PhotoSource(StoredSource):
 
     def read(self) -> Splits:
         listings = self.listed(needs_train=True)
-        classes = class_map(listings, self.class_order)
+        classes = class_map({name: each for name, each in listings.items() if name != UNLABELLED}, self.class_order)
         more = f" and {len(classes) - _MOST_NAMED:,} more" if len(classes) > _MOST_NAMED else ""
         if any(classes):
             named = ", ".join([*classes][:_MOST_NAMED])
@@ -159,9 +161,16 @@ class PhotoSource(StoredSource):
     def _scored_listing(self, listings: dict[str, Listing], split: str) -> Listing | None:
         return listings.get(split) or listings.get("val")
 
+    def read_files(self, origin: Path, paths: list[str]) -> tuple[Splits, list[str]]:
+        """Just these images, without labels, and the paths of those that can be read."""
+        splits = self.model_copy(update={"cache": False})._read({"train": Listing(origin, paths, [""] * len(paths))}, {"": 0})
+        return splits, cast(FileStore, cast(PhotoSplit, splits.train).store).paths()
+
     def _read(self, listings: dict[str, Listing], classes: dict[str, int]) -> Splits:
         paths = [path for listing in listings.values() for path in listing.paths]
-        labels = np.array([classes[label] for listing in listings.values() for label in listing.labels])
+        labels = np.array(
+            [-1 if name == UNLABELLED else classes[label] for name, each in listings.items() for label in each.labels]
+        )
         side = self.image_size
         resize = self.val_resize or (default_resize(side) if self.trims_margin else side)
         framing = Framing((self.channels, side, side), resize, self.interpolation, self.value_range)
@@ -182,18 +191,26 @@ class PhotoSource(StoredSource):
         if self.cache:
             store = DecodedStore(store, framing, subject, state)
         hashes, labels, sums = found.hashes[good], labels[good], found.sums[good]
+        unlabelled = _without_copies(rows.pop(UNLABELLED, good[:0]), hashes, rows)
+        rows_of_split = rows | {"whole": np.concatenate([rows["train"], unlabelled])}
         splits = {
             name: PhotoSplit(torch.from_numpy(labels[each]), framing, each, sums, hashes, store)
-            for name, each in rows.items()
+            for name, each in rows_of_split.items()
         }
+        more_marks = fingerprint(hashes, labels, {UNLABELLED: unlabelled}, ())
         marks = fingerprint(hashes, labels, rows, tuple(classes))
         if users := listings["train"].users:
             # The training images come first among the paths.
             owners = Owners.from_names(users).subset(good[rows["train"]])
             splits["train"], marks = replace(splits["train"], owned_by=owners), _with_owners(marks, owners)
-        return Splits(
+            if len(unlabelled) and listings[UNLABELLED].users:
+                names = [user for each in listings.values() for user in each.users or [""] * len(each.paths)]
+                owners = Owners.from_names(names).subset(good[rows_of_split["whole"]])
+                splits["whole"], more_marks = replace(splits["whole"], owned_by=owners), _with_owners(more_marks, owners)
+        read = Splits(
             splits["train"], splits.get("val"), splits.get("test"), tuple(classes), marks, len(found.notes)
         )
+        return replace(read, whole=splits["whole"], unlabelled_fingerprint=more_marks) if len(unlabelled) else read
 
     def _check_contrast(self, paths: list[str]) -> None:
         """Of images with more than 8 bits, which are brought down to 256 levels."""
@@ -218,6 +235,14 @@ class PhotoSource(StoredSource):
                 raise InputError(f"{report}\nMend or remove them, or set data.skip_bad_images=true.", "data")
             log.warning("%s\nThey are skipped.", report)
         return np.delete(np.arange(len(paths)), np.array(list(found.notes), np.int64))
+
+
+def _without_copies(unlabelled: Indices, hashes: NDArray[np.uint64], rows: dict[str, Indices]) -> Indices:
+    """Any labelled image may come to be scored, and must then not have been trained on."""
+    is_copy = np.isin(hashes[unlabelled], hashes[np.concatenate([*rows.values()])])
+    if is_copy.any():
+        log.info("%s unlabelled images are copies of labelled ones, and are left out.", f"{is_copy.sum():,}")
+    return unlabelled[~is_copy]
 
 
 def _with_owners(marks: str, owners: Owners) -> str:

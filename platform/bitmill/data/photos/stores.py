@@ -32,6 +32,9 @@ class FileStore:
         self.sizes, self.channels, self._max_pixels = sizes, framing.shape[0], max_pixels
         self._hashes, self._value_range = hashes, framing.value_range
 
+    def paths(self) -> list[str]:
+        return list(map(os.fsdecode, self._paths))
+
     def picture(self, row: int, shorter_side: float) -> Pixels:
         """The bytes that are decoded are those of the run's id, or no step is taken with them."""
         path = Path(os.fsdecode(self._paths[row]))

@@ -89,6 +89,34 @@ function drawTradeoff(node, chart, split, metric) {
   Plotly.react(node, [steps, ...dots], layoutOf(chart.title, metric, xaxis), CHART_CONFIG);
 }
 
+const logAxis = (ticks) => ({ type: "log", tickvals: ticks, tickangle: 0 });
+
+function drawLabels(node, chart, split) {
+  const positions = (some) => ({ x: some.map((each) => each.labels), y: some.map((each) => each[split][0]) });
+  const traces = [...chart.lines].reverse().flatMap(({ label, colour, points }) => {
+    const some = points.filter((point) => point[split]);
+    const line = { ...positions(some.filter((point) => point.is_whole)), mode: "lines", line: { color: colour, width: 2 }, hoverinfo: "skip" };
+    const dots = {
+      ...positions(some),
+      text: some.map(() => plain(label)),
+      mode: "markers",
+      cliponaxis: false,
+      marker: { color: colour, size: 8, symbol: some.map((point) => (point.is_whole ? "circle" : "circle-open")) },
+      error_y: { array: some.map((point) => point[split][1]), color: `${colour}88`, thickness: 1.2, width: 0 },
+      hovertemplate: "%{text}<br>%{y:.4~g} with %{x:,.0f} labels<extra></extra>",
+    };
+    return [line, dots];
+  });
+  const rings = {
+    ...positions(chart.lines.flatMap((line) => line.points).filter((point) => point.is_on_front && point[split])),
+    mode: "markers",
+    marker: { symbol: "circle-open", size: 16, color: "#8793a6" },
+    cliponaxis: false,
+    hoverinfo: "skip",
+  };
+  Plotly.react(node, [rings, ...traces], layoutOf("Labels", chart.metrics[split], { ...logAxis(chart.ticks), tickformat: ",.0f" }), CHART_CONFIG);
+}
+
 function drawTraffic(node, chart) {
   const lines = chart.lines.map(({ x, y, label, seed, colour, is_whole }) => ({
     x,

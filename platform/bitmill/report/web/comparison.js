@@ -19,10 +19,11 @@ function groupTable(table, groups) {
   return el(".scroll", {}, el("table", {}, head, el("tbody", {}, rows)));
 }
 
-function sectionView(section, onBaseline) {
+function sectionView(section, onBaseline, chosen) {
   const curves = Object.entries(section.curves).map(([metric, lines]) => [el(".chart"), metric, lines]);
   const tradeoffs = section.tradeoffs.filter((chart) => chart.points.length).map((chart) => [el(".chart"), chart]);
   const traffic = section.traffic.map((chart) => [el(".chart"), chart]);
+  const labels = Object.keys(section.labels?.metrics ?? {}).map((split) => [el(".chart"), section.labels, split]);
   const senders = new Map(section.traffic.flatMap((chart) => chart.lines).map((line) => [line.label, line]));
   const drawTradeoffs = () =>
     tradeoffs.forEach(([node, chart]) => drawTradeoff(node, chart, plottedSplit, section.metrics[plottedSplit]));
@@ -30,17 +31,26 @@ function sectionView(section, onBaseline) {
     plottedSplit = split;
     drawTradeoffs();
   });
-  const choices = [["", "default"], ...section.groups.map((group) => [group.id, group.label])];
+  const variants = section.variants.map((name) => [name, `${name}, at each of its points`]);
+  const choices = [["", "default"], ...variants, ...section.groups.map((group) => [group.id, group.label])];
   const node = el(
     ".stack",
     {},
     card(
       section.title,
-      onBaseline && menu("Baseline", choices, section.baseline, onBaseline),
+      onBaseline && menu("Baseline", choices, section.baseline ?? chosen, onBaseline),
       groupTable(section.results, section.groups),
       el("p.note", {}, section.notes.join(" ")),
       alerts("warning", section.remarks),
     ),
+    labels.length > 0 &&
+      card(
+        "Accuracy against labels",
+        null,
+        el(".charts", {}, labels.map(([chart]) => chart)),
+        legend(section.labels.lines.filter((line) => line.is_named)),
+        el("p.note", {}, "A line for each method, with 95% intervals. Rings mark the Pareto front, which validation chooses. Hollow points are unfinished."),
+      ),
     tradeoffs.length > 0 &&
       card(
         "Accuracy against cost",
@@ -68,14 +78,15 @@ function sectionView(section, onBaseline) {
   );
   const draw = () => {
     curves.forEach((each) => drawCurves(...each));
+    labels.forEach((each) => drawLabels(...each));
     traffic.forEach((each) => drawTraffic(...each));
     drawTradeoffs();
   };
   return { node, draw };
 }
 
-function showComparison(root, data, onBaseline) {
-  const views = data.sections.map((section) => sectionView(section, onBaseline));
+function showComparison(root, data, onBaseline, chosen) {
+  const views = data.sections.map((section) => sectionView(section, onBaseline, chosen));
   forgetCharts(root);
   const apart = views.length > 1 && "These runs are scored on different images or in different ways, so each kind has its own table.";
   fill(root, alerts("notice", [apart]), alerts("warning", data.unreadable), views.map((view) => view.node));

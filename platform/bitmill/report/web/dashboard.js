@@ -34,10 +34,11 @@ class ComparisonPage {
     const [data] = await Promise.all([ask("comparison", { baseline }), plotlyLoaded()]);
     const isChoosing = document.activeElement?.tagName === "SELECT";
     if (isChoosing || baseline !== this.baseline || !isNews(this.node, data)) return;
-    showComparison(this.node, data, (chosen) => {
+    const choose = (chosen) => {
       this.baseline = chosen;
       refresh();
-    });
+    };
+    showComparison(this.node, data, choose, baseline);
   }
 }
 

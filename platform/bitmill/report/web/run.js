@@ -38,9 +38,10 @@ class RunPage {
           ".tiles",
           {},
           tile(`${run.metric}, best epoch (${run.best_epoch})`, texts.val),
-          ["test", "sent", "model", "time", "left"].map((column) => tile(NUMBER_COLUMNS[column], texts[column])),
+          ["test", "labels", "sent", "model", "time", "left"].map((column) => tile(NUMBER_COLUMNS[column], texts[column])),
           tile("latency", run.latency?.text),
         ),
+      run.labels && el("p.note.flush", {}, run.labels),
       run.latency && el("p.note.flush", {}, run.latency.conditions),
     ];
   }

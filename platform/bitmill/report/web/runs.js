@@ -4,7 +4,7 @@
 const PAGE_ROWS = 100;
 const MOST_CURVES = 10;
 const STATUSES = ["running", "finished", "stopped", "interrupted", "failed", "died", "unreadable", "pending"];
-const NUMBER_COLUMNS = { left: "time left", val: "validation", test: "test", sent: "bytes sent", model: "model", time: "time" };
+const NUMBER_COLUMNS = { left: "time left", val: "validation", test: "test", labels: "labels", sent: "bytes sent", model: "model", time: "time" };
 
 const statusPill = (status) => el(`span.status.${status}`, {}, status);
 
@@ -80,6 +80,8 @@ class RunsPage {
     const chip = ([status, count]) =>
       el("button.chip", { ariaPressed: status === this.status, onclick: () => this.change({ status }) }, status ?? "all", el("b", {}, count));
     fill(this.chips, [[null, this.rows.length], ...counts.filter(([status, count]) => count || status === this.status)].map(chip));
+    const labels = new Set(this.rows.filter((row) => row.epochs).map((row) => row.values.labels));
+    this.numbers = Object.fromEntries(Object.entries(NUMBER_COLUMNS).filter(([column]) => column !== "labels" || labels.size > 1));
     const body = rows.slice(0, this.limit).map((row) => this.rowView(row, places));
     const more = () => this.change({ limit: this.limit + PAGE_ROWS });
     fill(
@@ -91,7 +93,7 @@ class RunsPage {
   }
 
   headView() {
-    const columns = { label: "run", seed: "seed", status: "status", done: "epochs", ...NUMBER_COLUMNS };
+    const columns = { label: "run", seed: "seed", status: "status", done: "epochs", ...this.numbers };
     const header = ([column, text]) => {
       const direction = this.sort?.[0] === column ? this.sort[1] : 0;
       const onclick = () => this.change({ sort: [column, -direction || (["val", "test"].includes(column) ? -1 : 1)] });
@@ -115,7 +117,7 @@ class RunsPage {
       el("td", {}, row.seed),
       el("td", {}, statusPill(row.status)),
       el("td", {}, progressBar(row)),
-      Object.keys(NUMBER_COLUMNS).map((column) => el("td.number", {}, row.texts?.[column])),
+      Object.keys(this.numbers).map((column) => el("td.number", {}, row.texts?.[column])),
     );
   }
 

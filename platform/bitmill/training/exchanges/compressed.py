@@ -38,7 +38,7 @@ log = logging.getLogger(__name__)
 class CompressedChannel(Channel):
     def __init__(self, context: ExchangeContext, settings: "CompressedExchange") -> None:
         super().__init__(context)
-        self._residual_weight = settings.residual_weight
+        self._residual_weight_at = settings.residual_weight_at
         scheme = settings.scheme(tuple(tuple(each.shape) for each in self.parameters), context.seed)
         # Codecs see every tensor in row-major order, whatever its layout in memory.
         self._flat = torch.zeros(scheme.size, device=context.group.device)
@@ -53,8 +53,8 @@ class CompressedChannel(Channel):
         """Fill `mean` once the hosted users' gradients are used up, since they share its memory."""
 
     def start_epoch(self, epoch: int) -> None:
-        weight, self.senders.scheme = self._residual_weight, self.senders.scheme.at_epoch(epoch)
-        self.senders.residual_weight = math.tanh((epoch + 1) / 2) if weight == "exp" else weight
+        self.senders.scheme = self.senders.scheme.at_epoch(epoch)
+        self.senders.residual_weight = self._residual_weight_at(epoch)
 
     def backward(self, step: int, part_loss: PartLoss) -> bool:
         self.average(step, self._flat_gradients(part_loss), of_tensor(self._flat))
@@ -139,6 +139,10 @@ class CompressedExchange(Exchange):
     @property
     def _feeds_back(self) -> Feedback:
         return self.compressor.wants_feedback if self.error_feedback is None else self.error_feedback
+
+    def residual_weight_at(self, epoch: int) -> float:
+        """The epoch counts from 0."""
+        return math.tanh((epoch + 1) / 2) if self.residual_weight == "exp" else self.residual_weight
 
     def with_defaults(self, users: int) -> Self:
         written_out = {

@@ -1,0 +1,132 @@
+"""Fitting a last layer to a frozen network's features, without training steps."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Protocol
+
+import numpy as np
+import torch
+from pydantic import Field, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from bitmill.config.errors import InputError
+from bitmill.data import keyed
+from bitmill.data.images import Split
+from bitmill.data.keyed import Indices
+from bitmill.labels.embedding import Matrix
+from bitmill.lowbit.binary import sign_inputs
+from bitmill.lowbit.frozen import convert_to_match, load_frozen_state
+from bitmill.recipes.linear_probe import FrozenClassifier, LinearProbe
+from bitmill.recipes.recipe import Learner, MapBatches, Recipe
+from bitmill.recipes.supervised import Supervised
+from bitmill.recipes.task import Task
+
+
+class Graphs(Protocol):
+    def embedding(self) -> Matrix: ...
+
+    def neighbours(self, count: int) -> Indices: ...
+
+
+class FittedClassifier(FrozenClassifier):
+    """No setting names its low-bit layers: it takes them from its starting weights, or its checkpoint."""
+
+    def __init__(self, network: nn.Module, task: Task) -> None:
+        super().__init__(network, task, LinearProbe())
+        if self._head.bias is None:
+            raise InputError(
+                f"needs a bias in its last layer ('{self._head_name}'). Use linear-probe.", "model"
+            )
+        self.state = nn.Module()
+        self.state.register_buffer("takes_signs", torch.zeros(len([*network.modules()]), dtype=torch.bool))
+
+    def load_low_bit_state(self, state: Mapping[str, Tensor]) -> None:
+        body = {key: each for key, each in state.items() if not key.startswith(f"{self._head_name}.")}
+        signed = load_frozen_state(self.network, body, self.task.example)
+        self.state.takes_signs = torch.tensor([each in signed for each in self.network.modules()])
+        self._freeze()
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        own = {key.removeprefix("network."): each for key, each in state_dict.items()}
+        convert_to_match(self.network, own, self.task.example)
+        for module, takes_signs in zip(self.network.modules(), state_dict["state.takes_signs"], strict=True):
+            if takes_signs:
+                sign_inputs(module)
+        self._freeze()
+        return super().load_state_dict(state_dict, strict, assign)
+
+    def _freeze(self) -> None:
+        self.network.requires_grad_(False)
+        self._head.requires_grad_(True)
+
+    def body_state(self) -> dict[str, Tensor]:
+        """All that its features depend on."""
+        head, state = f"network.{self._head_name}.", self.state_dict()
+        return {
+            key: each for key, each in state.items() if isinstance(each, Tensor) and not key.startswith(head)
+        }
+
+    def prepare(self, map_batches: MapBatches) -> None:
+        """Its features come from `use_features`."""
+
+    def use_features(self, split: Split, features: Matrix) -> None:
+        self._cache[id(split)] = torch.from_numpy(features)
+
+    @torch.no_grad()
+    def set_head(self, weight: Matrix, bias: Matrix) -> None:
+        self._head.weight.copy_(torch.from_numpy(weight))
+        self._head.bias.copy_(torch.from_numpy(bias))
+
+
+class FeatureProbe(Recipe):
+    metric: ClassVar[str] = Supervised.metric
+    ranking_metrics: ClassVar[tuple[str, ...]] = ("val/top1", "val/top5", "val/balanced_top1", "val/loss")
+    trains: ClassVar[bool] = False
+    why_no_teacher: ClassVar[str | None] = "it is fitted to classes alone, so set teacher=null"
+    why_no_low_bit: ClassVar[str | None] = (
+        "its network is frozen. To probe a low-bit run, name it as init_from"
+    )
+
+    penalty: PositiveFloat = 0.01
+    """Half of this times the squared weights is added to the summed loss."""
+
+    def build(self, network: nn.Module, task: Task) -> Learner:
+        return FittedClassifier(network, task)
+
+    @abstractmethod
+    def targets(self, rows: Indices, labels: Indices, graphs: Graphs, seed: int) -> tuple[Indices, Indices]:
+        """From the labelled images: those to which the layer is fitted, and their classes."""
+
+
+class LogisticProbe(FeatureProbe):
+    """In seconds: logistic regression on the cached features of pretrained weights or of `init_from`."""
+
+    name: ClassVar[str] = "logistic-probe"
+
+    def targets(self, rows: Indices, labels: Indices, graphs: Graphs, seed: int) -> tuple[Indices, Indices]:
+        return rows, labels
+
+
+class LabelPropagation(FeatureProbe):
+    """The same, after spreading the labels to the unlabelled images over a graph of neighbours."""
+
+    name: ClassVar[str] = "label-propagation"
+    learns_unlabelled: ClassVar[bool] = True
+
+    neighbours: Annotated[int, Field(ge=1, le=100)] = 10
+    iterations: Annotated[int, Field(ge=1, le=10_000)] = 100
+    """How many edges far a label reaches."""
+    fitted_images: PositiveInt = 5000
+    """Beside the labelled images, the layer is fitted to at most this many of the others."""
+
+    def targets(self, rows: Indices, labels: Indices, graphs: Graphs, seed: int) -> tuple[Indices, Indices]:
+        from bitmill.labels.propagation import neighbour_graph, propagate  # SciPy is slow to import.
+
+        graph = neighbour_graph(graphs.embedding(), graphs.neighbours(self.neighbours))
+        classes = propagate(graph, rows, labels, self.iterations)
+        others = np.setdiff1d(np.flatnonzero(classes >= 0), rows)
+        others = others[keyed.permutation(keyed.derive("fitted", seed), len(others))[: self.fitted_images]]
+        fitted = np.sort(np.concatenate([rows, others]))
+        return fitted, classes[fitted]

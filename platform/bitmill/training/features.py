@@ -1,0 +1,131 @@
+"""A frozen network's features of a data set, computed once and kept on disk."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from bitmill.config.errors import InputError
+from bitmill.data.images import ImageData, Split
+from bitmill.data.keyed import Indices
+from bitmill.data.loader import Loader
+from bitmill.data.photos.inspection import cache_entry, short_hash, with_progress
+from bitmill.data.seeding import borrowed_globals
+from bitmill.data.source import data_home
+from bitmill.labels.embedding import Matrix, embed
+from bitmill.recipes.feature_probes import FittedClassifier, LogisticProbe
+from bitmill.runs.checkpoints import weights_sha256
+from bitmill.runs.files import replacing
+from bitmill.training.experiment import Experiment
+from bitmill.training.learners import build_learner, place_learner
+from bitmill.training.pretrained import with_low_bit_state
+from bitmill.training.starting_weights import StartingWeights
+
+_REVISION = 1
+"""Raise it when what is cached changes."""
+_BATCH_SIZE, _PIXEL_SIDE = 64, 16
+_NO_EFFECT_ON_IMAGES = ("label_budget", "label_choice", "augment", "loader_workers")
+
+
+@dataclass(frozen=True)
+class FeatureCache:
+    experiment: Experiment
+    data: ImageData
+    loader: Loader
+    learner: FittedClassifier | None
+    """Without one, an image's features are its pixels, averaged down to 16 by 16."""
+
+    @classmethod
+    def of_start(
+        cls,
+        experiment: Experiment,
+        data: ImageData,
+        loader: Loader,
+        start: StartingWeights | None,
+        device: torch.device,
+    ) -> Self:
+        """With the features of any recipe's starting weights."""
+        if start is None:
+            return cls(experiment, data, loader, None)
+        probe = experiment.without_training().model_copy(update={"recipe": LogisticProbe(), "low_bit": None})
+        with borrowed_globals():
+            learner = place_learner(build_learner(probe, data, with_low_bit_state(start)), probe, device)
+        return cls(experiment, data, loader, cast(FittedClassifier, learner))
+
+    def features(self, name: str = "all_images") -> Matrix:
+        """Of the split of that name in `data`."""
+        split = getattr(self.data, name)
+        return self._cached(name, len(split), lambda: self._batches(split))
+
+    def embedding(self) -> Matrix:
+        """Of all training images, as are the neighbours."""
+        return self._cached("embedding", len(self.data.all_images), lambda: [embed(self.features())])
+
+    def neighbours(self, count: int) -> Indices:
+        from bitmill.labels.propagation import nearest_neighbours  # SciPy is slow to import.
+
+        return self._cached(
+            f"{count} neighbours",
+            len(self.data.all_images),
+            lambda: [nearest_neighbours(self.embedding(), count)],
+        )
+
+    def _batches(self, split: Split) -> Iterator[Matrix]:
+        starts = range(0, len(split), _BATCH_SIZE)
+        steps = ([np.arange(start, min(start + _BATCH_SIZE, len(split)))] for start in starts)
+        for [batch] in with_progress(
+            self.loader.batches(split, steps), len(split), "Taking features of", len(starts)
+        ):
+            features = self._of(self.data.normalization(batch.images))
+            if not features.isfinite().all():
+                raise InputError("gives features that are not finite.", "init_from")
+            yield features.cpu().numpy()
+
+    def _of(self, images: Tensor) -> Tensor:
+        if self.learner:
+            return self.learner.features(images)
+        height, width = (min(side, _PIXEL_SIDE) for side in images.shape[2:])
+        return functional.adaptive_avg_pool2d(images, (height, width)).flatten(1)
+
+    @cached_property
+    def _subject(self) -> object:
+        experiment = self.experiment
+        source = {
+            key: each for key, each in experiment.data.resolved().items() if key not in _NO_EFFECT_ON_IMAGES
+        }
+        network = self.learner and (
+            weights_sha256(self.learner.body_state()),
+            experiment.model.identity(),
+            experiment.group_norm,
+        )
+        return _REVISION, source, experiment.data.identity()["revision"], network, self.data.normalization
+
+    def _cached(self, name: str, rows: int, parts: Callable[[], Iterable[NDArray[Any]]]) -> NDArray[Any]:
+        """The parts joined, mapped from their file. It is replaced when the data changes."""
+        state = short_hash((self.data.fingerprint, self.experiment.data.identity().get("plugin")))
+        try:
+            with cache_entry((self._subject, name), state, ".npy") as file:
+                try:
+                    return np.load(file, "c")
+                except (FileNotFoundError, ValueError, EOFError):  # It is absent, or was cut short.
+                    pass
+                with replacing(file) as stream:
+                    for place, part in enumerate(parts()):
+                        if place == 0:
+                            header = {
+                                "descr": part.dtype.str,
+                                "fortran_order": False,
+                                "shape": (rows, part.shape[1]),
+                            }
+                            np.lib.format.write_array_header_1_0(stream, header)
+                        stream.write(np.ascontiguousarray(part).data)
+                return np.load(file, "c")
+        except OSError as error:
+            problem = f"cannot keep features in {data_home()}: {error.strerror}."
+            raise InputError(f"{problem} BITMILL_DATA names another folder.") from None
