@@ -12,4 +12,4 @@ sweep:
     2-bit-with-8-bit-ends: {recipe.bits: 2}
     chosen-as-with-ends: {recipe.max_bytes: 42868}
   baseline: 3-bit
-  seeds: 5
+  seeds: 3

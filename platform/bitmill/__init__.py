@@ -28,6 +28,7 @@ __all__ = [
     "results",
     "run",
     "submit",
+    "suggest",
     "sweep",
     "trainable",
 ]
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from bitmill.commands.results import results
     from bitmill.commands.run import run
     from bitmill.commands.submit import submit
+    from bitmill.commands.suggest import suggest
     from bitmill.commands.sweep import sweep
     from bitmill.commands.trainable import trainable
     from bitmill.config.errors import InputError

@@ -93,7 +93,10 @@ def test_other_keys_are_matched_and_the_strongest_at_the_budget_stands_in():
     scores |= {("clever", 100, 1): 60, ("clever", 100, 3): 65}
     write_sweep(
         [
-            ({"variant": name, BUDGET: budget, "lr": lr}, write_labelled(name, budget, [score], None, {"lr": lr}))
+            (
+                {"variant": name, BUDGET: budget, "lr": lr},
+                write_labelled(name, budget, [score], None, {"lr": lr}),
+            )
             for (name, budget, lr), score in scores.items()
         ]
     )
@@ -148,10 +151,15 @@ def test_uncounted_labels_are_blank_and_none_are_zero():
     with pytest.raises(InputError, match="no finished run has counted"):
         section(metric="labels")
     assert "label" not in shown(show_run, RunFolder(old[0]).summary()).partition("Finished")[0]
-    points = [({"variant": "old"}, old), ({"variant": "free"}, write_labelled("free", 1, [50], {"labels": 0}))]
+    points = [
+        ({"variant": "old"}, old),
+        ({"variant": "free"}, write_labelled("free", 1, [50], {"labels": 0})),
+    ]
     points += [({"variant": str(each)}, write_labelled("a", each, [each / 12])) for each in (1001, 1002)]
     text = shown(show_sweep, write_sweep(points, "labels", "min"))
-    assert all(each in text for each in ("1 free 1 0 50.00", "2 1001 1 1,001", "old 1 of 1 99.00", "are blank"))
+    assert all(
+        each in text for each in ("1 free 1 0 50.00", "2 1001 1 1,001", "old 1 of 1 99.00", "are blank")
+    )
     assert [(row["rank"], row["labels"], row["labels_front"]) for row in rows().values()] == [
         (1, 0, True),
         (2, 1001, True),

@@ -106,7 +106,11 @@ def pairs(first, second):
 
 
 def small_recipe(name):
-    return {"name": name} | {"simsiam": {"dim": 32}, "quantized": {"calibration_batches": 2}}.get(name, {})
+    return {"name": name} | {
+        "simsiam": {"dim": 32},
+        "quantized": {"calibration_batches": 2},
+        "fixmatch": {"unlabelled_ratio": 1, "threshold": "adaptive", "threshold_momentum": 0.9},
+    }.get(name, {})
 
 
 def train(out="runs", **settings):

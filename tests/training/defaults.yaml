@@ -1,6 +1,7 @@
 top:
   low_bit: null
   epochs: 10
+  steps_per_epoch: null
   batch_size: 128
   seed: 0
   precision: fp32
@@ -8,8 +9,12 @@ top:
   compile: false
   accumulate: 1
   sync_batch_norm: false
+  group_norm: null
   ema: null
   patience: null
+  target: {}
+  stop_at_target: false
+  max_bytes: null
   validation: {per_epoch: 1, keep: best}
   init: default
   distillation: {weight: 0.5, temperature: 1.0}
@@ -48,6 +53,8 @@ recipe=post-training:
   calibration_images: 1024
   rounding: nearest
   rounding_steps: 500
+recipe=fixmatch: {label_smoothing: 0.0, mixup: 0.0, unlabelled_ratio: 3, unlabelled_weight: 1.0, threshold: 0.95,
+  threshold_momentum: 0.999}
 recipe=simsiam:
   dim: 2048
   projector_dim: null
@@ -62,6 +69,8 @@ recipe=simsiam:
   knn_k: 200
   knn_temperature: 0.1
 recipe=linear-probe: {label_smoothing: 0.0, mixup: 0.0}
+recipe=logistic-probe: {penalty: 0.01}
+recipe=label-propagation: {penalty: 0.01, neighbours: 10, iterations: 100, fitted_images: 5000}
 low_bit=binarized:
   epochs_per_layer: 1
   order: forward
@@ -84,64 +93,168 @@ data=digits:
   val_size: 200
   train_size: null
   train_fraction: 1.0
+  label_budget: null
+  label_choice: balanced
   image_size: null
-  augment: {min_area: null, crop_padding: 0, flip: false, auto_augment: null}
+  augment:
+    min_area: null
+    crop_padding: 0
+    flip: false
+    auto_augment: null
+    strong_share: 0.0
+    strong_views:
+      operations: 3
+      choices: [identity, autocontrast, equalize, brightness, colour, contrast, sharpness, posterize,
+        solarize, rotate, shear-x, shear-y, translate-x, translate-y]
+      strength: 1.0
+      cutout: 0.5
   mean: null
   std: null
 data=mnist:
   val_size: 5000
   train_size: null
   train_fraction: 1.0
+  label_budget: null
+  label_choice: balanced
   image_size: null
-  augment: {min_area: null, crop_padding: 0, flip: false, auto_augment: null}
+  augment:
+    min_area: null
+    crop_padding: 0
+    flip: false
+    auto_augment: null
+    strong_share: 0.0
+    strong_views:
+      operations: 3
+      choices: [identity, autocontrast, equalize, brightness, colour, contrast, sharpness, posterize,
+        solarize, rotate, shear-x, shear-y, translate-x, translate-y]
+      strength: 1.0
+      cutout: 0.5
   mean: null
   std: null
 data=fashion-mnist:
   val_size: 5000
   train_size: null
   train_fraction: 1.0
+  label_budget: null
+  label_choice: balanced
   image_size: null
-  augment: {min_area: null, crop_padding: 0, flip: false, auto_augment: null}
+  augment:
+    min_area: null
+    crop_padding: 0
+    flip: false
+    auto_augment: null
+    strong_share: 0.0
+    strong_views:
+      operations: 3
+      choices: [identity, autocontrast, equalize, brightness, colour, contrast, sharpness, posterize,
+        solarize, rotate, shear-x, shear-y, translate-x, translate-y]
+      strength: 1.0
+      cutout: 0.5
   mean: null
   std: null
 data=cifar10:
   val_size: 5000
   train_size: null
   train_fraction: 1.0
+  label_budget: null
+  label_choice: balanced
   image_size: null
-  augment: {min_area: null, crop_padding: 4, flip: true, auto_augment: null}
+  augment:
+    min_area: null
+    crop_padding: 4
+    flip: true
+    auto_augment: null
+    strong_share: 0.0
+    strong_views:
+      operations: 3
+      choices: [identity, autocontrast, equalize, brightness, colour, contrast, sharpness, posterize,
+        solarize, rotate, shear-x, shear-y, translate-x, translate-y]
+      strength: 1.0
+      cutout: 0.5
   mean: null
   std: null
 data=cifar100:
   val_size: 5000
   train_size: null
   train_fraction: 1.0
+  label_budget: null
+  label_choice: balanced
   image_size: null
-  augment: {min_area: null, crop_padding: 4, flip: true, auto_augment: null}
+  augment:
+    min_area: null
+    crop_padding: 4
+    flip: true
+    auto_augment: null
+    strong_share: 0.0
+    strong_views:
+      operations: 3
+      choices: [identity, autocontrast, equalize, brightness, colour, contrast, sharpness, posterize,
+        solarize, rotate, shear-x, shear-y, translate-x, translate-y]
+      strength: 1.0
+      cutout: 0.5
   mean: null
   std: null
 data=svhn:
   val_size: 5000
   train_size: null
   train_fraction: 1.0
+  label_budget: null
+  label_choice: balanced
   image_size: null
-  augment: {min_area: null, crop_padding: 4, flip: false, auto_augment: null}
+  augment:
+    min_area: null
+    crop_padding: 4
+    flip: false
+    auto_augment: null
+    strong_share: 0.0
+    strong_views:
+      operations: 3
+      choices: [identity, autocontrast, equalize, brightness, colour, contrast, sharpness, posterize,
+        solarize, rotate, shear-x, shear-y, translate-x, translate-y]
+      strength: 1.0
+      cutout: 0.5
   mean: null
   std: null
 data=stl10:
   val_size: 500
   train_size: null
   train_fraction: 1.0
+  label_budget: null
+  label_choice: balanced
   image_size: null
-  augment: {min_area: null, crop_padding: 4, flip: true, auto_augment: null}
+  augment:
+    min_area: null
+    crop_padding: 4
+    flip: true
+    auto_augment: null
+    strong_share: 0.0
+    strong_views:
+      operations: 3
+      choices: [identity, autocontrast, equalize, brightness, colour, contrast, sharpness, posterize,
+        solarize, rotate, shear-x, shear-y, translate-x, translate-y]
+      strength: 1.0
+      cutout: 0.5
   mean: null
   std: null
 data=tiny-imagenet:
   val_size: null
   train_size: null
   train_fraction: 1.0
+  label_budget: null
+  label_choice: balanced
   image_size: 64
-  augment: {min_area: 0.08, crop_padding: 0, flip: true, auto_augment: null}
+  augment:
+    min_area: 0.08
+    crop_padding: 0
+    flip: true
+    auto_augment: null
+    strong_share: 0.0
+    strong_views:
+      operations: 3
+      choices: [identity, autocontrast, equalize, brightness, colour, contrast, sharpness, posterize,
+        solarize, rotate, shear-x, shear-y, translate-x, translate-y]
+      strength: 1.0
+      cutout: 0.5
   mean: [0.485, 0.456, 0.406]
   std: [0.229, 0.224, 0.225]
   channels: 3
@@ -153,8 +266,21 @@ data=imagenet:
   val_size: null
   train_size: null
   train_fraction: 1.0
+  label_budget: null
+  label_choice: balanced
   image_size: 224
-  augment: {min_area: 0.08, crop_padding: 0, flip: true, auto_augment: null}
+  augment:
+    min_area: 0.08
+    crop_padding: 0
+    flip: true
+    auto_augment: null
+    strong_share: 0.0
+    strong_views:
+      operations: 3
+      choices: [identity, autocontrast, equalize, brightness, colour, contrast, sharpness, posterize,
+        solarize, rotate, shear-x, shear-y, translate-x, translate-y]
+      strength: 1.0
+      cutout: 0.5
   mean: [0.485, 0.456, 0.406]
   std: [0.229, 0.224, 0.225]
   channels: 3
@@ -166,8 +292,21 @@ data=imagenette:
   val_size: null
   train_size: null
   train_fraction: 1.0
+  label_budget: null
+  label_choice: balanced
   image_size: 224
-  augment: {min_area: 0.08, crop_padding: 0, flip: true, auto_augment: null}
+  augment:
+    min_area: 0.08
+    crop_padding: 0
+    flip: true
+    auto_augment: null
+    strong_share: 0.0
+    strong_views:
+      operations: 3
+      choices: [identity, autocontrast, equalize, brightness, colour, contrast, sharpness, posterize,
+        solarize, rotate, shear-x, shear-y, translate-x, translate-y]
+      strength: 1.0
+      cutout: 0.5
   mean: [0.485, 0.456, 0.406]
   std: [0.229, 0.224, 0.225]
   channels: 3
@@ -179,8 +318,21 @@ data=stylegan-oriented:
   val_size: null
   train_size: null
   train_fraction: 1.0
+  label_budget: null
+  label_choice: balanced
   image_size: 224
-  augment: {min_area: 0.08, crop_padding: 0, flip: true, auto_augment: null}
+  augment:
+    min_area: 0.08
+    crop_padding: 0
+    flip: true
+    auto_augment: null
+    strong_share: 0.0
+    strong_views:
+      operations: 3
+      choices: [identity, autocontrast, equalize, brightness, colour, contrast, sharpness, posterize,
+        solarize, rotate, shear-x, shear-y, translate-x, translate-y]
+      strength: 1.0
+      cutout: 0.5
   mean: [0.485, 0.456, 0.406]
   std: [0.229, 0.224, 0.225]
   channels: 3
@@ -192,8 +344,21 @@ data=folder:
   val_size: null
   train_size: null
   train_fraction: 1.0
+  label_budget: null
+  label_choice: balanced
   image_size: 224
-  augment: {min_area: 0.08, crop_padding: 0, flip: true, auto_augment: null}
+  augment:
+    min_area: 0.08
+    crop_padding: 0
+    flip: true
+    auto_augment: null
+    strong_share: 0.0
+    strong_views:
+      operations: 3
+      choices: [identity, autocontrast, equalize, brightness, colour, contrast, sharpness, posterize,
+        solarize, rotate, shear-x, shear-y, translate-x, translate-y]
+      strength: 1.0
+      cutout: 0.5
   mean: null
   std: null
   channels: 3
@@ -206,8 +371,21 @@ data=fractals:
   val_size: null
   train_size: null
   train_fraction: 1.0
+  label_budget: null
+  label_choice: balanced
   image_size: 224
-  augment: {min_area: null, crop_padding: 0, flip: false, auto_augment: null}
+  augment:
+    min_area: null
+    crop_padding: 0
+    flip: false
+    auto_augment: null
+    strong_share: 0.0
+    strong_views:
+      operations: 3
+      choices: [identity, autocontrast, equalize, brightness, colour, contrast, sharpness, posterize,
+        solarize, rotate, shear-x, shear-y, translate-x, translate-y]
+      strength: 1.0
+      cutout: 0.5
   mean: null
   std: null
   channels: 3
@@ -223,8 +401,21 @@ data=synthetic:
   val_size: null
   train_size: null
   train_fraction: 1.0
+  label_budget: null
+  label_choice: balanced
   image_size: 224
-  augment: {min_area: null, crop_padding: 0, flip: false, auto_augment: null}
+  augment:
+    min_area: null
+    crop_padding: 0
+    flip: false
+    auto_augment: null
+    strong_share: 0.0
+    strong_views:
+      operations: 3
+      choices: [identity, autocontrast, equalize, brightness, colour, contrast, sharpness, posterize,
+        solarize, rotate, shear-x, shear-y, translate-x, translate-y]
+      strength: 1.0
+      cutout: 0.5
   mean: null
   std: null
   channels: 3
@@ -292,13 +483,23 @@ schedule=exponential: {warmup_epochs: 0, warmup_lr: null, per_step: false, gamma
   every_epochs: 1}
 exchange=allreduce: {users: null}
 exchange=parameter-server: {users: null, error_feedback: null, residual_weight: 1.0, bypass_size: 1000,
-  two_phase: false}
-exchange=ring: {users: null, error_feedback: null, residual_weight: 1.0, bypass_size: 1000}
+  feedback_momentum: 0.9, warmup_epochs: 0, two_phase: false}
+exchange=ring: {users: null, error_feedback: null, residual_weight: 1.0, bypass_size: 1000, feedback_momentum: 0.9,
+  warmup_epochs: 0}
+exchange=federated: {users: null, error_feedback: null, residual_weight: 1.0, bypass_size: 1000, feedback_momentum: 0.9,
+  warmup_epochs: 0, two_phase: false, participation: 1.0, local_epochs: null, local_steps: null, proximal: 0.0,
+  keep_local_state: null, dropout: 0.0}
 compressor=qsgd: {magnitude_bits: 3, intervals: null, segment: 128, norm: max, rounding: stochastic}
 compressor=hsq: {segment: 16, codebook_bits: 8, coefficient_bits: 6, search: greedy, rounding: stochastic}
 compressor=sign: {form: scaled, segment: 0, ternary: false}
-compressor=topk: {ratio: 256.0}
+compressor=topk: {ratio: 256.0, positions: packed, value_bits: 32}
 compressor=randomk: {ratio: 4.0, unbiased: null}
 compressor=terngrad: {clip: null}
 compressor=powersgd: {rank: 1}
+compressor=stc: {ratio: 400.0}
 partition=dirichlet: {alpha: 0.5, min_images: 2}
+partition=shards: {per_user: 2}
+server_optimizer=fedavg: {lr: 1.0}
+server_optimizer=fedavgm: {lr: 1.0, momentum: 0.9}
+server_optimizer=fedadam: {lr: 0.1, beta1: 0.9, beta2: 0.99, tau: 0.001}
+server_optimizer=diloco: {lr: 0.7, momentum: 0.9}

@@ -1,4 +1,4 @@
-"""What `init` and `eval` show, class by class."""
+"""What `init`, `suggest` and `eval` show of classes and labels."""
 
 import shlex
 from typing import Any
@@ -57,3 +57,22 @@ def show_init(console: Console, found: dict[str, Any]) -> None:
         console.print(remark, soft_wrap=True)
     file = short_path(found["file"])
     console.print(f"Wrote {file}. Next: {shlex.join(['bitmill', 'run', file])}", style="bold", soft_wrap=True)
+
+
+def show_suggestion(console: Console, found: dict[str, Any]) -> None:
+    file, page = short_path(found["file"]), short_path(found["page"])
+    settings = [
+        f"data.{key}={'true' if each is True else short_path(each)}"
+        for key, each in found["data"].items()
+        if key not in ("name", "train")
+    ]
+    lines = [
+        *found["remarks"],
+        f"{found['labelled']:,} photos have a label, and {found['unlabelled']:,} have none.",
+        *([f"The earlier {file} is kept as {short_path(found['backup'])}."] if found["backup"] else []),
+        f"Wrote {file}, whose first {len(found['picks']):,} rows are to be filled in.",
+        f"{page} shows their photos.",
+    ]
+    for line in lines:
+        console.print(line, soft_wrap=True)
+    console.print(f"Then: {shlex.join(['bitmill', 'init', file, *settings])}", style="bold", soft_wrap=True)

@@ -60,7 +60,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result, and nothin
 
 @app.command()
 def init(
-    folder: Annotated[str, typer.Argument(help="Your photos: in class folders, or with label files.")],
+    folder: Annotated[
+        str, typer.Argument(help="Your photos in class folders or with label files, or one label file.")
+    ],
     overrides: Annotated[list[str] | None, typer.Argument(help="Such as data.label_column=breed.")] = None,
     output: Annotated[
         str, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")
@@ -72,6 +74,22 @@ def init(
     from bitmill.commands.init import init
 
     answer(lambda _: init(folder, output, overrides or (), scratch=scratch), class_tables.show_init, as_json)
+
+
+@app.command()
+def suggest(
+    folder: Annotated[str, typer.Argument(help="Your photos, of which some may have labels already.")],
+    overrides: Annotated[list[str] | None, typer.Argument(help="Such as data.train=labels.csv.")] = None,
+    count: Annotated[int, typer.Option(help="How many photos to pick.")] = 20,
+    output: Annotated[
+        str, typer.Option("-o", "--output", metavar="FILE.csv", help="Labels that it has are carried over.")
+    ] = "to_label.csv",
+    as_json: Json = False,
+) -> None:
+    """Pick the photos most worth labelling next. Writes a CSV to fill in, and a page that shows them."""
+    from bitmill.commands.suggest import suggest
+
+    answer(lambda _: suggest(folder, count, output, overrides or ()), class_tables.show_suggestion, as_json)
 
 
 @app.command()

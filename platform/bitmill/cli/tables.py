@@ -314,7 +314,9 @@ def show_runs(console: Console, summaries: list[Summary]) -> None:
         cells = [""] * (5 + len(costs))
         if summary["status"] != "unreadable":
             metric = summary["metric"]
-            values = (formats.metric(name, score(summary, name)) for name in (metric, _test_twin(metric), *costs))
+            values = (
+                formats.metric(name, score(summary, name)) for name in (metric, _test_twin(metric), *costs)
+            )
             epochs = f"{summary['epochs']}/{summary['planned_epochs']}"
             cells = [str(summary["seed"]), epochs, metric.removeprefix("val/"), *values]
         rows.append([summary["name"], summary["id"], summary["status"], *cells])

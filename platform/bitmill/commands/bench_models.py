@@ -93,5 +93,7 @@ def open_run(run: RunFolder, engine: str | None, batch: int) -> TimedModel:
         if result.get("is_fallback"):
             log.warning("%s is timed with layers that could be integers. bitmill export says why.", run.path)
         model = open_file(str(run.path), file, named | ON_CPU, engine, batch)
-    counts = {key: len(result[key]) for key in ("integer_layers", "float_layers") if key in result}
+    counts: dict[str, int] = {
+        key: len(result[key]) for key in ("integer_layers", "float_layers") if key in result
+    }
     return replace(model, layers=counts)

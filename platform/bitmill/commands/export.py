@@ -120,7 +120,7 @@ def export(
         for key, each in learner.network.state_dict().items()
         if torch.is_tensor(each) and each.is_floating_point() and not is_quantizer_state(key)
     )
-    check = comparison(expected, got) | {"source": "validation" if data else "noise"}
+    check: dict[str, Any] = comparison(expected, got) | {"source": "validation" if data else "noise"}
     if check["agreeing"] < _USUAL_AGREEMENT * check["images"]:
         changed = f"{check['images'] - check['agreeing']} of {check['images']} images"
         log.warning(

@@ -19,12 +19,14 @@ from bitmill.data.photos.folder import Folder
 from bitmill.data.source import held_out_by_default
 from bitmill.training.experiment import read_experiment
 
-_PRETRAINED = "timm/resnet18.a1_in1k"
+PRETRAINED = "timm/resnet18.a1_in1k"
 _SAMPLED_IMAGES = 32
 _TYPICAL_ACCURACY = 0.9
 _IMBALANCED = 3
 _FEWEST_TO_PICK_AN_EPOCH = 500
-_PATH_KEYS = ("root", "train", "val", "test")
+_FEWEST_TO_FINE_TUNE = 20
+"""Labels for each class. With fewer, and unlabelled images, a probe does as well in seconds."""
+_PATH_KEYS = ("root", "train", "val", "test", "unlabelled")
 
 
 def init(
@@ -37,7 +39,7 @@ def init(
     """Look at a folder of labelled photos, and write an experiment file that is sound for it.
 
     Args:
-        folder: The photos, in any layout that `data: folder` reads.
+        folder: The photos, in any layout that `data: folder` reads, or a label file that lists them.
         output: The YAML file to write. One that exists is never replaced.
         overrides: Settings under `data`, such as `data.label_column=breed`. They go into the file.
         scratch: Train a small model from random weights, in place of a pretrained one.
@@ -56,7 +58,8 @@ def init(
     file, root = (expand_path(os.fspath(each), Path()).absolute() for each in (output, folder))
     if os.path.lexists(file):
         raise InputError(f"{file} exists. Remove it, or name another file.", "-o")
-    source = read_source({"data": {"name": "folder", "root": root}, "model": "cnn"}, overrides)
+    place = "train" if root.is_file() else "root"
+    source = read_source({"data": {"name": "folder", place: root}, "model": "cnn"}, overrides)
     if other := next(
         (each for each in source.overrides if each.target[0] != "data" or not each.target[1:]), None
     ):
@@ -117,10 +120,17 @@ def _settings(
     augment = {"min_area": 0.7 if are_tiny else 0.35, "flip": not are_tiny}
     default = Folder.model_fields["augment"].default.resolved()
     augment |= {key: each for key, each in given.augment.resolved().items() if each != default[key]}
+    source = {"name": "folder", **{key: each for key, each in typed.items() if key != "augment"}, **chosen}
+    model = "resnet20" if scratch else {"name": PRETRAINED, "pretrained": True}
+    if data.pool and not scratch and images < _FEWEST_TO_FINE_TUNE * len(data.classes):
+        return {"data": source, "recipe": "label-propagation", "model": model}
+    few_labels = (
+        {"recipe": "fixmatch", "steps_per_epoch": max(1, steps // epochs)} if data.pool and scratch else {}
+    )
     return {
-        "data": {"name": "folder", **{key: each for key, each in typed.items() if key != "augment"}, **chosen}
-        | {"augment": augment},
-        "model": "resnet20" if scratch else {"name": _PRETRAINED, "pretrained": True},
+        "data": source | {"augment": augment},
+        **few_labels,
+        "model": model,
         "optimizer": {"name": "adamw", "lr": 3e-3 if scratch else 1e-3},
         "schedule": {"name": "cosine", "per_step": True, "warmup_share": 0.2},
         "epochs": epochs,
@@ -154,6 +164,8 @@ def _describe(data: ImageData) -> dict[str, Any]:
         "Near 90% accuracy, the validation images can tell two models apart if they differ by about "
         f"{resolution['val']:.1f} points, and the test images if by {resolution['test']:.1f}.",
     ]
+    if data.pool:
+        remarks.append(f"{len(data.pool) - len(data.train):,} more training images have no label.")
     if imbalance >= _IMBALANCED:
         remarks.append(
             f"The classes are imbalanced, {imbalance:.0f} to 1, so read balanced_top1 beside top1."
@@ -171,6 +183,7 @@ def _commented(settings: dict[str, Any], found: dict[str, Any], scratch: bool) -
         "val_size": "Training images held out for validation",
         "augment": "Turn flip off if left and right matter, as in text",
         "model": "From random weights" if scratch else "ImageNet weights, fetched once",
+        "recipe": "It learns from the unlabelled images too",
         "schedule": "The rate rises, then falls, at each step",
         "validation": "So few validation images would pick the best epoch by luck",
     }

@@ -210,6 +210,11 @@ class Splits:
     """A hash of those. They are not in `fingerprint`."""
 
 
+def source_fingerprints(fingerprint: str) -> list[str]:
+    """From `ImageData.fingerprint`: first the labelled training images', and last the scored ones'."""
+    return [each.rpartition("&")[2] for each in fingerprint.split("+")]
+
+
 @dataclass(frozen=True)
 class ImageData:
     train: Split
@@ -219,6 +224,7 @@ class ImageData:
     """Unlabelled data has none."""
     normalization: Normalization
     fingerprint: str
+    """The source's. Before `&` is that of any unlabelled images, and after `+` of any other scored data."""
     skipped: int = 0
     bank: Split | None = None
     """The labelled images that vote in kNN scoring, if they are not `train`."""

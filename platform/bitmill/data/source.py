@@ -42,7 +42,7 @@ class DataSource(Component):
     train_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Or on this share of them."""
     label_budget: Annotated[int, Field(ge=2)] | None = None
-    """All the labels that a run may use, to train and to pick its epoch. The other images stay, unlabelled."""
+    """All the labels that a run may use, to train and to pick its epoch. Other images stay, unlabelled."""
     label_choice: Literal["balanced", "uniform", "typical"] = "balanced"
     """Which images get them: the classes in turn, any at random, or those that stand for the most others."""
     image_size: Annotated[int, Field(ge=4, le=2048)] | None = None
@@ -124,7 +124,7 @@ class DataSource(Component):
         train, pool, fingerprint = full.subset(rows), None, splits.fingerprint
         if splits.whole:
             pool = splits.whole.subset(np.concatenate([rows, np.arange(len(full), len(splits.whole))]))
-            fingerprint = f"{splits.unlabelled_fingerprint}+{fingerprint}"  # The scored images' stays last.
+            fingerprint = f"{splits.unlabelled_fingerprint}&{fingerprint}"
         test = test or val or full.subset(np.sort(for_test))
         if val_size:
             val = full.subset(np.sort(for_val))

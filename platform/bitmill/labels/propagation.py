@@ -17,7 +17,8 @@ def nearest_neighbours(points: Matrix, count: int) -> Indices:
     """Each point's, the nearest first, without itself. Among over 20,000 points a few are missed."""
     import faiss  # Slow to import.
 
-    index, count = faiss.IndexFlatL2(points.shape[1]), min(count, len(points) - 1)
+    index: faiss.Index = faiss.IndexFlatL2(points.shape[1])
+    count = min(count, len(points) - 1)
     if len(points) > _MOST_EXACT:
         cells = round(2 * math.sqrt(len(points)))
         index = faiss.IndexIVFFlat(index, points.shape[1], cells)

@@ -19,7 +19,7 @@ _TAKES_SIGNS = "takes_signs"
 
 def frozen_state(network: nn.Module, packed_levels: Mapping[str, Levels]) -> dict[str, Tensor]:
     """Of its low-bit layers. `packed_levels` are of the weights that a packed file has rounded."""
-    state = {}
+    state: dict[str, Tensor] = {}
     for name, layer in network.named_modules(remove_duplicate=False):
         own: dict[str, Tensor] = {_TAKES_SIGNS: torch.tensor(True)} if has_binary_input(layer) else {}
         levels = packed_levels.get(f"{name}.weight") or (

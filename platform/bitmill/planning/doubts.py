@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from bitmill.config.errors import InputError
-from bitmill.data.images import ImageData
+from bitmill.data.images import ImageData, source_fingerprints
 from bitmill.data.strong_views import StrongViews
 from bitmill.recipes.distillation import Distillation
 from bitmill.recipes.feature_probes import FeatureProbe
@@ -116,7 +116,7 @@ def _trained_on_before(experiment: Experiment, data: ImageData, start: StartingW
     own, earlier = experiment.data, start.data_settings
     if (
         not data.held_out
-        or data.fingerprint.rpartition("+")[2] not in start.data_fingerprint.split("+")
+        or source_fingerprints(data.fingerprint)[-1] != source_fingerprints(start.data_fingerprint)[0]
         or "val_size" not in earlier
     ):
         return 0

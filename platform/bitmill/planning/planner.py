@@ -3,9 +3,8 @@
 import hashlib
 import logging
 import os
-import statistics
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,8 @@ from typing import Any
 from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError, located, suggest
 from bitmill.config.sources import Assignment, ExperimentSource, read_source
-from bitmill.data.images import ImageData, Normalization
+from bitmill.data.images import ImageData, source_fingerprints
 from bitmill.data.seeding import borrowed_globals
-from bitmill.models.hugging_face import Transformers
 from bitmill.planning.bits import choose_bits
 from bitmill.planning.doubts import (
     doubts_about_start,
@@ -36,7 +34,7 @@ from bitmill.training.experiment import Experiment, read_experiment
 from bitmill.training.label_budget import label_counts, within_budget
 from bitmill.training.learners import build_learner
 from bitmill.training.partitions import Iid, Natural
-from bitmill.training.pretrained import read_published, read_start
+from bitmill.training.pretrained import read_start
 from bitmill.training.starting_weights import StartingWeights, own_weights
 from bitmill.training.teacher import TeacherFile, check_fit, read_teacher, require_classifier
 
@@ -254,7 +252,7 @@ def _scored_on(experiment: Experiment, data: ImageData) -> str:
     """Scores are comparable where this is equal. Resizing or normalising the images leaves it so."""
     source = getattr(experiment.recipe, "knn_data", None) or experiment.data
     generated = source.scored_settings()
-    digest = hashlib.sha256(repr((data.fingerprint.rpartition("+")[2], generated)).encode())
+    digest = hashlib.sha256(repr((source_fingerprints(data.fingerprint)[-1], generated)).encode())
     for split in (data.val, data.test):
         digest.update(split.labels.numpy().astype("<i8").tobytes() + b"|")
     return digest.hexdigest()[:12]

@@ -34,7 +34,9 @@ def normalised_as_before(
     return experiment.model_copy(update={"data": source.model_copy(update=left_open)})
 
 
-def with_model_for(experiment: Experiment, data: ImageData, start: StartingWeights | None, out: Path) -> Experiment:
+def with_model_for(
+    experiment: Experiment, data: ImageData, start: StartingWeights | None, out: Path
+) -> Experiment:
     model, channels = experiment.model, data.image_shape[0]
     if start:
         model = model.for_weights(start.model_settings, channels)

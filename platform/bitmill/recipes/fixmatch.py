@@ -58,7 +58,7 @@ class AdaptiveThresholds(nn.Module):
 
 
 class PseudoLabelClassifier(Classifier):
-    """Each labelled image of a batch brings its own unlabelled ones, so any exchange can share out the batch."""
+    """Each labelled image brings its own unlabelled ones, so any exchange can share out a batch."""
 
     recipe: "FixMatch"
 
@@ -173,9 +173,9 @@ class FixMatch(Supervised):
             return []
         if predicted <= _COLLAPSED * (labelled := metrics["train/labelled_classes"]):
             return [
-                f"Its answers on the unlabelled images have collapsed onto about {predicted:.1f} classes, where the "
-                f"labels have {labelled:.1f}. Unless the images are that uneven, try more labels, a fixed and "
-                "higher recipe.threshold, or a lower data.augment.strong_views.strength."
+                f"Its answers on the unlabelled images have collapsed onto about {predicted:.1f} classes, "
+                f"where the labels have {labelled:.1f}. Unless the images are that uneven, try more labels, "
+                "a fixed and higher recipe.threshold, or a lower data.augment.strong_views.strength."
             ]
         if metrics["train/kept_share"] < _TOO_FEW_KEPT:
             return [

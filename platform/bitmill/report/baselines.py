@@ -48,7 +48,7 @@ def match_baselines(groups: list[SeedGroup], candidates: list[SeedGroup], metric
         found, sign = group.estimate(metric), -1 if smaller_is_better(metric) else 1
         return group.is_whole, sign * found.mean if found else -math.inf
 
-    ascending = sorted(reversed(candidates), key=merit)  # So the strongest is what a dictionary keeps.
+    ascending = sorted(candidates, key=merit, reverse=True)[::-1]  # A dictionary keeps the last.
     at_budget = {budget(each): each for each in ascending}
     at_place = {place(each): each for each in ascending}
     by_group, outdone = {}, False

@@ -123,7 +123,9 @@ class Section:
             f"Ranks use {self.ranked_by}, never a test score.",
         ]
         notes += self._baseline_notes()
-        notes += label_notes({each.label: list(each.finished.values()) for each in self.groups if each.finished})
+        notes += label_notes(
+            {each.label: list(each.finished.values()) for each in self.groups if each.finished}
+        )
         if LABELS in self.plotted_costs and any(0 in each.by_seed(LABELS).values() for each in self.groups):
             notes.append("Groups without labels have no place on the chart's logarithmic axis.")
         if not all(group.is_whole for group in self.groups):

@@ -106,13 +106,15 @@ def _draw_curves(axes: Axes, metric: str, curves: list[dict[str, Any]]) -> dict[
 
 
 def _draw_labels(axes: Axes, chart: dict[str, Any], split: str) -> dict[str, Any]:
-    handles, front = {}, []
+    handles: dict[str, Any] = {}
+    front = []
     for line in chart["lines"]:
         points, colour = [each for each in line["points"] if each[split]], line["colour"]
         style: dict[str, Any] = {"color": colour, "markersize": 3.5, "zorder": 3 if line["is_named"] else 2}
         for point in points:
             face = colour if point["is_whole"] else "white"
-            axes.errorbar(point["labels"], *point[split], fmt="o", mfc=face, linewidth=0.9, **style)
+            mean, margin = point[split]
+            axes.errorbar(point["labels"], mean, margin, fmt="o", mfc=face, linewidth=0.9, **style)
         whole = [each for each in points if each["is_whole"]]
         [drawn] = axes.plot(*_positions(whole, split), "o-", linewidth=1.2, **style)
         handles |= {line["label"]: drawn} if line["is_named"] else {}

@@ -26,8 +26,8 @@ def training_budget(experiment: "Experiment", data: ImageData) -> int:
     )
     if budget - picking < 2:
         raise InputError(
-            f"is {budget:,}, and the {picking:,} validation labels count, since they decide where the run ends "
-            "or which epoch it keeps. Lower data.val_size, or do without patience, stop_at_target and "
+            f"is {budget:,}, and the {picking:,} validation labels count, since they decide where the run "
+            "ends or which epoch it keeps. Lower data.val_size, or do without patience, stop_at_target and "
             "validation.keep: best.",
             _KEY,
         )
@@ -53,11 +53,9 @@ def within_budget(experiment: "Experiment", data: ImageData, chosen: Indices | N
     train = labelled.train.subset(rows)
     if not experiment.recipe.uses_labels:
         return replace(data, bank=train)
-    if (owners := data.train.owners) and experiment.has_natural_users and train.owners:
-        if lacking := len(owners.names) - len(train.owners.names):
-            raise InputError(
-                f"leaves {lacking:,} of the users without a label at seed {seed}. Raise it.", _KEY
-            )
+    before, after = (len(each.owners.names) if each.owners else 0 for each in (data.train, train))
+    if experiment.has_natural_users and after < before:
+        raise InputError(f"leaves {before - after:,} users without a label at seed {seed}. Raise it.", _KEY)
     return replace(data, train=train, pool=data.all_images, labelled=data.labelled_rows[rows])
 
 

@@ -80,7 +80,7 @@ class Partition(Component):
         """Each user's images."""
 
     def with_unlabelled(self, data: ImageData, owned: list[keyed.Indices], seed: int) -> list[keyed.Indices]:
-        """Each user's rows of `all_images`. Unlabelled ones have no class to go by, and are dealt at random."""
+        """Each user's rows of `all_images`. Unlabelled ones have no class, and are dealt at random."""
         rest = np.setdiff1d(np.arange(len(data.all_images)), data.labelled_rows)
         dealt = np.array_split(
             rest[keyed.permutation(keyed.derive("unlabelled owners", seed), len(rest))], len(owned)

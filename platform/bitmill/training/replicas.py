@@ -7,7 +7,7 @@ from bitmill.training.replica import Replica
 
 
 def replica_class(experiment: Experiment) -> type[Replica]:
-    """It decides what a step of the loop is: a gradient step, a federated round, a block's rounding or a fit."""
+    """It decides what the loop's step is: a gradient step, a round, a block's rounding or a fit."""
     if not experiment.recipe.trains:
         return PostTrainingReplica if experiment.recipe.converts_classifier else ProbeReplica
     return FederatedReplica if isinstance(experiment.exchange, Federated) else Replica

@@ -69,7 +69,7 @@ class FederatedAggregator:
                     raise BadMessage(f"the message of user {user} was refused: {error}") from None
                 values += images * np.frombuffer(message, "<f4", offset=cut).astype(np.float64)
             if _sends_differences(scheme):  # The mean over all users of what each last sent.
-                update = kept["estimate"] = kept.get("estimate", 0) + update / int(self.images.sum())
+                update = kept["estimate"] = kept.get("estimate", 0) + update / int(self.images.sum())  # type: ignore[assignment]
             else:
                 update /= len(messages) if scheme.codec.votes else present
             step = self.optimizer.direction(update, kept) + kept.get("residual", 0)

@@ -66,7 +66,9 @@ class Folder(PhotoSource):
     def resolved(self) -> dict[str, Any]:
         """Without some unset keys, which would lengthen the header of every exported file."""
         return {
-            key: each for key, each in super().resolved().items() if each is not None or key not in _OMITTED_IF_UNSET
+            key: each
+            for key, each in super().resolved().items()
+            if each is not None or key not in _OMITTED_IF_UNSET
         }
 
     @property

@@ -41,7 +41,9 @@ def with_progress(results: Iterator[ResultT], count: int, doing: str, batches: i
     console = Console(stderr=True)
     log.info("%s %s images", doing, f"{count:,}")
     return iter(
-        track(results, doing, batches or count, console=console, transient=True, disable=not console.is_terminal)
+        track(
+            results, doing, batches or count, console=console, transient=True, disable=not console.is_terminal
+        )
     )
 
 

@@ -128,7 +128,9 @@ class Labeller:
 
     def _list(self, file: Path) -> Listing:
         if file not in self._read:
-            self._read[file] = read_list(file, self._root, self._columns, self._needs_users, self._is_for_training)
+            self._read[file] = read_list(
+                file, self._root, self._columns, self._needs_users, self._is_for_training
+            )
         return self._read[file]
 
     def _use(self, file: Path) -> Listing:

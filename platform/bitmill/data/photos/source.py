@@ -142,7 +142,9 @@ class PhotoSource(StoredSource):
 
     def read(self) -> Splits:
         listings = self.listed(needs_train=True)
-        classes = class_map({name: each for name, each in listings.items() if name != UNLABELLED}, self.class_order)
+        classes = class_map(
+            {name: each for name, each in listings.items() if name != UNLABELLED}, self.class_order
+        )
         more = f" and {len(classes) - _MOST_NAMED:,} more" if len(classes) > _MOST_NAMED else ""
         if any(classes):
             named = ", ".join([*classes][:_MOST_NAMED])
@@ -163,13 +165,19 @@ class PhotoSource(StoredSource):
 
     def read_files(self, origin: Path, paths: list[str]) -> tuple[Splits, list[str]]:
         """Just these images, without labels, and the paths of those that can be read."""
-        splits = self.model_copy(update={"cache": False})._read({"train": Listing(origin, paths, [""] * len(paths))}, {"": 0})
+        splits = self.model_copy(update={"cache": False})._read(
+            {"train": Listing(origin, paths, [""] * len(paths))}, {"": 0}
+        )
         return splits, cast(FileStore, cast(PhotoSplit, splits.train).store).paths()
 
     def _read(self, listings: dict[str, Listing], classes: dict[str, int]) -> Splits:
         paths = [path for listing in listings.values() for path in listing.paths]
         labels = np.array(
-            [-1 if name == UNLABELLED else classes[label] for name, each in listings.items() for label in each.labels]
+            [
+                -1 if name == UNLABELLED else classes[label]
+                for name, each in listings.items()
+                for label in each.labels
+            ]
         )
         side = self.image_size
         resize = self.val_resize or (default_resize(side) if self.trims_margin else side)
@@ -206,11 +214,18 @@ class PhotoSource(StoredSource):
             if len(unlabelled) and listings[UNLABELLED].users:
                 names = [user for each in listings.values() for user in each.users or [""] * len(each.paths)]
                 owners = Owners.from_names(names).subset(good[rows_of_split["whole"]])
-                splits["whole"], more_marks = replace(splits["whole"], owned_by=owners), _with_owners(more_marks, owners)
+                splits["whole"], more_marks = (
+                    replace(splits["whole"], owned_by=owners),
+                    _with_owners(more_marks, owners),
+                )
         read = Splits(
             splits["train"], splits.get("val"), splits.get("test"), tuple(classes), marks, len(found.notes)
         )
-        return replace(read, whole=splits["whole"], unlabelled_fingerprint=more_marks) if len(unlabelled) else read
+        return (
+            replace(read, whole=splits["whole"], unlabelled_fingerprint=more_marks)
+            if len(unlabelled)
+            else read
+        )
 
     def _check_contrast(self, paths: list[str]) -> None:
         """Of images with more than 8 bits, which are brought down to 256 levels."""

@@ -206,7 +206,7 @@ class FederatedReplica(Replica):
                 "decode": reply.decode_seconds,
                 "encode": reply.encode_seconds,
             }
-            self._counts.update({f"exchange/{name}_seconds": each for name, each in times.items()})  # type: ignore[misc]
+            self._counts.update({f"exchange/{name}_seconds": each for name, each in times.items()})
         return reply.message
 
     def _apply(self, number: int, reply: bytes) -> None:

@@ -1,0 +1,68 @@
+"""The files of `bitmill suggest`: a CSV to fill in, and a page that shows its photos."""
+
+import base64
+import csv
+import html
+import io
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from PIL import Image
+
+from bitmill.data.photos.decode import decode
+from bitmill.data.photos.folder import Folder
+
+PAGE_TITLE = "<title>Photos to label</title>"
+
+_THUMBNAIL_SIDE = 256
+_FIRST_ROW = 2
+_STYLE = """
+:root { color-scheme: light dark; font: 15px/1.4 system-ui, sans-serif }
+body { margin: 1.5rem }
+main { display: grid; gap: 1rem; grid-template-columns: repeat(auto-fill, minmax(11rem, 1fr)) }
+figure { margin: 0; break-inside: avoid }
+img { width: 100%; aspect-ratio: 1; object-fit: contain; background: #8882 }
+figcaption { font-size: 13px; overflow-wrap: anywhere }
+"""
+
+
+def path_cell(path: str, sheet: Path) -> str:
+    """From the sheet's folder. A spreadsheet would compute a cell that starts with a sign, or is a number."""
+    relative = os.path.relpath(path, sheet.parent.resolve())
+    is_plain = (relative[0].isalnum() and Path(relative).suffix[1:2].isalpha()) or relative.startswith("../")
+    return relative if is_plain else f"./{relative}"
+
+
+def sheet_bytes(picks: Iterable[str], labels: Mapping[str, str], sheet: Path) -> bytes:
+    """The picks come first, and then the photos that have a label, so that one file holds them all."""
+    writer = csv.writer(text := io.StringIO())
+    writer.writerow(["path", "label"])
+    writer.writerows([path_cell(path, sheet), ""] for path in picks)
+    for path, label in labels.items():  # A space keeps a label from being a formula, and is not read back.
+        writer.writerow([path_cell(path, sheet), f" {label}" if label[0] in "=+-@" else label])
+    return text.getvalue().encode("utf-8-sig")
+
+
+def page_bytes(picks: list[str], classes: list[str], sheet: Path, source: Folder) -> bytes:
+    figures = "\n".join(
+        f'<figure><img alt="The photo of row {row}" src="{_thumbnail(path, source)}">'
+        f"<figcaption><b>Row {row}</b> {html.escape(path_cell(path, sheet))}</figcaption></figure>"
+        for row, path in enumerate(picks, _FIRST_ROW)
+    )
+    so_far = f"<p>The classes so far: {html.escape(', '.join(classes))}.</p>" if classes else ""
+    return f"""<!doctype html>
+<html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
+{PAGE_TITLE}<style>{_STYLE}</style>
+<h1>Photos to label</h1>
+<p>Open {html.escape(sheet.name)} in a spreadsheet, write each photo's class into its row, and save it as CSV.
+The most useful photos come first. A row that you leave blank stays unlabelled.</p>{so_far}
+<main>{figures}</main></html>
+""".encode(errors="replace")
+
+
+def _thumbnail(path: str, source: Folder) -> str:
+    image = Image.fromarray(decode(path, 3, source.max_pixels, _THUMBNAIL_SIDE, source.value_range)[0])
+    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
+    image.save(content := io.BytesIO(), "JPEG", quality=80)
+    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

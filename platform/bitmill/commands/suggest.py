@@ -1,0 +1,165 @@
+"""`bitmill suggest`."""
+
+import logging
+import os
+import shutil
+from dataclasses import replace
+from itertools import count as numbers
+from pathlib import Path
+from typing import Any, cast
+
+import numpy as np
+import torch
+
+from bitmill.cluster.capacity import this_machine
+from bitmill.commands.init import PRETRAINED
+from bitmill.commands.label_sheet import PAGE_TITLE, page_bytes, sheet_bytes
+from bitmill.config.errors import InputError, located
+from bitmill.config.sources import ExperimentSource, Overrides, expand_path, read_source
+from bitmill.data.photos.folder import Folder
+from bitmill.data.photos.pool import Pool, read_pool
+from bitmill.labels.choice import MOST_CANDIDATES, typical_order, uniform_order
+from bitmill.labels.embedding import Matrix
+from bitmill.planning.planner import out_folder
+from bitmill.planning.start_settings import normalised_as_before, resized_as_before, with_model_for
+from bitmill.runs.files import replacing
+from bitmill.training.experiment import Experiment, read_experiment
+from bitmill.training.features import FeatureCache
+from bitmill.training.pretrained import read_start
+from bitmill.training.replica import open_loader
+
+_MOST_PICKS = 2000
+_KEYS = ("data", "model", "init_from", "device")
+_IDLE_DATA_KEYS = (
+    "root",
+    "val_size",
+    "train_size",
+    "train_fraction",
+    "label_budget",
+    "label_choice",
+    "augment",
+)
+
+log = logging.getLogger(__name__)
+
+
+def suggest(
+    folder: str | os.PathLike[str],
+    count: int = 20,
+    output: str | os.PathLike[str] = "to_label.csv",
+    overrides: Overrides = (),
+) -> dict[str, Any]:
+    """Pick the photos that are most worth labelling next, and write a CSV and a page of thumbnails for that.
+
+    Args:
+        folder: The photos, at any depth. Labels so far come from its label files and class folders.
+        count: How many to pick, up to 2,000.
+        output: The CSV to write. The labels of one that exists are carried over, and a copy of it is kept.
+        overrides: Settings under `data`, such as `data.train=labels.csv`, and the `model` and `init_from`
+            whose features are compared. The default is a pretrained ResNet-18.
+
+    Returns:
+        The `file`, its `page`, any `backup`, the `picks` with the most useful first, how many photos were
+        `labelled` and `unlabelled`, `remarks`, and the `data` settings that train on the file.
+
+    Raises:
+        InputError: The photos or labels cannot be read, all have a label, or the files cannot be written.
+
+    Example:
+        >>> len(bitmill.suggest("photos", 20, "to_label.csv")["picks"])  # doctest: +SKIP
+        20
+    """
+    root, sheet = (expand_path(os.fspath(each), Path()).resolve() for each in (folder, output))
+    if not 1 <= count <= _MOST_PICKS:
+        raise InputError(f"must be from 1 to {_MOST_PICKS:,}.", "--count")
+    if sheet.suffix.lower() != ".csv" or sheet.is_dir():
+        raise InputError(f"{sheet} must be a file whose name ends in .csv.", "-o")
+    experiment, origins = read_experiment(_settings(root, overrides))
+    source = cast(Folder, experiment.data)
+    with located(origins):
+        try:
+            pool = read_pool(source, root, sheet)
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None
+        if not (listable := sorted(filter(_fits_a_cell, pool.images))) or pool.labels.keys() >= {*listable}:
+            raise InputError(f"{root} has no photo left to label. {' '.join(pool.remarks)}".strip())
+        if unfit := sorted(pool.images - {*listable}):
+            log.warning(
+                "%d photos, such as %r, have names that no CSV can hold. Rename them.", len(unfit), unfit[0]
+            )
+        points, paths = _embedding(experiment, root, listable)
+    has_label = np.array([path in pool.labels for path in paths])
+    if not len(rest := np.flatnonzero(~has_label)):
+        raise InputError(f"{root} has no readable photo left to label.")
+    candidates = rest[np.sort(uniform_order(len(rest), 0)[:MOST_CANDIDATES])]
+    picks = [paths[row] for row in typical_order(points, candidates, count, np.flatnonzero(has_label))]
+    if len(picks) < count:
+        pool.remarks.append(f"Only {len(picks):,} photos lack a label, and all of them are listed.")
+    data = {"name": "folder", "train": sheet, "unlabelled": source.unlabelled or root} | pool.scored
+    return _write(sheet, picks, pool, source) | {
+        "picks": picks,
+        "labelled": len(pool.labels),
+        "unlabelled": len(rest),
+        "remarks": pool.remarks,
+        "data": {key: str(each) for key, each in data.items()}
+        | ({"skip_bad_images": True} if len(paths) < len(listable) else {}),
+    }
+
+
+def _settings(root: Path, overrides: Overrides) -> ExperimentSource:
+    data = {"name": "folder", "root": root, "image_size": 128, "skip_bad_images": True}
+    model = {"name": PRETRAINED, "pretrained": True}
+    source = read_source({"recipe": "logistic-probe", "data": data, "model": model}, overrides)
+    for each in source.overrides:
+        key, *inner = each.target
+        if key not in _KEYS or (key == "data" and (not inner or inner[0] in ("name", *_IDLE_DATA_KEYS))):
+            takes = (
+                "It takes model, init_from, device, and the settings that say how to read photos and labels."
+            )
+            raise InputError(f"has no effect on suggest. {takes}", ".".join(each.path))
+    return source
+
+
+def _fits_a_cell(path: str) -> bool:
+    """Without line breaks, or bytes that are no text."""
+    return path.encode(errors="replace").decode().splitlines() == [path.rstrip()]
+
+
+def _embedding(experiment: Experiment, root: Path, paths: list[str]) -> tuple[Matrix, list[str]]:
+    """With the paths of the photos that can be read. No label has a say, so later rounds find it cached."""
+    start = read_start(experiment, out := out_folder("runs"))
+    experiment = resized_as_before(experiment, start)
+    splits, paths = cast(Folder, experiment.data).read_files(root, paths)
+    data = experiment.data.divide_any(splits, is_scored=False)
+    experiment = with_model_for(normalised_as_before(experiment, data, start), data, start, out)
+    # A model is built with a last layer, which is not used.
+    data = replace(experiment.data.divide_any(splits, is_scored=False), classes=("0", "1"))
+    if start is None:
+        log.warning("The model has no trained weights, so the photos are compared by their pixels.")
+    device = torch.device(this_machine().place(1, None, experiment.device).device)
+    with open_loader(experiment, data, device) as loader:
+        return FeatureCache.of_start(experiment, data, loader, start, device).embedding(), paths
+
+
+def _write(sheet: Path, picks: list[str], pool: Pool, source: Folder) -> dict[str, Any]:
+    page, backup = sheet.with_suffix(".html"), None
+    labels = {path: label for path, label in pool.labels.items() if _fits_a_cell(path)}
+    contents = {
+        page: page_bytes(picks, sorted(set(labels.values())), sheet, source),
+        sheet: sheet_bytes(picks, labels, sheet),
+    }
+    try:
+        sheet.parent.mkdir(parents=True, exist_ok=True)
+        if page.exists() and PAGE_TITLE.encode() not in page.read_bytes():
+            raise InputError(
+                f"its page would replace {page}, which suggest did not write. Use another name.", "-o"
+            )
+        if sheet.exists():  # It may have notes in other columns.
+            names = (sheet.with_name(f"{sheet.name}.{number}.bak") for number in numbers(1))
+            backup = str(shutil.copy2(sheet, next(each for each in names if not each.exists())))
+        for file, content in contents.items():
+            with replacing(file) as stream:
+                stream.write(content)
+    except OSError as error:
+        raise InputError(f"cannot write {sheet}: {error.strerror}.", "-o") from None
+    return {"file": str(sheet), "page": str(page), "backup": backup}

@@ -1,0 +1,117 @@
+"""A folder of photos that is being labelled: which have a label so far, and which may get one."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bitmill.config.errors import InputError
+from bitmill.data.photos.folder import Folder
+from bitmill.data.photos.lists import label_files, read_list
+from bitmill.data.photos.scan import (
+    Listing,
+    class_name,
+    entries,
+    holds_images,
+    images_under,
+    scan_classes,
+    scan_unlabelled,
+)
+from bitmill.data.photos.split_names import SPLIT_BY_NAME, split_hinted_by
+
+_NO_CLASS = re.compile(r"unlabell?ed|unknown|unsorted|to[-_ ]?label", re.IGNORECASE)
+_SCORED = ("val", "test")
+
+
+def _absolute(path: str | Path) -> str:
+    """Links are kept, as a folder of links is what its owner sees."""
+    return os.path.abspath(path)  # noqa: PTH100
+
+
+@dataclass
+class Pool:
+    images: set[str]
+    """All that may be trained on."""
+    labels: dict[str, str] = field(default_factory=dict)
+    scored: dict[str, Path] = field(default_factory=dict)
+    """The folders or files of any validation and test split."""
+    remarks: list[str] = field(default_factory=list)
+    _origins: dict[str, Path] = field(default_factory=dict)
+
+    def add_labels(self, listing: Listing) -> None:
+        for path, label in zip(map(_absolute, listing.paths), listing.labels, strict=True):
+            self.images.add(path)
+            if not label:
+                continue
+            origin = self._origins.setdefault(path, listing.origin)
+            if (before := self.labels.setdefault(path, label)) != label:
+                problem = f"{path} is {before!r} in {origin}, and {label!r} in {listing.origin}."
+                remedy = " If the folders are no classes, set data.labels=false." * listing.origin.is_dir()
+                raise InputError(f"{problem} An image has one class.{remedy}")
+
+
+def read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
+    """`sheet` is the file to be written. If it exists, it has labels too."""
+    pool = Pool({*map(_absolute, scan_unlabelled(root, "").paths)})
+    if source.unlabelled:
+        pool.images.update(map(_absolute, scan_unlabelled(source.unlabelled, "data.unlabelled").paths))
+    folders = {SPLIT_BY_NAME.get(each.name.lower()): each for each in _subfolders(root)}
+    files = [
+        *label_files(root),
+        *(file for each in folders.keys() - {None} for file in label_files(folders[each])),
+    ]
+    hinted = {file: split_hinted_by(str(file.relative_to(root))) for file in sorted(files) if file != sheet}
+    for split in _SCORED:
+        listed = next((file for file, hint in hinted.items() if hint == split), None)
+        if place := getattr(source, split) or listed or folders.get(split):
+            pool.scored[split] = place
+    held = [path for split in _SCORED if split in folders for path in images_under(folders[split])]
+    for place in pool.scored.values():
+        held += images_under(place) if place.is_dir() else read_list(place, root, source.columns).paths
+
+    if source.train and not source.train.is_dir():
+        files = [source.train]
+    else:
+        files = [
+            file for file, hint in hinted.items() if hint not in _SCORED and file not in pool.scored.values()
+        ]
+    listings = [
+        read_list(file, root, source.columns, is_for_training=True) for file in files if file != sheet
+    ]
+    for listing in listings + ([read_list(sheet, root, is_for_training=True)] if sheet.exists() else []):
+        parts = listing.by_split("train")
+        pool.add_labels(parts.pop("train"))
+        held += [path for each in parts.values() for path in each.paths]
+    pool.images -= {*map(_absolute, held)}
+
+    if source.train and source.train.is_dir():
+        pool.add_labels(scan_classes(source.train, "data.train"))
+    elif source.labels and not source.train:
+        _add_class_folders(pool, folders.get("train", root), source.unlabelled)
+    pool.labels = {path: label for path, label in pool.labels.items() if path in pool.images}
+    if held:
+        pool.remarks.append(f"The {len({*map(_absolute, held)}):,} validation and test photos are left out.")
+    return pool
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return [Path(each.path) for each in entries(folder) if each.is_dir() and holds_images(each.path)]
+
+
+def _add_class_folders(pool: Pool, place: Path, unlabelled: Path | None) -> None:
+    """Folders may as well be dates or cameras. They are classes if some photos have yet to be sorted in."""
+    inside = {
+        path: class_name(folder.name)
+        for folder in _subfolders(place)
+        if not _NO_CLASS.fullmatch(folder.name) and not (unlabelled and folder.samefile(unlabelled))
+        for path in map(_absolute, images_under(folder))
+        if path in pool.images
+    }
+    if len(names := sorted(set(inside.values()))) < 2:
+        return
+    named = f"The folders {names[0]!r}, {names[1]!r}{' and so on' * (len(names) > 2)}"
+    if len(inside) == len(pool.images):
+        pool.remarks.append(f"{named} are not taken for classes, since no photo lies outside them.")
+        return
+    pool.add_labels(Listing(place, [*inside], [*inside.values()]))
+    pool.remarks.append(f"{named} are taken for classes. If they are none, set data.labels=false.")
