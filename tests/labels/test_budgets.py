@@ -1,6 +1,7 @@
 """Which labels a run gets, and that it uses no others."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,9 @@ from hypothesis import strategies as st
 import bitmill
 from bitmill import InputError
 from bitmill.labels.choice import balanced_order, seeded_typical_order, typical_order
+from bitmill.report.comparison import compare_groups
+from bitmill.report.index import Index
+from bitmill.report.label_curves import label_chart
 from support.experiments import TINY, folder_of, outcome, settings_of, train, write
 
 DIGITS = """
@@ -131,3 +135,22 @@ def test_every_budget_gets_the_same_steps_and_resumes_on_any_workers(pool):
     pool.train(2, stop_after_steps=3, **settings)
     resumed = train(**settings)
     assert resumed["steps"] == 8 and outcome(resumed) == outcome(train(out="whole", **settings))
+
+
+def test_unknown_labels_do_not_pass_for_none():
+    bitmill.export(train()["run_dir"], "model.safetensors")
+    assert "labels" not in train(init_from="model.safetensors", recipe="post-training")["metrics"]
+
+
+def test_typical_images_are_chosen_by_any_models_features():
+    before, data = train(model="mlp-300-100", epochs=1), {"label_budget": 30, "label_choice": "typical"}
+    after = train(model="mlp-300-100", init_from=before["run_dir"], data=TINY["data"] | data, epochs=1)
+    assert after["metrics"]["labels"] == 30
+
+
+def test_all_labels_end_the_line_of_their_method():
+    sweep = {"space": {"data.label_budget": [30, None]}}
+    bitmill.sweep(TINY | {"epochs": 2, "sweep": sweep}, local=True)
+    [section] = compare_groups(Index(Path("runs").absolute()), None, None)
+    [line] = label_chart(section)["lines"]
+    assert [point["labels"] for point in line["points"]] == [30, 150]

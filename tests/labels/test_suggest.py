@@ -151,3 +151,55 @@ def test_what_cannot_be_is_refused(arguments, options, part):
     with pytest.raises(InputError, match=part):
         suggest(*arguments, **options)
     assert Path("index.html").read_text() == "mine" and not Path("to_label.csv").exists()
+
+
+def test_a_run_is_scored_again_also_once_its_unlabelled_photos_are_gone(caplog):
+    write_classes("photos", count=10)
+    write_unsorted("more", 2)
+    data = {"name": "folder", "root": "photos", "unlabelled": "more", "image_size": 16}
+    summary = train(data=data, recipe="logistic-probe")
+    for _ in range(2):
+        assert bitmill.evaluate(summary["run_dir"])["test/loss"] == pytest.approx(
+            summary["metrics"]["test/loss"], abs=1e-5
+        )
+        shutil.rmtree("more", ignore_errors=True)
+    assert "changed" not in caplog.text
+
+
+def test_rows_of_other_splits_are_carried_over_and_stay_out_of_training():
+    write_unsorted(count=5)
+    rows = [
+        f"{name}{number}.jpg,{name},{split}"
+        for name in "abc"
+        for number, split in enumerate(("train", "val", "test"))
+    ]
+    write("photos/labels.csv", "\n".join(["path,label,split", *rows]))
+    write("photos/labels.xlsx", "the spreadsheet that it was saved from")
+    for output in ("to_label.csv", "photos/labels.csv", "photos/labels.csv"):
+        found = suggest(2, output=output)
+        data = settings_of({"model": "cnn", "data": found["data"]}).load_data()
+        assert (found["labelled"], found["unlabelled"], sizes_of(data), len(data.all_images)) == (
+            3,
+            6,
+            (3, 3, 3),
+            9,
+        )
+
+
+def test_a_test_folder_without_labels_is_neither_scored_nor_trained_on():
+    write_unsorted("photos/train", 2)
+    save("photos/test/0.jpg")
+    assert suggest()["data"] == {
+        "name": "folder",
+        "train": str(Path("to_label.csv").resolve()),
+        "unlabelled": str(Path("photos/train").resolve()),
+    }
+
+
+def test_notes_of_several_lines_and_deleted_picks_do_no_harm(caplog):
+    write_unsorted(count=2)
+    write(
+        "to_label.csv",
+        'path,label,notes\nphotos/a0.jpg,a,"ripe,\nor ""not"""\nphotos/gone.jpg,,\nphotos/b0.jpg,b,\n',
+    )
+    assert classes_of(suggest(1)) == "c" and "gone.jpg" in caplog.text

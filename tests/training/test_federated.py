@@ -29,6 +29,7 @@ from support.experiments import (
     folder_of,
     outcome,
     pairs,
+    replica,
     settings_of,
     small_recipe,
     train,
@@ -345,6 +346,10 @@ def test_a_mirror_holds_the_users_files_that_its_checkpoint_needs():
     for _ in range(2):
         stopped = bitmill.run(settings | {"stop_after_steps": 5}, local=True, mirror=url)
     assert {file.name for file in Path("mirror").rglob("users/*")} == user_files(stopped).keys()
+    user = settings_of(settings).exchange.participation_for(0).answering(10)[0]
+    write(next(Path("mirror").rglob("users")) / f"{user}-10.safetensors", "a lost round's, with other bits")
+    shutil.rmtree("runs")
+    bitmill.run(settings | {"stop_after_steps": 1}, local=True, mirror=url)
     shutil.rmtree("runs")
     assert outcome(bitmill.run(settings, local=True, mirror=url)) == outcome(
         train("whole", **federated(**STC))
@@ -399,8 +404,17 @@ COUNTER = """
         ({"users": 101}, {}, "100 training images cannot be cut into 101"),
         ({"local_epochs": 2, "local_steps": 2}, {}, "Keep one"),
         ({"partition": "natural"}, {}, "the data names no users"),
-        ({"compressor": {"name": "sign", "form": "plain"}}, {}, "every weight moves that far"),
+        ({"compressor": {"name": "sign", "form": "plain"}}, {}, "every weight by up to 1"),
         (STC | {"error_feedback": "dgc", "server_optimizer": "fedavgm"}, {}, "a second time"),
+        (STC | {"error_feedback": "dgc"}, {"optimizer": "sgd"}, "a second time"),
+        (
+            {
+                "compressor": {"name": "sign", "form": "plain"},
+                "server_optimizer": {"name": "fedavgm", "lr": 0.05},
+            },
+            {},
+            "up to 0.5",
+        ),
         ({"compressor": "terngrad", "error_feedback": "ef21"}, {}, "contractive"),
         ({}, {"precision": "fp16"}, "Use bf16"),
         ({}, {"sync_batch_norm": True}, "train alone"),
@@ -413,3 +427,31 @@ def test_what_is_unsound_is_refused(exchange, settings, part):
     write("r.py", COUNTER)
     with pytest.raises(bitmill.InputError, match=part):
         train(**federated(**exchange) | settings)
+
+
+@pytest.mark.parametrize("frozen", [{"freeze": ["backbone"]}, {"recipe": "linear-probe"}])
+def test_frozen_statistics_are_downloaded_once_and_never_uploaded(frozen):
+    summary = train(**federated(users=2, participation=1) | frozen, model="cnn", epochs=2)
+    head = 4 * (256 * 10 + 10)
+    whole = sum(each.nbytes for each in weights(summary).values() if each.is_floating_point())
+    assert (summary["metrics"]["bytes/up"], summary["metrics"]["bytes/down"]) == (
+        4 * head,
+        2 * (whole + head),
+    )
+
+
+def test_group_norm_is_spared_weight_decay_as_batch_norm_is():
+    decayed = [
+        [len(group["params"]) for group in replica(model="cnn", group_norm=groups).optimizer.param_groups]
+        for groups in (None, 8)
+    ]
+    assert decayed == [[5, 6], [5, 6]]
+
+
+def test_a_byte_budget_that_ends_a_run_before_it_is_binary_warns():
+    summary = train(**federated(), recipe="binarized", model="cnn", max_bytes=1)
+    assert "partly float" in summary["warnings"][0]
+
+
+def test_a_target_can_be_typed_as_an_override():
+    assert settings_of(TINY | {"target": {"val/top1": 97}}, ["target.val/top1=90"]).target == {"val/top1": 90}

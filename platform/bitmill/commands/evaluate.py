@@ -11,7 +11,7 @@ import torch
 from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError, located, suggest
 from bitmill.config.sources import Overrides
-from bitmill.data.images import UNCHANGED, ImageData, Split, Splits
+from bitmill.data.images import UNCHANGED, ImageData, Split, Splits, source_fingerprints
 from bitmill.data.photos.class_names import are_numbers, by_value
 from bitmill.data.seeding import borrowed_globals
 from bitmill.data.source import DataSource
@@ -179,7 +179,10 @@ def _scored_images(trained: Trained, source: DataSource, split: str) -> Splits:
     if is_other and not was_held_out and (own := source.read_own_split(split)):
         return own
     splits = source.read()
-    if trained.checkpoint and splits.fingerprint == trained.checkpoint["data"]["fingerprint"]:
+    if (
+        trained.checkpoint
+        and splits.fingerprint == source_fingerprints(trained.checkpoint["data"]["fingerprint"])[0]
+    ):
         return replace(splits, train=getattr(source.divide(splits), split))
     scored = getattr(splits, split) or splits.val
     if not is_other:
@@ -199,6 +202,9 @@ def _scored_images(trained: Trained, source: DataSource, split: str) -> Splits:
 def _framed_source(trained: Trained) -> DataSource:
     """Another kind of source cuts its images as the run's did."""
     source = trained.experiment.data
+    folder = getattr(source, "unlabelled", None)
+    if folder and not folder.is_dir() and trained.experiment.recipe.uses_labels:  # No score depends on it.
+        source = source.model_copy(update={"unlabelled": None})
     if not (trained.checkpoint and trained.is_overridden("data")):
         return source
     framing = trained.framing

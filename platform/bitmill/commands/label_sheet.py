@@ -34,13 +34,16 @@ def path_cell(path: str, sheet: Path) -> str:
     return relative if is_plain else f"./{relative}"
 
 
-def sheet_bytes(picks: Iterable[str], labels: Mapping[str, str], sheet: Path) -> bytes:
-    """The picks come first, and then the photos that have a label, so that one file holds them all."""
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(["path", "label"])
-    writer.writerows([path_cell(path, sheet), ""] for path in picks)
-    for path, label in labels.items():  # A space keeps a label from being a formula, and is not read back.
-        writer.writerow([path_cell(path, sheet), f" {label}" if label[0] in "=+-@" else label])
+def sheet_bytes(
+    picks: Iterable[str], labels: Mapping[str, str], held_rows: Mapping[str, tuple[str, str]], sheet: Path
+) -> bytes:
+    """The picks come first, and then all earlier rows, so that one file holds every label."""
+    rows = {path: (label, "train") for path, label in (dict.fromkeys(picks, "") | dict(labels)).items()}
+    writer, width = csv.writer(text := io.StringIO()), 3 if held_rows else 2
+    writer.writerow(["path", "label", "split"][:width])
+    for path, (label, split) in (rows | dict(held_rows)).items():
+        cell = f" {label}" if label.startswith(("=", "+", "-", "@")) else label  # Else it would be a formula.
+        writer.writerow([path_cell(path, sheet), cell, split][:width])
     return text.getvalue().encode("utf-8-sig")
 
 
@@ -55,7 +58,8 @@ def page_bytes(picks: list[str], classes: list[str], sheet: Path, source: Folder
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 {PAGE_TITLE}<style>{_STYLE}</style>
 <h1>Photos to label</h1>
-<p>Open {html.escape(sheet.name)} in a spreadsheet, write each photo's class into its row, and save it as CSV.
+<p>Open {html.escape(sheet.name)} in a spreadsheet, write each photo's class into its row,
+and save it as “CSV UTF-8”.
 The most useful photos come first. A row that you leave blank stays unlabelled.</p>{so_far}
 <main>{figures}</main></html>
 """.encode(errors="replace")

@@ -95,7 +95,7 @@ def suggest(
     picks = [paths[row] for row in typical_order(points, candidates, count, np.flatnonzero(has_label))]
     if len(picks) < count:
         pool.remarks.append(f"Only {len(picks):,} photos lack a label, and all of them are listed.")
-    data = {"name": "folder", "train": sheet, "unlabelled": source.unlabelled or root} | pool.scored
+    data = {"name": "folder", "train": sheet} | pool.places
     return _write(sheet, picks, pool, source) | {
         "picks": picks,
         "labelled": len(pool.labels),
@@ -146,7 +146,7 @@ def _write(sheet: Path, picks: list[str], pool: Pool, source: Folder) -> dict[st
     labels = {path: label for path, label in pool.labels.items() if _fits_a_cell(path)}
     contents = {
         page: page_bytes(picks, sorted(set(labels.values())), sheet, source),
-        sheet: sheet_bytes(picks, labels, sheet),
+        sheet: sheet_bytes(picks, labels, pool.held_rows, sheet),
     }
     try:
         sheet.parent.mkdir(parents=True, exist_ok=True)

@@ -15,7 +15,7 @@ from bitmill.config.nodes import Mapping, Node, Scalar, describe, is_null, nest
 ExperimentLike: TypeAlias = "str | os.PathLike[str] | AnyMapping[str, Any] | ExperimentSource"
 Overrides = Iterable[str] | AnyMapping[str, Any]
 
-_DOTTED_KEY = re.compile(r"[\w*-]+(\.[\w*-]+){0,20}")
+_DOTTED_KEY = re.compile(r"[\w*-]+(\.[\w*/-]+){0,20}")
 _MAX_EXTENDS = 30
 
 

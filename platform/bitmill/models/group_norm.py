@@ -7,6 +7,12 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from bitmill.config.errors import InputError
 
+_MARK = "replaces_batch_norm"
+
+
+def is_or_replaces_batch_norm(module: nn.Module) -> bool:
+    return isinstance(module, _BatchNorm) or hasattr(module, _MARK)
+
 
 def use_group_norm(network: nn.Module, groups: int) -> None:
     """A layer gets the most groups that divide both this and its channels. Flat features get one."""
@@ -24,4 +30,5 @@ def use_group_norm(network: nn.Module, groups: int) -> None:
         count = 1 if isinstance(norm, nn.BatchNorm1d) else math.gcd(groups, norm.num_features)
         new = made.setdefault(norm, nn.GroupNorm(count, norm.num_features, norm.eps, norm.affine))
         new.weight, new.bias = norm.weight, norm.bias
+        setattr(new, _MARK, True)
         network.set_submodule(name, new.train(norm.training))

@@ -33,12 +33,15 @@ class FittedClassifier(FrozenClassifier):
 
     def __init__(self, network: nn.Module, task: Task) -> None:
         super().__init__(network, task, LinearProbe())
+        self.state = nn.Module()
+        self.state.register_buffer("takes_signs", torch.zeros(len([*network.modules()]), dtype=torch.bool))
+
+    def _check_head(self, features: Tensor) -> None:
+        super()._check_head(features)
         if self._head.bias is None:
             raise InputError(
                 f"needs a bias in its last layer ('{self._head_name}'). Use linear-probe.", "model"
             )
-        self.state = nn.Module()
-        self.state.register_buffer("takes_signs", torch.zeros(len([*network.modules()]), dtype=torch.bool))
 
     def load_low_bit_state(self, state: Mapping[str, Tensor]) -> None:
         body = {key: each for key, each in state.items() if not key.startswith(f"{self._head_name}.")}
@@ -80,6 +83,11 @@ class FittedClassifier(FrozenClassifier):
         self._head.bias.copy_(torch.from_numpy(bias))
 
 
+class _FeatureExtractor(FittedClassifier):
+    def _check_head(self, features: Tensor) -> None:
+        """It is not fitted, so anything may follow it."""
+
+
 class FeatureProbe(Recipe):
     metric: ClassVar[str] = Supervised.metric
     ranking_metrics: ClassVar[tuple[str, ...]] = ("val/top1", "val/top5", "val/balanced_top1", "val/loss")
@@ -107,6 +115,13 @@ class LogisticProbe(FeatureProbe):
 
     def targets(self, rows: Indices, labels: Indices, graphs: Graphs, seed: int) -> tuple[Indices, Indices]:
         return rows, labels
+
+
+class FeaturesAlone(LogisticProbe):
+    """No run's recipe: it builds the network by whose features images are chosen."""
+
+    def build(self, network: nn.Module, task: Task) -> Learner:
+        return _FeatureExtractor(network, task)
 
 
 class LabelPropagation(FeatureProbe):

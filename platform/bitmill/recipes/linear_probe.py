@@ -27,8 +27,11 @@ class FrozenClassifier(Classifier):
         nn.init.normal_(head.weight, std=0.01)
         if head.bias is not None:
             nn.init.zeros_(head.bias)
-        with torch.no_grad():
-            ours, whole = head(features), network(task.example)
+        self._check_head(features)
+
+    @torch.no_grad()
+    def _check_head(self, features: Tensor) -> None:
+        ours, whole = self._head(features), self.network(self.task.example)
         if ours.shape != whole.shape or not torch.allclose(ours.softmax(1), whole.softmax(1), atol=1e-5):
             raise InputError(
                 f"must end in its last linear layer ('{self._head_name}') to be probed.", "model"

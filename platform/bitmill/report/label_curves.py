@@ -10,7 +10,8 @@ from bitmill.report.label_costs import BUDGET_KEYS, INHERITED, more_labels
 from bitmill.report.labels import Flat, label_groups
 from bitmill.runs.folder import LABELS
 
-_BUDGET, _CHOICE = "data.label_budget", "data.label_choice"
+_BUDGET = "data.label_budget"
+_SET_BY_A_BUDGET = ("data.label_choice", "validation.keep", *BUDGET_KEYS)
 
 
 def _without(settings: Flat, *keys: str) -> dict[str, Any]:
@@ -25,9 +26,9 @@ def _methods(groups: list[SeedGroup]) -> list[list[SeedGroup]]:
     budgeted = {key for key, own in methods.items() if any(each.settings.get(_BUDGET) for each in own)}
     # Without a budget no labels are chosen, so such a group ends the line of every way to choose them.
     for group in (each for each in groups if not each.settings.get(_BUDGET)):
-        rest = _without(group.settings, "seed", _CHOICE, *BUDGET_KEYS)
+        rest = _without(group.settings, "seed", *_SET_BY_A_BUDGET)
         for own in (methods[key] for key in budgeted):
-            is_alike = _without(own[0].settings, "seed", _CHOICE, *BUDGET_KEYS) == rest
+            is_alike = _without(own[0].settings, "seed", *_SET_BY_A_BUDGET) == rest
             if is_alike and all(each.settings.get(_BUDGET) for each in own):
                 own.append(group)
                 if group.method not in budgeted and len(methods.get(group.method, ())) == 1:

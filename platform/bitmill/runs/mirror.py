@@ -183,9 +183,10 @@ class Mirror:
                 tempfile.TemporaryDirectory(prefix=".mirror-", dir=folder.path) as links,
             ):
                 files = list(users.glob("[!.]*"))
-                for file in (file for file in files if file not in self._sent):
+                for file in files:  # That of a lost round may have been written again, with other bits.
                     with suppress(FileNotFoundError):
-                        Path(links, file.name).hardlink_to(file)
+                        if self._sent.get(file) != _stamp(file.stat()):
+                            Path(links, file.name).hardlink_to(file)
                 if stream and not any(_is_file(stream, each) for each in (last, previous)):
                     continue
                 for link in Path(links).iterdir():

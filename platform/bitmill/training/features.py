@@ -19,7 +19,7 @@ from bitmill.data.photos.inspection import cache_entry, short_hash, with_progres
 from bitmill.data.seeding import borrowed_globals
 from bitmill.data.source import data_home
 from bitmill.labels.embedding import Matrix, embed
-from bitmill.recipes.feature_probes import FittedClassifier, LogisticProbe
+from bitmill.recipes.feature_probes import FeaturesAlone, FittedClassifier
 from bitmill.runs.checkpoints import weights_sha256
 from bitmill.runs.files import replacing
 from bitmill.training.experiment import Experiment
@@ -53,7 +53,7 @@ class FeatureCache:
         """With the features of any recipe's starting weights."""
         if start is None:
             return cls(experiment, data, loader, None)
-        probe = experiment.without_training().model_copy(update={"recipe": LogisticProbe(), "low_bit": None})
+        probe = experiment.without_training().model_copy(update={"recipe": FeaturesAlone(), "low_bit": None})
         with borrowed_globals():
             learner = place_learner(build_learner(probe, data, with_low_bit_state(start)), probe, device)
         return cls(experiment, data, loader, cast(FittedClassifier, learner))

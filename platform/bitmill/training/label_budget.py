@@ -64,6 +64,8 @@ def label_counts(experiment: "Experiment", data: ImageData) -> Metrics:
     inherited = [each for each in map(_labels_behind, (experiment.init_from, experiment.teacher)) if each]
     training = len(data.train) if experiment.recipe.uses_labels else 0
     if experiment.recipe.converts_classifier:  # It is the same model, with other numbers.
+        if not inherited:
+            return {}  # Unknown must not pass for none.
         training, inherited = sum(inherited), []
     scoring = len(data.val) + len(data.bank or ()) if data.classes and experiment.validation.per_epoch else 0
     picking = scoring if experiment.picks_by_validation else 0

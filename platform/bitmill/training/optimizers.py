@@ -7,10 +7,10 @@ from typing import Annotated, Any, ClassVar, Self
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from bitmill.config.errors import InputError, fold
 from bitmill.config.settings import Component, Registry
+from bitmill.models.group_norm import is_or_replaces_batch_norm
 from bitmill.recipes.recipe import Learner
 from bitmill.training.fine_tuning import rate_factors
 
@@ -61,7 +61,7 @@ def _matching(learner: Learner, pattern: str) -> list[nn.Parameter]:
         return [
             each
             for module in learner.modules()
-            if isinstance(module, _BatchNorm)
+            if is_or_replaces_batch_norm(module)
             for each in module.parameters()
         ]
     found = [each for name, each in learner.named_parameters() if fnmatchcase(f".{name}", f"*.{pattern}")]

@@ -142,7 +142,12 @@ class RunWriter:
         self.events.flush()
         metrics = (state.history[-1] if state.history else {}) | test
         warnings = self._warnings(state, metrics)
-        if status == "finished" and not state.warnings():
+        if status == "finished" and not self._replica.learner.low_bit.is_whole():
+            warnings.append(
+                "It ended before all of its layers were binary, so its scores and size are those of a partly "
+                "float model. Raise max_bytes, or lower epochs_per_layer."
+            )
+        elif status == "finished" and not state.warnings():
             warnings += learning_warnings(self._job.experiment, self._replica.data, state)
         self._attempt.update_summary(
             status=status, metrics=metrics, warnings=warnings, ended_by=ended_by(self._job.experiment, state)

@@ -236,10 +236,11 @@ def _with_heads_apart(start: StartingWeights) -> StartingWeights:
 
 def own_weights(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]) -> StartingWeights:
     """Quantizers are calibrated anew, since their steps suit only their own width."""
+    is_learners = any(key.startswith("network.") for key in weights)  # Else `state` is the model's own name.
     tensors = {
         key: each
         for key, each in _tensors(weights).items()
-        if not (is_quantizer_state(key) or key.startswith(STATE))
+        if not (is_quantizer_state(key) or (is_learners and key.startswith(STATE)))
     }
     if (data := about.get("data")) is None:
         return StartingWeights(file, "", tensors)

@@ -16,6 +16,8 @@ from bitmill.data.photos.tables import LIST_ENDINGS, SAMPLED_ROWS, Table, read_t
 
 _NO_LABEL_FILE = re.compile(r"readme|licen[cs]e|submission|prediction|^sample_", re.IGNORECASE)
 _FLAGS = {"true": True, "1": True, "false": False, "0": False}
+_TWIN_ENDINGS = (".html", ".xlsx", ".xls", ".ods", ".numbers")
+"""Of files that may lie beside a label file under its name: its page of thumbnails, or its spreadsheet."""
 _UNNAMED = NamedColumns()
 
 log = logging.getLogger(__name__)
@@ -31,7 +33,7 @@ def label_files(folder: Path) -> list[Path]:
     stems = {
         Path(each.name).stem
         for each in entries(folder)
-        if not each.name.lower().endswith((*LIST_ENDINGS, ".html")) and each.is_file()
+        if not each.name.lower().endswith((*LIST_ENDINGS, *_TWIN_ENDINGS)) and each.is_file()
     }
     return [
         file
@@ -97,6 +99,8 @@ def read_list(
                 f"expected {content} in {columns.width} cells, got '{shorten(' | '.join(cells))}'.",
                 line,
             )
+    if is_for_training and len(columns.labels) == 1:
+        table = _without_absent_blanks(table, columns, find)
     splits = _splits(table, columns)
     labels = [_label(table, columns, line) for line in table.rows]
     users = (
@@ -130,6 +134,26 @@ def read_list(
     return Listing(
         file, list(first_line), labels, splits, folded(header) if columns.is_guess else None, names, users
     )
+
+
+def _without_absent_blanks(table: Table, columns: Columns, find: ImageFinder) -> Table:
+    """Whoever labels photos also deletes or moves some. No label is lost with such a row."""
+    absent = {
+        line: cells[columns.path]
+        for line, cells in table.rows.items()
+        if not cells[columns.labels[0]]
+        and not any(find(cells[columns.path], each) for each in (None, "test"))
+    }
+    if not absent or len(absent) == len(table.rows):
+        return table
+    example = shorten(next(iter(absent.values())))
+    log.warning(
+        "%s: %d rows without a label name no file, such as '%s'. They are passed over.",
+        table.file,
+        len(absent),
+        example,
+    )
+    return replace(table, rows={line: cells for line, cells in table.rows.items() if line not in absent})
 
 
 def _label(table: Table, columns: Columns, line: int) -> str:

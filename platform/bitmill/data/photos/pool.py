@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bitmill.config.errors import InputError
 from bitmill.data.photos.folder import Folder
+from bitmill.data.photos.labelling import lacks_classes
 from bitmill.data.photos.lists import label_files, read_list
 from bitmill.data.photos.scan import (
     Listing,
@@ -33,8 +34,10 @@ class Pool:
     images: set[str]
     """All that may be trained on."""
     labels: dict[str, str] = field(default_factory=dict)
-    scored: dict[str, Path] = field(default_factory=dict)
-    """The folders or files of any validation and test split."""
+    places: dict[str, Path] = field(default_factory=dict)
+    """By key under `data`: the unlabelled images' folder, and any labelled validation and test split."""
+    held_rows: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """By image, the label and split of the rows that a label file sets aside."""
     remarks: list[str] = field(default_factory=list)
     _origins: dict[str, Path] = field(default_factory=dict)
 
@@ -61,33 +64,42 @@ def read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
         *(file for each in folders.keys() - {None} for file in label_files(folders[each])),
     ]
     hinted = {file: split_hinted_by(str(file.relative_to(root))) for file in sorted(files) if file != sheet}
+    scored: dict[str, Path] = {}
     for split in _SCORED:
         listed = next((file for file, hint in hinted.items() if hint == split), None)
         if place := getattr(source, split) or listed or folders.get(split):
-            pool.scored[split] = place
+            scored[split] = place
     held = [path for split in _SCORED if split in folders for path in images_under(folders[split])]
-    for place in pool.scored.values():
-        held += images_under(place) if place.is_dir() else read_list(place, root, source.columns).paths
+    for split, place in scored.items():
+        rows = None if place.is_dir() else read_list(place, root, source.columns)
+        held += rows.paths if rows else images_under(place)
+        if all(rows.labels) if rows else not lacks_classes(place):
+            pool.places[split] = place
 
     if source.train and not source.train.is_dir():
         files = [source.train]
     else:
-        files = [
-            file for file, hint in hinted.items() if hint not in _SCORED and file not in pool.scored.values()
-        ]
+        files = [file for file, hint in hinted.items() if hint not in _SCORED and file not in scored.values()]
     listings = [
         read_list(file, root, source.columns, is_for_training=True) for file in files if file != sheet
     ]
     for listing in listings + ([read_list(sheet, root, is_for_training=True)] if sheet.exists() else []):
         parts = listing.by_split("train")
         pool.add_labels(parts.pop("train"))
-        held += [path for each in parts.values() for path in each.paths]
+        for split, part in parts.items():
+            pool.held_rows |= {
+                _absolute(path): (label, split) for path, label in zip(part.paths, part.labels, strict=True)
+            }
+    held += pool.held_rows
     pool.images -= {*map(_absolute, held)}
+    train = folders.get("train", root)
+    is_all_in_train = all(path.startswith(f"{train}{os.sep}") for path in pool.images)
+    pool.places["unlabelled"] = source.unlabelled or (train if is_all_in_train else root)
 
     if source.train and source.train.is_dir():
         pool.add_labels(scan_classes(source.train, "data.train"))
     elif source.labels and not source.train:
-        _add_class_folders(pool, folders.get("train", root), source.unlabelled)
+        _add_class_folders(pool, train, source.unlabelled)
     pool.labels = {path: label for path, label in pool.labels.items() if path in pool.images}
     if held:
         pool.remarks.append(f"The {len({*map(_absolute, held)}):,} validation and test photos are left out.")
@@ -114,4 +126,7 @@ def _add_class_folders(pool: Pool, place: Path, unlabelled: Path | None) -> None
         pool.remarks.append(f"{named} are not taken for classes, since no photo lies outside them.")
         return
     pool.add_labels(Listing(place, [*inside], [*inside.values()]))
-    pool.remarks.append(f"{named} are taken for classes. If they are none, set data.labels=false.")
+    pool.remarks.append(
+        f"{named} are taken for classes. If they are none, remove their rows from the CSV, "
+        "and set data.labels=false."
+    )

@@ -17,6 +17,7 @@ from bitmill.data.photos.parquet import read_records
 
 LIST_ENDINGS = (".txt", ".csv", ".tsv", ".lst", ".list", ".jsonl", ".parquet")
 SAMPLED_ROWS = 20
+_QUOTED_CELL = re.compile(r'(?<![^,;\t\r\n])"(?:[^"]++|"")*+"(?![^,;\t\r\n])')
 
 Splitter = Callable[[str], list[str]]
 
@@ -40,6 +41,8 @@ def read_table(file: Path, find: ImageFinder, has_numbered_columns: bool = False
         records, names = read_records(file)
         return replace(_from_records(file, enumerate(records, 1)), class_names=names)
     text = decode_text(file.read_bytes(), Origin(str(file), file.parent))
+    if file.suffix.lower() in (".csv", ".tsv"):  # A cell may have several lines, and is still in one row.
+        text = _QUOTED_CELL.sub(lambda cell: " ".join(cell[0].splitlines()), text)
     lines = {number: line for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;")}
     if file.suffix.lower() == ".jsonl":
         return _from_records(file, ((number, _record(file, number, line)) for number, line in lines.items()))

@@ -163,13 +163,16 @@ class CompressedExchange(Exchange):
             warmup_epochs=self.warmup_epochs,
         )
 
-    def check_training(self, optimizer: Optimizer, precision: Precision) -> None:
+    def check_momentum(self, optimizer: Optimizer) -> None:
         for key in ("momentum", "beta1") if self._feeds_back == "dgc" and self.feedback_momentum else ():
             if getattr(optimizer, key, 0):
                 problem = "would apply momentum a second time, since the users apply it under dgc."
                 raise InputError(
                     f"{problem} Set it to 0, and use exchange.feedback_momentum.", f"optimizer.{key}"
                 )
+
+    def check_training(self, optimizer: Optimizer, precision: Precision) -> None:
+        self.check_momentum(optimizer)
         if precision == "fp16" and not self.compressor.keeps_zero:
             problem = "makes a user send zeros after an overflow, and a one-bit sign turns those into +1."
             raise InputError(f"{problem} Use bf16, or exchange.compressor.ternary.", "precision")

@@ -51,10 +51,9 @@ class Federated(ParameterServer):
         if self.error_feedback == "dgc" and self.server_optimizer.has_state:
             problem = f"is dgc, whose momentum {self.server_optimizer.name} would apply a second time."
             raise InputError(f"{problem} Use server_optimizer: fedavg.", "error_feedback")
-        if not self.compressor.keeps_scale and self.server_optimizer.lr > _LONGEST_SIGN_STEP:
-            problem = (
-                f"is {self.server_optimizer.lr:g}, and with signs for updates every weight moves that far."
-            )
+        stride = round(self.server_optimizer.lr / (1 - getattr(self.server_optimizer, "momentum", 0)), 9)
+        if not self.compressor.keeps_scale and stride > _LONGEST_SIGN_STEP:
+            problem = f"is too large: with signs for updates, a round moves every weight by up to {stride:g}."
             raise InputError(f"{problem} Use about 0.002, or the scaled form of sign.", "server_optimizer.lr")
         return self
 
@@ -75,6 +74,7 @@ class Federated(ParameterServer):
         return replace(super().scheme(shapes, seed), single_round=True)
 
     def check_training(self, optimizer: Optimizer, precision: Precision) -> None:
+        self.check_momentum(optimizer)
         if precision == "fp16":
             problem = "needs a loss scale that each user would have to find anew in every round."
             raise InputError(f"{problem} Use bf16.", "precision")

@@ -3,6 +3,7 @@
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.modules.batchnorm import _NormBase
 
 from bitmill.compression.arrays import float_bytes
 from bitmill.recipes.recipe import Learner
@@ -15,15 +16,26 @@ def updated_parameters(learner: Learner) -> list[Tensor]:
     return [each for each in trainable(learner) if each not in averaged]
 
 
+def _fixed_statistics(learner: Learner) -> set[Tensor]:
+    """Of the norm layers that stay in eval mode while it trains, as frozen ones do."""
+    was_training = learner.training
+    norms = [each for each in learner.train().network.modules() if isinstance(each, _NormBase)]
+    fixed = {buffer for each in norms if not each.training for buffer in each.buffers()}
+    learner.train(was_training)
+    return fixed
+
+
 class GlobalWeights:
     """A copy of the learner's, which the learner leaves while a user trains."""
 
     def __init__(self, learner: Learner) -> None:
         self._learner, self.parameters = learner, updated_parameters(learner)
-        saved = learner.state_dict()
-        self._statistics = [
-            name for name, each in learner.named_buffers() if name in saved and each.is_floating_point()
-        ]
+        saved, fixed = learner.state_dict(), _fixed_statistics(learner)
+        buffers = {
+            name: each for name, each in learner.named_buffers() if name in saved and each.is_floating_point()
+        }
+        self._statistics = [name for name, each in buffers.items() if each not in fixed]
+        self._fixed_bytes = sum(each.nbytes for each in buffers.values() if each in fixed)
         self.shapes = tuple(tuple(each.shape) for each in self.parameters)
         # Codecs see every tensor in row-major order, whatever its layout in memory.
         sizes, device = [each.numel() for each in self.parameters], self.parameters[0].device
@@ -48,7 +60,7 @@ class GlobalWeights:
     @property
     def frozen_bytes(self) -> int:
         sent = {*self.parameters, *self._learner.averaged_parameters()}
-        return sum(each.nbytes for each in self._learner.parameters() if each not in sent)
+        return self._fixed_bytes + sum(each.nbytes for each in self._learner.parameters() if each not in sent)
 
     @torch.no_grad()
     def take_from_learner(self) -> None:
