@@ -68,7 +68,7 @@ class FedAdam(ServerOptimizer):
     def direction(self, update: Vector, state: State) -> Vector:
         state["mean"] = self.beta1 * state.get("mean", 0) + (1 - self.beta1) * update
         state["square"] = self.beta2 * state.get("square", 0) + (1 - self.beta2) * update * update  # type: ignore[assignment]
-        return state["mean"] / (np.sqrt(state["square"]) + np.float32(self.tau))
+        return np.divide(state["mean"], np.sqrt(state["square"]) + self.tau, dtype=np.float32)
 
 
 SERVER_OPTIMIZERS: Registry[ServerOptimizer] = Registry(
