@@ -140,12 +140,13 @@ def test_every_shipped_experiment_is_valid_and_trains(name, monkeypatch):
         "stop_after_steps": 1,
         "threads": 1,
         "init_from": None,
+        "checkpoints.enabled": True,
     }
     if read_experiment(source)[0].data.name == "folder":
         small |= {"data.root": write_classes("photos", count=120)[0].parents[1]}
     if read_experiment(source)[0].model.published_name:
         small |= {"model.pretrained": False}
-    if not read_experiment(source)[0].recipe.trains:
+    if read_experiment(source)[0].recipe.name == "post-training":
         start = {"recipe": "supervised", "max_steps_per_epoch": 1, "epochs": 1, "stop_after_steps": None}
         small |= {"init_from": bitmill.run(name, small | start, local=True)["run_dir"]}
         small |= {"recipe.rounding_steps": 1, "recipe.calibration_images": 2}

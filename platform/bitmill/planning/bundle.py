@@ -11,7 +11,7 @@ from bitmill.config.plugin_sources import read_with_neighbours
 from bitmill.config.plugins import names_plugin
 from bitmill.config.sources import ExperimentSource, expand_path, read_source
 
-PATH_KEYS = {"root", "train", "val", "test", "systems"}
+PATH_KEYS = {"root", "train", "val", "test", "unlabelled", "systems"}
 """Under `data`. Their files stay where they are, so the cluster must have them."""
 
 
