@@ -55,8 +55,9 @@ def test_a_curve_of_budgets_seeds_and_methods_costs_one_pass(monkeypatch):
     curve = TINY | {"model": "cnn", "data": data, "init_from": before, "sweep": {"space": space, "seeds": 2}}
     summaries = bitmill.sweep(curve, out="curve", local=True)
     assert len(summaries) == 8 and sum(images) == 300 + 50 + 360 + 4 * 2  # Each point has a dry run.
+    assert sorted(each["metrics"]["labels"] for each in summaries) == [10] * 4 + [100] * 4
     best = summaries[0]
-    assert best["metrics"]["labels"] == 100 and best["metrics"]["test/top1"] > 75
+    assert best["metrics"]["test/top1"] > 75
     assert bitmill.evaluate(best["run_dir"])["test/top1"] == best["metrics"]["test/top1"]
 
 

@@ -58,10 +58,10 @@ def test_a_probe_learns_and_leaves_the_backbone_bit_identical(optimizer, augment
 
 
 def test_cached_features_are_computed_once_and_change_nothing(monkeypatch, pool):
-    images, features = [], linear_probe.FrozenClassifier._features
+    images, features = [], linear_probe.FrozenClassifier.features
     monkeypatch.setattr(
         linear_probe.FrozenClassifier,
-        "_features",
+        "features",
         lambda self, some: images.append(len(some)) or features(self, some),
     )
     settings = {"recipe": "linear-probe", "model": "cnn", "exchange": {"name": "ring", "users": 2}}
@@ -171,8 +171,8 @@ def test_a_preview_shows_the_first_training_images(recipe):
     assert sheet.size == ((1072, 552) if recipe == "simsiam" else (1096, 552))
     if recipe != "simsiam":
         settings = settings_of(TINY)
-        split = settings.data.load().train
-        first = split.images[settings.sampler(split).samples(0, 0)[0]]
+        data = settings.data.load()
+        first = data.train.images[settings.sampler(data).samples(0, 0)[0]]
         tile = sheet.crop((8, 8, 136, 136)).resize((8, 8), Image.Resampling.NEAREST).convert("L")
         assert tile.tobytes() == first.numpy().tobytes()
     with pytest.raises(InputError, match=r"\.png"):

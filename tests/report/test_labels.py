@@ -88,7 +88,7 @@ def test_a_lone_baseline_does_not_serve_other_budgets():
     assert rows()["clever label_budget=100"]["val_verdict"] == "no baseline at its budget"
 
 
-def test_other_keys_are_matched_and_the_strongest_at_the_budget_stands_in():
+def test_the_baseline_is_the_strongest_at_the_budget():
     scores = {("plain", 100, 1): 50, ("plain", 100, 2): 70, ("plain", 1000, 1): 90}
     scores |= {("clever", 100, 1): 60, ("clever", 100, 3): 65}
     write_sweep(
@@ -100,9 +100,8 @@ def test_other_keys_are_matched_and_the_strongest_at_the_budget_stands_in():
             for (name, budget, lr), score in scores.items()
         ]
     )
-    assert [rows()[f"clever label_budget=100 lr={lr}"]["val_difference"] for lr in (1, 3)] == [10, -5]
-    assert "not at its best settings" in " ".join(section().notes())
-    assert rows(baseline="lr=1")["plain label_budget=100 lr=2"]["baseline"] == "plain label_budget=100 lr=1"
+    assert [rows()[f"clever label_budget=100 lr={lr}"]["val_difference"] for lr in (1, 3)] == [-10, -5]
+    assert rows(baseline="lr=1")["plain label_budget=100 lr=2"]["baseline"] == "clever label_budget=100 lr=1"
 
 
 def test_a_line_for_each_method_ends_without_a_budget():

@@ -146,7 +146,7 @@ def test_every_recipe_resumes_exactly_on_any_number_of_workers(pool, recipe, exc
     settings = federated(**exchange) | {
         "recipe": small_recipe(recipe),
         "model": "cnn",
-        "optimizer": "adam",
+        "optimizer": {"name": "adam", "beta1": 0 if exchange.get("error_feedback") == "dgc" else 0.9},
         "ema": 0.9,
     }
     assert_resumes_exactly(lambda **more: pool.train(next(workers), **more), **settings)

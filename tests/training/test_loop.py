@@ -104,7 +104,7 @@ def test_shards_and_workers_cover_a_batch_once():
 def test_order_depends_on_seed_and_epoch():
     def order(seed, epoch):
         experiment = settings_of(TINY | {"seed": seed, "batch_size": 25, "workers": 2})
-        sampler = experiment.sampler(experiment.data.load().train)
+        sampler = experiment.sampler(experiment.data.load())
         steps = range(4 * epoch, 4 * epoch + 4)
         return tuple(sample for step in steps for user in (0, 1) for sample in sampler.samples(step, user))
 

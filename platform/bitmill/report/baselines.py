@@ -18,46 +18,34 @@ class Baselines:
     by_group: dict[str, SeedGroup] = field(default_factory=dict)
     """By id. A group is missing if no baseline has its label budget."""
     keys: list[str] = field(default_factory=list)
-    """Those that the baseline leaves open. Without any, one group is the baseline of all."""
-    outdone: bool = False
-    """Whether some group is compared with a baseline that another with the same budget beats."""
+    """Those of the label budget, if it decides. Without any, one group is the baseline of all."""
 
 
-def match_baselines(groups: list[SeedGroup], candidates: list[SeedGroup], metric: str) -> Baselines:
-    """Each group gets the candidate that has its values of the other swept keys.
+def match_baselines(
+    groups: list[SeedGroup], candidates: list[SeedGroup], metric: str, is_variant: bool
+) -> Baselines:
+    """Each group gets the strongest candidate with its label budget, since a weak one would flatter it.
 
-    A search or early stopping may leave no such one. The strongest then stands in, since a weak one would
-    flatter the group. It never has another label budget.
+    A variant never serves another budget than its own. A single row that the user names serves all.
     """
-    points = [each.point or {} for each in candidates]
-    budget_keys = [
+    keys = [
         key
         for key in BUDGET_KEYS
-        if any(key in point for point in points) or _varies(key, (each.settings for each in candidates))
+        if (is_variant and any(key in (each.point or {}) for each in candidates))
+        or _varies(key, (each.settings for each in candidates))
     ]
-    swept = dict.fromkeys(key for point in points for key in point if key not in ("variant", *BUDGET_KEYS))
-    open_keys = [key for key in swept if _varies(key, points)]
 
     def budget(group: SeedGroup) -> str:
-        return repr([group.settings.get(key) for key in budget_keys])
-
-    def place(group: SeedGroup) -> tuple[str, str]:
-        return budget(group), repr([(group.point or {}).get(key) for key in open_keys])
+        return repr([group.settings.get(key) for key in keys])
 
     def merit(group: SeedGroup) -> tuple[bool, float]:
         found, sign = group.estimate(metric), -1 if smaller_is_better(metric) else 1
         return group.is_whole, sign * found.mean if found else -math.inf
 
-    ascending = sorted(candidates, key=merit, reverse=True)[::-1]  # A dictionary keeps the last.
-    at_budget = {budget(each): each for each in ascending}
-    at_place = {place(each): each for each in ascending}
-    by_group, outdone = {}, False
-    for group in groups:
-        if strongest := at_budget.get(budget(group)):
-            own = at_place.get(place(group))
-            by_group[group.id] = chosen = own if own and (own.is_whole or own is group) else strongest
-            outdone |= chosen is not group and merit(chosen) < merit(strongest)
-    return Baselines(by_group, [*budget_keys, *open_keys], outdone)
+    strongest: dict[str, SeedGroup] = {}
+    for each in sorted(candidates, key=merit, reverse=True):
+        strongest.setdefault(budget(each), each)
+    return Baselines({each.id: found for each in groups if (found := strongest.get(budget(each)))}, keys)
 
 
 def _varies(key: str, settings: Iterable[Flat]) -> bool:

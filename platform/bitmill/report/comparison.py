@@ -153,11 +153,6 @@ class Section:
         notes = ["Differences are paired by seed. Intervals are not corrected for the number of comparisons."]
         if keys := self.baselines.keys:
             notes.append(f"There is a baseline for each {' and '.join(keys)}, and each row names its own.")
-        if self.baselines.outdone:
-            notes.append(
-                "Some rows are compared with a baseline that is not at its best settings. "
-                "--baseline with a row's label compares all with that row."
-            )
         return notes
 
     def _target_notes(self) -> list[str]:
@@ -179,6 +174,7 @@ def compare_groups(index: Index, baseline: str | None = None, metric: str | None
     sweep = sweeps[0] if len(sweeps) == 1 else None
     named = [each for each in groups if sweep and sweep.baseline in each.variants]
     baselines = {each.id for each in (find_baselines(groups, baseline) if baseline else named)}
+    is_variant = not baseline or any(baseline in each.variants for each in groups)
     if metric:
         metric = _checked_metric(metric, groups, index.root)
     # A sweep's folder may also hold the runs of an earlier sweep, with another target.
@@ -198,7 +194,7 @@ def compare_groups(index: Index, baseline: str | None = None, metric: str | None
             sweep.mode == "max" if sweep and ranked_by == sweep.metric else not smaller_is_better(ranked_by)
         )
         candidates = [each for each in members if each.id in baselines]
-        section = _ranked(members, own_metric, ranked_by, is_descending, candidates)
+        section = _ranked(members, own_metric, ranked_by, is_descending, candidates, is_variant)
         if ranked_by in TARGET_COSTS and len(section.targets) > 1:
             problem = f"cannot rank by {ranked_by}, since the targets differ: {'; '.join(section.targets)}."
             raise InputError(f"{problem} Name a folder whose runs share one.", "--metric")
@@ -208,7 +204,12 @@ def compare_groups(index: Index, baseline: str | None = None, metric: str | None
 
 
 def _ranked(
-    groups: list[SeedGroup], own_metric: str, ranked_by: str, is_descending: bool, baselines: list[SeedGroup]
+    groups: list[SeedGroup],
+    own_metric: str,
+    ranked_by: str,
+    is_descending: bool,
+    baselines: list[SeedGroup],
+    is_variant: bool,
 ) -> Section:
     keys = {}
     for group in groups:
@@ -227,7 +228,7 @@ def _ranked(
     title = str(settings.get("recipe.knn_data") or settings.get("data"))
     title += f", {count:,} validation images" if count else ""
     metric = ranked_by if ranked_by.startswith("val/") else own_metric
-    matched = match_baselines(groups, baselines, metric)
+    matched = match_baselines(groups, baselines, metric, is_variant)
     return Section(title, metric, ranked_by, is_descending, ordered, matched, ranks)
 
 
