@@ -6,8 +6,11 @@ data:
     crop_padding: 1
     flip: true
     strong_share: 0.5
-    strong_views: {choices: [rotate, shear-x, shear-y, translate-x, translate-y, brightness], strength: 0.7}
-recipe: fixmatch
+    strong_views:
+      choices: [rotate, shear-x, shear-y, translate-x, translate-y, brightness, contrast, sharpness, posterize, autocontrast, equalize, identity]
+      strength: 0.4
+      cutout: 0.6
+recipe: {name: fixmatch, threshold: adaptive, threshold_momentum: 0.99}
 model: cnn
 optimizer: {name: sgd, lr: 0.03, nesterov: true}
 schedule: {name: cosine, per_step: true}
