@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import bitmill
 from bitmill.labels import logistic, propagation
@@ -25,6 +26,20 @@ def test_the_fit_is_scikit_learns(monkeypatch, is_held):
     expected = LogisticRegression(C=2, tol=1e-8).fit(scaled[:60], labels[:60]).predict_proba(scaled)
     got = torch.from_numpy(features @ layer.weight.T + layer.bias).softmax(1).numpy()
     np.testing.assert_allclose(got, np.insert(expected, 2, 0, axis=1), atol=5e-3)
+
+
+def test_a_probe_keeps_to_the_runs_threads(monkeypatch):
+    seen, log_softmax = set(), logistic.special.log_softmax
+
+    def watched(*arguments):
+        seen.update(each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas")
+        return log_softmax(*arguments)
+
+    before = train(model="cnn", data=DATA)["run_dir"]
+    monkeypatch.setattr(logistic.special, "log_softmax", watched)
+    with threadpool_limits(3, "blas"):
+        train(model="cnn", data=DATA, recipe="logistic-probe", init_from=before, threads=1)
+    assert seen == {1}
 
 
 def test_labels_spread_along_rings_that_no_line_separates():

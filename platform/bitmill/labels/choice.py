@@ -3,6 +3,7 @@
 import heapq
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from bitmill.data import keyed
 from bitmill.data.keyed import Indices
@@ -66,5 +67,6 @@ def seeded_typical_order(points: Matrix, labellable: Indices, count: int, seed: 
     """
     shuffled = uniform_order(len(labellable), seed)
     first, rest = np.split(shuffled, [min(MOST_CANDIDATES, (len(shuffled) + 1) // 2)])
-    picks = np.searchsorted(labellable, typical_order(points, labellable[first], count))
+    with threadpool_limits(1, "blas"):  # Every worker must pick the same, whatever its cores.
+        picks = np.searchsorted(labellable, typical_order(points, labellable[first], count))
     return np.concatenate([picks, rest])[:count]

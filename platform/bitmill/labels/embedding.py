@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from bitmill.data import keyed
 from bitmill.data.keyed import Indices
@@ -32,9 +33,11 @@ def embed(features: Matrix) -> Matrix:
 
     sample = sample_of(features)
     mean = sample.mean(0)
-    directions = randomized_svd(sample - mean, min(_WIDTH, *sample.shape), random_state=0)[2]
-    points = np.empty((len(features), len(directions)), np.float32)
-    for rows in chunks(np.arange(len(features)), features.shape[1]):
-        projected = (features[rows] - mean) @ directions.T
-        points[rows] = projected / np.maximum(np.linalg.norm(projected, axis=1, keepdims=True), 1e-12)
+    # Runs with any number of threads share the result, so it must not depend on that number.
+    with threadpool_limits(1, "blas"):
+        directions = randomized_svd(sample - mean, min(_WIDTH, *sample.shape), random_state=0)[2]
+        points = np.empty((len(features), len(directions)), np.float32)
+        for rows in chunks(np.arange(len(features)), features.shape[1]):
+            projected = (features[rows] - mean) @ directions.T
+            points[rows] = projected / np.maximum(np.linalg.norm(projected, axis=1, keepdims=True), 1e-12)
     return points

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, special
+from threadpoolctl import ThreadpoolController
 
 from bitmill.data.keyed import Indices
 from bitmill.labels.embedding import Matrix, chunks, sample_of
@@ -22,7 +23,7 @@ class LinearLayer(NamedTuple):
 
 
 def fit_logistic(
-    features: Matrix, rows: Indices, labels: Indices, classes: int, penalty: float
+    features: Matrix, rows: Indices, labels: Indices, classes: int, penalty: float, threads: int = 1
 ) -> LinearLayer:
     """Minimises the rows' summed cross-entropy plus `penalty` / 2 times the weights' squares.
 
@@ -39,6 +40,9 @@ def fit_logistic(
     parts = list(chunks(np.arange(len(rows)), max(width, len(known))))
     held = [inputs_at(each) for each in parts] if len(rows) * width <= _MOST_HELD_VALUES else None
 
+    blas = ThreadpoolController().select(user_api="blas")
+
+    @blas.wrap(limits=threads)
     def objective(flat: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         layer = flat.reshape(len(known), width + 1)
         weight, gradient, loss = layer[:, :-1].astype(np.float32), np.zeros_like(layer), 0.0
@@ -54,7 +58,9 @@ def fit_logistic(
         return (loss + penalty / 2 * np.square(layer[:, :-1]).sum()) / len(rows), gradient.ravel() / len(rows)
 
     start, options = np.zeros(len(known) * (width + 1)), {"maxiter": _MOST_ITERATIONS, "ftol": 1e-7}
-    result = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
+    # SciPy has a BLAS of its own, whose waiting threads would take the cores from NumPy's.
+    with blas.limit(limits=1):
+        result = optimize.minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
     layer = result.x.reshape(len(known), width + 1)
     weight, bias = np.zeros((classes, width), np.float32), np.full(classes, _UNSEEN_LOGIT, np.float32)
     weight[known] = layer[:, :-1] / scale

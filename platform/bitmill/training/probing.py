@@ -31,7 +31,9 @@ class ProbeReplica(StepsWithoutTraining):
             targets = recipe.targets(
                 data.labelled_rows, data.train.labels.numpy(), self._cache, self.experiment.seed
             )
-            layer = fit_logistic(self._cache.features(), *targets, len(data.classes), recipe.penalty)
+            layer = fit_logistic(
+                self._cache.features(), *targets, len(data.classes), recipe.penalty, torch.get_num_threads()
+            )
             self.learner.set_head(layer.weight, layer.bias)
             yield torch.tensor([layer.loss])
 
