@@ -15,7 +15,7 @@ sweep:
     iid: {}
     shards: {exchange.partition: shards, optimizer.lr: 0.05}
     stc:
-      schedule: cosine
+      schedule: {name: cosine, end_lr: 0.005}
       epochs: 20
       optimizer.lr: 0.035
       exchange.local_epochs: 3
