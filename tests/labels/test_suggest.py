@@ -65,8 +65,16 @@ def test_the_command_leads_to_a_trained_model():
     assert "30 more training images have no label" in CliRunner().invoke(app, [*command, "--scratch"]).stdout
     summary = bitmill.run("experiment.yaml", ["epochs=1", "steps_per_epoch=2"], local=True)
     assert settings_of("experiment.yaml").recipe.name == "fixmatch" and summary["status"] == "finished"
+
+
+@pytest.mark.parametrize(("labels", "recipe"), [(21, "label-propagation"), (45, None)])
+def test_init_fine_tunes_once_the_classes_have_enough_labels(labels, recipe):
+    write_unsorted(count=20)
+    suggest(labels)
+    fill_in()
     assert (
-        bitmill.init("to_label.csv", "probe.yaml", command[2:])["settings"]["recipe"] == "label-propagation"
+        bitmill.init("to_label.csv", "my.yaml", ["data.unlabelled=photos"])["settings"].get("recipe")
+        == recipe
     )
 
 

@@ -24,8 +24,8 @@ _SAMPLED_IMAGES = 32
 _TYPICAL_ACCURACY = 0.9
 _IMBALANCED = 3
 _FEWEST_TO_PICK_AN_EPOCH = 500
-_FEWEST_TO_FINE_TUNE = 20
-"""Labels for each class. With fewer, and unlabelled images, a probe does as well in seconds."""
+_FEWEST_TO_FINE_TUNE = 8
+"""Labels for each class. With fewer, fine-tuning is not shown to beat a probe, which takes seconds."""
 _PATH_KEYS = ("root", "train", "val", "test", "unlabelled")
 
 
