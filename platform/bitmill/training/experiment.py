@@ -25,6 +25,7 @@ from bitmill.recipes.recipe import Recipe
 from bitmill.recipes.registry import LOW_BITS, RECIPES
 from bitmill.recipes.supervised import Supervised
 from bitmill.runs.folder import Metrics, of_average, run_id
+from bitmill.training.conflicts import refuse_ignored, refuse_impossible
 from bitmill.training.exchanges.allreduce import AllReduce
 from bitmill.training.exchanges.exchange import Exchange
 from bitmill.training.exchanges.federated import Federated
@@ -150,74 +151,9 @@ class Experiment(Settings):
             raise InputError(problem, "accumulate")
 
     @model_validator(mode="after")
-    def _is_possible(self) -> Self:
-        if self.exchange.users or not isinstance(self.exchange.partition, Natural):
-            self.check_users()
-        if self.gpu_share < 1 < self.workers:
-            raise InputError("needs workers: 1, since a run's workers cannot share a GPU.", "gpu_share")
-        is_decayed = "weight_decay" in self.optimizer.model_fields_set and self.optimizer.weight_decay
-        if is_decayed and self.why_no_decay:
-            raise InputError(f"must be 0: {self.why_no_decay}.", "optimizer.weight_decay")
-        if self.low_bit and isinstance(self.recipe, LowBit):
-            problem = f"cannot go with the recipe {self.recipe.name}, which has low-bit layers of its own."
-            raise InputError(f"{problem} Use recipe: supervised.", "low_bit")
-        if self.low_bit and (reason := self.recipe.why_no_low_bit):
-            raise InputError(f"cannot go with the recipe {self.recipe.name}: {reason}.", "low_bit")
-        if self.max_bytes and not self.recipe.trains:
-            raise InputError(
-                "limits the bytes sent. For the model's size, use recipe.max_bytes.", "max_bytes"
-            )
-        if self.teacher and (reason := self.recipe.why_no_teacher):
-            raise InputError(f"cannot go with the recipe {self.recipe.name}: {reason}.", "teacher")
-        if self.data.label_budget and getattr(self.low_bit_method, "is_by_sensitivity", False):
-            problem = "cannot go with an order by sensitivity, which the validation labels decide."
-            raise InputError(f"{problem} List the layers, or use forward.", "data.label_budget")
-        if self.has_typical_labels and not self.recipe.uses_labels:
-            problem = f"cannot be typical under {self.recipe.name}, which has yet to learn its features."
-            raise InputError(f"{problem} Use balanced or uniform.", "data.label_choice")
-        self.schedule.check(self.epochs)
-        self.exchange.check_training(self.optimizer, self.precision)
-        return self
-
-    @model_validator(mode="after")
-    def _ignores_nothing(self) -> Self:
-        own_augment = self.data.augment != type(self.data).model_fields["augment"].default
-        for key, is_ignored, problem in (
-            (
-                "data.augment",
-                own_augment and not self.recipe.uses_labels,
-                f"has no effect on {self.recipe.name}. See recipe.views.",
-            ),
-            (
-                "loss_scale",
-                self.loss_scale and self.precision != "fp16",
-                "has no effect unless precision is fp16.",
-            ),
-            ("patience", self.patience and not self.validation.per_epoch, "needs validation."),
-            ("patience", self.patience and self.validation.keep == "last", "needs validation.keep: best."),
-            (
-                "max_steps_per_epoch",
-                self.max_steps_per_epoch and self.steps_per_epoch,
-                "cannot be given beside steps_per_epoch. Keep one.",
-            ),
-            ("stop_at_target", self.stop_at_target and not self.target, "needs a target."),
-            (
-                "sync_batch_norm",
-                self.sync_batch_norm and self.is_federated,
-                "cannot join users who train alone.",
-            ),
-            ("init_partial", self.init_partial and not self.init_from, "has no effect without init_from."),
-        ):
-            if is_ignored:
-                raise InputError(problem, key)
-        if self.recipe.uses_labels and (keys := self.data.pair_settings()):
-            raise InputError(f"shapes pairs of views, and {self.recipe.name} has none.", f"data.{keys[0]}")
-        if not self.checkpoints.enabled and (
-            self.stop_after_steps or self.stop_after_epochs or self.checkpoints.every_epochs
-        ):
-            raise InputError(
-                "must be true to stop and continue a run, or to keep epochs.", "checkpoints.enabled"
-            )
+    def _has_no_conflicts(self) -> Self:
+        refuse_impossible(self)
+        refuse_ignored(self)
         return self
 
     @property
