@@ -15,7 +15,9 @@ from bitmill.data.images import UNCHANGED, ImageData, Split, Splits, source_fing
 from bitmill.data.photos.class_names import are_numbers, by_value
 from bitmill.data.seeding import borrowed_globals
 from bitmill.data.source import DataSource
+from bitmill.recipes.recipe import Learner
 from bitmill.recipes.supervised import Classifier
+from bitmill.runs.folder import Metrics
 from bitmill.training.evaluation import Evaluator, prefixed
 from bitmill.training.group import WorkerGroup
 from bitmill.training.label_budget import within_budget
@@ -59,13 +61,25 @@ def evaluate(
     if split not in ("val", "test"):
         raise InputError(f"cannot be '{split}'. Valid: val, test.", "--split")
     trained = open_trained(run_or_file, overrides, needs_data=True, with_recipe_plugin=True)
+    if per_class and not trained.experiment.recipe.uses_labels:
+        raise InputError("needs a classifier, and this model gives features.", "--per-class")
+    scores, learner, data = score_split(trained, split, engine)
+    if trained.is_exported or not trained.checkpoint:
+        # SimSiam's projector, on which these are measured, is not known.
+        scores = {name: each for name, each in scores.items() if name not in ("spread", "effective_rank")}
+    details = _per_class(learner, data.classes) if per_class and isinstance(learner, Classifier) else {}
+    return prefixed(split, scores) | details
+
+
+def score_split(
+    trained: Trained, split: str, engine: str | None = None
+) -> tuple[Metrics, Learner, ImageData]:
+    """The learner then knows its answer for each image."""
     settings = trained.experiment
     with located(trained.origins):
         engine = trained.engine(engine)
         placement = this_machine().place(1, settings.threads, trained.device(engine))
         data = data_for(trained, split)
-        if per_class and not settings.recipe.uses_labels:
-            raise InputError("needs a classifier, and this model gives features.", "--per-class")
         if not trained.checkpoint:
             _mention_class_order(settings.data, data.classes)
         device = torch.device(placement.device)
@@ -76,11 +90,7 @@ def evaluate(
         evaluator = Evaluator(settings, loader, WorkerGroup(device=device))
         scores, times = evaluator.score(learner, getattr(data, split), precision)
         scores |= evaluator.baselines(data, getattr(data, split))
-    if trained.is_exported or not trained.checkpoint:
-        # SimSiam's projector, on which these are measured, is not known.
-        scores = {name: each for name, each in scores.items() if name not in ("spread", "effective_rank")}
-    details = _per_class(learner, data.classes) if per_class and isinstance(learner, Classifier) else {}
-    return prefixed(split, scores | times) | details
+    return scores | times, learner, data
 
 
 def _mention_class_order(source: DataSource, classes: tuple[str, ...]) -> None:

@@ -15,6 +15,7 @@ from bitmill.data.source import DataSource
 from bitmill.recipes.distillation import Teacher
 from bitmill.recipes.low_bit import LowBitLayers
 from bitmill.recipes.task import Task
+from bitmill.runs.correctness import Correct
 from bitmill.runs.folder import Metrics
 
 ResultT = TypeVar("ResultT")
@@ -59,6 +60,8 @@ class Learner(nn.Module):
         """The network's modules whose size is the number of classes, if any setting needs them."""
         self.warnings: list[str] = []
         """Sentences for the run's summary."""
+        self.correct: Correct | None = None
+        """Which images the last evaluation got right, if they have labels."""
         self.held_in_eval: list[nn.Module] = []
         """Those that the model's builder put in eval mode, such as a frozen backbone."""
 

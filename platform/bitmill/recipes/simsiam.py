@@ -74,15 +74,16 @@ class Siamese(Learner):
             log.warning("The starting weights' projector and predictor have other sizes, so both start anew.")
 
     def evaluate(self, split: Split, map_batches: MapBatches) -> Metrics:
-        count_hits = self._knn(self._features, map_batches) if self.task.data.bank else None
+        is_right = self._knn(self._features, map_batches) if self.task.data.bank else None
 
-        def score(batch: Batch) -> tuple[int, Tensor]:
+        def score(batch: Batch) -> tuple[Tensor, Tensor]:
             features = self._features(batch)
-            return count_hits(features, batch) if count_hits else 0, self.projector(features).cpu()
+            return is_right(features, batch) if is_right else torch.zeros(0), self.projector(features).cpu()
 
         hits, projections = zip(*map_batches(score, split), strict=True)
-        outputs = torch.cat(projections)
-        return ({"knn_top1": 100 * sum(hits) / len(outputs)} if count_hits else {}) | {
+        outputs, correct = torch.cat(projections), torch.cat(hits).numpy()
+        self.correct = correct if is_right else None
+        return ({"knn_top1": 100 * int(correct.sum()) / len(outputs)} if is_right else {}) | {
             "spread": output_spread(outputs),
             "effective_rank": effective_rank(outputs),
             "count": len(outputs),
@@ -90,10 +91,9 @@ class Siamese(Learner):
 
     def baselines(self, split: Split, map_batches: MapBatches) -> Metrics:
         def accuracy(features: Callable[[Batch], Tensor]) -> float:
-            count_hits = self._knn(features, map_batches)
-            return (
-                100 * sum(map_batches(lambda batch: count_hits(features(batch), batch), split)) / len(split)
-            )
+            is_right = self._knn(features, map_batches)
+            hits = map_batches(lambda batch: int(is_right(features(batch), batch).sum()), split)
+            return 100 * sum(hits) / len(split)
 
         if not self.task.data.bank:
             return {}
@@ -101,18 +101,18 @@ class Siamese(Learner):
 
     def _knn(
         self, features: Callable[[Batch], Tensor], map_batches: MapBatches
-    ) -> Callable[[Tensor, Batch], int]:
-        """Fills the bank. Returns what counts the right answers for a batch's features."""
+    ) -> Callable[[Tensor, Batch], Tensor]:
+        """Fills the bank. Returns what tells which of a batch's features get the right answer."""
         split, device = self.task.data.bank or self.task.data.train, next(self.parameters()).device
         rows = map_batches(lambda batch: functional.normalize(features(batch)).cpu(), split)
         bank, labels = torch.cat(rows).to(device), split.labels.to(device)
 
-        def count_hits(queries: Tensor, batch: Batch) -> int:
+        def is_right(queries: Tensor, batch: Batch) -> Tensor:
             k, temperature = self.recipe.knn_k, self.recipe.knn_temperature
             predicted = knn_predict(functional.normalize(queries), bank, labels, k, temperature)
-            return int((predicted == batch.labels).sum())
+            return (predicted == batch.labels).cpu()
 
-        return count_hits
+        return is_right
 
     def _features(self, batch: Batch) -> Tensor:
         return self.network(self.task.data.normalization(batch.images)).float()

@@ -104,8 +104,8 @@ class Classifier(Learner):
 
     def metrics_of(self, batches: list[BatchScore]) -> Metrics:
         self.answers = labels, predicted = torch.cat([each.answers for each in batches], 1).numpy()
-        count, sizes = len(labels), np.bincount(labels)
-        hits = np.bincount(labels[labels == predicted], minlength=len(sizes))
+        count, sizes, self.correct = len(labels), np.bincount(labels), labels == predicted
+        hits = np.bincount(labels[self.correct], minlength=len(sizes))
         metrics = {"top1": 100 * int(hits.sum()) / count}
         if len(self.task.data.classes) >= 5:
             metrics["top5"] = 100 * sum(each.top5 for each in batches) / count

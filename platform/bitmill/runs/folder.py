@@ -96,6 +96,10 @@ class RunFolder:
         return self.path / "mid_epoch.jsonl"
 
     @property
+    def correct_file(self) -> Path:
+        return self.path / "correct.json"
+
+    @property
     def progress_file(self) -> Path:
         return self.path / "progress.json"
 

@@ -233,7 +233,7 @@ class _Loop:
         is_better = state.best is None or judge not in line or line[judge] > state.best[judge]
         is_better |= self.experiment.validation.keep == "last"
         if validation and learner.low_bit.is_whole() and is_better:
-            state.best = line
+            state.best, state.best_correct = line, self.replica.last_correct()
         self._checkpoint(line)
 
     def _test(self) -> Metrics:

@@ -16,6 +16,7 @@ from bitmill.data.loader import Loader
 from bitmill.data.seeding import reseed
 from bitmill.recipes.recipe import Learner
 from bitmill.runs.attempt import Attempt
+from bitmill.runs.correctness import Packed, pack
 from bitmill.runs.folder import Metrics
 from bitmill.training.ema import Ema
 from bitmill.training.evaluation import Evaluator, prefixed
@@ -259,6 +260,10 @@ class Replica:
         precision = "fp32" if self.ema else self.experiment.precision
         scores = self._evaluator.score(self.eval_model, self.data.test, precision)[0]
         return prefixed("test", scores | self._evaluator.baselines(self.data, self.data.test))
+
+    def last_correct(self) -> Packed | None:
+        """Which images the latest validation or test got right."""
+        return None if self.eval_model.correct is None else pack(self.eval_model.correct)
 
     def weights_are_finite(self) -> bool:
         return all(bool(parameter.isfinite().all()) for parameter in self.learner.parameters())

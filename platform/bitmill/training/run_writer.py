@@ -15,6 +15,7 @@ from bitmill.config.errors import InputError
 from bitmill.config.yaml_text import to_yaml
 from bitmill.runs import provenance
 from bitmill.runs.checkpoints import best_checkpoint, load_newest, save_checkpoint, weights_sha256
+from bitmill.runs.correctness import file_content
 from bitmill.runs.events import Events
 from bitmill.runs.files import json_bytes
 from bitmill.runs.folder import Metrics, Status
@@ -149,6 +150,9 @@ class RunWriter:
             )
         elif status == "finished" and not state.warnings():
             warnings += learning_warnings(self._job.experiment, self._replica.data, state)
+        if status == "finished" and (correct := self._replica.last_correct()):
+            splits = {"val": state.best_correct, "test": correct}
+            self._attempt.write(self._folder.correct_file, file_content(splits))
         self._attempt.update_summary(
             status=status, metrics=metrics, warnings=warnings, ended_by=ended_by(self._job.experiment, state)
         )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from bitmill.compression.senders import ERROR_UNIT
 from bitmill.recipes.recipe import MEAN_UNIT, TALLY
+from bitmill.runs.correctness import Packed
 from bitmill.runs.folder import Metrics
 
 
@@ -17,6 +18,8 @@ class TrainState:
     mid_epoch: list[Metrics] = field(default_factory=list)
     """A line for each validation within an epoch."""
     best: Metrics | None = None
+    best_correct: Packed | None = None
+    """Which validation images it got right then."""
     traffic: dict[str, int] = field(default_factory=dict)
     seconds: float = 0.0
     first_loss: float | None = None

@@ -1,0 +1,34 @@
+"""`correct.json`: which validation and test images a finished run got right."""
+
+import base64
+from collections.abc import Mapping
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bitmill.runs.files import json_bytes, read_json
+from bitmill.runs.folder import RunFolder
+
+Correct = NDArray[np.bool_]
+"""For each image of a split, in its order."""
+
+Packed = dict[str, int | str]
+
+
+def pack(correct: Correct) -> Packed:
+    return {"images": len(correct), "bits": base64.b64encode(np.packbits(correct).tobytes()).decode()}
+
+
+def file_content(splits: Mapping[str, Packed | None]) -> bytes:
+    return json_bytes({name: each for name, each in splits.items() if each})
+
+
+def read_correct(folder: RunFolder, split: str) -> Correct | None:
+    """Under the weights that were tested. None if the record is absent or damaged."""
+    with suppress(KeyError, TypeError, ValueError):
+        record = (read_json(folder.correct_file) or {})[split]
+        bits = np.unpackbits(np.frombuffer(base64.b64decode(record["bits"], validate=True), np.uint8))
+        if 0 <= len(bits) - record["images"] < 8:
+            return bits[: record["images"]].astype(bool)
+    return None
