@@ -45,7 +45,7 @@ def test_intervals_and_paired_differences_are_scipys():
     low, high = stats.ttest_rel(steady, base).confidence_interval()
     assert found["steady"]["val_difference_margin"] == pytest.approx((high - low) / 2)
     assert [(label, row["n"], row["val_verdict"]) for label, row in found.items()] == [
-        ("noisy", 4, "not distinguishable"),
+        ("noisy", 4, "too few seeds: cannot tell"),
         ("steady", 4, "better"),
         ("base", 4, "baseline"),
         ("poor", 4, "worse"),
@@ -74,7 +74,7 @@ def test_a_few_equal_differences_prove_nothing():
     assert [row["val_verdict"] for row in rows(baseline="kind=base").values()] == [
         "better",
         "baseline",
-        "not distinguishable",
+        "too few seeds: cannot tell",
     ]
 
 
@@ -84,7 +84,7 @@ def test_every_differing_setting_is_listed_and_no_key_that_only_follows_from_a_n
     assert differing_keys([{"model": "net"}, {"model": "net", "model.width": 4}]) == ["model.width"]
 
 
-def test_a_baseline_variant_is_its_strongest_point_even_as_a_twin_or_under_a_cost():
+def test_a_baseline_variant_serves_each_of_its_points_even_as_a_twin_or_under_a_cost():
     block = {
         "variants": {"twin": {}, "base": {}},
         "space": {"optimizer.lr": [1e-4, 0.05]},
@@ -92,7 +92,7 @@ def test_a_baseline_variant_is_its_strongest_point_even_as_a_twin_or_under_a_cos
     }
     bitmill.sweep(TINY | {"sweep": block}, local=True)
     for options in ({}, {"metric": "bytes/up"}, {"baseline": "base"}):
-        assert sections(**options)[0].baseline.point["optimizer.lr"] == 0.05
+        assert [row["val_verdict"] for row in rows(**options).values()] == ["baseline"] * 2
     bitmill.sweep(TINY | {"sweep": block}, ["epochs=1"], local=True)
     assert all("epochs=" in label for label in rows())
 

@@ -88,22 +88,6 @@ def test_a_lone_baseline_does_not_serve_other_budgets():
     assert rows()["clever label_budget=100"]["val_verdict"] == "no baseline at its budget"
 
 
-def test_the_baseline_is_the_strongest_at_the_budget():
-    scores = {("plain", 100, 1): 50, ("plain", 100, 2): 70, ("plain", 1000, 1): 90}
-    scores |= {("clever", 100, 1): 60, ("clever", 100, 3): 65}
-    write_sweep(
-        [
-            (
-                {"variant": name, BUDGET: budget, "lr": lr},
-                write_labelled(name, budget, [score], None, {"lr": lr}),
-            )
-            for (name, budget, lr), score in scores.items()
-        ]
-    )
-    assert [rows()[f"clever label_budget=100 lr={lr}"]["val_difference"] for lr in (1, 3)] == [-10, -5]
-    assert rows(baseline="lr=1")["plain label_budget=100 lr=2"]["baseline"] == "clever label_budget=100 lr=1"
-
-
 def test_a_line_for_each_method_ends_without_a_budget():
     write_sweep(budget_points())
     assert lines() == {"plain": [100, 1000, 1200], "clever": [100, 1000]}

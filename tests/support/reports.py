@@ -5,6 +5,7 @@ import zlib
 from functools import cache
 from pathlib import Path
 
+from bitmill.runs.correctness import file_content, pack
 from support.experiments import folder_of, train
 
 HOSTILE = "=1+1 <img src=x onerror=window.hacked=1></script> 50%_&#${a}\\b | [x](y)\nz"
@@ -87,3 +88,11 @@ def write_federated(setting, seed, met_at, per_round=1000, target=90, rounds=Non
     summary |= {"metrics": lines[-1], "ended_by": "target" if met_at else "max_bytes"}
     (folder / "summary.json").write_text(json.dumps(summary))
     return folder
+
+
+def write_recorded(setting, correct, **options):
+    """From a table of seeds by images, which serves for validation and test."""
+    folders = write_group(setting, [100 * float(row.mean()) for row in correct], **options)
+    for folder, row in zip(folders, correct, strict=True):
+        (folder / "correct.json").write_bytes(file_content({"val": pack(row), "test": pack(row)}))
+    return folders

@@ -197,7 +197,8 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
     ]
     metrics = [name for name in dict.fromkeys([ranked_by, *scores, *costs]) if name not in TARGET_COSTS]
     headers = short_keys(rows[0].point).values()
-    table = plain_table(["#", *headers], ["seeds", *metrics])
+    titles = [_title(rows, name, with_spread=name not in costs) for name in metrics]
+    table = plain_table(["#", *headers], ["seeds", *titles])
     for row in rows:
         is_whole = row.rank or (ranked_by in TARGET_COSTS and len(row.finished) == len(row.runs))
         seeds = str(len(row.runs)) if is_whole else f"{len(row.finished)} of {len(row.runs)}"
@@ -218,7 +219,7 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
         ranked = [ranked_by] if ranked_by in TARGET_COSTS else []
         table = _target_table(rows, list(dict.fromkeys([*ranked, *to_target])), ranked_by)
         print_in_parts(console, table, repeated=1 + len(headers))
-    spread = "; mean ± standard deviation over seeds" if len(rows[0].runs) > 1 else ""
+    spread = "; mean ± standard deviation (sd) over seeds" if len(rows[0].runs) > 1 else ""
     console.print(f"Ranked by {ranked_by}{spread}.", soft_wrap=True)
     for note in label_notes({point_label(row.point): row.finished for row in rows if row.finished}):
         console.print(note, soft_wrap=True)
@@ -242,7 +243,9 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
         console.print(
             f"The best settings: {shlex.join(['bitmill', 'run', f'{home}/{BEST_FILE}'])}", soft_wrap=True
         )
-    console.print(f"Intervals, costs and figures: {shlex.join(['bitmill', 'report', home])}", soft_wrap=True)
+    console.print(
+        f"95% intervals, costs and figures: {shlex.join(['bitmill', 'report', home])}", soft_wrap=True
+    )
     if any(
         each["status"] in ("interrupted", "stopped") and not each["sweep"]["eliminated"] for each in summaries
     ):
@@ -250,7 +253,8 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
 
 
 def _target_table(rows: list[Row], costs: list[str], ranked_by: str) -> Table:
-    table = plain_table(["#", *short_keys(rows[0].point).values()], ["met target", *costs])
+    titles = [_title(rows, name, with_spread=name == ranked_by) for name in costs]
+    table = plain_table(["#", *short_keys(rows[0].point).values()], ["met target", *titles])
     for row in (row for row in rows if any(map(target_of, row.runs))):
         point = map(formats.setting, row.point.values())
         met = f"{seeds_at_target(row.runs)} of {len(row.runs)}"
@@ -294,6 +298,12 @@ def show_report(console: Console, report: dict[str, Any]) -> None:
     console.print(
         f"Wrote {short_path(report['files'][0])}, with tables and figures beside it.", soft_wrap=True
     )
+
+
+def _title(rows: list[Row], metric: str, with_spread: bool) -> str:
+    """The report's ± is an interval, so this one says that it is not."""
+    spreads = (row.spread(metric) for row in rows if with_spread)
+    return f"{metric}±sd" if any(each and each.deviation is not None for each in spreads) else metric
 
 
 def _mean(row: Row, metric: str, with_spread: bool) -> str:

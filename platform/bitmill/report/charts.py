@@ -96,7 +96,7 @@ def tradeoffs(section: Section) -> list[dict[str, Any]]:
             section.timed_elsewhere() if cost == "seconds" else set(),
         )
         for group in section.groups:
-            scores = {"val": group.estimate(section.metric), "test": group.estimate(section.test_metric)}
+            scores = {"val": group.shown(section.metric), "test": group.shown(section.test_metric)}
             if (price := group.estimate(cost)) and price.mean > 0:
                 places[group.id] = len(points)
                 point = {"label": group.label, "colour": colours.get(group.id, GREY), "cost": price.mean}

@@ -9,9 +9,11 @@ from bitmill.config.errors import InputError, fold, suggest
 from bitmill.report.baselines import Baselines, find_baselines, match_baselines
 from bitmill.report.groups import SeedGroup, find_groups
 from bitmill.report.index import Index
-from bitmill.report.label_costs import label_notes, labels_differ
-from bitmill.report.statistics import Estimate, pareto_front
+from bitmill.report.interval_notes import interval_notes, verdict_notes
+from bitmill.report.label_costs import BUDGET_KEYS, label_notes, labels_differ
+from bitmill.report.statistics import pareto_front
 from bitmill.report.targets import seeds_at_target, shown_target_costs
+from bitmill.report.verdicts import Difference, check_within, is_in_points
 from bitmill.runs.folder import COSTS, LABELS, LATENCY, TARGET_COSTS, smaller_is_better
 from bitmill.runs.latency import Conditions, bench_command, common_conditions, latency_notes
 
@@ -33,6 +35,10 @@ class Section:
     ranks: dict[str, int] = field(default_factory=dict)
     folder: Path = Path()
     """The one that is reported on."""
+    within: float | None = None
+    """The points of accuracy that a group may lose, and still be "no worse"."""
+    _differences: dict[tuple[str, str], Difference | None] = field(default_factory=dict, init=False)
+    _verdicts: dict[tuple[str, str], str] = field(default_factory=dict, init=False)
 
     @property
     def conditions(self) -> Conditions | None:
@@ -83,26 +89,53 @@ class Section:
             each.id for each in self.groups if each.finished and (machine is None or each.machine != machine)
         }
 
-    def difference(self, group: SeedGroup, metric: str) -> Estimate | None:
-        baseline = self.baseline_of(group)
-        return group.against(baseline, metric) if baseline and group is not baseline else None
+    @cached_property
+    def comparisons(self) -> int:
+        """Unfinished groups count too: early stopping chose the others from among them."""
+        return sum(each.id != key for key, each in self.baselines.by_group.items())
+
+    def difference(self, group: SeedGroup, metric: str) -> Difference | None:
+        if (key := (group.id, metric)) not in self._differences:
+            baseline = self.baseline_of(group)
+            self._differences[key] = (
+                group.against(baseline, metric) if baseline and group is not baseline else None
+            )
+        return self._differences[key]
+
+    def lower_bound(self, group: SeedGroup, metric: str) -> float | None:
+        """That which decides on "no worse than"."""
+        baseline, difference = self.baseline_of(group), self.difference(group, metric)
+        if not (self.within and difference and baseline and baseline.is_whole and group.is_whole):
+            return None
+        return difference.lower_bound(self.comparisons)
 
     def verdict(self, group: SeedGroup, metric: str) -> str:
         if not self.baselines.by_group or not group.finished:
             return ""
         if (baseline := self.baseline_of(group)) is None:
-            return "no baseline at its budget"
+            return (
+                f"no baseline at its {'budget' if {*self.baselines.keys} <= {*BUDGET_KEYS} else 'settings'}"
+            )
         if group is baseline:
             return "baseline"
         if not (group.is_whole and baseline.is_whole):
             return "incomplete: cannot tell"
         if (difference := self.difference(group, metric)) is None:
             return "no seed in common"
-        if difference.margin is None:
-            return "one seed: cannot tell"
-        if not difference.excludes_zero:
-            return "not distinguishable"
-        return "better" if self.sign * difference.mean > 0 else "worse"
+        if (key := (group.id, metric)) not in self._verdicts:
+            self._verdicts[key] = difference.verdict(self.comparisons, self.within)
+        return self._verdicts[key]
+
+    def kinds_of(self, group: SeedGroup) -> set[bool]:
+        """For each interval of its scores and differences, whether it covers images."""
+        metrics = self.metric, self.test_metric
+        differences = (found.shown for each in metrics if (found := self.difference(group, each)))
+        shown = (*map(group.shown, metrics), *differences)
+        return {each.covers_images for each in shown if each and each.margin is not None}
+
+    @cached_property
+    def interval_kinds(self) -> set[bool]:
+        return {kind for group in self.groups for kind in self.kinds_of(group)}
 
     def front(self, cost: str) -> list[SeedGroup]:
         """The whole groups that none beats on both validation and this cost, cheapest first."""
@@ -119,10 +152,10 @@ class Section:
 
     def notes(self) -> list[str]:
         notes = [
-            "Mean ± 95% interval (Student's t) over finished seeds. One seed gives no interval.",
+            *interval_notes(self),
             f"Ranks use {self.ranked_by}, never a test score.",
+            *verdict_notes(self),
         ]
-        notes += self._baseline_notes()
         notes += label_notes(
             {each.label: list(each.finished.values()) for each in self.groups if each.finished}
         )
@@ -147,14 +180,6 @@ class Section:
             notes += latency_notes(finished, self.conditions, self.folder)
         return notes
 
-    def _baseline_notes(self) -> list[str]:
-        if not self.baselines.by_group:
-            return []
-        notes = ["Differences are paired by seed. Intervals are not corrected for the number of comparisons."]
-        if keys := self.baselines.keys:
-            notes.append(f"There is a baseline for each {' and '.join(keys)}, and each row names its own.")
-        return notes
-
     def _target_notes(self) -> list[str]:
         if not self.targets:
             return []
@@ -168,13 +193,16 @@ class Section:
         return notes
 
 
-def compare_groups(index: Index, baseline: str | None = None, metric: str | None = None) -> list[Section]:
+def compare_groups(
+    index: Index, baseline: str | None = None, metric: str | None = None, within: float | None = None
+) -> list[Section]:
     """`baseline` and `metric` default to those of the folder's sweep, if it has just one."""
+    check_within(within)
     groups, sweeps = find_groups(index), list(index.sweeps.values())
     sweep = sweeps[0] if len(sweeps) == 1 else None
     named = [each for each in groups if sweep and sweep.baseline in each.variants]
     baselines = {each.id for each in (find_baselines(groups, baseline) if baseline else named)}
-    is_variant = not baseline or any(baseline in each.variants for each in groups)
+    wanted = baseline or (sweep and sweep.baseline) or ""
     if metric:
         metric = _checked_metric(metric, groups, index.root)
     # A sweep's folder may also hold the runs of an earlier sweep, with another target.
@@ -194,12 +222,19 @@ def compare_groups(index: Index, baseline: str | None = None, metric: str | None
             sweep.mode == "max" if sweep and ranked_by == sweep.metric else not smaller_is_better(ranked_by)
         )
         candidates = [each for each in members if each.id in baselines]
-        section = _ranked(members, own_metric, ranked_by, is_descending, candidates, is_variant)
+        section = _ranked(members, own_metric, ranked_by, is_descending, candidates, wanted)
         if ranked_by in TARGET_COSTS and len(section.targets) > 1:
             problem = f"cannot rank by {ranked_by}, since the targets differ: {'; '.join(section.targets)}."
             raise InputError(f"{problem} Name a folder whose runs share one.", "--metric")
         title = f"{section.title}, target {target}" if target else section.title
-        sections.append(replace(section, title=title, folder=index.root))
+        tolerance = within if is_in_points(section.metric) and candidates else None
+        sections.append(replace(section, title=title, folder=index.root, within=tolerance))
+    if within and sections and not any(each.within for each in sections):
+        if not baselines:
+            labels = suggest("", [each.label for each in groups])
+            raise InputError(f"needs a baseline. Name one with --baseline. {labels}", "--within")
+        problem = f"is in points of accuracy, and these runs are compared by {sections[0].metric}."
+        raise InputError(f"{problem} Choose an accuracy with --metric.", "--within")
     return sorted(sections, key=lambda section: -len(section.groups))
 
 
@@ -209,7 +244,7 @@ def _ranked(
     ranked_by: str,
     is_descending: bool,
     baselines: list[SeedGroup],
-    is_variant: bool,
+    wanted: str,
 ) -> Section:
     keys = {}
     for group in groups:
@@ -228,7 +263,7 @@ def _ranked(
     title = str(settings.get("recipe.knn_data") or settings.get("data"))
     title += f", {count:,} validation images" if count else ""
     metric = ranked_by if ranked_by.startswith("val/") else own_metric
-    matched = match_baselines(groups, baselines, metric, is_variant)
+    matched = match_baselines(groups, baselines, metric, wanted)
     return Section(title, metric, ranked_by, is_descending, ordered, matched, ranks)
 
 

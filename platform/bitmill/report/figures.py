@@ -46,18 +46,19 @@ def _figures(section: Section, data: dict[str, Any]) -> Iterator[tuple[str, Figu
     figure, panels = _panels()
     for axes, (metric, lines) in zip(panels, curves.items(), strict=True):
         handles = _draw_curves(axes, metric, lines)
-    yield "curves", _with_legend(figure, handles)
+    has_bands = any(line["margin"] for lines in curves.values() for line in lines)
+    yield "curves", _with_legend(figure, handles, "Bands are 95% intervals over seeds only." * has_bands)
     for chart in (chart for chart in tradeoffs if chart["points"]):
         figure, panels = _panels()
         handles = _draw_tradeoff(panels[0], chart, "val", section.metric)
         _draw_tradeoff(panels[1], chart, "test", section.test_metric)
-        yield chart["title"].lower().replace(" ", "-"), _with_legend(figure, handles)
+        yield chart["title"].lower().replace(" ", "-"), _with_legend(figure, handles, data["chart_note"])
     if chart := data["labels"]:
         figure, panels = _panels(len(chart["metrics"]))
         handles = {}
         for axes, split in zip(panels, chart["metrics"], strict=True):
             handles |= _draw_labels(axes, chart, split)
-        yield "labels", _with_legend(figure, handles)
+        yield "labels", _with_legend(figure, handles, data["chart_note"])
     if traffic:
         figure, panels = _panels(len(traffic))
         for axes, chart in zip(panels, traffic, strict=True):
@@ -70,7 +71,7 @@ def _panels(count: int = 2) -> tuple[Figure, list[Axes]]:
     return figure, list(figure.subplots(1, count, squeeze=False)[0])
 
 
-def _with_legend(figure: Figure, handles: dict[str, Any]) -> Figure:
+def _with_legend(figure: Figure, handles: dict[str, Any], note: str = "") -> Figure:
     labels = [
         each if len(each) <= _LONGEST_LABEL else "\n".join(textwrap.wrap(each, _LONGEST_LABEL, max_lines=4))
         for each in handles
@@ -84,6 +85,7 @@ def _with_legend(figure: Figure, handles: dict[str, Any]) -> Figure:
             bbox_to_anchor=(0.5, 0),
             ncols=columns,
             frameon=False,
+            title=note or None,
         )
     return figure
 

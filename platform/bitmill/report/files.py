@@ -24,8 +24,9 @@ def compare(
     baseline: str | None = None,
     metric: str | None = None,
     output: Pathlike | None = None,
+    within: float | None = None,
 ) -> dict[str, Any]:
-    """Compare the runs under a folder over their seeds, and write a web page, tables and figures.
+    """Compare the runs under a folder over their seeds and images, and write a web page, tables and figures.
 
     Args:
         folder: Holds run folders, at any depth.
@@ -33,12 +34,15 @@ def compare(
             One that leaves a label budget or another swept key open gives a baseline at each of its values.
         metric: The validation metric or cost to rank by.
         output: The folder to write to. The default is `folder/report`.
+        within: Points of accuracy. A row that is shown to lose less than this against its baseline
+            gets the verdict "no worse than".
 
     Returns:
         The `files`, and `sections` of comparable groups, each with unrounded `rows`.
 
     Raises:
-        InputError: There are no runs, or none that `baseline` or `metric` fits.
+        InputError: There are no runs, or none that `baseline` or `metric` fits, or `within` is out of range
+            or has no baseline.
 
     Example:
         >>> _ = bitmill.sweep("quickstart", ["epochs=1"], local=True)
@@ -46,7 +50,7 @@ def compare(
         3
     """
     index = Index(expand_path(os.fspath(folder), Path()))
-    if not (sections := compare_groups(index, baseline, metric)):
+    if not (sections := compare_groups(index, baseline, metric, within)):
         raise InputError(
             " ".join([f"there are no readable runs under {index.root}.", *unreadable_runs(index)[:3]])
         )

@@ -1,18 +1,20 @@
 """Runs that differ only by their seed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from bitmill.report.image_noise import Record, noise_of_difference, noise_of_score, records_of
 from bitmill.report.index import Index
 from bitmill.report.label_costs import BUDGET_KEYS
 from bitmill.report.labels import label_groups
 from bitmill.report.ranking import score
-from bitmill.report.statistics import Estimate, estimate
+from bitmill.report.statistics import ALPHA, Estimate, estimate
 from bitmill.report.targets import describe_target, target_of
+from bitmill.report.verdicts import Difference
 from bitmill.runs.folder import TARGET_COSTS, RunFolder, Summary
 from bitmill.runs.latency import Conditions, latency_record
 
@@ -27,9 +29,11 @@ class SeedGroup:
     """Several, if they come to the same runs."""
     absent: Counter[str]
     """Seeds that its sweep lists, and that are `not started` or `unreadable`."""
+    index: Index
     conditions: Conditions | None = None
     """Those of the latencies that count, which all groups of a section share."""
     _estimates: dict[str, Estimate | None] = field(default_factory=dict, init=False)
+    _shown: dict[str, Estimate | None] = field(default_factory=dict, init=False)
 
     @property
     def first(self) -> Summary:
@@ -38,6 +42,18 @@ class SeedGroup:
     @property
     def settings(self) -> dict[str, Any]:
         return self.first["settings"]
+
+    @cached_property
+    def points(self) -> list[dict[str, Any]]:
+        """All of its sweep's points that come to these runs."""
+        return next((member["points"] for each in self.runs if (member := self.index.member(each))), [])
+
+    @property
+    def is_searched(self) -> bool:
+        """Whether a searcher or early stopping chose which points of its sweep to finish."""
+        return any(
+            self.index.sweeps[each.path.parent].is_search for each in self.runs if self.index.member(each)
+        )
 
     @cached_property
     def method(self) -> str:
@@ -79,14 +95,48 @@ class SeedGroup:
         return {} if metric in TARGET_COSTS and len(found) < self.seed_count else found
 
     def estimate(self, metric: str) -> Estimate | None:
+        """Over seeds alone."""
         if metric not in self._estimates:
             self._estimates[metric] = estimate(list(self.by_seed(metric).values()))
         return self._estimates[metric]
 
-    def against(self, baseline: "SeedGroup", metric: str) -> Estimate | None:
-        """The difference, paired by seed: equal seeds share their order of images, and often their start."""
+    @cached_property
+    def records(self) -> dict[RunFolder, Mapping[str, Record]]:
+        """Each finished run's per-image records, by metric."""
+        return {folder: records_of(self.index, folder, run) for folder, run in self.finished.items()}
+
+    def _records_for(self, metric: str, seeds: list[int]) -> tuple[Record, ...]:
+        """Empty unless there are several seeds, and each has a record of the section's images."""
+        if len(seeds) < 2:
+            return ()
+        by_seed = {
+            run["seed"]: self.records[folder].get(metric)
+            for folder, run in self.finished.items()
+            if run["scored_on"] == self.first["scored_on"]
+        }
+        found = tuple(record for seed in seeds if (record := by_seed.get(seed)))
+        return found if len(found) == len(seeds) and len({each.images for each in found}) == 1 else ()
+
+    def shown(self, metric: str) -> Estimate | None:
+        """A score as tables and charts show it: over seeds and images, where the runs have records."""
+        if metric not in self._shown:
+            found = self.estimate(metric)
+            if found and (records := self._records_for(metric, list(self.by_seed(metric)))):
+                found = replace(found, margin=noise_of_score(records).margin(ALPHA / 2), covers_images=True)
+            self._shown[metric] = found
+        return self._shown[metric]
+
+    def against(self, baseline: "SeedGroup", metric: str) -> Difference | None:
+        """Paired by seed: equal seeds share their order of images, and often their start."""
         ours, theirs = self.by_seed(metric), baseline.by_seed(metric)
-        return estimate([ours[seed] - theirs[seed] for seed in ours if seed in theirs])
+        seeds = [seed for seed in ours if seed in theirs]
+        if (over_seeds := estimate([ours[seed] - theirs[seed] for seed in seeds])) is None:
+            return None
+        own, other = self._records_for(metric, seeds), baseline._records_for(metric, seeds)
+        noise = (
+            noise_of_difference(own, other) if own and other and own[0].images == other[0].images else None
+        )
+        return Difference(metric, over_seeds, noise, sum(theirs.values()) / len(theirs))
 
     @cached_property
     def machine(self) -> str | None:
@@ -136,7 +186,9 @@ def find_groups(index: Index) -> list[SeedGroup]:
         missing[group] = absent[folder.path.parent, repr(point)]
     labels = label_groups(descriptions)
     return [
-        SeedGroup(group, labels[group], descriptions[group][2], runs, _variants(index, runs), missing[group])
+        SeedGroup(
+            group, labels[group], descriptions[group][2], runs, _variants(index, runs), missing[group], index
+        )
         for group, runs in members.items()
     ]
 

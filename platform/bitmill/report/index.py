@@ -36,7 +36,9 @@ class Sweep:
     mode: str
     baseline: str | None
     members: dict[str, dict[str, Any]]
-    """By id, each with its `point`, `seed` and `variants`."""
+    """By id, each with its `point`, `seed` and `variants`, and all the `points` that come to it."""
+    is_search: bool = False
+    """Whether a searcher or early stopping chose which points to finish."""
 
 
 def is_number(value: Any) -> bool:
@@ -78,8 +80,10 @@ def _read_sweep(file: Path) -> Sweep | str:
     for each in record.members:
         point = each["point"]
         member = members.setdefault(each["id"], {"point": point, "seed": each["seed"], "variants": []})
+        member.setdefault("points", []).append(point)
         member["variants"] += [str(point["variant"])] if "variant" in point else []
-    return Sweep(record.metric, record.mode, record.baseline, members)
+    is_search = bool(record.rungs or members.keys() & {*record.searched, *record.stopped})
+    return Sweep(record.metric, record.mode, record.baseline, members, is_search)
 
 
 class Index:

@@ -62,7 +62,7 @@ def label_chart(section: Section) -> dict[str, Any] | None:
 
     def point(group: SeedGroup) -> dict[str, Any]:
         about = {"labels": counts[group.id], "is_whole": group.is_whole, "is_on_front": group.id in front}
-        scores = {split: group.estimate(metric) for split, metric in metrics.items()}
+        scores = {split: group.shown(metric) for split, metric in metrics.items()}
         return about | {split: each and [each.mean, each.margin] for split, each in scores.items()}
 
     methods, lines = _methods([group for group in section.groups if group.id in counts]), []

@@ -10,6 +10,7 @@ from typing import Any
 from bitmill.report import charts
 from bitmill.report.comparison import Section
 from bitmill.report.index import Index
+from bitmill.report.interval_notes import chart_note
 from bitmill.report.label_curves import label_chart
 from bitmill.report.table import remarks, results_table, settings_table
 from bitmill.report.traffic import traffic_charts
@@ -49,6 +50,7 @@ def section_data(index: Index, section: Section) -> dict[str, Any]:
         "results": asdict(results_table(section)),
         "settings": asdict(settings_table(section)),
         "notes": section.notes(),
+        "chart_note": chart_note(section),
         "remarks": remarks(section),
         "curves": charts.curves(index, section),
         "tradeoffs": charts.tradeoffs(section),

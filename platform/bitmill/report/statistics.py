@@ -6,30 +6,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
-# Chance gives this many equal signs less than one time in twenty.
-_FEWEST_TELLING_SIGNS = 6
+from bitmill.report.paired import student_quantile
+
+ALPHA = 0.05
+"""The chance that an interval misses, or that a column of verdicts holds a false one."""
 
 
 @cache
-def _t_quantile(degrees: int) -> float:
-    from scipy.special import stdtrit  # Slow to import.
-
-    return float(stdtrit(degrees, 0.975))
+def _t_quantile(degrees: int, share: float = 1 - ALPHA / 2) -> float:
+    return student_quantile(degrees, share)
 
 
 @dataclass(frozen=True)
 class Estimate:
     mean: float
     margin: float | None
-    """Half of Student's 95% interval. One value has none."""
+    """Half of the 95% interval. One value has none."""
     count: int
+    covers_images: bool = False
+    """If not, the interval is Student's over the values."""
 
-    @property
-    def excludes_zero(self) -> bool:
-        """Scores are counts, so a few may be equal by chance. Only their signs can then tell."""
-        if self.margin is None or (self.margin < 1e-9 and self.count < _FEWEST_TELLING_SIGNS):
-            return False
-        return abs(self.mean) > self.margin + 1e-9
+    def one_sided_margin(self, alpha: float) -> float | None:
+        """Of an interval that is Student's."""
+        degrees = self.count - 1
+        return self.margin and self.margin * _t_quantile(degrees, 1 - alpha) / _t_quantile(degrees)
 
 
 def estimate(values: Sequence[float]) -> Estimate | None:

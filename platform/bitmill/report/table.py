@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from bitmill.report import formats
 from bitmill.report.comparison import Section
 from bitmill.report.groups import SeedGroup
+from bitmill.report.interval_notes import SEEDS_ONLY
 from bitmill.report.labels import differing_keys
 from bitmill.report.statistics import Estimate
 from bitmill.report.targets import seeds_at_target
@@ -47,15 +48,11 @@ def results_table(section: Section) -> Table:
         if section.baselines.keys:
             row.append(("compared with", False, baseline.label if baseline and baseline is not group else ""))
         for metric in metrics:
-            row.append((metric, True, with_margin(metric, group.estimate(metric))))
+            row.append((metric, True, with_margin(metric, group.shown(metric))))
             if section.baselines.by_group:
-                split = metric.partition("/")[0]
+                split, found = metric.partition("/")[0], section.difference(group, metric)
                 row.append(
-                    (
-                        f"{split} difference",
-                        True,
-                        with_margin(metric, section.difference(group, metric), True),
-                    )
+                    (f"{split} difference", True, with_margin(metric, found.shown if found else None, True))
                 )
                 row.append((f"{split} verdict", False, section.verdict(group, metric)))
         if len(targets) > 1:
@@ -74,14 +71,20 @@ def results_table(section: Section) -> Table:
                 text = "not comparable"
             row.append((cost, True, text + mark))
         warned = sum(bool(run["warnings"]) for run in group.runs.values())
-        paired = section.difference(group, section.metric)
+        paired = found.shown if (found := section.difference(group, section.metric)) else None
         most = max(len(each.finished) for each in (group, baseline or group))
         pairs = (
             f"differences from {formats.count(paired.count, 'shared seed')}"
             if paired and paired.count < most
             else ""
         )
-        remarks = (group.shortfall(), pairs, f"{warned} with warnings" if warned else "")
+        is_narrower = True in section.interval_kinds and False in section.kinds_of(group)
+        remarks = (
+            group.shortfall(),
+            pairs,
+            SEEDS_ONLY * is_narrower,
+            f"{warned} with warnings" if warned else "",
+        )
         return [*row, ("note", False, ", ".join(filter(None, remarks)))]
 
     rows = [cells(group) for group in section.groups]

@@ -90,6 +90,12 @@ def records(section: Section) -> list[dict[str, Any]]:
     def spread(name: str, value: Estimate | None) -> dict[str, Any]:
         return {name: value and value.mean, f"{name}_margin": value and value.margin}
 
+    def shown(name: str, value: Estimate | None) -> dict[str, Any]:
+        if value is None or value.margin is None:
+            return {f"{name}_shown_margin": None, f"{name}_covers": None}
+        covers = "seeds and images" if value.covers_images else "seeds"
+        return {f"{name}_shown_margin": value.margin, f"{name}_covers": covers}
+
     def record(group: SeedGroup) -> dict[str, Any]:
         row: dict[str, Any] = {
             "section": section.title,
@@ -98,25 +104,28 @@ def records(section: Section) -> list[dict[str, Any]]:
             "metric": section.metric,
         }
         row |= {"n": len(group.finished), "unfinished": group.shortfall()}
+        # `_margin` is over seeds alone, whatever the table shows, since scripts rely on that.
+        intervals: dict[str, Any] = {"comparisons": section.comparisons, "within": section.within}
         for split, metric in (("val", section.metric), ("test", section.test_metric)):
-            row |= spread(split, group.estimate(metric)) | spread(
-                f"{split}_difference", section.difference(group, metric)
-            )
+            found, name = section.difference(group, metric), f"{split}_difference"
+            row |= spread(split, group.estimate(metric)) | spread(name, found.over_seeds if found else None)
             row[f"{split}_verdict"] = section.verdict(group, metric)
+            intervals |= shown(split, group.shown(metric)) | shown(name, found.shown if found else None)
+            intervals[f"{split}_lower_bound"] = section.lower_bound(group, metric)
         paired = section.difference(group, section.metric)
         baseline = section.baseline_of(group)
-        row |= {"pairs": paired and paired.count, "baseline": baseline and baseline.label}
+        row |= {"pairs": paired and paired.over_seeds.count, "baseline": baseline and baseline.label}
         if target_costs:
             row["target"] = group.target or None
             row["met_target"] = seeds_at_target(group.runs.values()) if group.target else None
         for cost in costs:
             row |= spread(cost, group.estimate(cost))
-        row |= {name: (found := group.estimate(name)) and found.mean for name in (MONITORING, INHERITED)}
+        row |= {name: (used := group.estimate(name)) and used.mean for name in (MONITORING, INHERITED)}
         row |= {f"{cost}_front": group.id in front for cost, front in fronts.items()}
         if section.conditions:
             row["latency_conditions"] = str(section.conditions) if group.estimate(LATENCY) else None
         row |= {"machine": group.machine, "runs": " ".join(run["id"] for run in group.finished.values())}
-        return row | {f"settings.{key}": group.first["settings"].get(key) for key in keys}
+        return row | intervals | {f"settings.{key}": group.first["settings"].get(key) for key in keys}
 
     return [record(group) for group in section.groups]
 

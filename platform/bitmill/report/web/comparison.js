@@ -8,7 +8,8 @@ function groupTable(table, groups) {
   const content = (text, column, row) => {
     const header = table.headers[column];
     if (header === "setting") return el("span.label", {}, swatch(groups[row].colour), text);
-    if (header.endsWith("verdict") && text) return el(`span.verdict.${text.split(/\W/)[0]}`, {}, text);
+    const kind = text.startsWith("no worse") ? "within" : text.split(/\W/)[0];
+    if (header.endsWith("verdict") && text) return el(`span.verdict.${kind}`, {}, text);
     const [mean, margin] = table.is_numeric[column] ? text.split(" ± ") : [text];
     return [mean, margin && el("span.margin", {}, ` ± ${margin}`)];
   };
@@ -40,7 +41,7 @@ function sectionView(section, onBaseline, chosen) {
       section.title,
       onBaseline && menu("Baseline", choices, section.baseline ?? chosen, onBaseline),
       groupTable(section.results, section.groups),
-      el("p.note", {}, section.notes.join(" ")),
+      el(".note", {}, section.notes.map((note) => el("div", {}, note))),
       alerts("warning", section.remarks),
     ),
     labels.length > 0 &&
@@ -49,7 +50,7 @@ function sectionView(section, onBaseline, chosen) {
         null,
         el(".charts", {}, labels.map(([chart]) => chart)),
         legend(section.labels.lines.filter((line) => line.is_named)),
-        el("p.note", {}, "A line for each method, with 95% intervals. Rings mark the Pareto front, which validation chooses. Hollow points are unfinished."),
+        el("p.note", {}, `A line for each method. ${section.chart_note} Rings mark the Pareto front, which validation chooses. Hollow points are unfinished.`),
       ),
     tradeoffs.length > 0 &&
       card(
@@ -57,7 +58,7 @@ function sectionView(section, onBaseline, chosen) {
         splits,
         el(".charts", {}, tradeoffs.map(([chart]) => chart)),
         legend(curves[0][2]),
-        el("p.note", {}, "Rings mark the Pareto front, which validation chooses. Hollow points are not eligible."),
+        el("p.note", {}, `${section.chart_note} Rings mark the Pareto front, which validation chooses. Hollow points are not eligible.`),
       ),
     traffic.length > 0 &&
       card(
@@ -72,7 +73,7 @@ function sectionView(section, onBaseline, chosen) {
       null,
       el(".charts", {}, curves.map(([chart]) => chart)),
       legend(curves[0][2]),
-      el("p.note", {}, "The leading groups' means, with 95% bands. Dotted lines are of unfinished groups."),
+      el("p.note", {}, "The leading groups' means, with 95% bands over seeds only. Dotted lines are of unfinished groups."),
     ),
     section.settings.rows.length > 0 && card("Settings that differ", null, groupTable(section.settings, section.groups)),
   );
