@@ -321,16 +321,25 @@ def report(
     output: Annotated[
         str | None, typer.Option("-o", "--output", metavar="FOLDER", help="The default is FOLDER/report.")
     ] = None,
+    within: Annotated[
+        float | None,
+        typer.Option(metavar="POINTS", help="Say which rows lose less than this accuracy to the baseline."),
+    ] = None,
+    rescore: Annotated[
+        bool, typer.Option("--rescore", help="First compute the per-image records that older runs lack.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Compare the runs under a folder over their seeds: a web page, tables and figures."""
+    """Compare the runs under a folder over their seeds and images: a web page, tables and figures."""
+    from bitmill.commands.rescore import add_missing_records
     from bitmill.report.files import compare
 
-    answer(
-        lambda _: compare(folder, baseline=baseline, metric=metric, output=output),
-        tables.show_report,
-        as_json,
-    )
+    def work(_: Console) -> dict[str, Any]:
+        if rescore:
+            add_missing_records(folder)
+        return compare(folder, baseline=baseline, metric=metric, output=output, within=within)
+
+    answer(work, tables.show_report, as_json)
 
 
 @app.command()
