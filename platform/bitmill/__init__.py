@@ -25,6 +25,7 @@ __all__ = [
     "export",
     "init",
     "load",
+    "minimize",
     "results",
     "run",
     "submit",
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from bitmill.commands.evaluate import evaluate
     from bitmill.commands.export import export
     from bitmill.commands.init import init
+    from bitmill.commands.minimize import minimize
     from bitmill.commands.predict import load
     from bitmill.commands.results import results
     from bitmill.commands.run import run

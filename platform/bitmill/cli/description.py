@@ -6,6 +6,7 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from bitmill.cli.minimize_tables import show_ladder
 from bitmill.cli.tables import plain_table, short_path
 from bitmill.config.yaml_text import to_yaml
 from bitmill.report import formats
@@ -28,6 +29,8 @@ def show_description(console: Console, description: dict[str, Any]) -> None:
     for label, text in _facts(description):
         table.add_row(label, text)
     console.print(table)
+    if "minimize" in description:
+        show_ladder(console, description["minimize"])
 
 
 def _show_cluster(console: Console, found: dict[str, Any]) -> None:

@@ -19,10 +19,12 @@ from rich.console import Console
 
 from bitmill.cli import class_tables, tables
 from bitmill.cli.description import show_description
+from bitmill.cli.minimize_tables import show_search
 from bitmill.cli.output import answer
 from bitmill.cli.progress import watch
 from bitmill.cluster.launcher_file import check_launcher_file, describes_cluster
 from bitmill.config.grid import read_grid, require_grid
+from bitmill.config.minimize_settings import read_goal, with_goal
 from bitmill.config.sources import read_source
 from bitmill.report.index import list_runs
 
@@ -53,6 +55,19 @@ Engine = Annotated[
     str | None,
     typer.Option(
         metavar="torch|onnxruntime|xnor", help="What computes. The default is torch, or onnxruntime for ONNX."
+    ),
+]
+Cost = Annotated[
+    str | None,
+    typer.Option(
+        metavar="model_bytes|bytes/up|labels|latency_ms",
+        help="What minimize lowers. The default is the file's, or model_bytes.",
+    ),
+]
+Within = Annotated[
+    float | None,
+    typer.Option(
+        metavar="POINTS", help="The accuracy that minimize may lose. The default is the file's, or 1."
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result, and nothing else, as JSON.")]
@@ -158,6 +173,32 @@ def sweep(
 
 
 @app.command()
+def minimize(
+    experiment: Experiment,
+    overrides: Overrides = None,
+    cost: Cost = None,
+    within: Within = None,
+    out: Out = "runs",
+    local: Local = False,
+    address: Address = None,
+    mirror: Mirror = None,
+    as_json: Json = False,
+) -> None:
+    """Find the cheapest setting that is shown to be nearly as accurate. The same command resumes it."""
+
+    def work(console: Console) -> Any:
+        source = with_goal(read_source(experiment, overrides or ()), cost, within)
+        read_goal(source)
+        from bitmill.commands.minimize import minimize
+
+        return minimize(
+            source, out=out, local=local, address=address, mirror=mirror, watch=partial(watch, console)
+        )
+
+    answer(work, show_search, as_json)
+
+
+@app.command()
 def check(
     experiment: Experiment,
     overrides: Overrides = None,
@@ -167,6 +208,8 @@ def check(
     preview: Annotated[
         str | None, typer.Option(metavar="FILE.png", help="Draw training images as the model gets them.")
     ] = None,
+    cost: Cost = None,
+    within: Within = None,
     as_json: Json = False,
 ) -> None:
     """Validate an experiment and show what it would do and cost. Also validates a file for `ray up`."""
@@ -178,14 +221,14 @@ def check(
         read_grid(source)
         from bitmill.commands.check import check
 
-        return check(source, out=out, local=local, address=address, preview=preview)
+        return check(source, out=out, local=local, address=address, preview=preview, cost=cost, within=within)
 
     answer(work, show_description, as_json)
 
 
 @app.command()
 def submit(
-    verb: Annotated[str, typer.Argument(metavar="run|sweep")],
+    verb: Annotated[str, typer.Argument(metavar="run|sweep|minimize")],
     experiment: Experiment,
     out: Annotated[str, typer.Option(metavar="FOLDER", help="Where run folders go, on the cluster.")],
     overrides: Overrides = None,
@@ -196,7 +239,7 @@ def submit(
     fresh: Fresh = False,
     as_json: Json = False,
 ) -> None:
-    """Send a run or a sweep to a cluster as a detached job, with its experiment and plug-in files."""
+    """Send a command to a cluster as a detached job, with its experiment and plug-in files."""
 
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())

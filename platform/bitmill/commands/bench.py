@@ -85,9 +85,9 @@ def bench(
     return rows
 
 
-def bench_runs(unmeasured: list[RunFolder], others: list[RunFolder]) -> None:
+def bench_runs(unmeasured: list[RunFolder], others: list[RunFolder]) -> list[dict[str, Any]]:
     """Measure and record them all, unless none of `unmeasured` can be exported, which would add nothing."""
-    _measure([*unmeasured, *others], (), Conditions(hardware_name()), needs_one_of=len(unmeasured))
+    return _measure([*unmeasured, *others], (), Conditions(hardware_name()), needs_one_of=len(unmeasured))
 
 
 def _check_options(batch: int, threads: int, engine: str | None) -> None:

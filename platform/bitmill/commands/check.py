@@ -3,6 +3,7 @@
 import itertools
 import os
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,32 +13,26 @@ import torch
 from bitmill.cluster.capacity import Capacity, this_machine
 from bitmill.cluster.session import RaySession
 from bitmill.commands.preview import check_preview_name, write_preview
-from bitmill.config.errors import InputError, located
+from bitmill.config.errors import InputError
 from bitmill.config.grid import read_grid
+from bitmill.config.minimize_settings import has_goal, with_goal
 from bitmill.config.sources import ExperimentLike, Overrides, expand_path, read_source
 from bitmill.data.images import ImageData
 from bitmill.data.keyed import Indices
-from bitmill.data.seeding import borrowed_globals
-from bitmill.lowbit.costs import layer_costs
+from bitmill.planning.estimates import estimate_run
 from bitmill.planning.nodes import check_host, check_nodes
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
-from bitmill.recipes.feature_probes import FeatureProbe
 from bitmill.runs.placement import Placement
+from bitmill.search.minimize.plan import MinimizePlan
+from bitmill.search.minimize.result import describe_plan
 from bitmill.search.sweep_plan import plan_sweep
 from bitmill.search.sweep_policy import SweepPolicy
-from bitmill.training.exchanges.exchange import LocalServer
 from bitmill.training.exchanges.federated import Federated
 from bitmill.training.experiment import Experiment
-from bitmill.training.group import WorkerGroup
 from bitmill.training.label_budget import label_counts
-from bitmill.training.learners import model_errors
-from bitmill.training.model_file import model_file
 from bitmill.training.optimizers import trainable
 from bitmill.training.partitions import Natural
-from bitmill.training.pretrained import read_start
-from bitmill.training.replicas import replica_class
-from bitmill.training.teacher import read_teacher
 
 
 def check(
@@ -48,8 +43,10 @@ def check(
     local: bool = False,
     address: str | None = None,
     preview: str | os.PathLike[str] | None = None,
+    cost: str | None = None,
+    within: float | None = None,
 ) -> dict[str, Any]:
-    """Validate an experiment and its whole sweep, and describe it. Nothing is written to `out`.
+    """Validate an experiment with its whole sweep or ladder, and describe it. Nothing is written to `out`.
 
     Args:
         experiment: A YAML file, a run folder, a shipped experiment's name, or a dictionary of settings.
@@ -58,6 +55,8 @@ def check(
         local: Plan for training in this process, without Ray.
         address: A running Ray, as `HOST:PORT` or `auto`, whose nodes are checked too.
         preview: A PNG file, to be filled with training images as the model gets them.
+        cost: Also plan `bitmill minimize` for this cost, as a `minimize` block in the file does.
+        within: The points of accuracy that it may lose.
 
     Returns:
         Its `id`, `settings`, `data`, `layers`, `model_bytes`, `bytes_per_step`, `estimated_seconds` and more.
@@ -72,7 +71,7 @@ def check(
     picture = None if preview is None else expand_path(os.fspath(preview), Path()).absolute()
     if picture:
         check_preview_name(picture)
-    source = read_source(experiment, overrides)
+    source = with_goal(read_source(experiment, overrides), cost, within)
     grid, planner = read_grid(source), Planner(source, out, local)
     swept = plan_sweep(planner, grid) if grid else None
     policy = SweepPolicy(swept) if swept else None
@@ -100,6 +99,8 @@ def check(
             "finished": len(policy.finished),
             "concurrency": max(at_once),
         }
+    if has_goal(source):
+        description["minimize"] = describe_plan(MinimizePlan(source, out, local))
     return description
 
 
@@ -118,27 +119,10 @@ def _cluster_capacity(address: str, plans: list[Plan]) -> Capacity:
 def _describe(
     plan: Plan, data: ImageData, placement: Placement, on_cluster: bool, picture: Path | None
 ) -> dict[str, Any]:
-    settings = (plan if plan.unfinished_prerequisites() else plan.with_choices()).experiment
     device = torch.device("cpu" if on_cluster else placement.device)
-    alone = settings.model_copy(update={"sync_batch_norm": False, "compile": False})
-    if settings.sync_batch_norm and settings.users.smallest_part == 1:  # Alone, batch-norm needs two images.
-        alone = alone.model_copy(update={"batch_size": min(len(data.train), 2 * settings.batch_size)})
-    teacher = None if plan.is_provisional else read_teacher(settings.teacher)
-    is_probe = isinstance(settings.recipe, FeatureProbe) and not plan.is_provisional
-    start = read_start(settings, plan.out) if is_probe else None  # It may bring low-bit layers.
-    with borrowed_globals(placement.threads), located(plan.origins), model_errors(settings, data):
-        replica = replica_class(alone)(alone, data, WorkerGroup(device=device), LocalServer(), start, teacher)
-        if picture:
-            write_preview(replica, picture)
-        with replica.loader:
-            replica.calibrate(batch_count=1)
-            replica.start_epoch(0)
-            seconds, traffic = replica.estimate()
-        learner = replica.learner
-        learner.start_epoch(settings.epochs - 1)
-        layers = layer_costs(learner.network, learner.task.example.to(device))
-        about = {"id": plan.folder.id, "experiment": settings.for_run_folder(), "data": data.description()}
-        model_bytes = len(model_file(learner, settings, about))
+    preview = partial(write_preview, file=picture) if picture else None
+    found = estimate_run(plan, data, placement, device, preview)
+    settings, replica = found.experiment, found.replica
     rates = itertools.groupby(range(settings.epochs if settings.recipe.trains else 0), settings.rate)
     summary, owned, exchange = plan.folder.summary(), settings.owned_images(data.train), settings.exchange
     return {
@@ -187,11 +171,11 @@ def _describe(
             }
             for label, each in plan.probe_plans.items()
         ],
-        "layers": layers,
+        "layers": found.layers,
         "chosen_bits": settings.chosen_bits,
-        "model_bytes": model_bytes,
-        "bytes_per_step": traffic,
-        "estimated_seconds": None if on_cluster else seconds / placement.workers,
+        "model_bytes": found.model_bytes,
+        "bytes_per_step": found.bytes_per_step,
+        "estimated_seconds": None if on_cluster else found.seconds,
     }
 
 

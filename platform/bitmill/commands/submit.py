@@ -11,6 +11,7 @@ from typing import Any
 from bitmill.cluster.jobs import submit_job
 from bitmill.config.errors import InputError
 from bitmill.config.grid import assignments_of, require_grid
+from bitmill.config.minimize_settings import read_goal
 from bitmill.config.sources import ExperimentLike, Overrides, read_source
 from bitmill.planning.bundle import Bundle
 from bitmill.runs.provenance import SUBMITTED_GIT, git_state
@@ -30,10 +31,10 @@ def submit(
     mirror: str | None = None,
     fresh: bool = False,
 ) -> dict[str, Any]:
-    """Start `bitmill run` or `bitmill sweep` on a cluster's head, and return without waiting.
+    """Start `bitmill run`, `sweep` or `minimize` on a cluster's head, and return without waiting.
 
     Args:
-        verb: `run` or `sweep`.
+        verb: `run`, `sweep` or `minimize`.
         experiment: A YAML file, a run folder, a shipped experiment's name, or a dictionary of settings.
         overrides: `key=value` strings, or a dictionary with dotted keys.
         out: The folder for run folders, as an absolute path on the cluster.
@@ -50,9 +51,9 @@ def submit(
     Example:
         >>> bitmill.submit("sweep", "quickstart", out="/mnt/shared/runs")["follow"]  # doctest: +SKIP
     """
-    if verb not in ("run", "sweep"):
-        raise InputError(f"can submit run or sweep, not '{verb}'.")
-    if fresh and verb == "sweep":
+    if verb not in ("run", "sweep", "minimize"):
+        raise InputError(f"can submit run, sweep or minimize, not '{verb}'.")
+    if fresh and verb != "run":
         raise InputError("applies to run only.", "--fresh")
     if not (out := str(out)).startswith(("/", "~")):
         raise InputError(
@@ -65,6 +66,8 @@ def submit(
     if mirror:
         check_url(mirror)
     source = read_source(experiment, overrides)
+    if verb == "minimize":
+        read_goal(source)
     points = require_grid(source).points() if verb == "sweep" else [()]
     experiments = [read_experiment(source, assignments_of(point))[0] for point in points]
     [name] = {each.name for each in experiments}

@@ -171,9 +171,7 @@ def read_grid(source: ExperimentSource) -> Grid | None:
         return None
     settings, origins = bind(SweepSettings, blocks, "sweep", other_keys=["space", "variants"])
 
-    axes: dict[Target, Axis] = {}
-    for space in (block.entries["space"] for block in blocks if "space" in block.entries):
-        axes |= _read_space(space.value, space.origin, earlier=axes)
+    axes = read_spaces(blocks, "sweep")
     fixed = {override.target for override in source.overrides}
     if ("seed",) in fixed and not isinstance(settings.seeds, int):
         settings = settings.model_copy(update={"seeds": 1})
@@ -182,9 +180,8 @@ def read_grid(source: ExperimentSource) -> Grid | None:
         for key, axis in axes.items()
         if axis.choices and not (key in fixed and key in _keys_set_by(axis))
     ]
-    if variants := _read_variants(
-        block.entries["variants"] for block in blocks if "variants" in block.entries
-    ):
+    given = (block.entries["variants"] for block in blocks if "variants" in block.entries)
+    if variants := read_variants(given, "sweep.variants"):
         free.insert(0, Axis(variants))
     _refuse_overlaps(free, fixed)
     grid = Grid(tuple(free), settings, origins)
@@ -235,13 +232,21 @@ def _refuse_overlaps(axes: list[Axis], fixed: set[Target]) -> None:
         taken |= _keys_set_by(axis)
 
 
-def _read_space(space: Node, origin: Origin, earlier: Collection[Target]) -> dict[Target, Axis]:
+def read_spaces(blocks: Iterable[Mapping], parent: str) -> dict[Target, Axis]:
+    """Of the blocks under the key `parent`. A later axis replaces an earlier one, and a null empties it."""
+    axes: dict[Target, Axis] = {}
+    for space in (block.entries["space"] for block in blocks if "space" in block.entries):
+        axes |= _read_space(space.value, f"{parent}.space", space.origin, earlier=axes)
+    return axes
+
+
+def _read_space(space: Node, parent: str, origin: Origin, earlier: Collection[Target]) -> dict[Target, Axis]:
     if not isinstance(space, Mapping):
         problem = f"expected keys with lists, such as 'optimizer.lr: [0.1, 0.01]', got {describe(space)}."
-        raise InputError(problem, "sweep.space", origin)
+        raise InputError(problem, parent, origin)
     axes = {}
     for axis in _leaves(space, ()):
-        key, values = ".".join(("sweep.space", *axis.path)), axis.value
+        key, values = ".".join((parent, *axis.path)), axis.value
         if axis.target in axes:
             raise InputError("is given twice. Keep one.", key, axis.origin)
         _require_sweepable(axis, key)
@@ -262,7 +267,7 @@ def _read_space(space: Node, origin: Origin, earlier: Collection[Target]) -> dic
     return axes
 
 
-def _read_variants(blocks: Iterable[Entry]) -> tuple[Choice, ...]:
+def read_variants(blocks: Iterable[Entry], parent: str) -> tuple[Choice, ...]:
     """Named sets of settings, for those that must change together. A null removes an earlier one."""
     variants: dict[str, tuple[Entry, dict[Target, Assignment]]] = {}
     for block in blocks:
@@ -270,9 +275,9 @@ def _read_variants(blocks: Iterable[Entry]) -> tuple[Choice, ...]:
             problem = (
                 f"expected names with settings, such as 'slow: {{epochs: 20}}', got {describe(block.value)}."
             )
-            raise InputError(problem, "sweep.variants", block.origin)
+            raise InputError(problem, parent, block.origin)
         for name, entry in block.value.entries.items():
-            key = f"sweep.variants.{entry.key}"
+            key = f"{parent}.{entry.key}"
             if is_null(entry.value) and name in variants:
                 del variants[name]
                 continue
@@ -293,8 +298,11 @@ def _read_variants(blocks: Iterable[Entry]) -> tuple[Choice, ...]:
 
 def _require_sweepable(assignment: Assignment, key: str) -> None:
     if assignment.target == ("seed",):
-        raise InputError("seeds go in sweep.seeds, as a count or a list.", key, assignment.origin)
-    if assignment.target[0] in ("name", "sweep", "extends"):
+        where = (
+            "sweep.seeds, as a count or a list" if key.startswith("sweep") else "minimize.seeds, as a count"
+        )
+        raise InputError(f"seeds go in {where}.", key, assignment.origin)
+    if assignment.target[0] in ("name", "sweep", "minimize", "extends"):
         raise InputError("cannot be swept.", key, assignment.origin)
 
 

@@ -62,6 +62,10 @@ class ExperimentSource:
         assignments = sorted((*self.overrides, *point), key=lambda assignment: len(assignment.target))
         return [*self.files, *(nest(each.path, each.value, each.origin) for each in assignments)]
 
+    def with_overrides_as_files(self) -> "ExperimentSource":
+        """A point's settings then win over them, as they do over the files."""
+        return replace(self, files=(*self.layers(), Mapping({}, self.files[-1].origin)), overrides=())
+
 
 def read_source(
     experiment: ExperimentLike, overrides: Overrides = (), origin: Origin | None = None

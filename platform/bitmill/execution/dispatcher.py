@@ -65,6 +65,11 @@ class Dispatcher:
         with self._signals:
             self._ray_exit.close()
 
+    def end_ray(self) -> None:
+        """The next run that needs one starts it again."""
+        self._ray_exit.close()
+        self._ray = None
+
     def train_prerequisites(self, plans: list[Plan]) -> None:
         """Those that can be trained before the plans are made again. Raises `RunFailed` or `Interrupted`."""
         needed = {

@@ -24,7 +24,7 @@ class StopRequest:
     def after(self, minutes: float | None) -> Iterator[None]:
         def expire() -> None:
             self.request()
-            log.info("sweep.max_minutes is used up, so the trials stop with a checkpoint.")
+            log.info("max_minutes is used up, so the trials stop with a checkpoint.")
 
         timer = threading.Timer(60 * (minutes or 0), expire)
         if minutes:

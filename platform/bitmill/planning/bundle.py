@@ -6,6 +6,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from bitmill.config.errors import fold
+from bitmill.config.minimize_settings import BASELINE
 from bitmill.config.nodes import Mapping, Node, Scalar, interpret, is_null
 from bitmill.config.plugin_sources import read_with_neighbours
 from bitmill.config.plugins import names_plugin
@@ -13,6 +14,13 @@ from bitmill.config.sources import ExperimentSource, expand_path, read_source
 
 PATH_KEYS = {"root", "train", "val", "test", "unlabelled", "systems"}
 """Under `data`. Their files stay where they are, so the cluster must have them."""
+_BLOCKS_OF_SETTINGS: tuple[list[str], ...] = (
+    [],
+    ["sweep", "space"],
+    ["minimize", "space"],
+    ["minimize", "ladder"],
+)
+_BLOCKS_OF_NAMED_SETTINGS = (["sweep", "variants"], ["minimize", "ladder"])
 
 
 class Bundle:
@@ -75,8 +83,10 @@ class Bundle:
         if key[-1] == "order" and path.suffix.lower() == ".json":
             return way_up + self._write(f"{self._place_for(path.parent)}/{path.name}", path.read_bytes())
         # Deeper in, `teacher` is a plug-in's own argument.
-        is_top = key[:-1] in ([], ["sweep", "space"]) or key[:-2] == ["sweep", "variants"]
+        is_top = key[:-1] in _BLOCKS_OF_SETTINGS or key[:-2] in _BLOCKS_OF_NAMED_SETTINGS
         names_run = key[-1] == "init_from" or (key[-1] == "teacher" and is_top)
+        if names_run and key[0] == "minimize" and fold(text) == BASELINE:
+            return text
         if names_run and path.suffix.lower() in (".yaml", ".yml") and path.is_file():
             if path.resolve() not in self._places:
                 self._add_files(read_source(path), self._place_for(path.resolve()))

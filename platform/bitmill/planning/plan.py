@@ -24,6 +24,9 @@ class DataFacts:
     skipped_images: int
     scored_on: str
     """A hash of the validation and test images."""
+    tested_on: str
+    """A hash of the test images alone."""
+    test_images: int
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,8 @@ class Plan:
     """That run's experiment file."""
     probe_results: dict[str, Any] | None = None
     """By label, each probe run's `id` and `best` metrics, once they are known."""
+    shared_group: str | None = None
+    """For runs that belong together although each seed starts from other weights."""
 
     @property
     def _fingerprints(self) -> tuple[str, str | None, str | None]:
@@ -137,7 +142,7 @@ class Plan:
             "steps": 0,
             "planned_epochs": self.experiment.epochs,
             "seed": self.experiment.seed,
-            "group": self.experiment.group(*self._fingerprints),
+            "group": self.shared_group or self.experiment.group(*self._fingerprints),
             "settings": self.experiment.counted()
             | {"init_from": start, "teacher": teacher, "data.fingerprint": self.data.fingerprint},
             "scored_on": self.data.scored_on,

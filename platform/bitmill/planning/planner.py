@@ -9,6 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError, located, suggest
 from bitmill.config.sources import Assignment, ExperimentSource, read_source
@@ -135,6 +137,8 @@ class Planner:
             validates_on_test=data.validates_on_test,
             skipped_images=data.skipped,
             scored_on=_scored_on(experiment, data),
+            tested_on=_tested_on(experiment, data),
+            test_images=len(data.test),
         )
         return Plan(
             experiment=experiment.with_chosen_bits(bits),
@@ -151,14 +155,23 @@ class Planner:
             waits_for=coming.file if coming else None,
         )
 
+    def expect(self, plan: Plan) -> None:
+        """From now on `init_from` and `teacher` may name this run's folder, even before it is trained."""
+        self._pretrainings[plan.folder.path] = self._pretraining(
+            plan.folder.path, plan, "checkpoints.enabled"
+        )
+
     def _with_run_for(self, experiment: Experiment, key: str) -> tuple[Experiment, _Pretraining | None]:
         """An experiment file under that key stands for its run. Returns that run too, if it is unfinished."""
         file = getattr(experiment, key)
-        if not (file and file.suffix.lower() in (".yaml", ".yml")):
+        is_file = file and file.suffix.lower() in (".yaml", ".yml")
+        if not (is_file or file in self._pretrainings):
             return experiment, None
-        if file not in self._pretrainings:
+        known = self._pretrainings.get(file)
+        has_id_by_now = known and known.plan.is_provisional and not known.plan.unfinished_prerequisites()
+        if is_file and (known is None or has_id_by_now):
             self._pretrainings[file] = self._plan_pretraining(file, key)
-        if (before := self._pretrainings[file]).placeholder:
+        if (before := self._pretrainings[file]).placeholder and not before.plan.folder.finished_summary():
             return experiment, before
         return experiment.model_copy(update={key: before.plan.folder.path}), None
 
@@ -170,13 +183,15 @@ class Planner:
         if not file.is_file():
             raise InputError(f"there is no experiment file {file}.", key)
         planner = Planner(read_source(file), self._out, self._local, (*self._needed_by, file))
-        plan = planner.plan()
+        return planner._pretraining(file, planner.plan(), key)
+
+    def _pretraining(self, file: Path, plan: Plan, key: str) -> _Pretraining:
         if plan.folder.finished_summary():
             return _Pretraining(file, plan)
         if not plan.experiment.checkpoints.enabled:
             raise InputError(f"{file.name} keeps no weights: it has checkpoints.enabled off.", key)
         whole = plan.experiment.model_copy(update={"stop_after_steps": None, "stop_after_epochs": None})
-        data = planner.data(whole)
+        data = self.data(whole)
         return _Pretraining(
             file, replace(plan, experiment=whole), _placeholder(file, whole, data), data.description()
         )
@@ -256,6 +271,17 @@ def _scored_on(experiment: Experiment, data: ImageData) -> str:
     for split in (data.val, data.test):
         digest.update(split.labels.numpy().astype("<i8").tobytes() + b"|")
     return digest.hexdigest()[:12]
+
+
+def _tested_on(experiment: Experiment, data: ImageData) -> str:
+    """Photos are known by their content, so that more training photos leave this as it is."""
+    source = getattr(experiment.recipe, "knn_data", None) or experiment.data
+    known = np.sort(data.test.content_hashes).tolist() or (
+        source_fingerprints(data.fingerprint)[-1],
+        source.scored_settings(),
+        data.test.labels.tolist(),
+    )
+    return hashlib.sha256(repr(known).encode()).hexdigest()[:12]
 
 
 def _check_target(experiment: Experiment, data: ImageData, tried: DryRun) -> None:

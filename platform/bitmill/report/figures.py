@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from bitmill.report.charts import GREY
 from bitmill.report.comparison import Section
 
-_STYLE: Any = {
+STYLE: Any = {
     "text.usetex": False,
     "text.parse_math": False,  # Users' labels stay text.
     "pdf.fonttype": 42,  # Publishers refuse the default kind.
@@ -32,7 +32,7 @@ _LONGEST_LABEL = 60
 def figure_files(section: Section, data: dict[str, Any]) -> dict[str, bytes]:
     """Of the charts in the page's `data`. By name, each as PDF and PNG."""
     files = {}
-    with rc_context(_STYLE), warnings.catch_warnings():
+    with rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         for name, figure in _figures(section, data):
             for kind in ("pdf", "png"):

@@ -26,6 +26,8 @@ class Noise:
     image_variance: float
     """Without the part that `seed_variance` holds already."""
     seeds: int
+    shared_variance: float = 0.0
+    """That part, which more seeds and more images both lower."""
 
     @classmethod
     def of(cls, table: NDArray[np.floating]) -> "Noise":
@@ -35,7 +37,8 @@ class Noise:
         residuals = table - by_seed[:, None] - by_image + mean
         shared = np.square(residuals).sum() / ((seeds - 1) * (images - 1) * seeds * images)
         image_variance = max(by_image.var(ddof=1) / images - shared, 0)
-        return cls(float(mean), float(by_seed.var(ddof=1) / seeds), float(image_variance), seeds)
+        seed_variance = by_seed.var(ddof=1) / seeds
+        return cls(float(mean), float(seed_variance), float(image_variance), seeds, float(shared))
 
     def margin(self, alpha: float) -> float:
         """The true mean lies further than this to one given side with a chance of about `alpha`."""

@@ -11,6 +11,7 @@ import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -20,6 +21,7 @@ from bitmill.runs.attempt import is_held, set_aside
 from bitmill.runs.errors import MirrorFailed
 from bitmill.runs.files import is_whole_archive
 from bitmill.runs.folder import RunFolder
+from bitmill.runs.minimize_file import MINIMIZE_FILE, MinimizeRecord
 from bitmill.runs.provenance import now
 from bitmill.runs.remote import Remote, check_url
 from bitmill.runs.sweep_file import BEST_FILE, SWEEP_FILE, DamagedSweepFile, SweepRecord
@@ -111,12 +113,14 @@ class Mirror:
                 self.follow(folder)
 
     def restore_all(self, home: Path) -> None:
-        """All runs of one name, with their sweep's record. From now on those here are mirrored too."""
+        """All runs of one name, with their searches' records. From now on those here are mirrored too."""
         with self._as_input_error("cannot restore from"):
             for name in self._remote.folders(home.name):
                 self.restore(RunFolder(home / name))
             if theirs := self._remote.read_json(f"{home.name}/{SWEEP_FILE}"):
                 _merge_sweep(home, theirs)
+            if theirs := self._remote.read_json(f"{home.name}/{MINIMIZE_FILE}"):
+                replace(MinimizeRecord.parse(theirs, Path(MINIMIZE_FILE)), result=None).write(home)
         self._homes.add(home)
         for folder in (RunFolder(summary.parent) for summary in home.glob(f"[!.]*/{_SUMMARY}")):
             if not is_held(folder):
@@ -146,7 +150,7 @@ class Mirror:
         return next(iter(problems), None)
 
     def _send_sweep(self, home: Path) -> None:
-        for name in (SWEEP_FILE, BEST_FILE):
+        for name in (SWEEP_FILE, BEST_FILE, MINIMIZE_FILE):
             with _opened(home / name) as stream:
                 self._send(stream, home / name, f"{home.name}/{name}")
 

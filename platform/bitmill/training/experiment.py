@@ -328,7 +328,8 @@ def read_experiment(
     """The settings, at one point of a sweep if that is given, and where each was typed."""
     top = source.files[-1].origin
     default_name = nest(("name",), Scalar(source.default_name, top, quoted=True), top)
-    experiment, origins = bind(Experiment, [default_name, *source.layers(point)], "", ["extends", "sweep"])
+    layers = [default_name, *source.layers(point)]
+    experiment, origins = bind(Experiment, layers, "", ["extends", "sweep", "minimize"])
     if not experiment.recipe.trains:
         experiment = experiment.without_training()
     asks_to_pick = experiment.patience or "keep" in experiment.validation.model_fields_set

@@ -5,11 +5,13 @@ import re
 import traceback
 from contextlib import suppress
 
+from torch import OutOfMemoryError
 from torch.distributed import DistNetworkError
 
 from bitmill.config.errors import InputError
 from bitmill.runs.attempt import Attempt, Superseded
 from bitmill.runs.errors import LostContact, RayFailed
+from bitmill.runs.folder import RunFolder
 from bitmill.training.experiment import Experiment
 
 
@@ -21,6 +23,8 @@ class Diverged(ArithmeticError):
         what, step = self.args
         return f"training diverged: {what} is not finite at step {step:,}. Try a lower optimizer.lr."
 
+
+_OF_THE_MACHINE = "The cause lies outside the experiment, so the same command may succeed next time."
 
 # gloo and NCCL raise plain RuntimeErrors when a peer is gone.
 _BROKEN_LINK = re.compile(r"gloo/transport|ncclRemoteError|NCCL communicator was aborted")
@@ -46,4 +50,21 @@ def record_error(attempt: Attempt, experiment: Experiment, error: BaseException)
     with suppress(OSError, Superseded):
         attempt.verify()
         with attempt.folder.error_file.open("x", encoding="utf-8", errors="backslashreplace") as file:
-            file.write(f"{brief(error, experiment)}\n\n{''.join(traceback.format_exception(error))}")
+            file.write(f"{brief(error, experiment)}\n")
+            file.write(f"{_OF_THE_MACHINE}\n" if _is_machine_fault(error) else "")
+            file.write(f"\n{''.join(traceback.format_exception(error))}")
+
+
+def _is_machine_fault(error: BaseException) -> bool:
+    kinds = OSError | MemoryError | OutOfMemoryError | RayFailed | Superseded
+    return is_lost_contact(error) or isinstance(error, kinds)
+
+
+def own_failure(folder: RunFolder) -> str | None:
+    """The error of a run that failed by itself, and so would only fail again."""
+    summary = folder.summary()
+    with suppress(OSError):
+        lines = folder.error_file.read_text(encoding="utf-8").splitlines()
+        if summary and summary["status"] == "failed" and lines[1:2] == [""]:
+            return lines[0]
+    return None

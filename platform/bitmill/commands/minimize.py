@@ -1,0 +1,187 @@
+"""`bitmill minimize`."""
+
+import logging
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from bitmill.commands.correctness import correct_images
+from bitmill.commands.export import export
+from bitmill.config.errors import InputError
+from bitmill.config.minimize_settings import BASELINE, with_goal
+from bitmill.config.sources import ExperimentLike, Overrides, read_source
+from bitmill.config.yaml_text import to_yaml
+from bitmill.execution.dispatcher import Dispatcher
+from bitmill.execution.options import LaunchOptions
+from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_display
+from bitmill.planning.nodes import check_host
+from bitmill.report import formats
+from bitmill.runs.errors import ExportFailed, Interrupted, RunFailed
+from bitmill.runs.files import replacing
+from bitmill.runs.folder import LATENCY, RunFolder
+from bitmill.runs.latency import latency_record
+from bitmill.runs.mirror import Mirror, mirroring
+from bitmill.search.minimize.plan import MinimizePlan
+from bitmill.search.minimize.policy import MinimizePolicy
+from bitmill.search.minimize.procedure import Trial
+from bitmill.search.minimize.result import describe_result
+
+_ANSWER_FILES = ("answer.yaml", "baseline.yaml", "answer.safetensors", "answer.onnx")
+
+log = logging.getLogger(__name__)
+
+
+def minimize(
+    experiment: ExperimentLike,
+    overrides: Overrides = (),
+    *,
+    cost: str | None = None,
+    within: float | None = None,
+    out: str | os.PathLike[str] = "runs",
+    local: bool = False,
+    address: str | None = None,
+    mirror: str | None = None,
+    watch: ProgressDisplay = no_display,
+) -> dict[str, Any]:
+    """Find the cheapest setting that is shown to lose less than `within` points of the experiment's accuracy.
+
+    It searches on validation, and then confirms its pick once, with fresh seeds and the test split.
+
+    Args:
+        experiment: A YAML file, a run folder, a shipped experiment's name, or a dictionary of settings.
+        overrides: `key=value` strings, or a dictionary with dotted keys.
+        cost: `model_bytes`, `bytes/up`, `labels` or `latency_ms`. The default is the file's, or the first.
+        within: The points of accuracy that may be lost. The default is the file's, or 1.
+        out: The folder for run folders.
+        local: Train the runs in turn in this process, without Ray.
+        address: A running Ray, as `HOST:PORT` or `auto`. The default starts a private one.
+        mirror: A URL such as `s3://bucket/runs`, to keep a copy at and to restore from.
+        watch: Shows progress. The command line passes its own.
+
+    Returns:
+        The `sentence`, whether a setting was `confirmed`, its `saving` as a ratio, its `difference` from the
+        baseline in points, the lower `bound` of that, and the number of `runs`. `baseline` and `answer` each
+        have their `settings` and `cost`. `answer` is None if no setting was shown to hold.
+
+    Raises:
+        InputError: The input is wrong, or could give no sound answer.
+        RunFailed: The baseline failed, or a machine did.
+        MirrorFailed: The last upload failed.
+        Interrupted: A signal stopped the search, and the same call continues it.
+
+    Example:
+        >>> mine = {"data": "digits", "model": "fcn", "epochs": 2, "minimize": {"seeds": 3}}
+        >>> eight_bits = {"init_from": "baseline", "recipe": {"name": "post-training", "bits": 8}}
+        >>> found = bitmill.minimize(mine, {"minimize.ladder": [eight_bits]}, within=5, local=True)
+        >>> found["confirmed"], found["saving"] > 3
+        (True, True)
+    """
+    source = with_goal(read_source(experiment, overrides), cost, within)
+    planned = MinimizePlan(source, out, local)
+    with mirroring(mirror) as copy:
+        if copy:
+            copy.restore_all(planned.home)
+        policy = MinimizePolicy(planned, correct_images)
+        _announce(planned)
+        options = LaunchOptions(local=local, address=address, mirror=copy, display=watch)
+        with Dispatcher(options) as dispatcher:
+            if not policy.is_finished:
+                check_host(policy.plans, local, address)
+                _search(policy, dispatcher, copy)
+        if not policy.is_finished:
+            number = dispatcher.stop.signal_number
+            result = describe_result(policy, "interrupted" if number else "stopped")
+            if number:
+                raise Interrupted(result, number)
+            return result
+        result = describe_result(policy, "finished")
+        _write_files(policy, result)
+        policy.record.result = result
+        policy.record.write(planned.home)
+    return result
+
+
+def _announce(planned: MinimizePlan) -> None:
+    runs, seconds = planned.usual_runs()
+    settings, left_out = formats.count(len(planned.names), "setting"), len(planned.left_out)
+    log.info(
+        "Searching %s%s. That takes about %d runs, and %s of training on this machine.",
+        settings,
+        f" ({left_out} more cannot help, and bitmill check says why)" if left_out else "",
+        runs,
+        formats.duration(seconds),
+    )
+    for warning in planned.warnings():
+        log.warning("%s", warning)
+
+
+def _search(policy: MinimizePolicy, dispatcher: Dispatcher, mirror: Mirror | None) -> None:
+    planned, began = policy.planned, time.monotonic()
+    progress = SweepProgress(planned.baseline.plan.experiment.recipe.metric)
+    while True:
+        minutes = planned.goal.max_minutes and max(
+            planned.goal.max_minutes - (time.monotonic() - began) / 60, 1e-9
+        )
+        if failed := dispatcher.train(policy, progress, minutes):
+            raise RunFailed(failed[0])
+        if dispatcher.stop.is_requested or policy.is_finished or not (untimed := policy.untimed()):
+            return
+        dispatcher.end_ray()  # Its processes would slow the measurement.
+        policy.keep_latencies(_latencies(untimed))
+        if mirror:
+            for run in untimed:
+                mirror.follow(run)
+
+
+def _latencies(runs: list[RunFolder]) -> dict[str, float | None]:
+    """Side by side. None for a run that cannot be exported."""
+    from bitmill.commands.bench import bench_runs
+
+    measured = {row["file"]: row[LATENCY] for row in bench_runs(runs, [])}
+    return {run.id: measured.get(str(run.path)) for run in runs}
+
+
+def _write_files(policy: MinimizePolicy, result: dict[str, Any]) -> None:
+    from bitmill.report.minimize_figure import draw_search  # Matplotlib is slow to import.
+
+    home, files = policy.planned.home, result["files"]
+    for name in _ANSWER_FILES:  # An earlier search's answer is not this one's.
+        (home / name).unlink(missing_ok=True)
+    if result["answer"]:
+        # The first fresh seed's, since picking the best by its test score would flatter it.
+        trial = Trial(result["answer"]["name"], policy.procedure.fresh_seeds[0])
+        files["answer"] = _write_experiment(policy, trial, "answer.yaml", result["sentence"])
+        if result["cost"] in ("model_bytes", LATENCY):
+            files |= _export(policy.folder(trial), result["cost"])
+    files["figure"] = _write(home / "minimize.png", draw_search(result))
+
+
+def _write_experiment(policy: MinimizePolicy, trial: Trial, name: str, heading: str) -> str:
+    plan = policy.planned.plan(trial)
+    settings = plan.experiment.for_run_folder(f"{plan.folder.id}/")
+    for key in policy.planned.settings[trial.setting].keys_naming_baseline:
+        _write_experiment(
+            policy, Trial(BASELINE, trial.seed), "baseline.yaml", "The run that answer.yaml needs."
+        )
+        settings[key] = "baseline.yaml"
+    comment = "".join(each if each.isprintable() else " " for each in heading)
+    return _write(policy.planned.home / name, f"# {comment}\n{to_yaml(settings)}".encode())
+
+
+def _export(run: RunFolder, cost: str) -> dict[str, str]:
+    """In the form in which its cost was measured."""
+    timed = latency_record(run.summary() or {}) if cost == LATENCY else None
+    is_onnx = timed is not None and timed["engine"] == "onnxruntime"
+    file = run.path.with_name("answer.onnx" if is_onnx else "answer.safetensors")
+    try:
+        return {"model": export(run.path, file)["file"]}
+    except (ExportFailed, InputError) as error:  # The answer still stands.
+        log.warning("%s is not exported: %s", run.path, error)
+        return {}
+
+
+def _write(file: Path, content: bytes) -> str:
+    with replacing(file) as stream:
+        stream.write(content)
+    return str(file)

@@ -1,0 +1,67 @@
+"""What a run will cost, from a few of its steps."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from bitmill.config.errors import located
+from bitmill.data.images import ImageData
+from bitmill.data.seeding import borrowed_globals
+from bitmill.lowbit.costs import layer_costs
+from bitmill.planning.plan import Plan
+from bitmill.recipes.feature_probes import FeatureProbe
+from bitmill.runs.placement import Placement
+from bitmill.training.exchanges.exchange import LocalServer
+from bitmill.training.experiment import Experiment
+from bitmill.training.group import WorkerGroup
+from bitmill.training.learners import model_errors
+from bitmill.training.model_file import model_file
+from bitmill.training.pretrained import read_start
+from bitmill.training.replica import Replica
+from bitmill.training.replicas import replica_class
+from bitmill.training.teacher import read_teacher
+
+
+@dataclass(frozen=True)
+class RunEstimate:
+    experiment: Experiment
+    """With what its finished probe runs have chosen."""
+    replica: Replica
+    """The one that took the steps."""
+    seconds: float
+    """Of the training steps alone."""
+    bytes_per_step: dict[str, int]
+    layers: list[dict[str, Any]]
+    model_bytes: int
+
+
+def estimate_run(
+    plan: Plan,
+    data: ImageData,
+    placement: Placement,
+    device: torch.device,
+    before_steps: Callable[[Replica], None] | None = None,
+) -> RunEstimate:
+    settings = (plan if plan.unfinished_prerequisites() else plan.with_choices()).experiment
+    alone = settings.model_copy(update={"sync_batch_norm": False, "compile": False})
+    if settings.sync_batch_norm and settings.users.smallest_part == 1:  # Alone, batch-norm needs two images.
+        alone = alone.model_copy(update={"batch_size": min(len(data.train), 2 * settings.batch_size)})
+    teacher = None if plan.is_provisional else read_teacher(settings.teacher)
+    is_probe = isinstance(settings.recipe, FeatureProbe) and not plan.is_provisional
+    start = read_start(settings, plan.out) if is_probe else None  # It may bring low-bit layers.
+    with borrowed_globals(placement.threads), located(plan.origins), model_errors(settings, data):
+        replica = replica_class(alone)(alone, data, WorkerGroup(device=device), LocalServer(), start, teacher)
+        if before_steps:
+            before_steps(replica)
+        with replica.loader:
+            replica.calibrate(batch_count=1)
+            replica.start_epoch(0)
+            seconds, traffic = replica.estimate()
+        learner = replica.learner
+        learner.start_epoch(settings.epochs - 1)
+        layers = layer_costs(learner.network, learner.task.example.to(device))
+        about = {"id": plan.folder.id, "experiment": settings.for_run_folder(), "data": data.description()}
+        model_bytes = len(model_file(learner, settings, about))
+    return RunEstimate(settings, replica, seconds / placement.workers, traffic, layers, model_bytes)

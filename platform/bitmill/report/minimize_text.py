@@ -1,0 +1,107 @@
+"""The result of `bitmill minimize` in sentences."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from bitmill.report import formats
+
+_SAVINGS = {
+    "model_bytes": "smaller",
+    "bytes/up": "fewer bytes uploaded",
+    "labels": "fewer labels",
+    "latency_ms": "as fast",
+}
+
+
+def times(saving: float) -> str:
+    """Rounded down, so that it never overstates."""
+    tenths = math.floor(10 * saving + 1e-9) / 10
+    return f"{tenths:g}x" if saving < 100 else f"{math.floor(tenths):,}x"
+
+
+def amount(cost: str, value: float | None) -> str:
+    if value is not None and cost == "labels":
+        return f"{value:,.0f}"
+    return formats.metric(cost, value) + (" ms" if value and cost == "latency_ms" else "")
+
+
+def _worst_loss(bound: float) -> str:
+    """Rounded up, so that it never understates."""
+    return formats.points(math.ceil(-100 * bound) / 100)
+
+
+def _basis(result: dict[str, Any]) -> str:
+    images = formats.count(result["test_images"], "test image")
+    return f"{100 * result['confidence']:g}% confidence; {result['seeds']} fresh seeds, {images}"
+
+
+def conclusion(result: dict[str, Any]) -> str:
+    if result["status"] != "finished":
+        runs = formats.count(result["runs"], "run")
+        return (
+            f"No answer yet: the search was {result['status']} after {runs}. The same command continues it."
+        )
+    if answer := result["answer"]:
+        saving = f"{times(result['saving'])} {_SAVINGS[result['cost']]}"
+        loss = "no worse" if result["bound"] >= 0 else f"at most {_worst_loss(result['bound'])} worse"
+        return f"{answer['name']}: {saving}, and {loss} ({_basis(result)})."
+    tolerance = formats.points(result["within"])
+    return (
+        f"Not shown: no cheaper setting is confirmed within {tolerance}, so keep the baseline. {_why(result)}"
+    )
+
+
+def _why(result: dict[str, Any]) -> str:
+    if (row := next((each for each in result["ladder"] if each["name"] == result["tested"]), None)) is None:
+        return _why_untested(result)
+    name, test = row["name"], row["test"]
+    if test is None:
+        return f"A run of {name} failed, at {row['error']}"
+    if test["confirmed"]:
+        return f"The accuracy of {name} holds, but when it was measured again it saved nothing."
+    change = f"{'lost' if test['difference'] < 0 else 'gained'} {abs(test['difference']):.2f} points"
+    seen = f"On test, {name} {change}, and may lose up to {_worst_loss(test['bound'])} ({_basis(result)})."
+    if options := [_more(result, each) for each in result["would_settle"]]:
+        return (
+            f"{seen} If that difference is the true one, {', or '.join(options)}, would probably settle it."
+        )
+    if test["upper_bound"] < -result["within"]:
+        return f"{seen} It is shown to lose too much, so more seeds or test images would not help."
+    return f"{seen} At that loss, no number of seeds or test images is likely to confirm it."
+
+
+def _why_untested(result: dict[str, Any]) -> str:
+    rows = [each for each in result["ladder"] if each["validation"] and (each["saving"] or 0) > 1]
+    if probed := [each for each in rows if each["validation"]["seeds"] > 1 and not each["error"]]:
+        best = max(probed, key=lambda each: each["validation"]["difference"])
+        lost = f"Even {best['name']} lost {-best['validation']['difference']:.2f} points on validation"
+        return f"{lost}, so more seeds or test images would not help."
+    if failed := next((each for each in result["ladder"] if each["error"]), None):
+        return f"A run of {failed['name']} failed, at {failed['error']}"
+    return "When they were measured, none of the settings cost less."
+
+
+def _more(result: dict[str, Any], totals: dict[str, int]) -> str:
+    parts = (
+        f"{formats.count(more, f'more {noun}')} ({totals[key]:,} in all)"
+        for key, noun in (("seeds", "seed"), ("test_images", "test image"))
+        if (more := totals[key] - result[key])
+    )
+    return " and ".join(parts)
+
+
+def remarks(result: dict[str, Any]) -> Iterator[str]:
+    """What a reader must know before publishing the conclusion."""
+    if (count := result["confirmations"]) > 1:
+        chance = min(100, count * 100 * (1 - result["confidence"]))
+        yield (
+            f"These test images have now served {count} confirmations. If you report the best of them, the "
+            f"chance of a false claim is up to {chance:.3g}%. Report them all, or confirm on new images."
+        )
+    if result["is_out_of_runs"]:
+        yield "max_runs ended the search early, so a cheaper setting may hold too."
+    if result["confirmed"] and result["shares_start"]:
+        yield "All seeds start from the same trained weights, so the claim holds for those weights."
+    if result["confirmed"] and result["cost"] == "labels":
+        yield "These labels train a model. Finding their number also took the validation and test labels."

@@ -1,0 +1,230 @@
+"""The baseline and the settings of a search, each checked and priced before any is trained."""
+
+import logging
+import math
+import os
+import statistics
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from bitmill.cluster.capacity import this_machine
+from bitmill.config import binding
+from bitmill.config.errors import InputError, fold, located
+from bitmill.config.minimize_settings import BASELINE, Setting, read_goal
+from bitmill.config.nodes import Scalar, plain
+from bitmill.config.sources import Assignment, ExperimentSource
+from bitmill.planning.estimates import estimate_run
+from bitmill.planning.plan import Plan
+from bitmill.planning.planner import Planner
+from bitmill.report import formats
+from bitmill.runs.folder import LABELS, LATENCY, run_id
+from bitmill.runs.placement import Placement
+from bitmill.search.minimize.ladders import built_in_ladder
+from bitmill.search.minimize.power import ASSUMED_DISAGREEMENT, images_needed, resolvable_points
+from bitmill.search.minimize.procedure import Trial, fewest_runs, is_cheaper, rungs_by_cost
+from bitmill.search.minimize.requirements import (
+    require_cost,
+    require_held_out_scores,
+    require_same_scores,
+    require_weights,
+)
+from bitmill.training.label_budget import label_counts
+
+
+@dataclass(frozen=True)
+class PlannedSetting:
+    setting: Setting
+    plan: Plan
+    """With the first seed."""
+    cost: float | None
+    """None if only its run can tell."""
+    seconds: float
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        leaves = (leaf for each in self.setting.changes for leaf in each.leaves())
+        return {".".join(leaf.target): plain(leaf.value) for leaf in leaves}
+
+    @property
+    def keys_naming_baseline(self) -> list[str]:
+        return [each.target[0] for each in self.setting.changes if _names_baseline(each)]
+
+
+def _names_baseline(change: Assignment) -> bool:
+    is_word = isinstance(change.value, Scalar) and fold(change.value.text) == BASELINE
+    return is_word and change.target in (("init_from",), ("teacher",))
+
+
+class MinimizePlan:
+    """Building one raises an `InputError` unless the search can give a sound answer. It writes nothing."""
+
+    def __init__(self, source: ExperimentSource, out: str | os.PathLike[str], local: bool) -> None:
+        goal = read_goal(source)
+        self.goal, self._local = goal.settings, local
+        self._planner = Planner(source.with_overrides_as_files(), out, local)
+        self._plans: dict[Trial, Plan] = {}
+        first = self._planner.plan()
+        self.first_seed, self.home = first.experiment.seed, first.folder.path.parent
+        with located(first.origins | goal.origins):
+            require_held_out_scores(first)
+            require_cost(first, self.goal.cost)
+            self.baseline = self._priced(Setting(BASELINE, ()), first)
+            self.settings = {BASELINE: self.baseline}
+            self.left_out: dict[str, str] = {}
+            """By name, why a setting is not tried."""
+            data = self._planner.data(first.experiment)
+            for each in goal.own or built_in_ladder(self.goal.cost, first, data):
+                self._admit(each, is_own=bool(goal.own))
+            self.screens = goal.axes > 1 or any(each.cost is None for each in self.settings.values())
+            """Whether each setting is first trained once, since nothing else can order them."""
+            self._require_room()
+
+    @property
+    def names(self) -> list[str]:
+        """Of all but the baseline, in the order in which they were given."""
+        return list(self.settings)[1:]
+
+    @property
+    def rungs(self) -> list[list[str]]:
+        """Without known costs, each setting stands alone."""
+        costs = {name: cost for name in self.names if (cost := self.settings[name].cost)}
+        return rungs_by_cost(costs) if len(costs) == len(self.names) else [[name] for name in self.names]
+
+    @property
+    def at_once(self) -> int:
+        most = max(self.goal.seeds, self.goal.search_seeds)
+        return self.goal.concurrency or most
+
+    def plan(self, trial: Trial) -> Plan:
+        """A setting that names the baseline has its id only once that is trained with this seed."""
+        known = self._plans.get(trial)
+        if known is None or (known.is_provisional and not known.unfinished_prerequisites()):
+            planned = self.settings[trial.setting]
+            if planned.plan.is_provisional or planned.keys_naming_baseline:
+                known = self._plan(planned.setting, trial.seed)
+            else:
+                known = self._planner.with_seed(planned.plan, trial.seed)
+            self._plans[trial] = known
+        return known
+
+    def _plan(self, setting: Setting, seed: int) -> Plan:
+        changes, group = list(setting.changes), None
+        for place, change in enumerate(setting.changes):
+            if _names_baseline(change):
+                self._planner.expect(baseline := self.plan(Trial(BASELINE, seed)))
+                changes[place] = replace(change, value=Scalar(str(baseline.folder.path), change.origin, True))
+                group = baseline.blank_summary()["group"]
+        with _without_notes_on_dropped_keys():
+            plan = self._planner.with_seed(self._planner.plan(changes), seed)
+        if group is None:
+            return plan
+        named = [change.target[0] for change in setting.changes if _names_baseline(change)]
+        start = group if "init_from" in named else plan.start_fingerprint
+        teacher = group if "teacher" in named else plan.teacher_fingerprint
+        return replace(plan, shared_group=plan.experiment.group(plan.data.fingerprint, start, teacher))
+
+    def _admit(self, setting: Setting, is_own: bool) -> None:
+        try:
+            plan = self._plan(setting, self.first_seed)
+            with located(plan.origins):
+                require_held_out_scores(plan)
+                require_same_scores(plan, self.baseline.plan)
+                if self.goal.cost in ("model_bytes", LATENCY):
+                    require_weights(plan)
+            planned = self._priced(setting, plan)
+        except InputError as error:
+            if is_own:
+                raise InputError(
+                    f"{error.problem}\nAt the setting: {setting.name}", error.key, error.origin
+                ) from None
+            self.left_out[setting.name] = str(InputError(error.problem, error.key))
+            return
+        cost, dearest = planned.cost, self.baseline.cost
+        if twin := next(
+            (name for name, each in self.settings.items() if each.plan.folder == plan.folder), None
+        ):
+            self.left_out[setting.name] = f"it computes the same as {twin}."
+        elif cost is not None and dearest is not None and not is_cheaper(cost, dearest):
+            amounts = (formats.metric(self.goal.cost, each) for each in (cost, dearest))
+            self.left_out[setting.name] = "it saves nothing: {} against the baseline's {}.".format(*amounts)
+        else:
+            self.settings[setting.name] = planned
+
+    def _priced(self, setting: Setting, plan: Plan) -> PlannedSetting:
+        experiment, data = plan.experiment, self._planner.data(plan.experiment)
+        placement = self._placement_here(plan)
+        found = estimate_run(plan, data, placement, torch.device(placement.device))
+        # These make the bytes of a run differ from those of its first steps.
+        varies = experiment.patience or experiment.stop_at_target or experiment.max_bytes
+        varies = varies or getattr(experiment.exchange, "warmup_epochs", 0)
+        steps = found.replica.steps_per_epoch * experiment.epochs
+        costs: dict[str, float | None] = {
+            "model_bytes": found.model_bytes,
+            "bytes/up": None if varies else steps * found.bytes_per_step["bytes/up"],
+            LABELS: label_counts(experiment, data).get(LABELS),
+        }
+        return PlannedSetting(setting, plan, costs.get(self.goal.cost), found.seconds / placement.concurrency)
+
+    def _placement_here(self, plan: Plan) -> Placement:
+        """This machine may be only the head of a cluster, and too small for the run as it is written."""
+        try:
+            return plan.place(this_machine(), self.at_once, self._local)
+        except InputError:
+            alone = plan.experiment.model_copy(update={"device": "cpu", "threads": None, "gpu_share": 1.0})
+            return replace(plan, experiment=alone).place(this_machine(), local=True)
+
+    def _require_room(self) -> None:
+        if not self.names:
+            reasons = "".join(f"\n  {name}: {reason}" for name, reason in self.left_out.items())
+            remedy = "Give settings of your own under minimize.ladder."
+            raise InputError(f"no setting lowers {self.goal.cost} here. {remedy}{reasons}", "minimize.cost")
+        least = fewest_runs(self.goal, len(self.names) * self.screens)
+        if least > (self.goal.max_runs or least):
+            problem = f"is too few: trying and confirming even one setting takes {least:,} runs."
+            raise InputError(f"{problem} Raise it, or lower the seeds.", "minimize.max_runs")
+
+    def key(self) -> str:
+        """Equal for searches that must come to the same answer. The baseline must have its id."""
+        goal = self.goal.model_dump(exclude={"max_minutes", "concurrency"})
+        ladder = [(name, repr(self.settings[name].plan.experiment.identity())) for name in self.names]
+        baseline = self.plan(Trial(BASELINE, self.first_seed)).folder.id
+        return run_id({"baseline": baseline, "goal": goal, "ladder": ladder})
+
+    def usual_runs(self) -> tuple[int, float]:
+        """The runs of a search in which each rung's first setting decides, and their seconds of training."""
+        goal, screened = self.goal, len(self.names) * self.screens
+        probes = min(len(self.rungs), math.ceil(math.log2(len(self.rungs) + 1)) + 1)
+        of_baseline = goal.search_seeds + goal.seeds
+        others = screened + probes * (goal.search_seeds - self.screens) + min(2, probes) * goal.seeds
+        others = min(others, (goal.max_runs or of_baseline + others) - of_baseline)
+        usual = statistics.fmean(self.settings[name].seconds for name in self.names)
+        return of_baseline + others, of_baseline * self.baseline.seconds + others * usual
+
+    def warnings(self) -> Iterator[str]:
+        goal, images = self.goal, self.baseline.plan.data.test_images
+        if (needed := images_needed(goal.within, goal.alpha)) > images:
+            least = math.ceil(10 * resolvable_points(images, goal.alpha)) / 10
+            yield (
+                f"Too little power: showing a loss under {formats.points(goal.within)} takes about "
+                f"{needed:,} test images, if the models disagree on {ASSUMED_DISAGREEMENT:.0%} of them. "
+                f"There are {images:,}, which are enough for about --within {least:g}."
+            )
+        if goal.seeds < 3:
+            yield "Two seeds say so little of the noise between seeds that they seldom confirm a setting."
+        if goal.max_minutes and (seconds := self.usual_runs()[1]) > 60 * goal.max_minutes:
+            yield f"The search needs about {formats.duration(seconds)}, so max_minutes will stop it first."
+
+
+@contextmanager
+def _without_notes_on_dropped_keys() -> Iterator[None]:
+    """A setting that names another recipe or codec is meant to drop the baseline's keys for the old one."""
+    level = binding.log.level
+    binding.log.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        binding.log.setLevel(level)

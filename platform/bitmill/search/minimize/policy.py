@@ -1,0 +1,134 @@
+"""The procedure as a search policy: its trials are ordinary runs, and their folders are its evidence."""
+
+from collections.abc import Callable, Iterator
+
+from bitmill.config.errors import InputError
+from bitmill.config.minimize_settings import BASELINE
+from bitmill.planning.plan import Plan
+from bitmill.report.ranking import score
+from bitmill.runs.correctness import Correct
+from bitmill.runs.folder import LATENCY, RunFolder, Summary, run_id
+from bitmill.runs.minimize_file import MinimizeRecord
+from bitmill.search.minimize.plan import MinimizePlan
+from bitmill.search.minimize.procedure import Procedure, Step, Trial
+from bitmill.search.policy import Candidate, SearchPolicy
+from bitmill.training.failures import own_failure
+
+
+class MinimizePolicy(SearchPolicy):
+    def __init__(self, planned: MinimizePlan, correct_images: Callable[[RunFolder, str], Correct]) -> None:
+        self.planned, self._correct_images = planned, correct_images
+        self.plans = [each.plan for each in planned.settings.values()]
+        self.procedure = Procedure(planned.goal, planned.first_seed, self)
+        self.record = MinimizeRecord.read(planned.home)
+        self.obstacle: Plan | None = None
+        """A run whose failure says nothing of a setting, and so ends the command."""
+        self._steps = self._all_steps()
+        self._step: Step | None = next(self._steps)
+
+    def _all_steps(self) -> Iterator[Step]:
+        planned, procedure = self.planned, self.procedure
+        yield from (
+            procedure.of_space(planned.names) if planned.screens else procedure.of_ladder(planned.rungs)
+        )
+        if procedure.answer:  # Timed anew, since the lowest of many timings is too low.
+            trials = [Trial(name, procedure.fresh_seeds[0]) for name in (BASELINE, procedure.answer)]
+            yield Step("confirmation", trials, needs_costs=True)
+
+    @property
+    def is_finished(self) -> bool:
+        self._advance()
+        return self._step is None
+
+    def folder(self, trial: Trial) -> RunFolder:
+        return self.planned.plan(trial).folder
+
+    def error_of(self, trial: Trial) -> str | None:
+        """Of a setting's run that failed by itself. The baseline's is always tried again."""
+        return None if trial.setting == BASELINE else own_failure(self.folder(trial))
+
+    def _is_waiting(self, trial: Trial) -> bool:
+        """For the baseline's weights."""
+        starts_from_it = self.planned.settings[trial.setting].keys_naming_baseline
+        return bool(starts_from_it) and not self.folder(Trial(BASELINE, trial.seed)).finished_summary()
+
+    def has_ended(self, trial: Trial) -> bool:
+        return not self._is_waiting(trial) and bool(
+            self.folder(trial).finished_summary() or self.error_of(trial)
+        )
+
+    def untimed(self) -> list[RunFolder]:
+        """The runs whose latency is all that the search waits for."""
+        step = self._step
+        if not (
+            step
+            and step.needs_costs
+            and self.planned.goal.cost == LATENCY
+            and all(map(self.has_ended, step.trials))
+        ):
+            return []
+        folders = [self.folder(each) for each in step.trials if not self.error_of(each)]
+        known = self.record.latencies.get(self.planned.key(), {})
+        return [] if all(each.id in known for each in folders) else folders
+
+    def keep_latencies(self, milliseconds: dict[str, float | None]) -> None:
+        """By id. They are kept, so that the same command orders the settings as before."""
+        if self._step and milliseconds[(baseline := self.folder(self._step.trials[0])).id] is None:
+            raise InputError(
+                f"is {LATENCY}, and {baseline.path} cannot be exported and timed.", "minimize.cost"
+            )
+        self.record.latencies.setdefault(self.planned.key(), {}).update(milliseconds)
+        self.record.write(self.planned.home)
+
+    def _advance(self) -> None:
+        while self._step and all(map(self.has_ended, self._step.trials)) and not self.untimed():
+            self._step = next(self._steps, None)
+
+    def propose(self, slots: int) -> Iterator[Candidate]:
+        self._advance()
+        if self._step is None or self.obstacle:
+            return
+        stages = dict.fromkeys(self._step.trials, self._step.stage)
+        if slots > 1 and not all(
+            map(self.has_ended, stages)
+        ):  # Any confirmation needs these, so they fill idle slots.
+            stages |= {Trial(BASELINE, seed): "confirmation" for seed in self.procedure.fresh_seeds}
+        for trial, stage in stages.items():
+            if not (self._is_waiting(trial) or self.has_ended(trial)):
+                label = f"{stage}: {trial.setting}, seed {trial.seed}"
+                yield Candidate(self.planned.plan(trial), label, trial._asdict(), self.planned.at_once)
+
+    def observe(self, candidate: Candidate, has_failed: bool) -> None:
+        if has_failed and not self.error_of(Trial(**candidate.config or {})):
+            self.obstacle = self.obstacle or candidate.plan
+
+    def result(self, outcome: Callable[[Plan], Summary]) -> list[Summary]:
+        """The failed runs that ended the command, if any did."""
+        trials = self._step.trials if self._step else []
+        left = (
+            self.planned.plan(each) for each in trials if not (self._is_waiting(each) or self.has_ended(each))
+        )
+        summaries = map(outcome, [self.obstacle] if self.obstacle else left)
+        return [each for each in summaries if each["status"] == "failed"]
+
+    def correct(self, trial: Trial, split: str) -> Correct | None:
+        return None if self.error_of(trial) else self._correct_images(self.folder(trial), split)
+
+    def cost(self, trial: Trial) -> float | None:
+        folder, cost = self.folder(trial), self.planned.goal.cost
+        if cost == LATENCY:
+            return self.record.latencies.get(self.planned.key(), {}).get(folder.id)
+        summary = folder.finished_summary()
+        measured = score(summary, cost) if summary else None
+        # A run of the first release has not counted its labels.
+        return self.planned.settings[trial.setting].cost if summary and measured is None else measured
+
+    def freeze(self, candidates: list[str]) -> list[str]:
+        planned, goal = self.planned, self.planned.goal
+        frozen = self.record.frozen.setdefault(planned.key(), candidates)
+        if frozen:
+            runs = [self.folder(Trial(name, planned.first_seed)).id for name in (BASELINE, *frozen)]
+            claim = {"runs": runs, "seeds": goal.seeds, "within": goal.within, "confidence": goal.confidence}
+            self.record.confirmations[run_id(claim)] = planned.baseline.plan.data.tested_on
+        self.record.write(planned.home)
+        return frozen

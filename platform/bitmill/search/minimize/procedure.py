@@ -1,0 +1,184 @@
+"""Which runs decide the answer: a search on validation, then one confirmation on the test split.
+
+The confirmation tests a frozen list in order, and stops at the first failure. A false claim must therefore
+pass the first setting that truly loses too much. That has a chance of `alpha` at most after any search.
+"""
+
+from collections.abc import Generator, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from bitmill.config.minimize_settings import BASELINE, MOST_SEEDS, MinimizeSettings
+from bitmill.report.paired import PairedDifference
+from bitmill.report.statistics import pareto_front
+from bitmill.runs.correctness import Correct
+
+_SAME_COST = 0.97
+"""Settings whose costs have at least this ratio share a rung."""
+_ROUNDING = 1e-9
+
+Stage = Literal["screening", "search", "confirmation"]
+ResultT = TypeVar("ResultT")
+
+
+class Trial(NamedTuple):
+    setting: str
+    seed: int
+
+
+@dataclass(frozen=True)
+class Step:
+    """Trials that must have ended before the procedure goes on."""
+
+    stage: Stage
+    trials: list[Trial]
+    needs_costs: bool = False
+    """Whether `Evidence.cost` will be asked of them."""
+
+
+Steps = Generator[Step, None, ResultT]
+
+
+class Evidence(Protocol):
+    def correct(self, trial: Trial, split: str) -> Correct | None:
+        """None if it failed, which the baseline's trials never do."""
+
+    def cost(self, trial: Trial) -> float | None: ...
+
+    def freeze(self, candidates: list[str]) -> list[str]:
+        """Called before any test score is read. Returns the list that this search froze first."""
+
+
+def is_cheaper(cost: float, baseline: float) -> bool:
+    """By more than a file's header, or the noise of a timing, can explain."""
+    return 0 < cost < _SAME_COST * baseline
+
+
+def rungs_by_cost(costs: Mapping[str, float]) -> list[list[str]]:
+    """The dearest first. The settings of one rung stay in the order in which they were given."""
+    rungs: list[list[str]] = []
+    for name in sorted(costs, key=lambda each: -costs[each]):
+        if rungs and not is_cheaper(costs[name], costs[rungs[-1][0]]):
+            rungs[-1].append(name)
+        else:
+            rungs.append([name])
+    return [[name for name in costs if name in rung] for rung in rungs]
+
+
+def fewest_runs(settings: MinimizeSettings, screened: int) -> int:
+    """With which one setting is probed and confirmed."""
+    return max(screened - 1, 0) + 2 * settings.search_seeds + 2 * settings.seeds
+
+
+class Procedure:
+    def __init__(self, settings: MinimizeSettings, first_seed: int, evidence: Evidence) -> None:
+        self._settings, self._evidence = settings, evidence
+        self.search_seeds = range(first_seed, first_seed + settings.search_seeds)
+        self.fresh_seeds = range(first_seed + MOST_SEEDS, first_seed + MOST_SEEDS + settings.seeds)
+        self.trials: dict[Trial, Stage] = {}
+        """All that it has asked for."""
+        self.screened: dict[str, float] = {}
+        """Each setting's validation difference with the first seed alone."""
+        self.probes: dict[str, PairedDifference | None] = {}
+        """On validation. None for a setting in which a seed failed."""
+        self.tests: dict[str, PairedDifference | None] = {}
+        self.frozen: list[str] = []
+        self.answer: str | None = None
+        self.is_out_of_runs = False
+
+    def of_ladder(self, rungs: list[list[str]]) -> Iterator[Step]:
+        candidates = yield from self._search(rungs)
+        self.frozen = self._evidence.freeze(candidates)
+        for name in self.frozen:
+            self.tests[name] = yield from self._compare(name, "confirmation", self.fresh_seeds, "test")
+            if not self.is_confirmed(name):
+                return
+            self.answer = name
+
+    def of_space(self, names: list[str]) -> Iterator[Step]:
+        """For settings without an order. One run of each finds those that no cheaper one beats."""
+        baseline, *trials = (Trial(name, self.search_seeds[0]) for name in (BASELINE, *names))
+        yield self._step("screening", [baseline, *trials], needs_costs=True)
+        reference, dearest = self._evidence.correct(baseline, "val"), self._evidence.cost(baseline)
+        assert reference is not None and dearest is not None
+        points: dict[str, tuple[float, float]] = {}
+        for trial in trials:
+            if (correct := self._evidence.correct(trial, "val")) is not None:
+                self.screened[trial.setting] = difference = 100 * float(correct.mean() - reference.mean())
+                if (cost := self._evidence.cost(trial)) and is_cheaper(cost, dearest):
+                    points[trial.setting] = cost, difference
+        front = [list(points)[place] for place in pareto_front(list(points.values()))]
+        # Of settings that cost about the same, the most accurate is tried first.
+        yield from self.of_ladder(rungs_by_cost({name: points[name][0] for name in reversed(front)}))
+
+    def is_confirmed(self, name: str) -> bool:
+        found = self.tests.get(name)
+        return found is not None and found.lower_bound(self._settings.alpha) > -self._settings.within
+
+    def is_promising(self, name: str) -> bool:
+        """The other half of the tolerance is left for the confirmation's uncertainty."""
+        found = self.probes.get(name)
+        return found is not None and found.mean >= -self._settings.within / 2 - _ROUNDING
+
+    def _search(self, rungs: list[list[str]]) -> Steps[list[str]]:
+        """By bisection. Returns the pick, after a dearer setting to fall back on."""
+        passed: dict[int, str] = {}
+        low, high = 0, len(rungs)
+        while low < high and not self.is_out_of_runs:
+            middle = (low + high) // 2
+            if name := (yield from self._probe(rungs[middle], confirmed=1)):
+                passed[middle], low = name, middle + 1
+            else:
+                high = middle
+        if not passed:
+            return self._best_hope()
+        # The list's first setting decides whether there is any answer, so it is never taken on trust.
+        neighbour = max(passed) - 1
+        is_unknown = neighbour >= 0 and neighbour not in passed
+        if is_unknown and (name := (yield from self._probe(rungs[neighbour], confirmed=2))):
+            passed[neighbour] = name
+        return [passed[place] for place in sorted(passed)[-2 if self._can_afford([], confirmed=2) else -1 :]]
+
+    def _probe(self, rung: list[str], confirmed: int) -> Steps[str | None]:
+        """Returns the first of its settings that is promising."""
+        for name in rung:
+            if not self._can_afford(self._pairs(name, self.search_seeds), confirmed):
+                self.is_out_of_runs |= confirmed == 1
+                return None
+            self.probes[name] = yield from self._compare(name, "search", self.search_seeds, "val")
+            if self.is_promising(name):
+                return name
+        return None
+
+    def _best_hope(self) -> list[str]:
+        """A small validation split may be unlucky, so only clear harm spares the confirmation."""
+        alpha, within = self._settings.alpha, self._settings.within
+        hopes = {
+            name: found.mean
+            for name, found in self.probes.items()
+            if found and found.upper_bound(alpha) > -within
+        }
+        return [max(hopes, key=hopes.__getitem__)] if hopes else []
+
+    def _can_afford(self, trials: list[Trial], confirmed: int) -> bool:
+        """These, and then the confirmation of so many settings."""
+        runs = len({*self.trials, *trials}) + (1 + confirmed) * len(self.fresh_seeds)
+        return runs <= (self._settings.max_runs or runs)
+
+    def _compare(self, name: str, stage: Stage, seeds: range, split: str) -> Steps[PairedDifference | None]:
+        yield self._step(stage, trials := self._pairs(name, seeds))
+        rows = [row for each in trials if (row := self._evidence.correct(each, split)) is not None]
+        if len(rows) < len(trials):  # The other seeds alone would flatter it.
+            return None
+        return PairedDifference.of(np.stack(rows[len(seeds) :]), np.stack(rows[: len(seeds)]))
+
+    @staticmethod
+    def _pairs(name: str, seeds: range) -> list[Trial]:
+        return [Trial(each, seed) for each in (BASELINE, name) for seed in seeds]
+
+    def _step(self, stage: Stage, trials: list[Trial], needs_costs: bool = False) -> Step:
+        for trial in trials:
+            self.trials.setdefault(trial, stage)
+        return Step(stage, trials, needs_costs)

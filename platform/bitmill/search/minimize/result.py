@@ -1,0 +1,153 @@
+"""What a search will do, and what it has found, as plain values."""
+
+import statistics
+from typing import Any
+
+from bitmill.config.minimize_settings import BASELINE
+from bitmill.report.minimize_text import conclusion, remarks
+from bitmill.report.paired import PairedDifference
+from bitmill.report.ranking import score
+from bitmill.runs.minimize_file import count_confirmations
+from bitmill.search.minimize.plan import MinimizePlan
+from bitmill.search.minimize.policy import MinimizePolicy
+from bitmill.search.minimize.power import images_needed, would_settle
+from bitmill.search.minimize.procedure import Trial, is_cheaper
+
+
+def describe_plan(planned: MinimizePlan) -> dict[str, Any]:
+    goal, baseline, (runs, seconds) = planned.goal, planned.baseline, planned.usual_runs()
+    ladder = [planned.settings[name] for rung in planned.rungs for name in rung]
+    return goal.resolved() | {
+        "baseline": {"cost": baseline.cost},
+        "ladder": [
+            {"name": each.setting.name, "changes": each.changes} | _priced(each.cost, baseline.cost)
+            for each in ladder
+        ],
+        "left_out": planned.left_out,
+        "screens": planned.screens,
+        "runs": runs,
+        "estimated_seconds": seconds,
+        "test_images": baseline.plan.data.test_images,
+        "test_images_needed": images_needed(goal.within, goal.alpha),
+        "warnings": list(planned.warnings()),
+    }
+
+
+def _priced(cost: float | None, of_baseline: float | None) -> dict[str, float | None]:
+    return {"cost": cost, "saving": of_baseline / cost if cost and of_baseline else None}
+
+
+def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
+    planned, procedure, goal = policy.planned, policy.procedure, policy.planned.goal
+    first, is_finished = planned.baseline.plan, status == "finished"
+    baseline = _side(policy, BASELINE)
+    answer = _side(policy, procedure.answer) if is_finished and procedure.answer else None
+    if answer and not (answer["cost"] and is_cheaper(answer["cost"], baseline["cost"])):
+        answer = None
+    # Without an answer, these figures are of the setting that was put to the test first.
+    decisive = answer["name"] if answer else next(iter(procedure.frozen), None) if is_finished else None
+    found = procedure.tests.get(decisive or "")
+    is_open = found is not None and not procedure.answer
+    result: dict[str, Any] = {
+        "status": status,
+        "cost": goal.cost,
+        "within": goal.within,
+        "confidence": goal.confidence,
+        "confirmed": answer is not None,
+        "saving": answer and baseline["cost"] / answer["cost"],
+        "difference": found and found.mean,
+        "bound": found and found.lower_bound(goal.alpha),
+        "seeds": goal.seeds,
+        "test_images": first.data.test_images,
+        "tested": decisive,
+        "would_settle": would_settle(found, goal.within, goal.alpha) if found and is_open else [],
+        "confirmations": count_confirmations(first.out, first.data.tested_on),
+        "runs": sum(map(policy.has_ended, procedure.trials)),
+        "is_out_of_runs": procedure.is_out_of_runs,
+        "shares_start": first.start_fingerprint is not None,
+        "baseline": baseline,
+        "answer": answer,
+        "ladder": [_row(policy, name) for rung in planned.rungs for name in rung],
+        "left_out": planned.left_out,
+        "folder": str(planned.home),
+        "files": {},
+    }
+    if planned.screens:
+        result["ladder"].sort(key=lambda row: -(row["cost"] or 0))
+    notices = _notices(policy, [BASELINE, *([answer["name"]] if answer else [])])
+    return result | {"sentence": conclusion(result), "notes": [*remarks(result), *notices]}
+
+
+def _ended(policy: MinimizePolicy, name: str, *stages: str) -> list[Trial]:
+    trials = policy.procedure.trials.items()
+    return [
+        each for each, stage in trials if each.setting == name and stage in stages and policy.has_ended(each)
+    ]
+
+
+def _mean_cost(policy: MinimizePolicy, name: str, *stages: str) -> float | None:
+    """As measured in its runs of those stages."""
+    costs = [cost for each in _ended(policy, name, *stages) if (cost := policy.cost(each))]
+    return statistics.mean(costs) if costs else None
+
+
+def _search_cost(policy: MinimizePolicy, name: str) -> float | None:
+    return _mean_cost(policy, name, "screening", "search") or policy.planned.settings[name].cost
+
+
+def _side(policy: MinimizePolicy, name: str) -> dict[str, Any]:
+    planned, procedure = policy.planned, policy.procedure
+    fresh = _ended(policy, name, "confirmation")
+    summaries = [summary for each in fresh if (summary := policy.folder(each).finished_summary())]
+    plan = planned.plan(fresh[0] if fresh else Trial(name, planned.first_seed))
+    metric = plan.experiment.recipe.metric.replace("val/", "test/")
+    scores = [found for each in summaries if (found := score(each, metric)) is not None]
+    return {
+        "name": name,
+        "settings": plan.experiment.resolved(),
+        "changes": planned.settings[name].changes,
+        "cost": _mean_cost(policy, name, "confirmation") or _search_cost(policy, name),
+        "accuracy": statistics.fmean(scores) if procedure.tests and scores else None,
+        "run_dirs": [each["run_dir"] for each in summaries],
+    }
+
+
+def _row(policy: MinimizePolicy, name: str) -> dict[str, Any]:
+    procedure, alpha = policy.procedure, policy.planned.goal.alpha
+    ended = _ended(policy, name, "screening", "search", "confirmation")
+    validation, test = None, None
+    if probe := procedure.probes.get(name):
+        validation = {"difference": probe.mean, "seeds": probe.seeds}
+    elif name in procedure.screened:
+        validation = {"difference": procedure.screened[name], "seeds": 1}
+    if isinstance(found := procedure.tests.get(name), PairedDifference):
+        test = {
+            "difference": found.mean,
+            "bound": found.lower_bound(alpha),
+            "upper_bound": found.upper_bound(alpha),
+            "confirmed": procedure.is_confirmed(name),
+        }
+    errors = (f"seed {each.seed}: {error}" for each in ended if (error := policy.error_of(each)))
+    return {
+        "name": name,
+        "changes": policy.planned.settings[name].changes,
+        **_priced(_search_cost(policy, name), _search_cost(policy, BASELINE)),
+        "validation": validation,
+        "test": test,
+        "error": next(errors, None),
+        "run_ids": [policy.folder(each).id for each in ended],
+    }
+
+
+def _notices(policy: MinimizePolicy, names: list[str]) -> list[str]:
+    """One run's of each, since its other seeds have the same to say."""
+    notices = []
+    for name in names:
+        ended = _ended(policy, name, "screening", "search", "confirmation")
+        summaries = (policy.folder(each).finished_summary() or {} for each in ended)
+        said = ([*each.get("notices", ()), *each.get("warnings", ())] for each in summaries)
+        own = [
+            each for each in next(filter(None, said), []) if not each.startswith("Of the run that it starts")
+        ]
+        notices += [f"Of {'the baseline' if name == BASELINE else name}: {each}" for each in own]
+    return notices
