@@ -6,7 +6,7 @@ TORCH_INDEX ?= $(if $(shell command -v nvidia-smi),,https://download.pytorch.org
 .PHONY: demo test test-on-ray test-without-ray test-weights test-faults test-hosts lint setup
 
 demo: setup
-	$(BIN)/bitmill sweep quickstart
+	$(BIN)/bitmill minimize minimize-digits
 
 # The tests on Ray mostly wait for processes to start, so the others run beside them.
 test: setup
