@@ -21,8 +21,9 @@ from bitmill.runs.errors import ExportFailed, Interrupted, RunFailed
 from bitmill.runs.files import replacing
 from bitmill.runs.folder import LATENCY, RunFolder
 from bitmill.runs.latency import latency_record
+from bitmill.runs.minimize_file import searching
 from bitmill.runs.mirror import Mirror, mirroring
-from bitmill.search.minimize.plan import MinimizePlan
+from bitmill.search.minimize.plan import MinimizePlan, without_routine_notes
 from bitmill.search.minimize.policy import MinimizePolicy
 from bitmill.search.minimize.procedure import Trial
 from bitmill.search.minimize.result import describe_result
@@ -79,26 +80,29 @@ def minimize(
     """
     source = with_goal(read_source(experiment, overrides), cost, within)
     planned = MinimizePlan(source, out, local)
-    with mirroring(mirror) as copy:
+    with searching(planned.home), mirroring(mirror) as copy:
         if copy:
             copy.restore_all(planned.home)
-        policy = MinimizePolicy(planned, correct_images)
-        _announce(planned)
-        options = LaunchOptions(local=local, address=address, mirror=copy, display=watch)
-        with Dispatcher(options) as dispatcher:
-            if not policy.is_finished:
-                check_host(policy.plans, local, address)
-                _search(policy, dispatcher, copy)
+        policy, signal_number = MinimizePolicy(planned, correct_images), None
         if not policy.is_finished:
-            number = dispatcher.stop.signal_number
-            result = describe_result(policy, "interrupted" if number else "stopped")
-            if number:
-                raise Interrupted(result, number)
-            return result
-        result = describe_result(policy, "finished")
-        _write_files(policy, result)
-        policy.record.result = result
-        policy.record.write(planned.home)
+            check_host(policy.plans, local, address)
+            _announce(planned)
+            options = LaunchOptions(local=local, address=address, mirror=copy, display=watch)
+            with Dispatcher(options) as dispatcher, without_routine_notes():
+                _search(policy, dispatcher, copy)
+            signal_number = dispatcher.stop.signal_number
+        if policy.is_finished:
+            result = describe_result(policy, "finished")
+            return _record(policy, result | {"files": _write_files(policy, result)})
+        result = _record(policy, describe_result(policy, "interrupted" if signal_number else "stopped"))
+        if signal_number:
+            raise Interrupted(result, signal_number)
+    return result
+
+
+def _record(policy: MinimizePolicy, result: dict[str, Any]) -> dict[str, Any]:
+    policy.record.result = result
+    policy.record.write(policy.planned.home)
     return result
 
 
@@ -119,11 +123,19 @@ def _announce(planned: MinimizePlan) -> None:
 def _search(policy: MinimizePolicy, dispatcher: Dispatcher, mirror: Mirror | None) -> None:
     planned, began = policy.planned, time.monotonic()
     progress = SweepProgress(planned.baseline.plan.experiment.recipe.metric)
+
+    def show_step() -> None:
+        if policy.step:
+            _record(policy, describe_result(policy, "running"))
+
+    policy.on_step = show_step
+    show_step()
     while True:
         minutes = planned.goal.max_minutes and max(
             planned.goal.max_minutes - (time.monotonic() - began) / 60, 1e-9
         )
         if failed := dispatcher.train(policy, progress, minutes):
+            _record(policy, describe_result(policy, "failed"))
             raise RunFailed(failed[0])
         if dispatcher.stop.is_requested or policy.is_finished or not (untimed := policy.untimed()):
             return
@@ -142,10 +154,10 @@ def _latencies(runs: list[RunFolder]) -> dict[str, float | None]:
     return {run.id: measured.get(str(run.path)) for run in runs}
 
 
-def _write_files(policy: MinimizePolicy, result: dict[str, Any]) -> None:
+def _write_files(policy: MinimizePolicy, result: dict[str, Any]) -> dict[str, str]:
     from bitmill.report.minimize_figure import draw_search  # Matplotlib is slow to import.
 
-    home, files = policy.planned.home, result["files"]
+    home, files = policy.planned.home, {}
     for name in _ANSWER_FILES:  # An earlier search's answer is not this one's.
         (home / name).unlink(missing_ok=True)
     if result["answer"]:
@@ -154,7 +166,7 @@ def _write_files(policy: MinimizePolicy, result: dict[str, Any]) -> None:
         files["answer"] = _write_experiment(policy, trial, "answer.yaml", result["sentence"])
         if result["cost"] in ("model_bytes", LATENCY):
             files |= _export(policy.folder(trial), result["cost"])
-    files["figure"] = _write(home / "minimize.png", draw_search(result))
+    return files | {"figure": _write(home / "minimize.png", draw_search(result))}
 
 
 def _write_experiment(policy: MinimizePolicy, trial: Trial, name: str, heading: str) -> str:

@@ -12,6 +12,11 @@ _SAVINGS = {
     "labels": "fewer labels",
     "latency_ms": "as fast",
 }
+_ACTIVITIES = {
+    "screening": "each setting is being trained once, to put them in order",
+    "search": "{} is being tried on validation",
+    "confirmation": "{} is being confirmed on the test images, with fresh seeds",
+}
 
 
 def times(saving: float) -> str:
@@ -37,11 +42,12 @@ def _basis(result: dict[str, Any]) -> str:
 
 
 def conclusion(result: dict[str, Any]) -> str:
+    if result["status"] == "running":
+        return f"No answer yet: {_ACTIVITIES[result['stage']].format(result['training'][-1])}."
     if result["status"] != "finished":
+        ending = "failed" if result["status"] == "failed" else f"was {result['status']}"
         runs = formats.count(result["runs"], "run")
-        return (
-            f"No answer yet: the search was {result['status']} after {runs}. The same command continues it."
-        )
+        return f"No answer yet: the search {ending} after {runs}. The same command continues it."
     if answer := result["answer"]:
         saving = f"{times(result['saving'])} {_SAVINGS[result['cost']]}"
         loss = "no worse" if result["bound"] >= 0 else f"at most {_worst_loss(result['bound'])} worse"
@@ -57,15 +63,13 @@ def _why(result: dict[str, Any]) -> str:
         return _why_untested(result)
     name, test = row["name"], row["test"]
     if test is None:
-        return f"A run of {name} failed, at {row['error']}"
+        return f"A run of '{name}' failed, at {row['error']}"
     if test["confirmed"]:
-        return f"The accuracy of {name} holds, but when it was measured again it saved nothing."
+        return f"The accuracy of '{name}' holds, but when it was measured again it saved nothing."
     change = f"{'lost' if test['difference'] < 0 else 'gained'} {abs(test['difference']):.2f} points"
-    seen = f"On test, {name} {change}, and may lose up to {_worst_loss(test['bound'])} ({_basis(result)})."
+    seen = f"On test, '{name}' {change}, and may lose up to {_worst_loss(test['bound'])} ({_basis(result)})."
     if options := [_more(result, each) for each in result["would_settle"]]:
-        return (
-            f"{seen} If that difference is the true one, {', or '.join(options)}, would probably settle it."
-        )
+        return f"{seen} If that difference is the true one, {' or '.join(options)} would probably settle it."
     if test["upper_bound"] < -result["within"]:
         return f"{seen} It is shown to lose too much, so more seeds or test images would not help."
     return f"{seen} At that loss, no number of seeds or test images is likely to confirm it."
@@ -75,10 +79,10 @@ def _why_untested(result: dict[str, Any]) -> str:
     rows = [each for each in result["ladder"] if each["validation"] and (each["saving"] or 0) > 1]
     if probed := [each for each in rows if each["validation"]["seeds"] > 1 and not each["error"]]:
         best = max(probed, key=lambda each: each["validation"]["difference"])
-        lost = f"Even {best['name']} lost {-best['validation']['difference']:.2f} points on validation"
+        lost = f"Even '{best['name']}' lost {-best['validation']['difference']:.2f} points on validation"
         return f"{lost}, so more seeds or test images would not help."
     if failed := next((each for each in result["ladder"] if each["error"]), None):
-        return f"A run of {failed['name']} failed, at {failed['error']}"
+        return f"A run of '{failed['name']}' failed, at {failed['error']}"
     return "When they were measured, none of the settings cost less."
 
 

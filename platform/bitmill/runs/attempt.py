@@ -124,9 +124,13 @@ def _next_attempt(folder: RunFolder) -> Attempt:
 
 
 def is_held(folder: RunFolder) -> bool:
-    """Writes nothing, so it also works on a folder that is read-only."""
+    return is_locked(folder.lock_file)
+
+
+def is_locked(lock_file: Path) -> bool:
+    """Writes nothing, so it also works in a folder that is read-only."""
     try:
-        with folder.lock_file.open("rb") as lock:
+        with lock_file.open("rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:
         return not isinstance(error, FileNotFoundError)

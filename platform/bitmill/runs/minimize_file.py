@@ -1,17 +1,23 @@
 """`minimize.json`: what the searches of a name have frozen and confirmed, and the latest one's result."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from pydantic import TypeAdapter, ValidationError
 
 from bitmill.config.errors import InputError
+from bitmill.runs.attempt import is_locked
 from bitmill.runs.files import json_bytes, read_json, replacing
 from bitmill.runs.folder import FORMAT, require_known_format
 
 MINIMIZE_FILE = "minimize.json"
+
+_LOCK_FILE = ".minimize.lock"
+_LOCK_WAIT_SECONDS = 2
 
 
 @dataclass(kw_only=True)
@@ -42,7 +48,7 @@ class MinimizeRecord:
         return cls.parse(read_json(file), file) if file.exists() else cls()
 
     def write(self, home: Path) -> None:
-        """What the file has gained meanwhile, from another command or a mirror, is kept."""
+        """What the file has gained meanwhile, from a mirror, is kept."""
         stored = self.read(home)
         self.frozen |= stored.frozen
         self.latencies = stored.latencies | self.latencies
@@ -54,6 +60,27 @@ class MinimizeRecord:
                 file.write(json_bytes({"format": FORMAT} | asdict(self)))
         except OSError as error:
             raise InputError(f"cannot write to {home}: {error.strerror}. Choose another --out.") from None
+
+
+@contextmanager
+def searching(home: Path) -> Iterator[None]:
+    """One search of a name at a time, since they share the baseline's runs and the answer's files."""
+    lock = FileLock(home / _LOCK_FILE, timeout=_LOCK_WAIT_SECONDS)
+    try:
+        home.mkdir(parents=True, exist_ok=True)
+        lock.acquire()
+    except Timeout:
+        raise InputError(f"another search is at work in {home}. Wait for it, or stop it.") from None
+    except OSError as error:
+        raise InputError(f"cannot write to {home}: {error.strerror}. Choose another --out.") from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def is_searching(home: Path) -> bool:
+    return is_locked(home / _LOCK_FILE)
 
 
 def count_confirmations(out: Path, tested_on: str) -> int:

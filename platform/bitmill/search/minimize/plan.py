@@ -32,6 +32,7 @@ from bitmill.search.minimize.requirements import (
     require_same_scores,
     require_weights,
 )
+from bitmill.training import starting_weights
 from bitmill.training.label_budget import label_counts
 
 
@@ -118,7 +119,7 @@ class MinimizePlan:
                 self._planner.expect(baseline := self.plan(Trial(BASELINE, seed)))
                 changes[place] = replace(change, value=Scalar(str(baseline.folder.path), change.origin, True))
                 group = baseline.blank_summary()["group"]
-        with _without_notes_on_dropped_keys():
+        with without_routine_notes():
             plan = self._planner.with_seed(self._planner.plan(changes), seed)
         if group is None:
             return plan
@@ -220,11 +221,13 @@ class MinimizePlan:
 
 
 @contextmanager
-def _without_notes_on_dropped_keys() -> Iterator[None]:
-    """A setting that names another recipe or codec is meant to drop the baseline's keys for the old one."""
-    level = binding.log.level
-    binding.log.setLevel(logging.WARNING)
+def without_routine_notes() -> Iterator[None]:
+    """A ladder's settings are meant to drop keys of the baseline, and to load its weights."""
+    levels = {log: log.level for log in (binding.log, starting_weights.log)}
+    for log in levels:
+        log.setLevel(logging.WARNING)
     try:
         yield
     finally:
-        binding.log.setLevel(level)
+        for log, level in levels.items():
+            log.setLevel(level)

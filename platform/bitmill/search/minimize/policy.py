@@ -24,7 +24,8 @@ class MinimizePolicy(SearchPolicy):
         self.obstacle: Plan | None = None
         """A run whose failure says nothing of a setting, and so ends the command."""
         self._steps = self._all_steps()
-        self._step: Step | None = next(self._steps)
+        self.step: Step | None = next(self._steps)
+        self.on_step: Callable[[], None] = lambda: None
 
     def _all_steps(self) -> Iterator[Step]:
         planned, procedure = self.planned, self.procedure
@@ -38,7 +39,7 @@ class MinimizePolicy(SearchPolicy):
     @property
     def is_finished(self) -> bool:
         self._advance()
-        return self._step is None
+        return self.step is None
 
     def folder(self, trial: Trial) -> RunFolder:
         return self.planned.plan(trial).folder
@@ -47,19 +48,19 @@ class MinimizePolicy(SearchPolicy):
         """Of a setting's run that failed by itself. The baseline's is always tried again."""
         return None if trial.setting == BASELINE else own_failure(self.folder(trial))
 
-    def _is_waiting(self, trial: Trial) -> bool:
+    def is_waiting(self, trial: Trial) -> bool:
         """For the baseline's weights."""
         starts_from_it = self.planned.settings[trial.setting].keys_naming_baseline
         return bool(starts_from_it) and not self.folder(Trial(BASELINE, trial.seed)).finished_summary()
 
     def has_ended(self, trial: Trial) -> bool:
-        return not self._is_waiting(trial) and bool(
+        return not self.is_waiting(trial) and bool(
             self.folder(trial).finished_summary() or self.error_of(trial)
         )
 
     def untimed(self) -> list[RunFolder]:
         """The runs whose latency is all that the search waits for."""
-        step = self._step
+        step = self.step
         if not (
             step
             and step.needs_costs
@@ -73,7 +74,7 @@ class MinimizePolicy(SearchPolicy):
 
     def keep_latencies(self, milliseconds: dict[str, float | None]) -> None:
         """By id. They are kept, so that the same command orders the settings as before."""
-        if self._step and milliseconds[(baseline := self.folder(self._step.trials[0])).id] is None:
+        if self.step and milliseconds[(baseline := self.folder(self.step.trials[0])).id] is None:
             raise InputError(
                 f"is {LATENCY}, and {baseline.path} cannot be exported and timed.", "minimize.cost"
             )
@@ -81,20 +82,21 @@ class MinimizePolicy(SearchPolicy):
         self.record.write(self.planned.home)
 
     def _advance(self) -> None:
-        while self._step and all(map(self.has_ended, self._step.trials)) and not self.untimed():
-            self._step = next(self._steps, None)
+        while self.step and all(map(self.has_ended, self.step.trials)) and not self.untimed():
+            self.step = next(self._steps, None)
+            self.on_step()
 
     def propose(self, slots: int) -> Iterator[Candidate]:
         self._advance()
-        if self._step is None or self.obstacle:
+        if self.step is None or self.obstacle:
             return
-        stages = dict.fromkeys(self._step.trials, self._step.stage)
+        stages = dict.fromkeys(self.step.trials, self.step.stage)
         if slots > 1 and not all(
             map(self.has_ended, stages)
         ):  # Any confirmation needs these, so they fill idle slots.
             stages |= {Trial(BASELINE, seed): "confirmation" for seed in self.procedure.fresh_seeds}
         for trial, stage in stages.items():
-            if not (self._is_waiting(trial) or self.has_ended(trial)):
+            if not (self.is_waiting(trial) or self.has_ended(trial)):
                 label = f"{stage}: {trial.setting}, seed {trial.seed}"
                 yield Candidate(self.planned.plan(trial), label, trial._asdict(), self.planned.at_once)
 
@@ -104,9 +106,9 @@ class MinimizePolicy(SearchPolicy):
 
     def result(self, outcome: Callable[[Plan], Summary]) -> list[Summary]:
         """The failed runs that ended the command, if any did."""
-        trials = self._step.trials if self._step else []
+        trials = self.step.trials if self.step else []
         left = (
-            self.planned.plan(each) for each in trials if not (self._is_waiting(each) or self.has_ended(each))
+            self.planned.plan(each) for each in trials if not (self.is_waiting(each) or self.has_ended(each))
         )
         summaries = map(outcome, [self.obstacle] if self.obstacle else left)
         return [each for each in summaries if each["status"] == "failed"]

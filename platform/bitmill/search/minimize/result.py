@@ -8,6 +8,7 @@ from bitmill.report.minimize_text import conclusion, remarks
 from bitmill.report.paired import PairedDifference
 from bitmill.report.ranking import score
 from bitmill.runs.minimize_file import count_confirmations
+from bitmill.runs.provenance import now
 from bitmill.search.minimize.plan import MinimizePlan
 from bitmill.search.minimize.policy import MinimizePolicy
 from bitmill.search.minimize.power import images_needed, would_settle
@@ -40,7 +41,7 @@ def _priced(cost: float | None, of_baseline: float | None) -> dict[str, float | 
 def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
     planned, procedure, goal = policy.planned, policy.procedure, policy.planned.goal
     first, is_finished = planned.baseline.plan, status == "finished"
-    baseline = _side(policy, BASELINE)
+    baseline, step, (runs, seconds) = _side(policy, BASELINE), policy.step, planned.usual_runs()
     answer = _side(policy, procedure.answer) if is_finished and procedure.answer else None
     if answer and not (answer["cost"] and is_cheaper(answer["cost"], baseline["cost"])):
         answer = None
@@ -50,6 +51,11 @@ def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
     is_open = found is not None and not procedure.answer
     result: dict[str, Any] = {
         "status": status,
+        "stage": step and step.stage,
+        "training": list(dict.fromkeys(each.setting for each in step.trials)) if step else [],
+        "updated": now(),
+        "usual_runs": runs,
+        "estimated_seconds": seconds,
         "cost": goal.cost,
         "within": goal.within,
         "confidence": goal.confidence,
@@ -109,6 +115,7 @@ def _side(policy: MinimizePolicy, name: str) -> dict[str, Any]:
         "cost": _mean_cost(policy, name, "confirmation") or _search_cost(policy, name),
         "accuracy": statistics.fmean(scores) if procedure.tests and scores else None,
         "run_dirs": [each["run_dir"] for each in summaries],
+        "run_ids": _run_ids(policy, name),
     }
 
 
@@ -135,8 +142,16 @@ def _row(policy: MinimizePolicy, name: str) -> dict[str, Any]:
         "validation": validation,
         "test": test,
         "error": next(errors, None),
-        "run_ids": [policy.folder(each).id for each in ended],
+        "run_ids": _run_ids(policy, name),
     }
+
+
+def _run_ids(policy: MinimizePolicy, name: str) -> list[str]:
+    """Of all that it was asked for, as far as they have an id yet."""
+    trials = (
+        each for each in policy.procedure.trials if each.setting == name and not policy.is_waiting(each)
+    )
+    return [plan.folder.id for plan in map(policy.planned.plan, trials) if not plan.is_provisional]
 
 
 def _notices(policy: MinimizePolicy, names: list[str]) -> list[str]:
