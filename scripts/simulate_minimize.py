@@ -86,6 +86,7 @@ class SimulatedRuns:
 @dataclass(frozen=True)
 class Rates:
     false_claims: float
+    """Of the searches, those whose answer loses more than the tolerance, or than its sentence says."""
     answers: float
     """Of the searches, those that confirmed a setting."""
     most_runs: int
@@ -100,13 +101,14 @@ def search(case: Case, random: np.random.Generator) -> Procedure:
 
 
 def simulate(case: Case, repetitions: int, seed: int = 0) -> Rates:
-    random, losses, most_runs = np.random.default_rng(seed), [], 0
+    random, false_claims, answers, most_runs = np.random.default_rng(seed), 0, 0, 0
     for _ in range(repetitions):
         procedure = search(case, random)
-        losses += [case.ladder[int(procedure.answer)].loss] if procedure.answer else []
         most_runs = max(most_runs, len(procedure.trials))
-    false_claims = sum(each >= case.settings.within for each in losses)
-    return Rates(false_claims / repetitions, len(losses) / repetitions, most_runs)
+        if procedure.answer:
+            answers += 1
+            false_claims += case.ladder[int(procedure.answer)].loss >= procedure.claimed_loss
+    return Rates(false_claims / repetitions, answers / repetitions, most_runs)
 
 
 def alike(losses: list[float], **noise: float) -> dict:
@@ -119,6 +121,7 @@ AT_THE_BOUNDARY = {
     "both": Case(**alike([1] * 4)),
     "unequal noise": Case([Truth(1, 0.2, 0.05, 0.4)] * 4, Truth(0, 0, 0, 0.1)),
     "rare harm, 360 test images": Case([Truth(1, is_rare_harm=True)] * 4, val_images=200, test_images=360),
+    "a good setting, then a bad one": Case(**alike([0, 1], by_image=0.03, by_seed=0.02), val_images=200),
     "not monotone": Case(**alike([1, 0, 3, 1, 0.2, 1, 1])),
 }
 _ASKED_FOR = images_needed(within=1, alpha=0.05)

@@ -13,6 +13,7 @@ from bitmill.config.yaml_text import to_yaml
 from bitmill.report.index import list_runs
 from support.command import start, wait_for
 from support.experiments import TINY, folder_of, outcome, train, write
+from support.minimize import SEARCH, comparable, post_training
 from support.tune import CALLBACKS, assert_grid_agrees, assert_mlflow_agrees, config_of, heard
 
 pytestmark = pytest.mark.ray
@@ -130,3 +131,10 @@ def test_a_trial_on_a_full_cluster_says_what_it_waits_for(address):
     stdout, _ = process.communicate(timeout=200)
     assert "for a trial's 1 CPU, for up to 2 min" in said
     assert process.returncode == 0 and "Ranked by" in stdout
+
+
+def test_a_search_through_tune_comes_to_the_answer_of_a_local_one(address):
+    block = {"minimize.ladder": [post_training(8)], "minimize.seeds": 2, "minimize.within": 30}
+    found = bitmill.minimize(SEARCH, block | {"minimize.concurrency": 2}, address=address)
+    assert found["confirmed"]
+    assert comparable(found) == comparable(bitmill.minimize(SEARCH, block, out="local", local=True))

@@ -75,7 +75,7 @@ def _verdict(row: dict[str, Any]) -> str:
 
 
 def _footnotes(result: dict[str, Any]) -> Iterator[str]:
-    yield "Differences are points of accuracy against the baseline. The true one lies above the bound."
+    yield "Differences are in points of accuracy against the baseline. The bound is the test's lower limit."
     for row in result["ladder"]:
         if row["error"]:
             yield f"{row['name']} failed at {row['error']}"

@@ -2,27 +2,25 @@
 
 import logging
 
-import numpy as np
-
 from bitmill.commands.evaluate import score_split
 from bitmill.config.errors import InputError
 from bitmill.report.ranking import score
 from bitmill.runs.attempt import claim
-from bitmill.runs.correctness import Correct, file_content, pack, read_correct
+from bitmill.runs.correctness import Correct, file_content, fits_score, pack, read_correct
 from bitmill.runs.folder import RunFolder
 from bitmill.training.trained import open_trained
-
-# Another processor rounds differently, which may change a few answers.
-_TOLERATED_POINTS, _TOLERATED_IMAGES = 0.2, 2
 
 log = logging.getLogger(__name__)
 
 
 def correct_images(folder: RunFolder, split: str) -> Correct:
-    """Of a finished run. If it has no record, one is computed from its weights and kept."""
-    if (correct := read_correct(folder, split)) is not None:
-        return correct
+    """Of a finished run. Without a record that fits its score, one is computed from its weights and kept."""
     summary = folder.finished_summary() or {}
+    then = score(summary, summary["metric"].replace("val", split, 1))
+    if (correct := read_correct(folder, split)) is not None and fits_score(
+        100 * correct.mean(), len(correct), then
+    ):
+        return correct
     remedy = f"Train it again: bitmill run {folder.path} --fresh"
     if not summary.get("has_checkpoints"):
         raise InputError(f"{folder.path} kept neither its weights nor which images it got right. {remedy}")
@@ -32,11 +30,9 @@ def correct_images(folder: RunFolder, split: str) -> Correct:
     )
     if (correct := learner.correct) is None:
         raise InputError(f"{folder.path} has no labelled images to be scored on.")
-    now, then = 100 * float(np.mean(correct)), score(summary, summary["metric"].replace("val", split, 1))
-    if then is None or abs(now - then) > max(_TOLERATED_POINTS, 100 * _TOLERATED_IMAGES / len(correct)):
-        raise InputError(
-            f"{folder.path} now scores {now:.2f} on {split}, and its summary has {then}. {remedy}"
-        )
+    if not fits_score(100 * correct.mean(), len(correct), then):
+        problem = f"now scores {100 * correct.mean():.2f} on {split}, and its summary has {then}."
+        raise InputError(f"{folder.path} {problem} {remedy}")
     known = {name: read_correct(folder, name) for name in ("val", "test")} | {split: correct}
     with claim(folder) as attempt:
         splits = {name: pack(each) for name, each in known.items() if each is not None}

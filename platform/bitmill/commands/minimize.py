@@ -10,7 +10,7 @@ from bitmill.commands.correctness import correct_images
 from bitmill.commands.export import export
 from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import BASELINE, with_goal
-from bitmill.config.sources import ExperimentLike, Overrides, read_source
+from bitmill.config.sources import ExperimentLike, ExperimentSource, Overrides, read_source
 from bitmill.config.yaml_text import to_yaml
 from bitmill.execution.dispatcher import Dispatcher
 from bitmill.execution.options import LaunchOptions
@@ -28,7 +28,7 @@ from bitmill.search.minimize.policy import MinimizePolicy
 from bitmill.search.minimize.procedure import Trial
 from bitmill.search.minimize.result import describe_result
 
-_ANSWER_FILES = ("answer.yaml", "baseline.yaml", "answer.safetensors", "answer.onnx")
+_ANSWER_FILES = ("answer.yaml", "baseline.yaml", "answer.safetensors", "answer.onnx", "minimize.png")
 
 log = logging.getLogger(__name__)
 
@@ -80,12 +80,18 @@ def minimize(
     """
     source = with_goal(read_source(experiment, overrides), cost, within)
     planned = MinimizePlan(source, out, local)
+    _refuse_own_files(source, planned.home)
     with searching(planned.home), mirroring(mirror) as copy:
         if copy:
             copy.restore_all(planned.home)
         policy, signal_number = MinimizePolicy(planned, correct_images), None
-        if not policy.is_finished:
+        if policy.is_finished:
+            log.info("All runs of this search are finished already.")
+        else:
             check_host(policy.plans, local, address)
+        for name in _ANSWER_FILES:  # An earlier search's answer must not pass for this one's.
+            (planned.home / name).unlink(missing_ok=True)
+        if not policy.is_finished:
             _announce(planned)
             options = LaunchOptions(local=local, address=address, mirror=copy, display=watch)
             with Dispatcher(options) as dispatcher, without_routine_notes():
@@ -98,6 +104,13 @@ def minimize(
         if signal_number:
             raise Interrupted(result, signal_number)
     return result
+
+
+def _refuse_own_files(source: ExperimentSource, home: Path) -> None:
+    own = {(home / name).resolve() for name in _ANSWER_FILES}
+    for file in (each.origin.source for each in source.files):
+        if Path(file).resolve() in own:
+            raise InputError(f"this search would replace {file}. Give it another name, as in name=smaller.")
 
 
 def _record(policy: MinimizePolicy, result: dict[str, Any]) -> dict[str, Any]:
@@ -158,8 +171,6 @@ def _write_files(policy: MinimizePolicy, result: dict[str, Any]) -> dict[str, st
     from bitmill.report.minimize_figure import draw_search  # Matplotlib is slow to import.
 
     home, files = policy.planned.home, {}
-    for name in _ANSWER_FILES:  # An earlier search's answer is not this one's.
-        (home / name).unlink(missing_ok=True)
     if result["answer"]:
         # The first fresh seed's, since picking the best by its test score would flatter it.
         trial = Trial(result["answer"]["name"], policy.procedure.fresh_seeds[0])

@@ -27,6 +27,8 @@ class DataFacts:
     tested_on: str
     """A hash of the test images alone."""
     test_images: int
+    test_copies: dict[str, int]
+    """How many test images are also in `train` and in `val`, as far as the source hashes its images."""
 
 
 @dataclass(frozen=True)

@@ -139,6 +139,10 @@ class Planner:
             scored_on=_scored_on(experiment, data),
             tested_on=_tested_on(experiment, data),
             test_images=len(data.test),
+            test_copies={
+                name: int(np.isin(data.test.content_hashes, split.content_hashes).sum())
+                for name, split in (("train", data.all_images), ("val", data.val))
+            },
         )
         return Plan(
             experiment=experiment.with_chosen_bits(bits),

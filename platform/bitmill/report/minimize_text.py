@@ -31,9 +31,8 @@ def amount(cost: str, value: float | None) -> str:
     return formats.metric(cost, value) + (" ms" if value and cost == "latency_ms" else "")
 
 
-def _worst_loss(bound: float) -> str:
-    """Rounded up, so that it never understates."""
-    return formats.points(math.ceil(-100 * bound) / 100)
+def _rounded_up(loss: float) -> str:
+    return formats.points(math.ceil(100 * loss - 1e-9) / 100)
 
 
 def _basis(result: dict[str, Any]) -> str:
@@ -50,7 +49,10 @@ def conclusion(result: dict[str, Any]) -> str:
         return f"No answer yet: the search {ending} after {runs}. The same command continues it."
     if answer := result["answer"]:
         saving = f"{times(result['saving'])} {_SAVINGS[result['cost']]}"
-        loss = "no worse" if result["bound"] >= 0 else f"at most {_worst_loss(result['bound'])} worse"
+        if result["cost"] == "labels" and (inherited := result["inherited_labels"]):
+            saving += f", not counting the {inherited:,} behind its starting weights or teacher"
+        most = result["claimed_loss"]
+        loss = "no worse" if most <= 0 else f"at most {_rounded_up(most)} worse"
         return f"{answer['name']}: {saving}, and {loss} ({_basis(result)})."
     tolerance = formats.points(result["within"])
     return (
@@ -67,7 +69,7 @@ def _why(result: dict[str, Any]) -> str:
     if test["confirmed"]:
         return f"The accuracy of '{name}' holds, but when it was measured again it saved nothing."
     change = f"{'lost' if test['difference'] < 0 else 'gained'} {abs(test['difference']):.2f} points"
-    seen = f"On test, '{name}' {change}, and may lose up to {_worst_loss(test['bound'])} ({_basis(result)})."
+    seen = f"On test, '{name}' {change}, and may lose up to {_rounded_up(-test['bound'])} ({_basis(result)})."
     if options := [_more(result, each) for each in result["would_settle"]]:
         return f"{seen} If that difference is the true one, {' or '.join(options)} would probably settle it."
     if test["upper_bound"] < -result["within"]:
@@ -76,6 +78,8 @@ def _why(result: dict[str, Any]) -> str:
 
 
 def _why_untested(result: dict[str, Any]) -> str:
+    if result["is_out_of_runs"]:
+        return "The search ran out of runs before it reached the dearer settings. Raise minimize.max_runs."
     rows = [each for each in result["ladder"] if each["validation"] and (each["saving"] or 0) > 1]
     if probed := [each for each in rows if each["validation"]["seeds"] > 1 and not each["error"]]:
         best = max(probed, key=lambda each: each["validation"]["difference"])
@@ -103,9 +107,5 @@ def remarks(result: dict[str, Any]) -> Iterator[str]:
             f"These test images have now served {count} confirmations. If you report the best of them, the "
             f"chance of a false claim is up to {chance:.3g}%. Report them all, or confirm on new images."
         )
-    if result["is_out_of_runs"]:
-        yield "max_runs ended the search early, so a cheaper setting may hold too."
-    if result["confirmed"] and result["shares_start"]:
-        yield "All seeds start from the same trained weights, so the claim holds for those weights."
-    if result["confirmed"] and result["cost"] == "labels":
-        yield "These labels train a model. Finding their number also took the validation and test labels."
+    if result["is_out_of_runs"] and result["tested"]:
+        yield "minimize.max_runs ended the search early. With more, it may find a better answer."

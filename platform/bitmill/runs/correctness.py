@@ -15,6 +15,15 @@ Correct = NDArray[np.bool_]
 
 Packed = dict[str, int | str]
 
+# A record that was computed later, on a processor that rounds differently, may differ in a few answers.
+_TOLERATED_POINTS, _TOLERATED_IMAGES = 0.2, 2
+
+
+def fits_score(accuracy: float, images: int, stated: float | None) -> bool:
+    """Whether a record with this accuracy, in per cent, can be that of the score in the run's summary."""
+    tolerated = max(_TOLERATED_POINTS, 100 * _TOLERATED_IMAGES / images)
+    return stated is not None and abs(accuracy - stated) <= tolerated
+
 
 def pack(correct: Correct) -> Packed:
     return {"images": len(correct), "bits": base64.b64encode(np.packbits(correct).tobytes()).decode()}

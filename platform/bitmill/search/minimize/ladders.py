@@ -6,6 +6,7 @@ one loses too much.
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 from bitmill.config.minimize_settings import BASELINE, Cost, Setting
@@ -32,15 +33,21 @@ _SPARSE_ENOUGH_FOR_SIGNS = 100
 _TIMES_FEWER_LABELS = (2, 4, 10, 20, 50, 100, 200)
 
 
-def built_in_ladder(cost: Cost, baseline: Plan, data: ImageData) -> list[Setting]:
+@dataclass(frozen=True)
+class Baseline:
+    plan: Plan
+    data: ImageData
+    layer_sizes: list[int]
+    """The weights of each layer that can have fewer bits, frozen or not."""
+
+
+def built_in_ladder(cost: Cost, baseline: Baseline) -> list[Setting]:
     """Some of its settings may not suit the baseline. Planning them tells which."""
-    return [
-        Setting(name, read_source({}, changes).overrides) for name, changes in _LADDERS[cost](baseline, data)
-    ]
+    return [Setting(name, read_source({}, changes).overrides) for name, changes in _LADDERS[cost](baseline)]
 
 
-def _fewer_bits(baseline: Plan, data: ImageData) -> Ladder:
-    experiment, large = baseline.experiment, _large_ends(baseline)
+def _fewer_bits(baseline: Baseline) -> Ladder:
+    experiment, large = baseline.plan.experiment, _large_ends(baseline.layer_sizes or [0])
     for bits in (8, 6, 4, 3, 2):
         widths = {"bits": bits} | ({"layer_bits": dict.fromkeys(large, bits)} if large and bits < 8 else {})
         rounding = {"rounding": "learned" if bits <= 4 else "nearest"}
@@ -54,8 +61,7 @@ def _fewer_bits(baseline: Plan, data: ImageData) -> Ladder:
     yield from _fine_tuned("binary weights", experiment, "binarized", signs)
 
 
-def _large_ends(baseline: Plan) -> list[str]:
-    sizes = [math.prod(shape) for shape in baseline.dry_run.shapes if len(shape) > 1] or [0]
+def _large_ends(sizes: list[int]) -> list[str]:
     ends = {"first": sizes[0], "last": sizes[-1]}
     return [end for end, size in ends.items() if size > _SMALL_SHARE * sum(sizes)]
 
@@ -97,8 +103,8 @@ def _fine_tuned(name: str, experiment: Experiment, method: str, settings: Change
     yield name, _low_bit(experiment, method, settings) | training
 
 
-def _fewer_bytes(baseline: Plan, data: ImageData) -> Ladder:
-    experiment = baseline.experiment
+def _fewer_bytes(baseline: Baseline) -> Ladder:
+    experiment = baseline.plan.experiment
     server: Changes = (
         {"exchange.name": "parameter-server"} if isinstance(experiment.exchange, AllReduce) else {}
     )
@@ -133,11 +139,11 @@ def _feedback(experiment: Experiment) -> Changes:
     return moved | ({"optimizer.nesterov": False} if getattr(optimizer, "nesterov", False) else {})
 
 
-def _fewer_labels(baseline: Plan, data: ImageData) -> Ladder:
-    experiment = baseline.experiment
-    recipe, has_features = experiment.recipe, baseline.start_fingerprint is not None
+def _fewer_labels(baseline: Baseline) -> Ladder:
+    experiment, data = baseline.plan.experiment, baseline.data
+    recipe, has_features = experiment.recipe, baseline.plan.start_fingerprint is not None
     shared: Changes = {}
-    if "data.label_choice" not in baseline.origins:  # `balanced` would read labels that nobody paid for.
+    if not experiment.data.label_budget:  # The default, `balanced`, would read labels that nobody paid for.
         shared["data.label_choice"] = "typical" if has_features and recipe.uses_labels else "uniform"
     training: Changes = {}
     if recipe.trains:  # As long as the baseline, and without the validation labels that pick an epoch.
@@ -157,9 +163,9 @@ def _fewer_labels(baseline: Plan, data: ImageData) -> Ladder:
             yield f"{name}, FixMatch", changes | training | {"recipe": FixMatch.name}
 
 
-def _less_time(baseline: Plan, data: ImageData) -> Ladder:
+def _less_time(baseline: Baseline) -> Ladder:
     """Fewer than 8 bits run on the same integer kernels, and are no faster until they are binary."""
-    experiment, side = baseline.experiment, data.image_shape[1]
+    experiment, side = baseline.plan.experiment, baseline.data.image_shape[1]
     yield "8 bits, post-training", _post_training(experiment, {"bits": 8})
     for size in (side * 3 // 4, side // 2):
         smaller: Changes = {"data.image_size": size}
@@ -177,7 +183,7 @@ def _tidy(number: float) -> float:
     return float(f"{number:.6g}")
 
 
-_LADDERS: dict[Cost, Callable[[Plan, ImageData], Ladder]] = {
+_LADDERS: dict[Cost, Callable[[Baseline], Ladder]] = {
     "model_bytes": _fewer_bits,
     "bytes/up": _fewer_bytes,
     "labels": _fewer_labels,

@@ -7,6 +7,7 @@ import statistics
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import torch
@@ -16,16 +17,17 @@ from bitmill.config import binding
 from bitmill.config.errors import InputError, fold, located
 from bitmill.config.minimize_settings import BASELINE, Setting, read_goal
 from bitmill.config.nodes import Scalar, plain
-from bitmill.config.sources import Assignment, ExperimentSource
+from bitmill.config.sources import Assignment, ExperimentSource, read_source
 from bitmill.planning.estimates import estimate_run
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
 from bitmill.report import formats
 from bitmill.runs.folder import LABELS, LATENCY, run_id
 from bitmill.runs.placement import Placement
-from bitmill.search.minimize.ladders import built_in_ladder
+from bitmill.runs.provenance import hardware_name
+from bitmill.search.minimize.ladders import Baseline, built_in_ladder
 from bitmill.search.minimize.power import ASSUMED_DISAGREEMENT, images_needed, resolvable_points
-from bitmill.search.minimize.procedure import Trial, fewest_runs, is_cheaper, rungs_by_cost
+from bitmill.search.minimize.procedure import Trial, fewest_runs, is_cheaper, rungs_by_cost, seed_ranges
 from bitmill.search.minimize.requirements import (
     require_cost,
     require_held_out_scores,
@@ -33,6 +35,7 @@ from bitmill.search.minimize.requirements import (
     require_weights,
 )
 from bitmill.training import starting_weights
+from bitmill.training.experiment import Experiment, read_experiment
 from bitmill.training.label_budget import label_counts
 
 
@@ -60,25 +63,36 @@ def _names_baseline(change: Assignment) -> bool:
     return is_word and change.target in (("init_from",), ("teacher",))
 
 
+def _as_base(source: ExperimentSource) -> ExperimentSource:
+    """The same experiment, with its default components named, so that naming another drops their keys."""
+    source = source.with_overrides_as_files()
+    experiment, names = read_experiment(source)[0], {}
+    for key in ("recipe", "optimizer", "schedule", "exchange") if experiment.recipe.trains else ():
+        if type(getattr(experiment, key)) is type(default := Experiment.model_fields[key].default):
+            names[key] = default.name
+    return replace(source, files=(*source.files, *read_source(names, origin=source.files[-1].origin).files))
+
+
 class MinimizePlan:
     """Building one raises an `InputError` unless the search can give a sound answer. It writes nothing."""
 
     def __init__(self, source: ExperimentSource, out: str | os.PathLike[str], local: bool) -> None:
         goal = read_goal(source)
         self.goal, self._local = goal.settings, local
-        self._planner = Planner(source.with_overrides_as_files(), out, local)
+        self._planner = Planner(_as_base(source), out, local)
         self._plans: dict[Trial, Plan] = {}
         first = self._planner.plan()
         self.first_seed, self.home = first.experiment.seed, first.folder.path.parent
         with located(first.origins | goal.origins):
             require_held_out_scores(first)
             require_cost(first, self.goal.cost)
-            self.baseline = self._priced(Setting(BASELINE, ()), first)
+            self._try_seeds(first)
+            self.baseline, layer_sizes = self._priced(Setting(BASELINE, ()), first)
             self.settings = {BASELINE: self.baseline}
             self.left_out: dict[str, str] = {}
             """By name, why a setting is not tried."""
             data = self._planner.data(first.experiment)
-            for each in goal.own or built_in_ladder(self.goal.cost, first, data):
+            for each in goal.own or built_in_ladder(self.goal.cost, Baseline(first, data, layer_sizes)):
                 self._admit(each, is_own=bool(goal.own))
             self.screens = goal.axes > 1 or any(each.cost is None for each in self.settings.values())
             """Whether each setting is first trained once, since nothing else can order them."""
@@ -136,7 +150,15 @@ class MinimizePlan:
                 require_same_scores(plan, self.baseline.plan)
                 if self.goal.cost in ("model_bytes", LATENCY):
                     require_weights(plan)
-            planned = self._priced(setting, plan)
+                if self.goal.cost == LABELS and (
+                    named := next(filter(_names_baseline, setting.changes), None)
+                ):
+                    problem = (
+                        "cannot be the baseline: that has learned from all labels, so none would be saved."
+                    )
+                    raise InputError(problem, named.target[0])
+            self._try_seeds(plan)
+            planned, _ = self._priced(setting, plan)
         except InputError as error:
             if is_own:
                 raise InputError(
@@ -155,7 +177,13 @@ class MinimizePlan:
         else:
             self.settings[setting.name] = planned
 
-    def _priced(self, setting: Setting, plan: Plan) -> PlannedSetting:
+    def _try_seeds(self, plan: Plan) -> None:
+        """A partition that suits the first seed may leave a user without images at another."""
+        for seed in chain(*seed_ranges(self.goal, self.first_seed)):
+            self._planner.with_seed(plan, seed)
+
+    def _priced(self, setting: Setting, plan: Plan) -> tuple[PlannedSetting, list[int]]:
+        """With the number of weights in each of its layers."""
         experiment, data = plan.experiment, self._planner.data(plan.experiment)
         placement = self._placement_here(plan)
         found = estimate_run(plan, data, placement, torch.device(placement.device))
@@ -168,7 +196,8 @@ class MinimizePlan:
             "bytes/up": None if varies else steps * found.bytes_per_step["bytes/up"],
             LABELS: label_counts(experiment, data).get(LABELS),
         }
-        return PlannedSetting(setting, plan, costs.get(self.goal.cost), found.seconds / placement.concurrency)
+        seconds, sizes = found.seconds / placement.concurrency, [layer["weights"] for layer in found.layers]
+        return PlannedSetting(setting, plan, costs.get(self.goal.cost), seconds), sizes
 
     def _placement_here(self, plan: Plan) -> Placement:
         """This machine may be only the head of a cluster, and too small for the run as it is written."""
@@ -189,11 +218,12 @@ class MinimizePlan:
             raise InputError(f"{problem} Raise it, or lower the seeds.", "minimize.max_runs")
 
     def key(self) -> str:
-        """Equal for searches that must come to the same answer. The baseline must have its id."""
+        """Equal for searches that ask the same. The baseline must have its id."""
         goal = self.goal.model_dump(exclude={"max_minutes", "concurrency"})
         ladder = [(name, repr(self.settings[name].plan.experiment.identity())) for name in self.names]
         baseline = self.plan(Trial(BASELINE, self.first_seed)).folder.id
-        return run_id({"baseline": baseline, "goal": goal, "ladder": ladder})
+        machine = hardware_name() if self.goal.cost == LATENCY else None
+        return run_id({"baseline": baseline, "goal": goal, "ladder": ladder, "machine": machine})
 
     def usual_runs(self) -> tuple[int, float]:
         """The runs of a search in which each rung's first setting decides, and their seconds of training."""

@@ -46,7 +46,11 @@ class MinimizePolicy(SearchPolicy):
 
     def error_of(self, trial: Trial) -> str | None:
         """Of a setting's run that failed by itself. The baseline's is always tried again."""
-        return None if trial.setting == BASELINE else own_failure(self.folder(trial))
+        if trial.setting == BASELINE:
+            return None
+        plan = self.planned.plan(trial)
+        needed = (each.plan.folder for each in plan.unfinished_prerequisites())
+        return next(filter(None, map(own_failure, (plan.folder, *needed))), None)
 
     def is_waiting(self, trial: Trial) -> bool:
         """For the baseline's weights."""
@@ -60,13 +64,8 @@ class MinimizePolicy(SearchPolicy):
 
     def untimed(self) -> list[RunFolder]:
         """The runs whose latency is all that the search waits for."""
-        step = self.step
-        if not (
-            step
-            and step.needs_costs
-            and self.planned.goal.cost == LATENCY
-            and all(map(self.has_ended, step.trials))
-        ):
+        step, is_timed = self.step, self.planned.goal.cost == LATENCY
+        if not (is_timed and step and step.needs_costs and all(map(self.has_ended, step.trials))):
             return []
         folders = [self.folder(each) for each in step.trials if not self.error_of(each)]
         known = self.record.latencies.get(self.planned.key(), {})
@@ -91,9 +90,8 @@ class MinimizePolicy(SearchPolicy):
         if self.step is None or self.obstacle:
             return
         stages = dict.fromkeys(self.step.trials, self.step.stage)
-        if slots > 1 and not all(
-            map(self.has_ended, stages)
-        ):  # Any confirmation needs these, so they fill idle slots.
+        if slots > 1 and not all(map(self.has_ended, stages)):
+            # Any confirmation needs these, so they fill idle slots.
             stages |= {Trial(BASELINE, seed): "confirmation" for seed in self.procedure.fresh_seeds}
         for trial, stage in stages.items():
             if not (self.is_waiting(trial) or self.has_ended(trial)):
@@ -127,10 +125,13 @@ class MinimizePolicy(SearchPolicy):
 
     def freeze(self, candidates: list[str]) -> list[str]:
         planned, goal = self.planned, self.planned.goal
-        frozen = self.record.frozen.setdefault(planned.key(), candidates)
-        if frozen:
+        # With other runs, as after a teacher was retrained, it is another search.
+        searched = sorted(self.folder(each).id for each in self.procedure.trials)
+        key = run_id({"search": planned.key(), "runs": searched})
+        if frozen := self.record.frozen.get(key) or candidates:
             runs = [self.folder(Trial(name, planned.first_seed)).id for name in (BASELINE, *frozen)]
             claim = {"runs": runs, "seeds": goal.seeds, "within": goal.within, "confidence": goal.confidence}
+            self.record.frozen[key] = frozen
             self.record.confirmations[run_id(claim)] = planned.baseline.plan.data.tested_on
-        self.record.write(planned.home)
+            self.record.write(planned.home)
         return frozen

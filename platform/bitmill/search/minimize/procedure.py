@@ -67,6 +67,12 @@ def rungs_by_cost(costs: Mapping[str, float]) -> list[list[str]]:
     return [[name for name in costs if name in rung] for rung in rungs]
 
 
+def seed_ranges(settings: MinimizeSettings, first: int) -> tuple[range, range]:
+    """Those of the search, and those of the confirmation, which no search from the same `first` reaches."""
+    fresh = first + MOST_SEEDS
+    return range(first, first + settings.search_seeds), range(fresh, fresh + settings.seeds)
+
+
 def fewest_runs(settings: MinimizeSettings, screened: int) -> int:
     """With which one setting is probed and confirmed."""
     return max(screened - 1, 0) + 2 * settings.search_seeds + 2 * settings.seeds
@@ -75,8 +81,7 @@ def fewest_runs(settings: MinimizeSettings, screened: int) -> int:
 class Procedure:
     def __init__(self, settings: MinimizeSettings, first_seed: int, evidence: Evidence) -> None:
         self._settings, self._evidence = settings, evidence
-        self.search_seeds = range(first_seed, first_seed + settings.search_seeds)
-        self.fresh_seeds = range(first_seed + MOST_SEEDS, first_seed + MOST_SEEDS + settings.seeds)
+        self.search_seeds, self.fresh_seeds = seed_ranges(settings, first_seed)
         self.trials: dict[Trial, Stage] = {}
         """All that it has asked for."""
         self.screened: dict[str, float] = {}
@@ -116,6 +121,18 @@ class Procedure:
     def is_confirmed(self, name: str) -> bool:
         found = self.tests.get(name)
         return found is not None and found.lower_bound(self._settings.alpha) > -self._settings.within
+
+    @property
+    def claimed_loss(self) -> float | None:
+        """The most that the answer loses, at the confidence. Negative for a gain.
+
+        A setting that is the answer only because the next one failed can claim no more than the tolerance.
+        Its own bound would be a second chance to be wrong.
+        """
+        if not (found := self.tests.get(self.answer or "")):
+            return None
+        is_last = self.answer == self.frozen[-1]
+        return -found.lower_bound(self._settings.alpha) if is_last else self._settings.within
 
     def is_promising(self, name: str) -> bool:
         """The other half of the tolerance is left for the confirmation's uncertainty."""

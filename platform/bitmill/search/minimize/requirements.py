@@ -5,6 +5,9 @@ from bitmill.inference.onnx_session import require_packages
 from bitmill.planning.plan import Plan
 from bitmill.runs.folder import LABELS, LATENCY
 
+_STRAY_COPIES = 0.02
+"""Real collections have a few duplicates. Up to this share they only get a note."""
+
 
 def require_held_out_scores(plan: Plan) -> None:
     experiment = plan.experiment
@@ -16,6 +19,10 @@ def require_held_out_scores(plan: Plan) -> None:
             "Hold out training images for validation, as in data.val_size=1000.",
             "data.val_size",
         )
+    if (copies := plan.data.test_copies["val"]) > _STRAY_COPIES * plan.data.test_images:
+        problem = f"{copies:,} of the {plan.data.test_images:,} test images are validation images too"
+        remedy = "Give validation its own images, or drop that split and set data.val_size."
+        raise InputError(f"{problem}, so they cannot confirm what they helped to choose. {remedy}", "data")
     if not experiment.validation.per_epoch:
         raise InputError(
             "must be at least 1, since the search compares validation scores.", "validation.per_epoch"

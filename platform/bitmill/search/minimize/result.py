@@ -1,14 +1,16 @@
 """What a search will do, and what it has found, as plain values."""
 
 import statistics
+from collections.abc import Iterator
 from typing import Any
 
 from bitmill.config.minimize_settings import BASELINE
 from bitmill.report.minimize_text import conclusion, remarks
 from bitmill.report.paired import PairedDifference
 from bitmill.report.ranking import score
+from bitmill.runs.folder import LABELS, LATENCY
 from bitmill.runs.minimize_file import count_confirmations
-from bitmill.runs.provenance import now
+from bitmill.runs.provenance import hardware_name, now
 from bitmill.search.minimize.plan import MinimizePlan
 from bitmill.search.minimize.policy import MinimizePolicy
 from bitmill.search.minimize.power import images_needed, would_settle
@@ -63,14 +65,20 @@ def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
         "saving": answer and baseline["cost"] / answer["cost"],
         "difference": found and found.mean,
         "bound": found and found.lower_bound(goal.alpha),
+        "claimed_loss": answer and procedure.claimed_loss,
         "seeds": goal.seeds,
         "test_images": first.data.test_images,
         "tested": decisive,
         "would_settle": would_settle(found, goal.within, goal.alpha) if found and is_open else [],
         "confirmations": count_confirmations(first.out, first.data.tested_on),
-        "runs": sum(map(policy.has_ended, procedure.trials)),
+        "runs": sum(
+            map(
+                policy.has_ended,
+                {*procedure.trials, *(Trial(BASELINE, each) for each in procedure.fresh_seeds)},
+            )
+        ),
         "is_out_of_runs": procedure.is_out_of_runs,
-        "shares_start": first.start_fingerprint is not None,
+        "inherited_labels": _inherited_labels(policy, answer["name"]) if answer else 0,
         "baseline": baseline,
         "answer": answer,
         "ladder": [_row(policy, name) for rung in planned.rungs for name in rung],
@@ -80,8 +88,9 @@ def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
     }
     if planned.screens:
         result["ladder"].sort(key=lambda row: -(row["cost"] or 0))
+    caveats = _caveats(planned, answer["name"]) if answer else ()
     notices = _notices(policy, [BASELINE, *([answer["name"]] if answer else [])])
-    return result | {"sentence": conclusion(result), "notes": [*remarks(result), *notices]}
+    return result | {"sentence": conclusion(result), "notes": [*remarks(result), *caveats, *notices]}
 
 
 def _ended(policy: MinimizePolicy, name: str, *stages: str) -> list[Trial]:
@@ -152,6 +161,40 @@ def _run_ids(policy: MinimizePolicy, name: str) -> list[str]:
         each for each in policy.procedure.trials if each.setting == name and not policy.is_waiting(each)
     )
     return [plan.folder.id for plan in map(policy.planned.plan, trials) if not plan.is_provisional]
+
+
+def _inherited_labels(policy: MinimizePolicy, name: str) -> int:
+    summary = policy.folder(Trial(name, policy.procedure.fresh_seeds[0])).finished_summary()
+    return int(score(summary, "labels/inherited") or 0) if summary else 0
+
+
+def _caveats(planned: MinimizePlan, name: str) -> Iterator[str]:
+    """What the claim for this answer depends on."""
+    baseline, answer = planned.baseline, planned.settings[name]
+    shared = [
+        fingerprint
+        for each in (baseline, answer)
+        for key, fingerprint in (
+            ("init_from", each.plan.start_fingerprint),
+            ("teacher", each.plan.teacher_fingerprint),
+        )
+        if key not in each.keys_naming_baseline
+    ]
+    if any(shared):
+        yield "All seeds start or learn from the same trained weights, so the claim holds for those weights."
+    for split, role in (("train", "training"), ("val", "validation")):
+        if copies := baseline.plan.data.test_copies[split]:
+            yield f"Of the test images, {copies:,} are also {role} images, which may flatter the answer."
+    if planned.goal.cost == LATENCY:
+        yield f"Latency is that of one image on one thread of {hardware_name()}."
+    if planned.goal.cost != LABELS:
+        return
+    yield "These labels train a model. Finding their number also took the validation and test labels."
+    ours, theirs = answer.plan.experiment.data, baseline.plan.experiment.data
+    if ours.label_budget and ours.label_choice == "balanced":
+        yield "Its labels were balanced by reading hidden ones. data.label_choice: uniform reads none."
+    if (ours.train_size, ours.train_fraction) != (theirs.train_size, theirs.train_fraction):
+        yield "All seeds train on the same subset, so the claim holds for that. data.label_budget draws anew."
 
 
 def _notices(policy: MinimizePolicy, names: list[str]) -> list[str]:

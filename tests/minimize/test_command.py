@@ -1,0 +1,314 @@
+"""`bitmill minimize` on real runs."""
+
+import json
+import os
+import shutil
+import signal
+from itertools import pairwise
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import bitmill
+from bitmill.cli.main import app
+from bitmill.config.sources import read_source
+from bitmill.config.yaml_text import to_yaml
+from bitmill.planning.bundle import Bundle
+from bitmill.report.index import list_runs
+from bitmill.report.minimize_text import conclusion
+from bitmill.runs.minimize_file import is_searching, searching
+from bitmill.search.minimize.plan import MinimizePlan
+from support.command import start, wait_for
+from support.experiments import TINY, folder_of, settings_of, train, write
+from support.minimize import SEARCH, attempts, comparable, post_training
+from support.photos import write_classes
+
+
+def minimize(block=None, out="runs", **settings):
+    goal = SEARCH["minimize"] | (block or {})
+    return bitmill.minimize(SEARCH | settings | {"minimize": goal}, out=out, local=True)
+
+
+def command(*arguments):
+    return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+
+def rows(result):
+    return {row["name"]: row for row in result["ladder"]}
+
+
+def test_the_answer_is_what_its_runs_and_files_say_and_repeating_it_trains_nothing():
+    write("e.yaml", to_yaml(SEARCH))
+    shown = command("minimize", "e.yaml", "--local")
+    trained = attempts()
+    found = json.loads(command("minimize", "e.yaml", "--local", "--json").stdout)
+    assert shown.exit_code == 0 and shown.stdout.splitlines()[-1] == found["sentence"]
+    assert "test/" not in shown.stderr
+    assert attempts() == trained and found["runs"] == len(trained) and found["confirmations"] == 1
+    assert found["confirmed"] and found["answer"]["name"] == "4 bits" and found["bound"] > -10
+    assert rows(found)["1 bit"]["test"] is None and rows(found)["8 bits"]["test"]["confirmed"]
+
+    runs = {run["run_dir"]: run for run in list_runs(Path("runs"))}
+    ours, theirs = ([runs[each] for each in found[side]["run_dirs"]] for side in ("answer", "baseline"))
+    assert [run["seed"] for run in ours] == [run["seed"] for run in theirs] == [1000, 1001, 1002]
+    gains = [a["metrics"]["test/top1"] - b["metrics"]["test/top1"] for a, b in zip(ours, theirs, strict=True)]
+    assert found["difference"] == pytest.approx(sum(gains) / 3) and found["bound"] < found["difference"]
+    starts = [f"init_from: {each['run_dir']}" for each in theirs]
+    assert all(
+        each in Path(run["run_dir"], "experiment.yaml").read_text()
+        for each, run in zip(starts, ours, strict=True)
+    )
+    size = Path(found["files"]["model"]).stat().st_size
+    assert found["answer"]["cost"] == size and found["saving"] == theirs[0]["model_bytes"] / size
+    assert bitmill.evaluate(found["files"]["model"])["test/top1"] == ours[0]["metrics"]["test/top1"]
+    assert Path(found["files"]["figure"]).read_bytes().startswith(b"\x89PNG")
+    assert len({run["group"] for run in runs.values()}) == 4
+
+    assert bitmill.run(found["answer"]["settings"], local=True)["id"] == ours[0]["id"]
+    anew = bitmill.run(found["files"]["answer"], out="elsewhere", local=True)
+    assert anew["weights_sha256"] == ours[0]["weights_sha256"]
+
+    with pytest.raises(bitmill.InputError, match="would replace"):
+        bitmill.minimize("runs/tiny/baseline.yaml", local=True)
+
+    # The same runs, asked another question: it is counted, and the earlier answer's files go.
+    shown = command("minimize", "e.yaml", "--local", "--within", "0.5")
+    assert shown.exit_code == 0 and "have now served 2 confirmations" in shown.stdout
+    strict = json.loads(command("minimize", "e.yaml", "--local", "--within", "0.5", "--json").stdout)
+    assert (strict["confirmed"], strict["answer"], strict["saving"]) == (False, None, None)
+    assert strict["sentence"].startswith("Not shown") and "more test images" in strict["sentence"]
+    assert strict["confirmations"] == 2 and not list(Path("runs/tiny").glob("answer.*"))
+    Path("runs/tiny").rename("runs/renamed")
+    assert minimize({"within": 20, "ladder": {"8 bits": post_training(8)}})["confirmations"] == 3
+
+
+def test_a_killed_search_comes_to_the_same_answer_and_keeps_its_frozen_list():
+    write("e.yaml", to_yaml(SEARCH))
+    process = start("minimize", "e.yaml", "--local")
+    record = Path("runs/tiny/minimize.json")
+    wait_for(lambda: record.exists() and json.loads(record.read_text())["frozen"], process)
+    assert is_searching(record.parent)
+    os.killpg(process.pid, signal.SIGKILL)
+    process.communicate()
+    assert not is_searching(record.parent) and json.loads(record.read_text())["result"]["status"] == "running"
+    assert comparable(minimize()) == comparable(minimize(out="unbroken"))
+
+    content = json.loads(record.read_text())
+    [key] = content["frozen"]
+    record.write_text(json.dumps(content | {"frozen": {key: ["8 bits"]}}))
+    assert minimize()["answer"]["name"] == "8 bits"
+    record.write_text(record.read_text()[:100])
+    with pytest.raises(bitmill.InputError, match=r"minimize\.json is damaged"):
+        minimize()
+
+
+def test_a_time_budget_stops_it_and_runs_without_a_record_are_scored_again():
+    block = {"ladder": {"8 bits": post_training(8)}}
+    stale = write("runs/tiny/answer.yaml", "of an earlier search")
+    stopped = minimize(block | {"max_minutes": 1e-5})
+    assert not stale.exists()
+    assert (stopped["status"], stopped["answer"]) == ("stopped", None) and "continues it" in stopped[
+        "sentence"
+    ]
+    found = minimize(block)
+    for file in Path("runs").rglob("correct.json"):
+        file.unlink()
+    assert found["confirmed"] and comparable(minimize(block)) == comparable(found)
+
+
+FAILS_AT_A_SEED = """
+    import os
+    from pathlib import Path
+    from torch import nn
+
+    class Net(nn.Sequential):
+        def forward(self, images):
+            if Path("fail").exists() and len(images) == 100 and self[1].out_features == 32:
+                if len(list(Path("runs/tiny").glob("*/correct.json"))) == 3:
+                    raise {"own": ValueError, "machine": OSError}[Path("fail").read_text()]("broken")
+            return super().forward(images)
+
+    def build(num_classes, width=64):
+        return Net(nn.Flatten(), nn.Linear(64, width), nn.ReLU(), nn.Linear(width, num_classes))
+"""
+
+
+def test_a_runs_own_failure_fails_its_setting_and_a_machines_ends_the_command():
+    write("net.py", FAILS_AT_A_SEED)
+    settings = {"model": "net.py:build", "validation": {"batch_size": 100}}
+    block = {"ladder": {"narrow": {"model.width": 32}}, "within": 30}
+    write("fail", "machine")
+    with pytest.raises(bitmill.RunFailed, match="broken"):
+        minimize(block, **settings)
+    write("fail", "own")
+    found = minimize(block, **settings)
+    assert not found["confirmed"] and "'narrow' failed, at seed 1: ValueError: broken" in found["sentence"]
+    Path("fail").unlink()
+    trained = attempts()
+    assert comparable(minimize(block, **settings)) == comparable(found) and attempts() == trained
+    with pytest.raises(bitmill.RunFailed, match="diverged"):
+        minimize(optimizer={"lr": 1e30})
+
+
+def test_a_space_of_several_axes_is_screened_and_bytes_are_those_sent():
+    space = {"exchange.compressor": ["qsgd", "none"], "optimizer.lr": [0.1, 1e-6]}
+    exchange = {"name": "parameter-server", "users": 2}
+    found = minimize({"cost": "bytes/up", "ladder": None, "space": space}, exchange=exchange)
+    assert found["answer"]["changes"] == {"exchange.compressor": "qsgd", "optimizer.lr": 0.1}
+    assert rows(found)["exchange.compressor=qsgd optimizer.lr=1.0e-06"]["validation"]["seeds"] == 1
+    assert len(found["left_out"]) == 2 and "model" not in found["files"]
+    [run] = list_runs(Path(found["answer"]["run_dirs"][0]))
+    assert found["answer"]["cost"] == run["metrics"]["bytes/up"]
+    assert found["saving"] == pytest.approx(run["metrics"]["bytes/ratio"])
+
+
+def test_latency_is_measured_once_and_its_answer_is_the_file_that_was_timed():
+    ladder = [{"data.image_size": 8}]
+    block = {"cost": "latency_ms", "ladder": ladder, "within": 90, "seeds": 2}
+    small = {"data": TINY["data"] | {"image_size": 64}, "epochs": 1}
+    found = minimize(block, **small)
+    assert found["confirmed"] and any("one thread of" in each for each in found["notes"])
+    [run] = list_runs(Path(found["answer"]["run_dirs"][0]))
+    assert found["answer"]["cost"] == run["latency"]["latency_ms"] and found["files"]["model"].endswith(
+        ".onnx"
+    )
+    assert comparable(minimize(block, **small)) == comparable(found)
+
+
+def test_runs_that_the_baseline_or_a_setting_needs_are_trained_first():
+    write("pre.yaml", to_yaml(TINY | {"name": "pre", "epochs": 2}))
+    write("big.yaml", to_yaml(TINY | {"name": "big", "epochs": 3}))
+    student = {
+        "init_from": "baseline",
+        "teacher": "big.yaml",
+        "recipe": {"name": "quantized", "calibration_batches": 2},
+    }
+    write(
+        "e.yaml",
+        to_yaml(SEARCH | {"init_from": "pre.yaml", "minimize": SEARCH["minimize"] | {"ladder": [student]}}),
+    )
+    file, *_ = Bundle(Path("job")).add_experiment(read_source("e.yaml"))
+    found = bitmill.minimize(Path("job", file), local=True)
+    assert found["confirmed"] and any("same trained weights" in each for each in found["notes"])
+    assert len(list_runs(Path("runs/pre"))) == len(list_runs(Path("runs/big"))) == 1
+
+
+@pytest.mark.parametrize(
+    ("cost", "settings", "cheapest", "left_out"),
+    [
+        (
+            "model_bytes",
+            {"schedule": {"warmup_epochs": 3}, "recipe": {"label_smoothing": 0.1}},
+            "binary weights",
+            0,
+        ),
+        (
+            "bytes/up",
+            {"exchange": {"users": 2}, "optimizer": {"nesterov": True}},
+            "sparse ternary, 1 in 1,000",
+            0,
+        ),
+        ("labels", {"patience": 2}, "15 labels, FixMatch", 0),
+        ("latency_ms", {}, "4 pixels, 8 bits", 1),
+    ],
+)
+def test_check_shows_each_costs_own_ladder_and_warns_of_too_few_images(cost, settings, cheapest, left_out):
+    write("e.yaml", to_yaml(TINY | settings))
+    planned = bitmill.check("e.yaml", cost=cost, local=True)["minimize"]
+    assert planned["ladder"][-1]["name"].startswith(cheapest) and len(planned["left_out"]) == left_out
+    assert planned["screens"] == (cost == "latency_ms") and planned["estimated_seconds"] > 0
+    savings = [row["saving"] for row in planned["ladder"] if row["saving"]]
+    assert all(later > 0.97 * earlier > 0.97 for earlier, later in pairwise(savings))
+    assert "3,800 test images" in planned["warnings"][0] and not Path("runs").exists()
+
+
+def test_check_prices_a_setting_as_its_run_does_and_an_override_is_part_of_the_baseline():
+    write("e.yaml", to_yaml(SEARCH))
+    shown = command("check", "e.yaml", "--local", "recipe.label_smoothing=0.1", "--within", "1").stdout
+    assert "4 bits" in shown and "Too little power" in shown and "in about 17 runs" in shown
+    block = {"cost": "labels", "ladder": [{"data.label_budget": 40}]}
+    planned = MinimizePlan(read_source(SEARCH | {"minimize": block}), "runs", local=True)
+    for each in planned.settings.values():
+        run = bitmill.run(each.plan.experiment.resolved(), local=True)
+        assert folder_of(run) == each.plan.folder and run["metrics"]["labels"] == each.cost
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        (["data.val_size=0"], r"test images also serve for validation.*data\.val_size=1000"),
+        (["validation.per_epoch=0"], "must be at least 1"),
+        (["stop_after_epochs=1"], "would leave the runs unfinished"),
+        (["checkpoints.enabled=false"], "the answer is an exported model"),
+        (["minimize.cost=bytes/up"], "sends nothing"),
+        (["minimize.cost=labels"], "learned from all labels"),
+        (["minimize.ladder=[{epochs: 1}]"], "(?s)no setting lowers model_bytes.*epochs: 1: it saves nothing"),
+        (["minimize.cost=size"], "Valid: model_bytes"),
+        (["minimize.within=0"], "greater than 0"),
+        (["minimize.confidence=5"], "between 50 and 100"),
+        (["minimize.seeds=1"], "greater than or equal to 2"),
+        (["minimize.max_runs=9"], "takes 10 runs"),
+        (["minimize.ladder=[]"], "is empty"),
+        (["minimize.ladder=[{seed: 1}]"], r"minimize\.seeds"),
+        (["minimize.ladder=[{epoch: 1}]"], "(?s)Did you mean 'epochs'.*At the setting: epoch: 1"),
+        (["minimize.ladder=[{data.val_size: 60}]"], "scored on other images"),
+        (["minimize.ladder=[{data.val_size: 0}]"], "also serve for validation"),
+        (["minimize.space={recipe.bits: [2, 3]}"], "and so does the ladder"),
+        (["minimize.space={epochs: {uniform: [1, 9]}}"], "needs a list of values"),
+        ([f"minimize.space={{epochs: {list(range(1, 100))}}}"], "more than 256 settings"),
+    ],
+)
+def test_what_could_give_no_sound_answer_is_refused_before_any_training(overrides, message):
+    with pytest.raises(bitmill.InputError, match=message):
+        bitmill.minimize(SEARCH, overrides, local=True)
+    assert not Path("runs").exists()
+
+
+def test_test_photos_that_are_copies_of_the_validation_photos_are_refused():
+    write_classes("photos/train", count=8)
+    write_classes("photos/val", count=4)
+    shutil.copytree("photos/val", "photos/test")
+    with pytest.raises(bitmill.InputError, match="test images are validation images too"):
+        minimize(data={"name": "folder", "root": "photos", "image_size": 8}, batch_size=4)
+
+
+def test_fewer_labels_are_drawn_blindly_and_the_answer_says_what_it_left_uncounted():
+    resolved = MinimizePlan(
+        read_source(settings_of(TINY).resolved(), {"minimize.cost": "labels"}), "runs", True
+    )
+    assert {resolved.settings[name].plan.experiment.data.label_choice for name in resolved.names} == {
+        "uniform"
+    }
+    ladder = [{"data.label_budget": 50, "teacher": train(name="teacher")["run_dir"]}]
+    found = minimize({"cost": "labels", "ladder": ladder, "within": 90, "seeds": 2})
+    assert "3x fewer labels, not counting the 150 behind" in found["sentence"]
+    assert all(
+        any(words in each for each in found["notes"]) for words in ("balanced by reading", "same trained")
+    )
+
+
+def test_a_frozen_backbones_small_first_layer_keeps_its_bits():
+    planned = MinimizePlan(
+        read_source(TINY | {"model": "cnn", "freeze": "backbone", "recipe": "supervised"}), "runs", True
+    )
+    assert planned.settings["2 bits, post-training"].plan.experiment.recipe.layer_bits == {"last": 2}
+
+
+def test_one_search_of_a_name_at_a_time():
+    with searching(Path("runs/tiny")), pytest.raises(bitmill.InputError, match="another search is at work"):
+        minimize()
+
+
+def test_the_sentence_rounds_against_the_answer():
+    result = {
+        "status": "finished",
+        "answer": {"name": "x"},
+        "cost": "model_bytes",
+        "saving": 7.99,
+        "claimed_loss": 0.701,
+    }
+    result |= {"confidence": 0.95, "seeds": 5, "test_images": 4000}
+    assert conclusion(result) == (
+        "x: 7.9x smaller, and at most 0.71 points worse (95% confidence; 5 fresh seeds, 4,000 test images)."
+    )

@@ -1,0 +1,164 @@
+"""The statistics and the procedure, on simulated runs."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from bitmill.config.minimize_settings import BASELINE, MinimizeSettings
+from bitmill.report.paired import PairedDifference
+from bitmill.search.minimize.power import ASSUMED_DISAGREEMENT, images_needed, resolvable_points, would_settle
+from bitmill.search.minimize.procedure import Procedure, Trial, rungs_by_cost
+from simulate_minimize import AT_THE_BOUNDARY, LOSING_NOTHING, OTHERS, Case, SimulatedRuns, Truth, simulate
+
+REPETITIONS = 300
+
+
+def tables(case, random, seeds):
+    runs = SimulatedRuns(case, random)
+    return (
+        np.stack([runs.correct(Trial(name, seed), "test") for seed in range(seeds)])
+        for name in ("0", BASELINE)
+    )
+
+
+def test_the_bound_follows_its_definition():
+    setting, baseline = np.random.default_rng(0).random((2, 3, 40)) < 0.8
+    d = np.hstack([setting.astype(int) - baseline, -np.ones((3, 1))])
+    a, b = d.mean(1).var(ddof=1) / 3, d.mean(0).var(ddof=1) / 41
+    e = sum((d[s, i] - d[s].mean() - d[:, i].mean() + d.mean()) ** 2 for s, i in np.ndindex(d.shape)) / (
+        2 * 40 * 123
+    )
+    expected = d.mean() - math.sqrt(stats.t.ppf(0.95, 2) ** 2 * a + stats.norm.ppf(0.95) ** 2 * max(b - e, 0))
+    found = PairedDifference.of(setting, baseline)
+    assert found.lower_bound(0.05) == pytest.approx(100 * expected)
+    assert found.mean == pytest.approx(100 * (setting.mean() - baseline.mean()))
+    assert found.upper_bound(0.05) == pytest.approx(-PairedDifference.of(baseline, setting).lower_bound(0.05))
+
+
+def test_equal_answers_on_a_few_images_prove_little():
+    same = np.ones((5, 100), bool)
+    assert PairedDifference.of(same, same).lower_bound(0.05) < -2.5
+
+
+@pytest.mark.parametrize("name", AT_THE_BOUNDARY)
+def test_false_claims_stay_under_alpha(name):
+    case = AT_THE_BOUNDARY[name]
+    smaller = replace(case, val_images=min(case.val_images, 500), test_images=min(case.test_images, 2500))
+    assert simulate(smaller, REPETITIONS).false_claims < 0.05 + 3 * math.sqrt(0.05 * 0.95 / REPETITIONS)
+
+
+@pytest.mark.parametrize("name", LOSING_NOTHING)
+def test_the_images_that_the_warning_asks_for_confirm_a_setting_that_loses_nothing(name):
+    case = LOSING_NOTHING[name]
+    found = PairedDifference.of(*tables(replace(case, test_images=50_000), np.random.default_rng(0), 3))
+    assert found.disagreement == pytest.approx(ASSUMED_DISAGREEMENT, abs=0.004)
+    assert simulate(replace(case, val_images=min(case.val_images, 2000)), REPETITIONS).answers >= 0.8
+
+
+@pytest.mark.parametrize("name", ["16 settings that lose 0 to 3 points", "the same, as a space"])
+def test_sixteen_settings_take_at_most_half_the_runs_of_their_grid(name):
+    assert simulate(replace(OTHERS[name], val_images=1000, test_images=4000), 50).most_runs <= 17 * 5 / 2
+
+
+def test_the_warnings_two_figures_agree():
+    assert images_needed(1, 0.05) == 3800
+    assert resolvable_points(3800, 0.05) <= 1 < resolvable_points(3700, 0.05)
+
+
+@pytest.mark.parametrize(
+    ("truth", "images", "remedy"),
+    [(Truth(0.3, 0.25, 0.001, 0.05), 1000, "test_images"), (Truth(0.3, 0.01, 0.04, 0.1), 10_000, "seeds")],
+)
+def test_what_would_settle_it_does(truth, images, remedy):
+    random, case = np.random.default_rng(1), Case([truth], replace(truth, loss=0), test_images=images)
+    found = (PairedDifference.of(*tables(case, random, 5)) for _ in range(1000))
+    missed = next(each for each in found if abs(each.mean + 0.3) < 0.05 and each.lower_bound(0.05) < -1.2)
+    [totals] = would_settle(missed, 1, 0.05)
+    assert {key for key, now in (("seeds", 5), ("test_images", images)) if totals[key] > now} == {remedy}
+    case = replace(case, test_images=totals["test_images"])
+    bounds = [
+        PairedDifference.of(*tables(case, random, totals["seeds"])).lower_bound(0.05) for _ in range(40)
+    ]
+    assert np.mean(np.array(bounds) > -1) > 0.6
+    assert would_settle(replace(missed, mean=-1.1), 1, 0.05) == []
+
+
+class Scripted:
+    """Each setting gets its first so many of 10,000 images wrong, on validation and then on test."""
+
+    def __init__(self, wrong, fails=()):
+        self.wrong, self.fails, self.read = {BASELINE: (0, 0)} | wrong, fails, []
+
+    def correct(self, trial, split):
+        self.read.append(split)
+        return (
+            None if trial in self.fails else np.arange(10_000) >= self.wrong[trial.setting][split == "test"]
+        )
+
+    def cost(self, trial):
+        return {BASELINE: 100, "a": 50, "b": 20, "c": 10, "d": 200}[trial.setting]
+
+    def freeze(self, candidates):
+        assert "test" not in self.read
+        return candidates
+
+
+def searched(wrong, rungs=None, fails=(), **settings):
+    procedure = Procedure(MinimizeSettings(**settings), 7, Scripted(wrong, fails))
+    list(procedure.of_ladder(rungs or [[each] for each in wrong]))
+    return procedure
+
+
+def test_the_search_leaves_half_the_tolerance_and_the_confirmation_has_other_seeds():
+    found = searched({"a": (0, 0), "b": (10, 10), "c": (50, 50), "d": (51, 0), "e": (0, 0)})
+    assert (list(found.probes), found.frozen, found.answer) == (["c", "e", "d"], ["c", "e"], "e")
+    found = searched({"a": (0, 0), "b": (50, 50), "c": (51, 0)})
+    assert (found.frozen, found.answer) == (["a", "b"], "b")
+    seeds = {
+        stage: {each.seed for each, its in found.trials.items() if its == stage}
+        for stage in found.trials.values()
+    }
+    assert seeds == {"search": {7, 8, 9}, "confirmation": set(range(1007, 1012))}
+
+
+def test_the_confirmation_ends_at_its_first_failure():
+    found = searched({"a": (0, 95), "b": (0, 0)})
+    assert (found.frozen, list(found.tests), found.answer) == (["a", "b"], ["a"], None)
+    fallback, pick = searched({"a": (0, 0), "b": (0, 95)}), searched({"a": (0, 0), "b": (0, 50)})
+    assert (fallback.answer, fallback.claimed_loss) == ("a", 1)
+    assert (pick.answer, pick.claimed_loss) == ("b", -pick.tests["b"].lower_bound(1 - 0.95))
+
+
+@pytest.mark.parametrize(("seed", "answer"), [(8, "a"), (1011, "a"), (0, "b")])
+def test_one_failed_seed_fails_its_setting(seed, answer):
+    assert searched({"a": (0, 0), "b": (0, 0)}, fails=[Trial("b", seed)]).answer == answer
+
+
+def test_a_rungs_later_settings_are_tried_only_if_the_earlier_lose_too_much():
+    rungs = rungs_by_cost({"quick": 20.3, "slow": 20.4, "slower": 20, "dear": 40})
+    assert rungs == [["dear"], ["quick", "slow", "slower"]]
+    found = searched({"dear": (0, 0), "quick": (90, 0), "slow": (0, 0), "slower": (0, 0)}, rungs)
+    assert found.answer == "slow" and "slower" not in found.probes
+
+
+def test_only_clear_harm_on_validation_spares_the_confirmation():
+    assert searched({"a": (105, 0)}).answer == "a"
+    assert searched({"a": (150, 0)}).frozen == []
+
+
+@pytest.mark.parametrize("most", range(16, 32, 3))
+def test_a_budget_of_runs_is_kept_and_still_confirms(most):
+    found = searched(dict.fromkeys("abcdefg", (0, 0)), max_runs=most)
+    assert len(found.trials) <= most and found.answer
+    assert found.is_out_of_runs == (found.answer != "g")
+
+
+def test_a_space_is_searched_along_its_front():
+    procedure = Procedure(
+        MinimizeSettings(), 0, Scripted({"a": (30, 0), "b": (10, 0), "c": (300, 0), "d": (0, 0)})
+    )
+    list(procedure.of_space(["a", "b", "c", "d"]))
+    assert set(procedure.probes) == {"b", "c"} and procedure.answer == "b"
