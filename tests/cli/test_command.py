@@ -79,7 +79,7 @@ def test_sweep_ends_with_the_ranked_table():
     lines = [
         line.split() for line in bitmill("sweep", "e.yaml", "--local").stdout.splitlines() if line.strip()
     ]
-    assert lines[0] == ["#", "lr", "seeds", "val/top1", "test/top1", "bytes/up", "seconds"]
+    assert lines[0] == ["#", "lr", "seeds", "val/top1±sd", "test/top1±sd", "bytes/up", "seconds"]
     assert [line[:3] for line in lines[2:4]] == [["1", "0.05", "2"], ["2", "0.0001", "2"]]
     assert len(json.loads(bitmill("sweep", "e.yaml", "--json").stdout)) == 4
 

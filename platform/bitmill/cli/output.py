@@ -16,6 +16,7 @@ from rich.text import Text
 
 from bitmill.cli import tables
 from bitmill.config.errors import InputError
+from bitmill.log_once import FirstTimeOnly
 from bitmill.runs.errors import ExportFailed, Interrupted, MirrorFailed, RunFailed
 
 _UNWRAPPED_WIDTH = 200
@@ -39,12 +40,10 @@ def _console(stderr: bool) -> Console:
 class _Notes(logging.Handler):
     def __init__(self, console: Console) -> None:
         super().__init__()
-        self.console, self._said = console, set[str]()
+        self.console = console
+        self.addFilter(FirstTimeOnly())
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.getMessage() in self._said:  # Each point of a sweep may have the same to say.
-            return
-        self._said.add(record.getMessage())
         style = "yellow" if record.levelno >= logging.WARNING else "dim"
         self.console.print(record.getMessage(), style=style, soft_wrap=True)
 

@@ -14,6 +14,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from bitmill.cli.run_warnings import without_numbers
 from bitmill.cli.tables import plain_table
 from bitmill.execution.progress import SweepProgress
 from bitmill.report import formats
@@ -59,7 +60,7 @@ class _RunMonitor:
         self._console, self._folder = console, folder
         earlier = folder.summary() or {"epochs": 0, "notices": []}
         self._epochs_shown, self._notices_shown = earlier["epochs"], len(earlier["notices"])
-        self._may_end_early = False
+        self._may_end_early, self._warned = False, set[str]()
 
     def poll(self) -> None:
         if (summary := self._folder.summary()) is None:
@@ -85,7 +86,9 @@ class _RunMonitor:
         # The closing table has the last epoch's.
         is_last = summary["epochs"] >= summary["planned_epochs"] or _is_cut_short(summary, summary["metrics"])
         for warning in () if is_last else summary["warnings"]:
-            self._console.print(warning, style="yellow", soft_wrap=True)
+            if (kind := without_numbers(warning)) not in self._warned:
+                self._warned.add(kind)
+                self._console.print(warning, style="yellow", soft_wrap=True)
 
     def view(self) -> RenderableType | None:
         if (progress := self._folder.progress()) is None:

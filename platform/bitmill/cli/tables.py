@@ -1,5 +1,7 @@
 """The tables that close `run`, `sweep`, `bench`, `ls` and `list`."""
 
+import json
+import re
 import shlex
 from collections import defaultdict
 from pathlib import Path
@@ -10,6 +12,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
+from bitmill.cli.run_warnings import print_once_each
 from bitmill.cli.wide_tables import print_in_parts
 from bitmill.report import formats
 from bitmill.report.label_costs import describe_labels, label_notes, labels_differ
@@ -31,7 +34,7 @@ _MOST_REPORTED_ROWS = 30
 _MOST_NAMED_LAYERS = 12
 _TEST_AS_VALIDATION = (
     "The same images served for validation and test, so the test score is optimistic. "
-    "data.val_size holds out others."
+    "Set data.val_size to hold out validation images from the training set."
 )
 
 
@@ -224,7 +227,7 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
     for note in label_notes({point_label(row.point): row.finished for row in rows if row.finished}):
         console.print(note, soft_wrap=True)
     if ranked_by == LABELS and finished and not any(LABELS in run["metrics"] for run in finished):
-        console.print("These runs are of a release that did not count labels, so none has a rank.")
+        console.print("These runs are from a release that did not count labels, so none has a rank.")
     if to_target:
         console.print(_target_note(summaries, ranked_by), soft_wrap=True)
     if LATENCY in metrics:
@@ -232,12 +235,7 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
             console.print(note, soft_wrap=True)
     if any(summary["validation"] == "test" for summary in summaries):
         console.print(_TEST_AS_VALIDATION, soft_wrap=True)
-    for summary in summaries:
-        place = formats.setting(summary["sweep"]["point"] | {"seed": summary["sweep"]["seed"]})
-        if summary["status"] == "failed":
-            console.print(f"Failed: {summary['id']} {place}: {summary['error']}", style="red", soft_wrap=True)
-        for warning in (*summary["notices"], *summary["warnings"]):
-            console.print(f"{summary['id']} {place}: {warning}", style="yellow", soft_wrap=True)
+    _show_trial_warnings(console, summaries)
     home = short_path(Path(summaries[0]["run_dir"]).parent)
     if rows[0].rank:
         console.print(
@@ -250,6 +248,17 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
         each["status"] in ("interrupted", "stopped") and not each["sweep"]["eliminated"] for each in summaries
     ):
         console.print("The same command continues the sweep.")
+
+
+def _show_trial_warnings(console: Console, summaries: list[Summary]) -> None:
+    failures, warnings = [], []
+    for summary in summaries:
+        place = formats.setting(summary["sweep"]["point"] | {"seed": summary["sweep"]["seed"]})
+        run = f"{summary['id']} {place}"
+        failures += [(run, str(summary["error"]))] if summary["status"] == "failed" else []
+        warnings += [(run, each) for each in (*summary["notices"], *summary["warnings"])]
+    print_once_each(console, failures, "red", prefix="Failed: ")
+    print_once_each(console, warnings, "yellow")
 
 
 def _target_table(rows: list[Row], costs: list[str], ranked_by: str) -> Table:
@@ -290,14 +299,18 @@ def show_report(console: Console, report: dict[str, Any]) -> None:
             console.print(f"The files have {formats.count(more, 'more row')}.")
         for note in section["notes"]:
             console.print(note, style="dim", soft_wrap=True)
-        for remark in section["remarks"][:_MOST_REPORTED_ROWS]:
-            console.print(remark, style="yellow", soft_wrap=True)
+        print_once_each(console, map(_run_and_sentence, section["remarks"]), "yellow")
         console.print()
     for problem in report["unreadable"]:
         console.print(problem, style="yellow", soft_wrap=True)
     console.print(
         f"Wrote {short_path(report['files'][0])}, with tables and figures beside it.", soft_wrap=True
     )
+
+
+def _run_and_sentence(remark: str) -> tuple[str, str]:
+    found = re.fullmatch(r"(.*?, seed \d+): (.*)", remark, re.DOTALL)
+    return (found[1], found[2]) if found else ("Note", remark)
 
 
 def _title(rows: list[Row], metric: str, with_spread: bool) -> str:
@@ -341,8 +354,8 @@ def show_runs(console: Console, summaries: list[Summary]) -> None:
     ]
     console.out(lines[0], style="bold")
     console.out("\n".join(lines[1:]))
-    for summary in (summary for summary in summaries if summary.get("error")):
-        console.print(f"{summary['id']}: {summary['error']}", style="red", soft_wrap=True)
+    errors = ((summary["id"], str(summary["error"])) for summary in summaries if summary.get("error"))
+    print_once_each(console, errors, "red")
 
 
 def show_addresses(console: Console, addresses: dict[str, str | None]) -> None:
@@ -355,10 +368,14 @@ def show_job(console: Console, job: dict[str, str]) -> None:
     console.print(f"Submitted {job['job']}. Its runs go to {job['runs']}.", soft_wrap=True)
     for title, key in (
         ("Follow it", "follow"),
-        ("Ask after it", "status"),
+        ("Get its status", "status"),
         ("Stop it with a checkpoint", "stop"),
     ):
         console.print(f"{title}: {job[key]}", soft_wrap=True)
+
+
+def show_schema(_: Console, schema: dict[str, Any]) -> None:
+    print(json.dumps(schema, indent=2))  # The console would wrap its lines.
 
 
 def show_catalog(console: Console, catalog: dict[str, list[dict[str, Any]]]) -> None:

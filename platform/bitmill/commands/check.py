@@ -19,6 +19,7 @@ from bitmill.config.minimize_settings import has_goal, with_goal
 from bitmill.config.sources import ExperimentLike, Overrides, expand_path, read_source
 from bitmill.data.images import ImageData
 from bitmill.data.keyed import Indices
+from bitmill.log_once import each_message_once
 from bitmill.planning.estimates import estimate_run
 from bitmill.planning.nodes import check_host, check_nodes
 from bitmill.planning.plan import Plan
@@ -35,6 +36,7 @@ from bitmill.training.optimizers import trainable
 from bitmill.training.partitions import Natural
 
 
+@each_message_once()
 def check(
     experiment: ExperimentLike,
     overrides: Overrides = (),
@@ -50,19 +52,20 @@ def check(
 
     Args:
         experiment: A YAML file, a run folder, a shipped experiment's name, or a dictionary of settings.
-        overrides: `key=value` strings, or a dictionary with dotted keys.
-        out: The folder in which to look for its runs.
+        overrides: Settings that win over the file's, as `["optimizer.lr=0.01"]` or `{"optimizer.lr": 0.01}`.
+        out: Where runs are kept. It is read to tell which of them are finished.
         local: Plan for training in this process, without Ray.
         address: A running Ray, as `HOST:PORT` or `auto`, whose nodes are checked too.
-        preview: A PNG file, to be filled with training images as the model gets them.
+        preview: A PNG file to write, with some training images after augmentation.
         cost: Also plan `bitmill minimize` for this cost, as a `minimize` block in the file does.
-        within: The points of accuracy that it may lose.
+        within: The points of accuracy that `bitmill minimize` may lose.
 
     Returns:
-        Its `id`, `settings`, `data`, `layers`, `model_bytes`, `bytes_per_step`, `estimated_seconds` and more.
+        The run's `id`, its `settings` with defaults filled in, and `data`, `layers`, `model_bytes`,
+        `bytes_per_step` and `estimated_seconds`, among others. A `sweep` or a `minimize` has its own key.
 
     Raises:
-        InputError: It could not be trained.
+        InputError: The experiment, or a point of its sweep, could not be trained as it is written.
 
     Example:
         >>> bitmill.check("quickstart")["sweep"]["trials"]

@@ -9,6 +9,7 @@ from bitmill.execution.dispatcher import Dispatcher
 from bitmill.execution.options import LaunchOptions
 from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_display
 from bitmill.execution.queue import fetch_prerequisites
+from bitmill.log_once import each_message_once
 from bitmill.planning.nodes import check_host
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
@@ -24,6 +25,7 @@ _MOST_USERS_LOOKED_FOR = 64
 log = logging.getLogger(__name__)
 
 
+@each_message_once()
 def run(
     experiment: ExperimentLike,
     overrides: Overrides = (),
@@ -35,25 +37,25 @@ def run(
     fresh: bool = False,
     watch: ProgressDisplay = no_display,
 ) -> Summary:
-    """Train an experiment, or carry on with it.
+    """Train one experiment. If its run was stopped it resumes, and if it is finished nothing is trained.
 
     Args:
         experiment: A YAML file, a run folder, a shipped experiment's name, or a dictionary of settings.
-        overrides: `key=value` strings, or a dictionary with dotted keys.
-        out: The folder for run folders.
+        overrides: Settings that win over the file's, as `["optimizer.lr=0.01"]` or `{"optimizer.lr": 0.01}`.
+        out: Where runs are kept. This one goes to `<out>/<name>/<id>/`.
         local: Train in this process, without Ray.
         address: A running Ray, as `HOST:PORT` or `auto`. The default starts a private one.
-        mirror: A URL such as `s3://bucket/runs`, to keep a copy at and to restore from.
-        fresh: Move an earlier run aside, and start again.
+        mirror: A URL such as `s3://bucket/runs`, where the run is backed up and restored from.
+        fresh: Start again. An earlier run with the same settings is moved to `<out>/<name>/.replaced/`.
         watch: Shows progress. The command line passes its own.
 
     Returns:
         The run's summary, as in its `summary.json`.
 
     Raises:
-        InputError: The input is wrong.
-        RunFailed: Training failed. It has the `summary`.
-        MirrorFailed: The last upload failed.
+        InputError: A setting, a file or the data is wrong, and nothing was trained.
+        RunFailed: Training failed. The error's `summary` is the run's.
+        MirrorFailed: The last upload to the mirror failed.
         Interrupted: A signal stopped the run, and the same call continues it.
 
     Example:
@@ -98,7 +100,7 @@ def _run(plan: Plan, dispatcher: Dispatcher, options: LaunchOptions, fresh: bool
     check_host([plan], options.local, options.address)
     _mention_run_with_other_users(plan)
     if probes := plan.unfinished_prerequisites():
-        log.info("%d probe runs come first.", len(probes))
+        log.info("%d probe runs come first, to measure each layer's sensitivity.", len(probes))
     policy = FixedRuns([Candidate(plan, plan.experiment.name)])
     return dispatcher.train(policy, SweepProgress(plan.experiment.recipe.metric))[0]
 

@@ -19,6 +19,7 @@ from bitmill.execution.progress import SweepProgress
 from bitmill.execution.queue import RunQueue
 from bitmill.execution.signals import StopRequest
 from bitmill.execution.trials import TrialRound
+from bitmill.log_once import each_message_once
 from bitmill.planning.nodes import check_nodes
 from bitmill.planning.plan import Plan
 from bitmill.runs.errors import Interrupted, RayFailed, RunFailed
@@ -47,22 +48,26 @@ _LOCAL: InProcess = _train_locally, lambda plan: plan.place(this_machine(), loca
 
 
 class Dispatcher:
-    """Ray starts when the first run needs it, and ends with the dispatcher's `with` block."""
+    """Ray starts when the first run needs it, and ends with the dispatcher's `with` block.
+
+    Within that block each message is logged once, however many runs are planned and trained.
+    """
 
     def __init__(self, options: LaunchOptions, in_process: InProcess | None = None) -> None:
         self._options, self._in_process = options, _LOCAL if options.local else in_process
         self._queue = RunQueue(FixedRuns([]), SweepProgress(""), options)
         self.stop = StopRequest(lambda: self._queue.stop())
-        self._signals, self._ray_exit = ExitStack(), ExitStack()
+        self._signals, self._ray_exit, self._log_filter = ExitStack(), ExitStack(), ExitStack()
         self._has_signals = options.is_in_trial
         self._ray: RaySession | None = None
         self._checked: SearchPolicy | None = None
 
     def __enter__(self) -> Self:
+        self._log_filter.enter_context(each_message_once())
         return self
 
     def __exit__(self, *error: object) -> None:
-        with self._signals:
+        with self._log_filter, self._signals:
             self._ray_exit.close()
 
     def end_ray(self) -> None:
