@@ -28,7 +28,7 @@ def test_its_file_trains_untouched_and_moves_with_the_photos():
     write_classes("project/my: photos #1/val", count=3)
     shown = invoke("init", "project/my: photos #1", "-o", "project/my.yaml", "--scratch").stdout
     assert "3 classes, with 22 training, 5 validation and 9 test images" in shown and "imbalanced" in shown
-    assert "by about 37.2 points, and the test images if by 27.7" in shown
+    assert "by about 37.2 points for the validation images to tell them apart, and by 27.7 for" in shown
     shutil.move("project", "moved")
     summary = bitmill.run("moved/my.yaml", ["epochs=20", "threads=1"], local=True)
     assert (summary["validation"], summary["metrics"]["test/top1"], summary["warnings"]) == (

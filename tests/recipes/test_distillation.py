@@ -135,4 +135,4 @@ def test_what_cannot_teach_or_learn_is_refused(teacher):
 
 def test_a_teacher_that_trained_on_the_validation_images_is_warned_of(teacher):
     [notice] = train(teacher=teacher, data=TINY["data"] | {"val_size": 200}, epochs=1)["notices"]
-    assert "teacher's weights trained on 150 of its 200 validation images" in notice
+    assert "teacher's weights were trained on 150 of this run's 200 validation images" in notice

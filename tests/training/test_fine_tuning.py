@@ -132,7 +132,7 @@ def test_starting_weights_that_trained_on_todays_validation_images_are_warned_of
         notices = train(init_from=start, data=TINY["data"] | {"val_size": val_size}, stop_after_steps=1)[
             "notices"
         ]
-        assert [f"trained on {seen} of its {val_size} validation" in each for each in notices] == [
+        assert [f"trained on {seen} of this run's {val_size} validation" in each for each in notices] == [
             True
         ] * bool(seen)
 

@@ -85,7 +85,7 @@ def _holdings_table(holdings: list[dict[str, Any]]) -> Table:
 def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     data, placement, traffic = found["data"], found["placement"], found["bytes_per_step"]
     if found["waits_for"]:
-        yield "run", f"named once {short_path(found['waits_for'])} is trained, which comes first"
+        yield "run", f"gets its id after {short_path(found['waits_for'])}, which is trained first"
     else:
         yield "run", f"{short_path(found['run_dir'])} ({found['status']})"
     served = {"test": "no validation (the test split serves)", "none": "no validation"}
@@ -103,7 +103,7 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     uses = f"{labels['labels/training']:,} to train, and {labels['labels/picking']:,} to pick the epoch"
     yield "labels", f"{labels['labels']:,}: {uses}"
     if monitoring := labels["labels/monitoring"]:
-        yield "", f"{monitoring:,} more give validation scores, which have no say in its weights."
+        yield "", f"{monitoring:,} more give validation scores, which do not affect the weights."
     yield (
         "model",
         f"{count(found['parameters'], 'trainable parameter')}; {size(found['model_bytes'])} exported",

@@ -37,18 +37,18 @@ def evaluate(
     per_class: bool = False,
     engine: str | None = None,
 ) -> dict[str, Any]:
-    """Score trained weights in this process.
+    """Score a trained model on its own validation or test images, or on other data. It starts no Ray.
 
     Args:
         run_or_file: A run folder, which stands for its best weights, a checkpoint, or an exported file.
         overrides: Settings such as `data.root=...`, to score on other images.
-        split: `val` or `test`.
+        split: The images to score: `val` or `test`.
         per_class: Add `per_class`, with each class's `count`, `recall` and `precision`, and `confusion`,
             whose rows are the true classes and whose columns the predicted ones, in that same order.
         engine: `xnor` computes on packed bits. The default is `torch`, or `onnxruntime` for ONNX.
 
     Returns:
-        The metrics, with the split before their names.
+        The metrics under names such as `test/top1` and `test/loss`.
 
     Raises:
         InputError: The weights or the images cannot be read, or do not fit each other.
@@ -143,7 +143,11 @@ def data_for(trained: Trained, split: str) -> ImageData:
         data = _data_with_neighbours(trained, source)
     marks = np.array([int(mark, 16) for mark in known["training_marks"]] if known else [], np.uint64)
     if seen := int(np.isin(marks, getattr(data, split).content_hashes).sum()):
-        log.warning("Of %d sampled training images, %d are among those scored.", len(marks), seen)
+        log.warning(
+            "Of %d sampled training images, %d are among those scored, so the score is too high.",
+            len(marks),
+            seen,
+        )
     if known and known["prepared"] != data.train.is_prepared:
         kinds = ["pixels", "floats that a plug-in Dataset prepared"]
         problem = (
@@ -170,7 +174,10 @@ def _data_with_neighbours(trained: Trained, source: DataSource) -> ImageData:
     if not (is_other or names_labelled):
         data = within_budget(trained.experiment, data)
     if is_other or names_labelled:
-        log.info("%s of this data's images vote, and others are scored.", f"{len(data.bank or ()):,}")
+        log.info(
+            "The kNN score takes its neighbours from %s of this data's images, and scores the others.",
+            f"{len(data.bank or ()):,}",
+        )
     elif trained.checkpoint and data.fingerprint != trained.checkpoint["data"]["fingerprint"]:
         problem = "has changed since the run, so the images that it held out are no longer known."
         raise InputError(f"{problem} Name the images with data.root or recipe.knn_data.", "data")

@@ -52,9 +52,9 @@ def export(
     *,
     as_float: bool = False,
 ) -> dict[str, Any]:
-    """Write a run's best weights with each at its own width, or as ONNX.
+    """Write a trained model to one file, in which a 4-bit weight takes 4 bits and a binary weight one.
 
-    The file takes its place only after it has been read back and has given the checkpoint's answers.
+    The file is read back, and is kept only if it gives the same answers as the checkpoint.
 
     Args:
         run_or_file: A run folder or a checkpoint. For ONNX, an exported file will do too.
@@ -65,8 +65,8 @@ def export(
 
     Returns:
         The `file`, its `bytes`, the `float_bytes` of the same weights, and the result of the `check`.
-        For ONNX also the `integer_layers`, and a low-bit model's `float_layers`, each with the reason,
-        and whether the graph `is_fallback` for a faster one.
+        For ONNX, `integer_layers` lists the layers that run on integers, `float_layers` says why each other
+        layer of a low-bit model does not, and `is_fallback` is true if a faster graph failed the check.
 
     Raises:
         InputError: The weights cannot be read, or the file cannot be written.
@@ -175,7 +175,7 @@ def _own_data(run_or_file: str | os.PathLike[str], overrides: Overrides, is_need
         if is_needed:
             raise
         cause = error.problem.partition("\n")[0]
-        log.info("The check uses noise, since the run's data is not at hand: %s", cause)
+        log.info("The file is checked on noise, since the run's data is not at hand: %s", cause)
         return None
 
 

@@ -36,7 +36,7 @@ def init(
     *,
     scratch: bool = False,
 ) -> dict[str, Any]:
-    """Look at a folder of labelled photos, and write an experiment file that is sound for it.
+    """Look at a folder of labelled photos, and write an experiment file with settings that suit them.
 
     Args:
         folder: The photos, in any layout that `data: folder` reads, or a label file that lists them.
@@ -46,7 +46,8 @@ def init(
 
     Returns:
         The `file`, its `settings`, each split's `counts` by class, the `imbalance` between the largest and
-        the smallest class, each scored split's `resolution` in points, and `remarks`.
+        the smallest class, and `remarks`. `resolution` gives, for validation and test, the smallest
+        difference in points of accuracy that so many images can show.
 
     Raises:
         InputError: The photos or their labels cannot be read, or the file cannot be written.
@@ -160,9 +161,9 @@ def _describe(data: ImageData) -> dict[str, Any]:
     remarks = [
         f"{len(train):,} classes, with {sizes['train']:,} training, {sizes['val']:,} validation and "
         f"{sizes['test']:,} test images.",
-        f"A class has from {fewest} to {most} training images.",
-        "Near 90% accuracy, the validation images can tell two models apart if they differ by about "
-        f"{resolution['val']:.1f} points, and the test images if by {resolution['test']:.1f}.",
+        f"The classes have between {fewest} and {most} training images.",
+        f"Near 90% accuracy, two models must differ by about {resolution['val']:.1f} points for the "
+        f"validation images to tell them apart, and by {resolution['test']:.1f} for the test images.",
     ]
     if data.pool:
         remarks.append(f"{len(data.pool) - len(data.train):,} more training images have no label.")

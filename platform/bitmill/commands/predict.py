@@ -26,8 +26,13 @@ _BATCH_SIZE = 64
 
 @dataclass(frozen=True)
 class TrainedModel:
+    """What `bitmill.load` returns.
+
+    `network` is an `nn.Module` in eval mode. It gives logits or, after a recipe without labels, features.
+    `classes` names its outputs, and is None if they are features.
+    """
+
     network: nn.Module
-    """In eval mode. It gives logits or, after a recipe without labels, features."""
     classes: tuple[str, ...] | None
     framing: Framing | None
     """None if a plug-in Dataset prepared the training images itself."""
@@ -37,7 +42,7 @@ class TrainedModel:
     """Of one image: channels, height and width."""
 
     def prepare(self, images: Iterable[Pathlike]) -> Tensor:
-        """Image files as a batch for `network`, treated as the validation images were."""
+        """Turn image files into a batch for `network`, resized and normalised as in validation."""
         if self.framing is None or self.framing.shape[0] not in (1, 3):
             raise InputError(
                 "this model's images were prepared by a plug-in Dataset, in a way that bitmill cannot repeat."
@@ -59,7 +64,12 @@ class TrainedModel:
         return self.normalization(batch.to(device))
 
     def predict(self, images: Iterable[Pathlike], top: int = 5) -> list[dict[str, Any]]:
-        """For each image file, or each under a folder, its likeliest classes."""
+        """Classify image files, or all images under a folder.
+
+        Returns:
+            For each image, its path as `image`, its likeliest `class` with its `probability`, and under `top`
+            the same for the `top` likeliest classes.
+        """
         if self.classes is None:
             raise InputError(
                 "this model learned features, not classes. Train a classifier from it with init_from."
@@ -93,7 +103,7 @@ def _image_files(images: Iterable[Pathlike]) -> list[str]:
 
 
 def load(run_or_file: Pathlike, overrides: Overrides = (), *, engine: str | None = None) -> TrainedModel:
-    """Trained weights, ready to use. The run's data is not needed.
+    """Load a trained model, to classify images or to use its network. The run's data is not needed.
 
     Args:
         run_or_file: A run folder, which stands for its best weights, a checkpoint, or an exported file.
@@ -101,7 +111,7 @@ def load(run_or_file: Pathlike, overrides: Overrides = (), *, engine: str | None
         engine: `xnor` computes on packed bits. The default is `torch`, or `onnxruntime` for ONNX.
 
     Returns:
-        A model with `network`, `classes`, `prepare(files)` and `predict(files)`.
+        A `TrainedModel`, with `network`, `classes`, `prepare(files)` and `predict(files)`.
 
     Raises:
         InputError: The weights cannot be read, or the engine does not suit them.

@@ -16,7 +16,7 @@ _SCORE = "score"
 
 
 def results(folder: str | os.PathLike[str]) -> ResultGrid:
-    """The latest sweep in a folder as Ray Tune's `ResultGrid`. It reads run folders, and starts no Ray.
+    """Read a folder's latest sweep as Ray Tune's `ResultGrid`. It only reads run folders, and starts no Ray.
 
     Args:
         folder: A sweep's folder, `<out>/<name>`.

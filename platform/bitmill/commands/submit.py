@@ -36,11 +36,11 @@ def submit(
     Args:
         verb: `run`, `sweep` or `minimize`.
         experiment: A YAML file, a run folder, a shipped experiment's name, or a dictionary of settings.
-        overrides: `key=value` strings, or a dictionary with dotted keys.
-        out: The folder for run folders, as an absolute path on the cluster.
+        overrides: Settings that win over the file's, as `["optimizer.lr=0.01"]` or `{"optimizer.lr": 0.01}`.
+        out: Where runs are kept: an absolute path that every node of the cluster sees.
         address: The URL of Ray's dashboard.
-        mirror: A URL such as `s3://bucket/runs`, to keep a copy at and to restore from.
-        fresh: Move an earlier run aside, and start again.
+        mirror: A URL such as `s3://bucket/runs`, where the runs are backed up and restored from.
+        fresh: Start a `run` again. An earlier run with the same settings is moved aside.
 
     Returns:
         The `job`'s name, the folder of its `runs`, and the commands `follow`, `status` and `stop`.

@@ -71,15 +71,15 @@ class _ExperimentTrainable(RunTrainable):
 def trainable(
     experiment: ExperimentLike, overrides: Overrides = (), *, out: str | os.PathLike[str] = "runs"
 ) -> type[RunTrainable]:
-    """An experiment as a trainable for your own `ray.tune.Tuner`.
+    """Make a trainable from an experiment, for your own `ray.tune.Tuner`.
 
     Each trial is an ordinary run under `out`, and reports every epoch's metrics. One that a scheduler stops
     is a stopped run. A trial of a run that has already trained first reports the epochs that it has.
 
     Args:
         experiment: A YAML file, a shipped experiment's name, or a dictionary. Its `sweep` is ignored.
-        overrides: What holds for all trials. Each trial's config adds more, under dotted or nested keys.
-        out: The folder for run folders. On a cluster, every node must see it.
+        overrides: Settings for all trials. Each trial's config adds its own, under dotted or nested keys.
+        out: Where runs are kept. On a cluster, every node must see it.
 
     Returns:
         A `tune.Trainable` class, which reserves the experiment's `threads` (or one CPU) and its `device`.

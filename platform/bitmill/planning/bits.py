@@ -47,9 +47,7 @@ def choose_bits(experiment: Experiment, data: ImageData, start: StartingWeights 
 
         rest = _file_bytes(widest, data) + _HEADER_SLACK - sum(sizes(8))
         if (least := rest + sum(sizes(1))) > method.max_bytes:
-            problem = (
-                f"is too few: with 1 bit for each weight that is left open, the file has {least:,} bytes."
-            )
+            problem = f"is too few: even at 1 bit, except for any layer_bits, the file has {least:,} bytes."
             raise InputError(problem, f"{method.key}.max_bytes")
         if not widths:
             return {}

@@ -75,7 +75,7 @@ def doubts_about_start(experiment: Experiment, data: ImageData, start: StartingW
         return
     if experiment.recipe.converts_classifier and start.image_shape not in (None, data.image_shape):
         before, now = ("x".join(map(str, each or ())) for each in (start.image_shape, data.image_shape))
-        yield f"Its weights were trained on {before} images, not {now}. That alone can lower the scores."
+        yield f"The starting weights were trained on {before} images, not {now}. That can lower the scores."
     for warning in (RunFolder(start.path.parent.parent).summary() or {}).get("warnings", []):
         yield f"Of the run that it starts from: {warning}"
     yield from _doubts_about_scored_images(experiment, data, start, "starting weights")
@@ -92,7 +92,8 @@ def _doubts_about_scored_images(
     marks = np.array([int(mark, 16) for mark in weights.training_marks], np.uint64)
     if seen := _trained_on_before(experiment, data, weights):
         remedy = "Keep the data.val_size that they were trained with."
-        yield f"Its {role} trained on {seen:,} of its {len(data.val):,} validation images. {remedy}"
+        images = f"{seen:,} of this run's {len(data.val):,} validation images"
+        yield f"The {role} were trained on {images}. {remedy}"
     elif seen := int(
         np.isin(marks, np.concatenate([data.val.content_hashes, data.test.content_hashes])).sum()
     ):

@@ -14,11 +14,11 @@ class RayFailed(RuntimeError):
 
 
 class MirrorFailed(RuntimeError):
-    """The copy is behind the run folders. The same command brings it up to date."""
+    """The last upload failed, so the mirror is behind the run folders. The same command catches up."""
 
 
 class RunFailed(RuntimeError):
-    """Training failed. The run folder keeps its last good checkpoint."""
+    """Training failed. `summary` is the run's, and its folder keeps the last good checkpoint."""
 
     def __init__(self, summary: Summary) -> None:
         super().__init__(summary)
@@ -33,7 +33,7 @@ class ExportFailed(RuntimeError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped the work, and the same call continues it. `result` is what the verb has so far."""
+    """A signal stopped the work, and the same call continues it. `result` holds the results so far."""
 
     def __init__(self, result: Summary | list[Summary], signal_number: int = signal.SIGINT) -> None:
         super().__init__()
