@@ -32,42 +32,65 @@ app = typer.Typer(
     help="How few bits and labels does my model need? Experiments on Ray from one YAML file.",
     no_args_is_help=True,
     add_completion=False,
+    rich_markup_mode="markdown",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Experiment = Annotated[str, typer.Argument(help="A YAML file, or the name of a shipped experiment.")]
-RunOrFile = Annotated[
-    str, typer.Argument(help="A run folder, whose best weights are used, or a weights file.")
+Experiment = Annotated[
+    str, typer.Argument(help="A YAML file, a run folder, or a shipped experiment's name from `bitmill list`.")
 ]
-Overrides = Annotated[list[str] | None, typer.Argument(help="key=value, such as optimizer.lr=0.01.")]
-Out = Annotated[str, typer.Option(metavar="FOLDER", help="Where run folders go.")]
+RunOrFile = Annotated[
+    str, typer.Argument(help="A run folder, whose best weights are used, a checkpoint, or an exported model.")
+]
+Overrides = Annotated[
+    list[str] | None, typer.Argument(help="Settings that win over the file's, such as optimizer.lr=0.01.")
+]
+WeightsOverrides = Annotated[
+    list[str] | None,
+    typer.Argument(help="Settings such as data.root=FOLDER, or model=my_net.py:build for your own model."),
+]
+Runs = Annotated[Path, typer.Argument(help="A folder that holds runs, at any depth.")]
+Out = Annotated[str, typer.Option(metavar="FOLDER", help="Where runs are kept, each in FOLDER/NAME/ID.")]
 Local = Annotated[bool, typer.Option("--local", help="Train in this process, without Ray.")]
-Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Use this running Ray, or 'auto'.")]
+Address = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOST:PORT", help="Use a Ray cluster that is already running. 'auto' finds this node's."
+    ),
+]
 Mirror = Annotated[
     str | None,
     typer.Option(
-        metavar="URL", help="Keep a copy of the runs there, such as s3://bucket/runs, and restore from it."
+        metavar="URL",
+        help="Back the runs up to this URL, such as s3://bucket/runs, and restore them from it.",
     ),
 ]
-Fresh = Annotated[bool, typer.Option("--fresh", help="Move an earlier run aside and start again.")]
+Fresh = Annotated[
+    bool,
+    typer.Option("--fresh", help="Start again. An earlier run with these settings is moved to .replaced/."),
+]
 Engine = Annotated[
     str | None,
     typer.Option(
-        metavar="torch|onnxruntime|xnor", help="What computes. The default is torch, or onnxruntime for ONNX."
+        metavar="torch|onnxruntime|xnor",
+        help="What runs the model. The default is torch, or onnxruntime for an ONNX file.",
     ),
 ]
 Cost = Annotated[
     str | None,
     typer.Option(
-        metavar="model_bytes|bytes/up|labels|latency_ms",
-        help="What minimize lowers. The default is the file's, or model_bytes.",
+        metavar="COST",
+        help="The cost to minimize: model_bytes (the exported file), bytes/up (the users' uploads), labels "
+        "or latency_ms. The default is the file's minimize.cost, or else model_bytes.",
     ),
 ]
 Within = Annotated[
     float | None,
     typer.Option(
-        metavar="POINTS", help="The accuracy that minimize may lose. The default is the file's, or 1."
+        metavar="POINTS",
+        help="How many percentage points of accuracy a cheaper setting may lose. "
+        "The default is the file's minimize.within, or else 1.",
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print the result, and nothing else, as JSON.")]
@@ -78,14 +101,24 @@ def init(
     folder: Annotated[
         str, typer.Argument(help="Your photos in class folders or with label files, or one label file.")
     ],
-    overrides: Annotated[list[str] | None, typer.Argument(help="Such as data.label_column=breed.")] = None,
+    overrides: Annotated[
+        list[str] | None, typer.Argument(help="Settings under data, such as data.label_column=breed.")
+    ] = None,
     output: Annotated[
-        str, typer.Option("-o", "--output", metavar="FILE", help="The file to write.")
+        str,
+        typer.Option(
+            "-o", "--output", metavar="FILE", help="The experiment file to write. It must not exist."
+        ),
     ] = "experiment.yaml",
-    scratch: Annotated[bool, typer.Option("--scratch", help="Use no pretrained weights.")] = False,
+    scratch: Annotated[
+        bool,
+        typer.Option(
+            "--scratch", help="Choose a small model that trains from random weights, not a pretrained one."
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
-    """Look at a folder of photos, and write an experiment file that is sound for it."""
+    """Look at a folder of photos, and write an experiment file with settings that suit them."""
     from bitmill.commands.init import init
 
     answer(lambda _: init(folder, output, overrides or (), scratch=scratch), class_tables.show_init, as_json)
@@ -94,10 +127,16 @@ def init(
 @app.command()
 def suggest(
     folder: Annotated[str, typer.Argument(help="Your photos, of which some may have labels already.")],
-    overrides: Annotated[list[str] | None, typer.Argument(help="Such as data.train=labels.csv.")] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(help="Settings such as data.train=labels.csv, for the labels so far."),
+    ] = None,
     count: Annotated[int, typer.Option(help="How many photos to pick.")] = 20,
     output: Annotated[
-        str, typer.Option("-o", "--output", metavar="FILE.csv", help="Labels that it has are carried over.")
+        str,
+        typer.Option(
+            "-o", "--output", metavar="FILE.csv", help="The CSV to write. If it exists, its labels are kept."
+        ),
     ] = "to_label.csv",
     as_json: Json = False,
 ) -> None:
@@ -117,11 +156,14 @@ def run(
     mirror: Mirror = None,
     fresh: Fresh = False,
     export: Annotated[
-        str | None, typer.Option(metavar="FILE", help="Once it is finished, export its model to this file.")
+        str | None,
+        typer.Option(
+            metavar="FILE", help="When the run finishes, export its model to this .safetensors or .onnx file."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Train one experiment. The same command resumes it."""
+    """Train one experiment. After Ctrl-C or a crash, the same command resumes it."""
 
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
@@ -157,7 +199,7 @@ def sweep(
     mirror: Mirror = None,
     as_json: Json = False,
 ) -> None:
-    """Train every point and seed of an experiment's sweep, and rank them."""
+    """Train every combination of settings in the file's `sweep` block, and rank them by their mean score."""
 
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
@@ -184,7 +226,11 @@ def minimize(
     mirror: Mirror = None,
     as_json: Json = False,
 ) -> None:
-    """Find the cheapest setting that is shown to be nearly as accurate. The same command resumes it."""
+    """Find the cheapest setting that is shown to be nearly as accurate as the experiment as written.
+
+    For example, `bitmill minimize my.yaml --cost model_bytes --within 1` finds the smallest model that
+    is shown to lose less than 1 point of accuracy. After Ctrl-C or a crash, the same command resumes.
+    """
 
     def work(console: Console) -> Any:
         source = with_goal(read_source(experiment, overrides or ()), cost, within)
@@ -206,13 +252,20 @@ def check(
     local: Local = False,
     address: Address = None,
     preview: Annotated[
-        str | None, typer.Option(metavar="FILE.png", help="Draw training images as the model gets them.")
+        str | None,
+        typer.Option(
+            metavar="FILE.png", help="Draw some training images, after augmentation, into this file."
+        ),
     ] = None,
     cost: Cost = None,
     within: Within = None,
     as_json: Json = False,
 ) -> None:
-    """Validate an experiment and show what it would do and cost. Also validates a file for `ray up`."""
+    """Validate an experiment, and show its settings, data, model size and expected time. Trains nothing.
+
+    With --cost or --within, it also lists the settings that `bitmill minimize` would try.
+    Given a cluster file for `ray up`, it validates that instead.
+    """
 
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
@@ -228,18 +281,27 @@ def check(
 
 @app.command()
 def submit(
-    verb: Annotated[str, typer.Argument(metavar="run|sweep|minimize")],
+    verb: Annotated[str, typer.Argument(metavar="run|sweep|minimize", help="The command to run there.")],
     experiment: Experiment,
-    out: Annotated[str, typer.Option(metavar="FOLDER", help="Where run folders go, on the cluster.")],
+    out: Annotated[
+        str,
+        typer.Option(
+            metavar="FOLDER",
+            help="Where runs are kept: an absolute path that every node of the cluster sees.",
+        ),
+    ],
     overrides: Overrides = None,
     address: Annotated[
-        str, typer.Option(metavar="URL", help="Of Ray's dashboard.")
+        str, typer.Option(metavar="URL", help="The address of the cluster's Ray dashboard.")
     ] = "http://127.0.0.1:8265",
     mirror: Mirror = None,
     fresh: Fresh = False,
     as_json: Json = False,
 ) -> None:
-    """Send a command to a cluster as a detached job, with its experiment and plug-in files."""
+    """Start a run, sweep or search as a job on a Ray cluster, and return without waiting for it.
+
+    The experiment file and its plug-ins are sent along. Data and weights must be on the cluster already.
+    """
 
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
@@ -253,15 +315,16 @@ def submit(
 @app.command("eval")
 def evaluate(
     run_or_file: RunOrFile,
-    overrides: Overrides = None,
+    overrides: WeightsOverrides = None,
     split: Annotated[str, typer.Option(metavar="val|test", help="The images to score.")] = "test",
     per_class: Annotated[
-        bool, typer.Option("--per-class", help="Add each class's results, and a confusion matrix.")
+        bool,
+        typer.Option("--per-class", help="Add each class's recall and precision, and a confusion matrix."),
     ] = False,
     engine: Engine = None,
     as_json: Json = False,
 ) -> None:
-    """Score trained weights, on their own data or, with data=... and data.root=..., on other data."""
+    """Score a trained model on its own test images, or on others, as with data.root=other-photos."""
     from bitmill.commands.evaluate import evaluate
 
     answer(
@@ -274,12 +337,15 @@ def evaluate(
 @app.command()
 def predict(
     run_or_file: RunOrFile,
-    images: Annotated[list[str], typer.Argument(help="Image files or folders, and any key=value.")],
-    top: Annotated[int, typer.Option(min=1, help="How many classes to show for each.")] = 3,
+    images: Annotated[
+        list[str],
+        typer.Argument(help="Image files or folders. Settings such as model=my_net.py:build may follow."),
+    ],
+    top: Annotated[int, typer.Option(min=1, help="How many classes to show for each image.")] = 3,
     engine: Engine = None,
     as_json: Json = False,
 ) -> None:
-    """Name the class of each image."""
+    """Classify images with a trained model, and show each one's likeliest classes."""
     from bitmill.commands.predict import load
 
     files, overrides = _files_and_overrides(images)
@@ -299,19 +365,22 @@ def _files_and_overrides(arguments: list[str]) -> tuple[list[str], list[str]]:
 def export(
     run_or_file: RunOrFile,
     output: Annotated[
-        str, typer.Option("-o", "--output", metavar="FILE", help="Ends in .safetensors or .onnx.")
+        str,
+        typer.Option(
+            "-o", "--output", metavar="FILE", help="The file to write: NAME.safetensors or NAME.onnx."
+        ),
     ],
-    overrides: Overrides = None,
+    overrides: WeightsOverrides = None,
     as_float: Annotated[
         bool,
         typer.Option(
             "--float",
-            help="Compute in float32, as the checkpoint does: portable, but neither small nor fast.",
+            help="Store and compute an ONNX file in float32: portable, but neither small nor fast.",
         ),
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Write the model with each weight at its own width, or as ONNX, and check what was written."""
+    """Write a trained model to one file, with low-bit weights packed, and check its outputs."""
     from bitmill.commands.export import export
 
     answer(
@@ -322,7 +391,10 @@ def export(
 @app.command()
 def bench(
     files: Annotated[
-        list[str], typer.Argument(help="Model files, run folders or folders of runs, and any key=value.")
+        list[str],
+        typer.Argument(
+            help="Model files, runs or folders of runs. Settings such as model=my_net.py:build may follow."
+        ),
     ],
     batch: Annotated[int, typer.Option(min=1, help="How many images each call takes.")] = 1,
     threads: Annotated[int, typer.Option(min=1, help="How many threads each engine may use.")] = 1,
@@ -330,12 +402,13 @@ def bench(
         str | None,
         typer.Option(
             metavar="torch|onnxruntime|xnor",
-            help="For all but ONNX files. The default is xnor where it suits.",
+            help="What runs the models, except ONNX files. The default is xnor for binary weights and "
+            "inputs, or else onnxruntime for a run and torch for a file.",
         ),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Measure the latency of models side by side. That of a run is recorded, for sweeps and reports."""
+    """Time models side by side on this CPU. A run's latency is also saved, for sweeps and reports."""
     from bitmill.commands.bench import bench
 
     places, overrides = _files_and_overrides(files)
@@ -347,33 +420,49 @@ def bench(
 
 
 @app.command()
-def ls(folder: Annotated[Path, typer.Argument()] = Path("runs"), as_json: Json = False) -> None:
-    """Show the runs under a folder."""
+def ls(folder: Runs = Path("runs"), as_json: Json = False) -> None:
+    """List the runs under a folder, with their status and scores."""
     is_first_use = folder == Path("runs") and not folder.exists()
     answer(lambda _: [] if is_first_use else list_runs(folder), tables.show_runs, as_json)
 
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument()] = Path("runs"),
+    folder: Runs = Path("runs"),
     baseline: Annotated[
         str | None,
-        typer.Option(metavar="GROUP", help="Compare with this label, variant, run id or key=value."),
+        typer.Option(
+            metavar="GROUP",
+            help="The row to compare the others with: its label, variant, run id or key=value.",
+        ),
     ] = None,
-    metric: Annotated[str | None, typer.Option(help="Rank by this validation metric or cost.")] = None,
+    metric: Annotated[
+        str | None,
+        typer.Option(help="Rank by this validation metric or cost, such as val/loss or model_bytes."),
+    ] = None,
     output: Annotated[
-        str | None, typer.Option("-o", "--output", metavar="FOLDER", help="The default is FOLDER/report.")
+        str | None,
+        typer.Option(
+            "-o",
+            "--output",
+            metavar="FOLDER",
+            help="Where to write. The default is report/ in the runs' folder.",
+        ),
     ] = None,
     within: Annotated[
         float | None,
-        typer.Option(metavar="POINTS", help="Say which rows lose less than this accuracy to the baseline."),
+        typer.Option(
+            metavar="POINTS",
+            help="Mark the rows that are shown to lose less than this many points of accuracy.",
+        ),
     ] = None,
     rescore: Annotated[
-        bool, typer.Option("--rescore", help="First compute the per-image records that older runs lack.")
+        bool,
+        typer.Option("--rescore", help="First score older runs again, to learn which images they get right."),
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Compare the runs under a folder over their seeds and images: a web page, tables and figures."""
+    """Say which runs differ by more than luck, and what each costs. Writes a page, tables and figures."""
     from bitmill.commands.rescore import add_missing_records
     from bitmill.report.files import compare
 
@@ -387,9 +476,13 @@ def report(
 
 @app.command()
 def dashboard(
-    folder: Annotated[Path, typer.Argument()] = Path("runs"),
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8760,
-    host: Annotated[str, typer.Option(help="The address to listen on. It has no password.")] = "127.0.0.1",
+    folder: Runs = Path("runs"),
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes any free one.")
+    ] = 8760,
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Anyone who can reach it sees the runs.")
+    ] = "127.0.0.1",
     tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Start TensorBoard too.")] = False,
     as_json: Json = False,
 ) -> None:
@@ -411,6 +504,19 @@ def list_registered(as_json: Json = False) -> None:
     from bitmill.commands.catalog import catalog
 
     answer(lambda _: catalog(), tables.show_catalog, as_json)
+
+
+@app.command()
+def schema(as_json: Json = False) -> None:
+    """Print a JSON Schema of experiment files, so that your editor completes and checks them.
+
+    Save it with `bitmill schema > bitmill.schema.json`, and start each experiment file with this line:
+
+    `# yaml-language-server: $schema=bitmill.schema.json`
+    """
+    from bitmill.commands.schema import experiment_schema
+
+    answer(lambda _: experiment_schema(), tables.show_schema, as_json)
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """`bitmill list`: everything that can be named in an experiment file."""
 
-import inspect
 from pathlib import Path
 from typing import Any
 
@@ -41,15 +40,11 @@ def catalog() -> dict[str, list[dict[str, Any]]]:
 
 def _component(component: type[Component]) -> dict[str, Any]:
     defaults = component().resolved()
-    return {"name": defaults.pop("name"), "summary": _summary(component), "defaults": defaults}
+    return {"name": defaults.pop("name"), "summary": component.summary(), "defaults": defaults}
 
 
 def _family(family: type[Component]) -> dict[str, Any]:
-    return {"name": f"{family.name}/NAME", "summary": _summary(family), "defaults": {}}
-
-
-def _summary(component: type[Component]) -> str:
-    return inspect.cleandoc(component.__doc__ or "").partition("\n")[0]
+    return {"name": f"{family.name}/NAME", "summary": family.summary(), "defaults": {}}
 
 
 def _experiment(path: Path) -> dict[str, Any]:

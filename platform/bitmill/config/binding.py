@@ -52,7 +52,7 @@ def _by_key(layers: list[Mapping]) -> dict[str, list[Entry]]:
     return given
 
 
-def _registry_of(field: FieldInfo) -> Registry[Any] | None:
+def registry_of(field: FieldInfo) -> Registry[Any] | None:
     return next((each for each in field.metadata if isinstance(each, Registry)), None)
 
 
@@ -89,7 +89,7 @@ class _Binder:
         raise InputError(problem, key, self.origins.get(key, self.origins[path]))
 
     def _field(self, field: FieldInfo, entries: list[Entry], path: str) -> Any:
-        if registry := _registry_of(field):
+        if registry := registry_of(field):
             is_list = get_origin(field.annotation) is tuple
             return (self._components if is_list else self._component)(registry, field, entries, path)
         if inspect.isclass(field.annotation) and issubclass(field.annotation, Settings):
@@ -271,7 +271,7 @@ def _unknown_key(
         return [name for name, each in (components | families).items() if fold(key) in each.model_fields]
 
     problem = f"unknown key for '{schema.name}'." if issubclass(schema, Component) else "unknown key."
-    if blocks := [parent for parent, field in schema.model_fields.items() if owners(_registry_of(field))]:
+    if blocks := [parent for parent, field in schema.model_fields.items() if owners(registry_of(field))]:
         problem += f" It belongs under {' or '.join(blocks)}."
     elif others := owners(siblings):
         problem += f" It is a setting of {' and '.join(others)}."
@@ -284,7 +284,7 @@ def _explain(
     first = error.errors()[0]
     key = str(first["loc"][0])
     if first["type"] == "missing":
-        registry = _registry_of(schema.model_fields[key])
+        registry = registry_of(schema.model_fields[key])
         return "is required." + (f" {suggest('', registry.components)}" if registry else ""), key
     rule = first["msg"].replace("Input should", "must").replace("Value error, ", "")
     return f"{rule}, got {describe(given[key][-1].value)}.", key

@@ -1,6 +1,7 @@
 """Typed settings, the components that own them, and the registries that name them."""
 
 import hashlib
+import inspect
 from abc import abstractmethod
 from collections.abc import Iterator
 from functools import cached_property
@@ -84,6 +85,12 @@ class Component(Settings):
     """Raise it when the component's results change: its runs then get new ids."""
     shared_keys: ClassVar[tuple[str, ...]] = ()
     """Settings that it takes over from the component whose place it takes."""
+    long_name_prefix: ClassVar[str] = ""
+    """How the names begin that `settings_spelled_by` reads, if there are any."""
+
+    @classmethod
+    def summary(cls) -> str:
+        return inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
 
     @classmethod
     def settings_spelled_by(cls, name: str) -> dict[str, Any] | None:

@@ -8,7 +8,7 @@ from bitmill.config.settings import Component, LibraryClass, PluginComponent, Re
 
 
 class RandomSearch(Component):
-    """Every listed combination, with keyed draws from the distributions."""
+    """Every listed combination, with repeatable random draws from the distributions."""
 
     name: ClassVar[str] = "random"
 
@@ -36,10 +36,11 @@ class Mlflow(Component):
     name: ClassVar[str] = "mlflow"
 
     tracking_uri: str | None = None
-    """The default is MLflow's own, which heeds MLFLOW_TRACKING_URI."""
+    """Where MLflow keeps its runs. The default is MLflow's own, which follows MLFLOW_TRACKING_URI."""
     experiment_name: str | None = None
-    """The default is the experiment's `name`."""
+    """The MLflow experiment to log to. The default is this experiment's `name`."""
     tags: dict[str, str] = Field(default={})
+    """Tags for every MLflow run."""
 
 
 class TuneClass(LibraryClass):

@@ -14,19 +14,23 @@ class SweepSettings(Settings):
     metric: str | None = None
     """What ranks the points. The default is the recipe's validation metric."""
     mode: Literal["max", "min"] | None = None
-    """The default is `min` for losses and costs, and otherwise `max`."""
+    """Whether the highest or the lowest `metric` wins. By default, the lowest loss or cost does."""
     baseline: str | None = None
     """The variant that the report compares the others with, at each value of the other swept keys."""
     latency: bool = False
     """Whether the finished runs' latency is measured at the end. `metric: latency_ms` implies it."""
     search: Annotated[Component, SEARCHES] = RandomSearch()
+    """How points are chosen: from lists and random draws, or by a searcher that learns from scores."""
     samples: PositiveInt | None = None
     """How often the distributions are drawn from, or how many points a searcher suggests."""
     search_seed: NonNegativeInt = 0
+    """Decides the draws from the distributions, and a searcher's suggestions."""
     early_stopping: Annotated[Component | None, STOPPING_RULES] = None
+    """Stops the points that score worst in the first epochs."""
     callbacks: Annotated[tuple[Component, ...], CALLBACKS] = ()
+    """Ray Tune callbacks that follow the trials, such as `mlflow`."""
     max_trials: PositiveInt | None = None
-    """The most runs, seeds included. Whole points are left out."""
+    """The most runs, seeds included. To fit, it lowers `samples` or drops randomly chosen points."""
     max_minutes: Annotated[PositiveFloat, Field(le=1e7)] | None = None
     """After this long, the command checkpoints its trials and ends."""
     concurrency: PositiveInt | None = None

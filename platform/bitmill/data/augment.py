@@ -27,9 +27,9 @@ class Augment(Settings):
     auto_augment: Policy | None = None
     """One of AutoAugment's policies."""
     strong_share: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """This share of the labelled images then gets a strong view."""
+    """This share of the labelled images also gets a strong view: RandAugment and a grey square."""
     strong_views: StrongViews = StrongViews()
-    """What those are made of, as are FixMatch's of the unlabelled images."""
+    """What a strong view is made of, here and for FixMatch's unlabelled images."""
 
     def sampling(self, key: int) -> Sampling:
         crops = (Crop(keyed.derive(key, "crop"), self.min_area),) if self.min_area else ()

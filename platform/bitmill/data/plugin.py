@@ -137,6 +137,7 @@ class PluginSource(PluginComponent, DataSource):
     supplied: ClassVar[tuple[str, ...]] = ("root", "image_size")
 
     root: Annotated[Path | None, Incidental] = None
+    """A folder, which the function gets if it has an argument `root`."""
     version: Annotated[str | None, Incidental] = None
     """A promise that the items do not change under this name, so that they need only be checked once."""
 

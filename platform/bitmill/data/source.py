@@ -38,19 +38,21 @@ class DataSource(Component):
     The default is the source's own validation split, or else a tenth, up to 5,000.
     """
     train_size: PositiveInt | None = None
-    """Train on only this many of the rest."""
+    """Train on only this many of the images that are not held out."""
     train_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
-    """Or on this share of them."""
+    """Train on only this share of the images that are not held out."""
     label_budget: Annotated[int, Field(ge=2)] | None = None
     """All the labels that a run may use, to train and to pick its epoch. Other images stay, unlabelled."""
     label_choice: Literal["balanced", "uniform", "typical"] = "balanced"
-    """Which images get them: the classes in turn, any at random, or those that stand for the most others."""
+    """Which images get a label under a budget: the classes in turn, any at random, or the most typical."""
     image_size: Annotated[int, Field(ge=4, le=2048)] | None = None
     """The side of the model's input. The default is the images' own."""
     augment: Augment = Augment()
+    """How training images are changed at random."""
     mean: tuple[float, ...] | None = None
-    """Per channel, for pixels from 0 to 1. The default is that of the training images."""
+    """Each channel's mean, for pixels from 0 to 1. By default the starting weights', or else the data's."""
     std: tuple[PositiveFloat, ...] | None = None
+    """Each channel's standard deviation. Its default is found like that of `mean`."""
     loader_workers: Annotated[Annotated[int, Field(ge=0, le=256)] | None, Incidental] = None
     """Processes per worker that decode and AutoAugment images. The default is `threads`, up to 8."""
 

@@ -47,7 +47,7 @@ _NEUTRAL, _LEAST, _MOST = np.array([_RANGES[name] for name in OPERATIONS]).T
 
 class StrongViews(Settings):
     operations: Annotated[int, Field(ge=0, le=16)] = 3
-    """How many each image gets. They are drawn with replacement, each at a uniform strength."""
+    """How many operations each image gets. They are drawn with replacement, each at a random strength."""
     choices: Annotated[tuple[Operation, ...], Field(min_length=1)] = OPERATIONS
     """The operations to draw from."""
     strength: Annotated[float, Field(gt=0, le=1)] = 1.0

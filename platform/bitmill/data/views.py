@@ -38,13 +38,17 @@ class Views(Settings):
     min_area: Area = 0.2
     """A view is a crop of at least this share of the image, resized."""
     jitter_chance: Chance = 0.8
+    """The chance that a view's colours are jittered."""
     jitter: Chance = 0.4
     """Brightness, contrast and saturation are each scaled by 1 plus or minus up to this."""
     hue: Annotated[float, Field(ge=0, le=0.5)] = 0.1
     """The hue turns by up to this share of the circle."""
     grey_chance: Chance = 0.2
+    """The chance that a view is made grey."""
     blur_chance: Chance = 0.5
+    """The chance that a view gets a Gaussian blur."""
     flip: bool = True
+    """Mirror half of the views left to right."""
 
     def sampling(self, key: int) -> Sampling:
         return Sampling(key, tuple(Crop(keyed.derive(key, "crop", view), self.min_area) for view in (1, 2)))

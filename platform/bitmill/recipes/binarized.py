@@ -94,17 +94,17 @@ class Binarization(LowBit):
     epochs_per_layer: PositiveInt = 1
     """One layer is binary from the start, and another joins after each stretch of this many epochs."""
     order: NamedOrder | Path | tuple[str, ...] = "forward"
-    """A name, a layers file, or a list of layers. Those that a list lacks stay float."""
+    """The order in which layers turn binary: a name, a layers file, or a list. Unlisted layers stay float."""
     reverse: bool = False
     """Read the order from its end."""
     order_seed: NonNegativeInt = 0
-    """Of the `random` order, which is thus the same for all seeds of a sweep."""
+    """The seed of the `random` order. The run's `seed` does not change that order."""
     probe_epochs: PositiveInt | None = None
     """The length of each run that measures a layer's sensitivity. The default is `epochs_per_layer`."""
     ranking: Annotated[tuple[str, ...] | None, Incidental] = None
-    """The least sensitive layer first. Each launch fills it in from the probe runs."""
+    """The layers, least sensitive first. bitmill fills it in from the probe runs."""
     keep_float: tuple[str, ...] = ()
-    """Names or patterns of layers, or `first`, `last` and `shortcuts`."""
+    """The layers that stay float: names, patterns, or `first`, `last` and `shortcuts`."""
     scale: bool = False
     """Multiply each output channel by the mean magnitude of its latent weights."""
     clip: bool = False

@@ -16,7 +16,7 @@ class Distillation(Settings):
     weight: Annotated[float, Field(gt=0, le=1)] = 0.5
     """The teacher's share of the loss. The recipe's own loss has the rest."""
     temperature: Annotated[float, Field(ge=0.01, le=1000)] = 1.0
-    """Both networks' logits are divided by it."""
+    """Both networks' logits are divided by it. A higher one softens the teacher's answers."""
 
 
 @dataclass(frozen=True)

@@ -98,7 +98,7 @@ class FeatureProbe(Recipe):
     )
 
     penalty: PositiveFloat = 0.01
-    """Half of this times the squared weights is added to the summed loss."""
+    """The L2 penalty: half of this times the squared weights is added to the summed loss."""
 
     def build(self, network: nn.Module, task: Task) -> Learner:
         return FittedClassifier(network, task)
@@ -125,14 +125,15 @@ class FeaturesAlone(LogisticProbe):
 
 
 class LabelPropagation(FeatureProbe):
-    """The same, after spreading the labels to the unlabelled images over a graph of neighbours."""
+    """Logistic regression on cached features, after spreading the labels to similar unlabelled images."""
 
     name: ClassVar[str] = "label-propagation"
     learns_unlabelled: ClassVar[bool] = True
 
     neighbours: Annotated[int, Field(ge=1, le=100)] = 10
+    """How many of its most similar images each image is linked to."""
     iterations: Annotated[int, Field(ge=1, le=10_000)] = 100
-    """How many edges far a label reaches."""
+    """How many links far a label spreads."""
     fitted_images: PositiveInt = 5000
     """Beside the labelled images, the layer is fitted to at most this many of the others."""
 

@@ -51,15 +51,16 @@ class PostTraining(QuantizerSettings, Recipe):
     why_no_teacher: ClassVar[str | None] = "it trains nothing, so set teacher=null"
 
     activation_bits: Bits | None = 8
+    """The bits of the layers' inputs. 32 keeps them float."""
     per_channel: bool = True
     """A weight step for each output channel."""
     grid: Grid = "zero"
     calibration_images: Annotated[int, Field(ge=1, le=100_000)] = 1024
-    """At most this many training images are looked at."""
+    """The most training images that are used to choose the steps and the rounding."""
     rounding: Literal["nearest", "learned"] = "nearest"
     """`learned` chooses, block by block, which weights to round up."""
     rounding_steps: Annotated[int, Field(ge=1, le=1_000_000)] = 500
-    """For each block."""
+    """The optimizer steps that learned rounding takes for each block of layers."""
 
     def _widths(self, network: nn.Module, trace: Trace) -> dict[str, Width]:
         """All layers have steps by channel, and `layer_bits` sets only weights, unless it says float."""

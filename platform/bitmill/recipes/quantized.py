@@ -58,19 +58,19 @@ class QuantizerSettings(LowBit):
     """What quantizing has, during training or after it."""
 
     bits: Bits = 4
-    """32 is float."""
+    """The bits of the weights: 1 to 8, or 32 for float. The first and last layer keep more."""
     activation_bits: Bits | None = None
-    """Of the layers' inputs. The default is `bits`, and 32 keeps them all float."""
+    """The bits of the layers' inputs. The default is `bits`, and 32 keeps them all float."""
     per_channel: bool = False
     """A weight step for each output channel, in all but the first and last layer."""
     layer_bits: dict[str, Bits] = Field(default={})
-    """Other widths, by name or pattern, or for `first`, `last` and `shortcuts`."""
+    """Other bits for some layers, by name, pattern or role, as `{last: 4, layer1: 8}`."""
     grid: Grid = "symmetric"
-    """With `zero`, that is one of the signed levels, and 8 bits fit an int8."""
+    """With `zero`, 0 is one of the signed levels, and 8 bits fit an int8. `symmetric` has no level at 0."""
     max_bytes: PositiveInt | None = None
     """Choose the bits of each layer's weights, so that the exported file has at most this length."""
     chosen_bits: Annotated[dict[str, Bits], Incidental] = Field(default={})
-    """That choice. Each launch fills it in, and a run that has started keeps its own."""
+    """The bits chosen for `max_bytes`. bitmill fills it in, and a run that has started keeps its own."""
 
     def _widths(self, network: nn.Module, trace: Trace) -> dict[str, Width]:
         names = weight_layers(network)
@@ -107,6 +107,7 @@ class Quantization(QuantizerSettings):
     name: ClassVar[str] = "quantized"
 
     calibration_batches: PositiveInt = 100
+    """How many batches are used to set the quantizers' steps before training."""
 
     @property
     def why_no_decay(self) -> str | None:

@@ -145,18 +145,21 @@ class SimSiam(Recipe):
     predictor_dim: Width | None = None
     """The width of the predictor's hidden layer. The default is a quarter of `dim`."""
     projector_layers: Annotated[int, Field(ge=1, le=16)] = 3
+    """The number of linear layers in the projector."""
     fixed_predictor_lr: bool = True
     """Keep the predictor at the optimizer's rate, whatever the schedule."""
     zero_init_residual: bool = True
     """In a ResNet, each block's last batch-norm scale starts at 0."""
     views: Views = Views()
+    """How the two random views of each image are made."""
     knn_data: Annotated[DataSource | None, LABELLED_SOURCES] = None
     """Labelled images to score on, in place of the training data's own."""
     knn_bank_size: PositiveInt = 50_000
     """The most training images that are searched for neighbours."""
     knn_k: PositiveInt = 200
-    """How many of them vote on each scored image."""
+    """How many of an image's nearest neighbours vote on its class."""
     knn_temperature: PositiveFloat = 0.1
+    """Each neighbour's vote has the weight exp(similarity / this)."""
 
     @model_validator(mode="after")
     def _ignores_nothing(self) -> Self:

@@ -61,50 +61,67 @@ _TRAINING_KEYS = (
 
 class Experiment(Settings):
     name: Annotated[str, Incidental]
+    """Runs go to `<out>/<name>/<id>/`. The default is the file's name without its ending."""
     recipe: Annotated[Recipe, RECIPES] = Supervised()
+    """What is learned, and by which loss."""
     low_bit: Annotated[LowBit | None, LOW_BITS] = None
     """Binary or quantized layers, under any recipe's loss."""
     data: Annotated[DataSource, SOURCES]
+    """The images: a built-in set, `folder` for your own photos, or a plug-in."""
     model: Annotated[Model, MODELS]
+    """The network: a built-in one, a library's such as `timm/resnet18`, or a plug-in."""
     optimizer: Annotated[Optimizer, OPTIMIZERS] = Sgd()
+    """How the weights are updated. In federated training, this is each user's optimizer."""
     schedule: Annotated[Schedule, SCHEDULES] = Cosine()
+    """How the learning rate changes over the run."""
     exchange: Annotated[Exchange, EXCHANGES] = AllReduce()
+    """How many users are simulated, and how their gradients or updates are combined."""
     epochs: Annotated[int, Field(ge=1, le=1_000_000)] = 10
+    """How many epochs to train. Another number gives another run."""
     steps_per_epoch: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
-    """Exactly this many, however few the images are. The default goes through them once."""
+    """Give every epoch exactly this many steps. By default it goes through the images once."""
     batch_size: PositiveInt = 128
-    """The images of one optimizer step, whatever the workers or users. Under `federated`, of a user's own."""
+    """The images of one optimizer step, over all users. In federated training, of each user's step."""
     seed: NonNegativeInt = 0
+    """Decides the starting weights, the order of images, augmentation, dropout and which labels are kept."""
     workers: Annotated[PositiveInt, Incidental] = 1
+    """The number of training processes. Unless `exchange.users` is set, it is the number of users too."""
     threads: Annotated[PositiveInt | None, Incidental] = None
-    """Per worker. The default shares out the cores."""
+    """The threads of each worker. By default the workers share out the cores."""
     device: Annotated[Literal["auto", "cpu", "cuda"], Incidental] = "auto"
+    """Where to train. `auto` takes CUDA if there is a GPU."""
     gpu_share: Annotated[float, Field(ge=0.01, le=1), Incidental] = 1.0
     """How much of a GPU the run reserves. Trials with 0.25 train four to a card."""
     max_restarts: Annotated[int, Field(ge=0, le=1000), Incidental] = 3
-    """How often in a row it starts again after losing a process or a node, without getting further."""
+    """How often a run restarts after losing a process or a node, in a row and without progress."""
     precision: Precision = "fp32"
+    """`bf16` and `fp16` use autocast. Weights and exchanged gradients stay float32."""
     loss_scale: PositiveFloat | None = None
-    """Under fp16, start from this scale and never raise it. The default is a dynamic one."""
+    """Under fp16, start from this loss scale and never raise it. By default the scale is dynamic."""
     channels_last: Annotated[bool | None, Incidental] = None
-    """The default is the model's: on for convolutional ones, off for plug-ins."""
+    """Use torch's channels-last memory format. By default convolutional models do, but not plug-ins."""
     compile: bool = False
+    """Use `torch.compile`. On a CPU it needs a C++ compiler."""
     accumulate: PositiveInt = 1
-    """Each user's shard goes through the model in this many parts, to save memory."""
+    """Put each user's share of a batch through the model in this many parts, to save memory."""
     sync_batch_norm: bool = False
+    """Compute batch-norm statistics over the whole batch, not per user. It needs one user per worker."""
     group_norm: PositiveInt | None = None
     """GroupNorm with at most this many groups takes the place of each of the model's batch-norms."""
     ema: Annotated[float, Field(gt=0, lt=1)] | None = None
-    """The decay of a moving average of the weights, which is then what is judged and tested."""
+    """Keep a moving average of the weights with this decay. The average is then what is tested and kept."""
     patience: PositiveInt | None = None
     """Finish after this many epochs in a row without a new best."""
     target: dict[str, float] = Field(default={})
-    """Scores, as `{val/top1: 97}`. The steps and bytes at which a validation first meets all are recorded."""
+    """Scores to reach, as `{val/top1: 97}`. The run records the steps and bytes that it took to get there."""
     stop_at_target: bool = False
+    """Finish as soon as a validation meets `target`."""
     max_bytes: PositiveInt | None = None
-    """Finish with the step at which the bytes up and down together reach this."""
+    """Finish once the bytes sent, up and down together, reach this."""
     validation: Validation = Validation()
+    """How often to validate, and which epoch's weights to keep."""
     init: Literal["default", "kaiming"] = "default"
+    """How untrained weights are drawn: as the model does it, or from Kaiming's normal distribution."""
     init_from: Annotated[Path | None, Incidental] = None
     """A run folder, a weights file, or an experiment file, whose run is then trained first.
 
@@ -118,13 +135,17 @@ class Experiment(Settings):
     Its weights count in the id, not its path.
     """
     distillation: Distillation = Distillation()
+    """How the loss uses the outputs of `teacher`."""
     freeze: tuple[str, ...] = ()
     """Patterns of the parts that are not trained, or `backbone` for all but the classifier."""
     checkpoints: Annotated[Checkpoints, Incidental] = Checkpoints()
+    """When checkpoints are written."""
     max_steps_per_epoch: PositiveInt | None = None
+    """Cut every epoch short at this many steps, for a quick try."""
     stop_after_steps: Annotated[PositiveInt | None, Incidental] = None
     """Checkpoint and stop after this many more steps. The schedule still spans all epochs."""
     stop_after_epochs: Annotated[PositiveInt | None, Incidental] = None
+    """Checkpoint and stop after this many more epochs. The same command continues."""
     profile_steps: Annotated[PositiveInt | None, Incidental] = None
     """Write a profiler trace of this many steps."""
 

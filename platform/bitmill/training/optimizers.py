@@ -19,11 +19,13 @@ Fraction = Annotated[float, Field(ge=0, lt=1)]
 
 class Optimizer(Component):
     lr: PositiveFloat
+    """The learning rate, before the schedule changes it."""
     lr_batch_size: PositiveInt | None = None
     """The batch size that `lr` is meant for. The rate is then scaled in proportion to `batch_size`."""
     lr_factors: dict[str, PositiveFloat] = Field(default={})
-    """By pattern, or for `backbone` and `classifier`, what a part's rate is multiplied by."""
+    """Multiplies the rate of some parts of the model, by pattern, as `{backbone: 0.1}`."""
     weight_decay: NonNegativeFloat
+    """How strongly weights are pulled towards zero. See also `no_decay`."""
     no_decay: tuple[str, ...] = ("batch-norm",)
     """What weight decay spares: module types, or the ends of parameters' names, with `*` for any text."""
     clip_norm: PositiveFloat | None = None
@@ -98,7 +100,9 @@ class Sgd(Optimizer):
     lr: PositiveFloat = 0.1
     weight_decay: NonNegativeFloat = 1e-4
     momentum: Fraction = 0.9
+    """The share of the last step that is added to the next."""
     nesterov: bool = False
+    """Use Nesterov's form of momentum."""
 
     @model_validator(mode="after")
     def _nesterov_has_momentum(self) -> Self:
@@ -133,7 +137,9 @@ class Lars(Optimizer):
     lr: PositiveFloat = 0.1
     weight_decay: NonNegativeFloat = 0.0
     momentum: Fraction = 0.9
+    """The share of the last step that is added to the next."""
     trust: PositiveFloat = 0.001
+    """Each tensor's gradient is scaled to this share of the tensor's own norm."""
 
     def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         groups = [
@@ -152,8 +158,11 @@ class Rmsprop(Optimizer):
     lr: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 1e-4
     momentum: Fraction = 0.9
+    """The share of the last step that is added to the next."""
     alpha: Fraction = 0.9
+    """The decay of the running mean of the squared gradients."""
     eps: PositiveFloat = 1e-3
+    """Keeps the divisor away from zero."""
 
     def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         return torch.optim.RMSprop(
@@ -169,8 +178,11 @@ class Adam(Optimizer):
     lr: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.0
     beta1: Fraction = 0.9
+    """The decay of the running mean of the gradients."""
     beta2: Fraction = 0.999
+    """The decay of the running mean of the squared gradients."""
     eps: PositiveFloat = 1e-8
+    """Keeps the divisor away from zero."""
 
     def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
         return torch.optim.Adam(groups, lr=self.lr, betas=(self.beta1, self.beta2), eps=self.eps, fused=True)

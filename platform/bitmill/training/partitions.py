@@ -124,6 +124,7 @@ class Shards(Partition):
     name: ClassVar[str] = "shards"
 
     per_user: PositiveInt = 2
+    """How many shards each user gets. With 2, most users hold two classes."""
 
     def owned(self, train: Split, users: int, seed: int) -> list[keyed.Indices]:
         _require_images(train, users * self.per_user, "shards")
@@ -170,9 +171,9 @@ class Dirichlet(Partition):
     name: ClassVar[str] = "dirichlet"
 
     alpha: Annotated[float, Field(ge=0.001, le=1e6)] = 0.5
-    """0.1 is a severe skew, and 100 is nearly none."""
+    """How alike the users' mixes of classes are. 0.1 is a severe skew, and 100 is nearly none."""
     min_images: PositiveInt = 2
-    """The shares are drawn again while a user has fewer."""
+    """The fewest images that a user may own. The shares are drawn again until all have this many."""
 
     def owned(self, train: Split, users: int, seed: int) -> list[keyed.Indices]:
         return self.divide(train.labels.numpy(), users, seed)

@@ -28,7 +28,7 @@ class Schedule(Component):
     warmup_epochs: NonNegativeInt = 0
     """The rate rises in equal steps over this many epochs."""
     warmup_lr: PositiveFloat | None = None
-    """Or it stays at this for that long."""
+    """A constant rate for the warm-up epochs, in place of a rising one."""
     warmup_share: Annotated[Annotated[float, Field(gt=0, lt=1)] | None, Incidental] = None
     """`warmup_epochs` as a share of the run, so that it follows `epochs`."""
     per_step: bool = False
@@ -87,7 +87,9 @@ class Step(Schedule):
     milestones: tuple[int | str, ...] = (30, 60, 80)
     """Numbers of finished epochs, or shares of the run such as `75%`. Warm-up does not shift them."""
     gamma: PositiveFloat = 0.1
+    """What the rate is multiplied by at each milestone."""
     rates: tuple[PositiveFloat, ...] | None = None
+    """The rate after each milestone, in place of `gamma`."""
 
     @field_validator("milestones")
     @classmethod
@@ -155,9 +157,11 @@ class Exponential(Schedule):
     name: ClassVar[str] = "exponential"
 
     gamma: Factor | None = None
-    """The default is the factor that comes to `end_factor` over the run."""
+    """The factor. By default it is the one that brings the rate to `end_factor` by the end of the run."""
     end_factor: Factor = 0.001
+    """Without `gamma`, the share of the starting rate that is left at the end of the run."""
     every_epochs: PositiveInt = 1
+    """How many epochs pass between two changes of the rate."""
 
     def doubts(self, base: float, epochs: int) -> Iterator[str]:
         yield from super().doubts(base, epochs)

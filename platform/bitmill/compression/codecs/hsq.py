@@ -41,13 +41,15 @@ class Hsq(Codec):
     name: ClassVar[str] = "hsq"
 
     segment: Annotated[int, Field(ge=1, le=4096)] = 16
+    """How many entries are coded together by one codebook row."""
     codebook_bits: Annotated[int, Field(ge=0, le=16)] = 8
     """The codebook has 2 ** this rows. With 0 it is an orthonormal basis."""
     coefficient_bits: int = 6
-    """32 sends plain float32."""
+    """The bits of each segment's coefficient. 32 sends plain float32."""
     search: Literal["greedy", "unbiased"] = "greedy"
+    """`greedy` takes a segment's nearest row. `unbiased` draws a row, and is much noisier."""
     rounding: Rounding = "stochastic"
-    """Of the coefficients."""
+    """Whether a coefficient is rounded at random or to the nearest level."""
 
     @field_validator("coefficient_bits")
     @classmethod

@@ -18,6 +18,7 @@ class PowerSgd(Uncompressed):
     rounds: ClassVar[int] = 2
 
     rank: PositiveInt = 1
+    """The number of columns of each factor."""
 
     def matrix_shape(self, shape: tuple[int, ...]) -> tuple[int, int] | None:
         """The first dimension by the rest. None for a vector, or if the factors would not halve it."""

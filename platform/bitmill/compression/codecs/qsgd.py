@@ -23,7 +23,9 @@ class Qsgd(LevelCodec):
     segment: NonNegativeInt = 128
     """How many entries share a scale. 0 is the whole tensor."""
     norm: Literal["max", "l2"] = "max"
+    """A segment's scale: its largest magnitude, or its 2-norm."""
     rounding: Rounding = "stochastic"
+    """Whether an entry is rounded at random, which is unbiased, or to the nearest level."""
 
     @model_validator(mode="after")
     def _has_one_width(self) -> Self:

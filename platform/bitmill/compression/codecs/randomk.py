@@ -22,7 +22,7 @@ class RandomK(Codec):
     ratio: Annotated[float, Field(ge=1)] = 4.0
     """Keep one entry in this many, and at least one."""
     unbiased: bool | None = None
-    """Scale the kept entries up, so that their expectation is the gradient. Default: unless fed back."""
+    """Scale the kept entries up, so that their mean is right. The default is true without error feedback."""
 
     def with_defaults(self, error_feedback: bool) -> Self:
         return self.model_copy(update={"unbiased": not error_feedback}) if self.unbiased is None else self

@@ -28,7 +28,7 @@ class TopK(Sparsifier):
     positions: Literal["packed", "golomb"] = "packed"
     """`packed` takes ceil(log2(size)) bits each. `golomb` codes their gaps, in about log2(ratio) + 1.5."""
     value_bits: int = _FLOAT_BITS
-    """From 2 to 16, with the sign. 32 sends plain float32."""
+    """The bits of each kept value, with its sign: 2 to 16, or 32 for plain float32."""
 
     @field_validator("value_bits")
     @classmethod

@@ -18,6 +18,7 @@ class ServerOptimizer(Component):
     """Whether a user's own optimizer carries on where it left off, unless the experiment says otherwise."""
 
     lr: PositiveFloat = 1.0
+    """The server's learning rate, by which it multiplies its step."""
 
     def direction(self, update: Vector, state: State) -> Vector:
         """It puts new arrays into `state`, which starts empty, and changes none."""
@@ -37,6 +38,7 @@ class FedAvgM(ServerOptimizer):
     name: ClassVar[str] = "fedavgm"
 
     momentum: Fraction = 0.9
+    """The share of the server's last step that it adds to the next."""
 
     def direction(self, update: Vector, state: State) -> Vector:
         state["velocity"] = self.momentum * state.get("velocity", 0) + update
@@ -62,8 +64,11 @@ class FedAdam(ServerOptimizer):
 
     lr: PositiveFloat = 0.1
     beta1: Fraction = 0.9
+    """The decay of the running mean of the updates."""
     beta2: Fraction = 0.99
+    """The decay of the running mean of their squares."""
     tau: PositiveFloat = 1e-3
+    """Is added to the root of that mean before dividing by it, like Adam's `eps`."""
 
     def direction(self, update: Vector, state: State) -> Vector:
         state["mean"] = self.beta1 * state.get("mean", 0) + (1 - self.beta1) * update

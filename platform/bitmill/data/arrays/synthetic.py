@@ -33,8 +33,11 @@ class Synthetic(DataSource):
     name: ClassVar[str] = "synthetic"
 
     image_size: Annotated[int, Field(ge=4, le=2048)] = 224
+    """The side of the images, in pixels."""
     channels: Annotated[int, Field(ge=1, le=16)] = 3
+    """The number of colour channels."""
     classes: Annotated[int, Field(ge=2, le=100_000)] = 1000
+    """The number of classes."""
     size: Annotated[int, Field(ge=10, le=10_000_000)] = 10_000
     """The number of images, of which a tenth each, up to 5,000, go to validation and test."""
 

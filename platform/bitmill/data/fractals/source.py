@@ -75,25 +75,30 @@ class Fractals(DataSource):
     """Generated as training goes, with no download. Each class is one iterated function system."""
 
     name: ClassVar[str] = "fractals"
+    long_name_prefix: ClassVar[str] = PREFIX
 
     image_size: Annotated[int, Field(ge=4, le=2048)] = 224
+    """The side of the generated images, in pixels."""
     channels: Annotated[int, Field(ge=1, le=3)] = 3
+    """3 for colour, or 1 for grey."""
     classes: Annotated[int, Field(ge=2, le=1_000_000)] = 1000
+    """The number of classes. Each is one fractal system."""
     size: Annotated[int, Field(ge=2, le=100_000_000)] | None = None
     """The images of an epoch. The default is the most up to a million in which the classes are equal."""
     objects: Annotated[int, Field(ge=1, le=100)] | None = None
-    """The most that a pair of views shows. The default is 2."""
+    """The most fractals that one pair of views shows. The default is 2."""
     canvases: Annotated[int, Field(ge=1, le=2)] = 2
     """With 1, both views are cut from one picture."""
     colour_mode: Literal["random", "jitter"] = "random"
     """With `jitter`, an object keeps its hues in both views."""
     background: bool = True
+    """Draw a cloudy background. Without it, the background is black."""
     points: Annotated[int, Field(ge=10, le=10_000_000)] | None = None
-    """Of each rendering. The default suits the image's size."""
+    """How many points each fractal is drawn with. The default suits the image's size."""
     systems: Annotated[Path | None, Incidental] = None
-    """A file of systems. Its content counts in the id."""
+    """A file of fractal systems, such as ifs-100k.pkl, to use in place of sampled ones."""
     systems_seed: NonNegativeInt = 0
-    """Of the sampled systems, which are thus the same for all seeds of a sweep."""
+    """The seed that the systems are sampled with. The run's `seed` does not change them."""
 
     @classmethod
     def settings_spelled_by(cls, name: str) -> dict[str, Any] | None:

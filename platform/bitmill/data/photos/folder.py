@@ -42,20 +42,23 @@ class Folder(PhotoSource):
     name: ClassVar[str] = "folder"
 
     train: Place = None
-    """A folder of class folders, or a label file. Given this, `root` is not searched for splits."""
+    """The training images: a folder of class folders, or a label file. `root` is then not searched."""
     val: Place = None
+    """The validation images: a folder of class folders, or a label file."""
     test: Place = None
+    """The test images: a folder of class folders, or a label file."""
     unlabelled: Place = None
     """A folder of more training images, at any depth. Those that a split has already are passed over."""
     labels: bool = True
-    """Without, all training images at any depth are taken, whatever their folders are called."""
+    """With false, all training images at any depth are taken, and their folders are not read as classes."""
     path_column: Column = None
-    """Of a label file, by its header or by its number from 1."""
+    """The label file's column of image paths, by its header or by its number from 1."""
     label_column: Column = None
+    """The label file's column of classes, by its header or by its number from 1."""
     user_column: Column = None
     """The column that says whose each training image is, for `exchange.partition: natural`."""
     user_folder: Annotated[UserFolder | None, Incidental] = None
-    """Or the folder that does: `outer` for USER/CLASS/image, and `inner` for CLASS/USER/image."""
+    """Which folder names an image's user: `outer` for USER/CLASS/image, `inner` for CLASS/USER/image."""
 
     @model_validator(mode="after")
     def _has_one_kind_of_user(self) -> Self:

@@ -93,12 +93,14 @@ class PhotoSource(StoredSource):
     """Whether validation sees only the middle of a picture by default."""
 
     image_size: Annotated[int, Field(ge=4, le=2048)] = 224
+    """The side of the model's input, in pixels."""
     augment: Augment = Augment(min_area=0.08, flip=True)
     channels: int = 3
-    """3, or 1 for grey."""
+    """3 for colour, or 1 for grey."""
     val_resize: Annotated[int, Field(le=4096)] | None = None
     """Validation brings the shorter side to this, then cuts out the centre. The default is 256 for 224."""
     interpolation: Interpolation = "bilinear"
+    """How photos are resized."""
     value_range: tuple[float, ...] | None = None
     """The values of 16-bit or float images that become black and white. The default is all of their range."""
     class_order: Annotated[ClassOrder | None, Incidental] = None

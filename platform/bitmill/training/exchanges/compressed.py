@@ -116,6 +116,7 @@ class CompressedExchange(Exchange):
     )
 
     compressor: Annotated[Codec, CODECS] = Uncompressed()
+    """How each user codes its gradient or update before sending it."""
     error_feedback: Feedback | None = None
     """With true, each user adds what its last message left out to its next gradient. `ef21` sends differences
     from a running estimate, and `dgc` adds momentum before sparsifying. The default is the compressor's."""

@@ -139,8 +139,9 @@ class Exchange(Component):
     shared_keys: ClassVar[tuple[str, ...]] = ("users", "partition")
 
     users: PositiveInt | None = None
-    """How many shards each batch is cut into. The default is `workers`."""
+    """The number of simulated clients, each of which sends its own gradient. The default is `workers`."""
     partition: Annotated[Partition, PARTITIONS] = Iid()
+    """How the training images are shared out among the users."""
 
     @abstractmethod
     def open(self, context: ExchangeContext) -> Channel: ...

@@ -25,20 +25,21 @@ class Federated(ParameterServer):
     name: ClassVar[str] = "federated"
 
     participation: Annotated[float, Field(ge=1e-6, le=1)] = 1.0
-    """The share of the users that each round chooses. An epoch has as many rounds as its inverse."""
+    """The share of the users that each round chooses. With 0.1, an epoch has ten rounds."""
     local_epochs: Annotated[int, Field(ge=1, le=10_000)] | None = None
     """How often a user goes through its images in a round. The default is once."""
     local_steps: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
-    """Or how many steps it takes, whatever it owns."""
+    """How many steps a user takes in a round, in place of `local_epochs`."""
     proximal: NonNegativeFloat = 0.0
-    """FedProx's mu: local gradients gain this times the way from the round's weights."""
+    """FedProx's mu. It pulls a user's weights towards those that the round began with."""
     server_optimizer: Annotated[ServerOptimizer, SERVER_OPTIMIZERS] = FedAvg()
+    """How the server applies the mean of the users' updates."""
     keep_local_state: bool | None = None
-    """A user's optimizer carries on from its last round. The default is so only under `diloco`."""
+    """Keep each user's optimizer state between rounds. The default is true only under `diloco`."""
     dropout: Annotated[float, Field(ge=0, le=1)] = 0.0
     """The chance that a chosen user downloads the model, and then fails to answer."""
     user_memory_mb: Annotated[NonNegativeFloat, Incidental] = 1000.0
-    """The most of the users' residuals and optimizer states that a worker holds. The rest is on disk."""
+    """How many MB of the users' residuals and optimizer states a worker holds. The rest is on disk."""
     checkpoint_rounds: Annotated[PositiveInt, Incidental] = 1
     """A checkpoint follows every so many rounds."""
 
