@@ -53,6 +53,8 @@ def test_what_a_finished_folder_holds():
         "attempt.json",
         "checkpoints",
         "tensorboard",
+        "correct.json",
+        "details.json",
     }
     assert {entry.name for entry in folder.path.iterdir()} - {".lock"} == visible
 

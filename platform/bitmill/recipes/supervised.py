@@ -34,14 +34,15 @@ class BatchScore(NamedTuple):
     top5: int
     answers: Tensor
     """(2, images): each one's class, and the predicted one."""
+    probabilities: Tensor
+    """Of each predicted class."""
 
 
 def score_batch(logits: Tensor, labels: Tensor) -> BatchScore:
     logits = logits.float()
     loss = functional.cross_entropy(logits, labels, reduction="sum").item()
-    return BatchScore(
-        len(logits), loss, count_hits(logits, labels)[1], torch.stack([labels, logits.argmax(1)]).cpu()
-    )
+    answers, probabilities = torch.stack([labels, logits.argmax(1)]), logits.softmax(1).amax(1)
+    return BatchScore(len(logits), loss, count_hits(logits, labels)[1], answers.cpu(), probabilities.cpu())
 
 
 def mix(images: Tensor, labels: Tensor, classes: int, alpha: float, key: int) -> tuple[Tensor, Tensor]:
@@ -59,6 +60,8 @@ class Classifier(Learner):
         self._answers: list[tuple[Tensor, Tensor]] = []
         self.answers = np.zeros((2, 0), np.int64)
         """Of the last evaluation: each image's class, and the predicted one."""
+        self.probabilities = np.zeros(0, np.float32)
+        """Of those predicted classes."""
 
     def sampling(self, key: int) -> Sampling:
         return self.task.augment.sampling(key)
@@ -104,6 +107,7 @@ class Classifier(Learner):
 
     def metrics_of(self, batches: list[BatchScore]) -> Metrics:
         self.answers = labels, predicted = torch.cat([each.answers for each in batches], 1).numpy()
+        self.probabilities = torch.cat([each.probabilities for each in batches]).numpy()
         count, sizes, self.correct = len(labels), np.bincount(labels), labels == predicted
         hits = np.bincount(labels[self.correct], minlength=len(sizes))
         metrics = {"top1": 100 * int(hits.sum()) / count}

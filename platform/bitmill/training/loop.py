@@ -21,6 +21,7 @@ from bitmill.training.label_budget import label_counts
 from bitmill.training.pretrained import read_start
 from bitmill.training.profiling import profiled
 from bitmill.training.replicas import replica_class
+from bitmill.training.run_details import Predictions
 from bitmill.training.run_writer import RunWriter
 from bitmill.training.targets import ended_by, is_out_of_bytes, target_metrics
 from bitmill.training.teacher import read_teacher
@@ -108,12 +109,23 @@ class _Loop:
         self.steps_per_sync = 1
         self.started = self.last_checkpoint = time.monotonic()
         self.pace: dict[str, float] = {}
+        self.best_predictions: Predictions | None = None
 
     def run(self) -> Generator[Metrics, None, None]:
         status = yield from self._train_epochs()
         test = self._test() if status == "finished" else {}
+        test_correct = self.replica.last_correct() if status == "finished" else None
+        if status == "finished":
+            self._write_details()
         if self.writer:
-            self.writer.end(status, self.state, test)
+            self.writer.end(status, self.state, test, test_correct)
+
+    def _write_details(self) -> None:
+        # Only a run whose best epoch lies before its last resume must score its validation images again.
+        if self.state.best and self.best_predictions is None and self.replica.predicts_validation:
+            self.best_predictions = self.replica.predict_validation()
+        if self.writer:
+            self.writer.write_details(self.best_predictions)
 
     def _train_epochs(self) -> Generator[Metrics, None, Status]:
         state, steps = self.state, self.replica.steps_per_epoch
@@ -234,6 +246,8 @@ class _Loop:
         is_better |= self.experiment.validation.keep == "last"
         if validation and learner.low_bit.is_whole() and is_better:
             state.best, state.best_correct = line, self.replica.last_correct()
+            if self.replica.predicts_validation:
+                self.best_predictions = self.replica.last_predictions()
         self._checkpoint(line)
 
     def _test(self) -> Metrics:

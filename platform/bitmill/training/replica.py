@@ -4,17 +4,18 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bitmill.data import keyed
-from bitmill.data.images import ImageData
+from bitmill.data.images import ImageData, Split
 from bitmill.data.loader import Loader
 from bitmill.data.seeding import reseed
 from bitmill.recipes.recipe import Learner
+from bitmill.recipes.supervised import Classifier
 from bitmill.runs.attempt import Attempt
 from bitmill.runs.correctness import Packed, pack
 from bitmill.runs.folder import Metrics
@@ -26,6 +27,7 @@ from bitmill.training.group import WorkerGroup
 from bitmill.training.learners import build_learner, new_learner, place_learner
 from bitmill.training.optimizers import load_moments
 from bitmill.training.precision import autocast
+from bitmill.training.run_details import Predictions
 from bitmill.training.starting_weights import StartingWeights
 from bitmill.training.sync_batch_norm import synchronize_batch_norm, unsynchronized
 from bitmill.training.teacher import TeacherFile
@@ -44,6 +46,9 @@ def open_loader(experiment: Experiment, data: ImageData, device: torch.device) -
 
 
 class Replica:
+    owned: list[keyed.Indices]
+    """Each user's rows of the training split. Empty if they share it."""
+
     def __init__(
         self,
         experiment: Experiment,
@@ -83,7 +88,7 @@ class Replica:
         """Sets `users`, those `hosted` here, and the way to the others."""
         experiment, data, group = self.experiment, self.data, self.group
         self.sampler = experiment.sampler(data)
-        self.users = self.sampler.users
+        self.users, self.owned = self.sampler.users, getattr(self.sampler, "owned", [])
         self.hosted = self.users.hosted(group)
         self.channel = experiment.exchange.open(
             ExchangeContext(
@@ -257,9 +262,27 @@ class Replica:
         return metrics
 
     def test(self) -> Metrics:
-        precision = "fp32" if self.ema else self.experiment.precision
-        scores = self._evaluator.score(self.eval_model, self.data.test, precision)[0]
+        scores = self._score(self.data.test)
         return prefixed("test", scores | self._evaluator.baselines(self.data, self.data.test))
+
+    def _score(self, split: Split) -> Metrics:
+        precision = "fp32" if self.ema else self.experiment.precision
+        return self._evaluator.score(self.eval_model, split, precision)[0]
+
+    @property
+    def predicts_validation(self) -> bool:
+        """Never the test images, since studying their mistakes would tune on them."""
+        is_validated = self.experiment.validation.per_epoch and not self.data.validates_on_test
+        return bool(is_validated) and isinstance(self.eval_model, Classifier)
+
+    def last_predictions(self) -> Predictions:
+        """Those of a classifier's latest validation or test."""
+        learner = cast(Classifier, self.eval_model)
+        return Predictions(learner.answers[0], learner.answers[1], learner.probabilities)
+
+    def predict_validation(self) -> Predictions:
+        self._score(self.data.val)
+        return self.last_predictions()
 
     def last_correct(self) -> Packed | None:
         """Which images the latest validation or test got right."""

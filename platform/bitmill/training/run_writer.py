@@ -6,6 +6,7 @@ checkpoint, the metrics and the summary follow from it, so a resume can mend wha
 
 import shutil
 import socket
+from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -13,13 +14,16 @@ import torch
 
 from bitmill.config.errors import InputError
 from bitmill.config.yaml_text import to_yaml
+from bitmill.lowbit.packed import pack
 from bitmill.runs import provenance
 from bitmill.runs.checkpoints import best_checkpoint, load_newest, save_checkpoint, weights_sha256
-from bitmill.runs.correctness import file_content
+from bitmill.runs.correctness import Packed, file_content
+from bitmill.runs.details_file import DETAILS_FILE, Details, Layer
 from bitmill.runs.events import Events
 from bitmill.runs.files import json_bytes
 from bitmill.runs.folder import Metrics, Status
 from bitmill.runs.user_files import users_folder
+from bitmill.training import run_details
 from bitmill.training.diagnosis import learning_warnings
 from bitmill.training.job import Job
 from bitmill.training.model_file import model_file
@@ -35,6 +39,8 @@ class RunWriter:
         self._id, self._settings = self._folder.id, job.experiment.checkpoints
         self._best: dict[str, Any] | None = None
         """The content of the best checkpoint."""
+        self._layers: list[Layer] | None = None
+        """Those of the weights to export, unless an earlier attempt trained these."""
 
     def resume(self) -> dict[str, Any] | None:
         """The last checkpoint, if there is one, after bringing the folder into line with it."""
@@ -95,7 +101,8 @@ class RunWriter:
             "ledger": vars(state),
         }
         if state.best is None or state.best["step"] == state.step:  # These are the weights to export.
-            self._model_bytes = len(model_file(self._replica.eval_model, self._job.experiment, checkpoint))
+            content = model_file(self._replica.eval_model, self._job.experiment, checkpoint)
+            self._model_bytes, self._layers = len(content), run_details.stored_layers(content)
         checkpoint["model_bytes"] = self._model_bytes
         checkpoint["earlier_best"] = self._best if state.best and state.best["step"] < state.step else None
         if new_line:
@@ -138,7 +145,24 @@ class RunWriter:
             weights_sha256=weights_sha256(checkpoint["weights"]) if checkpoint else None,
         )
 
-    def end(self, status: Status, state: TrainState, test: Metrics) -> None:
+    def write_details(self, predictions: run_details.Predictions | None) -> None:
+        """After the test, when the replica has the weights to export."""
+        data, owned, network = self._replica.data, self._replica.owned, self._replica.eval_model.network
+        layers = run_details.stored_layers(pack(network)) if self._layers is None else self._layers
+        order = {key: place for place, key in enumerate(network.state_dict())}
+        details: Details = {
+            "classes": list(data.classes),
+            "layers": sorted(layers, key=lambda layer: order.get(layer["name"], len(order))),
+        }
+        if len(owned) > 1 and data.classes:
+            details |= run_details.describe_users(data.train, owned)
+        if predictions:
+            details["confusion"] = run_details.confusion(predictions)
+            with suppress(InputError, OSError):  # A photo that has gone since is not worth a trained run.
+                details["mistakes"] = run_details.confident_mistakes(data.val, predictions)
+        self._attempt.write(self._folder.path / DETAILS_FILE, json_bytes(details, indent=None), durable=False)
+
+    def end(self, status: Status, state: TrainState, test: Metrics, test_correct: Packed | None) -> None:
         self.events.add(state.step, test)
         self.events.flush()
         metrics = (state.history[-1] if state.history else {}) | test
@@ -150,8 +174,8 @@ class RunWriter:
             )
         elif status == "finished" and not state.warnings():
             warnings += learning_warnings(self._job.experiment, self._replica.data, state)
-        if status == "finished" and (correct := self._replica.last_correct()):
-            splits = {"val": state.best_correct, "test": correct}
+        if test_correct:
+            splits = {"val": state.best_correct, "test": test_correct}
             self._attempt.write(self._folder.correct_file, file_content(splits))
         self._attempt.update_summary(
             status=status, metrics=metrics, warnings=warnings, ended_by=ended_by(self._job.experiment, state)
