@@ -22,7 +22,7 @@ from bitmill.runs.folder import LATENCY, RunFolder, Summary, smaller_is_better
 from bitmill.runs.latency import common_conditions, conditions_of
 from bitmill.runs.mirror import Mirror, mirroring
 from bitmill.runs.provenance import hardware_name
-from bitmill.runs.sweep_file import BEST_FILE
+from bitmill.runs.sweep_file import BEST_FILE, sweeping
 from bitmill.search.sweep_plan import SweepPlan, plan_sweep
 from bitmill.search.sweep_policy import SweepPolicy
 
@@ -110,13 +110,13 @@ def _sweep(policy: SweepPolicy, dispatcher: Dispatcher) -> list[Summary]:
         log.info("Runs that are already finished: %d.", len(policy.finished))
     for folder in policy.finished:
         restore_best(folder, is_thorough=False)
-    policy.write_record()
+    policy.start()
     left = None if planned.stops_early else planned.most_trials - len(policy.finished)
     progress = SweepProgress(planned.metric, planned.mode, left)
     if planned.metric == LATENCY:  # No trial has one yet.
         shown = planned.plans[0].experiment.recipe.metric
         progress = SweepProgress(shown, "min" if smaller_is_better(shown) else "max", left)
-    with located(planned.grid.origins):
+    with sweeping(planned.home), located(planned.grid.origins):
         return dispatcher.train(policy, progress, planned.grid.settings.max_minutes, planned.callbacks)
 
 

@@ -1,18 +1,24 @@
 """`sweep.json`: which runs make up the latest sweep of a name, and what its searches have decided."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
+from filelock import FileLock
 from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from bitmill.config.errors import InputError
+from bitmill.runs.attempt import is_locked
 from bitmill.runs.files import json_bytes, read_json, replacing
 from bitmill.runs.folder import FORMAT, require_known_format
 
 SWEEP_FILE, BEST_FILE = "sweep.json", "best.yaml"
 """A sweep's own files, beside its runs' folders."""
+_LOCK_FILE = ".sweep.lock"
+_LOCK_WAIT_SECONDS = 1.0
 
 
 class Member(TypedDict):
@@ -42,6 +48,14 @@ class SweepRecord:
     """By its first seed's id, every point that a searcher has suggested under this name."""
     stopped: dict[str, Verdict] = field(default_factory=dict)
     """By id, the runs that one of Tune's schedulers has stopped."""
+    stops_early: bool = False
+    """If so, a point's other seeds run only once its first has finished."""
+    eliminated: list[str] | None = None
+    """The runs that early stopping has ended for good. The first release did not say."""
+    planned_points: int | None = None
+    """How many points a searcher is to suggest."""
+    deadline: float | None = None
+    """When `max_minutes` ends its command, in seconds since 1970."""
 
     @classmethod
     def parse(cls, content: dict[str, Any] | None, file: Path) -> "SweepRecord":
@@ -70,3 +84,16 @@ class SweepRecord:
                 file.write(json_bytes(self.content()))
         except OSError as error:
             raise InputError(f"cannot write to {home}: {error.strerror}. Choose another --out.") from None
+
+
+@contextmanager
+def sweeping(home: Path) -> Iterator[None]:
+    """Tells readers that a command is at work. It shuts no other out, since each run has its own lock."""
+    with ExitStack() as held:
+        with suppress(OSError):  # Its Timeout is one too.
+            held.enter_context(FileLock(home / _LOCK_FILE, timeout=_LOCK_WAIT_SECONDS))
+        yield
+
+
+def is_sweeping(home: Path) -> bool:
+    return is_locked(home / _LOCK_FILE)

@@ -1,6 +1,7 @@
 """A sweep as a search policy: its points, a rule that stops some early, and their other seeds."""
 
 import logging
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -39,9 +40,14 @@ class SweepPolicy(SearchPolicy):
 
     @staticmethod
     def _with_earlier_decisions(planned: SweepPlan) -> SweepRecord:
-        baseline, rungs = planned.grid.settings.baseline, list(planned.rungs)
         record = SweepRecord(
-            metric=planned.metric, mode=planned.mode, baseline=baseline, rungs=rungs, members=[]
+            metric=planned.metric,
+            mode=planned.mode,
+            baseline=planned.grid.settings.baseline,
+            rungs=list(planned.rungs),
+            members=[],
+            stops_early=planned.stops_early,
+            planned_points=planned.grid.samples if planned.grid.is_adaptive else None,
         )
         try:
             earlier = SweepRecord.read(planned.home) or record
@@ -75,12 +81,21 @@ class SweepPolicy(SearchPolicy):
             self._rule.add(first, point.config(point.first))
 
     def record(self) -> SweepRecord:
-        return replace(
-            self._record, members=[point.member(plan) for point in self.points for plan in point.plans]
-        )
+        members = [point.member(plan) for point in self.points for plan in point.plans]
+        return replace(self._record, members=members, eliminated=self._eliminated())
+
+    def _eliminated(self) -> list[str]:
+        return sorted(folder.id for folder in self._rule.eliminated(self._has_all_points))
 
     def write_record(self) -> None:
-        self.record().write(self.planned.home)
+        self._record = self.record()
+        self._record.write(self.planned.home)
+
+    def start(self) -> None:
+        """Called when training begins."""
+        if (minutes := self.planned.grid.settings.max_minutes) is not None:
+            self._record = replace(self._record, deadline=time.time() + 60 * minutes)
+        self.write_record()
 
     def propose(self, slots: int) -> Iterator[Candidate]:
         # Under a time budget, some points should get to their end. Without, waiting for all wastes least.
@@ -127,6 +142,8 @@ class SweepPolicy(SearchPolicy):
             self._rule.update(folder, has_failed)
             if self._search:
                 self._search.tell(folder)
+            if self._eliminated() != (self._record.eliminated or []):
+                self.write_record()
 
     def result(self, outcome: Callable[[Plan], Summary]) -> list[Summary]:
         """A summary for each point and seed, the best point first."""
