@@ -54,11 +54,14 @@ def measure(folder: Path, browser: Any) -> dict[str, float]:
     ) as server:
         try:
             url = server.stdout.readline().split()[-1] if server.stdout else ""
-            page.goto(url)
+            page.goto(f"{url}/#runs")
             page.wait_for_selector("td.name")
             found["command to table"] = time.perf_counter() - began
             page.wait_for_selector(".scatterlayer .trace", state="attached")
             found["command to curves"] = time.perf_counter() - began
+            page.goto(url)
+            found["front page"] = seconds(lambda: page.wait_for_selector(".summary"))
+            found["then its conclusion"] = seconds(lambda: page.wait_for_selector(".finding:not(:empty)"))
             page.close()
             found["refresh"] = seconds(lambda: urllib.request.urlopen(f"{url}/api/runs").read())
         finally:

@@ -94,7 +94,8 @@ def test_a_baseline_variant_serves_each_of_its_points_even_as_a_twin_or_under_a_
     for options in ({}, {"metric": "bytes/up"}, {"baseline": "base"}):
         assert [row["val_verdict"] for row in rows(**options).values()] == ["baseline"] * 2
     bitmill.sweep(TINY | {"sweep": block}, ["epochs=1"], local=True)
-    assert all("epochs=" in label for label in rows())
+    assert sorted(label for label in rows() if "epochs=" not in label) == ["twin lr=0.0001", "twin lr=0.05"]
+    assert sum("epochs=4" in label for label in rows()) == 2
 
 
 def test_unfinished_runs_are_marked_and_never_averaged_and_test_scores_never_select():

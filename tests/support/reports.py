@@ -6,6 +6,8 @@ from functools import cache
 from pathlib import Path
 
 from bitmill.runs.correctness import file_content, pack
+from bitmill.runs.minimize_file import MinimizeRecord
+from bitmill.runs.sweep_file import SweepRecord
 from support.experiments import folder_of, train
 
 HOSTILE = "=1+1 <img src=x onerror=window.hacked=1></script> 50%_&#${a}\\b | [x](y)\nz"
@@ -96,3 +98,41 @@ def write_recorded(setting, correct, **options):
     for folder, row in zip(folders, correct, strict=True):
         (folder / "correct.json").write_bytes(file_content({"val": pack(row), "test": pack(row)}))
     return folders
+
+
+def change_summary(folder, **changes):
+    file = folder / "summary.json"
+    file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+def write_sweep(points, name="exp", seeds=2, settings=None, **record):
+    """`points` pairs each point with its seeds' scores, and perhaps options of `write_run`.
+
+    Seeds without a score have not started. Returns each point's folders.
+    """
+    members, folders = [], []
+    for point, scores, *options in points:
+        own = {key: each for key, each in point.items() if key != "variant"}
+        own = {"data": "digits", "model.kind": point.get("variant")} | (settings or {}) | own
+        folders.append(write_group((name, point), scores, name=name, settings=own, **dict(*options)))
+        group = f"{zlib.crc32(repr((name, point)).encode()):08x}"
+        members += [{"id": f"{group}{seed:04}", "point": point, "seed": seed} for seed in range(seeds)]
+    SweepRecord(metric="val/top1", mode="max", members=members, **record).write(Path("runs", name))
+    return folders
+
+
+def write_search(status="running", test=None, name="search"):
+    """A ladder of three settings. The second has been tried, and the third is in training."""
+    runs = {each: write_run(each, 0, 90, test=77.25, name=name) for each in ("baseline", "4 bits", "2 bits")}
+    ladder = [
+        {"name": each, "changes": {}, "cost": cost, "saving": 3200 / cost, "validation": None, "test": None}
+        | {"error": None, "run_ids": [runs[each].name] if each in runs else []}
+        for each, cost in (("8 bits", 800), ("4 bits", 400), ("2 bits", 200))
+    ]
+    ladder[1] |= {"validation": {"difference": -0.25, "seeds": 3}, "test": test}
+    baseline = {"name": "baseline", "cost": 3200, "accuracy": 77.25, "run_ids": [runs["baseline"].name]}
+    result = {"status": status, "stage": "search", "training": ["baseline", "2 bits"], "usual_runs": 20}
+    result |= {"cost": "model_bytes", "within": 1, "confidence": 0.95, "saving": None, "runs": 3}
+    result |= {"baseline": baseline, "answer": None, "ladder": ladder, "left_out": {}, "files": {}}
+    MinimizeRecord(result=result | {"sentence": "No answer yet.", "notes": []}).write(Path("runs", name))
+    return runs

@@ -1,6 +1,7 @@
 """What the charts show, as plain values. The page and the figure files both draw these."""
 
 import math
+import statistics
 from typing import Any
 
 from bitmill.report.comparison import Section
@@ -19,11 +20,13 @@ COLOURS = (
     "#a16207",
     "#dc2626",
     "#4d7c0f",
-    "#475569",
+    "#64748b",
 )
 """The best groups get one each. Further ones are grey, and have no curve."""
 GREY = "#b6bfcc"
 _MOST_TICKS = 6
+_HIGHEST_USUAL_LOSS = 8
+"""Guessing among 1,000 classes has a cross-entropy of 6.9."""
 _TIME_UNITS = {"seconds": "s", LATENCY: "ms"}
 
 
@@ -69,14 +72,21 @@ def _curve(index: Index, group: SeedGroup, metric: str) -> dict[str, Any]:
     }
 
 
+def with_divergence(metric: str, curves: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Marks the losses that would flatten all others, so that they may leave the chart."""
+    peaks = [max(each["y"], default=0) for each in curves]
+    usual = statistics.median_low([each for each in peaks if each] or [0])
+    limit = max(_HIGHEST_USUAL_LOSS, 4 * usual) if "loss" in metric else math.inf
+    return [each | {"has_diverged": peak > limit} for each, peak in zip(curves, peaks, strict=True)]
+
+
 def curves(index: Index, section: Section) -> dict[str, list[dict[str, Any]]]:
     colours = coloured_groups(section)
+    shown = [group for group in section.groups if group.id in colours]
     return {
-        metric: [
-            _curve(index, group, metric) | {"colour": colours[group.id]}
-            for group in section.groups
-            if group.id in colours
-        ]
+        metric: with_divergence(
+            metric, [_curve(index, group, metric) | {"colour": colours[group.id]} for group in shown]
+        )
         for metric in (section.metric, "train/loss")
     }
 
@@ -111,6 +121,7 @@ def tradeoffs(section: Section) -> list[dict[str, Any]]:
                 "cost": cost,
                 "title": title,
                 "unit": _TIME_UNITS.get(cost, "B"),
+                "varies": max(prices) > 1.01 * min(prices),  # A file's header varies by a few bytes.
                 "is_log": max(prices) > 8 * min(prices),
                 "points": points,
                 "front": front,

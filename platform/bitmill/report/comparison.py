@@ -12,6 +12,8 @@ from bitmill.report.index import Index
 from bitmill.report.interval_notes import interval_notes, verdict_notes
 from bitmill.report.label_costs import BUDGET_KEYS, label_notes, labels_differ
 from bitmill.report.statistics import pareto_front
+from bitmill.report.studies import comparable_parts
+from bitmill.report.sweep_state import UnstartedPoint, unstarted_points
 from bitmill.report.targets import seeds_at_target, shown_target_costs
 from bitmill.report.verdicts import Difference, check_within, is_in_points
 from bitmill.runs.folder import COSTS, LABELS, LATENCY, TARGET_COSTS, smaller_is_better
@@ -37,6 +39,11 @@ class Section:
     """The one that is reported on."""
     within: float | None = None
     """The points of accuracy that a group may lose, and still be "no worse"."""
+    study: str = ""
+    """The name of its sweep, where the folder holds other runs too."""
+    unstarted: list[UnstartedPoint] = field(default_factory=list)
+    undrawn_points: int = 0
+    """Those that a searcher has yet to suggest."""
     _differences: dict[tuple[str, str], Difference | None] = field(default_factory=dict, init=False)
     _verdicts: dict[tuple[str, str], str] = field(default_factory=dict, init=False)
 
@@ -44,6 +51,15 @@ class Section:
     def conditions(self) -> Conditions | None:
         """Those of its latencies. None if no run has one."""
         return self.groups[0].conditions
+
+    @property
+    def setting_count(self) -> int:
+        return len(self.groups) + len(self.unstarted) + self.undrawn_points
+
+    @cached_property
+    def awaited(self) -> int:
+        """How many of its sweep's settings may yet change the ranks."""
+        return sum(each.is_awaited for each in self.groups) + len(self.unstarted) + self.undrawn_points
 
     @property
     def baseline(self) -> SeedGroup | None:
@@ -92,7 +108,8 @@ class Section:
     @cached_property
     def comparisons(self) -> int:
         """Unfinished groups count too: early stopping chose the others from among them."""
-        return sum(each.id != key for key, each in self.baselines.by_group.items())
+        started = sum(each.id != key for key, each in self.baselines.by_group.items())
+        return started + (self.setting_count - len(self.groups) if self.baselines.by_group else 0)
 
     def difference(self, group: SeedGroup, metric: str) -> Difference | None:
         if (key := (group.id, metric)) not in self._differences:
@@ -163,6 +180,13 @@ class Section:
             notes.append("Groups without labels have no place on the chart's logarithmic axis.")
         if not all(group.is_whole for group in self.groups):
             notes.append("Unfinished runs count in no mean, and a group that has any is not ranked.")
+        if any(group.score_so_far(self.metric) for group in self.groups):
+            notes.append("A score 'by epoch 3' is one unfinished run's best until then.")
+        if self.awaited and self.ranks:
+            notes.append(
+                f"Ranks in brackets are provisional: the sweep has yet to finish {self.awaited:,} of "
+                f"{self.setting_count:,} settings."
+            )
         notes += self._target_notes()
         if any(group.first["validation"] == "test" for group in self.groups):
             notes.append("The test images also served for validation, so the test scores are optimistic.")
@@ -196,15 +220,48 @@ class Section:
 def compare_groups(
     index: Index, baseline: str | None = None, metric: str | None = None, within: float | None = None
 ) -> list[Section]:
-    """`baseline` and `metric` default to those of the folder's sweep, if it has just one."""
+    """Each sweep gets its own sections, and by default its own `baseline` and `metric`.
+
+    A `baseline` that only one of them has asks for a comparison across them.
+    """
     check_within(within)
-    groups, sweeps = find_groups(index), list(index.sweeps.values())
+    parts = {name: (part, find_groups(part)) for name, part in comparable_parts(index).items()}
+    wanted = {name: baseline for name, (_, own) in parts.items() if baseline and _has_baseline(own, baseline)}
+    if baseline and len(wanted) < 2:
+        if len(parts) > 1:
+            parts = {"": (index, find_groups(index))}
+        wanted = dict.fromkeys(parts, baseline)
+    groups = [group for _, own in parts.values() for group in own]
+    metric = metric and _checked_metric(metric, groups, index.root)
+    sections = [
+        replace(section, study=name, title=f"{name}: {section.title}") if len(parts) > 1 else section
+        for name, (part, own) in parts.items()
+        for section in _sections(part, own, wanted.get(name), metric, within)
+    ]
+    if within and sections and not any(each.within for each in sections):
+        if not any(each.baselines.by_group for each in sections):
+            labels = suggest("", [each.label for each in groups])
+            raise InputError(f"needs a baseline. Name one with --baseline. {labels}", "--within")
+        problem = f"is in points of accuracy, and these runs are compared by {sections[0].metric}."
+        raise InputError(f"{problem} Choose an accuracy with --metric.", "--within")
+    return sections
+
+
+def _has_baseline(groups: list[SeedGroup], wanted: str) -> bool:
+    try:
+        return bool(find_baselines(groups, wanted))
+    except InputError:
+        return False
+
+
+def _sections(
+    index: Index, groups: list[SeedGroup], baseline: str | None, metric: str | None, within: float | None
+) -> list[Section]:
+    sweeps = list(index.sweeps.values())
     sweep = sweeps[0] if len(sweeps) == 1 else None
     named = [each for each in groups if sweep and sweep.baseline in each.variants]
     baselines = {each.id for each in (find_baselines(groups, baseline) if baseline else named)}
     wanted = baseline or (sweep and sweep.baseline) or ""
-    if metric:
-        metric = _checked_metric(metric, groups, index.root)
     # A sweep's folder may also hold the runs of an earlier sweep, with another target.
     is_by_target = not metric and sweep is not None and sweep.metric in TARGET_COSTS
     alike: dict[tuple[str, str, str], list[SeedGroup]] = defaultdict(list)
@@ -229,13 +286,24 @@ def compare_groups(
         title = f"{section.title}, target {target}" if target else section.title
         tolerance = within if is_in_points(section.metric) and candidates else None
         sections.append(replace(section, title=title, folder=index.root, within=tolerance))
-    if within and sections and not any(each.within for each in sections):
-        if not baselines:
-            labels = suggest("", [each.label for each in groups])
-            raise InputError(f"needs a baseline. Name one with --baseline. {labels}", "--within")
-        problem = f"is in points of accuracy, and these runs are compared by {sections[0].metric}."
-        raise InputError(f"{problem} Choose an accuracy with --metric.", "--within")
-    return sorted(sections, key=lambda section: -len(section.groups))
+    return sorted(_with_unstarted(index, sections), key=lambda section: -len(section.groups))
+
+
+def _with_unstarted(index: Index, sections: list[Section]) -> list[Section]:
+    """A sweep's points without a run join the section that has most of its others."""
+    for home, sweep in index.sweeps.items() if sections else ():
+        counts = [
+            sum(run["id"] in sweep.members for group in each.groups for run in group.runs.values())
+            for each in sections
+        ]
+        section = sections[place := counts.index(max(counts))]
+        started = {run["id"] for each in sections for group in each.groups for run in group.runs.values()}
+        sections[place] = replace(
+            section,
+            unstarted=[*section.unstarted, *unstarted_points(index, home, started)],
+            undrawn_points=section.undrawn_points + sweep.undrawn_points,
+        )
+    return sections
 
 
 def _ranked(

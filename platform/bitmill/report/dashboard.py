@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import logging
+import os
 import socket
 import socketserver
 import threading
@@ -19,9 +20,9 @@ from bitmill.report.live import Live, NotFound
 from bitmill.report.page import SHARED_SCRIPTS, asset
 from bitmill.report.tensorboard_server import tensorboard_serving
 
+_OWN_SCRIPTS = ("server.js", "runs.js", "pictures.js", "run.js", "studies.js", "dashboard.js")
 _ASSETS = {"/": "dashboard.html"} | {
-    f"/{name}": name
-    for name in (*SHARED_SCRIPTS, "plotly.js", "runs.js", "run.js", "dashboard.js", "style.css")
+    f"/{name}": name for name in (*SHARED_SCRIPTS, *_OWN_SCRIPTS, "plotly.js", "style.css")
 }
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data: blob:; frame-ancestors 'none'"
@@ -72,13 +73,17 @@ class _Handler(BaseHTTPRequestHandler):
         live, first = self.server.live, {key: values[0] for key, values in query.items()}
         match route:
             case "/api/runs":
-                return live.runs()
+                return live.runs(first.get("study"))
+            case "/api/studies":
+                return live.studies()
+            case "/api/conclusions":
+                return live.conclusions()
             case "/api/run":
                 return live.run(first.get("key", ""))
             case "/api/curves":
                 return live.curves(query.get("key", []), first.get("metric", ""))
             case "/api/comparison":
-                return live.comparison(first.get("baseline"))
+                return live.comparison(*map(first.get, ("baseline", "study", "metric", "within", "cost")))
         raise NotFound(route)
 
     def _reply(self, status: HTTPStatus, content: dict[str, Any]) -> None:
@@ -109,6 +114,8 @@ def serving(root: Path, host: str, port: int, tensorboard: bool = False) -> Iter
         raise InputError(
             f"cannot listen on {host}:{port}: {error.strerror}. Choose another.", "--port"
         ) from None
+    if not os.path.lexists(live.index.root):
+        log.warning("There is no folder %s yet. Its runs will appear as they start.", root)
     if not _is_loopback(host):
         log.warning(
             "Anyone who can reach %s can read these runs' settings and logs: there is no password.", host

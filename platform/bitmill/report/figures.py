@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 
 from bitmill.report.charts import GREY
 from bitmill.report.comparison import Section
+from bitmill.report.verdicts import is_in_points
 
 STYLE: Any = {
     "text.usetex": False,
@@ -90,6 +91,16 @@ def _with_legend(figure: Figure, handles: dict[str, Any], note: str = "") -> Fig
     return figure
 
 
+def _name_axes(axes: Axes, x_title: str, metric: str) -> None:
+    """Called last, since it also keeps an accuracy's axis between 0 and 100."""
+    axes.set(xlabel=x_title, ylabel=metric)
+    if is_in_points(metric):
+        low, high = axes.get_ylim()
+        axes.set_ylim(max(low, 0), min(high, 100))
+        for line in axes.lines:  # A point at 100 stays whole.
+            line.set_clip_on(line.get_marker() in ("", "None"))
+
+
 def _draw_curves(axes: Axes, metric: str, curves: list[dict[str, Any]]) -> dict[str, Any]:
     handles = {}
     for curve in curves:
@@ -98,12 +109,14 @@ def _draw_curves(axes: Axes, metric: str, curves: list[dict[str, Any]]) -> dict[
         [handles[curve["label"]]] = axes.plot(
             x, y, style, color=colour, linewidth=1.2, marker="." if len(x) == 1 else ""
         )
+    if any(each["has_diverged"] for each in curves):
+        axes.set_ylim(0, 1.05 * max(y for each in curves if not each["has_diverged"] for y in each["y"]))
     axes.set_ylim(axes.get_ylim())  # The wide intervals of early epochs would flatten the rest.
     for curve in (curve for curve in curves if curve["margin"]):
         y, margin = np.array(curve["y"]), np.array(curve["margin"])
         axes.fill_between(curve["x"], y - margin, y + margin, color=curve["colour"], alpha=0.13, linewidth=0)
     axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
-    axes.set(xlabel="Epoch", ylabel=metric)
+    _name_axes(axes, "Epoch", metric)
     return handles
 
 
@@ -127,7 +140,7 @@ def _draw_labels(axes: Axes, chart: dict[str, Any], split: str) -> dict[str, Any
         )
     _log_axis(axes, chart["ticks"])
     axes.xaxis.set_major_formatter("{x:,.0f}")
-    axes.set(xlabel="Labels", ylabel=chart["metrics"][split])
+    _name_axes(axes, "Labels", chart["metrics"][split])
     return handles
 
 
@@ -157,7 +170,7 @@ def _draw_traffic(axes: Axes, chart: dict[str, Any]) -> dict[str, Any]:
         axes.set_xlim(left=0)
         axes.xaxis.set_major_locator(ticker.MaxNLocator(5))
     axes.xaxis.set_major_formatter(ticker.EngFormatter("B"))
-    axes.set(xlabel=chart["title"], ylabel=chart["metric"])
+    _name_axes(axes, chart["title"], chart["metric"])
     return handles
 
 
@@ -193,5 +206,5 @@ def _draw_tradeoff(axes: Axes, chart: dict[str, Any], split: str, metric: str) -
         axes.xaxis.set_major_locator(ticker.MaxNLocator(5))
     unit = chart["unit"]
     axes.xaxis.set_major_formatter("{x:g} ms" if unit == "ms" else ticker.EngFormatter(unit))
-    axes.set(xlabel=chart["title"], ylabel=metric)
+    _name_axes(axes, chart["title"], metric)
     return handles

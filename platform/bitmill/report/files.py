@@ -2,6 +2,7 @@
 
 import os
 import re
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,8 @@ from bitmill.config.sources import expand_path
 from bitmill.report.comparison import compare_groups
 from bitmill.report.index import Index
 from bitmill.report.page import report_page, section_data, unreadable_runs
+from bitmill.report.search_view import search_data, search_text
+from bitmill.report.studies import find_studies
 from bitmill.report.text_formats import as_csv, as_latex, as_markdown, records
 from bitmill.runs.files import replacing
 
@@ -38,7 +41,8 @@ def compare(
             gets the verdict "no worse than".
 
     Returns:
-        The `files`, and `sections` of comparable groups, each with unrounded `rows`.
+        The `files`, and `sections` of comparable groups, each with its `conclusion` and unrounded `rows`.
+        Each sweep has its own. `searches` has the conclusion and the ladder of each `bitmill minimize`.
 
     Raises:
         InputError: There are no runs, or none that `baseline` or `metric` fits, or `within` is out of range
@@ -50,18 +54,21 @@ def compare(
         3
     """
     index = Index(expand_path(os.fspath(folder), Path()))
-    if not (sections := compare_groups(index, baseline, metric, within)):
+    searches = [study for study in find_studies(index) if study.search]
+    if not (sections := compare_groups(index, baseline, metric, within)) and not searches:
         raise InputError(
             " ".join([f"there are no readable runs under {index.root}.", *unreadable_runs(index)[:3]])
         )
     from bitmill.report.figures import figure_files  # matplotlib is slow to import.
 
     shown, unreadable = [section_data(index, section) for section in sections], unreadable_runs(index)
+    ladders = [search_text(each) for each in searches]
+    page = {"sections": shown, "searches": [search_data(each) for each in searches], "unreadable": unreadable}
     texts = {
-        "report.html": report_page(index.root.name, {"sections": shown, "unreadable": unreadable}),
-        "table.md": as_markdown(sections, unreadable),
+        "report.html": report_page(index.root.name, page),
+        "table.md": as_markdown(sections, unreadable, ladders),
         "table.csv": as_csv(sections),
-        "table.tex": as_latex(sections, unreadable),
+        "table.tex": as_latex(sections, unreadable, ladders),
     }
     files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     for number, (section, data) in enumerate(zip(sections, shown, strict=True), 1):
@@ -73,9 +80,10 @@ def compare(
         "files": [str(target / name) for name in files],
         "sections": [
             {"title": section.title, "rows": records(section)}
-            | {key: data[key] for key in ("results", "notes", "remarks")}
+            | {key: data[key] for key in ("conclusion", "results", "notes", "remarks")}
             for section, data in zip(sections, shown, strict=True)
         ],
+        "searches": [asdict(each) for each in ladders],
         "unreadable": unreadable,
     }
 

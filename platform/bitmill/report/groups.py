@@ -13,6 +13,7 @@ from bitmill.report.label_costs import BUDGET_KEYS
 from bitmill.report.labels import label_groups
 from bitmill.report.ranking import score
 from bitmill.report.statistics import ALPHA, Estimate, estimate
+from bitmill.report.sweep_state import absent_runs, eliminated_runs
 from bitmill.report.targets import describe_target, target_of
 from bitmill.report.verdicts import Difference
 from bitmill.runs.folder import TARGET_COSTS, RunFolder, Summary
@@ -30,6 +31,8 @@ class SeedGroup:
     absent: Counter[str]
     """Seeds that its sweep lists, and that are `not started` or `unreadable`."""
     index: Index
+    is_eliminated: bool = False
+    """Whether early stopping has ended it for good."""
     conditions: Conditions | None = None
     """Those of the latencies that count, which all groups of a section share."""
     _estimates: dict[str, Estimate | None] = field(default_factory=dict, init=False)
@@ -69,6 +72,19 @@ class SeedGroup:
     def is_whole(self) -> bool:
         """If not, the mean of the seeds that happened to finish may flatter it."""
         return len(self.finished) == len(self.runs) and not self.absent
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether its sweep has yet to give it a score."""
+        has_failed = any(run["status"] == "failed" for run in self.runs.values())
+        return self.point is not None and not (self.is_whole or self.is_eliminated or has_failed)
+
+    def score_so_far(self, metric: str) -> tuple[float, int] | None:
+        """Of a group without a finished run: the score of the one that came furthest, and its epochs."""
+        run = max(self.runs.values(), key=lambda each: each["epochs"])
+        if self.finished or not metric.startswith("val/") or (found := score(run, metric)) is None:
+            return None
+        return found, run["epochs"]
 
     @property
     def seed_count(self) -> int:
@@ -172,10 +188,11 @@ def find_groups(index: Index) -> list[SeedGroup]:
     for folder, run in sorted(by_id.values(), key=lambda pair: pair[1]["seed"]):
         members[run["group"]][folder] = run
     absent: dict[tuple[Path, str], Counter[str]] = defaultdict(Counter)
+    eliminated = {RunFolder(home / each) for home in index.sweeps for each in eliminated_runs(index, home)}
     for home, sweep in index.sweeps.items():
-        for run_id in sweep.members.keys() - by_id.keys():
-            state = "unreadable" if RunFolder(home / run_id) in index.runs else "not started"
-            absent[home, repr(sweep.members[run_id]["point"])][state] += 1
+        for run_id, state in absent_runs(index, home).items():
+            if run_id not in by_id and state != "skipped":
+                absent[home, repr(sweep.members[run_id]["point"])][state] += 1
     descriptions, missing = {}, {}
     for group, runs in members.items():
         folder, point = next(
@@ -187,7 +204,14 @@ def find_groups(index: Index) -> list[SeedGroup]:
     labels = label_groups(descriptions)
     return [
         SeedGroup(
-            group, labels[group], descriptions[group][2], runs, _variants(index, runs), missing[group], index
+            group,
+            labels[group],
+            descriptions[group][2],
+            runs,
+            _variants(index, runs),
+            missing[group],
+            index,
+            is_eliminated=not eliminated.isdisjoint(runs),
         )
         for group, runs in members.items()
     ]

@@ -1,18 +1,21 @@
 """The runs under a folder, kept up to date by rereading only what has changed."""
 
+import copy
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from bitmill.config.errors import InputError
+from bitmill.report.search_result import SearchResult, read_search
 from bitmill.runs.attempt import is_held
 from bitmill.runs.files import read_json
 from bitmill.runs.folder import Metrics, RunFolder, Summary, read_lines
-from bitmill.runs.sweep_file import SWEEP_FILE, SweepRecord
+from bitmill.runs.minimize_file import MINIMIZE_FILE, is_searching
+from bitmill.runs.sweep_file import SWEEP_FILE, SweepRecord, is_sweeping
 
 ValueT = TypeVar("ValueT")
 
@@ -36,9 +39,25 @@ class Sweep:
     mode: str
     baseline: str | None
     members: dict[str, dict[str, Any]]
-    """By id, each with its `point`, `seed` and `variants`, and all the `points` that come to it."""
+    """By id, each with its `point`, `seed` and `variants`, all the `points` that come to it, and the id of
+    its point's `first` seed."""
     is_search: bool = False
     """Whether a searcher or early stopping chose which points to finish."""
+    stops_early: bool = False
+    eliminated: frozenset[str] | None = None
+    undrawn_points: int = 0
+    """Those that its searcher has yet to suggest."""
+    deadline: float | None = None
+    is_locked: bool = False
+    """Whether its command is at work. That of the first release took no lock."""
+
+
+@dataclass
+class _Files:
+    """What each file held, with the stamp that it had then."""
+
+    known: dict[Path, tuple[object, Any]] = field(default_factory=dict)
+    reads: int = 0
 
 
 def is_number(value: Any) -> bool:
@@ -77,40 +96,92 @@ def _read_sweep(file: Path) -> Sweep | str:
         record, members = SweepRecord.parse(read_json(file), file), dict[str, dict[str, Any]]()
     except (InputError, OSError) as error:
         return str(error)
+    firsts: dict[str, str] = {}
     for each in record.members:
         point = each["point"]
         member = members.setdefault(each["id"], {"point": point, "seed": each["seed"], "variants": []})
+        member.setdefault("first", firsts.setdefault(repr(point), each["id"]))
         member.setdefault("points", []).append(point)
         member["variants"] += [str(point["variant"])] if "variant" in point else []
     is_search = bool(record.rungs or members.keys() & {*record.searched, *record.stopped})
-    return Sweep(record.metric, record.mode, record.baseline, members, is_search)
+    return Sweep(
+        record.metric,
+        record.mode,
+        record.baseline,
+        members,
+        is_search,
+        stops_early=bool(record.stops_early or record.rungs or members.keys() & record.stopped.keys()),
+        eliminated=None if record.eliminated is None else frozenset(record.eliminated),
+        undrawn_points=max(0, (record.planned_points or 0) - len({*firsts.values()})),
+        deadline=record.deadline,
+    )
 
 
 class Index:
     """A damaged file spoils only its own run. Links that lead out of the folder are not followed."""
 
-    def __init__(self, root: Path) -> None:
-        if not os.path.isdir(root):  # noqa: PTH112 (Path's raises on a long name)
+    def __init__(self, root: Path, may_be_absent: bool = False) -> None:
+        is_awaited = may_be_absent and not os.path.lexists(root)
+        if not (is_awaited or os.path.isdir(root)):  # noqa: PTH112 (Path's raises on a long name)
             raise InputError(f"there is no folder {root}.")
         self.root = root.resolve()
         self.runs: dict[RunFolder, Summary] = {}
         self.sweeps: dict[Path, Sweep] = {}
+        self.searches: dict[Path, SearchResult] = {}
+        """Those of `bitmill minimize`."""
         self.sweep_problems: list[str] = []
-        self.reads = 0
-        """How many files it has read."""
-        self._known: dict[Path, tuple[object, Any]] = {}
+        self.search_problems: list[str] = []
+        self._files = _Files()
         self.refresh()
 
+    @property
+    def reads(self) -> int:
+        """How many files it has read."""
+        return self._files.reads
+
+    @property
+    def state(self) -> tuple[object, ...]:
+        """Equal as long as no run, sweep or search has changed."""
+        return self.runs, self.sweeps, self.searches, self.sweep_problems, self.search_problems
+
+    def part(self, folders: Iterable[RunFolder], sweep: Path | None = None) -> "Index":
+        """Of only these runs, and at most one sweep. It is not to be refreshed."""
+        part = copy.copy(self)
+        part.runs, part.searches = {folder: self.runs[folder] for folder in folders}, {}
+        part.sweeps = {sweep: self.sweeps[sweep]} if sweep else {}
+        return part
+
+    def key(self, path: Path) -> str:
+        """How the dashboard's addresses name a folder."""
+        return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else "."
+
     def refresh(self) -> None:
-        runs, sweeps, problems = {}, {}, []
+        runs, sweeps, searches = {}, {}, {}
         for folder, is_run in self._folders(self.root):
             if is_run:
                 runs[RunFolder(folder)] = self._summary(RunFolder(folder))
-            elif isinstance(sweep := self.remembered(folder / SWEEP_FILE, _read_sweep), Sweep):
+                continue
+            if sweep := self.remembered(folder / SWEEP_FILE, _read_sweep):
                 sweeps[folder] = sweep
-            elif sweep:
-                problems.append(sweep)
-        self.runs, self.sweeps, self.sweep_problems = runs, sweeps, problems
+            if search := self._search(folder):
+                searches[folder] = search
+        self.runs = runs
+        self.sweeps = {
+            home: replace(each, is_locked=is_sweeping(home))
+            for home, each in sweeps.items()
+            if isinstance(each, Sweep)
+        }
+        self.searches = {home: each for home, each in searches.items() if not isinstance(each, str)}
+        self.sweep_problems = [each for each in sweeps.values() if isinstance(each, str)]
+        self.search_problems = [each for each in searches.values() if isinstance(each, str)]
+
+    def _search(self, home: Path) -> SearchResult | str | None:
+        # The lock is asked first, so that a search which ends in between is not taken for dead.
+        is_alive = os.path.lexists(file := home / MINIMIZE_FILE) and is_searching(home)
+        found = self.remembered(file, read_search)
+        if isinstance(found, dict) and found["status"] == "running" and not is_alive:
+            return {**found, "status": "died"}
+        return found
 
     def _folders(self, folder: Path) -> Iterator[tuple[Path, bool]]:
         """Each with whether it is a run's. Hidden ones, where `--fresh` puts old runs, are passed over."""
@@ -146,10 +217,10 @@ class Index:
         except OSError:
             return None
         stamp = status.st_ino, status.st_size, status.st_mtime_ns
-        if file not in self._known or self._known[file][0] != stamp:
-            self._known[file] = stamp, read(file) if self.is_inside(file) else None
-            self.reads += 1
-        return self._known[file][1]
+        if file not in (known := self._files.known) or known[file][0] != stamp:
+            known[file] = stamp, read(file) if self.is_inside(file) else None
+            self._files.reads += 1
+        return known[file][1]
 
     def lines(self, folder: RunFolder) -> list[Metrics]:
         return self.remembered(folder.metrics_file, _read_numbers) or []

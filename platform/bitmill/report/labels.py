@@ -42,16 +42,14 @@ def label_groups(groups: Mapping[str, tuple[str, Flat, Flat | None]]) -> dict[st
     for name, settings, _ in groups.values():
         by_name[name].append(settings)
     differing = {name: differing_keys(all_settings) for name, all_settings in by_name.items()}
-    # Beside runs of earlier commands, a sweep's point no longer says all that sets a run apart.
-    mixed = {name for name, _, point in groups.values() if not point}
     labels = {}
     for group, (name, settings, point) in groups.items():
-        if not point or name in mixed:
-            variant = {"variant": point["variant"]} if point and "variant" in point else {}
-            point = variant | {key: settings[key] for key in differing[name] if key in settings}
-        own = point_label(point)
+        # A sweep's rows keep their names. A run beside them is named by all that sets it apart.
+        own = point_label(point or {key: settings[key] for key in differing[name] if key in settings})
         labels[group] = own if own and len(by_name) == 1 else f"{name} {own}".strip()
     counts = Counter(labels.values())
+    of_points = Counter(label for group, label in labels.items() if groups[group][2])
     return {
-        group: label if counts[label] == 1 else f"{label} ({group[:6]})" for group, label in labels.items()
+        group: label if (of_points if groups[group][2] else counts)[label] == 1 else f"{label} ({group[:6]})"
+        for group, label in labels.items()
     }

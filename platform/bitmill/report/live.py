@@ -1,206 +1,160 @@
-"""What the dashboard's pages show."""
+"""What the dashboard's routes answer."""
 
-import os
-import re
 import threading
-from contextlib import suppress
-from functools import cached_property
+import time
 from pathlib import Path
 from typing import Any
 
-from bitmill.report import charts, formats
+from bitmill.config.errors import InputError
+from bitmill.config.nodes import interpret
+from bitmill.report import charts
 from bitmill.report.comparison import compare_groups
-from bitmill.report.groups import describe_machine, find_groups
-from bitmill.report.index import Index, is_number
-from bitmill.report.label_costs import describe_labels
-from bitmill.report.labels import point_label
+from bitmill.report.conclusion import conclude
+from bitmill.report.index import Index
 from bitmill.report.page import section_data, unreadable_runs
-from bitmill.report.ranking import score
-from bitmill.runs.files import read_json
-from bitmill.runs.folder import LABELS, LATENCY, RunFolder, Summary
-from bitmill.runs.latency import conditions_of, latency_record
+from bitmill.report.progress import study_progress
+from bitmill.report.run_page import run_page
+from bitmill.report.run_rows import RunRows
+from bitmill.report.search_view import search_conclusion, search_data
+from bitmill.report.studies import Study, find_studies
+from bitmill.runs.folder import RunFolder
 
-_TAIL_BYTES, _TAIL_LINES = 16_000, 40
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
-_COLUMNS = {"labels": LABELS, "sent": "bytes/up", "model": "model_bytes", "time": "seconds"}
-_BYTE_COUNTS = {
-    "bytes/up": "Sent by users",
-    "bytes/down": "Received by users",
-    "bytes/dense": "Sent, as float32",
-    "bytes/ratio": "Compression ratio",
-    "model_bytes": "Exported model",
-}
+_SECONDS_OF_A_CONCLUSION = 30
+"""How long the front page keeps that of an unchanged study. Only `--rescore` can outdate it."""
 
 
 class NotFound(KeyError):
     pass
 
 
-class _Snapshot:
-    """What follows from the runs as they are now. It is made anew when any of them changes."""
-
-    def __init__(self, index: Index) -> None:
-        self.index, self.state = index, (index.runs, index.sweeps, index.sweep_problems)
-        self.folders = {folder.path.relative_to(index.root).as_posix(): folder for folder in index.runs}
-
-    @cached_property
-    def labels(self) -> dict[str, str]:
-        return {group.id: group.label for group in find_groups(self.index)}
-
-    @cached_property
-    def rows(self) -> list[dict[str, Any]]:
-        index, rows = self.index, []
-        for key, folder in self.folders.items():
-            run = index.runs[folder]
-            row = {
-                "key": key,
-                "id": run["id"],
-                "name": run["name"],
-                "status": run["status"],
-                "error": run["error"],
-            }
-            rows.append(
-                row | ({"label": run["name"]} if run["status"] == "unreadable" else self._details(run))
-            )
-        for home, sweep in index.sweeps.items():
-            for run_id, member in sweep.members.items():
-                if RunFolder(home / run_id) not in index.runs:
-                    label = point_label(member["point"]) or home.name
-                    rows.append(
-                        {
-                            "id": run_id,
-                            "name": home.name,
-                            "status": "pending",
-                            "label": label,
-                            "seed": member["seed"],
-                        }
-                    )
-        return rows
-
-    def _details(self, run: Summary) -> dict[str, Any]:
-        metric = run["metric"]
-        columns = {"val": metric, "test": f"test/{metric.partition('/')[2]}"} | _COLUMNS
-        values = {column: score(run, name) for column, name in columns.items()}
-        return {
-            "label": self.labels.get(run["group"], run["name"]),
-            **{key: run[key] for key in ("seed", "epochs", "planned_epochs", "metric")},
-            "done": 1 if run["status"] == "finished" else run["epochs"] / max(1, run["planned_epochs"]),
-            "warnings": [str(each) for each in run["warnings"]],
-            "values": values,
-            "texts": {column: formats.metric(columns[column], value) for column, value in values.items()},
-        }
-
-
 class Live:
-    """Its methods are the dashboard's routes. A run's key is looked up, and never used as a path."""
+    """Its methods are the dashboard's routes. A key is looked up, and never used as a path."""
 
     def __init__(self, root: Path, tensorboard_port: int | None = None) -> None:
-        self.index, self.tensorboard_port, self.lock = Index(root), tensorboard_port, threading.Lock()
-        self._snapshot = _Snapshot(self.index)
+        self.index, self.tensorboard_port = Index(root, may_be_absent=True), tensorboard_port
+        self.lock = threading.Lock()
+        self._state: object = None
+        self._studies: dict[str, Study] = {}
+        self._folders: dict[str, RunFolder] = {}
+        self._rows: dict[str, RunRows] = {}
+        self._conclusions: dict[str, tuple[float, str]] = {}
+        self._update_studies()
 
-    def _current(self) -> _Snapshot:
+    def _refresh(self) -> None:
         self.index.refresh()
-        if self._snapshot.state != (self.index.runs, self.index.sweeps, self.index.sweep_problems):
-            self._snapshot = _Snapshot(self.index)
-        return self._snapshot
+        if self._state != self.index.state:
+            self._update_studies()
 
-    def runs(self) -> dict[str, Any]:
-        snapshot = self._current()
-        rows = [self._with_progress(row) for row in snapshot.rows]
+    def _update_studies(self) -> None:
+        """What was worked out for a study is kept until that one changes."""
+        self._state, earlier = self.index.state, self._studies
+        self._studies = {study.key: study for study in find_studies(self.index)}
+        self._folders = {self.index.key(folder.path): folder for folder in self.index.runs}
+        for key, old in earlier.items():
+            new = self._studies.get(key)
+            if new is None or (new.index.state, new.search) != (old.index.state, old.search):
+                self._rows.pop(key, None)
+                self._conclusions.pop(key, None)
+
+    def _study(self, key: str) -> Study:
+        if key not in self._studies:
+            raise NotFound(key)
+        return self._studies[key]
+
+    def _rows_of(self, study: Study) -> RunRows:
+        if study.key not in self._rows:
+            self._rows[study.key] = RunRows(study)
+        return self._rows[study.key]
+
+    def _links(self) -> dict[str, Any]:
         addresses = (
             run.get("ray_dashboard") for run in self.index.runs.values() if run["status"] == "running"
         )
         return {
             "folder": str(self.index.root),
-            "rows": rows,
             "ray": next((each for each in addresses if isinstance(each, str)), None),
             "tensorboard_port": self.tensorboard_port,
         }
 
-    def _with_progress(self, row: dict[str, Any]) -> dict[str, Any]:
-        if row["status"] != "running":
-            return row
-        with suppress(OSError, KeyError, TypeError, ZeroDivisionError):
-            progress = (
-                self.index.remembered(self._snapshot.folders[row["key"]].progress_file, read_json) or {}
-            )
-            done, left = progress["step"] / progress["steps"], progress.get("seconds_left")
-            row = row | ({"done": done} if is_number(done) else {})
-            if left is not None and is_number(left):
-                row |= {
-                    "values": row["values"] | {"left": left},
-                    "texts": row["texts"] | {"left": formats.duration(left)},
-                }
-        return row
+    def studies(self) -> dict[str, Any]:
+        self._refresh()
+        studies = [study_progress(study) for study in self._studies.values()]
+        return self._links() | {"studies": studies, "unreadable": unreadable_runs(self.index)}
+
+    def conclusions(self) -> dict[str, str]:
+        """By study, as of the last refresh. They take longer than `studies`, which need not wait for them."""
+        for key, study in self._studies.items():
+            if key not in self._conclusions or self._conclusions[key][0] < time.monotonic():
+                self._conclusions[key] = time.monotonic() + _SECONDS_OF_A_CONCLUSION, _conclusion(study)
+        return {key: self._conclusions[key][1] for key in self._studies}
+
+    def runs(self, study: str | None = None) -> dict[str, Any]:
+        """Those of one study, with its progress, or else all."""
+        self._refresh()
+        studies = [self._study(study)] if study else list(self._studies.values())
+        rows: dict[object, dict[str, Any]] = {}
+        for each in studies:
+            for row in self._rows_of(each):  # A search and a sweep may share a run.
+                rows.setdefault(row.get("key") or (each.key, row["id"]), row)
+        answer: dict[str, Any] = {
+            "rows": list(rows.values()),
+            "settings": {each.key: self._rows_of(each).settings for each in studies},
+        }
+        if study:
+            answer |= {
+                "study": study_progress(studies[0]),
+                "search": studies[0].search and search_data(studies[0]),
+            }
+        return self._links() | answer
 
     def curves(self, keys: list[str], metric: str) -> dict[str, Any]:
-        folders = self._snapshot.folders
-        lines = {key: self.index.lines(folders[key]) for key in keys if key in folders}
+        lines = {key: self.index.lines(self._folders[key]) for key in keys if key in self._folders}
         names = {name for own in lines.values() for line in own[-1:] for name in line}
-        found = {key: charts.series(own, metric) for key, own in lines.items()}
+        found = (charts.series(own, metric) for own in lines.values())
+        curves = charts.with_divergence(
+            metric, [{"x": list(each), "y": list(each.values())} for each in found]
+        )
         return {
+            "metric": metric,
             "metrics": sorted(names - {"epoch", "step"}),
             "colours": charts.COLOURS,
-            "curves": {key: {"x": list(each), "y": list(each.values())} for key, each in found.items()},
+            "curves": dict(zip(lines, curves, strict=True)),
         }
 
-    def comparison(self, baseline: str | None) -> dict[str, Any]:
-        self._current()
-        sections = [section_data(self.index, each) for each in compare_groups(self.index, baseline)]
-        return {"sections": sections, "unreadable": unreadable_runs(self.index)}
+    def comparison(
+        self,
+        baseline: str | None,
+        study: str | None = None,
+        metric: str | None = None,
+        within: str | None = None,
+        cost: str | None = None,
+    ) -> dict[str, Any]:
+        self._refresh()
+        index = self._study(study).index if study else self.index
+        sections = compare_groups(index, baseline, metric, interpret(within) if within else None)
+        searches = [] if study else [search_data(each) for each in self._studies.values() if each.search]
+        return self._links() | {
+            "sections": [section_data(index, each, cost) for each in sections],
+            "searches": searches,
+            "unreadable": unreadable_runs(index),
+        }
 
     def run(self, key: str) -> dict[str, Any]:
-        snapshot = self._current()
-        if (folder := snapshot.folders.get(key)) is None:
+        self._refresh()
+        if (folder := self._folders.get(key)) is None:
             raise NotFound(key)
-        run, row = self.index.runs[folder], next(row for row in snapshot.rows if row.get("key") == key)
-        shared_log = folder.path.with_name("ray.log")
-        logs = [
-            folder.error_file,
-            folder.path / "ray.log",
-            *([shared_log] if shared_log.is_relative_to(self.index.root) else []),
-        ]
-        log = next((file for file in logs if self.index.is_inside(file)), None)
-        page = self._with_progress(row) | {
-            "path": str(folder.path),
-            "log": log and {"name": log.name, "text": _tail(log)},
-        }
-        if run["status"] == "unreadable":
-            return page
-        layers, machine = run.get("layers"), None
-        with suppress(KeyError, TypeError, AttributeError):
-            machine = describe_machine(run["provenance"]["hardware"])
-        return page | {
-            "notices": [str(each) for each in run["notices"]],
-            "best_epoch": (run["best"] or {}).get("epoch"),
-            "machine": machine,
-            "labels": describe_labels(run),
-            "settings": [
-                [key, formats.setting(value)] for key, value in run["settings"].items() if value is not None
-            ],
-            "layers": [str(each) for each in layers] if isinstance(layers, list) else [],
-            "bytes": [
-                [title, formats.metric(name, value)]
-                for name, title in _BYTE_COUNTS.items()
-                if (value := score(run, name)) is not None
-            ],
-            "latency": _latency(run),
-        }
+        study = next(each for each in self._studies.values() if folder in each.index.runs)
+        row = next(row for row in self._rows_of(study) if row.get("key") == key)
+        return self._links() | row | run_page(self.index, folder) | {"study_name": study.name}
 
 
-def _latency(run: Summary) -> dict[str, str] | None:
-    """It is no column of the table of runs, which would sort latencies from unlike machines together."""
-    if (record := latency_record(run)) is None:
-        return None
-    conditions = f"Latency in {record['engine']}, at {conditions_of(run)}"
-    return {"text": f"{formats.metric(LATENCY, record[LATENCY])} ms", "conditions": conditions}
-
-
-def _tail(file: Path) -> str:
+def _conclusion(study: Study) -> str:
+    if study.search:
+        return search_conclusion(study.search)
     try:
-        with file.open("rb") as stream:
-            stream.seek(max(0, stream.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            lines = stream.read().decode(errors="replace").splitlines()
-    except OSError as error:
-        return f"It cannot be read: {error.strerror}."
-    return _COLOUR_CODE.sub("", "\n".join(lines[-_TAIL_LINES:]))
+        sections = compare_groups(study.index)
+    except InputError as error:
+        return str(error)
+    # The largest section may hold an earlier sweep's runs.
+    current = next((each for each in sections if any(group.point for group in each.groups)), None)
+    return conclude(current or sections[0]).text if sections else ""

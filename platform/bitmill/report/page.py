@@ -9,13 +9,28 @@ from typing import Any
 
 from bitmill.report import charts
 from bitmill.report.comparison import Section
+from bitmill.report.conclusion import conclude, describe_saving, saving
+from bitmill.report.effects import effects_data
+from bitmill.report.groups import SeedGroup
 from bitmill.report.index import Index
 from bitmill.report.interval_notes import chart_note
 from bitmill.report.label_curves import label_chart
-from bitmill.report.table import remarks, results_table, settings_table
+from bitmill.report.table import costs_of, remarks, results_table, settings_table
 from bitmill.report.traffic import traffic_charts
+from bitmill.report.verdicts import is_in_points
 
-SHARED_SCRIPTS = ("dom.js", "charts.js", "comparison.js")
+SHARED_SCRIPTS = (
+    "dom.js",
+    "address.js",
+    "filter.js",
+    "table.js",
+    "plot.js",
+    "charts.js",
+    "effects.js",
+    "comparison.js",
+    "search.js",
+)
+"""Those of both the report and the dashboard."""
 
 
 def asset(name: str) -> bytes:
@@ -27,7 +42,7 @@ def asset(name: str) -> bytes:
 def unreadable_runs(index: Index) -> list[str]:
     lost = "Without it the baseline, variants and missing seeds are unknown, so the ranking may be wrong."
     left_out = [f"Left out: {run['error']}" for run in index.runs.values() if run["status"] == "unreadable"]
-    return [*(f"{problem} {lost}" for problem in index.sweep_problems), *left_out]
+    return [*(f"{problem} {lost}" for problem in index.sweep_problems), *index.search_problems, *left_out]
 
 
 def _open_variants(section: Section) -> list[str]:
@@ -36,16 +51,41 @@ def _open_variants(section: Section) -> list[str]:
     return sorted(name for name, count in counts.items() if count > 1)
 
 
-def section_data(index: Index, section: Section) -> dict[str, Any]:
-    colours = charts.coloured_groups(section)
+def _group_data(index: Index, section: Section, group: SeedGroup, costs: list[str]) -> dict[str, Any]:
+    """What its row has beside the table's text."""
+    names, baseline = [section.metric, section.test_metric, *costs], section.baseline_of(group)
+    savings = {cost: saving(group, baseline, cost) for cost in costs} if baseline else {}
+    return {
+        "id": group.id,
+        "label": group.label,
+        "rank": section.ranks.get(group.id),
+        "values": {name: found.mean for name in names if (found := group.estimate(name))},
+        "savings": {cost: describe_saving(each) for cost, each in savings.items() if each},
+        "runs": [[run["seed"], index.key(folder.path)] for folder, run in group.runs.items()],
+    }
+
+
+def section_data(index: Index, section: Section, cost: str | None = None) -> dict[str, Any]:
+    """`cost` is the one whose saving the conclusion states."""
+    colours, costs, found = charts.coloured_groups(section), costs_of(section), conclude(section, cost)
+    first, baseline = section.groups[0], section.baseline
     return {
         "title": section.title,
+        "study": section.study,
+        "conclusion": found.text,
+        "sentences": found.sentences,
+        "cheapest": found.cheapest,
+        "cost": found.cost,
+        "costs": found.costs,
+        "takes_within": is_in_points(section.metric) and bool(section.baselines.by_group),
+        "ranked_by": section.ranked_by,
+        "rankings": list(dict.fromkeys([first.first["metric"], section.ranked_by, *_rankings(section)])),
         "metrics": {"val": section.metric, "test": section.test_metric},
         "groups": [
-            {"id": each.id, "label": each.label, "colour": colours.get(each.id, charts.GREY)}
+            _group_data(index, section, each, costs) | {"colour": colours.get(each.id, charts.GREY)}
             for each in section.groups
         ],
-        "baseline": section.baseline and section.baseline.id,
+        "baseline": baseline and baseline.id,
         "variants": _open_variants(section),
         "results": asdict(results_table(section)),
         "settings": asdict(settings_table(section)),
@@ -56,12 +96,20 @@ def section_data(index: Index, section: Section) -> dict[str, Any]:
         "tradeoffs": charts.tradeoffs(section),
         "labels": label_chart(section),
         "traffic": traffic_charts(index, section),
+        "effects": effects_data(index, section),
     }
+
+
+def _rankings(section: Section) -> list[str]:
+    scores = ("val/top1", "val/top5", "val/balanced_top1", "val/loss")
+    return [name for name in (*scores, *section.plotted_costs) if section.groups[0].estimate(name)]
 
 
 def report_page(title: str, data: dict[str, Any]) -> str:
     """Everything is inside it, and its policy forbids fetching anything."""
-    scripts = "\n".join(f"<script>{asset(name).decode()}</script>" for name in ("plotly.js", *SHARED_SCRIPTS))
+    scripts = "\n".join(
+        f"<script>{asset(name).decode()}</script>" for name in ("plotly.js", *SHARED_SCRIPTS, "report.js")
+    )
     # Without a "<", no text can end the script element.
     content = json.dumps(data, allow_nan=False).replace("<", "\\u003c")
     return f"""<!doctype html>
@@ -72,9 +120,10 @@ def report_page(title: str, data: dict[str, Any]) -> str:
   content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:">
 <title>{html.escape(title)} · bitmill report</title>
 <style>{asset("style.css").decode()}</style>
+<link rel="icon" href="data:,">
 <header><span class="brand">bitmill</span><span class="place">{html.escape(title)}</span></header>
 <main id="view"></main>
 {scripts}
-<script>showComparison(document.getElementById("view"), {content});</script>
+<script>showReport({content});</script>
 </html>
 """

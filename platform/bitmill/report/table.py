@@ -33,6 +33,18 @@ def costs_of(section: Section) -> list[str]:
     return list(dict.fromkeys([*section.target_costs, *section.plotted_costs, *ranked]))
 
 
+def _rank(section: Section, group: SeedGroup) -> str:
+    if (rank := section.ranks.get(group.id)) is None:
+        return "-"
+    return f"({rank})" if section.awaited else str(rank)
+
+
+def _score(group: SeedGroup, metric: str) -> str:
+    if so_far := group.score_so_far(metric):
+        return f"{formats.metric(metric, so_far[0])} by epoch {so_far[1]}"
+    return with_margin(metric, group.shown(metric))
+
+
 def results_table(section: Section) -> Table:
     metrics, elsewhere = (section.metric, section.test_metric), section.timed_elsewhere()
     targets, costs = section.targets, costs_of(section)
@@ -40,7 +52,7 @@ def results_table(section: Section) -> Table:
     def cells(group: SeedGroup) -> list[tuple[str, bool, str]]:
         """Each with its header, and whether it is a number."""
         row = [
-            ("#", True, str(section.ranks.get(group.id, "-"))),
+            ("#", True, _rank(section, group)),
             ("setting", False, group.label),
             ("n", True, str(len(group.finished))),
         ]
@@ -48,7 +60,7 @@ def results_table(section: Section) -> Table:
         if section.baselines.keys:
             row.append(("compared with", False, baseline.label if baseline and baseline is not group else ""))
         for metric in metrics:
-            row.append((metric, True, with_margin(metric, group.shown(metric))))
+            row.append((metric, True, _score(group, metric)))
             if section.baselines.by_group:
                 split, found = metric.partition("/")[0], section.difference(group, metric)
                 row.append(
@@ -88,6 +100,9 @@ def results_table(section: Section) -> Table:
         return [*row, ("note", False, ", ".join(filter(None, remarks)))]
 
     rows = [cells(group) for group in section.groups]
+    for point in section.unstarted:
+        known = {"#": "-", "setting": point.label, "n": "0", "note": point.shortfall}
+        rows.append([(header, is_numeric, known.get(header, "")) for header, is_numeric, _ in rows[0]])
     if not any(row[-1][2] for row in rows):
         rows = [row[:-1] for row in rows]
     return Table(

@@ -3,19 +3,22 @@
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from bitmill.report import formats
 from bitmill.report.comparison import Section
+from bitmill.report.conclusion import conclude, saving
 from bitmill.report.groups import SeedGroup
 from bitmill.report.label_costs import INHERITED, MONITORING
 from bitmill.report.labels import differing_keys
+from bitmill.report.search_view import SearchText
 from bitmill.report.statistics import Estimate
 from bitmill.report.table import Table, costs_of, remarks, results_table, settings_table
 from bitmill.report.targets import seeds_at_target
 from bitmill.runs.folder import COSTS, LATENCY, TARGET_COSTS
 
+_OF_THE_SECTION = ("section", "metric", "comparisons", "within", "is_provisional")
 _LATEX = {
     **{letter: f"\\{letter}" for letter in "&%$#_{}"},
     **{letter: f"{{{letter}}}" for letter in "[]*`'-"},  # These would join what comes before them.
@@ -43,10 +46,16 @@ def _markdown_table(table: Table) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 
 
-def as_markdown(sections: list[Section], unreadable: list[str]) -> str:
+def as_markdown(sections: list[Section], unreadable: list[str], searches: Sequence[SearchText] = ()) -> str:
     def blocks() -> Iterator[str]:
+        for search in searches:
+            yield f"## {_markdown_text(search.title)}"
+            yield _markdown_text(search.conclusion)
+            yield _markdown_table(search.results)
+            yield "\n".join(f"- {_markdown_text(each)}" for each in (*search.notes, *search.remarks))
         for section in sections:
             yield f"## {_markdown_text(section.title)}"
+            yield _markdown_text(conclude(section).text)
             yield _markdown_table(results_table(section))
             yield "\n".join(f"- {_markdown_text(each)}" for each in (*section.notes(), *remarks(section)))
             if (settings := settings_table(section)).rows:
@@ -60,7 +69,7 @@ def _latex_text(text: str) -> str:
     return "".join(_LATEX.get(letter, letter) for letter in _one_line(text))
 
 
-def as_latex(sections: list[Section], unreadable: list[str]) -> str:
+def as_latex(sections: list[Section], unreadable: list[str], searches: Sequence[SearchText] = ()) -> str:
     def cell(text: str, is_numeric: bool) -> str:
         is_negative = is_numeric and re.match(r"-\d", text)
         return f"$-${_latex_text(text[1:])}" if is_negative else _latex_text(text)
@@ -68,12 +77,13 @@ def as_latex(sections: list[Section], unreadable: list[str]) -> str:
     def lines() -> Iterator[str]:
         yield r"% Needs \usepackage{booktabs}. For a narrow page, drop columns or use \resizebox."
         yield from (f"% {_one_line(each)}" for each in unreadable)
-        for section in sections:
-            table = results_table(section)
+        tables = [(each.results, [each.title, each.conclusion, *each.notes]) for each in searches]
+        tables += [(results_table(each), [each.title, *each.notes()]) for each in sections]
+        for table, comments in tables:
             header, *rows = (
                 " & ".join(map(cell, row, table.is_numeric)) + r" \\" for row in (table.headers, *table.rows)
             )
-            yield from (f"% {_one_line(each)}" for each in (section.title, *section.notes()))
+            yield from (f"% {_one_line(each)}" for each in comments)
             yield rf"\begin{{tabular}}{{{''.join('r' if each else 'l' for each in table.is_numeric)}}}"
             yield from (r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", "")
 
@@ -104,6 +114,7 @@ def records(section: Section) -> list[dict[str, Any]]:
             "metric": section.metric,
         }
         row |= {"n": len(group.finished), "unfinished": group.shortfall()}
+        so_far = group.score_so_far(section.metric)
         # `_margin` is over seeds alone, whatever the table shows, since scripts rely on that.
         intervals: dict[str, Any] = {"comparisons": section.comparisons, "within": section.within}
         for split, metric in (("val", section.metric), ("test", section.test_metric)):
@@ -125,9 +136,15 @@ def records(section: Section) -> list[dict[str, Any]]:
         if section.conditions:
             row["latency_conditions"] = str(section.conditions) if group.estimate(LATENCY) else None
         row |= {"machine": group.machine, "runs": " ".join(run["id"] for run in group.finished.values())}
-        return row | intervals | {f"settings.{key}": group.first["settings"].get(key) for key in keys}
+        row |= intervals | {"is_provisional": bool(section.awaited), "val_so_far": so_far and so_far[0]}
+        row |= {f"{cost}_saving": baseline and saving(group, baseline, cost) for cost in costs}
+        return row | {f"settings.{key}": group.first["settings"].get(key) for key in keys}
 
-    return [record(group) for group in section.groups]
+    rows = [record(group) for group in section.groups]
+    blank = dict.fromkeys(rows[0]) | {key: rows[0][key] for key in _OF_THE_SECTION}
+    blank |= {"n": 0, "val_verdict": "", "test_verdict": "", "runs": ""}
+    blank |= {f"{cost}_front": False for cost in fronts}
+    return rows + [blank | {"label": each.label, "unfinished": each.shortfall} for each in section.unstarted]
 
 
 def _csv_cell(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bitmill.report.charts import coloured_groups
+from bitmill.report.charts import COLOURS, coloured_groups
 from bitmill.report.comparison import Section
 from bitmill.report.index import Index
 from bitmill.report.ranking import score_at
@@ -51,3 +51,18 @@ def traffic_charts(index: Index, section: Section) -> list[dict[str, Any]]:
                 {"title": title, "metric": metric, "is_log": is_log, "targets": levels, "lines": lines}
             )
     return charts
+
+
+def run_traffic(index: Index, folder: RunFolder) -> dict[str, Any] | None:
+    """One run's chart, with a line for each direction. None if it exchanged nothing."""
+    run = index.runs[folder]
+    metric, target = run["metric"], target_of(run)
+    lines: list[dict[str, Any]] = [
+        {"label": title, "colour": colour, "is_whole": True} | _points(index, folder, metric, counts)
+        for (title, counts), colour in zip(_DIRECTIONS.items(), COLOURS, strict=False)
+    ]
+    if not has_exchanged(run) or not lines[0]["x"]:
+        return None
+    levels = [target[metric]] if metric in target else []
+    is_log = max(lines[1]["x"]) > 30 * min(lines[0]["x"])
+    return {"title": "Bytes so far", "metric": metric, "is_log": is_log, "targets": levels, "lines": lines}

@@ -59,6 +59,9 @@ class Difference:
         reach = self._reach(ALPHA / comparisons)
         return reach and self.over_seeds.mean - reach[0]
 
+    def is_no_worse(self, comparisons: int, within: float) -> bool:
+        return (bound := self.lower_bound(comparisons)) is not None and bound > _ROUNDING - within
+
     def verdict(self, comparisons: int, within: float | None = None) -> str:
         """By Bonferroni's correction, each comparison gets an equal share of the chance of a false claim."""
         mean, margin = self.shown.mean, self.shown.margin
@@ -68,7 +71,7 @@ class Difference:
         differs = (reach := self._reach(alpha)) is not None and abs(mean) > max(reach) + _ROUNDING
         if differs and (mean < 0) == smaller_is_better(self.metric):
             return "better"
-        if within and (bound := self.lower_bound(comparisons)) is not None and bound > _ROUNDING - within:
+        if within and self.is_no_worse(comparisons, within):
             return f"no worse than -{within:g}"
         if differs:
             return "worse"

@@ -1,37 +1,25 @@
-// Drawing with Plotly.
+// The charts of scores: against epochs, costs, labels and bytes so far.
 "use strict";
 
-const CHART_CONFIG = { displayModeBar: false, responsive: true, showTips: false };
+const MOST_BANDS = 3; // More would hide each other.
+const formatNumber = (value) => Number(value.toPrecision(4)).toLocaleString("en", { maximumFractionDigits: 20 });
+const formatScore = (metric, value) => (/bytes/.test(metric) ? formatBytes(value) : formatNumber(value));
+const withBars = (points, split) => points.flatMap(({ [split]: [mean, margin] }) => [mean - margin, mean + margin]);
 
-// Plotly reads some tags and entities in its texts.
-const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-
-function layoutOf(xTitle, yTitle, xaxis = {}, yaxis = {}) {
-  const axis = (text) => ({
-    title: { text: plain(text), standoff: 8 },
-    gridcolor: "#eef1f5",
-    zeroline: false,
-    ticklabelstandoff: 5,
-    automargin: true,
-  });
+function lineTrace({ x, y, colour, is_whole }, hover, width) {
   return {
-    margin: { l: 56, r: 16, t: 8, b: 44 },
-    font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#566074" },
-    hoverlabel: { bgcolor: "#fff", font: { color: "#172033" } },
-    hovermode: "closest",
-    showlegend: false,
-    uirevision: yTitle,
-    xaxis: { ...axis(xTitle), ...xaxis },
-    yaxis: { ...axis(yTitle), ...yaxis },
+    x,
+    y,
+    text: x.map((each, at) => hover(each, y[at])),
+    hovertemplate: "%{text}<extra></extra>",
+    mode: x.length > 1 ? "lines" : "markers",
+    line: { color: colour, width, dash: is_whole === false ? "dot" : "solid" },
+    marker: { color: colour },
   };
 }
 
-function legend(items) {
-  return el(".legend", {}, items.map((item) => el("span", {}, swatch(item.colour), item.label)));
-}
-
-function drawCurves(node, metric, curves) {
-  const bands = curves.filter((curve) => curve.margin).map(({ x, y, margin, colour }) => ({
+function curvesChart(key, metric, curves) {
+  const bands = curves.slice(0, MOST_BANDS).filter((curve) => curve.margin && !curve.has_diverged).map(({ x, y, margin, colour }) => ({
     x: [...x, ...[...x].reverse()],
     y: [...y.map((value, at) => value + margin[at]), ...y.map((value, at) => value - margin[at]).reverse()],
     mode: "none",
@@ -39,109 +27,74 @@ function drawCurves(node, metric, curves) {
     fillcolor: `${colour}1c`,
     hoverinfo: "skip",
   }));
-  const lines = curves.map(({ x, y, label, colour, is_whole }) => ({
-    x,
-    y,
-    text: x.map(() => plain(label)),
-    mode: x.length > 1 ? "lines" : "markers",
-    line: { color: colour, width: 2, dash: is_whole === false ? "dot" : "solid" },
-    marker: { color: colour },
-    hovertemplate: "%{text}<br>epoch %{x}: %{y:.4~g}<extra></extra>",
-  }));
-  // The wide intervals of early epochs would flatten the rest, so the means set the range.
-  const values = curves.flatMap((curve) => curve.y);
-  const [low, high] = [Math.min, Math.max].map((pick) => values.reduce((a, b) => pick(a, b), values[0]));
-  const range = bands.length && high > low ? { range: [low - 0.08 * (high - low), high + 0.08 * (high - low)] } : {};
-  const isShort = curves.every((curve) => curve.x.length <= 12);
-  Plotly.react(node, [...bands, ...lines], layoutOf("Epoch", metric, isShort ? { dtick: 1 } : {}, range), CHART_CONFIG);
+  const lines = curves.map((curve) => lineTrace(curve, (x, y) => `${plain(curve.label)}<br>epoch ${x}: ${formatScore(metric, y)}`, 2));
+  // The wide intervals of early epochs would flatten the rest, and so would a loss that has diverged.
+  const values = curves.filter((curve) => !curve.has_diverged).flatMap((curve) => curve.y);
+  const epochs = { title: "Epoch", ...(curves.every((curve) => curve.x.length <= 12) && { dtick: 1 }) };
+  return chart(`${key}${metric}`, [...bands, ...lines], epochs, scoreAxis(metric, values));
 }
 
-function drawTradeoff(node, chart, split, metric) {
-  const points = chart.points.filter((point) => point[split]);
-  const front = chart.front.map((place) => chart.points[place]).filter((point) => point[split]);
-  const unit = chart.unit === "B" ? "B" : ` ${chart.unit}`;
-  const positions = (some) => ({ x: some.map((each) => each.cost), y: some.map((each) => each[split][0]) });
-  const colours = [...new Set(points.map((point) => point.colour))].reverse();
-  const dots = colours.map((colour) => {
-    const some = points.filter((point) => point.colour === colour);
-    return {
-      ...positions(some),
-      text: some.map((point) => plain(point.label)),
-      mode: "markers",
-      cliponaxis: false,
-      marker: { color: colour, size: 9, symbol: some.map((point) => (point.counts ? "circle" : "circle-open")) },
-      error_y: { array: some.map((point) => point[split][1]), color: `${colour}88`, thickness: 1.2, width: 0 },
-      hovertemplate: `%{text}<br>%{y:.4~g} for %{x:.3~${unit === " ms" ? "r" : "s"}}${unit}<extra></extra>`,
-    };
-  });
-  const steps = {
-    ...positions(front),
-    mode: "lines+markers",
-    line: { shape: "hv", color: "#8793a6", width: 1.3, dash: "dot" },
-    marker: { symbol: "circle-open", size: 17, color: "#8793a6" },
-    cliponaxis: false,
-    hoverinfo: "skip",
-  };
-  const costs = points.map((point) => point.cost);
-  const isWide = Math.max(...costs) > 80 * Math.min(...costs);
-  const scale = chart.is_log ? { type: "log", dtick: isWide ? 1 : "D2" } : { range: [0, 1.12 * Math.max(...costs)], nticks: 5 };
-  const xaxis = { ...scale, tickformat: unit === "B" ? "~s" : "~g", ticksuffix: unit, tickangle: 0, minorloglabels: "complete" };
-  Plotly.react(node, [steps, ...dots], layoutOf(chart.title, metric, xaxis), CHART_CONFIG);
+function divergenceNote(curves) {
+  const labels = curves.filter((curve) => curve.has_diverged).map((curve) => curve.label);
+  return labels.length > 0 && note(`Too high for the chart: the loss of ${labels.join("; ")}.`);
 }
 
-const logAxis = (ticks) => ({ type: "log", tickvals: ticks, tickangle: 0 });
+const positions = (points, x, split) => ({ x: points.map((each) => each[x]), y: points.map((each) => each[split][0]) });
 
-function drawLabels(node, chart, split) {
-  const positions = (some) => ({ x: some.map((each) => each.labels), y: some.map((each) => each[split][0]) });
-  const traces = [...chart.lines].reverse().flatMap(({ label, colour, points }) => {
-    const some = points.filter((point) => point[split]);
-    const line = { ...positions(some.filter((point) => point.is_whole)), mode: "lines", line: { color: colour, width: 2 }, hoverinfo: "skip" };
-    const dots = {
-      ...positions(some),
-      text: some.map(() => plain(label)),
-      mode: "markers",
-      cliponaxis: false,
-      marker: { color: colour, size: 8, symbol: some.map((point) => (point.is_whole ? "circle" : "circle-open")) },
-      error_y: { array: some.map((point) => point[split][1]), color: `${colour}88`, thickness: 1.2, width: 0 },
-      hovertemplate: "%{text}<br>%{y:.4~g} with %{x:,.0f} labels<extra></extra>",
-    };
-    return [line, dots];
-  });
-  const rings = {
-    ...positions(chart.lines.flatMap((line) => line.points).filter((point) => point.is_on_front && point[split])),
+function dotTrace(points, x, split, colour, isSolid, hover) {
+  return {
+    ...positions(points, x, split),
+    text: points.map(hover),
+    hovertemplate: "%{text}<extra></extra>",
     mode: "markers",
-    marker: { symbol: "circle-open", size: 16, color: "#8793a6" },
     cliponaxis: false,
-    hoverinfo: "skip",
+    marker: { color: colour, size: 9, symbol: points.map((point) => (isSolid(point) ? "circle" : "circle-open")) },
+    error_y: { array: points.map((point) => point[split][1]), color: `${colour}88`, thickness: 1.2, width: 0 },
   };
-  Plotly.react(node, [rings, ...traces], layoutOf("Labels", chart.metrics[split], { ...logAxis(chart.ticks), tickformat: ",.0f" }), CHART_CONFIG);
 }
 
-function drawTraffic(node, chart) {
-  const lines = chart.lines.map(({ x, y, label, seed, colour, is_whole }) => ({
-    x,
-    y,
-    text: x.map(() => plain(`${label}, seed ${seed}`)),
-    mode: x.length > 1 ? "lines" : "markers",
-    line: { color: colour, width: 1.5, dash: is_whole ? "solid" : "dot" },
-    marker: { color: colour },
-    hovertemplate: "%{text}<br>%{y:.4~g} after %{x:.3~s}B<extra></extra>",
-  }));
-  const shapes = chart.targets.map((level) => ({
+const RINGS = { marker: { symbol: "circle-open", size: 17, color: NEUTRAL }, cliponaxis: false, hoverinfo: "skip" };
+
+function tradeoffChart(key, data, split, metric) {
+  const points = data.points.filter((point) => point[split]);
+  const front = data.front.map((place) => data.points[place]).filter((point) => point[split]);
+  const format = data.unit === "B" ? formatBytes : (value) => `${formatNumber(value)} ${data.unit}`;
+  const hover = (point) => `${plain(point.label)}<br>${formatNumber(point[split][0])} for ${format(point.cost)}`;
+  const dots = [...new Set(points.map((point) => point.colour))].reverse().map((colour) =>
+    dotTrace(points.filter((point) => point.colour === colour), "cost", split, colour, (point) => point.counts, hover),
+  );
+  const steps = { ...positions(front, "cost", split), ...RINGS, mode: "lines+markers", line: { shape: "hv", color: NEUTRAL, width: 1.3, dash: "dot" } };
+  const costs = amountAxis(data.title, data.points.map((point) => point.cost), data.is_log, format);
+  return chart(`${key}${split}.${data.cost}`, [steps, ...dots], costs, scoreAxis(metric, withBars(points, split)));
+}
+
+function labelsChart(key, data, split) {
+  const traces = [...data.lines].reverse().flatMap(({ label, colour, points }) => {
+    const some = points.filter((point) => point[split]);
+    const hover = (point) => `${plain(label)}<br>${formatNumber(point[split][0])} with ${counted(Math.round(point.labels), "label")}`;
+    const line = { ...positions(some.filter((point) => point.is_whole), "labels", split), mode: "lines", line: { color: colour, width: 2 }, hoverinfo: "skip" };
+    return [line, dotTrace(some, "labels", split, colour, (point) => point.is_whole, hover)];
+  });
+  const points = data.lines.flatMap((line) => line.points).filter((point) => point[split]);
+  const rings = { ...positions(points.filter((point) => point.is_on_front), "labels", split), ...RINGS, mode: "markers" };
+  const labels = amountAxis("Labels", points.map((point) => point.labels), true, formatNumber);
+  return chart(`${key}${split}.labels`, [rings, ...traces], labels, scoreAxis(data.metrics[split], withBars(points, split)));
+}
+
+function trafficChart(key, data) {
+  const name = (line) => plain(line.seed === undefined ? line.label : `${line.label}, seed ${line.seed}`);
+  const lines = data.lines.map((line) => lineTrace(line, (x, y) => `${name(line)}<br>${formatNumber(y)} after ${formatBytes(x)}`, 1.6));
+  const shapes = data.targets.map((level) => ({
     type: "line",
     xref: "paper",
     x0: 0,
     x1: 1,
     y0: level,
     y1: level,
-    line: { color: "#8793a6", width: 1.3, dash: "dash" },
-    label: { text: "target", textposition: "start", yanchor: "top", font: { size: 11, color: "#566074" } },
+    line: { color: NEUTRAL, width: 1.3, dash: "dash" },
+    label: { text: "target", textposition: "start", yanchor: "top", font: { size: 11 } },
   }));
-  const scale = chart.is_log ? { type: "log", dtick: 1 } : { rangemode: "tozero", nticks: 5 };
-  const xaxis = { ...scale, tickformat: "~s", ticksuffix: "B", tickangle: 0 };
-  Plotly.react(node, lines, { ...layoutOf(chart.title, chart.metric, xaxis), shapes }, CHART_CONFIG);
-}
-
-function forgetCharts(root) {
-  root.querySelectorAll(".js-plotly-plot").forEach((node) => Plotly.purge(node));
+  const bytes = amountAxis(data.title, data.lines.flatMap((line) => line.x), data.is_log, formatBytes);
+  const scores = scoreAxis(data.metric, [...data.lines.flatMap((line) => line.y), ...data.targets]);
+  return chart(`${key}${data.title}`, lines, bytes, scores, { shapes });
 }

@@ -1,96 +1,152 @@
-// The comparison of groups: all of the report, and one tab of the dashboard.
+// The comparison of settings: all of the report, and the results of a study in the dashboard.
 "use strict";
 
-let plottedSplit = "val";
+const COLUMN_TITLES = { "bytes/up": "uploaded", model_bytes: "model size", seconds: "time", latency_ms: "latency, ms", n: "seeds" };
+const FEWEST_FILTERED_ROWS = 9;
+const titleOf = (header) => COLUMN_TITLES[header] ?? header;
 
-function groupTable(table, groups) {
-  const cell = (tag, text, column) => el(`${tag}${table.is_numeric[column] ? ".number" : ""}`, {}, text);
-  const content = (text, column, row) => {
-    const header = table.headers[column];
-    if (header === "setting") return el("span.label", {}, swatch(groups[row].colour), text);
-    const kind = text.startsWith("no worse") ? "within" : text.split(/\W/)[0];
-    if (header.endsWith("verdict") && text) return el(`span.verdict.${kind}`, {}, text);
-    const [mean, margin] = table.is_numeric[column] ? text.split(" ± ") : [text];
-    return [mean, margin && el("span.margin", {}, ` ± ${margin}`)];
-  };
-  const rows = table.rows.map((cells, row) =>
-    el("tr", {}, cells.map((text, column) => cell("td", content(text, column, row), column))),
-  );
-  const head = el("thead", {}, el("tr", {}, table.headers.map((text, column) => cell("th", text, column))));
-  return el(".scroll", {}, el("table", {}, head, el("tbody", {}, rows)));
+function withMargin(text) {
+  const [, mean, rest] = text.match(/^(.*?)( ± .*| by epoch .*)?$/s);
+  return [mean, rest && el("span.margin", {}, rest)];
 }
 
-function sectionView(section, onBaseline, chosen) {
-  const curves = Object.entries(section.curves).map(([metric, lines]) => [el(".chart"), metric, lines]);
-  const tradeoffs = section.tradeoffs.filter((chart) => chart.points.length).map((chart) => [el(".chart"), chart]);
-  const traffic = section.traffic.map((chart) => [el(".chart"), chart]);
-  const labels = Object.keys(section.labels?.metrics ?? {}).map((split) => [el(".chart"), section.labels, split]);
-  const senders = new Map(section.traffic.flatMap((chart) => chart.lines).map((line) => [line.label, line]));
-  const drawTradeoffs = () =>
-    tradeoffs.forEach(([node, chart]) => drawTradeoff(node, chart, plottedSplit, section.metrics[plottedSplit]));
-  const splits = menu("Show", [["val", "validation"], ["test", "test"]], plottedSplit, (split) => {
-    plottedSplit = split;
-    drawTradeoffs();
+const below = (...content) => asNodes(content).length > 0 && el(".below", {}, content);
+
+function runLinks(runs) {
+  const link = ([seed, key]) => [" ", el("a.seed", { key, href: linkTo(`run/${key}`), "aria-label": `The run with seed ${seed}` }, seed)];
+  return runs.length > 0 && el("span.seeds", {}, runs.length > 1 ? "seeds" : "seed", runs.map(link));
+}
+
+function conclusionCard(sentences, tools) {
+  return el("section.card.conclusion", { "aria-label": "Conclusion" }, sentences.map((each) => el("p", {}, each)), tools);
+}
+
+// A row for each setting, with its texts by header. A setting that has not started has no group.
+function settingRows(section) {
+  const byHeader = (table, place) => Object.fromEntries((table.rows[place] ?? []).map((text, at) => [table.headers[at], text]));
+  return section.results.rows.map((_, place) => ({
+    group: section.groups[place],
+    texts: byHeader(section.results, place),
+    settings: byHeader(section.settings, place),
+  }));
+}
+
+function resultColumns(section, isLive) {
+  const verdict = (text) => text && pill(text, text.startsWith("no worse") ? "better" : text.split(/\W/)[0]);
+  const name = ({ group, texts }) => [
+    el("span.label", {}, swatch(group?.colour), texts.setting),
+    below(isLive && group && runLinks(group.runs), texts["compared with"] && el("span", {}, `against ${texts["compared with"]}`), texts.note && el("span.remark", {}, texts.note)),
+  ];
+  const column = (header, at) => {
+    const own = { key: header, title: titleOf(header), kind: section.results.is_numeric[at] ? "number" : "text" };
+    if (header === "#") return { ...own, kind: "rank", value: (row) => row.group?.rank, cell: (row) => row.texts["#"] };
+    if (header === "setting") return { ...own, kind: "name", value: (row) => row.texts.setting, cell: name };
+    const isDifference = header.endsWith(" difference");
+    const isCounted = isDifference || header === "n" || header === "met target";
+    return {
+      ...own,
+      startsHigh: /^(val|test)/.test(header) && isPercentage(section.metrics.val),
+      value: ({ group, texts }) => (isCounted ? parseFloat(texts[header].replaceAll(",", "")) : own.kind === "text" ? texts[header] : group?.values[header]),
+      cell: ({ group, texts }) => [
+        withMargin(texts[header]),
+        below(isDifference ? verdict(texts[header.replace("difference", "verdict")]) : group?.savings[header]),
+      ],
+    };
+  };
+  return section.results.headers.map(column).filter(({ key }) => !/ verdict$|^note$|^compared with$/.test(key));
+}
+
+function settingColumns(section, results) {
+  const setting = (key) => ({
+    key,
+    title: key.split(/(?<=\.)/).flatMap((part) => [part, "\u200b"]).join(""),
+    kind: "text",
+    value: ({ settings }) => (Number.isNaN(asNumber(settings[key])) ? settings[key] : Number(settings[key])),
+    cell: ({ settings }) => settings[key],
   });
-  const variants = section.variants.map((name) => [name, `${name}, at each of its points`]);
-  const choices = [["", "default"], ...variants, ...section.groups.map((group) => [group.id, group.label])];
-  const node = el(
-    ".stack",
-    {},
-    card(
-      section.title,
-      onBaseline && menu("Baseline", choices, section.baseline ?? chosen, onBaseline),
-      groupTable(section.results, section.groups),
-      el(".note", {}, section.notes.map((note) => el("div", {}, note))),
-      alerts("warning", section.remarks),
-    ),
-    labels.length > 0 &&
+  const name = { ...results[1], cell: ({ group }) => el("span.label", {}, swatch(group.colour), group.label) };
+  return [name, ...section.settings.headers.slice(1).map(setting), results.find((each) => each.key === section.metrics.val)];
+}
+
+function chartCards(section, key) {
+  const split = address.get(`${key}split`) === "test" ? "test" : "val";
+  const splits = menu("Show", [["val", "validation"], ["test", "test"]], split, (chosen) => address.set({ [`${key}split`]: chosen === "test" && chosen }));
+  const curves = Object.entries(section.curves).filter(([, lines]) => lines.some((line) => line.x.length));
+  const leaders = section.curves[section.metrics.val];
+  const tradeoffs = section.tradeoffs.filter((each) => each.varies && each.points.some((point) => point.val || point.test));
+  const senders = new Map(section.traffic.flatMap((each) => each.lines).map((line) => [line.label, line]));
+  const rings = `${section.chart_note} Rings mark the Pareto front, which validation chooses.`;
+  return [
+    section.labels &&
       card(
         "Accuracy against labels",
         null,
-        el(".charts", {}, labels.map(([chart]) => chart)),
+        el(".charts", {}, Object.keys(section.labels.metrics).map((each) => labelsChart(key, section.labels, each))),
         legend(section.labels.lines.filter((line) => line.is_named)),
-        el("p.note", {}, `A line for each method. ${section.chart_note} Rings mark the Pareto front, which validation chooses. Hollow points are unfinished.`),
+        note(`A line for each method. ${rings} Hollow points are unfinished.`),
       ),
     tradeoffs.length > 0 &&
       card(
         "Accuracy against cost",
         splits,
-        el(".charts", {}, tradeoffs.map(([chart]) => chart)),
-        legend(curves[0][2]),
-        el("p.note", {}, `${section.chart_note} Rings mark the Pareto front, which validation chooses. Hollow points are not eligible.`),
+        el(".charts", {}, tradeoffs.map((each) => tradeoffChart(key, each, split, section.metrics[split]))),
+        legend(leaders.filter((line) => tradeoffs.some((each) => each.points.some((point) => point.label === line.label)))),
+        note(`${rings} Hollow points are unfinished, or timed on other hardware.`),
       ),
-    traffic.length > 0 &&
+    section.effects && effectsCards(key, section.effects),
+    section.traffic.length > 0 &&
       card(
         "Validation against bytes so far",
         null,
-        el(".charts", {}, traffic.map(([chart]) => chart)),
+        el(".charts", {}, section.traffic.map((each) => trafficChart(key, each))),
         legend([...senders.values()]),
-        el("p.note", {}, "A line for each seed of the leading groups. Dotted lines are of unfinished runs."),
+        note("A line for each seed of the leading settings. Dotted lines are of unfinished runs."),
       ),
-    card(
-      "Learning curves",
-      null,
-      el(".charts", {}, curves.map(([chart]) => chart)),
-      legend(curves[0][2]),
-      el("p.note", {}, "The leading groups' means, with 95% bands over seeds only. Dotted lines are of unfinished groups."),
-    ),
-    section.settings.rows.length > 0 && card("Settings that differ", null, groupTable(section.settings, section.groups)),
-  );
-  const draw = () => {
-    curves.forEach((each) => drawCurves(...each));
-    labels.forEach((each) => drawLabels(...each));
-    traffic.forEach((each) => drawTraffic(...each));
-    drawTradeoffs();
-  };
-  return { node, draw };
+    curves.length > 0 &&
+      card(
+        "Learning curves",
+        null,
+        el(".charts", {}, curves.map(([metric, lines]) => curvesChart(key, metric, lines))),
+        legend(leaders),
+        note(`The leading settings' means. The first ${MOST_BANDS} have 95% bands, over seeds only. Dotted lines are of unfinished settings.`),
+        divergenceNote(curves.flatMap(([, lines]) => lines)),
+      ),
+  ];
 }
 
-function showComparison(root, data, onBaseline, chosen) {
-  const views = data.sections.map((section) => sectionView(section, onBaseline, chosen));
-  forgetCharts(root);
-  const apart = views.length > 1 && "These runs are scored on different images or in different ways, so each kind has its own table.";
-  fill(root, alerts("notice", [apart]), alerts("warning", data.unreadable), views.map((view) => view.node));
-  if (!views.length) root.append(el("p.empty", {}, "There are no runs to compare yet."));
-  views.forEach((view) => view.draw());
+// `live` is there in the dashboard, with the `tools` that ask its server for another comparison.
+function sectionView(section, place, live) {
+  const key = place ? `${place + 1}.` : "";
+  const all = settingRows(section);
+  const rows = filtered(all, address.get(`${key}only`), ({ texts, settings }) => [settings, { setting: texts.setting, note: texts.note }]);
+  const columns = resultColumns(section, Boolean(live));
+  const about = ({ group, texts }) => ({ key: group?.id ?? texts.setting, "data-kind": group && group.id === section.cheapest ? "answer" : null });
+  const hasFilter = all.length >= FEWEST_FILTERED_ROWS || address.get(`${key}only`);
+  return el(
+    ".stack",
+    { key: section.title },
+    section.study && el("h2.study", {}, section.study),
+    conclusionCard(section.sentences, live?.costMenu?.(section)),
+    card(
+      section.title,
+      [live?.tools?.(section), hasFilter && filterBox(`${key}only`)],
+      dataTable(`${key}results.`, columns, rows, about),
+      !rows.length && el("p.empty", {}, "No setting fits the filter."),
+      notes(section.notes),
+      alerts("warning", section.remarks.slice(0, PAGE_ROWS)),
+    ),
+    chartCards(section, key),
+    section.settings.rows.length > 0 &&
+      card("Settings that differ", null, dataTable(`${key}settings.`, settingColumns(section, columns), rows.filter((row) => row.group), about)),
+  );
+}
+
+function comparisonView(data, live) {
+  const isSplit = new Set(data.sections.map((each) => each.study)).size < data.sections.length;
+  return [
+    alerts("notice", [isSplit && "Runs that are scored on different images or in different ways have separate tables."]),
+    alerts("warning", data.unreadable),
+    data.searches.map((each) => el(".stack", { key: each.title }, el("h2.study", {}, each.name), searchView(each, Boolean(live)))),
+    data.sections.map((each, place) => sectionView(each, place, live)),
+  ];
 }

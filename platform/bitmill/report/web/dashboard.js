@@ -1,88 +1,57 @@
-// Choosing the page, and keeping it fresh.
+// Choosing the page, and the header around it.
 "use strict";
 
-const MILLISECONDS_BETWEEN_REFRESHES = 2000;
-const byId = (id) => document.getElementById(id);
+const TABS = { "": "Studies", runs: "Runs", compare: "Compare" };
 
-async function ask(route, query = {}) {
-  const response = await fetch(`api/${route}?${new URLSearchParams(query)}`);
-  const answer = await response.json();
-  if (!response.ok) throw new RangeError(answer.error);
-  return answer;
+// Each gives the server's answer, the view of its data, and what to call it if it is missing.
+function currentPage() {
+  const [, name, key] = address.path.match(/^([^/]*)\/?(.*)$/s);
+  const unlessEmpty = (view) => (data) => (data.rows.length ? view(data) : emptyView(data.folder));
+  if (name === "run") return { answer: server.ask("run", { key }), view: runView, missing: `run ${key}` };
+  if (name === "study" || name === "search") return { answer: server.ask("runs", { study: address.path }), view: studyView, missing: `study ${key}` };
+  if (name === "runs") return { answer: server.ask("runs"), view: unlessEmpty(runsView) };
+  if (name !== "compare") return { answer: server.ask("studies"), view: studiesView };
+  const answer = askComparison({});
+  const isEmpty = answer.data && ![answer.data.sections, answer.data.searches, answer.data.unreadable].some((each) => each.length);
+  return { answer, view: () => (isEmpty ? emptyView(answer.data.folder) : resultsView(answer, "each study's own")), showsProblems: true };
 }
 
-// Plotly is large, so the table does not wait for it.
-let plotly;
-function plotlyLoaded() {
-  plotly ??= new Promise((onload, onerror) => document.head.append(el("script", { src: "plotly.js", onload, onerror })));
-  return plotly;
+let links = {};
+
+function headerView() {
+  const { folder, ray, tensorboard_port: port } = links;
+  const current = address.path in TABS ? address.path : "";
+  const tab = ([path, text]) => el("a", { key: path, href: linkTo(path), "aria-current": path === current ? "page" : null }, text);
+  const link = (text, host) => host && el("a", { key: text, href: `http://${host}`, target: "_blank", rel: "noreferrer" }, `${text} ↗`);
+  return [
+    el("span.brand", {}, "bitmill"),
+    el("nav", {}, Object.entries(TABS).map(tab)),
+    el("span.place", {}, folder),
+    el("span.links", { id: "links" }, link("Ray", ray), link("TensorBoard", port && `${location.hostname}:${port}`)),
+    el("span.pulse", { role: "status", "data-kind": server.isReachable ? "live" : "off" }, server.isReachable ? "live" : "not live"),
+  ];
 }
 
-function showTrouble(error) {
-  const text = error instanceof RangeError ? error.message : "The dashboard's server does not answer. This is how things last stood.";
-  fill(byId("trouble"), alerts("error", [error && text]));
-  byId("pulse").className = error ? "pulse off" : "pulse";
-  fill(byId("pulse"), error ? "not live" : "live");
+function dashboardView() {
+  const { answer, view, missing, showsProblems } = currentPage();
+  links = answer.data ?? links;
+  patch(byId("header"), headerView());
+  document.title = [answer.data?.study?.name ?? answer.data?.label, "bitmill dashboard"].filter(Boolean).join(" · ");
+  const absence = () =>
+    el("section.card.welcome", {}, el("h1", {}, "Not found"), el("p", {}, `This folder has no ${missing}. It may have been moved, or not have started yet.`), el("a.parent", { href: "#" }, "All studies"));
+  const content = answer.isMissing ? absence() : answer.data || showsProblems ? view(answer.data) : alerts("error", [answer.problem]);
+  return [
+    alerts("error", [!server.isReachable && "The dashboard's server does not answer. This is how things last stood."]),
+    el(".stack", { key: address.path }, content),
+  ];
 }
 
-class ComparisonPage {
-  node = el(".stack");
-  baseline = "";
-
-  async update() {
-    const baseline = this.baseline;
-    const [data] = await Promise.all([ask("comparison", { baseline }), plotlyLoaded()]);
-    const isChoosing = document.activeElement?.tagName === "SELECT";
-    if (isChoosing || baseline !== this.baseline || !isNews(this.node, data)) return;
-    const choose = (chosen) => {
-      this.baseline = chosen;
-      refresh();
-    };
-    showComparison(this.node, data, choose, baseline);
-  }
-}
-
-function showLinks({ folder, ray, tensorboard_port }) {
-  if (!isNews(byId("links"), [folder, ray, tensorboard_port])) return;
-  const link = (text, address, hint) =>
-    address ? el("a", { href: `http://${address}`, target: "_blank", rel: "noreferrer" }, `${text} ↗`) : el("span.off", { title: hint }, text);
-  fill(byId("place"), folder);
-  fill(
-    byId("links"),
-    link("Ray", ray, "Ray's dashboard is there while a run trains on Ray."),
-    link("TensorBoard", tensorboard_port && `${location.hostname}:${tensorboard_port}`, "Start the dashboard with --tensorboard."),
-  );
-}
-
-const lasting = { runs: new RunsPage(), compare: new ComparisonPage() };
-let page;
-
-async function refresh() {
-  try {
-    const listing = await ask("runs");
-    showLinks(listing);
-    await page.update(listing);
-    showTrouble(null);
-  } catch (error) {
-    showTrouble(error);
-  }
-}
-
-function route() {
-  const [name, key] = location.hash.slice(1).split("/");
-  if (page instanceof RunPage && window.Plotly) forgetCharts(page.node);
-  page = name === "run" ? new RunPage(decodeURIComponent(key ?? "")) : lasting[name === "compare" ? name : "runs"];
-  for (const tab of document.querySelectorAll("nav a")) tab.ariaCurrent = (tab.hash === "#compare") === (name === "compare") ? "page" : null;
-  fill(byId("view"), page.node);
-  return refresh();
-}
-
-async function keepFresh() {
-  if (!document.hidden) await refresh();
-  setTimeout(keepFresh, MILLISECONDS_BETWEEN_REFRESHES);
-}
-
-// A menu that has been used need no longer hold the page still.
-document.addEventListener("change", (event) => event.target.tagName === "SELECT" && event.target.blur(), true);
-window.addEventListener("hashchange", route);
-route().then(() => setTimeout(keepFresh, MILLISECONDS_BETWEEN_REFRESHES));
+// A link leads to the top of its page. Back and forward keep their place.
+addEventListener("hashchange", () => {
+  if (!history.state) scrollTo(0, 0);
+  history.replaceState({ isVisited: true }, "");
+  if (!byId("header").contains(document.activeElement)) byId("view").focus({ preventScroll: true });
+});
+history.replaceState({ isVisited: true }, "");
+mount(() => server.build(dashboardView));
+server.keepFresh();

@@ -1,62 +1,71 @@
 // The dashboard's page of one run.
 "use strict";
 
-const pairList = (pairs) => el("dl", {}, pairs.map(([name, value]) => el("", {}, el("dt", {}, name), el("dd", {}, value))));
+const pairList = (pairs) => el("dl", {}, pairs.map(([name, value]) => el("", { key: name }, el("dt", {}, name), el("dd", {}, value))));
+const facts = (...items) => el("p.facts", {}, asNodes(items).map((item) => el("span", {}, item)));
 
-class RunPage {
-  constructor(key) {
-    this.key = key;
-    [this.top, this.rest] = [el(".stack"), el(".stack")];
-    this.charts = [el(".chart"), el(".chart")];
-    this.curves = card("Curves", null, el(".charts", {}, this.charts));
-    this.node = el(".stack", {}, this.top, this.curves, this.rest);
-  }
+function continuation(run) {
+  if (run.is_eliminated) return "Early stopping ended it. To train it to the end anyway:";
+  if (run.status === "failed") return "Once the cause is mended, this tries it again:";
+  return `${run.status === "died" ? "Its process died. " : ""}To continue it from its last checkpoint:`;
+}
 
-  async update() {
-    const { done, values, texts, ...run } = await ask("run", { key: this.key });
-    if (isNews(this.top, [run, done, texts])) fill(this.top, this.heading({ ...run, done }, texts));
-    if (isNews(this.rest, [run.settings, run.layers, run.bytes, run.log])) fill(this.rest, this.details(run));
-    this.curves.hidden = !run.epochs;
-    for (const [place, metric] of run.epochs ? [run.metric, "train/loss"].entries() : []) {
-      const [found] = await Promise.all([ask("curves", { key: this.key, metric }), plotlyLoaded()]);
-      const curve = { x: [], y: [], ...found.curves[this.key], label: run.label, colour: found.colours[place] };
-      if (isNews(this.charts[place], curve)) drawCurves(this.charts[place], metric, [curve]);
-    }
-  }
+function runHeading(run) {
+  const tile = (title, value) => value && el(".tile", { key: title.split(",")[0] }, el("span", {}, title), el("b", {}, value));
+  return [
+    el(
+      ".heading",
+      {},
+      el("a.parent", { href: linkTo(run.study) }, run.study_name),
+      el(".title", {}, el("h1", {}, run.label), pill(statusOf(run)), epochsBar(run)),
+      facts(run.seed !== undefined && `seed ${run.seed}`, run.machine, run.path),
+    ),
+    alerts("error", [run.error]),
+    run.command && commandBox(continuation(run), run.command),
+    alerts("warning", run.warnings ?? []),
+    alerts("notice", run.notices ?? []),
+    run.texts &&
+      el(
+        ".tiles",
+        {},
+        tile(`${run.metric}, at epoch ${run.best_epoch}`, run.texts.val),
+        ["test", "labels", "sent", "model", "time", "left"].map((column) => tile(NUMBER_COLUMNS[column], run.texts[column])),
+        tile("latency", run.latency?.text),
+      ),
+    (run.labels || run.latency) && facts(run.labels, run.latency?.conditions),
+  ];
+}
 
-  heading(run, texts) {
-    const tile = (title, value) => value && el(".tile", {}, el("span", {}, title), el("b", {}, value));
-    const died = run.status === "died" && "Its process died without a word. The same command continues it from its last checkpoint.";
-    return [
-      el(".title", {}, el("h1", {}, run.label), statusPill(run.status), progressBar(run)),
-      el("p.note.flush", {}, [run.path, run.seed !== undefined && `seed ${run.seed}`, run.machine].filter(Boolean).join("  ·  ")),
-      alerts("error", [run.error, died]),
-      alerts("warning", run.warnings ?? []),
-      alerts("notice", run.notices ?? []),
-      texts &&
-        el(
-          ".tiles",
-          {},
-          tile(`${run.metric}, best epoch (${run.best_epoch})`, texts.val),
-          ["test", "labels", "sent", "model", "time", "left"].map((column) => tile(NUMBER_COLUMNS[column], texts[column])),
-          tile("latency", run.latency?.text),
-        ),
-      run.labels && el("p.note.flush", {}, run.labels),
-      run.latency && el("p.note.flush", {}, run.latency.conditions),
-    ];
-  }
+function runCurves(run) {
+  const metrics = [run.metric, address.get("curve") || "train/loss"];
+  const answers = metrics.map((metric, place) => server.ask("curves", { key: run.key, place }, { metric }).data);
+  const drawing = (found, place) => {
+    const curve = found?.curves[run.key];
+    return curve?.x.length > 0 && curvesChart(`${place}.`, found.metric, [{ ...curve, label: run.label, colour: found.colours[place] }]);
+  };
+  const options = [...new Set([metrics[1], ...(answers[0]?.metrics ?? [])])].sort().map((name) => [name, name]);
+  return [
+    card("Curves", menu("Second metric", options, metrics[1], (curve) => address.set({ curve })), el(".charts", {}, answers.map(drawing))),
+    run.traffic && card("Validation against bytes so far", null, trafficChart("", run.traffic), legend(run.traffic.lines)),
+  ];
+}
 
-  details(run) {
-    const layers = run.layers?.length ? el("ul.lines", {}, run.layers.map((line) => el("li", {}, line))) : el("p.note", {}, "All layers are float throughout.");
-    return [
-      run.settings &&
-        el(
-          ".columns",
-          {},
-          card("Settings", null, el(".twice", {}, pairList(run.settings))),
-          el(".stack", {}, card("Bytes", null, pairList(run.bytes)), card("Layer schedule", null, layers)),
-        ),
-      run.log && card(`The end of ${run.log.name}`, null, el("pre", {}, run.log.text)),
-    ];
-  }
+function runView(run) {
+  const schedule = run.layers?.length ? el("ul.lines", {}, run.layers.map((line) => el("li", {}, line))) : note("All layers are float throughout.");
+  const log = run.log && card(`The end of ${run.log.name}`, null, el("pre", { tabindex: 0 }, run.log.text));
+  const needsLog = ["failed", "died"].includes(run.status);
+  return [
+    runHeading(run),
+    needsLog && log,
+    run.epochs > 0 && runCurves(run),
+    run.pictures && pictureCards(run.pictures),
+    run.settings &&
+      el(
+        ".columns",
+        {},
+        card("Settings", null, el(".twice", {}, pairList(run.settings))),
+        el(".stack", {}, run.bytes.length > 0 && card("Bytes", null, pairList(run.bytes)), card("Layer schedule", null, schedule)),
+      ),
+    !needsLog && log,
+  ];
 }

@@ -1,142 +1,159 @@
 // The dashboard's table of runs, with the chosen ones' curves above it.
 "use strict";
 
-const PAGE_ROWS = 100;
 const MOST_CURVES = 10;
-const STATUSES = ["running", "finished", "stopped", "interrupted", "failed", "died", "unreadable", "pending"];
-const NUMBER_COLUMNS = { left: "time left", val: "validation", test: "test", labels: "labels", sent: "bytes sent", model: "model", time: "time" };
+const CURVES_BY_DEFAULT = 5;
+const MOST_SETTING_COLUMNS = 4;
+// What needs the reader comes first.
+const STATUSES = ["running", "failed", "died", "unreadable", "interrupted", "finished", "stopped", "stopped early", "pending", "not started", "skipped"];
+const NUMBER_COLUMNS = { left: "time left", val: "validation", test: "test", labels: "labels", sent: "uploaded", model: "model size", time: "time" };
 
-const statusPill = (status) => el(`span.status.${status}`, {}, status);
+const statusOf = (row) => (row.is_eliminated ? "stopped early" : row.status);
+const studyName = (key, folder) => key.replace(/^\w+\//, "").replace(/^\.$/, () => folder.split("/").pop());
 
-function progressBar(row) {
-  if (row.done === undefined) return null;
-  const bar = el(`span.${row.status}`);
-  bar.style.width = `${100 * row.done}%`;
-  return el("span.progress", {}, el("span.bar", {}, bar), `${row.epochs}/${row.planned_epochs}`);
+function epochsBar(row) {
+  return row.done !== undefined && el("span.progress", {}, bar(row.done, row.status), `${row.epochs}/${row.planned_epochs}`);
 }
 
-class RunsPage {
-  constructor() {
-    Object.assign(this, { rows: [], status: null, words: [], sort: null, limit: PAGE_ROWS, metric: null });
-    // By key, each run's place in the palette. Until the reader chooses, the first rows are shown.
-    this.chosen = null;
-    const search = el("input.search", {
-      type: "search",
-      placeholder: "Filter by name, setting or id",
-      ariaLabel: "Filter",
-      oninput: () => this.change({ words: search.value.toLowerCase().split(/\s+/) }),
-    });
-    for (const part of ["chips", "tools", "chart", "key", "table"]) this[part] = el(`.${part}`);
-    this.node = el(
-      ".stack",
-      {},
-      card("Curves", this.tools, this.chart, this.key),
-      el("section.card", {}, el(".card-head", {}, this.chips, search), this.table),
-    );
+class RunTable {
+  constructor(listing) {
+    this.listing = listing;
+    const count = (status) => listing.rows.filter((row) => statusOf(row) === status).length;
+    this.counts = STATUSES.map((status) => [status, count(status)]);
+    const order = (row) => STATUSES.indexOf(statusOf(row));
+    this.rows = [...listing.rows].sort((a, b) => order(a) - order(b) || (b.values?.val ?? -1) - (a.values?.val ?? -1));
+    const settings = Object.values(listing.settings).flatMap((each) => [each.shared, ...Object.values(each.own)]);
+    const keys = new Set();
+    for (const each of settings) for (const key in each) keys.add(key);
+    this.keys = [...keys].sort();
   }
 
-  async update(listing) {
-    this.rows = listing.rows;
-    this.drawTable();
-    await this.drawChart();
+  settingsOf(row) {
+    const { shared, own } = this.listing.settings[row.study];
+    return [own[row.group] ?? {}, row.status === "unreadable" ? {} : shared];
   }
 
-  change(state) {
-    Object.assign(this, state);
-    this.drawTable();
-    this.drawChart().catch(showTrouble);
+  fitting() {
+    const status = address.get("status");
+    const fields = (row, term) => [
+      ...this.settingsOf(row),
+      { name: row.name, run: row.label, id: row.id, status: statusOf(row), ...(term.key && { seed: row.seed, val: row.values?.val, test: row.values?.test }) },
+    ];
+    return filtered(this.rows.filter((row) => (status ? statusOf(row) === status : row.status !== "skipped")), address.get("filter"), fields);
   }
 
-  visibleRows() {
-    const text = (row) => `${row.name} ${row.label} seed=${row.seed} ${row.id} ${row.status}`.toLowerCase();
-    const rows = this.rows.filter(
-      (row) => (!this.status || row.status === this.status) && this.words.every((word) => text(row).includes(word)),
-    );
-    const by = (column, direction) => (a, b) => {
-      const [first, second] = [a, b].map((row) => (column === "status" ? STATUSES.indexOf(row.status) : (row.values?.[column] ?? row[column])));
-      if (first == null || second == null) return (first == null) - (second == null);
-      return direction * (typeof first === "string" ? first.localeCompare(second, "en", { numeric: true }) : first - second);
+  // The swept keys, and those that the reader has added or filters by.
+  settingKeys() {
+    const studies = Object.values(this.listing.settings);
+    const terms = filterTerms(address.get("filter")).filter((term) => term.key);
+    const named = this.keys.filter((key) => terms.some((term) => namesKey(term, key)));
+    const usual = studies.length === 1 ? studies[0].columns.slice(0, MOST_SETTING_COLUMNS) : [];
+    return [...new Set([...usual, ...address.choices.getAll("column"), ...named])];
+  }
+
+  columns(tickCell) {
+    const name = (row) => {
+      const trouble = row.error ?? row.warnings?.[0];
+      const label = row.key ? el("a", { href: linkTo(`run/${row.key}`) }, row.label) : row.label;
+      return [label, " ", el("span.id", {}, row.id.slice(0, 6)), trouble && el(".trouble", { title: trouble }, trouble)];
     };
-    return this.sort ? rows.sort(by(...this.sort)) : rows.sort((a, b) => by("status", 1)(a, b) || by("val", -1)(a, b));
+    const study = (row) => el("a", { href: linkTo(row.study) }, studyName(row.study, this.listing.folder));
+    const setting = (key) => {
+      const value = (row) => this.settingsOf(row).find((each) => key in each)?.[key];
+      return { key: `setting.${key}`, title: key.replaceAll(".", ".\u200b"), kind: "text", value };
+    };
+    const valuesOf = (key) => new Set(this.rows.map((row) => row.values?.[key]).filter((each) => each != null));
+    // A search's test scores belong to its ladder.
+    const isWorthShowing = (key) => valuesOf(key).size > (key === "labels") && !(key === "test" && this.listing.search);
+    const number = ([key, title]) =>
+      ({ key, title, kind: "number", startsHigh: key === "val" || key === "test", value: (row) => row.values?.[key], cell: (row) => row.texts?.[key] });
+    return [
+      { key: "tick", title: "curve", kind: "tick", cell: tickCell },
+      { key: "label", title: "run", kind: "name", value: (row) => row.label, cell: name },
+      Object.keys(this.listing.settings).length > 1 && { key: "study", title: "study", kind: "text", value: (row) => row.study, cell: study },
+      ...this.settingKeys().map(setting),
+      { key: "seed", title: "seed", value: (row) => row.seed },
+      { key: "status", title: "status", value: (row) => STATUSES.indexOf(statusOf(row)), cell: (row) => pill(statusOf(row)) },
+      { key: "done", title: "epochs", value: (row) => row.done, cell: epochsBar },
+      ...Object.entries(NUMBER_COLUMNS).filter(([key]) => isWorthShowing(key)).map(number),
+    ].filter(Boolean);
   }
 
-  places() {
-    const first = () => this.visibleRows().filter((row) => row.epochs).slice(0, 6);
-    return this.chosen ?? new Map(first().map((row, place) => [row.key, place]));
-  }
-
-  toggle(key) {
-    const chosen = new Map(this.places());
-    const free = [...Array(MOST_CURVES).keys()].find((place) => ![...chosen.values()].includes(place));
-    if (!chosen.delete(key)) chosen.set(key, free);
-    this.change({ chosen });
-  }
-
-  drawTable() {
-    const rows = this.visibleRows();
-    const places = this.places();
-    const counts = STATUSES.map((status) => [status, this.rows.filter((row) => row.status === status).length]);
-    if (!isNews(this.table, [rows.slice(0, this.limit), counts, [...places], this.sort, this.status, rows.length])) return;
+  tools() {
+    const chosen = address.get("status");
     const chip = ([status, count]) =>
-      el("button.chip", { ariaPressed: status === this.status, onclick: () => this.change({ status }) }, status ?? "all", el("b", {}, count));
-    fill(this.chips, [[null, this.rows.length], ...counts.filter(([status, count]) => count || status === this.status)].map(chip));
-    const labels = new Set(this.rows.filter((row) => row.epochs).map((row) => row.values.labels));
-    this.numbers = Object.fromEntries(Object.entries(NUMBER_COLUMNS).filter(([column]) => column !== "labels" || labels.size > 1));
-    const body = rows.slice(0, this.limit).map((row) => this.rowView(row, places));
-    const more = () => this.change({ limit: this.limit + PAGE_ROWS });
-    fill(
-      this.table,
-      el(".scroll", {}, el("table.runs", {}, el("thead", {}, this.headView()), el("tbody", {}, body))),
-      rows.length > this.limit && el("button.more", { onclick: more }, `Show more (${rows.length - this.limit} left)`),
-      !rows.length && el("p.empty", {}, this.rows.length ? "No run fits the filter." : "No runs yet. They appear here as they start."),
-    );
-  }
-
-  headView() {
-    const columns = { label: "run", seed: "seed", status: "status", done: "epochs", ...this.numbers };
-    const header = ([column, text]) => {
-      const direction = this.sort?.[0] === column ? this.sort[1] : 0;
-      const onclick = () => this.change({ sort: [column, -direction || (["val", "test"].includes(column) ? -1 : 1)] });
-      const ariaSort = ["descending", "none", "ascending"][direction + 1];
-      return el(`th${column in NUMBER_COLUMNS ? ".number" : ""}`, { ariaSort }, el("button", { onclick }, text));
-    };
-    return el("tr", {}, el("th"), Object.entries(columns).map(header));
-  }
-
-  rowView(row, places) {
-    const checked = places.has(row.key);
-    const disabled = !row.epochs || (!checked && places.size >= MOST_CURVES);
-    const box = el("input", { type: "checkbox", checked, disabled, ariaLabel: "Show its curve", onchange: () => this.toggle(row.key) });
-    const name = row.key ? el("a", { href: `#run/${encodeURIComponent(row.key)}` }, row.label) : row.label;
-    const trouble = row.error ?? row.warnings?.[0];
+      el("button.chip", { key: status, "aria-pressed": status === chosen, onclick: () => address.set({ status }) }, status || "all", el("b", {}, count.toLocaleString("en")));
+    const added = address.choices.getAll("column");
+    const options = [["", "add or remove…"], ...this.keys.map((key) => [key, added.includes(key) ? `✓ ${key}` : key])];
+    const toggle = (key) => address.set({ column: added.includes(key) ? added.filter((each) => each !== key) : [...added, key] });
     return el(
-      "tr",
+      ".card-head",
       {},
-      el("td.tick", {}, box),
-      el("td.name", {}, name, el("span.id", {}, row.id.slice(0, 6)), trouble && el(".trouble", { title: trouble }, trouble)),
-      el("td", {}, row.seed),
-      el("td", {}, statusPill(row.status)),
-      el("td", {}, progressBar(row)),
-      Object.keys(this.numbers).map((column) => el("td.number", {}, row.texts?.[column])),
+      el(".chips", {}, [["", this.rows.filter((row) => row.status !== "skipped").length], ...this.counts.filter(([status, count]) => count || status === chosen)].map(chip)),
+      el(".tools", {}, menu("Columns", options, "", toggle), filterBox("filter")),
     );
   }
+}
 
-  async drawChart() {
-    const places = this.places();
-    const rows = this.rows.filter((row) => places.has(row.key)).sort((a, b) => places.get(a.key) - places.get(b.key));
-    const metric = this.metric ?? rows[0]?.metric ?? "val/top1";
-    const request = (this.request = ask("curves", [["metric", metric], ...rows.map((row) => ["key", row.key])]));
-    const [found] = await Promise.all([request, plotlyLoaded()]);
-    if (request !== this.request || !this.node.isConnected) return;
-    const options = [...new Set([metric, ...found.metrics])].sort().map((name) => [name, name]);
-    if (isNews(this.tools, [options, metric])) fill(this.tools, menu("Metric", options, metric, (metric) => this.change({ metric })));
-    const curves = rows.filter((row) => found.curves[row.key]).map((row) => ({
-      ...found.curves[row.key],
-      label: `${row.label} · seed ${row.seed}`,
-      colour: found.colours[places.get(row.key)],
-    }));
-    if (!isNews(this.chart, [curves, metric])) return;
-    drawCurves(this.chart, metric, curves);
-    fill(this.key, curves.length ? legend(curves) : el("p.note", {}, "Tick runs below to overlay their curves."));
-  }
+// By key, each ticked run's place in the palette. The address has them as `place:key`.
+function tickedRuns() {
+  const found = address.choices.getAll("tick").map((each) => each.match(/^(\d):(.*)$/s));
+  return new Map(found.filter(Boolean).slice(0, MOST_CURVES).map(([, place, key]) => [key, Number(place)]));
+}
+
+function toggleRun(ticked, key) {
+  const free = [...Array(MOST_CURVES).keys()].find((place) => ![...ticked.values()].includes(place));
+  if (!ticked.delete(key)) ticked.set(key, free);
+  address.set({ tick: [...ticked].map(([each, place]) => `${place}:${each}`) });
+}
+
+function curvesCard(rows, places, found, isTicked) {
+  const curves = rows.filter((row) => found?.curves[row.key]).map((row) => ({
+    ...found.curves[row.key],
+    label: `${row.label} · seed ${row.seed}`,
+    colour: found.colours[places.get(row.key)],
+  }));
+  const metrics = found && [...new Set([found.metric, ...found.metrics])].sort().map((name) => [name, name]);
+  return card(
+    "Curves",
+    [
+      el("button.quiet", { disabled: !isTicked, onclick: () => address.set({ tick: "" }) }, "Clear ticks"),
+      found && menu("Metric", metrics, address.get("curve") || found.metric, (curve) => address.set({ curve })),
+    ],
+    curves.some((curve) => curve.x.length) ? curvesChart("runs.", found.metric, curves) : el("p.blank", {}, found && "There is no curve to show."),
+    legend(curves),
+    divergenceNote(curves),
+    note(isTicked ? `You can tick up to ${MOST_CURVES} runs.` : "These are the table's first runs. Tick some to choose your own."),
+  );
+}
+
+const runTables = new WeakMap();
+
+function runsView(listing) {
+  if (!runTables.has(listing)) runTables.set(listing, new RunTable(listing));
+  const table = runTables.get(listing);
+  const started = new Map(table.rows.filter((row) => row.epochs).map((row) => [row.key, row]));
+  const ticked = new Map([...tickedRuns()].filter(([key]) => started.has(key)));
+  const tickCell = (row) => {
+    const checked = ticked.has(row.key);
+    const disabled = !row.epochs || (!checked && ticked.size >= MOST_CURVES);
+    const label = `Show the curve of ${row.label}, seed ${row.seed}`;
+    const box = el("input", { type: "checkbox", checked, disabled, "aria-label": label, onchange: () => toggleRun(ticked, row.key) });
+    return [box, swatch(found?.colours[places.get(row.key)])];
+  };
+  const [rows, columns] = [table.fitting(), table.columns(tickCell)];
+  const first = () => sortedRows("", columns, rows).filter((row) => row.epochs).slice(0, CURVES_BY_DEFAULT);
+  const places = ticked.size ? ticked : new Map(first().map((row, place) => [row.key, place]));
+  const shown = [...places.keys()].map((key) => started.get(key));
+  const query = [["metric", address.get("curve") || (shown[0]?.metric ?? "")], ...shown.map((row) => ["key", row.key])];
+  const found = shown.length ? server.ask("curves", { of: address.path }, query).data : { metric: "", metrics: [], curves: {}, colours: [] };
+  return [
+    started.size > 0 && curvesCard(shown, places, found, ticked.size > 0),
+    el(
+      "section.card.runs",
+      { "aria-label": "Runs" },
+      table.tools(),
+      rows.length ? dataTable("", columns, rows, (row) => ({ key: `${row.study}/${row.id}` })) : el("p.empty", {}, "No run fits the filter."),
+    ),
+  ];
 }

@@ -1,0 +1,4 @@
+// The offline report, whose data is inside its page.
+"use strict";
+
+const showReport = (data) => mount(() => comparisonView(data));
