@@ -15,6 +15,7 @@ from bitmill.config.yaml_text import to_yaml
 from bitmill.execution.dispatcher import Dispatcher
 from bitmill.execution.options import LaunchOptions
 from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_display
+from bitmill.log_once import each_message_once
 from bitmill.planning.nodes import check_host
 from bitmill.report import formats
 from bitmill.runs.errors import ExportFailed, Interrupted, RunFailed
@@ -33,6 +34,7 @@ _ANSWER_FILES = ("answer.yaml", "baseline.yaml", "answer.safetensors", "answer.o
 log = logging.getLogger(__name__)
 
 
+@each_message_once()
 def minimize(
     experiment: ExperimentLike,
     overrides: Overrides = (),

@@ -24,12 +24,15 @@ MOST_SETTINGS, MOST_SEEDS = 256, 1000
 
 class MinimizeSettings(Settings):
     cost: Cost = "model_bytes"
+    """What to lower."""
     within: Annotated[float, Field(gt=0, lt=100)] = 1.0
     """The points of accuracy that the answer may lose."""
     confidence: float = 0.95
+    """The share of searches that end without a false claim, as 0.95 or as 95."""
     seeds: Annotated[int, Field(ge=2, le=MOST_SEEDS)] = 5
     """The fresh seeds of the confirmation."""
     search_seeds: Annotated[int, Field(ge=2, le=MOST_SEEDS)] = 3
+    """The seeds with which each setting is tried on validation."""
     max_runs: PositiveInt | None = None
     """The search ends early enough to leave runs for the confirmation."""
     max_minutes: Annotated[PositiveFloat, Field(le=1e7)] | None = None

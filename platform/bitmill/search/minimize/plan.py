@@ -38,6 +38,8 @@ from bitmill.training import starting_weights
 from bitmill.training.experiment import Experiment, read_experiment
 from bitmill.training.label_budget import label_counts
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class PlannedSetting:
@@ -92,7 +94,9 @@ class MinimizePlan:
             self.left_out: dict[str, str] = {}
             """By name, why a setting is not tried."""
             data = self._planner.data(first.experiment)
-            for each in goal.own or built_in_ladder(self.goal.cost, Baseline(first, data, layer_sizes)):
+            ladder = goal.own or built_in_ladder(self.goal.cost, Baseline(first, data, layer_sizes))
+            log.info("Checking %s, and what each would cost.", formats.count(len(ladder), "setting"))
+            for each in ladder:
                 self._admit(each, is_own=bool(goal.own))
             self.screens = goal.axes > 1 or any(each.cost is None for each in self.settings.values())
             """Whether each setting is first trained once, since nothing else can order them."""
@@ -253,11 +257,11 @@ class MinimizePlan:
 @contextmanager
 def without_routine_notes() -> Iterator[None]:
     """A ladder's settings are meant to drop keys of the baseline, and to load its weights."""
-    levels = {log: log.level for log in (binding.log, starting_weights.log)}
-    for log in levels:
-        log.setLevel(logging.WARNING)
+    levels = {each: each.level for each in (binding.log, starting_weights.log)}
+    for each in levels:
+        each.setLevel(logging.WARNING)
     try:
         yield
     finally:
-        for log, level in levels.items():
-            log.setLevel(level)
+        for each, level in levels.items():
+            each.setLevel(level)
