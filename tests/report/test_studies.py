@@ -108,6 +108,7 @@ def test_early_stopping_ends_its_sweep_and_its_stopped_points_keep_a_score():
         )
         best, *stopped = cells(sections()[0], "#", "val/top1", "note")
         assert best[0] == "1" and all(row[1].endswith(" by epoch 1") for row in stopped)
+        assert float(stopped[0][1].split()[0]) >= float(stopped[1][1].split()[0])
         assert {row[2] for row in stopped} == {"stopped after epoch 1 of 2"}
 
 

@@ -318,9 +318,13 @@ def _ranked(
     for group in groups:
         if group.is_whole and (found := group.estimate(ranked_by)):
             keys[group.id] = round(-found.mean if is_descending else found.mean, 10)
-    ordered = sorted(
-        groups, key=lambda each: (each.id not in keys, keys.get(each.id, -each.first["epochs"]), each.label)
-    )
+
+    def order(group: SeedGroup) -> tuple[bool, float, float, str]:
+        """Unranked groups come last, by how far they came and then by their score so far."""
+        so_far = (group.score_so_far(ranked_by) or (0, 0))[0] * (-1 if is_descending else 1)
+        return group.id not in keys, keys.get(group.id, -group.first["epochs"]), so_far, group.label
+
+    ordered = sorted(groups, key=order)
     places: dict[float, int] = {}
     ranks = {
         each.id: places.setdefault(keys[each.id], place)

@@ -152,8 +152,8 @@ class Index:
         return part
 
     def key(self, path: Path) -> str:
-        """How the dashboard's addresses name a folder."""
-        return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else "."
+        """How the dashboard's addresses name one of its folders, or the parent of its root."""
+        return "/".join(path.parts[len(self.root.parts) :]) or "."
 
     def refresh(self) -> None:
         runs, sweeps, searches = {}, {}, {}

@@ -52,7 +52,7 @@ def _signed(points: float | None) -> str:
 def _notes(search: SearchResult) -> list[str]:
     notes = [
         "Differences are points of accuracy against the baseline. Validation only chooses what to confirm. "
-        f"With {100 * search['confidence']:g}% confidence, the true difference lies above the test's bound."
+        f"The bound is the test's lower {100 * search['confidence']:g}% limit."
     ]
     if tested_settings(search) and (accuracy := search["baseline"]["accuracy"]) is not None:
         notes.append(f"The baseline scores {accuracy:.2f} on test.")

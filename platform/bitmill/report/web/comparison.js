@@ -1,7 +1,7 @@
 // The comparison of settings: all of the report, and the results of a study in the dashboard.
 "use strict";
 
-const COLUMN_TITLES = { "bytes/up": "uploaded", model_bytes: "model size", seconds: "time", latency_ms: "latency, ms", n: "seeds" };
+const COLUMN_TITLES = { "bytes/up": "uploaded", model_bytes: "model size", seconds: "time", latency_ms: "latency, ms", n: "finished" };
 const FEWEST_FILTERED_ROWS = 9;
 const titleOf = (header) => COLUMN_TITLES[header] ?? header;
 

@@ -3,7 +3,8 @@
 
 const MOST_LINES = 300;
 const MOST_TICKED_VALUES = 6;
-const SHADES = ["#c3cbd8", "#93b4ea", "#5b8def", "#2563eb", "#ea580c"]; // From the worst quarter to the best point.
+const BLUE = "#3b76f0";
+const SHADES = [`${NEUTRAL}50`, `${BLUE}55`, `${BLUE}95`, BLUE, "#ea580c"]; // From the worst quarter to the best point.
 const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
 function effectsTable(key, effects) {
@@ -41,7 +42,7 @@ function keyChart(key, data, axis) {
     marker,
   });
   const seeds = dots(data.seeds.map((own) => (own.length > 1 ? own : [])), { color: NEUTRAL, size: 5, opacity: 0.7 });
-  const means = dots(data.scores.map((score) => [score]), { color: SHADES[3], size: 9, opacity: 0.85 });
+  const means = dots(data.scores.map((score) => [score]), { color: BLUE, size: 9, opacity: 0.85 });
   const distinct = [...new Set(axis.values)];
   const ticks = distinct.length <= MOST_TICKED_VALUES ? { tickvals: distinct, ticktext: distinct.map(formatNumber) } : { format: formatNumber };
   const values = axis.names
@@ -71,7 +72,6 @@ function parallelChart(key, data) {
       text: along((place) => `${plain(data.labels[place])}<br>${formatScore(data.metric, data.scores[place])}`),
       hovertemplate: "%{text}<extra></extra>",
       mode: "lines",
-      opacity: level === 4 ? 1 : 0.7,
       line: { color, width: level === 4 ? 2.6 : 1.4 },
     };
   });
@@ -104,7 +104,7 @@ function effectsCards(key, data) {
       data.effects.length > 0 && effectsTable(key, data.effects),
       notes(data.notes),
       el(".charts", {}, data.axes.map((axis) => keyChart(key, data, axis))),
-      note("Each large dot is a setting. Small grey dots are its seeds."),
+      note("Each blue dot is a setting.", data.seeds.some((own) => own.length > 1) && " The grey dots are its seeds."),
     ),
     data.axes.length > 1 &&
       card("Parallel coordinates", null, parallelChart(key, data), note(`A line for each setting. The best is orange, and the stronger the blue, the better.${cut}`)),

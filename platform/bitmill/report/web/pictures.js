@@ -27,7 +27,7 @@ function heatTable({ counts, names }, heads, describe) {
     const style = `--strength: ${count ? Math.round(12 + 78 * strength) : 0}%`;
     return el("td", { title, style, "data-kind": kind, "data-strong": count && strength > 0.55 ? "" : null }, isNumbered && count > 0 && count);
   };
-  const head = el("tr", {}, el("td", { style: `width: min(28%, ${extent(names.map((name) => name.length))[1] + 2}ch)` }), heads.map((text) => el("th", { scope: "col" }, el("span", {}, text))));
+  const head = el("tr", {}, el("td", { style: `width: ${Math.min(16, extent(names.map((name) => name.length))[1] + 2)}ch` }), heads.map((text) => el("th", { scope: "col" }, el("span", {}, text))));
   const body = counts.map((own, row) => el("tr", {}, el("th", { scope: "row", title: names[row] }, names[row]), own.map(cell(row))));
   const isUpright = heads.some((text) => text.length > 2);
   return el("table.heat", { "data-upright": isUpright ? "" : null }, el("thead", {}, head), el("tbody", {}, body));

@@ -57,7 +57,7 @@ function chart(key, traces, xaxis, yaxis, more = {}) {
   const isZoomed = zoom.length === 4 && zoom.every(Number.isFinite);
   const layout = {
     height: 280,
-    margin: { l: 52, r: 20, t: 10, b: 44 },
+    margin: { l: 60, r: 20, t: 10, b: 44 },
     font: { family: getComputedStyle(document.body).fontFamily, size: 12 },
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
