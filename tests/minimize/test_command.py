@@ -15,7 +15,8 @@ from bitmill.cli.main import app
 from bitmill.config.sources import read_source
 from bitmill.config.yaml_text import to_yaml
 from bitmill.planning.bundle import Bundle
-from bitmill.report.index import list_runs
+from bitmill.report.comparison import compare_groups
+from bitmill.report.index import Index, list_runs
 from bitmill.report.minimize_text import conclusion
 from bitmill.runs.minimize_file import is_searching, searching
 from bitmill.search.minimize.plan import MinimizePlan
@@ -63,7 +64,9 @@ def test_the_answer_is_what_its_runs_and_files_say_and_repeating_it_trains_nothi
     assert found["answer"]["cost"] == size and found["saving"] == theirs[0]["model_bytes"] / size
     assert bitmill.evaluate(found["files"]["model"])["test/top1"] == ours[0]["metrics"]["test/top1"]
     assert Path(found["files"]["figure"]).read_bytes().startswith(b"\x89PNG")
-    assert len({run["group"] for run in runs.values()}) == 4
+    assert found["sentence"] in command("report", "runs/tiny").stdout
+    [table] = compare_groups(Index(Path("runs")), baseline="recipe=supervised", within=10)
+    assert sorted(len(each.runs) for each in table.groups) == [2, 5, 5, 5]
 
     assert bitmill.run(found["answer"]["settings"], local=True)["id"] == ours[0]["id"]
     anew = bitmill.run(found["files"]["answer"], out="elsewhere", local=True)

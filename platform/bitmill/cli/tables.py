@@ -286,7 +286,7 @@ def _target_note(summaries: list[Summary], ranked_by: str) -> str:
 
 
 def show_report(console: Console, report: dict[str, Any]) -> None:
-    for section in report["sections"]:
+    for section in (*report["searches"], *report["sections"]):
         results = section["results"]
         table = plain_table([], [])
         for header, is_numeric in zip(results["headers"], results["is_numeric"], strict=True):
@@ -294,6 +294,8 @@ def show_report(console: Console, report: dict[str, Any]) -> None:
         for row in results["rows"][:_MOST_REPORTED_ROWS]:
             table.add_row(*row)
         console.print(section["title"], style="bold", soft_wrap=True)
+        if section["conclusion"]:
+            console.print(section["conclusion"], soft_wrap=True)
         print_in_parts(console, table, repeated=2)
         if (more := len(results["rows"]) - _MOST_REPORTED_ROWS) > 0:
             console.print(f"The files have {formats.count(more, 'more row')}.")

@@ -134,6 +134,7 @@ class Supervised(Recipe):
     )
 
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    """The share of each label's weight that is spread evenly over all classes."""
     mixup: Annotated[float, Field(ge=0, le=1000)] = 0.0
     """The alpha of the Beta distribution that weighs the two images."""
 

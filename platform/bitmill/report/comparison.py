@@ -226,9 +226,11 @@ def compare_groups(
     """
     check_within(within)
     parts = {name: (part, find_groups(part)) for name, part in comparable_parts(index).items()}
+    if not parts and (metric or within):  # Only searches, whose ladders take no options.
+        parts = {"": (index, find_groups(index))}
     wanted = {name: baseline for name, (_, own) in parts.items() if baseline and _has_baseline(own, baseline)}
     if baseline and len(wanted) < 2:
-        if len(parts) > 1:
+        if len(parts) > 1 or index.searches:
             parts = {"": (index, find_groups(index))}
         wanted = dict.fromkeys(parts, baseline)
     groups = [group for _, own in parts.values() for group in own]

@@ -15,11 +15,9 @@ from numpy.typing import NDArray
 from bitmill.report.index import Index
 from bitmill.report.paired import Noise, PairedDifference
 from bitmill.report.ranking import score
-from bitmill.runs.correctness import read_correct
+from bitmill.runs.correctness import fits_score, read_correct
 from bitmill.runs.folder import RunFolder, Summary
 
-# A record that was computed later, on another processor, may differ from its summary by this much.
-_TOLERATED_POINTS, _TOLERATED_IMAGES = 0.2, 2
 # Enough for both splits of 10,000 runs, so that the dashboard's refresh computes only what changed.
 _MOST_REMEMBERED = 10_000
 
@@ -54,9 +52,7 @@ def records_of(index: Index, folder: RunFolder, run: Summary) -> Mapping[str, Re
     return {
         metric: record
         for metric, split in recorded_metrics(run).items()
-        if (record := found.get(split))
-        and (stated := score(run, metric)) is not None
-        and abs(record.accuracy - stated) <= max(_TOLERATED_POINTS, 100 * _TOLERATED_IMAGES / record.images)
+        if (record := found.get(split)) and fits_score(record.accuracy, record.images, score(run, metric))
     }
 
 
