@@ -72,7 +72,7 @@ def test_the_bundle_knows_every_key_that_takes_a_path():
 @pytest.mark.parametrize(
     ("verb", "settings", "options", "part"),
     [
-        ("eval", {}, {}, "run or sweep"),
+        ("eval", {}, {}, "run, sweep or minimize"),
         ("run", {}, {"out": "runs"}, "absolute path"),
         ("run", {}, {"address": "127.0.0.1:6379"}, "URL of Ray's dashboard"),
         ("run", {"epoch": 1}, {}, "unknown key"),

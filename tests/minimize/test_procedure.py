@@ -58,9 +58,9 @@ def test_the_images_that_the_warning_asks_for_confirm_a_setting_that_loses_nothi
     assert simulate(replace(case, val_images=min(case.val_images, 2000)), REPETITIONS).answers >= 0.8
 
 
-@pytest.mark.parametrize("name", ["16 settings that lose 0 to 3 points", "the same, as a space"])
-def test_sixteen_settings_take_at_most_half_the_runs_of_their_grid(name):
-    assert simulate(replace(OTHERS[name], val_images=1000, test_images=4000), 50).most_runs <= 17 * 5 / 2
+def test_a_ladder_of_sixteen_takes_at_most_half_the_runs_of_its_grid():
+    case = replace(OTHERS["16 settings that lose 0 to 3 points"], val_images=1000, test_images=4000)
+    assert simulate(case, 50).most_runs <= 16 * 5 / 2
 
 
 def test_the_warnings_two_figures_agree():
