@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+from turns import ratio, spread
 
 from bitmill.compression.arrays import one_blas_thread
 from bitmill.compression.codec import Codec
@@ -110,10 +111,11 @@ def main() -> None:
             rounds = [
                 [milliseconds(work, parts) for work in rivals.values()] for _ in range(1 + options.repeats)
             ]
-            ours, *others = map(statistics.median, zip(*rounds[1:], strict=True))
-            best, name = min(zip(others, list(rivals)[1:], strict=True))
-            ratios = f"{ours / best:.2f}x its time, {best / ours:.1f}x its speed"
-            print(f"  {label:<18}{ours:6.1f} ms; {name} {best:.1f} ms: {ratios}", flush=True)
+            times = dict(zip(rivals, zip(*rounds[1:], strict=True), strict=True))
+            ours = times.pop(label)
+            name, best = min(times.items(), key=lambda each: statistics.median(each[1]))
+            against = f"{name} {spread(best, 0)} ms: {ratio(best, ours)} times its speed"
+            print(f"  {label:<18}{spread(ours, 0)} ms; {against}", flush=True)
 
 
 if __name__ == "__main__":

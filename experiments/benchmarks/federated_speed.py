@@ -15,7 +15,6 @@ Its Ray listens on every interface. Run it on an idle machine that is closed to 
 import argparse
 import json
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -25,6 +24,7 @@ from typing import Any
 
 import torch
 from rounds import fedavg, round_ends, steady_seconds
+from turns import ratio, spread
 
 import bitmill
 from bitmill.config.sources import read_source
@@ -72,11 +72,6 @@ def with_bitmill(settings: dict[str, Any], local: bool) -> Result:
         return round_ends(bitmill.run(settings | {"workers": 1 if local else 2}, out=out, local=local))
 
 
-def spread(values: list[float], digits: int) -> str:
-    middle, least, most = (f"{each(values):.{digits}f}" for each in (statistics.median, min, max))
-    return f"{middle} ({least} to {most})"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--flower", type=Path, required=True, help="a Python that has flwr")
@@ -103,8 +98,7 @@ def main() -> None:
             seconds[name].append(steady_seconds(ends, skipped))
             print(f"  {name:<20}{seconds[name][-1]:.3f} s a round, last loss {loss:.3f}", flush=True)
     for name, own in seconds.items():
-        ratios = [theirs / ours for theirs, ours in zip(seconds["Flower"], own, strict=True)]
-        against = "" if name == "Flower" else f", {spread(ratios, 2)} times as fast"
+        against = "" if name == "Flower" else f", {ratio(seconds['Flower'], own)} times as fast"
         print(f"{name:<22}{spread(own, 3)} s a round{against}")
 
 

@@ -6,11 +6,11 @@ models are trained for a few steps.
 """
 
 import argparse
-import statistics
 import tempfile
 from pathlib import Path
 
 from onnxruntime import quantization
+from turns import ratio, spread
 
 import bitmill
 from bitmill.commands.predict import TrainedModel
@@ -77,13 +77,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         files = write_files(options.photos, options.keep or Path(scratch))
         rounds = [bitmill.bench(files.values(), threads=options.threads) for _ in range(options.rounds)]
-    times = [[row["latency_ms"] for row in rows] for rows in rounds]
+    times = [[rows[place]["latency_ms"] for rows in rounds] for place in range(len(files))]
     for place, label in enumerate(files):
         line = f"{label:<34}{rounds[0][place]['bytes'] / 1e6:6.2f} MB"
-        line += f"{statistics.median(each[place] for each in times):7.2f} ms"
+        line += f"   {spread(times[place], 1)} ms"
         for rival, name in enumerate(("float", "int8")):
-            ratios = [each[rival] / each[place] for each in times]
-            line += f"   {statistics.median(ratios):.2f}x {name} ({min(ratios):.2f} to {max(ratios):.2f})"
+            line += f"   {ratio(times[rival], times[place])} times {name}"
         print(line)
 
 

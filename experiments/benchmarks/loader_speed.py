@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
-from turns import best_of, in_turns
+from turns import best_of, in_turns, ratio
 
 from bitmill.data import keyed
 from bitmill.data.loader import Loader
@@ -72,7 +72,7 @@ def main() -> None:
     }
     speed = in_turns({name: best_of(work, tries) for name, work in rivals.items()}, options.repeats)
     for name in ("bitmill", "bitmill, cached"):
-        print(f"{name}: {speed[name] / speed['ImageFolder']:.2f}x ImageFolder")
+        print(f"{name}: {ratio(speed[name], speed['ImageFolder'])} times ImageFolder")
 
 
 if __name__ == "__main__":

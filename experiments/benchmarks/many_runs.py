@@ -5,7 +5,6 @@ It needs playwright and Chromium. Run it on an idle machine: python experiments/
 
 import json
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from playwright.sync_api import sync_playwright
+from turns import spread
 
 import bitmill
 
@@ -82,10 +82,9 @@ def main() -> None:
         for count in COUNTS:
             copy_runs(real, folder := Path(scratch, str(count)), count)
             rounds = [measure(folder, browser) for _ in range(REPEATS)]
-            medians = (
-                f"{name} {statistics.median(each[name] for each in rounds):.2f} s" for name in rounds[0]
-            )
-            print(f"{count:,} runs: {', '.join(medians)}", flush=True)
+            print(f"{count:,} runs")
+            for name in rounds[0]:
+                print(f"  {name:<22}{spread([each[name] for each in rounds], 2)} s", flush=True)
 
 
 if __name__ == "__main__":

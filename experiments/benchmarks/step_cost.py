@@ -11,6 +11,8 @@ import statistics
 import tempfile
 from pathlib import Path
 
+from turns import ratio
+
 import bitmill
 from bitmill.runs.folder import Metrics, RunFolder
 
@@ -43,14 +45,14 @@ def main() -> None:
         epochs: dict[str, list[Metrics]] = {"none": [], "hsq": []}
         for compressor in [*epochs] * options.repeats:
             epochs[compressor] += warm_epochs(compressor, options.root, local)
-        steps = {}
         for compressor, lines in epochs.items():
-            steps[compressor], encode, decode, wait = (
+            step, encode, decode, wait = (
                 statistics.median(line[part] for line in lines) * 1000 / STEPS for part in PARTS
             )
             parts = f"encode {encode:.1f} and decode {decode:.1f} in all processes, wait {wait:.1f}"
-            print(f"  {compressor:<5}{steps[compressor]:5.1f} ms a step ({parts})")
-        print(f"{host}: HSQ costs {steps['hsq'] / steps['none']:.2f}x", flush=True)
+            print(f"  {compressor:<5}{step:5.1f} ms a step ({parts})")
+        none, hsq = ([line["train/seconds"] for line in lines] for lines in epochs.values())
+        print(f"{host}: HSQ takes {ratio(hsq, none)} times as long", flush=True)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ Run it on an idle machine: python experiments/benchmarks/strong_views_speed.py
 """
 
 import argparse
-import statistics
 import time
 from collections.abc import Callable
 from functools import partial
@@ -14,7 +13,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torchvision.transforms import v2
-from turns import best_of, in_turns
+from turns import best_of, in_turns, ratio
 
 from bitmill.data.images import Normalization
 from bitmill.data.strong_views import StrongViews
@@ -67,11 +66,8 @@ def main() -> None:
         "torchvision": best_of(partial(with_torchvision, images), [{"on_pillow": 0}, {"on_pillow": 1}]),
         "bitmill": partial(with_bitmill, images),
     }
-    # A round at a time, so that each ratio is of two neighbouring measurements.
-    rounds = [in_turns(rivals, 1) for _ in range(options.repeats)]
-    ratios = [speed["bitmill"] / speed["torchvision"] for speed in rounds]
-    spread = f"({min(ratios):.1f} to {max(ratios):.1f})"
-    print(f"{SIDE} pixels: {statistics.median(ratios):.1f}x torchvision {spread} (target: 10x)")
+    speed = in_turns(rivals, options.repeats)
+    print(f"{SIDE} pixels: {ratio(speed['bitmill'], speed['torchvision'])} times torchvision (target: 10)")
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
-from turns import best_of, in_turns
+from turns import best_of, in_turns, ratio
 
 import bitmill
 from bitmill.data.arrays.mnist import FashionMnist
@@ -124,8 +124,8 @@ def main() -> None:
             name: best_of(partial(work, model, options.root), tries) for name, (work, tries) in rivals.items()
         }
         speed = in_turns(tuned, options.repeats)
-        over_plain, of_bare = (speed["bitmill"] / speed[rival] for rival in ("plain script", "bare loop"))
-        print(f"  {over_plain:.2f}x the plain script, {of_bare:.0%} of the bare loop")
+        for rival in ("plain script", "bare loop"):
+            print(f"  {ratio(speed['bitmill'], speed[rival])} times the {rival}")
 
 
 if __name__ == "__main__":

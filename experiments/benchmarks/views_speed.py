@@ -17,7 +17,7 @@ import torch
 from PIL import Image, ImageFilter
 from torch.utils.data import DataLoader, Dataset
 from torchvision import datasets, transforms
-from turns import best_of, in_turns
+from turns import best_of, in_turns, ratio
 
 from bitmill.data import keyed
 from bitmill.data.arrays.split import ArraySplit
@@ -112,7 +112,7 @@ def main() -> None:
         ),
     }
     speed = in_turns(rivals, options.repeats)
-    print(f"32 pixels: {speed['bitmill'] / speed['torchvision']:.1f}x torchvision (target: 8x)")
+    print(f"32 pixels: {ratio(speed['bitmill'], speed['torchvision'])} times torchvision (target: 8)")
 
     folder = datasets.ImageFolder(options.root / "train", two_views(224))
     fractals = {
@@ -124,7 +124,7 @@ def main() -> None:
     }
     speed = in_turns(rivals, options.repeats)
     for name in fractals:
-        print(f"224 pixels, {name}: {speed[name] / speed['ImageFolder']:.2f}x ImageFolder (target: 1x)")
+        print(f"224 pixels, {name}: {ratio(speed[name], speed['ImageFolder'])} times ImageFolder (target: 1)")
 
 
 if __name__ == "__main__":
