@@ -1,15 +1,14 @@
 """A warning that many runs or epochs share is given once."""
 
-import io
+from pathlib import Path
 
 import pytest
-from rich.console import Console
 from typer.testing import CliRunner
 
 import bitmill
 from bitmill.cli.main import app
-from bitmill.cli.run_warnings import print_once_each
 from bitmill.config.yaml_text import to_yaml
+from bitmill.report.run_warnings import once_each
 from support.experiments import TINY, write
 
 IDLE = "patience has no effect"
@@ -33,7 +32,7 @@ def test_a_sweep_its_report_and_ls_name_the_other_runs(monkeypatch):
     write("e.yaml", to_yaml(SWEEP))
     swept = command("sweep", "e.yaml", "--local", "sweep.space.optimizer.lr=[1e-8, 1e-7, 1e30]")
     assert swept.count(IDLE) == 1
-    for shown in (swept, command("report")):
+    for shown in (swept, command("report"), Path("runs/report/table.md").read_text()):
         assert (shown.count("It failed to learn"), shown.count("training diverged")) == (1, 1)
         assert "in 3 other runs" in shown and "in 1 other run:" in shown
     assert command("ls").count("training diverged") == 1
@@ -47,10 +46,9 @@ def test_a_run_does_not_repeat_it_after_each_epoch(monkeypatch):
 
 
 def test_warnings_that_differ_by_more_than_a_number_are_all_printed():
-    console = Console(file=io.StringIO())
     said = [("a", "layer1 scores 9.5%."), ("b", "layer2 scores 9.5%."), ("c", "layer1 scores 11.0%.")]
-    print_once_each(console, [*said, *((run, "No gain.") for run in "abcdef")], "yellow")
-    assert console.file.getvalue().splitlines() == [
+    shown = once_each([*said, *((run, "No gain.") for run in "abcdef")])
+    assert "\n".join(shown).splitlines() == [
         "a: layer1 scores 9.5%.",
         "  The same, with other numbers, in 1 other run: c.",
         "b: layer2 scores 9.5%.",

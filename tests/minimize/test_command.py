@@ -65,7 +65,8 @@ def test_the_answer_is_what_its_runs_and_files_say_and_repeating_it_trains_nothi
     assert bitmill.evaluate(found["files"]["model"])["test/top1"] == ours[0]["metrics"]["test/top1"]
     assert Path(found["files"]["figure"]).read_bytes().startswith(b"\x89PNG")
     assert found["sentence"] in command("report", "runs/tiny").stdout
-    [table] = compare_groups(Index(Path("runs")), baseline="recipe=supervised", within=10)
+    [table] = compare_groups(Index(Path("runs")), baseline="baseline", within=10)
+    assert {each.label for each in table.groups} <= {"baseline", *(row["name"] for row in found["ladder"])}
     assert sorted(len(each.runs) for each in table.groups) == [2, 5, 5, 5]
 
     assert bitmill.run(found["answer"]["settings"], local=True)["id"] == ours[0]["id"]

@@ -1,5 +1,6 @@
 """The dashboard and the report in Chromium."""
 
+import json
 import re
 from pathlib import Path
 
@@ -182,3 +183,21 @@ def test_from_the_empty_folder_through_a_study_to_its_runs(page, url):
     page.click("nav >> text=Compare")
     page.wait_for_selector("h2.study")
     assert page.locator("h2.study").all_inner_texts() == ["search", "exp", "runs outside sweeps"]
+    page.get_by_label("Compare all studies with").first.select_option(label="lr=0.1 weight_decay=0")
+    page.wait_for_selector("h2.study:text-is('exp')", state="detached")
+    assert "-29.00" in page.inner_text("tr:has-text('exp lr=0.01 weight_decay=0.0001')")
+
+
+def test_the_results_filter_knows_shared_settings_and_a_diverged_loss_leaves_the_chart(page, url):
+    for folder in write_grid()[3]:
+        lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+        write(
+            folder / "metrics.jsonl", "".join(json.dumps(each | {"train/loss": 1e9}) + "\n" for each in lines)
+        )
+    page.goto(f"{url}/#study/exp?only=fcn")
+    page.wait_for_selector(".scatterlayer .trace", state="attached")
+    [loss] = [each for each in charts(page) if each["name"] == "train/loss against Epoch"]
+    assert loss["yaxis"]["range"][1] < 10
+    for text, count in {"model=fcn": 4, "fcn lr=0.1": 2, "model!=fcn": 0, "cnn": 0}.items():
+        page.get_by_label("Filter").fill(text)
+        assert page.locator("table").first.locator("tbody tr").count() == count, text

@@ -14,11 +14,11 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from bitmill.cli.run_warnings import without_numbers
 from bitmill.cli.tables import plain_table
 from bitmill.execution.progress import SweepProgress
 from bitmill.report import formats
 from bitmill.report.ranking import score
+from bitmill.report.run_warnings import without_numbers
 from bitmill.runs.folder import Metrics, RunFolder, Summary, of_average
 
 _POLL_SECONDS = 0.25

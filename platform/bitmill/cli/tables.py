@@ -1,9 +1,9 @@
 """The tables that close `run`, `sweep`, `bench`, `ls` and `list`."""
 
 import json
-import re
 import shlex
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,12 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
-from bitmill.cli.run_warnings import print_once_each
 from bitmill.cli.wide_tables import print_in_parts
 from bitmill.report import formats
 from bitmill.report.label_costs import describe_labels, label_notes, labels_differ
 from bitmill.report.labels import point_label, short_keys
 from bitmill.report.ranking import Row, rank, score, score_at
+from bitmill.report.run_warnings import once_each
 from bitmill.report.targets import (
     describe_target,
     has_met_target,
@@ -257,8 +257,13 @@ def _show_trial_warnings(console: Console, summaries: list[Summary]) -> None:
         run = f"{summary['id']} {place}"
         failures += [(run, str(summary["error"]))] if summary["status"] == "failed" else []
         warnings += [(run, each) for each in (*summary["notices"], *summary["warnings"])]
-    print_once_each(console, failures, "red", prefix="Failed: ")
-    print_once_each(console, warnings, "yellow")
+    _print_lines(console, (f"Failed: {each}" for each in once_each(failures)), "red")
+    _print_lines(console, once_each(warnings), "yellow")
+
+
+def _print_lines(console: Console, lines: Iterable[str], style: str) -> None:
+    for line in lines:
+        console.print(line, style=style, soft_wrap=True)
 
 
 def _target_table(rows: list[Row], costs: list[str], ranked_by: str) -> Table:
@@ -299,20 +304,13 @@ def show_report(console: Console, report: dict[str, Any]) -> None:
         print_in_parts(console, table, repeated=2)
         if (more := len(results["rows"]) - _MOST_REPORTED_ROWS) > 0:
             console.print(f"The files have {formats.count(more, 'more row')}.")
-        for note in section["notes"]:
-            console.print(note, style="dim", soft_wrap=True)
-        print_once_each(console, map(_run_and_sentence, section["remarks"]), "yellow")
+        _print_lines(console, section["notes"], "dim")
+        _print_lines(console, section.get("grouped_remarks", section["remarks"]), "yellow")
         console.print()
-    for problem in report["unreadable"]:
-        console.print(problem, style="yellow", soft_wrap=True)
+    _print_lines(console, report["unreadable"], "yellow")
     console.print(
         f"Wrote {short_path(report['files'][0])}, with tables and figures beside it.", soft_wrap=True
     )
-
-
-def _run_and_sentence(remark: str) -> tuple[str, str]:
-    found = re.fullmatch(r"(.*?, seed \d+): (.*)", remark, re.DOTALL)
-    return (found[1], found[2]) if found else ("Note", remark)
 
 
 def _title(rows: list[Row], metric: str, with_spread: bool) -> str:
@@ -357,7 +355,7 @@ def show_runs(console: Console, summaries: list[Summary]) -> None:
     console.out(lines[0], style="bold")
     console.out("\n".join(lines[1:]))
     errors = ((summary["id"], str(summary["error"])) for summary in summaries if summary.get("error"))
-    print_once_each(console, errors, "red")
+    _print_lines(console, once_each(errors), "red")
 
 
 def show_addresses(console: Console, addresses: dict[str, str | None]) -> None:

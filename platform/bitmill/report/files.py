@@ -80,7 +80,7 @@ def compare(
         "files": [str(target / name) for name in files],
         "sections": [
             {"title": section.title, "rows": records(section)}
-            | {key: data[key] for key in ("conclusion", "results", "notes", "remarks")}
+            | {key: data[key] for key in ("conclusion", "results", "notes", "remarks", "grouped_remarks")}
             for section, data in zip(sections, shown, strict=True)
         ],
         "searches": [asdict(each) for each in ladders],

@@ -13,6 +13,7 @@ from bitmill.report.label_costs import BUDGET_KEYS
 from bitmill.report.labels import label_groups
 from bitmill.report.ranking import score
 from bitmill.report.statistics import ALPHA, Estimate, estimate
+from bitmill.report.studies import settings_by_run
 from bitmill.report.sweep_state import absent_runs, eliminated_runs
 from bitmill.report.targets import describe_target, target_of
 from bitmill.report.verdicts import Difference
@@ -193,20 +194,25 @@ def find_groups(index: Index) -> list[SeedGroup]:
         for run_id, state in absent_runs(index, home).items():
             if run_id not in by_id and state != "skipped":
                 absent[home, repr(sweep.members[run_id]["point"])][state] += 1
-    descriptions, missing = {}, {}
+    searched = {
+        run_id: name for each in index.searches.values() for run_id, name in settings_by_run(each).items()
+    }
+    descriptions, points, missing = {}, {}, {}
     for group, runs in members.items():
         folder, point = next(
             ((each, member["point"]) for each in runs if (member := index.member(each))),
             (next(iter(runs)), None),
         )
-        descriptions[group] = runs[folder]["name"], runs[folder]["settings"], point
+        on_ladder = next(({"variant": searched[each.id]} for each in runs if each.id in searched), None)
+        descriptions[group] = runs[folder]["name"], runs[folder]["settings"], point or on_ladder
+        points[group] = point
         missing[group] = absent[folder.path.parent, repr(point)]
     labels = label_groups(descriptions)
     return [
         SeedGroup(
             group,
             labels[group],
-            descriptions[group][2],
+            points[group],
             runs,
             _variants(index, runs),
             missing[group],

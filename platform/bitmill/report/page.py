@@ -7,7 +7,7 @@ from dataclasses import asdict
 from importlib import resources
 from typing import Any
 
-from bitmill.report import charts
+from bitmill.report import charts, formats
 from bitmill.report.comparison import Section
 from bitmill.report.conclusion import conclude, describe_saving, saving
 from bitmill.report.effects import effects_data
@@ -15,7 +15,7 @@ from bitmill.report.groups import SeedGroup
 from bitmill.report.index import Index
 from bitmill.report.interval_notes import chart_note
 from bitmill.report.label_curves import label_chart
-from bitmill.report.table import costs_of, remarks, results_table, settings_table
+from bitmill.report.table import costs_of, grouped_remarks, remarks, results_table, settings_table
 from bitmill.report.traffic import traffic_charts
 from bitmill.report.verdicts import is_in_points
 
@@ -89,14 +89,26 @@ def section_data(index: Index, section: Section, cost: str | None = None) -> dic
         "variants": _open_variants(section),
         "results": asdict(results_table(section)),
         "settings": asdict(settings_table(section)),
+        "shared_settings": _shared_settings(section),
         "notes": section.notes(),
         "chart_note": chart_note(section),
         "remarks": remarks(section),
+        "grouped_remarks": grouped_remarks(section),
         "curves": charts.curves(index, section),
         "tradeoffs": charts.tradeoffs(section),
         "labels": label_chart(section),
         "traffic": traffic_charts(index, section),
         "effects": effects_data(index, section),
+    }
+
+
+def _shared_settings(section: Section) -> dict[str, str]:
+    """They have no column, but a filter may name them."""
+    first, *others = (group.first["settings"] for group in section.groups)
+    return {
+        key: formats.setting(value)
+        for key, value in first.items()
+        if key != "seed" and value is not None and all(each.get(key) == value for each in others)
     }
 
 

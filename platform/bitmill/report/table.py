@@ -7,6 +7,7 @@ from bitmill.report.comparison import Section
 from bitmill.report.groups import SeedGroup
 from bitmill.report.interval_notes import SEEDS_ONLY
 from bitmill.report.labels import differing_keys
+from bitmill.report.run_warnings import once_each
 from bitmill.report.statistics import Estimate
 from bitmill.report.targets import seeds_at_target
 from bitmill.runs.folder import LATENCY
@@ -123,9 +124,18 @@ def settings_table(section: Section) -> Table:
 
 
 def remarks(section: Section) -> list[str]:
-    """What the runs themselves say went wrong."""
+    """What the runs themselves say went wrong, run by run."""
+    return [f"{run}: {sentence}" for run, sentence in _errors_and_warnings(section)]
+
+
+def grouped_remarks(section: Section) -> list[str]:
+    """The same for a reader, who needs a shared warning only once."""
+    return list(once_each(_errors_and_warnings(section)))
+
+
+def _errors_and_warnings(section: Section) -> list[tuple[str, str]]:
     return [
-        f"{group.label}, seed {run['seed']}: {sentence}"
+        (f"{group.label}, seed {run['seed']}", sentence)
         for group in section.groups
         for run in group.runs.values()
         for sentence in (*filter(None, [run["error"]]), *run["warnings"])

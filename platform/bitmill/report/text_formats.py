@@ -14,7 +14,7 @@ from bitmill.report.label_costs import INHERITED, MONITORING
 from bitmill.report.labels import differing_keys
 from bitmill.report.search_view import SearchText
 from bitmill.report.statistics import Estimate
-from bitmill.report.table import Table, costs_of, remarks, results_table, settings_table
+from bitmill.report.table import Table, costs_of, grouped_remarks, results_table, settings_table
 from bitmill.report.targets import seeds_at_target
 from bitmill.runs.folder import COSTS, LATENCY, TARGET_COSTS
 
@@ -57,7 +57,9 @@ def as_markdown(sections: list[Section], unreadable: list[str], searches: Sequen
             yield f"## {_markdown_text(section.title)}"
             yield _markdown_text(conclude(section).text)
             yield _markdown_table(results_table(section))
-            yield "\n".join(f"- {_markdown_text(each)}" for each in (*section.notes(), *remarks(section)))
+            yield "\n".join(
+                f"- {_markdown_text(each)}" for each in (*section.notes(), *grouped_remarks(section))
+            )
             if (settings := settings_table(section)).rows:
                 yield _markdown_table(settings)
         yield from map(_markdown_text, unreadable)

@@ -118,7 +118,7 @@ function chartCards(section, key) {
 function sectionView(section, place, live) {
   const key = place ? `${place + 1}.` : "";
   const all = settingRows(section);
-  const rows = filtered(all, address.get(`${key}only`), ({ texts, settings }) => [settings, { setting: texts.setting, note: texts.note }]);
+  const rows = filtered(all, address.get(`${key}only`), ({ texts, settings }) => [settings, section.shared_settings, { setting: texts.setting, note: texts.note }]);
   const columns = resultColumns(section, Boolean(live));
   const about = ({ group, texts }) => ({ key: group?.id ?? texts.setting, "data-kind": group && group.id === section.cheapest ? "answer" : null });
   const hasFilter = all.length >= FEWEST_FILTERED_ROWS || address.get(`${key}only`);
@@ -133,7 +133,7 @@ function sectionView(section, place, live) {
       dataTable(`${key}results.`, columns, rows, about),
       !rows.length && el("p.empty", {}, "No setting fits the filter."),
       notes(section.notes),
-      alerts("warning", section.remarks.slice(0, PAGE_ROWS)),
+      alerts("warning", section.grouped_remarks.slice(0, PAGE_ROWS)),
     ),
     chartCards(section, key),
     section.settings.rows.length > 0 &&

@@ -52,13 +52,14 @@ function studiesView({ studies, unreadable, folder }) {
   return [el("h1", {}, "Studies"), alerts("warning", unreadable), [...studies].sort(order).map(item)];
 }
 
-function baselineMenu(sections, usual) {
-  const variants = sections.flatMap((each) => each.variants).map((name) => [name, `${name}, at each of its points`]);
-  const rows = sections.flatMap((each) => each.groups.map((group) => [group.id, [each.study, group.label].filter(Boolean).join(": ")]));
+function baselineMenu(section, usual) {
+  const variants = section.variants.map((name) => [name, `${name}, at each of its points`]);
+  const rows = section.groups.map((group) => [group.id, group.label]);
   const options = new Map([["", usual], ...variants, ...rows]);
   const chosen = address.get("baseline");
   if (!options.has(chosen)) options.set(chosen, chosen);
-  return menu("Baseline", [...options], chosen, (baseline) => address.set({ baseline, ...(!baseline && { within: "" }) }));
+  // Among several studies, the choice reaches beyond this table. A study's own page has its own baseline.
+  return menu(section.study ? "Compare all studies with" : "Baseline", [...options], chosen, (baseline) => address.set({ baseline, ...(!baseline && { within: "" }) }));
 }
 
 function comparisonTools(usualBaseline) {
@@ -67,7 +68,7 @@ function comparisonTools(usualBaseline) {
     const within = address.get("within");
     const tolerances = [...new Set(["0.25", "0.5", "1", "2", "5", within])].filter(Boolean).map((each) => [each, counted(Number(each), "point")]);
     return [
-      baselineMenu([section], usualBaseline),
+      baselineMenu(section, usualBaseline),
       menu("Rank by", section.rankings.map((name) => [name, titleOf(name)]), section.ranked_by, (metric) => address.set({ metric, within: metric === "val/loss" ? "" : within })),
       section.takes_within && menu("Within", [["", "no tolerance"], ...tolerances], within, choose("within")),
     ];

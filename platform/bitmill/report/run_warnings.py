@@ -1,10 +1,8 @@
-"""Printing a warning or an error once, however many runs have it."""
+"""Saying a warning or an error once, however many runs have it."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-
-from rich.console import Console
+from collections.abc import Iterable, Iterator
 
 from bitmill.report import formats
 
@@ -18,19 +16,18 @@ def without_numbers(sentence: str) -> str:
     return _NUMBER.sub("#", sentence)
 
 
-def print_once_each(console: Console, said: Iterable[tuple[str, str]], style: str, prefix: str = "") -> None:
-    """`said` pairs a run's label with a sentence. The first run's is printed, and the others are named."""
+def once_each(said: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """`said` pairs a run's label with a sentence. It keeps the first run's, and names the others."""
     by_kind = defaultdict(list)
     for run, sentence in said:
         by_kind[without_numbers(sentence)].append((run, sentence))
     for alike in by_kind.values():
         first_run, first = alike[0]
         # One run may have several of a kind, such as its restarts.
-        for sentence in dict.fromkeys(sentence for run, sentence in alike if run == first_run):
-            console.print(f"{prefix}{first_run}: {sentence}", style=style, soft_wrap=True)
+        *lines, last = dict.fromkeys(f"{run}: {sentence}" for run, sentence in alike if run == first_run)
         if others := list(dict.fromkeys(run for run, _ in alike if run != first_run)):
             same = "The same" if all(each == first for _, each in alike) else "The same, with other numbers,"
             named, more = "; ".join(others[:_MOST_NAMED_RUNS]), len(others) - _MOST_NAMED_RUNS
             rest = f"; and {more:,} more, which --json lists" if more > 0 else ""
-            line = f"  {same} in {formats.count(len(others), 'other run')}: {named}{rest}."
-            console.print(line, style=style, soft_wrap=True)
+            last += f"\n  {same} in {formats.count(len(others), 'other run')}: {named}{rest}."
+        yield from (*lines, last)
