@@ -100,6 +100,7 @@ def test_the_commands_take_the_file_and_the_data_may_be_gone():
     Path("photos").rename("moved")
     shown = command("export", summary["run_dir"], "-o", "m.safetensors").stdout
     assert "smaller than float32" in shown and "32 of 32 noise images" in shown
+    assert "not at hand. data.root: is required" in command("export", "m.safetensors", "-o", "m.onnx").stderr
     predictions = [
         command("predict", place, "moved/test", "--json").stdout
         for place in (summary["run_dir"], "m.safetensors")

@@ -174,11 +174,11 @@ def test_a_search_hides_test_scores_until_they_are_confirmed_and_is_seen_to_die(
     )
 
     shutil.rmtree("runs/search")
-    write_search("finished", {"difference": -0.5, "bound": -1.5, "confirmed": False})
+    write_search("finished", {"difference": -0.5, "bound": -1.501, "confirmed": False})
     tests = {row["label"]: row["values"]["test"] for row in live.runs()["rows"]}
     assert tests == {"baseline": 77.25, "4 bits": 77.25, "2 bits": None}
     [search] = bitmill.compare("runs")["searches"]
-    assert search["results"]["rows"][2] == ["4 bits", "400 B", "8x", "-0.25", "-0.50", "-1.50", "not shown"]
+    assert search["results"]["rows"][2] == ["4 bits", "400 B", "8x", "-0.25", "-0.50", "-1.51", "not shown"]
     assert "not shown" in Path("runs/report/table.tex").read_text()
 
     write("runs/search/minimize.json", '{"result": {"status": "finished"}}')

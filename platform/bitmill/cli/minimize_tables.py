@@ -8,7 +8,7 @@ from rich.console import Console
 
 from bitmill.cli.tables import plain_table, short_path, show_run
 from bitmill.report import formats
-from bitmill.report.minimize_text import amount, times
+from bitmill.report.minimize_text import amount, signed, times
 
 _FILES = {"answer": "Settings", "model": "Model", "figure": "Figure"}
 
@@ -50,11 +50,12 @@ def show_search(console: Console, result: dict[str, Any]) -> None:
     answer = (result["answer"] or {}).get("name")
     for row in result["ladder"]:
         validation, test = row["validation"] or {}, row["test"] or {}
-        found = (validation.get("difference"), test.get("difference"), test.get("bound"))
         table.add_row(
             row["name"],
             *_cost_cells(cost, row),
-            *("" if each is None else f"{each:+.2f}" for each in found),
+            signed(validation.get("difference")),
+            signed(test.get("difference")),
+            signed(test.get("bound"), is_bound=True),
             "answer" if row["name"] == answer else _verdict(row),
             style="bold" if row["name"] == answer else "" if row["run_ids"] else "dim",
         )

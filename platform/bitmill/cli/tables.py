@@ -51,8 +51,9 @@ def _test_twin(metric: str) -> str:
     return f"test/{metric.partition('/')[2]}"
 
 
-def _is_validation_score(name: str) -> bool:
-    return name.startswith("val") and not name.endswith(("seconds", "_per_s", "_ms"))
+def _is_score(name: str) -> bool:
+    """A recipe's own numbers are among them, and times are not."""
+    return name.startswith(("train/", "val")) and not name.endswith(("seconds", "_per_s", "_ms"))
 
 
 def short_path(path: str | Path) -> str:
@@ -66,7 +67,7 @@ def show_run(console: Console, summary: Summary) -> None:
             [""], [f"last: epoch {last['epoch']}", f"best: epoch {best.get('epoch', '-')}", "test"]
         )
         judged = "val_ema/" if "val_ema/count" in last else "val/"
-        rows = [name for name in last if name in ("train/loss", "train/top1") or _is_validation_score(name)]
+        rows = [name for name in last if _is_score(name) and name != "train/top5"]
         for name in rows:
             test = last.get(_test_twin(name)) if name.startswith(judged) else None
             table.add_row(

@@ -174,8 +174,8 @@ def _own_data(run_or_file: str | os.PathLike[str], overrides: Overrides, is_need
     except InputError as error:
         if is_needed:
             raise
-        cause = error.problem.partition("\n")[0]
-        log.info("The file is checked on noise, since the run's data is not at hand: %s", cause)
+        cause = str(InputError(error.problem, error.key)).partition("\n")[0]
+        log.info("The file is checked on noise, since the run's data is not at hand. %s", cause)
         return None
 
 

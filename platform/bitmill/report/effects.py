@@ -182,7 +182,7 @@ def _notes(is_early: bool, left_out: int, effects: list[Effect] | None) -> list[
         notes.append("An interval needs more seeds or points.")
     if is_early:
         notes.append(
-            "Early stopping ended most points, so all are compared at the last epoch that they all reached."
+            "Early stopping ended some points, so all are compared at the last epoch that they all reached."
         )
     if left_out:
         notes.append(f"Left out for lack of a score: {formats.count(left_out, 'setting')}.")

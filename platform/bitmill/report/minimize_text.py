@@ -31,6 +31,13 @@ def amount(cost: str, value: float | None) -> str:
     return formats.metric(cost, value) + (" ms" if value and cost == "latency_ms" else "")
 
 
+def signed(points: float | None, is_bound: bool = False) -> str:
+    """A lower bound is rounded down, as in the answer's sentence."""
+    if points is None:
+        return ""
+    return f"{math.floor(100 * points + 1e-9) / 100 if is_bound else points:+.2f}"
+
+
 def _rounded_up(loss: float) -> str:
     return formats.points(math.ceil(100 * loss - 1e-9) / 100)
 

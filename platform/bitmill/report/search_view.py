@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from bitmill.config.minimize_settings import BASELINE
 from bitmill.report import formats
-from bitmill.report.minimize_text import amount, times
+from bitmill.report.minimize_text import amount, signed, times
 from bitmill.report.search_result import LadderRow, SearchResult
 from bitmill.report.studies import Study, searched_runs
 from bitmill.report.table import Table
@@ -45,10 +45,6 @@ def _state(search: SearchResult, row: LadderRow) -> str:
     return "tried" if row["validation"] else "unfinished" if row["run_ids"] else "not tried"
 
 
-def _signed(points: float | None) -> str:
-    return "" if points is None else f"{points:+.2f}"
-
-
 def _notes(search: SearchResult) -> list[str]:
     notes = [
         "Differences are points of accuracy against the baseline. Validation only chooses what to confirm. "
@@ -81,9 +77,9 @@ def _rows(search: SearchResult) -> list[dict[str, Any]]:
         each["texts"] = {
             search["cost"]: amount(search["cost"], each["cost"]),
             "saving": times(each["saving"]) if each.get("saving") else "",
-            "validation": _signed(validation.get("difference")),
-            "test": _signed(test.get("difference")),
-            "bound": _signed(test.get("bound")),
+            "validation": signed(validation.get("difference")),
+            "test": signed(test.get("difference")),
+            "bound": signed(test.get("bound"), is_bound=True),
         }
     return rows
 
