@@ -4,6 +4,7 @@ Commands import their verb only after reading the experiment file, so that help 
 are answered without waiting for torch.
 """
 
+import gc
 import os
 import re
 import signal
@@ -489,6 +490,7 @@ def dashboard(
     """Watch the runs under a folder in a browser, until Ctrl-C."""
     from bitmill.report.dashboard import serving
 
+    gc.set_threshold(50_000)  # At the default, a fifth of the start goes into rescanning the summaries.
     for number in (signal.SIGINT, signal.SIGTERM):  # A shell's background job would ignore the first.
         signal.signal(number, signal.default_int_handler)
     with ExitStack() as servers, suppress(KeyboardInterrupt):
