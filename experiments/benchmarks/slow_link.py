@@ -14,6 +14,8 @@ from typing import Any
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "scripts"))
 
+from turns import ratio, spread
+
 from hosts import Hosts, why_impossible
 
 BASE = {
@@ -56,8 +58,8 @@ def build(notes, steps):
 """
 
 
-def measure(hosts: Hosts, name: str) -> float:
-    (exchange, steps), folder = RIVALS[name], hosts.shared / name.replace(" ", "-")
+def measure(hosts: Hosts, name: str, turn: int) -> float:
+    (exchange, steps), folder = RIVALS[name], hosts.shared / f"{name.replace(' ', '-')}-{turn}"
     folder.mkdir()
     (folder / "net.py").write_text(MODEL)
     model = {"name": "net.py:build", "notes": str(folder), "steps": steps}
@@ -101,6 +103,7 @@ def compute_seconds(hosts: Hosts) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabits", type=int, default=100)
+    parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
     if reason := why_impossible():
         sys.exit(f"Error: {reason}.")
@@ -108,9 +111,11 @@ def main() -> None:
         hosts.ray_up(head_cpus=0)
         hosts.limit_links(options.megabits)
         print(f"compute alone: {compute_seconds(hosts):.2f} s a step", flush=True)
-        step = {name: measure(hosts, name) for name in RIVALS}
-    gain = step["plain DDP"] / min(step["topk"], step["hsq"])
-    print(f"The best compressed step is {gain:.1f}x faster than plain DDP (target: 4x)")
+        rounds = [{name: measure(hosts, name, turn) for name in RIVALS} for turn in range(options.repeats)]
+    steps = {name: [each[name] for each in rounds] for name in RIVALS}
+    for name, own in steps.items():
+        print(f"{name}: {spread(own, 2)} s a step, {ratio(steps['plain DDP'], own)} times plain DDP's speed")
+    print("The target is 4 times, for the best compressed step.")
 
 
 if __name__ == "__main__":
