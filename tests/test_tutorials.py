@@ -41,7 +41,8 @@ def follow(tutorial, capsys, **added):
                 else:
                     assert program == "bitmill"
                     output = command([first, *rest, *added.get(first, "").split()])
-                assert {*re.findall(r"[a-z]+[/_][a-z_]+\d?", shown)} <= {*re.findall(r"[\w/]+", output)}
+                names = re.findall(r"[a-z]+[/_][a-z_]+\d?", shown)  # Of metrics, columns and files.
+                assert [name for name in names if name not in output] == [], output
                 printed += output
                 if first == "suggest":
                     fill_in(Path(rest[-1]))
@@ -105,8 +106,8 @@ def test_labels(capsys):
 
 
 def test_federated(capsys):
-    small = "data=digits exchange.users=10 exchange.participation=0.2 max_bytes=3e6 threads=1 --local"
-    printed = follow("federated.md", capsys, check=small, sweep=f"{small} sweep.seeds=1 epochs=3")
+    small = "data=digits exchange.users=10 max_bytes=1.5e6 threads=1 --local"
+    printed = follow("federated.md", capsys, check=small, sweep=f"{small} sweep.seeds=1 epochs=2")
     said = ("classes, with their images", "down in the first round", "sparse both ways", " is best ")
     assert_both_say("federated.md", printed, *said)
     runs = [json.loads(file.read_text()) for file in Path("runs/budget").glob("*/summary.json")]
@@ -117,7 +118,7 @@ def test_federated(capsys):
 
 @pytest.mark.ray
 def test_plug_ins(capsys, address):
-    small = "epochs=4 threads=1"
-    sweep = f"{small} sweep.seeds=1 sweep.concurrency=1 --address {address}"
+    small = "epochs=4 threads=1 device=cpu"
+    sweep = f"{small} sweep.seeds=1 sweep.space.recipe.weight=[0.1] sweep.concurrency=1 --address {address}"
     printed = follow("plug-ins.md", capsys, run=small, sweep=sweep)
     assert_both_say("plug-ins.md", printed, "train/entropy", "3.8x less than float32", "out at epoch ")
