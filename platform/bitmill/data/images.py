@@ -176,6 +176,16 @@ class Split(ABC):
         return np.zeros(0, np.uint64)
 
     @property
+    def files(self) -> list[str]:
+        """Each image's path, or none if its images are no files."""
+        return []
+
+    @property
+    def groups(self) -> Indices | None:
+        """A number for each image, shared by those of one patient or object. None if all are independent."""
+        return None
+
+    @property
     def owners(self) -> Owners | None:
         """None unless its source says whose each image is."""
         return None

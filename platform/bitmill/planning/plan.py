@@ -27,6 +27,10 @@ class DataFacts:
     tested_on: str
     """A hash of the test images alone."""
     test_images: int
+    test_groups: int
+    """How many of them are independent: the patients or objects that they show, or else all."""
+    test_hashes: tuple[int, ...]
+    """Of each one's content, or none if the source does not hash its images."""
     test_copies: dict[str, int]
     """How many test images are also in `train` and in `val`, as far as the source hashes its images."""
 

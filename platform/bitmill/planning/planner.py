@@ -139,6 +139,8 @@ class Planner:
             scored_on=_scored_on(experiment, data),
             tested_on=_tested_on(experiment, data),
             test_images=len(data.test),
+            test_groups=len(data.test) if data.test.groups is None else len(np.unique(data.test.groups)),
+            test_hashes=tuple(data.test.content_hashes.tolist()),
             test_copies={
                 name: int(np.isin(data.test.content_hashes, split.content_hashes).sum())
                 for name, split in (("train", data.all_images), ("val", data.val))

@@ -13,7 +13,10 @@ from bitmill.runs.folder import RunFolder
 Correct = NDArray[np.bool_]
 """For each image of a split, in its order."""
 
-Packed = dict[str, int | str]
+Groups = NDArray[np.int64]
+"""For each image of a split, a number that it shares with those of the same patient or object."""
+
+Packed = dict[str, int | str | list[int]]
 
 # A record that was computed later, on a processor that rounds differently, may differ in a few answers.
 _TOLERATED_POINTS, _TOLERATED_IMAGES = 0.2, 2
@@ -27,6 +30,12 @@ def fits_score(accuracy: float, images: int, stated: float | None) -> bool:
 
 def pack(correct: Correct) -> Packed:
     return {"images": len(correct), "bits": base64.b64encode(np.packbits(correct).tobytes()).decode()}
+
+
+def with_groups(record: Packed | None, groups: Groups | None) -> Packed | None:
+    if record is None or groups is None:
+        return record
+    return record | {"groups": np.unique(groups, return_inverse=True)[1].tolist()}
 
 
 def file_content(splits: Mapping[str, Packed | None]) -> bytes:

@@ -17,7 +17,7 @@ from bitmill.config.yaml_text import to_yaml
 from bitmill.lowbit.packed import pack
 from bitmill.runs import provenance
 from bitmill.runs.checkpoints import best_checkpoint, load_newest, save_checkpoint, weights_sha256
-from bitmill.runs.correctness import Packed, file_content
+from bitmill.runs.correctness import Packed, file_content, with_groups
 from bitmill.runs.details_file import DETAILS_FILE, Details, Layer
 from bitmill.runs.events import Events
 from bitmill.runs.files import json_bytes
@@ -175,7 +175,11 @@ class RunWriter:
         elif status == "finished" and not state.warnings():
             warnings += learning_warnings(self._job.experiment, self._replica.data, state)
         if test_correct:
-            splits = {"val": state.best_correct, "test": test_correct}
+            data = self._replica.data
+            splits = {
+                "val": with_groups(state.best_correct, data.val.groups),
+                "test": with_groups(test_correct, data.test.groups),
+            }
             self._attempt.write(self._folder.correct_file, file_content(splits))
         self._attempt.update_summary(
             status=status, metrics=metrics, warnings=warnings, ended_by=ended_by(self._job.experiment, state)

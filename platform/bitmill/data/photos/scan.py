@@ -38,6 +38,12 @@ class Listing:
     """In the order that its file gives them, if it does."""
     users: list[str] | None = None
     """Whose each image is, if the settings say where to find that."""
+    groups: list[str] | None = None
+    """The patient, object or video that each image shows. An empty name puts an image in no group."""
+    group_column: str | None = None
+    """The header that `groups` were read from, if they are a column's."""
+    unlisted: int = 0
+    """How many images lie among these, and are left out because the label file does not list them."""
 
     @classmethod
     def joined(cls, shards: list["Listing"]) -> "Listing":

@@ -5,7 +5,7 @@ import logging
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, ClassVar, Self, cast
+from typing import Annotated, ClassVar, Self
 
 import numpy as np
 import torch
@@ -70,6 +70,10 @@ class InspectedSplit(Split):
 class PhotoSplit(InspectedSplit):
     store: FileStore | DecodedStore
     owned_by: Owners | None = None
+
+    @property
+    def files(self) -> list[str]:
+        return self.store.paths(self.rows)
 
     @property
     def owners(self) -> Owners | None:
@@ -170,7 +174,7 @@ class PhotoSource(StoredSource):
         splits = self.model_copy(update={"cache": False})._read(
             {"train": Listing(origin, paths, [""] * len(paths))}, {"": 0}
         )
-        return splits, cast(FileStore, cast(PhotoSplit, splits.train).store).paths()
+        return splits, splits.train.files
 
     def _read(self, listings: dict[str, Listing], classes: dict[str, int]) -> Splits:
         paths = [path for listing in listings.values() for path in listing.paths]

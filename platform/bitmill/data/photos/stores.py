@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from bitmill.config.errors import InputError
 from bitmill.data.images import Framing
+from bitmill.data.keyed import Indices
 from bitmill.data.photos.decode import Pixels, decode
 from bitmill.data.photos.framing import resize
 from bitmill.data.photos.inspection import cache_entry, content_hash, in_parallel
@@ -32,8 +33,8 @@ class FileStore:
         self.sizes, self.channels, self._max_pixels = sizes, framing.shape[0], max_pixels
         self._hashes, self._value_range = hashes, framing.value_range
 
-    def paths(self) -> list[str]:
-        return list(map(os.fsdecode, self._paths))
+    def paths(self, rows: Indices) -> list[str]:
+        return list(map(os.fsdecode, self._paths[rows]))
 
     def picture(self, row: int, shorter_side: float) -> Pixels:
         """The bytes that are decoded are those of the run's id, or no step is taken with them."""
@@ -61,6 +62,7 @@ class DecodedStore:
     """
 
     def __init__(self, files: FileStore, framing: Framing, subject: object, state: str) -> None:
+        self.paths = files.paths
         shorter = files.sizes.min(1, keepdims=True).astype(np.int64)
         # Rounded down as in `plain_view`, so that validation sees the same pixels, but for long strips.
         self.sizes = (files.sizes * np.minimum(shorter, framing.resize) // shorter).astype(np.int32)
