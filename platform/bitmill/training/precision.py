@@ -19,6 +19,13 @@ def autocast(precision: Precision, device: torch.device) -> AbstractContextManag
     return torch.autocast(device.type, torch.bfloat16 if precision == "bf16" else torch.float16)
 
 
+def float32_convolutions(gpu: torch.device) -> Literal["tf32", "fp32"]:
+    """By torch's default, they run as TF32 on cards that have it."""
+    # Reading the older `allow_tf32` raises once a program has set `fp32_precision`.
+    allowed = torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+    return "tf32" if allowed and torch.cuda.get_device_capability(gpu) >= (8, 0) else "fp32"
+
+
 class LossScale:
     """Keeps float16 gradients from underflowing. It is halved when they overflow.
 

@@ -27,6 +27,7 @@ from bitmill.training import run_details
 from bitmill.training.diagnosis import learning_warnings
 from bitmill.training.job import Job
 from bitmill.training.model_file import model_file
+from bitmill.training.precision import float32_convolutions
 from bitmill.training.replica import Replica
 from bitmill.training.targets import ended_by
 from bitmill.training.train_state import TrainState
@@ -73,9 +74,7 @@ class RunWriter:
         hardware = {"host": socket.gethostname(), "processor": provenance.processor_name()}
         if device.type == "cuda":
             hardware["gpu"] = torch.cuda.get_device_name(device)
-            # By torch's default, float32 convolutions run as TF32 on cards that have it.
-            has_tf32 = torch.backends.cudnn.allow_tf32 and torch.cuda.get_device_capability(device) >= (8, 0)
-            hardware["float32_convolutions"] = "tf32" if has_tf32 else "fp32"
+            hardware["float32_convolutions"] = float32_convolutions(device)
         current = {"versions": provenance.versions(), "hardware": hardware | asdict(self._job.placement)}
         summary = self._folder.summary() or {}
         known = summary.get("provenance", {})
