@@ -12,8 +12,8 @@ from bitmill.data.photos.scan import Listing
 ClassOrder = Literal["text", "number"]
 PLURALS = {"class": "classes", "user": "users"}
 
-_MISSING_VALUES = {"#n/a", "n/a", "na", "nan", "<na>", "none", "null", "#ref!", "#value!", "#name?", "?", "-"}
-_MISSING_VALUES |= {"unlabeled", "unlabelled"}
+MISSING_VALUES = {"#n/a", "n/a", "na", "nan", "<na>", "none", "null", "#ref!", "#value!", "#name?", "?", "-"}
+MISSING_VALUES |= {"unlabeled", "unlabelled"}
 
 log = logging.getLogger(__name__)
 
@@ -82,7 +82,7 @@ def _warn_of_spellings(train: Listing, counts: Counter[str], kind: str) -> None:
         shown = " and ".join(f"{name!r} ({counts[name]:,} images)" for name in names)
         if len(names) > 1:
             log.warning("In %s, %s count as different %s. Are they one?", train.origin, shown, PLURALS[kind])
-        elif _bare(names[0]) in _MISSING_VALUES:
+        elif _bare(names[0]) in MISSING_VALUES:
             remedy = (
                 "If it marks missing labels, leave those cells blank, or name that folder as data.unlabelled."
                 if kind == "class"

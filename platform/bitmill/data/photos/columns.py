@@ -7,6 +7,7 @@ from itertools import islice
 
 from bitmill.config.errors import InputError, suggest
 from bitmill.data.photos.finder import ImageFinder
+from bitmill.data.photos.ids import id_noun, is_no_class
 from bitmill.data.photos.scan import has_image_ending
 from bitmill.data.photos.split_names import SPLIT_BY_NAME
 from bitmill.data.photos.tables import SAMPLED_ROWS, Table
@@ -28,6 +29,13 @@ class NamedColumns:
     path: int | str | None = None
     label: int | str | None = None
     user: int | str | None = None
+    group: int | str | None = None
+    finds_group: bool = True
+    """Whether a column that is plainly an id is taken for the groups, if none is named."""
+
+    @property
+    def are_numbered(self) -> bool:
+        return any(isinstance(each, int) for each in (self.label, self.user, self.group))
 
 
 @dataclass(frozen=True)
@@ -40,10 +48,16 @@ class Columns:
     is_guess: bool = False
     """Whether the labels' column was only the one that was left."""
     user: int | None = None
+    ids: tuple[int, ...] = ()
+    """Those that were passed over for the class, since they name a patient or the like."""
 
 
 def folded(cell: str) -> str:
     return re.sub(r"[ -]", "_", cell.strip().lower())
+
+
+def is_label_or_split(heading: str) -> bool:
+    return bool(_LABEL.fullmatch(folded(heading)) or _SPLIT.fullmatch(folded(heading)))
 
 
 def with_header(table: Table, named: NamedColumns, find: ImageFinder) -> Table:
@@ -51,7 +65,9 @@ def with_header(table: Table, named: NamedColumns, find: ImageFinder) -> Table:
     if table.header:
         return table
     top, header_line = list(islice(table.rows.items(), SAMPLED_ROWS)), None
-    names = {folded(each) for each in (named.path, named.label, named.user) if isinstance(each, str)}
+    names = {
+        folded(each) for each in (named.path, named.label, named.user, named.group) if isinstance(each, str)
+    }
     for place, (line, cells) in enumerate(top):
         is_named = any(_PATH.fullmatch(folded(cell)) or folded(cell) in names for cell in cells)
         if any(map(has_image_ending, cells)) or (not is_named and any(map(find, cells))):
@@ -91,8 +107,15 @@ def _split_column(table: Table, header: list[str], others: list[int]) -> int | N
     return None
 
 
-def choose_columns(table: Table, named: NamedColumns, find: ImageFinder, needs_user: bool = False) -> Columns:
+def choose_columns(
+    table: Table, named: NamedColumns, find: ImageFinder, needs_user: bool = False, needs_label: bool = True
+) -> Columns:
     """Unless it `needs_user`, the file may lack the users' column."""
+    if not needs_label:
+        try:
+            return choose_columns(table, named, find)
+        except InputError:
+            return _columns(table, replace(named, label=None, user=None), find, needs_label=False)
     if named.user is None or needs_user:
         return _columns(table, named, find)
     with suppress(NoSuchColumn):
@@ -100,8 +123,7 @@ def choose_columns(table: Table, named: NamedColumns, find: ImageFinder, needs_u
         if isinstance(named.user, str):
             return columns
         # In a file without users, their number falls on another column.
-        heading = folded(table.header[named.user - 1]) if table.header else ""
-        is_other = _LABEL.fullmatch(heading) or _SPLIT.fullmatch(heading)
+        is_other = table.header and is_label_or_split(table.header[named.user - 1])
         is_one_hot = (len(columns.labels) > 1 or columns.is_guess) and _are_flags(
             table, [*columns.labels, named.user - 1]
         )
@@ -110,7 +132,7 @@ def choose_columns(table: Table, named: NamedColumns, find: ImageFinder, needs_u
     return _columns(table, replace(named, user=None), find)
 
 
-def _columns(table: Table, named: NamedColumns, find: ImageFinder) -> Columns:
+def _columns(table: Table, named: NamedColumns, find: ImageFinder, needs_label: bool = True) -> Columns:
     sample = list(islice(table.rows.values(), SAMPLED_ROWS))
     header = list(map(folded, table.header or ()))
     # The first rows may be unlabelled.
@@ -127,8 +149,9 @@ def _columns(table: Table, named: NamedColumns, find: ImageFinder) -> Columns:
 
     path = max(range(width), key=fitness) if named.path is None else _place(table, named.path, "path", width)
     user = None if named.user is None else _place(table, named.user, "user", width)
-    if user == path and named.path is None and width > 1:  # Users' numbers may be those of files, too.
-        other = max((place for place in range(width) if place != user), key=fitness)
+    group = _named_group(named, header, width)
+    if path in (user, group) and named.path is None and width > 1:  # Their numbers may be those of files.
+        other = max((place for place in range(width) if place != path), key=fitness)
         path = other if fitness(other)[2] and not fitness(path)[0] else path
     if user == path:
         raise _taken(table, named, "paths")
@@ -140,9 +163,14 @@ def _columns(table: Table, named: NamedColumns, find: ImageFinder) -> Columns:
             )
         if label == user:
             raise _taken(table, named, "classes")
+        if label == group and isinstance(named.group, str):
+            raise table.error(f"data.group_column is {named.group}, the column of the classes.")
         return Columns(path, (label,), None if split == label else split, width, user=user)
     rest = [place for place in range(width) if place not in (path, split, user)]
-    labels = _label_columns(table, header, rest)
+    if not needs_label:
+        return Columns(path, (), split, width)
+    ids = _id_columns(table, named, header, rest, group)
+    labels = _label_columns(table, header, [place for place in rest if place not in ids])
     return Columns(
         path,
         labels,
@@ -150,7 +178,33 @@ def _columns(table: Table, named: NamedColumns, find: ImageFinder) -> Columns:
         width,
         len(labels) == 1 and bool(header) and not _LABEL.fullmatch(header[labels[0]]),
         user,
+        ids,
     )
+
+
+def _named_group(named: NamedColumns, header: list[str], width: int) -> int | None:
+    if isinstance(named.group, int):
+        return named.group - 1 if 1 <= named.group <= width else None
+    return header.index(folded(named.group)) if named.group and folded(named.group) in header else None
+
+
+def _id_columns(
+    table: Table, named: NamedColumns, header: list[str], rest: list[int], group: int | None
+) -> tuple[int, ...]:
+    """A file's only other column is its classes, unless the settings name it by its header."""
+    others = [place for place in rest if not (header and _NO_LABEL.fullmatch(header[place]))]
+    given = [place for place in rest if place == group]
+    if (
+        isinstance(named.group, int) and given
+    ):  # In a file without groups, the number falls on another column.
+        is_other = (header and is_label_or_split(header[given[0]])) or _are_flags(table, others)
+        given = [] if is_other or others == given else given
+    plain = [
+        place
+        for place in (others if header and named.finds_group and table.file.stem != "_classes" else ())
+        if id_noun(header[place]) and is_no_class(header[place], table.column(place))
+    ]
+    return tuple({*given, *plain} if set(others) - {*given, *plain} else given)
 
 
 def _taken(table: Table, named: NamedColumns, content: str) -> NoSuchColumn:

@@ -15,6 +15,12 @@ class ImageFinder:
         self._top = root if root and not file.is_relative_to(root) and root.is_dir() else file.parent
         self._split = split_hinted_by(file.stem) or "train"
 
+    def __hash__(self) -> int:
+        return hash((*self._folders, self._top))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ImageFinder) and (self._folders, self._top) == (other._folders, other._top)
+
     def __call__(self, name: str, split: str | None = None) -> list[str]:
         """The file at that path, or else those below whose paths end so, with or without an ending."""
         places = (folder / each for folder in self._folders for each in (name, name.replace("\\", "/")))

@@ -6,27 +6,29 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import field_validator, model_validator
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental
 from bitmill.data.photos.columns import NamedColumns
+from bitmill.data.photos.groups import find_group_column, with_folder_groups
 from bitmill.data.photos.labelling import Labeller, lacks_classes, only_one
 from bitmill.data.photos.layout import find_splits, find_training_place
-from bitmill.data.photos.lists import has_label_column, label_files, read_list
+from bitmill.data.photos.lists import has_label_column, ids_in, label_files, read_list
 from bitmill.data.photos.parquet import find_shards
+from bitmill.data.photos.reading import one_reading
 from bitmill.data.photos.scan import Listing, images_under, is_flat, loose_images, scan_unlabelled
 from bitmill.data.photos.source import PhotoSource
 from bitmill.data.photos.unlabelled import with_unlabelled
-from bitmill.data.photos.user_folders import UserFolder, is_one_level, scan_unlabelled_users
+from bitmill.data.photos.user_folders import FolderLevel, UserFolder, is_one_level
 
 Place = Annotated[Path | None, Incidental]
-# The labels and users themselves count in the id, through the data's fingerprint.
+# The labels, users and groups themselves count in the id, through the data's fingerprint.
 Column = Annotated[int | str | None, Incidental]
 
 _MOST_ILLUSTRATIONS = 5
 _SPLITS = ("train", "val", "test")
-_OMITTED_IF_UNSET = ("user_column", "user_folder", "unlabelled")
+_OMITTED_IF_UNSET = ("user_column", "user_folder", "group_column", "group_folder", "unlabelled")
 
 log = logging.getLogger(__name__)
 
@@ -59,11 +61,26 @@ class Folder(PhotoSource):
     """The column that says whose each training image is, for `exchange.partition: natural`."""
     user_folder: Annotated[UserFolder | None, Incidental] = None
     """Which folder names an image's user: `outer` for USER/CLASS/image, `inner` for CLASS/USER/image."""
+    group_column: Annotated[bool | int | str | None, Incidental] = None
+    """The column of each image's patient, object or video. Unless false, one like `patient_id` is found."""
+    group_folder: Annotated[UserFolder | None, Incidental] = None
+    """Which folder names an image's group: `outer` for GROUP/CLASS/image, `inner` for CLASS/GROUP/image."""
+
+    @field_validator("group_column")
+    @classmethod
+    def _names_a_column(cls, column: bool | int | str | None) -> bool | int | str | None:
+        if column is True:
+            raise ValueError("must be a column's header, its number from 1, or false")
+        return column
 
     @model_validator(mode="after")
     def _has_one_kind_of_user(self) -> Self:
         if self.user_column is not None and self.user_folder:
             raise InputError("cannot be given beside user_column. Keep one.", "user_folder")
+        if self.columns.group is not None and self.group_folder:
+            raise InputError("cannot be given beside group_column. Keep one.", "group_folder")
+        if self.user_folder and self.group_folder not in (None, self.user_folder):
+            raise InputError(f"must be {self.user_folder}, as user_folder is.", "group_folder")
         return self
 
     def resolved(self) -> dict[str, Any]:
@@ -80,15 +97,27 @@ class Folder(PhotoSource):
 
     @property
     def columns(self) -> NamedColumns:
-        return NamedColumns(self.path_column, self.label_column, self.user_column)
+        finds_group = self.group_column is not False
+        group = self.group_column if finds_group else None
+        return NamedColumns(self.path_column, self.label_column, self.user_column, group, finds_group)
 
+    @property
+    def _level(self) -> FolderLevel | None:
+        position = self.user_folder or self.group_folder
+        return position and FolderLevel(position, bool(self.user_folder), bool(self.group_folder))
+
+    @property
+    def _names_a_column_of_ids(self) -> bool:
+        return self.user_column is not None or self.columns.group is not None
+
+    @one_reading()
     def allowing_no_labels(self) -> Self:
         return (
             self.model_copy(update={"labels": False}) if self._lacks_labels(self._training_place()) else self
         )
 
     def _lacks_labels(self, place: Path) -> bool:
-        if self.user_column is not None:
+        if self._names_a_column_of_ids:
             files = (
                 [place]
                 if place.is_file()
@@ -96,10 +125,11 @@ class Folder(PhotoSource):
                 if place.is_dir() and lacks_classes(place)
                 else []
             )
-            return len(files) == 1 and not any(self._training_list(files[0]).labels)
+            if files or self.user_column is not None:
+                return len(files) == 1 and not any(self._training_list(files[0]).labels)
         if not place.is_dir():
             return False
-        if self.user_folder:
+        if self._level:
             return is_one_level(place)
         return is_flat(place) and bool(loose_images(place)) and not label_files(place)
 
@@ -113,24 +143,31 @@ class Folder(PhotoSource):
             raise InputError("is required: the folder with your images.", "data.root")
         return find_training_place(self.root, self.unlabelled)
 
-    def _without_labels(self) -> dict[str, Listing]:
+    def _without_labels(self) -> tuple[dict[str, Listing], list[Path]]:
+        """With the label files at hand."""
         if self.val or self.test:
             problem = (
                 "cannot be scored without labelled training images. Name labelled data as recipe.knn_data."
             )
             raise InputError(problem, "data.val" if self.val else "data.test")
         key, place = "data.train" if self.train else "data.root", self._training_place()
+        shards = None
         if place.is_file():
             listed = self._training_list(place)
         elif place.is_dir() and _has_few_images(place) and (shards := find_shards(place).get("train")):
             listed = Listing.joined([read_list(each, self.root, self.columns, True, True) for each in shards])
-        elif self.user_folder:
-            listed = scan_unlabelled_users(place, key, self.user_folder)
+        elif self._level:
+            listed = self._level.scan_unlabelled(place, key)
         elif self.user_column is not None and place.is_dir() and (files := label_files(place)):
             listed = self._training_list(only_one(files, key))
         else:
             listed = scan_unlabelled(place, key)
-        return {"train": replace(listed, labels=[""] * len(listed.paths))}
+        folders = [each for each in (place, None if self.train else self.root) if each and each.is_dir()]
+        files = shards or [
+            *([place] * place.is_file()),
+            *(file for each in folders for file in label_files(each)),
+        ]
+        return {"train": replace(listed, labels=[""] * len(listed.paths))}, files
 
     def _places(self, needs_train: bool) -> tuple[dict[str, list[Path]], list[Path]]:
         """Each split's folder or files, and the root's other label files."""
@@ -146,17 +183,21 @@ class Folder(PhotoSource):
                 )
             return shards | named, []
         # Beside a file with classes and users, the folders may be the users' too.
-        is_listed = (
-            self.user_column is not None
-            and self.root.is_dir()
-            and any(map(has_label_column, label_files(self.root)))
+        is_listed = self.root.is_dir() and any(
+            has_label_column(file) and (self._names_a_column_of_ids or ids_in(file, self.root, self.columns))
+            for file in label_files(self.root)
         )
-        found = find_splits(self.root, needs_train, is_listed or bool(self.user_folder), self.unlabelled)
+        found = find_splits(self.root, needs_train, is_listed or bool(self._level), self.unlabelled)
         places = {split: [place] for split, place in found.items()} | named
         return places, [file for file in label_files(self.root) if [file] not in places.values()]
 
+    @one_reading()
     def listings(self, needs_train: bool = True) -> dict[str, Listing]:
-        listings = self._labelled(needs_train) if self.labels else self._without_labels()
+        if self.labels:
+            listings, labeller = self._labelled(needs_train)
+            files = labeller.files
+        else:
+            (listings, files), labeller = self._without_labels(), None
         if needs_train and self._has_users and (train := listings["train"]).paths and not train.users:
             if self.user_folder:
                 problem = f"is for folders, and the training images are listed in {train.origin}."
@@ -166,11 +207,34 @@ class Folder(PhotoSource):
             problem = f"names a column, and no label file lists the images of {train.origin}."
             remedy = "Name one with data.train or, if folders are the users, set data.user_folder instead."
             raise InputError(f"{problem} {remedy}", "data.user_column")
-        return with_unlabelled(listings, self.unlabelled, needs_train) if "train" in listings else listings
+        if "train" in listings:
+            listings = with_unlabelled(listings, self.unlabelled, needs_train)
+        listings, group_files = self._with_groups(listings, files, needs_train)
+        if labeller:
+            labeller.mention_unused(group_files)
+        return listings
+
+    def _with_groups(
+        self, listings: dict[str, Listing], files: list[Path], is_needed: bool
+    ) -> tuple[dict[str, Listing], list[Path]]:
+        """With those of the `files` that gave any."""
+        if self.group_folder:
+            return with_folder_groups(listings, self.group_folder, self.unlabelled, is_needed), []
+        if not self.columns.finds_group:
+            return listings, []
+        if self.unlabelled and self.unlabelled.is_dir():
+            files = [*files, *label_files(self.unlabelled)]
+        if not (column := find_group_column(listings, files, self.root, self.columns, is_needed)):
+            return listings, []
+        return {name: column.given_to(each) for name, each in listings.items()}, column.files
 
     def _scored_listing(self, listings: dict[str, Listing], split: str) -> Listing | None:
-        """New images need no users to be scored, and without any they cannot be the run's own data."""
-        if self._has_users and [*listings] == ["train"] and not self._gives_users():
+        """New images need no users or groups to be scored, and without any they are not the run's own."""
+        if (
+            (self._level or self._names_a_column_of_ids)
+            and [*listings] == ["train"]
+            and not self._can_train()
+        ):
             log.info(
                 "This data has no splits, so all of its %s images are scored.",
                 f"{len(listings['train'].paths):,}",
@@ -178,16 +242,16 @@ class Folder(PhotoSource):
             return listings["train"]
         return super()._scored_listing(listings, split)
 
-    def _gives_users(self) -> bool:
+    def _can_train(self) -> bool:
         try:
             self.listed(needs_train=True)
         except InputError:
             return False
         return True
 
-    def _labelled(self, needs_train: bool) -> dict[str, Listing]:
+    def _labelled(self, needs_train: bool) -> tuple[dict[str, Listing], Labeller]:
         places, spare_files = self._places(needs_train)
-        labeller = Labeller(self.root, self.columns, spare_files, self.user_folder)
+        labeller = Labeller(self.root, self.columns, spare_files, self._level)
         listings: dict[str, Listing] = {}
         for split in (each for each in _SPLITS if each in places):
             is_named, [place, *_] = bool(getattr(self, split)), places[split]
@@ -223,7 +287,6 @@ class Folder(PhotoSource):
             if any(parts[split].labels) or split not in listings:
                 listings[split] = parts[split]
             listings = parts | listings
-        labeller.mention_unused()
         if "test" in listings and not all(listings["test"].labels or [""]):
             stand_in = (
                 "The validation images serve for the test too"
@@ -235,4 +298,4 @@ class Folder(PhotoSource):
                 listings.pop("test").origin,
                 stand_in,
             )
-        return {split: listings[split] for split in _SPLITS if split in listings}
+        return {split: listings[split] for split in _SPLITS if split in listings}, labeller

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from bitmill.config.errors import InputError
 from bitmill.data.photos.columns import NamedColumns, NoSuchColumn
-from bitmill.data.photos.lists import has_label_column, label_files, read_list
+from bitmill.data.photos.ids import group_name
+from bitmill.data.photos.lists import has_label_column, ids_in, label_files, read_list
 from bitmill.data.photos.scan import Listing, entries, images_under, is_flat, loose_images, scan_classes
 from bitmill.data.photos.split_names import split_hinted_by
-from bitmill.data.photos.user_folders import UserFolder, scan_users
+from bitmill.data.photos.user_folders import FolderLevel
 
 _STANDARD_NAMES = ("metadata", "_classes", "labels")
 _NO_CLASS = re.compile(r"images?|imgs?|unknown|unlabell?ed", re.IGNORECASE)
@@ -54,13 +55,14 @@ class Labeller:
         root: Path | None,
         columns: NamedColumns,
         spare_files: list[Path],
-        user_folder: UserFolder | None = None,
+        level: FolderLevel | None = None,
     ) -> None:
         """`spare_files` are the root's label files that are no split's own."""
-        self._user_folder, self._needs_users, self._is_for_training = user_folder, False, False
+        self._level, self._needs_users, self._is_for_training = level, False, False
         self._root, self._columns, self._spare = root, columns, spare_files
         self._read: dict[Path, Listing] = {}
         self._used: set[Path] = set()
+        self._within: list[Path] = []
         self._folders: list[Path] = []
         self._train: Listing | None = None
 
@@ -79,6 +81,11 @@ class Labeller:
             return replace(listing, labels=[""] * len(listing.paths))  # That column is something else.
         return listing
 
+    @property
+    def files(self) -> list[Path]:
+        """All label files that it has come across."""
+        return [*(file for file in self._read if file in self._used), *self._spare, *self._within]
+
     def _read_folder(self, place: Path, key: str, may_lack_labels: bool) -> Listing:
         if not place.is_dir():
             raise InputError(f"there is no folder or list file {place}.", key)
@@ -90,10 +97,7 @@ class Labeller:
             return _mentioning_unlisted(listing, list(images_under(inner)))
         if may_lack_labels and is_flat(inner):
             return Listing(place, [], [])
-        if self._user_folder:
-            scanned = scan_users(inner, key, self._user_folder, self._needs_users)
-        else:
-            scanned = scan_classes(inner, key)
+        scanned = self._level.scan(inner, key, self._needs_users) if self._level else scan_classes(inner, key)
         below = [Path(each.path) for each in entries(inner) if each.is_dir()]
         self._folders += [
             place,
@@ -101,6 +105,7 @@ class Labeller:
             *(Path(each.path) for each in entries(self._root or place) if each.is_dir()),
         ]
         within = [file for folder in below if (file := _standard_file(folder))]
+        self._within += within
         candidates = [*([file] for file in dict.fromkeys(self._spare)), *([within] if within else [])]
         if self._needs_users and self._columns.user is not None:
             candidates = self._with_user_column(scanned, candidates, key)
@@ -166,6 +171,9 @@ class Labeller:
                 log.warning(
                     "The classes are the folders, not %s of %s. %s", whole.guessed_column, file, remedy
                 )
+        if any(listed.labels) and not agrees and not is_chosen:  # The folders may be the patients.
+            names = set(map(group_name, folders))
+            is_chosen = any(names <= each for each in ids_in(file, self._root, self._columns))
         adds = divides or (self._needs_users and bool(listed.users))
         overrules = any(listed.labels) and not agrees and (is_chosen or (divides and has_labels))
         may_divide = scanned.origin == self._root and split_hinted_by(file.stem)
@@ -175,7 +183,8 @@ class Labeller:
             listed if overrules else replace(listed, origin=scanned.origin, labels=folders) if adds else None
         )
 
-    def mention_unused(self) -> None:
+    def mention_unused(self, group_files: list[Path]) -> None:
+        self._used.update(group_files)
         folders = list(
             dict.fromkeys([*self._folders, *([self._root] if self._folders and self._root else [])])
         )
@@ -200,10 +209,11 @@ class Labeller:
 
 
 def _with_users_of(scanned: Listing, listed: Listing) -> Listing:
-    if not scanned.users:
-        return listed
-    user_of = dict(zip(map(os.path.normpath, scanned.paths), scanned.users, strict=True))
-    return replace(listed, users=[user_of[os.path.normpath(path)] for path in listed.paths])
+    """And with its groups."""
+    row_of = {os.path.normpath(path): row for row, path in enumerate(scanned.paths)}
+    rows = [row_of[os.path.normpath(path)] for path in listed.paths]
+    users, groups = (each and [each[row] for row in rows] for each in (scanned.users, scanned.groups))
+    return replace(listed, users=users or listed.users, groups=groups)
 
 
 def _standard_file(folder: Path) -> Path | None:

@@ -129,6 +129,7 @@ def _refuse_splits_as_classes(root: Path, folders: list[Path], has_user_folders:
         names = " and ".join(folder.name for folder in folders[:2])
         raise InputError(
             f"{names} in {root} look like splits, not classes. {_REMEDY} "
-            f"If they are classes, set data.train={root}. If they are users, see data.user_folder.",
+            f"If they are classes, set data.train={root}. "
+            "If they are patients or users, see data.group_folder and data.user_folder.",
             "data.root",
         )

@@ -10,6 +10,7 @@ from bitmill.config.errors import InputError, shorten
 from bitmill.data.photos.class_names import PLURALS
 from bitmill.data.photos.columns import Columns, NamedColumns, choose_columns, folded, with_header
 from bitmill.data.photos.finder import ImageFinder
+from bitmill.data.photos.ids import group_name
 from bitmill.data.photos.scan import Listing, class_name, entries
 from bitmill.data.photos.split_names import SPLIT_BY_NAME
 from bitmill.data.photos.tables import LIST_ENDINGS, SAMPLED_ROWS, Table, read_table
@@ -71,6 +72,17 @@ def has_label_column(file: Path) -> bool:
     )
 
 
+def ids_in(file: Path, root: Path | None, named: NamedColumns) -> list[set[str]]:
+    """The names in each column that is passed over for the class, since it holds ids."""
+    find = ImageFinder(file, root)
+    try:
+        table = with_header(read_table(file, find, named.are_numbered), named, find)
+        places = choose_columns(table, named, find).ids if table.rows else ()
+    except InputError:
+        return []
+    return [set(map(group_name, table.column(place))) for place in places]
+
+
 def read_list(
     file: Path,
     root: Path | None,
@@ -84,8 +96,7 @@ def read_list(
     ones. If it `needs_users` and their column is named, every training image must have one.
     """
     find = ImageFinder(file, root)
-    is_numbered = isinstance(named.label, int) or isinstance(named.user, int)
-    table = with_header(read_table(file, find, is_numbered), named, find)
+    table = with_header(read_table(file, find, named.are_numbered), named, find)
     if not table.rows:
         raise table.error("lists no images.")
     columns = choose_columns(table, named, find, needs_users)
@@ -101,7 +112,7 @@ def read_list(
             )
     if is_for_training and len(columns.labels) == 1:
         table = _without_absent_blanks(table, columns, find)
-    splits = _splits(table, columns)
+    splits = row_splits(table, columns)
     labels = [_label(table, columns, line) for line in table.rows]
     users = (
         None if columns.user is None else [_name(table, line, "user", columns.user) for line in table.rows]
@@ -175,7 +186,7 @@ def _name(table: Table, line: int, kind: str, *places: int) -> str:
     return class_name(re.sub(r"^(-?\d+)\.0+$", r"\1", text))  # Spreadsheets and pandas write 1 as 1.0.
 
 
-def _splits(table: Table, columns: Columns) -> list[str] | None:
+def row_splits(table: Table, columns: Columns) -> list[str] | None:
     """Each row's, from its column or else from the folder that its path starts with."""
     if columns.split is None:
         tops = [

@@ -52,12 +52,23 @@ class Listing:
         splits = [split for shard in shards for split in shard.splits or ()]
         users = [user for shard in shards for user in shard.users or ()]
         owned = users if users and len(users) == len(paths) else None
-        return replace(shards[0], paths=paths, labels=labels, splits=splits or None, users=owned)
+        groups = [group for shard in shards for group in shard.groups or [""] * len(shard.paths)]
+        return replace(
+            shards[0],
+            paths=paths,
+            labels=labels,
+            splits=splits or None,
+            users=owned,
+            groups=groups if any(groups) else None,
+            unlisted=sum(shard.unlisted for shard in shards),
+        )
 
     def rows(self, kept: list[bool]) -> "Listing":
         paths, labels = list(compress(self.paths, kept)), list(compress(self.labels, kept))
-        splits, users = (each and list(compress(each, kept)) for each in (self.splits, self.users))
-        return replace(self, paths=paths, labels=labels, splits=splits, users=users)
+        splits, users, groups = (
+            each and list(compress(each, kept)) for each in (self.splits, self.users, self.groups)
+        )
+        return replace(self, paths=paths, labels=labels, splits=splits, users=users, groups=groups)
 
     def by_split(self, own: str) -> dict[str, "Listing"]:
         """`own` is the split for which it was read. A file for `val` may well call all its rows `test`."""

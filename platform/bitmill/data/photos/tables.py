@@ -14,6 +14,7 @@ from bitmill.config.errors import InputError, Origin, shorten
 from bitmill.config.yaml_text import decode_text
 from bitmill.data.photos.finder import ImageFinder
 from bitmill.data.photos.parquet import read_records
+from bitmill.data.photos.reading import once
 
 LIST_ENDINGS = (".txt", ".csv", ".tsv", ".lst", ".list", ".jsonl", ".parquet")
 SAMPLED_ROWS = 20
@@ -31,12 +32,19 @@ class Table:
     class_names: dict[str, list[str]] = field(default_factory=dict)
     """By column, in the file's own order."""
 
+    def column(self, place: int) -> list[str]:
+        return [cells[place] if place < len(cells) else "" for cells in self.rows.values()]
+
     def error(self, problem: str, line: int | None = None) -> InputError:
         return InputError(problem, "", Origin(str(self.file), self.file.parent, line))
 
 
 def read_table(file: Path, find: ImageFinder, has_numbered_columns: bool = False) -> Table:
     """Unless the user has numbered its columns, a line is split at one space at most."""
+    return once(_read_table, file, find, has_numbered_columns)
+
+
+def _read_table(file: Path, find: ImageFinder, has_numbered_columns: bool) -> Table:
     if file.suffix.lower() == ".parquet":
         records, names = read_records(file)
         return replace(_from_records(file, enumerate(records, 1)), class_names=names)

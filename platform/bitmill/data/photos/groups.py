@@ -1,0 +1,208 @@
+"""Giving each image its group: the patient, object or video that it shows."""
+
+import logging
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from bitmill.config.errors import InputError, suggest
+from bitmill.data.photos.columns import NamedColumns, choose_columns, folded, is_label_or_split, with_header
+from bitmill.data.photos.finder import ImageFinder
+from bitmill.data.photos.ids import FEWEST_GROUPS, group_name, id_noun, says_id
+from bitmill.data.photos.lists import row_splits
+from bitmill.data.photos.scan import Listing
+from bitmill.data.photos.tables import read_table
+from bitmill.data.photos.unlabelled import UNLABELLED
+from bitmill.data.photos.user_folders import UserFolder, folders_of
+
+_absolute = os.path.abspath
+
+log = logging.getLogger(__name__)
+
+
+class GroupFile:
+    """A table that may give images their groups, whether or not it gives them their classes."""
+
+    def __init__(self, file: Path, root: Path | None, named: NamedColumns) -> None:
+        self.file, self._find = file, ImageFinder(file, root)
+        self._table = with_header(read_table(file, self._find, named.are_numbered), named, self._find)
+        if not self._table.rows:
+            raise self._table.error("lists no images.")
+        self.header = self._table.header or []
+        self._columns = choose_columns(self._table, named, self._find, needs_label=False)
+
+    @cached_property
+    def _images(self) -> list[list[str]]:
+        """For each row. Such a table may well list images that are not there."""
+        splits: list[str | None] = [None] * len(self._table.rows)
+        with suppress(InputError):
+            splits = [*(row_splits(self._table, self._columns) or splits)]
+        return [
+            [*map(_absolute, self._find(name, split) or self._find(name, "test"))] if name else []
+            for name, split in zip(self._table.column(self._columns.path), splits, strict=True)
+        ]
+
+    def place(self, column: int | str) -> int | None:
+        """Another split's file may spell `patient_id` as `PatientID`, or lack it."""
+        if isinstance(column, int):
+            places = [column - 1] * (1 <= column <= self._columns.width)
+            places = [each for each in places if not (self.header and is_label_or_split(self.header[each]))]
+        else:
+            places = [place for place, name in enumerate(self.header) if folded(name) == folded(column)]
+            if noun := id_noun(column):
+                places += [place for place, name in enumerate(self.header) if id_noun(name) == noun]
+        return next((place for place in places if place != self._columns.path), None)
+
+    def groups(self, place: int) -> dict[str, str]:
+        """By the image's absolute path."""
+        found: dict[str, str] = {}
+        for line, images, cell in zip(self._table.rows, self._images, self._table.column(place), strict=True):
+            for image in images if (name := group_name(cell)) else ():
+                if found.setdefault(image, name) != name:
+                    problem = f"puts {image} in the group '{name}', and an earlier row in '{found[image]}'."
+                    raise self._table.error(f"{problem} Write its path, and give it one group.", line)
+        return found
+
+
+@dataclass(frozen=True)
+class GroupColumn:
+    """As all label files together have it."""
+
+    header: str | None
+    files: list[Path]
+    of_image: dict[str, str]
+
+    def given_to(self, listing: Listing) -> Listing:
+        groups = [self.of_image.get(_absolute(path), "") for path in listing.paths]
+        return replace(listing, groups=groups, group_column=self.header) if any(groups) else listing
+
+
+def find_group_column(
+    listings: dict[str, Listing],
+    files: Iterable[Path],
+    root: Path | None,
+    named: NamedColumns,
+    is_needed: bool,
+) -> GroupColumn | None:
+    """The one that is named, or else one that is plainly an id. If it `is_needed`, a named one must exist."""
+    tables = []
+    for file in dict.fromkeys(files):
+        with suppress(InputError):  # Reading the labels reports a damaged file, or names it as unused.
+            tables.append(GroupFile(file, root, named))
+    labels = {
+        _absolute(path): label
+        for each in (listings.values() if named.group is not None or _id_headers(tables) else ())
+        for path, label in zip(each.paths, each.labels, strict=True)
+    }
+    if named.group is None:
+        return _plain_id(tables, labels)
+    column = _read(tables, named.group, labels)
+    if is_needed and not column.given_to(listings["train"]).groups:
+        raise InputError(_why_none(tables, named.group, listings["train"].origin), "data.group_column")
+    return column
+
+
+def _id_headers(tables: list[GroupFile]) -> list[str]:
+    return list(dict.fromkeys(name for table in tables for name in table.header if id_noun(name)))
+
+
+def _read(tables: list[GroupFile], column: int | str, labels: dict[str, str]) -> GroupColumn:
+    header, files = None, []
+    of_image: dict[str, str] = {}
+    for table in tables:
+        if (place := table.place(column)) is None:
+            continue
+        found = {path: name for path, name in table.groups(place).items() if path in labels}
+        # In a file without groups, their number may fall on the classes.
+        is_other = isinstance(column, int) and (
+            all(name == group_name(labels[path]) for path, name in found.items())
+            or (bool(files) and set(found.values()) <= {"0", "1"} and len(set(of_image.values())) > 2)
+        )
+        if found and not is_other:
+            header = header or (table.header[place] if table.header else None)
+            files.append(table.file)
+            of_image = found | of_image
+    return GroupColumn(header, files, of_image)
+
+
+def _plain_id(tables: list[GroupFile], labels: dict[str, str]) -> GroupColumn | None:
+    """Of several, the coarsest, since a patient's lesions are not independent either."""
+    merits = []
+    for header in _id_headers(tables):
+        column = _read(tables, header, labels)
+        count = len(set(column.of_image.values()))
+        pairs = {(labels[path], name) for path, name in column.of_image.items() if labels[path]}
+        is_class_in_disguise = bool(pairs) and len(pairs) == len(dict(pairs))
+        fewest, repeats = 2 if says_id(header) else FEWEST_GROUPS, len(column.of_image) - count
+        if count >= fewest and repeats and not is_class_in_disguise:
+            merits.append(((count >= FEWEST_GROUPS, says_id(header), repeats), column))
+    if not merits:
+        return None
+    column = max(merits, key=lambda each: each[0])[1]
+    log.info(
+        "The column %s of %s puts the images in %s groups, which are kept whole. "
+        "Name another with data.group_column, or set that to false.",
+        column.header,
+        column.files[0],
+        f"{len(set(column.of_image.values())):,}",
+    )
+    return column
+
+
+def _why_none(tables: list[GroupFile], column: int | str, origin: Path) -> str:
+    if not tables:
+        remedy = "Name one with data.train or, if folders are the groups, set data.group_folder instead."
+        return f"names a column, and no label file lists the images of {origin}. {remedy}"
+    file, header = tables[0].file, tables[0].header
+    if isinstance(column, int):
+        return f"is {column}, and that column of {file} holds no groups. They count from 1."
+    if any(folded(column) in map(folded, table.header) for table in tables):
+        return f"is '{column}', and that column gives no training image a group."
+    hint = suggest(column, header) if header else "It has no header, so give a number, from 1."
+    return f"{file} has no column '{column}'. {hint}"
+
+
+def with_folder_groups(
+    listings: dict[str, Listing], position: UserFolder, unlabelled: Path | None, is_needed: bool
+) -> dict[str, Listing]:
+    """Class folders have their groups already. This adds those of listed and unlabelled images."""
+    listed = [name for name, each in listings.items() if name != UNLABELLED and not each.origin.is_dir()]
+    if listed:
+        depth = 1 if position == "inner" else _outermost_depth(listings[listed[0]])
+        for name in listed:
+            groups = [_folder_above(path, depth) for path in listings[name].paths]
+            listings = listings | {name: replace(listings[name], groups=groups)}
+    if is_needed and len(set(listings["train"].groups or ()) - {""}) < 2:
+        problem = f"is {position}, and the images of {listings['train'].origin} lie in no groups' folders."
+        raise InputError(problem, "data.group_folder")
+    if not (rest := listings.get(UNLABELLED)):
+        return listings
+    known = {group for each in listings.values() for group in each.groups or ()}
+
+    def group_of(path: str) -> str:
+        if not (unlabelled and Path(path).is_relative_to(unlabelled)):
+            return _folder_above(path, depth) if listed else ""
+        # They may be laid out as the labelled ones are, or without the classes.
+        names = [*map(group_name, folders_of(path, unlabelled))][:: 1 if position == "outer" else -1]
+        return next((name for name in names if name in known), names[0] if names else "")
+
+    given = rest.groups or [""] * len(rest.paths)
+    groups = [group or group_of(path) for path, group in zip(rest.paths, given, strict=True)]
+    return listings | {UNLABELLED: replace(rest, groups=groups)}
+
+
+def _folder_above(image: str, depth: int) -> str:
+    return group_name("".join(_absolute(image).split(os.sep)[-1 - depth : -depth]))  # noqa: PTH206
+
+
+def _outermost_depth(listing: Listing) -> int:
+    """How far above the images lies the first folder in which their paths differ."""
+    paths = [*map(_absolute, listing.paths)]
+    top = Path(os.path.commonpath(paths or [os.sep]))
+    if len(depths := {len(folders_of(path, top)): path for path in paths}) > 1:
+        first, second, *_ = depths.values()
+        raise InputError(f"is outer, and {first} and {second} lie at different depths.", "data.group_folder")
+    return max([1, *depths])

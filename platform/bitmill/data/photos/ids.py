@@ -1,0 +1,56 @@
+"""Columns that name the patient, object or video of each image."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from bitmill.data.photos.class_names import MISSING_VALUES
+
+FEWEST_GROUPS = 5
+"""A column `group` with fewer values is more likely a study's arms."""
+
+_NEVER_A_CLASS = "patient|participant|donor"
+_SOURCES = "subject|lesion|video|study|group|case|specimen|slide|exam"
+_ONLY_WITH_ID = "series|session|visit|scan|clip|sequence|recording|eye"
+# These are what a model of faces, whales or products is to tell apart.
+_IDENTITIES = "person|individual|identity|animal|plant|tree|object|product|item|vehicle|track"
+_HEADER = re.compile(
+    rf"(?P<noun>{_NEVER_A_CLASS}|{_SOURCES}|{_ONLY_WITH_ID}|{_IDENTITIES})"
+    r"(?P<id>(instance)?(id|uid|uuid)|no|nr|num|number|code)?"
+)
+
+
+def _parsed(header: str) -> re.Match[str] | None:
+    letters = re.sub(r"[\W_]", "", header.lower().replace("#", "no"))
+    return _HEADER.fullmatch(re.sub(r"^id(.+)", r"\1id", letters))
+
+
+def id_noun(header: str) -> str | None:
+    """As `patient` for `PatientID` and `patient_no`."""
+    if not (match := _parsed(header)):
+        return None
+    stands_alone = re.fullmatch(f"{_NEVER_A_CLASS}|{_SOURCES}|person|individual", match["noun"])
+    return match["noun"] if match["id"] or stands_alone else None
+
+
+def says_id(header: str) -> bool:
+    """Whether it is sure to head ids, which `subject` or `lesion` alone is not."""
+    return bool((match := _parsed(header)) and (match["id"] or re.fullmatch(_NEVER_A_CLASS, match["noun"])))
+
+
+def is_no_class(header: str, cells: Iterable[str]) -> bool:
+    """Whether a column is too plainly an id to hold the classes, if another column could."""
+    if not (noun := id_noun(header)) or re.fullmatch(_IDENTITIES, noun):
+        return False
+    names = set(map(group_name, set(cells))) - {""}
+    if says_id(header):
+        return names != {"0", "1"}
+    return len(names) >= FEWEST_GROUPS and all(re.search(r"\d", name) for name in names)
+
+
+def group_name(text: str) -> str:
+    """One spelling for all that people and spreadsheets make of an id. Joining too much cannot leak."""
+    letters = unicodedata.normalize("NFKC", text).casefold()
+    spaced = " ".join("".join(filter(str.isprintable, word)) for word in letters.split())
+    name = re.sub(r"(?<!\d) | (?!\d)", "", spaced)
+    return "" if name in MISSING_VALUES or name == "unknown" else re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", name)
