@@ -1,9 +1,12 @@
+import re
+
 import pytest
 import torch
 
 from bitmill import InputError
 from bitmill.cluster.capacity import Capacity, Node, this_machine
 from bitmill.planning.nodes import unfitness
+from bitmill.runs.gpus import why_gpus_fail
 from bitmill.runs.node_facts import node_facts
 from bitmill.runs.placement import Placement
 
@@ -56,10 +59,27 @@ def test_trials_share_a_gpu_by_their_fractions():
     assert (placement.concurrency, placement.worker_resources) == (6, {"CPU": 1, "GPU": 0.3333})
 
 
-def test_cards_that_torch_cannot_use_are_not_counted(monkeypatch):
+@pytest.fixture
+def _cards_that_fail(monkeypatch):
+    """torch counts two, and the real trial finds none to compute on."""
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert this_machine().place(1, 1, "auto").device == "cpu"
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    why_gpus_fail.cache_clear()
+    yield
+    why_gpus_fail.cache_clear()
+
+
+@pytest.mark.usefixtures("_cards_that_fail")
+def test_cards_that_torch_cannot_use_are_left_out_with_the_cause(caplog, monkeypatch, tmp_path):
+    cause = why_gpus_fail()
+    assert "CUDA" in cause or "NVIDIA" in cause
+    assert this_machine().place(1, 1, "cpu").device == "cpu" and not caplog.text
+    assert {this_machine().place(1, 1, "auto").device for _ in range(2)} == {"cpu"}
+    assert caplog.text.count(cause) == 1
+    with pytest.raises(InputError, match=f"is cuda, but torch .* cannot compute .*{re.escape(cause)}"):
+        this_machine().place(1, 1, "cuda")
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    assert node_facts(tmp_path, True, {"CPU": 4, "GPU": 2})["cannot_use_its_gpus"] == cause
 
 
 @pytest.mark.parametrize(

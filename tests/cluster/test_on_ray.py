@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+import torch
 
 import bitmill
 from bitmill.config.yaml_text import to_yaml
@@ -264,6 +265,7 @@ def test_early_stopping_frees_a_stopped_trials_workers_and_server(address):
     )
 
 
+@pytest.mark.skipif(not torch.version.cuda, reason="a GPU node with torch's CPU build is refused")
 def test_trials_with_a_share_of_a_gpu_hold_one_card_together(address):
     """The shared Ray only counts a GPU, so each trial stops short of using it."""
     write("card.py", CARD_WITNESS)

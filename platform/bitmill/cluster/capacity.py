@@ -1,18 +1,23 @@
 """What the machines have, and how a run is fitted onto them."""
 
+import logging
 import math
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
 import psutil
 
 from bitmill.config.errors import InputError
+from bitmill.runs.gpus import why_gpus_fail
 from bitmill.runs.placement import Placement
 
 # More threads than this slow most CPU training down. `threads` may still ask for them.
 _MOST_THREADS_BY_DEFAULT = 16
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,8 @@ class Node:
 class Capacity:
     nodes: tuple[Node, ...]
     owner: Literal["this machine", "the cluster"]
+    gpu_problem: str | None = None
+    """Why it has cards that are not counted."""
 
     def place(
         self, workers: int, threads: int | None, device: str, runs: int = 1, gpu_share: float = 1.0
@@ -35,7 +42,10 @@ class Capacity:
         """Fit `runs` runs of this shape, as many at once as there is room for."""
         cpus, gpus = sum(node.cpus for node in self.nodes), sum(node.gpus for node in self.nodes)
         if device == "cuda" and not gpus:
-            raise InputError(f"is cuda, but {self.owner} has no GPU. Use cpu or auto.", "device")
+            problem = self.gpu_problem or f"{self.owner} has no GPU that torch can see."
+            raise InputError(f"is cuda, but {problem} Use cpu or auto.", "device")
+        if device == "auto" and self.gpu_problem:
+            _mention_fallback(self.gpu_problem)
         on_gpu = device != "cpu" and gpus > 0
 
         def room(threads: int) -> int:
@@ -93,6 +103,11 @@ class Capacity:
         return sum(node.memory / needed for node in nodes) if needed else math.inf
 
 
+@cache
+def _mention_fallback(problem: str) -> None:
+    log.warning("The CPU is used, since %s", problem)
+
+
 def _memory_limit() -> int:
     limits = [psutil.virtual_memory().total]
     for container_limit in ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"):
@@ -106,10 +121,11 @@ def this_machine() -> Capacity:
     import joblib
     import torch
 
-    # A driver that is too old for torch still counts its cards.
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    gpus, problem = torch.cuda.device_count(), None
+    if gpus and (cause := why_gpus_fail()):
+        gpus, problem = 0, f"torch {torch.__version__} cannot compute on this machine's GPU: {cause}."
     per_gpu = min(
         (torch.cuda.get_device_properties(gpu).total_memory for gpu in range(gpus)), default=math.inf
     )
     # joblib heeds CPU affinity and container quotas.
-    return Capacity((Node(joblib.cpu_count(), gpus, _memory_limit(), per_gpu),), "this machine")
+    return Capacity((Node(joblib.cpu_count(), gpus, _memory_limit(), per_gpu),), "this machine", problem)

@@ -1,4 +1,4 @@
-"""The global generators, which layers such as dropout draw from."""
+"""The global generators, which layers such as dropout draw from, and what else makes a run repeatable."""
 
 import random
 from collections.abc import Iterator
@@ -19,13 +19,20 @@ def reseed(key: int, device: torch.device) -> None:
 
 @contextmanager
 def borrowed_globals(threads: int | None = None) -> Iterator[None]:
-    """Give the caller's program its CPU generators and thread count back afterwards."""
+    """Give the caller's program its generators, thread count and cuDNN's switches back afterwards."""
+    cudnn = torch.backends.cudnn
+    switches = cudnn.deterministic, cudnn.benchmark
+    gpu_states = torch.cuda.get_rng_state_all() if torch.cuda.is_initialized() else []
     before = torch.get_num_threads(), torch.get_rng_state(), random.getstate(), np.random.get_state()
     try:
         torch.set_num_threads(threads or before[0])
+        # Some of cuDNN's algorithms add in a varying order, so that a resume would give other bits.
+        cudnn.deterministic, cudnn.benchmark = True, False
         with torch.enable_grad():
             yield
     finally:
+        cudnn.deterministic, cudnn.benchmark = switches
+        torch.cuda.set_rng_state_all(gpu_states)
         torch.set_num_threads(before[0])
         torch.set_rng_state(before[1])
         random.setstate(before[2])

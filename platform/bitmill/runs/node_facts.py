@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
+from bitmill.runs.gpus import why_gpus_fail
 from bitmill.runs.provenance import versions
 
 
@@ -22,10 +23,12 @@ def software() -> dict[str, str]:
     }
 
 
-def _torch_has_gpu_support() -> bool:
+def _gpu_problem() -> str | None:
     import torch
 
-    return bool(torch.version.cuda or torch.version.hip)
+    if not (torch.version.cuda or torch.version.hip):
+        return "it was built for CPUs alone"
+    return why_gpus_fail() if torch.cuda.device_count() else None
 
 
 def node_facts(marker: Path, uses_gpus: bool, resources: dict[str, float]) -> dict[str, Any]:
@@ -34,5 +37,5 @@ def node_facts(marker: Path, uses_gpus: bool, resources: dict[str, float]) -> di
         "software": software(),
         "sees": marker.is_file(),
         "writes": os.access(marker.parent, os.W_OK),
-        "cannot_use_its_gpus": uses_gpus and bool(resources.get("GPU")) and not _torch_has_gpu_support(),
+        "cannot_use_its_gpus": _gpu_problem() if uses_gpus and resources.get("GPU") else None,
     }

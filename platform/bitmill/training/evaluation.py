@@ -21,7 +21,7 @@ from bitmill.runs.folder import Metrics
 from bitmill.training.experiment import Experiment
 from bitmill.training.group import WorkerGroup
 from bitmill.training.learners import new_learner
-from bitmill.training.precision import Precision, autocast
+from bitmill.training.precision import Precision, autocast, without_tf32
 
 ResultT = TypeVar("ResultT")
 
@@ -97,7 +97,7 @@ class Evaluator:
     @contextmanager
     def _evaluating(self, learner: Learner, precision: Precision) -> Iterator[None]:
         learner.eval()
-        with torch.no_grad(), autocast(precision, self.group.device):
+        with torch.no_grad(), without_tf32(), autocast(precision, self.group.device):
             yield
         learner.train()
 
