@@ -1,6 +1,6 @@
-"""Writes small runs and exports with the bitmill that Python finds: python write_fixtures.py FOLDER
+"""Wrote `format-1`, with the release 37f598c checked out: python write_format_1.py FOLDER
 
-Run it with a release checked out. What it has written for a release is never written again.
+What it has written is never written again.
 """
 
 import json

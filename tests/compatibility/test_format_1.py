@@ -1,4 +1,4 @@
-"""Files that the release 37f598c wrote, by way of `write_fixtures.py`, open whole."""
+"""Files that the release 37f598c wrote, by way of `write_format_1.py`, open whole."""
 
 import json
 import shutil

@@ -1,0 +1,97 @@
+name: rounded
+recipe:
+  name: post-training
+  bits: 4
+  activation_bits: 8
+  per_channel: true
+  layer_bits: {first: 4, last: 4}
+  grid: zero
+  max_bytes: null
+  chosen_bits: {}
+  calibration_images: 32
+  rounding: nearest
+  rounding_steps: 500
+low_bit: null
+data:
+  name: folder
+  val_size: 6
+  train_size: null
+  train_fraction: 1.0
+  label_budget: null
+  label_choice: balanced
+  image_size: 8
+  augment:
+    min_area: 0.08
+    crop_padding: 0
+    flip: true
+    auto_augment: null
+    strong_share: 0.0
+    strong_views:
+      operations: 3
+      choices: [identity, autocontrast, equalize, brightness, colour, contrast, sharpness, posterize, solarize, rotate, shear-x, shear-y, translate-x, translate-y]
+      strength: 1.0
+      cutout: 0.5
+  mean: [0.3241648511256354, 0.33254584241103846, 0.32701071169208423]
+  std: [0.12665660173461865, 0.1375102446052543, 0.140086221181116]
+  loader_workers: null
+  root: /tmp/example/photos
+  channels: 3
+  val_resize: null
+  interpolation: bilinear
+  value_range: null
+  class_order: null
+  cache: false
+  skip_bad_images: false
+  max_pixels: 80000000
+  train: null
+  val: null
+  test: null
+  labels: true
+  path_column: null
+  label_column: null
+model: {name: 'plugins/model/net.py:build'}
+optimizer:
+  name: sgd
+  lr: 0.1
+  lr_batch_size: null
+  lr_factors: {}
+  weight_decay: 0.0001
+  no_decay: [batch-norm]
+  clip_norm: null
+  momentum: 0.9
+  nesterov: false
+schedule: {name: cosine, warmup_epochs: 0, warmup_lr: null, warmup_share: null, per_step: false, end_lr: 0.0}
+exchange:
+  name: allreduce
+  users: 1
+  partition: {name: iid}
+epochs: 1
+steps_per_epoch: null
+batch_size: 128
+seed: 0
+workers: 1
+threads: 1
+device: cpu
+gpu_share: 1.0
+max_restarts: 3
+precision: fp32
+loss_scale: null
+channels_last: null
+compile: false
+accumulate: 1
+sync_batch_norm: false
+group_norm: null
+ema: null
+patience: null
+target: {}
+stop_at_target: false
+max_bytes: null
+validation: {per_epoch: 1, keep: best, batch_size: 256}
+init: default
+init_from: /tmp/example/runs/photos/8fdd9b2f5ab0
+init_partial: false
+teacher: null
+distillation: {weight: 0.5, temperature: 1.0}
+freeze: []
+checkpoints: {enabled: true, minutes: 5.0, every_epochs: null}
+max_steps_per_epoch: null

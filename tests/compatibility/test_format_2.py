@@ -1,0 +1,77 @@
+"""Files that the release 32fb2c1 wrote, by way of `write_format_2.py`, open whole."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import bitmill
+from bitmill.report.index import list_runs
+from support.experiments import assert_close, folder_of
+
+RELEASED = Path(__file__).with_name("format-2")
+
+
+@pytest.fixture(autouse=True)
+def _released_files(_own_folder):
+    shutil.copytree(RELEASED, ".", dirs_exist_ok=True)
+
+
+def released(name):
+    return list_runs(Path("runs", name))
+
+
+def assert_scores_as(old, scores, split="test"):
+    then = old["metrics"] if split == "test" else old["best"]
+    assert scores[f"{split}/count"] == then[f"{split}/count"]
+    assert scores[f"{split}/loss"] == pytest.approx(then[f"{split}/loss"], rel=1e-3)
+
+
+@pytest.mark.parametrize("name", ["photos", "rounded"])
+def test_a_run_on_clean_photos_keeps_its_id_and_its_result(name):
+    [old] = released(name)
+    assert bitmill.run(f"{name}.yaml", local=True) == old
+    new = bitmill.run(f"{name}.yaml", local=True, out="anew")
+    for key in ("scored_on", "model_bytes", "layers", *(["id"] if name == "photos" else [])):
+        assert new[key] == old[key]  # The other's id follows from weights that each CPU rounds its own way.
+    assert_scores_as(old, new["metrics"])
+
+
+@pytest.mark.parametrize(
+    ("name", "root", "split"),
+    [("photos", "photos", "val"), ("copied", "copied", "test"), ("copied", "copied", "val")],
+)
+def test_a_photo_run_is_scored_on_the_images_that_it_held_out(name, root, split):
+    [old] = released(name)
+    assert_scores_as(old, bitmill.evaluate(old["run_dir"], [f"data.root={root}"], split=split), split)
+
+
+def test_a_post_training_run_and_both_exports_score_as_they_did():
+    [old] = released("rounded")
+    assert_scores_as(old, bitmill.evaluate(old["run_dir"], ["data.root=photos"]))
+    assert_scores_as(old, bitmill.evaluate("rounded.safetensors", ["data.root=photos", "model=net.py:build"]))
+    assert_scores_as(old, bitmill.evaluate("rounded.onnx", ["data.root=photos"]))
+    bitmill.export(old["run_dir"], "again.safetensors")
+    then, now = (bitmill.load(f"{each}.safetensors", ["model=net.py:build"]) for each in ("rounded", "again"))
+    torch.testing.assert_close(then.network.state_dict(), now.network.state_dict())
+
+
+def test_a_stopped_federated_run_goes_on_from_its_round():
+    [old] = released("federated")
+    lines = folder_of(old).metrics()
+    resumed = bitmill.run("federated.yaml", local=True)
+    assert resumed["id"] == old["id"] and folder_of(resumed).metrics()[:1] == lines
+    assert [each["first_step"] for each in resumed["provenance"]["attempts"]] == [0, 3]
+    assert_close(resumed, bitmill.run("federated.yaml", local=True, out="whole"))
+
+
+def test_a_finished_search_is_reported_and_repeats_nothing():
+    old = json.loads(Path("runs/minimized/minimize.json").read_text())["result"]
+    runs = {each["id"]: each["updated"] for each in released("minimized")}
+    assert old["sentence"] in json.dumps(bitmill.compare("runs/minimized"), ensure_ascii=False)
+    again = bitmill.minimize("minimized.yaml", local=True)
+    assert {each["id"]: each["updated"] for each in released("minimized")} == runs
+    for key in ("confirmed", "tested", "saving", "difference", "confirmations"):
+        assert again[key] == old[key]
