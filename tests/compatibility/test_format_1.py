@@ -10,6 +10,7 @@ import torch
 import bitmill
 from bitmill.config.grid import assignments_of, read_grid
 from bitmill.config.sources import read_source
+from bitmill.recipes.quantized import Quantization
 from bitmill.report.index import list_runs
 from bitmill.training.experiment import read_experiment
 from support.experiments import assert_close, checkpoint, folder_of
@@ -27,25 +28,34 @@ def released(name):
     return list_runs(Path("runs", name))
 
 
-def test_every_point_of_the_shipped_experiments_keeps_its_id():
-    for name, ids in json.loads(Path("shipped-ids.json").read_text()).items():
+@pytest.mark.parametrize("release", ["format-1", "format-2"])
+def test_every_point_of_the_shipped_experiments_keeps_its_id_unless_it_is_quantized(release):
+    for name, ids in json.loads((RELEASED.with_name(release) / "shipped-ids.json").read_text()).items():
         source = read_source(name)
         points = grid.points() if (grid := read_grid(source)) else [()]
-        assert [read_experiment(source, assignments_of(each))[0].id("data") for each in points] == ids
+        for point, old in zip(points, ids, strict=True):
+            experiment = read_experiment(source, assignments_of(point))[0]
+            assert (experiment.id("data") == old) != isinstance(experiment.low_bit_method, Quantization)
 
 
-@pytest.mark.parametrize("name", ["finished", "quantized"])
-def test_a_finished_run_is_found_and_today_gives_the_same(name):
-    [old] = released(name)
-    assert bitmill.run(f"{name}.yaml", local=True) == old == bitmill.run(old["run_dir"], local=True)
-    new = bitmill.run(f"{name}.yaml", local=True, out="anew")
+def test_a_finished_run_is_found_and_today_gives_the_same():
+    [old] = released("finished")
+    assert bitmill.run("finished.yaml", local=True) == old == bitmill.run(old["run_dir"], local=True)
+    new = bitmill.run("finished.yaml", local=True, out="anew")
     assert (new["id"], new["group"], new["layers"]) == (old["id"], old["group"], old["layers"])
     assert new.keys() >= old.keys() and new["metrics"].keys() >= old["metrics"].keys()
     assert checkpoint(new)["weights"].keys() == checkpoint(old)["weights"].keys()
     assert new["model_bytes"] == old["model_bytes"]
-    # Another CPU rounds differently, and low-bit layers magnify that. That release let steps leap freely.
-    tolerance = 0.25 if name == "quantized" else 0.05
-    assert new["metrics"]["train/loss"] == pytest.approx(old["metrics"]["train/loss"], rel=tolerance)
+    # Another CPU rounds differently, and low-bit layers magnify that.
+    assert new["metrics"]["train/loss"] == pytest.approx(old["metrics"]["train/loss"], rel=0.05)
+
+
+def test_a_quantized_run_whose_steps_leapt_freely_is_trained_again_and_not_averaged_with_new_ones():
+    [old] = released("quantized")
+    new = bitmill.run("quantized.yaml", local=True)
+    assert new["id"] != old["id"] and new["group"] != old["group"] and old in released("quantized")
+    [section] = bitmill.compare("runs/quantized")["sections"]
+    assert len(section["rows"]) == 2
 
 
 @pytest.mark.parametrize(("name", "code"), [("finished", ["model=net.py:build"]), ("quantized", [])])

@@ -105,6 +105,7 @@ class Quantization(QuantizerSettings):
     """Weights and activations of 1 to 8 bits, with learned steps."""
 
     name: ClassVar[str] = "quantized"
+    revision: ClassVar[int] = 2
 
     calibration_batches: PositiveInt = 100
     """How many batches are used to set the quantizers' steps before training."""
