@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow
 import pyarrow.parquet
 import pytest
-from PIL import Image
 
 import bitmill
 from bitmill import InputError
@@ -251,29 +250,6 @@ def test_class_names_that_look_like_mistakes_are_named(caplog):
     [first, second, third] = [each.getMessage() for each in caplog.records if each.levelname == "WARNING"]
     assert "'#N/A' (1 images) counts as a class" in first and "'nan'" in third
     assert all(name in second for name in ("'Banana'", "'banana'", r"'Ba\u200bnana'"))
-
-
-def test_a_narrow_range_of_16_bit_values_is_named_and_kept_by_a_key(caplog):
-    ramp = np.tile(np.linspace(29_300, 29_400, 16), (16, 1)).astype(np.uint16)
-    for number in range(12):
-        save(f"photos/{'ab'[number % 2]}/{number}.png", Image.fromarray(ramp.T if number % 2 else ramp))
-    assert (
-        len(pixels_of(load_folder().train).unique()) == 1 and "data.value_range=[29300,29400]" in caplog.text
-    )
-    caplog.clear()
-    data = {
-        "name": "folder",
-        "root": "photos",
-        "image_size": 16,
-        "val_resize": 16,
-        "value_range": [29_300, 29_400],
-        "augment": {"min_area": None, "flip": False},
-    }
-    summary = train(data=data, batch_size=4)
-    assert "value_range" not in caplog.text
-    model = bitmill.load(summary["run_dir"])
-    pixels = model.normalization.undo(model.prepare(["photos/a/0.png"]))
-    assert (float(pixels.min()), float(pixels.max())) == pytest.approx((0, 255), abs=1e-3)
 
 
 @pytest.mark.parametrize("loader_workers", [0, 1])

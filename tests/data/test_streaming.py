@@ -55,7 +55,7 @@ def test_the_cache_is_built_once_and_again_when_a_file_changes(monkeypatch):
     assert torch.equal(pixels_of(first.val), pixels_of(load_folder().val))
     assert torch.equal(pixels_of(pickle.loads(pickle.dumps(first.val))), pixels_of(first.val))
     with monkeypatch.context() as patch:
-        patch.delattr(inspection, "decode"), patch.delattr(stores, "decode")
+        patch.delattr(inspection, "decode_for"), patch.delattr(stores, "decode_for")
         assert torch.equal(pixels_of(load_folder(cache=True).train), pixels_of(first.train))
 
     [old] = cache_files()

@@ -261,6 +261,8 @@ data=tiny-imagenet:
   val_resize: null
   interpolation: bilinear
   value_range: null
+  background: null
+  view: null
   cache: false
 data=imagenet:
   val_size: null
@@ -287,6 +289,8 @@ data=imagenet:
   val_resize: null
   interpolation: bilinear
   value_range: null
+  background: null
+  view: null
   cache: false
 data=imagenette:
   val_size: null
@@ -313,6 +317,8 @@ data=imagenette:
   val_resize: null
   interpolation: bilinear
   value_range: null
+  background: null
+  view: null
   cache: false
 data=stylegan-oriented:
   val_size: null
@@ -339,6 +345,8 @@ data=stylegan-oriented:
   val_resize: null
   interpolation: bilinear
   value_range: null
+  background: null
+  view: null
   cache: false
 data=folder:
   val_size: null
@@ -365,6 +373,8 @@ data=folder:
   val_resize: null
   interpolation: bilinear
   value_range: null
+  background: null
+  view: null
   cache: false
   labels: true
 data=fractals:

@@ -13,6 +13,7 @@ from bitmill.config.errors import InputError, located, suggest
 from bitmill.config.sources import Overrides
 from bitmill.data.images import UNCHANGED, ImageData, Split, Splits, source_fingerprints
 from bitmill.data.photos.class_names import are_numbers, by_value
+from bitmill.data.photos.source import PhotoSource
 from bitmill.data.seeding import borrowed_globals
 from bitmill.data.source import DataSource
 from bitmill.recipes.recipe import Learner
@@ -217,20 +218,18 @@ def _scored_images(trained: Trained, source: DataSource, split: str) -> Splits:
 
 
 def _framed_source(trained: Trained) -> DataSource:
-    """Another kind of source cuts its images as the run's did."""
+    """Any source prepares its images as the run's did."""
     source = trained.experiment.data
     folder = getattr(source, "unlabelled", None)
     if folder and not folder.is_dir() and trained.experiment.recipe.uses_labels:  # No score depends on it.
         source = source.model_copy(update={"unlabelled": None})
+    if trained.checkpoint and isinstance(source, PhotoSource):
+        source = source.framed_as(trained.framing)
     if not (trained.checkpoint and trained.is_overridden("data")):
         return source
     framing = trained.framing
     channels, height, width = framing.shape
-    inherited: dict[str, Any] = {
-        "channels": channels,
-        "interpolation": framing.interpolation,
-        "value_range": framing.value_range,
-    }
+    inherited: dict[str, Any] = {"channels": channels, "interpolation": framing.interpolation}
     if not trained.is_overridden("data", "image_size") and height == width:
         inherited |= {"image_size": height, "val_resize": framing.resize}
     keys = inherited.keys() & type(source).model_fields.keys()

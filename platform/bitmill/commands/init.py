@@ -2,7 +2,6 @@
 
 import math
 import os
-import statistics
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,8 @@ from bitmill.training.experiment import read_experiment
 
 PRETRAINED = "timm/resnet18.a1_in1k"
 _SAMPLED_IMAGES = 32
+_LONG, _VERY_LONG = 1.6, 2
+"""A typical picture's aspect, or that of one in ten, from which the centre shows too little."""
 _TYPICAL_ACCURACY = 0.9
 _IMBALANCED = 3
 _FEWEST_TO_PICK_AN_EPOCH = 500
@@ -69,6 +70,7 @@ def init(
     assert isinstance(given, Folder)
     chosen = _data_settings(given, scratch)
     data = given.model_copy(update=chosen).load()
+    chosen |= {key: each for key, each in data.train.framing.choices().items() if not getattr(given, key)}
     settings = _settings(given, chosen, data, file, scratch)
     found = _describe(data)
     try:
@@ -80,24 +82,31 @@ def init(
     return {"file": str(file), "settings": settings} | found
 
 
-def _typical_side(paths: list[str]) -> float:
-    sides = []
+def _sampled_sizes(paths: list[str]) -> list[tuple[int, int]]:
+    sizes = []
     for path in paths[:: max(1, len(paths) // _SAMPLED_IMAGES)]:
         try:
-            sides.append(min(decode(path, 1, shorter_side=1)[1]))
+            sizes.append(decode(path, 1, shorter_side=1, value_range=(0, 1))[1])
         except BadImage:
             continue  # Reading the data names it.
-    return statistics.median(sides or [math.inf])
+    return sizes or [(1, 1)]
 
 
 def _data_settings(given: Folder, scratch: bool) -> dict[str, Any]:
     listings = given.listed()
-    train, side = listings["train"], _typical_side(listings["train"].paths)
+    train, sizes = listings["train"], _sampled_sizes(listings["train"].paths)
+    side, aspects = np.median(np.min(sizes, 1)), np.max(sizes, 1) / np.min(sizes, 1)
+    are_long = np.median(aspects) >= _LONG or np.quantile(aspects, 0.9) >= _VERY_LONG
+    is_whole = given.view == "whole" or (are_long and not given.view and not given.val_resize)
+    if is_whole:
+        side = np.median(np.max(sizes, 1))
     # A pretrained ResNet shrinks its input 32-fold, so small images are enlarged for it.
     least, most = (8, 64) if scratch else (64, 224 if this_machine().nodes[0].gpus else 128)
     size = given.image_size if "image_size" in given.model_fields_set else int(min(most, max(least, side)))
     chosen: dict[str, Any] = {"image_size": size}
-    if side <= most:
+    if is_whole:
+        chosen["view"] = "whole"
+    elif side <= most:
         chosen["val_resize"] = size
     if not {"val", "test"} <= listings.keys():
         images, classes = len(train.paths), len(set(train.labels))
@@ -118,10 +127,13 @@ def _settings(
     batch_size = 64 if images > 5000 else min(16 if images < 1000 else 32, images // 2)
     steps, fewest_epochs, most_epochs = (3000, 30, 100) if scratch else (240, 5, 30)
     epochs = min(most_epochs, max(fewest_epochs, math.ceil(steps / (images // batch_size))))
-    augment = {"min_area": 0.7 if are_tiny else 0.35, "flip": not are_tiny}
+    is_whole = data.train.framing.view == "whole"
+    # A small crop of a long picture would often miss what shows its class.
+    augment = {"min_area": 0.7 if are_tiny or is_whole else 0.35, "flip": not are_tiny}
     default = Folder.model_fields["augment"].default.resolved()
     augment |= {key: each for key, each in given.augment.resolved().items() if each != default[key]}
-    source = {"name": "folder", **{key: each for key, each in typed.items() if key != "augment"}, **chosen}
+    source = {"name": "folder", **{key: each for key, each in typed.items() if key != "augment"}}
+    source |= {key: list(each) if isinstance(each, tuple) else each for key, each in chosen.items()}
     model = "resnet20" if scratch else {"name": PRETRAINED, "pretrained": True}
     if data.pool and not scratch and images < _FEWEST_TO_FINE_TUNE * len(data.classes):
         return {"data": source, "recipe": "label-propagation", "model": model}
@@ -181,6 +193,9 @@ def _commented(settings: dict[str, Any], found: dict[str, Any], scratch: bool) -
     comments = {
         "image_size": "Larger is slower, and often better",
         "val_resize": "Small images are validated whole",
+        "view": "`whole` stretches all of a picture to a square, and `centre` cuts one out",
+        "background": "What transparent pictures are laid on",
+        "value_range": "The values that become black and white",
         "val_size": "Training images held out for validation",
         "augment": "Turn flip off if left and right matter, as in text",
         "model": "From random weights" if scratch else "ImageNet weights, fetched once",

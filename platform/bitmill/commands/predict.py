@@ -14,8 +14,8 @@ from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError, located
 from bitmill.config.sources import Overrides
 from bitmill.data.images import CPU, Framing, Normalization
-from bitmill.data.photos.decode import BadImage, decode
-from bitmill.data.photos.framing import plain_view
+from bitmill.data.photos.decode import BadImage
+from bitmill.data.photos.framing import decode_for, plain_view
 from bitmill.data.photos.scan import images_under
 from bitmill.training.trained import open_trained
 
@@ -50,12 +50,7 @@ class TrainedModel:
         views = []
         for path in images:
             try:
-                pixels, _ = decode(
-                    path,
-                    self.framing.shape[0],
-                    shorter_side=self.framing.resize,
-                    value_range=self.framing.value_range,
-                )
+                pixels, _ = decode_for(path, self.framing)
             except BadImage as error:
                 raise InputError(f"{os.fspath(path)} {error}.") from None
             views.append(plain_view(pixels, self.framing))

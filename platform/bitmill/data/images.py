@@ -1,8 +1,8 @@
 """Splits of labelled images, and the batches cut from them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import asdict, astuple, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, astuple, dataclass, fields, replace
 from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
@@ -19,6 +19,8 @@ _TRAINING_MARKS = 512
 ImageShape = tuple[int, int, int]
 """Channels, height and width."""
 Interpolation = Literal["bilinear", "bicubic"]
+View = Literal["centre", "whole"]
+Background = Literal["white", "grey", "black"]
 Policy = Literal["imagenet", "cifar10", "svhn"]
 
 
@@ -128,6 +130,31 @@ class Framing:
     interpolation: Interpolation = "bilinear"
     value_range: tuple[float, ...] | None = None
     """Black and white, in images of more than 8 bits."""
+    view: View = "centre"
+    """`whole` stretches all of the picture to `shape`, and cuts nothing out."""
+    background: Background = "white"
+    """What transparent pictures are laid on."""
+
+    def choices(self) -> dict[str, Any]:
+        """Those of the last three that are not as usual, under the names of their settings."""
+        usual = Framing(self.shape, self.resize, self.interpolation)
+        return {key: each for key, each in asdict(self).items() if each != getattr(usual, key)}
+
+    def description(self) -> dict[str, Any]:
+        return {
+            "shape": self.shape,
+            "resize": self.resize,
+            "interpolation": self.interpolation,
+        } | self.choices()
+
+    @classmethod
+    def described(cls, known: Mapping[str, Any]) -> Self:
+        """From a checkpoint's or an exported file's account of its data."""
+        given = {each.name: known[each.name] for each in fields(cls) if each.name in known}
+        plain: dict[str, Any] = {
+            key: tuple(each) if isinstance(each, list) else each for key, each in given.items()
+        }
+        return cls(**plain)
 
 
 @dataclass(frozen=True)
@@ -268,8 +295,7 @@ class ImageData:
 
     def description(self) -> dict[str, Any]:
         """Plain values: how to prepare an image for a model trained on this data, and name its answer."""
-        framing = {key: each for key, each in asdict(self.train.framing).items() if each is not None}
-        framing["prepared"] = self.train.is_prepared
+        framing = self.train.framing.description() | {"prepared": self.train.is_prepared}
         # A sample of the training images, by which `eval` notices them among others.
         marks = np.unique(self.train.content_hashes)[:_TRAINING_MARKS].tolist()
         known = {

@@ -4,16 +4,31 @@ import math
 
 import numpy as np
 
-from bitmill.data.images import ImageData
+from bitmill.data.images import ImageData, Split
+from bitmill.data.photos.source import PhotoSplit
 from bitmill.training.experiment import Experiment
 from bitmill.training.train_state import TrainState
 
 _FEW_STEPS = 100
 _WELL_FITTED = 90
+_LITTLE_SEEN = 0.5
 
 
 def learning_warnings(experiment: Experiment, data: ImageData, state: TrainState) -> list[str]:
-    """Of a finished run, from its training and validation scores."""
+    """Of a finished run."""
+    blanks = data.train.blanks if isinstance(data.train, PhotoSplit) else ()
+    return [*blanks, *_from_scores(experiment, data, state)]
+
+
+def _share_seen(split: Split) -> float:
+    """Of a typical picture's length."""
+    if not isinstance(split, PhotoSplit) or split.framing.view == "whole":
+        return 1.0
+    sizes, framing = split.store.sizes[split.rows], split.framing
+    return float(np.median(sizes.min(1) / sizes.max(1))) * framing.shape[1] / framing.resize
+
+
+def _from_scores(experiment: Experiment, data: ImageData, state: TrainState) -> list[str]:
     first, last, best = state.history[0], state.history[-1], state.best or {}
     start, fitted = max(state.first_loss or 0, 1), last.get("train/top1", 0)
     lower = f"optimizer.lr={experiment.optimizer.lr / 10:g}"
@@ -40,6 +55,10 @@ def learning_warnings(experiment: Experiment, data: ImageData, state: TrainState
         return []
     if experiment.recipe.converts_classifier:
         remedy = "Try more recipe.bits or recipe.activation_bits, or recipe.rounding=learned."
+    elif isinstance(data.train, PhotoSplit) and data.train.blanks:
+        remedy = "See first to the pictures that are blank."
+    elif (seen := _share_seen(data.val)) < _LITTLE_SEEN:
+        remedy = f"It is scored on the middle {seen:.0%} of these long pictures: try data.view=whole."
     elif not experiment.recipe.trains:
         remedy = "Check the labels, or take features from other weights."
     elif fitted >= _WELL_FITTED > 100 * share:

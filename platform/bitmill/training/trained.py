@@ -73,13 +73,7 @@ class Trained:
 
     @property
     def framing(self) -> Framing:
-        ends = (self.checkpoint or {})["data"].get("value_range")
-        return Framing(
-            tuple(self._data("shape")),
-            self._data("resize"),
-            self._data("interpolation"),
-            ends and tuple(ends),
-        )
+        return Framing.described((self.checkpoint or {})["data"])
 
     @property
     def classes(self) -> tuple[str, ...]:

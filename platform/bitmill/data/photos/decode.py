@@ -3,13 +3,16 @@
 import math
 import os
 import warnings
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from bitmill.data.images import Background
+
+Picture = str | os.PathLike[str] | BinaryIO | Image.Image
 Pixels = NDArray[np.uint8]
 """(height, width, channels)."""
 
@@ -27,7 +30,9 @@ class BadImage(Exception):
     """Its text completes a sentence that begins with the file's name."""
 
 
-def _open(file: str | os.PathLike[str] | BinaryIO) -> Image.Image:
+def _open(file: Picture) -> AbstractContextManager[Image.Image]:
+    if isinstance(file, Image.Image):
+        return nullcontext(file)
     Image.init()
     return Image.open(file, formats=[each for each in _FORMATS if each in Image.OPEN])
 
@@ -41,11 +46,12 @@ def is_image(path: str) -> bool:
 
 
 def decode(
-    file: str | os.PathLike[str] | BinaryIO,
+    file: Picture,
     channels: int,
     max_pixels: int = MAX_PIXELS,
     shorter_side: float = math.inf,
     value_range: tuple[float, ...] | None = None,
+    background: Background = "white",
 ) -> tuple[Pixels, tuple[int, int]]:
     """The pixels, and the full height and width.
 
@@ -56,12 +62,16 @@ def decode(
             width, height = image.size
             if width * height > max_pixels:
                 raise BadImage(f"has {width}x{height} pixels, more than data.max_pixels ({max_pixels:,})")
-            if (shrink := min(width, height) / shorter_side) >= 2:
+            # A draft would shrink the caller's own image.
+            if (shrink := min(width, height) / shorter_side) >= 2 and image is not file:
                 image.draft(None, (math.ceil(width / shrink), math.ceil(height / shrink)))
             stored_is_tall = height > width
             image.load()
             pixels = to_pixels(
-                ImageOps.exif_transpose(image) if _is_turned(image) else image, channels, value_range
+                ImageOps.exif_transpose(image) if _is_turned(image) else image,
+                channels,
+                value_range,
+                background,
             )
     except UnidentifiedImageError:
         raise BadImage("is not a JPEG, PNG, BMP, GIF, TIFF, WebP, PPM, JPEG 2000 or AVIF image") from None
@@ -77,12 +87,17 @@ def _is_turned(image: Image.Image) -> bool:
     return image.getexif().get(_ORIENTATION_TAG, 1) != 1
 
 
-def to_pixels(image: Image.Image, channels: int, value_range: tuple[float, ...] | None = None) -> Pixels:
+def to_pixels(
+    image: Image.Image,
+    channels: int,
+    value_range: tuple[float, ...] | None = None,
+    background: Background = "white",
+) -> Pixels:
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image, value_range)
     if image.has_transparency_data:
         # Dropping alpha would turn black ink on a clear ground into an all-black image.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = Image.alpha_composite(Image.new("RGBA", image.size, background), image.convert("RGBA"))
     mode = "RGB" if channels == 3 else "L"
     return np.array(image if image.mode == mode else image.convert(mode)).reshape(
         image.height, image.width, channels
@@ -93,12 +108,18 @@ def _white(image: Image.Image) -> float:
     return 1.0 if image.mode == "F" else 65535.0
 
 
-def deep_values(path: str) -> tuple[float, float, float] | None:
-    """Of an image with more than 8 bits: its lowest and highest value, and the white of its kind."""
-    with suppress(OSError, ValueError), _open(path) as image:
+def deep_values(picture: Picture) -> tuple[float, float, float] | None:
+    """Of an image with more than 8 bits: its lowest and highest value, and the white of its kind.
+
+    A lone pixel does not count, since sensors have dead and hot ones.
+    """
+    with suppress(OSError, ValueError), _open(picture) as image:
         if image.mode.startswith(("I", "F")):
             values = np.asarray(image)
-            return float(values.min()), float(values.max()), _white(image)
+            pairs = [(each[1:], each[:-1]) for each in (values, values.T) if len(each) > 1]
+            low = min(np.maximum(*pair).min() for pair in pairs)
+            high = max(np.minimum(*pair).max() for pair in pairs)
+            return float(low), float(high), _white(image)
     return None
 
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 from bitmill.data.crops import crop_boxes
 from bitmill.data.images import Framing, Interpolation, Sampling
 from bitmill.data.keyed import Indices
-from bitmill.data.photos.decode import Pixels
+from bitmill.data.photos.decode import MAX_PIXELS, Picture, Pixels, decode
 
 # A longer picture is trimmed before it is resized, so that a thin strip cannot fill the memory.
 _LONGEST_ASPECT = 4
@@ -20,6 +20,14 @@ _LONGEST_ASPECT = 4
 def default_resize(side: int) -> int:
     """256 for 224: a margin of 32 pixels, or of a seventh for smaller images."""
     return min(side + 32, round(side * 8 / 7))
+
+
+def decode_for(
+    picture: Picture, framing: Framing, max_pixels: int = MAX_PIXELS, shorter_side: float | None = None
+) -> tuple[Pixels, tuple[int, int]]:
+    """As `decode`, and by default just large enough for the plain view."""
+    side = shorter_side or framing.resize
+    return decode(picture, framing.shape[0], max_pixels, side, framing.value_range, framing.background)
 
 
 def resize(pixels: Pixels, height: int, width: int, interpolation: Interpolation) -> Pixels:
@@ -40,7 +48,9 @@ def _centre(pixels: Pixels, height: int, width: int) -> Pixels:
 
 
 def plain_view(pixels: Pixels, framing: Framing) -> Pixels:
-    """torchvision's `Resize`, then `CenterCrop`."""
+    """torchvision's `Resize`, then `CenterCrop`. Or all of the picture, stretched."""
+    if framing.view == "whole":
+        return resize(pixels, *framing.shape[1:], framing.interpolation)
     shorter, (_, *size) = min(pixels.shape[:2]), framing.shape
     pixels = _centre(pixels, *(min(side, _LONGEST_ASPECT * shorter) for side in pixels.shape[:2]))
     height, width = (
@@ -69,7 +79,9 @@ def cut_views(
     shorter side if it has it. `sizes` are the pictures' full heights and widths.
     """
     channels, height, width = framing.shape
-    boxes = [crop_boxes(crop, samples, sizes[:, 0] / sizes[:, 1]) for crop in sampling.crops]
+    # Crops of a whole picture are stretched as it is.
+    tallness = height / width if framing.view == "whole" else sizes[:, 0] / sizes[:, 1]
+    boxes = [crop_boxes(crop, samples, tallness) for crop in sampling.crops]
     needed = np.full(len(samples), float(framing.resize))
     if boxes:
         needed = sizes.min(1) * np.max(

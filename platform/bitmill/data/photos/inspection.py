@@ -4,11 +4,10 @@ import hashlib
 import json
 import logging
 import os
-import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,8 +18,9 @@ from rich.console import Console
 from rich.progress import track
 
 from bitmill.data.images import Framing
-from bitmill.data.photos.decode import BadImage, decode
-from bitmill.data.photos.framing import channel_sums, plain_view
+from bitmill.data.photos.blanks import common_range, loss_of
+from bitmill.data.photos.decode import BadImage, deep_values
+from bitmill.data.photos.framing import channel_sums, decode_for, plain_view
 from bitmill.data.source import data_home
 from bitmill.runs.files import replacing
 
@@ -79,12 +79,16 @@ class Inspection:
     """Height and width."""
     sums: NDArray[np.int64]
     """The `channel_sums` of its plain view."""
+    losses: NDArray[np.uint8]
+    """The `Loss` that made its plain view blank, if one did."""
     notes: dict[str, Any]
 
     @classmethod
     def blank(cls, count: int, channels: int) -> "Inspection":
         sums = np.zeros((count, 2, channels), np.int64)
-        return cls(np.zeros(count, np.uint64), np.zeros((count, 2), np.int32), sums, {})
+        return cls(
+            np.zeros(count, np.uint64), np.zeros((count, 2), np.int32), sums, np.zeros(count, np.uint8), {}
+        )
 
 
 def content_hash(content: bytes | memoryview) -> int:
@@ -96,8 +100,10 @@ def remembered(subject: object, state: str, inspect: Callable[[], Inspection]) -
     inspection = None
     try:
         with cache_entry(subject, state, ".npz") as file:
-            with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(file) as kept:
-                return Inspection(kept["hashes"], kept["sizes"], kept["sums"], json.loads(str(kept["notes"])))
+            # The archive has a checksum for each array, and its reader has many errors for damage.
+            with suppress(Exception), np.load(file) as kept:
+                arrays = {each.name: kept[each.name] for each in fields(Inspection) if each.name != "notes"}
+                return Inspection(**arrays, notes=json.loads(str(kept["notes"])))
             inspection = inspect()
             with replacing(file) as stream:
                 np.savez(stream, **{**vars(inspection), "notes": np.array(json.dumps(inspection.notes))})
@@ -113,18 +119,28 @@ def inspect_files(paths: Sequence[str], framing: Framing, max_pixels: int) -> In
     def look(row: int) -> str | None:
         try:
             # Decoding comes first: it refuses a huge image from its header.
-            pixels, found.sizes[row] = decode(
-                paths[row], framing.shape[0], max_pixels, framing.resize, framing.value_range
-            )
+            pixels, found.sizes[row] = decode_for(paths[row], framing, max_pixels)
             found.hashes[row] = content_hash(Path(paths[row]).read_bytes())
+            view = plain_view(pixels, framing)
+            found.losses[row] = loss_of(paths[row], view, framing, max_pixels)
         except (BadImage, OSError) as error:
             return str(error)
-        found.sums[row] = channel_sums(plain_view(pixels, framing))
+        found.sums[row] = channel_sums(view)
         return None
 
     problems = in_parallel(look, len(paths), "Checking")
     found.notes.update({str(row): problem for row, problem in enumerate(problems) if problem})
     return found
+
+
+def narrow_range(paths: Sequence[str], subject: object, state: str) -> list[float] | None:
+    """The `common_range` of those of these images that have more than 8 bits."""
+
+    def measure() -> Inspection:
+        ranges = in_parallel(lambda row: deep_values(paths[row]), len(paths), "Measuring the values of")
+        return replace(Inspection.blank(0, 1), notes={"range": common_range([*filter(None, ranges)])})
+
+    return remembered((subject, "range"), short_hash((state, paths)), measure).notes["range"]
 
 
 def stamp(paths: Sequence[str]) -> str:

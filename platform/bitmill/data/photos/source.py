@@ -1,11 +1,13 @@
 """What all sources of image files share."""
 
 import hashlib
+import json
 import logging
 from abc import abstractmethod
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Annotated, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 import torch
@@ -17,6 +19,7 @@ from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental
 from bitmill.data.augment import Augment
 from bitmill.data.images import (
+    Background,
     Framing,
     Interpolation,
     Normalization,
@@ -24,21 +27,23 @@ from bitmill.data.images import (
     Sampling,
     Split,
     Splits,
+    View,
     to_device,
 )
 from bitmill.data.keyed import Indices
+from bitmill.data.photos.blanks import keeping_content, name_blanks
 from bitmill.data.photos.class_names import ClassOrder, class_map, warn_of_mistaken_users
-from bitmill.data.photos.decode import MAX_PIXELS, Pixels, deep_values
+from bitmill.data.photos.decode import MAX_PIXELS, Pixels
 from bitmill.data.photos.framing import cut_views, default_resize
-from bitmill.data.photos.inspection import Inspection, inspect_files, remembered, stamp
+from bitmill.data.photos.inspection import Inspection, inspect_files, narrow_range, remembered, stamp
 from bitmill.data.photos.scan import Listing
 from bitmill.data.photos.stores import DecodedStore, FileStore
 from bitmill.data.photos.unlabelled import UNLABELLED
 from bitmill.data.source import StoredSource
 
 _MOST_NAMED = 5
-_SAMPLED_IMAGES = 16
-_FEWEST_LEVELS = 32
+_USUAL = {"value_range": "full", "view": "centre", "background": "white"}
+"""What these are when they are left open, unless that makes pictures blank."""
 
 log = logging.getLogger(__name__)
 
@@ -69,6 +74,8 @@ class InspectedSplit(Split):
 @dataclass(frozen=True)
 class PhotoSplit(InspectedSplit):
     store: FileStore | DecodedStore
+    blanks: tuple[str, ...]
+    """Sentences that name the source's pictures which preparation makes blank."""
     owned_by: Owners | None = None
 
     @property
@@ -101,12 +108,22 @@ class PhotoSource(StoredSource):
     augment: Augment = Augment(min_area=0.08, flip=True)
     channels: int = 3
     """3 for colour, or 1 for grey."""
+    view: View | None = None
+    """`centre` cuts a square out of a picture, and `whole` stretches all of it to one.
+
+    The default is `centre`, unless that leaves pictures blank.
+    """
     val_resize: Annotated[int, Field(le=4096)] | None = None
     """Validation brings the shorter side to this, then cuts out the centre. The default is 256 for 224."""
     interpolation: Interpolation = "bilinear"
     """How photos are resized."""
-    value_range: tuple[float, ...] | None = None
-    """The values of 16-bit or float images that become black and white. The default is all of their range."""
+    value_range: tuple[float, ...] | Literal["full"] | None = None
+    """The values of 16-bit or float images that become black and white.
+
+    The default is their `full` range, unless the training images use under an eighth of it: then their own.
+    """
+    background: Background | None = None
+    """What transparent pictures are laid on. The default is white, or grey if white would hide them."""
     class_order: Annotated[ClassOrder | None, Incidental] = None
     """How class names are sorted into outputs. It counts in the id through the labels."""
     cache: bool = False
@@ -125,8 +142,8 @@ class PhotoSource(StoredSource):
 
     @field_validator("value_range")
     @classmethod
-    def _rises(cls, ends: tuple[float, ...] | None) -> tuple[float, ...] | None:
-        if ends is not None and not (len(ends) == 2 and ends[0] < ends[1]):
+    def _rises(cls, ends: tuple[float, ...] | str | None) -> tuple[float, ...] | str | None:
+        if isinstance(ends, tuple) and not (len(ends) == 2 and ends[0] < ends[1]):
             raise ValueError("must be [low, high]")
         return ends
 
@@ -135,6 +152,26 @@ class PhotoSource(StoredSource):
         if self.val_resize is not None and self.val_resize < self.image_size:
             raise InputError(f"must be at least the image_size, {self.image_size}.", "val_resize")
         return self
+
+    def identity(self) -> dict[str, Any]:
+        return {key: each for key, each in super().identity().items() if _USUAL.get(key, ()) != each}
+
+    def framed_as(self, framing: Framing) -> Self:
+        """With nothing left for its own pictures to decide: what is open is as in `framing`."""
+        known = _USUAL | framing.choices()
+        return self.model_copy(update={key: known[key] for key in _USUAL if getattr(self, key) is None})
+
+    def _given_framing(self) -> Framing:
+        side = self.image_size
+        resize = self.val_resize or (default_resize(side) if self.trims_margin else side)
+        return Framing(
+            (self.channels, side, side),
+            side if self.view == "whole" else resize,
+            self.interpolation,
+            self.value_range if isinstance(self.value_range, tuple) else None,
+            self.view or "centre",
+            self.background or "white",
+        )
 
     @abstractmethod
     def listings(self, needs_train: bool = True) -> dict[str, Listing]:
@@ -185,19 +222,17 @@ class PhotoSource(StoredSource):
                 for label in each.labels
             ]
         )
-        side = self.image_size
-        resize = self.val_resize or (default_resize(side) if self.trims_margin else side)
-        framing = Framing((self.channels, side, side), resize, self.interpolation, self.value_range)
-        subject = (self.revision, [str(each.origin) for each in listings.values()], framing, self.max_pixels)
         state = stamp(paths)
-        found = remembered(subject, state, lambda: inspect_files(paths, framing, self.max_pixels))
+        framing, subject, found = self._inspect(listings, paths, state)
+        blanks = tuple(name_blanks(found.losses, paths.__getitem__))
+        for sentence in blanks:
+            log.warning("%s", sentence)
         good = self._good_rows(found, paths)
 
         store: FileStore | DecodedStore
         store = FileStore(
             [paths[row] for row in good], found.sizes[good], found.hashes[good], framing, self.max_pixels
         )
-        self._check_contrast([paths[row] for row in good[:: max(1, len(good) // _SAMPLED_IMAGES)]])
         split_of = np.repeat(list(listings), [len(listing.paths) for listing in listings.values()])[good]
         rows = {name: np.flatnonzero(split_of == name) for name in listings}
         if empty := [name for name in rows if not len(rows[name])]:
@@ -208,7 +243,7 @@ class PhotoSource(StoredSource):
         unlabelled = _without_copies(rows.pop(UNLABELLED, good[:0]), hashes, rows)
         rows_of_split = rows | {"whole": np.concatenate([rows["train"], unlabelled])}
         splits = {
-            name: PhotoSplit(torch.from_numpy(labels[each]), framing, each, sums, hashes, store)
+            name: PhotoSplit(torch.from_numpy(labels[each]), framing, each, sums, hashes, store, blanks)
             for name, each in rows_of_split.items()
         }
         more_marks = fingerprint(hashes, labels, {UNLABELLED: unlabelled}, ())
@@ -233,19 +268,27 @@ class PhotoSource(StoredSource):
             else read
         )
 
-    def _check_contrast(self, paths: list[str]) -> None:
-        """Of images with more than 8 bits, which are brought down to 256 levels."""
-        ranges = [each for each in map(deep_values, paths) if each]
-        if not ranges:
-            return
-        low, high = min(each[0] for each in ranges), max(each[1] for each in ranges)
-        black, white = self.value_range or (0, ranges[0][2])
-        if (levels := 255 * (min(high, white) - max(low, black)) / (white - black)) < _FEWEST_LEVELS:
-            left = f"{max(1, round(levels))} of 256 grey levels."
-            problem = f"Sampled images have values from {low:g} to {high:g}, which leaves them {left}"
-            log.warning(
-                "%s To keep their contrast, set data.value_range=[%g,%g], or wider.", problem, low, high
+    def _inspect(
+        self, listings: dict[str, Listing], paths: list[str], state: str
+    ) -> tuple[Framing, object, Inspection]:
+        """With the framing that keeps the training images' content, and its subject in the cache."""
+        place = (self.revision, [str(each.origin) for each in listings.values()], self.max_pixels)
+        training, framing = listings["train"].paths, self._given_framing()
+        left_open = {key for key in _USUAL if getattr(self, key) is None}
+        while True:
+            subject = (place, framing)
+            found = remembered(subject, state, partial(inspect_files, paths, framing, self.max_pixels))
+            losses = found.losses[: len(training)]  # They come first among the paths.
+            better = keeping_content(framing, losses, left_open, lambda: narrow_range(training, place, state))
+            if better == framing:
+                return framing, subject, found
+            chosen = (
+                f"data.{key}={json.dumps(each)}"
+                for key, each in better.choices().items()
+                if each != getattr(framing, key)
             )
+            log.info("Pictures would be blank once prepared, so this data gets %s.", *chosen)
+            framing = better
 
     def _good_rows(self, found: Inspection, paths: list[str]) -> Indices:
         if found.notes:

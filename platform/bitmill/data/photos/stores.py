@@ -2,7 +2,9 @@
 
 import io
 import os
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +14,13 @@ from numpy.typing import NDArray
 from bitmill.config.errors import InputError
 from bitmill.data.images import Framing
 from bitmill.data.keyed import Indices
-from bitmill.data.photos.decode import Pixels, decode
-from bitmill.data.photos.framing import resize
+from bitmill.data.photos.decode import Pixels
+from bitmill.data.photos.framing import decode_for, resize
 from bitmill.data.photos.inspection import cache_entry, content_hash, in_parallel
 from bitmill.data.source import data_home
 from bitmill.runs.files import replacing
+
+_CHECK_BYTES = 4
 
 
 class FileStore:
@@ -31,7 +35,7 @@ class FileStore:
         # One array, not a list: a forked loader process would slowly copy a list by counting references.
         self._paths = np.array([os.fsencode(path) for path in paths])
         self.sizes, self.channels, self._max_pixels = sizes, framing.shape[0], max_pixels
-        self._hashes, self._value_range = hashes, framing.value_range
+        self._hashes, self._framing = hashes, framing
 
     def paths(self, rows: Indices) -> list[str]:
         return list(map(os.fsdecode, self._paths[rows]))
@@ -50,37 +54,39 @@ class FileStore:
             raise InputError(
                 f"{problem} Restore it to continue this run. With the new file it is another run.", "data"
             )
-        return decode(io.BytesIO(content), self.channels, self._max_pixels, shorter_side, self._value_range)[
-            0
-        ]
+        return decode_for(io.BytesIO(content), self._framing, self._max_pixels, shorter_side)[0]
 
 
 class DecodedStore:
     """All pictures in one memory-mapped file, shrunk to the shorter side that validation needs.
 
     Processes on one machine share its pages, and the operating system evicts them as it must.
+    A checksum follows each picture, since hashing all of a large file would delay every start.
     """
 
     def __init__(self, files: FileStore, framing: Framing, subject: object, state: str) -> None:
-        self.paths = files.paths
+        self.paths, self._files, self._framing = files.paths, files, framing
         shorter = files.sizes.min(1, keepdims=True).astype(np.int64)
         # Rounded down as in `plain_view`, so that validation sees the same pixels, but for long strips.
         self.sizes = (files.sizes * np.minimum(shorter, framing.resize) // shorter).astype(np.int32)
-        self._offsets = np.concatenate([[0], np.cumsum(self.sizes.prod(1, np.int64) * files.channels)])
-
-        def shrunk(row: int) -> bytes:
-            height, width = self.sizes[row].tolist()
-            return resize(files.picture(row, framing.resize), height, width, framing.interpolation).tobytes()
-
+        if framing.view == "whole":
+            self.sizes[:] = framing.shape[1:]
+        lengths = self.sizes.prod(1, np.int64) * files.channels + _CHECK_BYTES
+        self._offsets = np.concatenate([[0], np.cumsum(lengths)])
         try:
             with cache_entry(subject, state, ".pixels") as self._file:
                 if not self._file.exists() or self._file.stat().st_size != self._offsets[-1]:
                     with replacing(self._file) as stream:
-                        stream.writelines(in_parallel(shrunk, len(self.sizes), "Caching"))
+                        stream.writelines(in_parallel(self._record, len(self.sizes), "Caching"))
                 self._map()
         except OSError as error:
             problem = f"cannot write {self._offsets[-1] / 1e9:.1f} GB to {data_home()}: {error.strerror}."
             raise InputError(f"{problem} BITMILL_DATA names another folder.", "data.cache") from None
+
+    def _record(self, row: int) -> bytes:
+        (height, width), framing = self.sizes[row].tolist(), self._framing
+        pixels = resize(self._files.picture(row, framing.resize), height, width, framing.interpolation)
+        return (content := pixels.tobytes()) + _checksum(content, row)
 
     def _map(self) -> None:
         self._pixels = np.asarray(np.memmap(self._file, np.uint8, "r"))
@@ -93,4 +99,15 @@ class DecodedStore:
         self._map()
 
     def picture(self, row: int, shorter_side: float) -> Pixels:
-        return self._pixels[self._offsets[row] : self._offsets[row + 1]].reshape(*self.sizes[row], -1)
+        record = self._pixels[self._offsets[row] : self._offsets[row + 1]]
+        if _checksum(record[:-_CHECK_BYTES].data, row) != record[-_CHECK_BYTES:].tobytes():
+            record = np.frombuffer(self._record(row), np.uint8)
+            # In place, since other processes have the file mapped. They would write the same bytes.
+            with suppress(OSError), self._file.open("r+b") as stream:
+                stream.seek(self._offsets[row])
+                stream.write(record.data)
+        return record[:-_CHECK_BYTES].reshape(*self.sizes[row], -1)
+
+
+def _checksum(pixels: bytes | memoryview, row: int) -> bytes:
+    return zlib.crc32(pixels, int(row)).to_bytes(_CHECK_BYTES, "little")
