@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Without an NVIDIA card, torch's CPU build saves gigabytes. If that index is out of reach, PyPI's build serves.
 TORCH_INDEX ?= $(if $(shell command -v nvidia-smi),,https://download.pytorch.org/whl/cpu)
 
-.PHONY: demo test test-on-ray test-without-ray test-weights test-faults test-hosts lint setup
+.PHONY: demo test test-on-ray test-without-ray test-weights test-faults test-hosts test-gpu lint setup torch
 
 demo: setup
 	$(BIN)/bitmill minimize minimize-digits
@@ -29,6 +29,9 @@ test-faults: setup
 test-hosts: setup
 	$(BIN)/python -m pytest -rs tests/hosts
 
+test-gpu: setup
+	$(BIN)/python -m pytest -rs tests/gpu tests/compression/test_every_codec.py
+
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -39,6 +42,17 @@ setup: .venv/installed
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(if $(TORCH_INDEX),-$(BIN)/python -m pip install --retries 1 --index-url $(TORCH_INDEX) torch torchvision)
+	@# pip takes a torch and a torchvision of different builds for a match, and would leave them.
+	$(BIN)/python -c "import torchvision" 2>/dev/null || $(BIN)/python -m pip uninstall -qq --yes torch torchvision
+	$(MAKE) --no-print-directory torch PYTHON=$(BIN)/python
 	$(BIN)/python -m pip install --editable '.[dev,mlflow,onnx,optuna,transformers]'
+	$(BIN)/python -c "import torchvision"
 	touch $@
+
+# Both must be of one build, so pip's other sources are blanked out. It would ignore an empty value.
+torch:
+ifneq ($(TORCH_INDEX),)
+	PIP_EXTRA_INDEX_URL=' ' PIP_FIND_LINKS=' ' \
+	$(PYTHON) -m pip install --retries 1 --timeout 20 --index-url $(TORCH_INDEX) torch torchvision \
+	|| echo "torch's CPU build is out of reach, so the usual one will be installed with bitmill."
+endif
