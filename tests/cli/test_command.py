@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from rich.console import Console
+from typer.main import get_command
 from typer.testing import CliRunner
 
 from bitmill.cli.main import app
@@ -154,3 +155,12 @@ def test_a_signal_checkpoints_mid_epoch_and_the_same_command_continues(number):
     resumed = train(**settings)
     assert resumed["provenance"]["attempts"][1]["first_step"] == summary["steps"]
     assert outcome(resumed) == outcome(train(out="whole", **settings))
+
+
+def test_every_option_that_is_given_twice_is_refused():
+    for name, command in get_command(app).commands.items():
+        for option in (each for each in command.params if each.param_type_name == "option"):
+            value = [] if option.is_flag else ["1"]
+            result = bitmill(name, option.opts[0], *value, option.opts[-1], *value)
+            assert result.exit_code == 2 and f"{option.opts[-1]} is given twice" in result.stderr
+    assert not Path("runs").exists()

@@ -21,6 +21,7 @@ from rich.console import Console
 from bitmill.cli import class_tables, tables
 from bitmill.cli.description import show_description
 from bitmill.cli.minimize_tables import show_search
+from bitmill.cli.options import EachOptionOnce
 from bitmill.cli.output import answer
 from bitmill.cli.progress import watch
 from bitmill.cluster.launcher_file import check_launcher_file, describes_cluster
@@ -30,6 +31,7 @@ from bitmill.config.sources import read_source
 from bitmill.report.index import list_runs
 
 app = typer.Typer(
+    cls=EachOptionOnce,
     help="How few bits and labels does my model need? Experiments on Ray from one YAML file.",
     no_args_is_help=True,
     add_completion=False,
