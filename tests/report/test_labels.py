@@ -167,7 +167,7 @@ def test_a_run_says_which_labels_it_used():
 def test_halving_compares_only_equal_budgets():
     rule = Halving("val/top1", "max", (1,), 3)
     for budget, score in ((10, 1), (10, 2), (1000, 8), (1000, 9)):
-        rule.add(folder := RunFolder(Path(str(score))), {BUDGET: budget})
+        rule.add(folder := RunFolder(Path(str(score))), {}, (budget,))
         rule.runs[folder] = RungScores((score,))
     assert [folder.id for folder, _ in rule.promotions(True)] == ["2", "9"]
 

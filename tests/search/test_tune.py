@@ -130,6 +130,28 @@ def test_a_scheduler_stops_first_seeds_as_resumable_runs(rule):
     )
 
 
+@pytest.mark.parametrize("clock", ["step", "seconds", "bytes/up"])
+def test_asha_lets_the_best_point_finish_in_any_clock(clock):
+    rule = {
+        "name": "tune/ASHAScheduler",
+        "time_attr": clock,
+        "grace_period": 1e-3 if clock == "seconds" else 1,
+    }
+    found = states(sweep(MEDIAN | {"space": {"optimizer.lr": [0.05, 1e-5]}, "early_stopping": rule}))
+    assert found[0.05, 0] == ("finished", 16)
+    assert clock == "seconds" or found[1e-5, 0] == ("stopped", 4)
+
+
+@pytest.mark.parametrize(
+    ("rule", "key"), [("asha", "data.label_budget"), ("tune/ASHAScheduler", "data.train_size")]
+)
+def test_label_budgets_do_not_compete_wherever_they_are_set(rule, key):
+    block = {"variants": {"many": {key: 100}, "few": {key: 30}}, "space": {"optimizer.lr": [0.05, 1e-5]}}
+    summaries = sweep(MEDIAN | block | {"early_stopping": rule})
+    finished = [each["sweep"]["point"] for each in summaries if each["status"] == "finished"]
+    assert finished == [{"variant": name, "optimizer.lr": 0.05} for name in ("many", "few")]
+
+
 def test_a_scheduler_knows_the_earlier_curves_after_a_restart():
     whole = sweep(MEDIAN, out="whole")
     sweep(MEDIAN | {"space": {"optimizer.lr": RATES["optimizer.lr"][:3]}})
@@ -179,6 +201,7 @@ def test_a_scheduler_that_pauses_ends_the_command_and_loses_nothing():
         ({"early_stopping": {"name": "tune/ASHAScheduler", "metric": "test/top1"}}, "set sweep.metric"),
         ({"early_stopping": {"name": "tune/ASHAScheduler", "mode": "min"}}, "set sweep.mode"),
         ({"early_stopping": "my.py:asha"}, "max_t of 2"),
+        ({"early_stopping": {"name": "tune/ASHAScheduler", "time_attr": "step", "max_t": 9}}, "its 16 steps"),
         ({"early_stopping": "callbacks.py:Listener"}, "not one of Ray Tune's TrialSchedulers"),
         ({"search": "tune/Repeater"}, "sweep.seeds"),
         ({"search": "tune/TuneBOHB"}, "pauses trials"),

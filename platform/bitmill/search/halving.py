@@ -7,21 +7,15 @@ All that it knows is in the run folders, so it keeps its place after any restart
 import math
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
 
 from bitmill.runs.folder import RunFolder
-from bitmill.search.stopping import StoppingRule
+from bitmill.search.stopping import Budget, StoppingRule
 
 
 class Halving(StoppingRule):
     def __init__(self, metric: str, mode: str, rungs: tuple[int, ...], reduction: int) -> None:
         super().__init__(metric, mode)
         self._rungs, self._reduction, self.first_rung = rungs, reduction, rungs[0]
-        self._budgets: dict[RunFolder, int | None] = {}
-
-    def add(self, folder: RunFolder, config: dict[str, Any]) -> None:
-        self._budgets[folder] = config.get("data.label_budget")
-        super().add(folder, config)
 
     def _rung_scores(self, folder: RunFolder, final: float | None, has_failed: bool) -> tuple[float, ...]:
         """A finished run counts with its final score at the rungs that it was too short for."""
@@ -30,10 +24,10 @@ class Halving(StoppingRule):
         return tuple(scores if final is None else scores + [final] * (len(self._rungs) - len(scores)))
 
     def promotions(self, is_complete: bool) -> Iterator[tuple[RunFolder, int | None]]:
-        # Baselines compete only with each other. So do equal label budgets, or the small ones would all lose.
-        brackets: dict[tuple[bool, int | None], list[RunFolder]] = defaultdict(list)
+        # Baselines compete only with each other.
+        brackets: dict[tuple[bool, Budget], list[RunFolder]] = defaultdict(list)
         for each in sorted(self.runs, key=lambda each: each in self.baselines):
-            brackets[each in self.baselines, self._budgets.get(each)].append(each)
+            brackets[each in self.baselines, self.budgets.get(each, ())].append(each)
         for bracket in brackets.values():
             yield from self._promotions_among(bracket, is_complete)
 

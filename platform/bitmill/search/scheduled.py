@@ -1,12 +1,14 @@
 """Early stopping by one of Tune's schedulers, whose verdicts outlast the command."""
 
+from collections import defaultdict
+from functools import partial
 from typing import Any
 
 from bitmill.cluster.tune.scheduler import Scheduler
 from bitmill.config.settings import Component
 from bitmill.runs.folder import Metrics, RunFolder, run_id
 from bitmill.runs.sweep_file import Verdict
-from bitmill.search.stopping import StoppingRule
+from bitmill.search.stopping import Budget, StoppingRule
 from bitmill.search.sweep_plan import SweepPlan
 
 
@@ -14,9 +16,9 @@ class SchedulerRule(StoppingRule):
     def __init__(self, settings: Component, planned: SweepPlan, verdicts: dict[str, Verdict]) -> None:
         """New verdicts are added to `verdicts`."""
         super().__init__(planned.metric, planned.mode)
-        self._scheduler = Scheduler(
-            settings, planned.metric, planned.mode, planned.first_fair_epoch, planned.epochs
-        )
+        lengths = planned.first_fair_epoch, planned.epochs, lambda: planned.steps
+        build = partial(Scheduler, settings, planned.metric, planned.mode, *lengths)
+        self._schedulers: dict[Budget, Scheduler] = defaultdict(build, {planned.points[0].budget: build()})
         self._rule = run_id({"rule": settings.identity(), "metric": planned.metric, "mode": planned.mode})
         self._verdicts = verdicts
         self._configs: dict[RunFolder, dict[str, Any]] = {}
@@ -25,9 +27,9 @@ class SchedulerRule(StoppingRule):
         self._refused: set[RunFolder] = set()
         """Those of which the scheduler wants to hear no more."""
 
-    def add(self, folder: RunFolder, config: dict[str, Any]) -> None:
+    def add(self, folder: RunFolder, config: dict[str, Any], budget: Budget) -> None:
         self._configs[folder], self._heard[folder] = config, 0
-        super().add(folder, config)
+        super().add(folder, config, budget)
 
     def _stopped_at(self, folder: RunFolder) -> int:
         """0 if this rule has not stopped it."""
@@ -43,7 +45,7 @@ class SchedulerRule(StoppingRule):
                 line["epoch"],
                 line | {self.metric: self.sign * self._score_at(line)},
             )
-            if self._scheduler.should_stop(folder, self._configs[folder], scored):
+            if self._schedulers[self.budgets[folder]].should_stop(folder, self._configs[folder], scored):
                 self._refused.add(folder)
                 if not folder.finished_summary() and not self._stopped_at(folder):
                     self._verdicts[folder.id] = {"rule": self._rule, "epoch": int(line["epoch"])}
@@ -63,7 +65,7 @@ class SchedulerRule(StoppingRule):
         is_stopped = final is None and not has_failed and epoch > 0
         if is_stopped or has_failed or final is not None:
             self._refused.add(folder)
-            self._scheduler.end(folder, has_failed)
+            self._schedulers[self.budgets[folder]].end(folder, has_failed)
         return (self._score_at(lines[epoch - 1]),) if is_stopped else ()
 
     def eliminated(self, is_complete: bool) -> set[RunFolder]:

@@ -8,6 +8,9 @@ from typing import Any
 from bitmill.report.ranking import score, score_at
 from bitmill.runs.folder import Metrics, RunFolder
 
+Budget = tuple[object, ...]
+"""The values of the settings that say how many labels a run gets."""
+
 
 @dataclass(frozen=True)
 class RungScores:
@@ -36,8 +39,11 @@ class StoppingRule:
         self.runs: dict[RunFolder, RungScores] = {}
         self.baselines: set[RunFolder] = set()
         """One of them must finish, for the report to compare with."""
+        self.budgets: dict[RunFolder, Budget] = {}
+        """Runs compete only with those of the same, or the small budgets would all lose."""
 
-    def add(self, folder: RunFolder, config: dict[str, Any]) -> None:
+    def add(self, folder: RunFolder, config: dict[str, Any], budget: Budget) -> None:
+        self.budgets[folder] = budget
         self.update(folder)
 
     def update(self, folder: RunFolder, has_failed: bool = False) -> None:

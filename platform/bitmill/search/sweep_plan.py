@@ -3,6 +3,7 @@
 import logging
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -13,10 +14,12 @@ from bitmill.config.sweep_components import Asha
 from bitmill.inference.onnx_session import require_packages
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
+from bitmill.report.label_costs import BUDGET_KEYS
 from bitmill.report.labels import point_label
 from bitmill.report.targets import describe_target
 from bitmill.runs.folder import COSTS, LATENCY, TARGET_COSTS, RunFolder, smaller_is_better
 from bitmill.runs.sweep_file import Member
+from bitmill.search.stopping import Budget
 
 if TYPE_CHECKING:
     from bitmill.cluster.tune.callbacks import CallbackSettings
@@ -34,6 +37,11 @@ class SweepPoint:
     @property
     def first(self) -> Plan:
         return self.plans[0]
+
+    @property
+    def budget(self) -> Budget:
+        """From its settings, since a variant or a block may set it too."""
+        return tuple(attrgetter(key)(self.first.experiment) for key in BUDGET_KEYS)
 
     def config(self, plan: Plan) -> dict[str, Any]:
         return self.values | {"seed": plan.experiment.seed}
@@ -75,6 +83,12 @@ class SweepPlan:
     @cached_property
     def epochs(self) -> int:
         return max(plan.experiment.epochs for plan in self.plans)
+
+    @cached_property
+    def steps(self) -> int:
+        """Of the longest run."""
+        firsts = (point.first.experiment for point in self.points)
+        return max(each.epochs * each.epoch_steps(self.planner.data(each)) for each in firsts)
 
     @cached_property
     def first_fair_epoch(self) -> int:

@@ -78,7 +78,7 @@ class SweepPolicy(SearchPolicy):
         if baseline and point.values.get(VARIANT) == baseline:
             self._rule.baselines.add(first)
         if self._by_first_seed.setdefault(first, point) is point:
-            self._rule.add(first, point.config(point.first))
+            self._rule.add(first, point.config(point.first), point.budget)
 
     def record(self) -> SweepRecord:
         members = [point.member(plan) for point in self.points for plan in point.plans]

@@ -4,6 +4,7 @@ It lives in the command's process, where it can be given the earlier curves agai
 where its verdict becomes a request to stop with a checkpoint.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from ray.tune.experiment import Trial
@@ -12,7 +13,7 @@ from ray.tune.schedulers import TrialScheduler
 from bitmill.cluster.tune.components import blaming, build, open_properties
 from bitmill.cluster.tune.run_trial import RunTrial
 from bitmill.config.errors import InputError
-from bitmill.config.settings import Component
+from bitmill.config.settings import Component, LibraryClass
 from bitmill.runs.folder import Metrics, RunFolder
 
 _KEY = "sweep.early_stopping"
@@ -30,16 +31,30 @@ _REFUSED = {
     "ResourceChangingScheduler": "it changes a trial's resources midway, and with its threads its bits.",
 }
 _EPOCH_CLOCKS = ("epoch", "training_iteration")
+_NEVER = 10**18
+"""The `max_t` in other clocks. How far a run gets in seconds or bytes is known only once it has ended."""
 
 
 class Scheduler:
     """To Tune's scheduler, this object is the `tune_controller`."""
 
-    def __init__(self, settings: Component, metric: str, mode: str, first_epoch: int, epochs: int) -> None:
-        """It hears of no epoch before `first_epoch`. The longest run has `epochs`."""
+    def __init__(
+        self,
+        settings: Component,
+        metric: str,
+        mode: str,
+        first_epoch: int,
+        epochs: int,
+        steps: Callable[[], int],
+    ) -> None:
+        """It hears of no epoch before `first_epoch`. The longest run has `epochs` and `steps`."""
         self._settings, self._first_epoch = settings, first_epoch
         self._trials: dict[RunFolder, RunTrial] = {}
-        defaults = {"time_attr": "epoch", "grace_period": min(first_epoch, epochs), "max_t": epochs}
+        asked = (
+            settings.arguments.get("time_attr", "epoch") if isinstance(settings, LibraryClass) else "epoch"
+        )
+        most = epochs if asked in _EPOCH_CLOCKS else steps() if asked == "step" else _NEVER
+        defaults = {"time_attr": "epoch", "grace_period": min(first_epoch, epochs), "max_t": most}
         supplied = {"metric": metric, "mode": mode}
         self._scheduler = own = build(settings, _KEY, TrialScheduler, supplied, _MODULES, defaults, _REFUSED)
         with blaming(settings, _KEY):
@@ -52,8 +67,11 @@ class Scheduler:
             raise InputError(
                 f"has the time_attr '{clock}', and no run reports it. Valid: {', '.join(clocks)}.", _KEY
             )
-        if clock in _EPOCH_CLOCKS and getattr(own, "_max_t", epochs) < epochs:
-            problem = f"has a max_t of {own._max_t}, so no run would reach its {epochs} epochs and be tested."
+        length, unit = (steps(), "steps") if clock == "step" else (epochs, "epochs")
+        if clock in (*_EPOCH_CLOCKS, "step") and getattr(own, "_max_t", length) < length:
+            problem = (
+                f"has a max_t of {own._max_t}, so no run would reach its {length:,} {unit} and be tested."
+            )
             raise InputError(f"{problem} Raise max_t, or lower epochs.", _KEY)
         if not getattr(own, "_hard_stop", True):
             raise InputError(f"cannot have hard_stop off: {_PAUSES}", _KEY)
