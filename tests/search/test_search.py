@@ -196,6 +196,16 @@ def test_the_best_settings_are_a_file_that_runs_even_after_its_plugin_changes():
     assert bitmill.run("runs/tiny/best.yaml", ["epochs=1"], local=True)["status"] == "finished"
 
 
+def test_an_edited_best_file_is_set_aside_and_an_unchanged_one_stays():
+    for _ in range(2):
+        sweep({"seeds": 1}, epochs=1)
+    assert not Path("runs/tiny/.replaced").exists()
+    best = write("runs/tiny/best.yaml", "my edit")
+    sweep({"seeds": 1}, epochs=1)
+    assert [file.read_text() for file in Path("runs/tiny/.replaced").glob("*/*")] == ["my edit"]
+    assert "epochs: 1" in best.read_text()
+
+
 def test_neither_early_stopping_nor_a_budget_costs_the_baseline():
     variants = {
         "a": {},

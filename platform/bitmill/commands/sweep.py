@@ -17,11 +17,11 @@ from bitmill.planning.planner import Planner
 from bitmill.report.ranking import with_ranks
 from bitmill.runs.checkpoints import restore_best
 from bitmill.runs.errors import Interrupted
-from bitmill.runs.files import replacing
 from bitmill.runs.folder import LATENCY, RunFolder, Summary, smaller_is_better
 from bitmill.runs.latency import common_conditions, conditions_of
 from bitmill.runs.mirror import Mirror, mirroring
 from bitmill.runs.provenance import hardware_name
+from bitmill.runs.replaced import replacing_files
 from bitmill.runs.sweep_file import BEST_FILE, sweeping
 from bitmill.search.sweep_plan import SweepPlan, plan_sweep
 from bitmill.search.sweep_policy import SweepPolicy
@@ -142,11 +142,10 @@ def _with_latency(summaries: list[Summary], mirror: Mirror | None) -> list[Summa
 
 
 def _write_best(policy: SweepPolicy, summaries: list[Summary]) -> None:
-    file = policy.planned.home / BEST_FILE
-    if not summaries or summaries[0]["sweep"]["rank"] != 1:
-        file.unlink(missing_ok=True)  # An earlier sweep's winner is not this one's.
-        return
-    best = next(point.first for point in policy.points if point.first.folder.id == summaries[0]["id"])
-    heading = f"# The sweep's best point by {policy.planned.metric}, with its first seed.\n"
-    with replacing(file) as stream:
-        stream.write((heading + to_yaml(best.experiment.for_run_folder(f"{best.folder.id}/"))).encode())
+    """Without a winner, an earlier sweep's is only set aside, since it is not this one's."""
+    with replacing_files(policy.planned.home, [BEST_FILE]) as staged:
+        if summaries and summaries[0]["sweep"]["rank"] == 1:
+            best = next(point.first for point in policy.points if point.first.folder.id == summaries[0]["id"])
+            heading = f"# The sweep's best point by {policy.planned.metric}, with its first seed.\n"
+            settings = best.experiment.for_run_folder(f"{best.folder.id}/")
+            (staged / BEST_FILE).write_bytes((heading + to_yaml(settings)).encode())

@@ -20,6 +20,7 @@ from bitmill.config.errors import InputError
 from bitmill.runs.files import json_bytes, read_json, replacing
 from bitmill.runs.folder import RunFolder, Summary
 from bitmill.runs.provenance import now
+from bitmill.runs.replaced import place_aside
 
 # Long enough to sit out another process's `is_held`.
 _LOCK_WAIT_SECONDS = 1.0
@@ -151,8 +152,5 @@ def set_aside(folder: RunFolder) -> Path | None:
     if not folder.path.exists():
         return None
     with _locked(folder):
-        stamp = now().replace(":", "")
-        target = folder.path.parent / ".replaced" / f"{folder.path.name}-{stamp}-{uuid.uuid4().hex[:4]}"
-        target.parent.mkdir(exist_ok=True)
-        folder.path.rename(target)
+        folder.path.rename(target := place_aside(folder.path.parent, folder.id))
     return target
