@@ -14,6 +14,7 @@ __version__: str = version("bitmill")
 
 __all__ = [
     "ExportFailed",
+    "ImagesChanged",
     "InputError",
     "Interrupted",
     "MirrorFailed",
@@ -50,7 +51,7 @@ if TYPE_CHECKING:
     from bitmill.commands.trainable import trainable
     from bitmill.config.errors import InputError
     from bitmill.report.files import compare
-    from bitmill.runs.errors import ExportFailed, Interrupted, MirrorFailed, RunFailed
+    from bitmill.runs.errors import ExportFailed, ImagesChanged, Interrupted, MirrorFailed, RunFailed
 else:
     # Loaded on first use, so that `import bitmill` costs neither torch nor Ray.
     _MODULES = {name: f"commands.{name}" if name.islower() else "runs.errors" for name in __all__} | {

@@ -1,13 +1,16 @@
 """`bitmill minimize` on real runs."""
 
+import errno
 import json
 import os
+import shlex
 import shutil
 import signal
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
+import torch
 from typer.testing import CliRunner
 
 import bitmill
@@ -15,15 +18,19 @@ from bitmill.cli.main import app
 from bitmill.config.sources import read_source
 from bitmill.config.yaml_text import to_yaml
 from bitmill.planning.bundle import Bundle
+from bitmill.planning.planner import Planner
 from bitmill.report.comparison import compare_groups
 from bitmill.report.index import Index, list_runs
 from bitmill.report.minimize_text import conclusion
-from bitmill.runs.minimize_file import is_searching, searching
+from bitmill.runs.attempt import claim
+from bitmill.runs.minimize_file import ImageSample, is_searching, searching
 from bitmill.search.minimize.plan import MinimizePlan
+from bitmill.search.minimize.policy import MinimizePolicy
+from bitmill.training.failures import own_failure, record_error
 from support.command import start, wait_for
 from support.experiments import TINY, folder_of, settings_of, train, write
 from support.minimize import SEARCH, attempts, comparable, post_training
-from support.photos import write_classes
+from support.photos import save, write_classes, write_photo_set
 
 
 def minimize(block=None, out="runs", **settings):
@@ -76,10 +83,23 @@ def test_the_answer_is_what_its_runs_and_files_say_and_repeating_it_trains_nothi
     with pytest.raises(bitmill.InputError, match="would replace"):
         bitmill.minimize("runs/tiny/baseline.yaml", local=True)
 
-    # The same runs, asked another question: it is counted, and the earlier answer's files go.
-    shown = command("minimize", "e.yaml", "--local", "--within", "0.5")
-    assert shown.exit_code == 0 and "have now served 2 confirmations" in shown.stdout
-    strict = json.loads(command("minimize", "e.yaml", "--local", "--within", "0.5", "--json").stdout)
+    # The same runs, asked another question: it is counted, and the earlier answer's files are set aside.
+    write("runs/tiny/answer.onnx", "my own")
+    assert (
+        command("minimize", "e.yaml", "--local").exit_code == 0 and not Path("runs/tiny/.replaced").exists()
+    )
+    write("runs/tiny/answer.yaml", "my edit")
+    earlier = {file.name: file.read_bytes() for file in Path("runs/tiny").glob("answer.*")}
+    write(
+        "e.yaml",
+        to_yaml(SEARCH | {"minimize": SEARCH["minimize"] | {"ladder": {"4 bits": post_training(4)}}}),
+    )
+    shown = command("minimize", "e.yaml", "--local", "--within", "0.9")
+    assert shown.exit_code == 0 and "one of 2 confirmations on these images" in shown.stdout.splitlines()[-1]
+    assert {
+        file.name: file.read_bytes() for file in Path("runs/tiny/.replaced").glob("*/answer.*")
+    } == earlier
+    strict = json.loads(command("minimize", "e.yaml", "--local", "--within", "0.9", "--json").stdout)
     assert (strict["confirmed"], strict["answer"], strict["saving"]) == (False, None, None)
     assert strict["sentence"].startswith("Not shown") and "more test images" in strict["sentence"]
     assert strict["confirmations"] == 2 and not list(Path("runs/tiny").glob("answer.*"))
@@ -102,6 +122,9 @@ def test_a_killed_search_comes_to_the_same_answer_and_keeps_its_frozen_list():
     [key] = content["frozen"]
     record.write_text(json.dumps(content | {"frozen": {key: ["8 bits"]}}))
     assert minimize()["answer"]["name"] == "8 bits"
+    record.write_text(json.dumps(content | {"frozen": {key: ["9 bits"]}}))
+    with pytest.raises(bitmill.InputError, match=r"minimize\.json is damaged: .* no setting '9 bits'"):
+        minimize()
     record.write_text(record.read_text()[:100])
     with pytest.raises(bitmill.InputError, match=r"minimize\.json is damaged"):
         minimize()
@@ -109,9 +132,9 @@ def test_a_killed_search_comes_to_the_same_answer_and_keeps_its_frozen_list():
 
 def test_a_time_budget_stops_it_and_runs_without_a_record_are_scored_again():
     block = {"ladder": {"8 bits": post_training(8)}}
-    stale = write("runs/tiny/answer.yaml", "of an earlier search")
+    earlier = write("runs/tiny/answer.yaml", "of an earlier search")
     stopped = minimize(block | {"max_minutes": 1e-5})
-    assert not stale.exists()
+    assert earlier.exists() and not stopped["files"]
     assert (stopped["status"], stopped["answer"]) == ("stopped", None) and "continues it" in stopped[
         "sentence"
     ]
@@ -119,6 +142,97 @@ def test_a_time_budget_stops_it_and_runs_without_a_record_are_scored_again():
     for file in Path("runs").rglob("correct.json"):
         file.unlink()
     assert found["confirmed"] and comparable(minimize(block)) == comparable(found)
+    file = Path(found["answer"]["run_dirs"][0], "correct.json")
+    file.write_text(file.read_text().replace('"images": 360', '"images": 359'))
+    assert "359" in file.read_text() and comparable(minimize(block)) == comparable(found)
+
+
+QUICK = {"ladder": {"8 bits": post_training(8)}, "seeds": 2, "within": 90}
+
+
+def test_a_failed_write_keeps_the_earlier_files_and_lost_weights_get_a_command_that_works(monkeypatch):
+    def full_disk(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    found = minimize(QUICK, out="my runs")
+    answer = write(found["files"]["answer"], "my edit")
+    with monkeypatch.context() as patch:
+        patch.setattr("bitmill.commands.minimize.export", full_disk)
+        with pytest.raises(bitmill.InputError, match=r"cannot write answer\.yaml.*No space"):
+            minimize(QUICK, out="my runs")
+    assert answer.read_text() == "my edit"
+    with monkeypatch.context() as patch:
+        patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: full_disk())
+        with pytest.raises(bitmill.InputError, match=r"cannot write minimize\.png.*No space"):
+            minimize(QUICK, out="my runs")
+
+    shutil.rmtree(Path(found["baseline"]["run_dirs"][0], "checkpoints"))
+    with pytest.raises(bitmill.InputError, match="To train it again: bitmill run") as refusal:
+        minimize(QUICK, out="my runs")
+    assert command(*shlex.split(str(refusal.value).partition(": bitmill ")[2]), "--local").exit_code == 0
+    assert comparable(minimize(QUICK, out="my runs")) == comparable(found)
+
+
+def photo_search():
+    return {"data": write_photo_set() | {"image_size": 8}, "batch_size": 8, "epochs": 2}
+
+
+def before_the_confirmation(patch, change):
+    freeze = MinimizePolicy.freeze
+    patch.setattr(MinimizePolicy, "freeze", lambda *given: (change(), freeze(*given))[1])
+
+
+@pytest.mark.parametrize("moved_to", ["photos/test/b/9.jpg", "elsewhere.jpg"])
+def test_a_photo_that_is_relabelled_or_moved_ends_the_command_and_spoils_no_setting(moved_to, monkeypatch):
+    settings, photo = photo_search(), Path("photos/test/a/0.jpg")
+    write("e.yaml", to_yaml(SEARCH | settings | {"minimize": SEARCH["minimize"] | QUICK}))
+    with monkeypatch.context() as patch:
+        before_the_confirmation(patch, lambda: photo.exists() and photo.rename(moved_to))
+        assert command("minimize", "e.yaml", "--local").exit_code == 1
+    Path(moved_to).rename(photo)
+    assert minimize(QUICK, **settings)["confirmed"]
+
+
+def test_runs_are_paired_only_on_the_same_images_and_an_added_photo_leaves_them_used():
+    settings = photo_search()
+    first = minimize(QUICK, **settings)
+    summary = Path(first["answer"]["run_dirs"][0], "summary.json")
+    summary.write_text(json.dumps(json.loads(summary.read_text()) | {"scored_on": "relabelled"}))
+    with pytest.raises(bitmill.ImagesChanged, match="changed during the search"):
+        minimize(QUICK, **settings)
+    save("photos/test/a/new.jpg")
+    second = minimize(QUICK, **settings)
+    assert (first["confirmations"], second["confirmations"]) == (1, 2)
+    assert "one of 2 confirmations" in Path(second["files"]["answer"]).read_text()
+
+
+def test_a_split_is_known_again_by_most_of_its_images():
+    hashes = [hash((number,)) % 2**64 for number in range(20_000)]
+    sample = ImageSample.of(hashes[:10_000])
+    others = hashes[4000:14_000], hashes[:500], hashes, hashes[6000:], []
+    assert [sample.is_mostly(set(each)) for each in others] == [True, True, True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("error", "is_own"),
+    [
+        (RuntimeError("CUDA error: uncorrectable ECC error encountered"), False),
+        (RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"), False),
+        (RuntimeError("cuDNN error: CUDNN_STATUS_NOT_INITIALIZED"), False),
+        (RuntimeError("DataLoader worker (pid 12) is killed by signal: Bus error."), False),
+        (torch.distributed.DistBackendError("unhandled system error"), False),
+        (bitmill.InputError("0.jpg cannot be read. It has changed since it was checked.", "data"), False),
+        (bitmill.InputError("worker 0 finds other images or starting weights than the command did."), False),
+        (bitmill.InputError("loss() must return a tensor.", "recipe"), True),
+        (RuntimeError("mat1 and mat2 shapes cannot be multiplied"), True),
+    ],
+)
+def test_only_a_runs_own_error_fails_it_for_good(error, is_own):
+    plan = Planner(read_source(TINY), "runs", local=True).plan()
+    with claim(plan.folder) as attempt:
+        attempt.update_summary(**plan.blank_summary() | {"status": "failed"})
+        record_error(attempt, plan.experiment, error)
+    assert bool(own_failure(plan.folder)) == is_own
 
 
 FAILS_AT_A_SEED = """
@@ -250,6 +364,7 @@ def test_check_prices_a_setting_as_its_run_does_and_an_override_is_part_of_the_b
         (["minimize.ladder=[{epochs: 1}]"], "(?s)no setting lowers model_bytes.*epochs: 1: it saves nothing"),
         (["minimize.cost=size"], "Valid: model_bytes"),
         (["minimize.within=0"], "greater than 0"),
+        (["minimize.within=0.5"], r"360 test images cannot show a loss under 0\.5 points.*--within 3\.5"),
         (["minimize.confidence=5"], "between 50 and 100"),
         (["minimize.seeds=1"], "greater than or equal to 2"),
         (["minimize.max_runs=9"], "takes 10 runs"),
@@ -304,7 +419,7 @@ def test_one_search_of_a_name_at_a_time():
         minimize()
 
 
-def test_the_sentence_rounds_against_the_answer():
+def test_the_sentence_rounds_against_the_answer_and_says_what_it_rests_on():
     result = {
         "status": "finished",
         "answer": {"name": "x"},
@@ -312,7 +427,10 @@ def test_the_sentence_rounds_against_the_answer():
         "saving": 7.99,
         "claimed_loss": 0.701,
     }
-    result |= {"confidence": 0.95, "seeds": 5, "test_images": 4000}
-    assert conclusion(result) == (
-        "x: 7.9x smaller, and at most 0.71 points worse (95% confidence; 5 fresh seeds, 4,000 test images)."
+    result |= {"confidence": 0.95, "seeds": 5, "test_images": 4000, "test_groups": 4000, "confirmations": 1}
+    claim = "x: 7.9x smaller, and at most 0.71 points worse for"
+    assert conclusion(result) == f"{claim} a typical seed (95% confidence; 5 fresh seeds, 4,000 test images)."
+    assert conclusion(result | {"seeds": 3, "test_groups": 61, "confirmations": 2}) == (
+        f"{claim} at least one seed in 3 (95% confidence; 3 fresh seeds, 4,000 test photos of 61 groups; "
+        "one of 2 confirmations on these images)."
     )

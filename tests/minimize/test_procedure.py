@@ -8,10 +8,20 @@ import pytest
 from scipy import stats
 
 from bitmill.config.minimize_settings import BASELINE, MinimizeSettings
-from bitmill.report.paired import PairedDifference
+from bitmill.report.paired import PairedDifference, one_seed_in
 from bitmill.search.minimize.power import ASSUMED_DISAGREEMENT, images_needed, resolvable_points, would_settle
 from bitmill.search.minimize.procedure import Procedure, Trial, rungs_by_cost
-from simulate_minimize import AT_THE_BOUNDARY, LOSING_NOTHING, OTHERS, Case, SimulatedRuns, Truth, simulate
+from simulate_minimize import (
+    AT_THE_BOUNDARY,
+    BAD_SEEDS,
+    IN_GROUPS,
+    LOSING_NOTHING,
+    OTHERS,
+    Case,
+    SimulatedRuns,
+    Truth,
+    simulate,
+)
 
 REPETITIONS = 300
 
@@ -25,13 +35,13 @@ def tables(case, random, seeds):
 
 
 def test_the_bound_follows_its_definition():
-    setting, baseline = np.random.default_rng(0).random((2, 3, 40)) < 0.8
-    d = np.hstack([setting.astype(int) - baseline, -np.ones((3, 1))])
-    a, b = d.mean(1).var(ddof=1) / 3, d.mean(0).var(ddof=1) / 41
+    setting, baseline = np.random.default_rng(0).random((2, 5, 40)) < 0.8
+    d = np.hstack([setting.astype(int) - baseline, -np.ones((5, 1))])
+    a, b = d.mean(1).var(ddof=1) / 5, d.mean(0).var(ddof=1) / 41
     e = sum((d[s, i] - d[s].mean() - d[:, i].mean() + d.mean()) ** 2 for s, i in np.ndindex(d.shape)) / (
-        2 * 40 * 123
+        4 * 40 * 205
     )
-    expected = d.mean() - math.sqrt(stats.t.ppf(0.95, 2) ** 2 * a + stats.norm.ppf(0.95) ** 2 * max(b - e, 0))
+    expected = d.mean() - math.sqrt(stats.t.ppf(0.95, 4) ** 2 * a + stats.norm.ppf(0.95) ** 2 * max(b - e, 0))
     found = PairedDifference.of(setting, baseline)
     assert found.lower_bound(0.05) == pytest.approx(100 * expected)
     assert found.mean == pytest.approx(100 * (setting.mean() - baseline.mean()))
@@ -43,9 +53,36 @@ def test_equal_answers_on_a_few_images_prove_little():
     assert PairedDifference.of(same, same).lower_bound(0.05) < -2.5
 
 
-@pytest.mark.parametrize("name", AT_THE_BOUNDARY)
+@pytest.mark.parametrize("images", [30, 280, 4000])
+@pytest.mark.parametrize("harmed", [0, 1, 5])
+def test_rare_harm_is_bounded_as_strictly_as_by_clopper_and_pearson(images, harmed):
+    baseline = np.ones((5, images), bool)
+    setting = baseline & (np.arange(images) >= harmed)
+    exact = 100 * stats.beta.ppf(0.95, harmed + 1, images - harmed)
+    assert 0.99 * exact < -PairedDifference.of(setting, baseline).lower_bound(0.05) < 1.1 * exact
+
+
+@pytest.mark.parametrize(("seeds", "bad", "is_typical"), [(5, 1, True), (20, 5, False), (20, 6, True)])
+def test_seeds_that_fall_into_good_and_bad_ones_get_the_sign_tests_bound(seeds, bad, is_typical):
+    baseline = np.ones((seeds, 10_000), bool)
+    setting = np.arange(10_000) >= 200 * (np.arange(seeds)[:, None] < bad)
+    assert (PairedDifference.of(setting, baseline).lower_bound(0.05) < -2) == is_typical
+
+
+def test_five_seeds_are_the_fewest_that_speak_for_the_typical_one():
+    assert [one_seed_in(seeds, 0.05) for seeds in (2, 3, 4, 5, 50)] == [5, 3, 3, 2, 2]
+    assert [one_seed_in(seeds, 0.01) for seeds in (6, 7)] == [3, 2]
+
+
+def test_groups_of_one_are_independent_images():
+    setting, baseline = np.random.default_rng(0).random((2, 5, 40)) < 0.8
+    grouped, plain = (PairedDifference.of(setting, baseline, each) for each in (np.arange(40)[::-1], None))
+    assert grouped.lower_bound(0.05) == pytest.approx(plain.lower_bound(0.05))
+
+
+@pytest.mark.parametrize("name", AT_THE_BOUNDARY | BAD_SEEDS | IN_GROUPS)
 def test_false_claims_stay_under_alpha(name):
-    case = AT_THE_BOUNDARY[name]
+    case = (AT_THE_BOUNDARY | BAD_SEEDS | IN_GROUPS)[name]
     smaller = replace(case, val_images=min(case.val_images, 500), test_images=min(case.test_images, 2500))
     assert simulate(smaller, REPETITIONS).false_claims < 0.05 + 3 * math.sqrt(0.05 * 0.95 / REPETITIONS)
 
@@ -83,7 +120,7 @@ def test_what_would_settle_it_does(truth, images, remedy):
         PairedDifference.of(*tables(case, random, totals["seeds"])).lower_bound(0.05) for _ in range(40)
     ]
     assert np.mean(np.array(bounds) > -1) > 0.6
-    assert would_settle(replace(missed, mean=-1.1), 1, 0.05) == []
+    assert would_settle(missed, 0.2, 0.05) == []
 
 
 class Scripted:
@@ -97,6 +134,9 @@ class Scripted:
         return (
             None if trial in self.fails else np.arange(10_000) >= self.wrong[trial.setting][split == "test"]
         )
+
+    def groups(self, split):
+        return None
 
     def cost(self, trial):
         return {BASELINE: 100, "a": 50, "b": 20, "c": 10, "d": 200}[trial.setting]
@@ -135,6 +175,19 @@ def test_the_confirmation_ends_at_its_first_failure():
 @pytest.mark.parametrize(("seed", "answer"), [(8, "a"), (1011, "a"), (0, "b")])
 def test_one_failed_seed_fails_its_setting(seed, answer):
     assert searched({"a": (0, 0), "b": (0, 0)}, fails=[Trial("b", seed)]).answer == answer
+
+
+@pytest.mark.parametrize(("seed", "split"), [(8, "val"), (1011, "test")])
+def test_a_setting_that_was_seen_to_collapse_is_never_the_answer(seed, split):
+    class Collapsing(Scripted):
+        def correct(self, trial, asked):
+            return np.arange(10_000) >= 8000 * ((trial, asked) == (Trial("a", seed), split))
+
+    # With this many seeds, the typical one is shown to hold.
+    procedure = Procedure(MinimizeSettings(seeds=100, within=5), 7, Collapsing({}))
+    list(procedure.of_ladder([["a"]]))
+    assert procedure.answer is None and procedure.collapses == {"a": (seed, split, -80)}
+    assert [each.lower_bound(0.05) > -5 for each in procedure.tests.values()] == [True] * (split == "test")
 
 
 def test_a_rungs_later_settings_are_tried_only_if_the_earlier_lose_too_much():

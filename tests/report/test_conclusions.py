@@ -42,7 +42,8 @@ def test_it_names_the_cheapest_setting_whose_corrected_bound_holds():
     assert best.startswith("plain is best (val/top1 91.50 ± 2.05")
     assert cheapest == (
         "The cheapest setting shown to be within 1 point of plain is close: 8x fewer bytes uploaded, and at "
-        f"most {math.ceil(-100 * bound) / 100} points worse on test (95% confidence, over seeds only)."
+        f"most {math.ceil(-100 * bound) / 100} points worse on test for a typical seed "
+        "(95% confidence, over seeds only)."
     )
     rows = {row["label"]: row for row in records(section(within=1))}
     assert rows["close"]["test_lower_bound"] == pytest.approx(bound) and rows["close"]["bytes/up_saving"] == 8

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -15,15 +14,15 @@ import bitmill
 from bitmill import InputError
 from bitmill.cli.main import app
 from bitmill.report.comparison import compare_groups
-from bitmill.report.image_noise import Record, noise_of_difference, noise_of_score
+from bitmill.report.conclusion import conclude
 from bitmill.report.index import Index
 from bitmill.report.live import Live
-from bitmill.report.paired import Noise, PairedDifference
+from bitmill.report.paired import PairedDifference
 from bitmill.report.statistics import estimate
 from bitmill.report.text_formats import as_latex, as_markdown, records
 from bitmill.report.verdicts import Difference
 from support.experiments import folder_of, train
-from support.reports import write_group, write_recorded
+from support.reports import change_summary, write_group, write_recorded
 
 
 def section(**options):
@@ -35,10 +34,6 @@ def rows(**options):
     return {row["label"].removeprefix("kind="): row for row in records(section(**options))}
 
 
-def as_records(table):
-    return tuple(Record(np.packbits(row).tobytes(), len(row), 100 * row.mean()) for row in table)
-
-
 def simulated(rng, settings, seeds, images):
     """Settings that are all right 90% of the time. Each has images that suit it."""
     shapes = {(images,): 0.93, (settings, 1, images): 0.2, (settings, seeds, images): 0.3}
@@ -47,9 +42,7 @@ def simulated(rng, settings, seeds, images):
 
 def difference(setting, baseline):
     over_seeds = estimate(list(100 * (setting.mean(1) - baseline.mean(1))))
-    return Difference(
-        "val/top1", over_seeds, noise_of_difference(as_records(setting), as_records(baseline)), 90
-    )
+    return Difference("val/top1", over_seeds, PairedDifference.of(setting, baseline), 90)
 
 
 def test_ten_identical_rivals_are_seldom_better_or_worse():
@@ -114,13 +107,34 @@ def test_a_tolerance_needs_a_baseline_and_an_accuracy():
         section(metric="val/loss", within=1)
 
 
-def test_the_quick_sums_give_the_noise_of_the_whole_table():
-    setting, baseline = simulated(np.random.default_rng(1), 2, 3, 1001)
-    found = noise_of_difference(as_records(setting), as_records(baseline)).paired
-    expected = PairedDifference.of(setting, baseline)
-    assert np.hstack(astuple(found)) == pytest.approx(np.hstack(astuple(expected)))
-    whole = Noise.of(100 * np.hstack([setting, [[0, 1]] * 3]))
-    assert astuple(noise_of_score(as_records(setting))) == pytest.approx(astuple(whole))
+def test_twenty_photos_of_each_patient_say_as_much_as_one():
+    setting, baseline = simulated(np.random.default_rng(1), 2, 3, 30)
+    groups = np.repeat(np.arange(30), 20)
+    older, *_ = write_recorded("base", baseline[:, groups], groups)
+    for folder in write_recorded("many", setting[:, groups], groups):
+        change_summary(folder, model_bytes=100)
+    record = json.loads((older / "correct.json").read_text())
+    del record["test"]["groups"]
+    (older / "correct.json").write_text(json.dumps(record))
+    found, alone = rows(within=50), PairedDifference.of(setting, baseline).lower_bound(0.05)
+    assert 1.05 * alone < found["many"]["test_lower_bound"] <= alone
+    assert found["base"]["test_shown_margin"] > 10
+    assert "600 test photos of 30 groups" in " ".join(section().notes())
+    assert "over seeds and 30 groups of photos" in conclude(section(within=50)).text
+
+
+def test_runs_that_were_scored_on_other_images_are_no_pair():
+    write_group("base", [80, 80, 80])
+    change_summary(write_group("rival", [81, 81, 99])[-1], scored_on="relabelled")
+    assert rows()["rival"]["test_difference"] == 1
+
+
+@pytest.mark.parametrize("damage", [{"images": 99}, {"groups": [0]}, {"groups": None}, {"groups": "ab"}])
+def test_a_damaged_record_is_not_used(damage):
+    for folder in write_recorded("base", np.arange(100) >= [[10], [30]]):
+        record = json.loads((folder / "correct.json").read_text())
+        (folder / "correct.json").write_text(json.dumps(record | {"test": record["test"] | damage}))
+    assert (rows()["exp"]["val_covers"], rows()["exp"]["test_covers"]) == ("seeds and images", "seeds")
 
 
 def test_a_gain_on_a_few_images_is_no_longer_better_and_every_output_says_so():
@@ -131,7 +145,7 @@ def test_a_gain_on_a_few_images_is_no_longer_better_and_every_output_says_so():
     older = write_recorded("older", setting)
     (older[0] / "correct.json").unlink()
     found, paired = rows(within=0.5), PairedDifference.of(setting, baseline)
-    lucky, margin = found["lucky"], 1 - paired.lower_bound(0.025)
+    lucky, margin = found["lucky"], paired.upper_bound(0.025) - 1
     assert (lucky["test_verdict"], found["older"]["test_verdict"]) == (
         "too few images: cannot tell",
         "better",

@@ -5,7 +5,7 @@ import zlib
 from functools import cache
 from pathlib import Path
 
-from bitmill.runs.correctness import file_content, pack
+from bitmill.runs.correctness import file_content, pack, with_groups
 from bitmill.runs.minimize_file import MinimizeRecord
 from bitmill.runs.sweep_file import SweepRecord
 from support.experiments import folder_of, train
@@ -92,11 +92,14 @@ def write_federated(setting, seed, met_at, per_round=1000, target=90, rounds=Non
     return folder
 
 
-def write_recorded(setting, correct, **options):
+def write_recorded(setting, correct, groups=None, **options):
     """From a table of seeds by images, which serves for validation and test."""
     folders = write_group(setting, [100 * float(row.mean()) for row in correct], **options)
     for folder, row in zip(folders, correct, strict=True):
-        (folder / "correct.json").write_bytes(file_content({"val": pack(row), "test": pack(row)}))
+        record, summary = with_groups(pack(row), groups), json.loads((folder / "summary.json").read_text())
+        (folder / "correct.json").write_bytes(file_content({"val": record, "test": record}))
+        counts = {"val/count": len(row), "test/count": len(row)}
+        change_summary(folder, best=summary["best"] | counts, metrics=summary["metrics"] | counts)
     return folders
 
 

@@ -8,7 +8,7 @@ from rich.console import Console
 
 from bitmill.cli.tables import plain_table, short_path, show_run
 from bitmill.report import formats
-from bitmill.report.minimize_text import amount, signed, times
+from bitmill.report.minimize_text import amount, describe_collapse, signed, times
 
 _FILES = {"answer": "Settings", "model": "Model", "figure": "Figure"}
 
@@ -70,6 +70,8 @@ def show_search(console: Console, result: dict[str, Any]) -> None:
 def _verdict(row: dict[str, Any]) -> str:
     if row["error"]:
         return "failed"
+    if row["collapse"]:
+        return "collapsed"
     if row["test"]:
         return "confirmed" if row["test"]["confirmed"] else "not shown"
     return "" if row["run_ids"] else "not tried"
@@ -80,5 +82,7 @@ def _footnotes(result: dict[str, Any]) -> Iterator[str]:
     for row in result["ladder"]:
         if row["error"]:
             yield f"{row['name']} failed at {row['error']}"
+        if row["collapse"] and describe_collapse(row) not in result["sentence"]:
+            yield describe_collapse(row)
     for key, file in result["files"].items():
         yield f"{_FILES[key]}: {shlex.quote(short_path(file))}"

@@ -17,7 +17,7 @@ from rich.text import Text
 from bitmill.cli import tables
 from bitmill.config.errors import InputError
 from bitmill.log_once import FirstTimeOnly
-from bitmill.runs.errors import ExportFailed, Interrupted, MirrorFailed, RunFailed
+from bitmill.runs.errors import ExportFailed, ImagesChanged, Interrupted, MirrorFailed, RunFailed
 
 _UNWRAPPED_WIDTH = 200
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -60,7 +60,7 @@ def answer(work: Callable[[Console], Any], show: Callable[[Console, Any], None],
     except InputError as error:
         errors.print(f"Error: {error}", style="red", soft_wrap=True)
         raise typer.Exit(2) from None
-    except (ExportFailed, MirrorFailed) as error:
+    except (ExportFailed, ImagesChanged, MirrorFailed) as error:
         errors.print(f"Error: {error}", style="red", soft_wrap=True)
         raise typer.Exit(1) from None
     except RunFailed as error:

@@ -3,6 +3,8 @@
 import logging
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,18 +20,21 @@ from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_displa
 from bitmill.log_once import each_message_once
 from bitmill.planning.nodes import check_host
 from bitmill.report import formats
-from bitmill.runs.errors import ExportFailed, Interrupted, RunFailed
+from bitmill.report.minimize_text import conclusion
+from bitmill.runs.errors import ExportFailed, ImagesChanged, Interrupted, RunFailed
 from bitmill.runs.files import replacing
 from bitmill.runs.folder import LATENCY, RunFolder
 from bitmill.runs.latency import latency_record
 from bitmill.runs.minimize_file import searching
 from bitmill.runs.mirror import Mirror, mirroring
+from bitmill.runs.replaced import replacing_files
 from bitmill.search.minimize.plan import MinimizePlan, without_routine_notes
 from bitmill.search.minimize.policy import MinimizePolicy
 from bitmill.search.minimize.procedure import Trial
 from bitmill.search.minimize.result import describe_result
 
-_ANSWER_FILES = ("answer.yaml", "baseline.yaml", "answer.safetensors", "answer.onnx", "minimize.png")
+_ANSWER_FILES = ("answer.yaml", "baseline.yaml", "answer.safetensors", "answer.onnx")
+_FIGURE_FILE = "minimize.png"
 
 log = logging.getLogger(__name__)
 
@@ -70,6 +75,7 @@ def minimize(
     Raises:
         InputError: The input is wrong, or could give no sound answer.
         RunFailed: The baseline failed, or a machine did.
+        ImagesChanged: The images or their labels changed during the search.
         MirrorFailed: The last upload failed.
         Interrupted: A signal stopped the search, and the same call continues it.
 
@@ -91,12 +97,9 @@ def minimize(
             log.info("All runs of this search are finished already.")
         else:
             check_host(policy.plans, local, address)
-        for name in _ANSWER_FILES:  # An earlier search's answer must not pass for this one's.
-            (planned.home / name).unlink(missing_ok=True)
-        if not policy.is_finished:
             _announce(planned)
             options = LaunchOptions(local=local, address=address, mirror=copy, display=watch)
-            with Dispatcher(options) as dispatcher, without_routine_notes():
+            with Dispatcher(options) as dispatcher, without_routine_notes(), _recording_errors(policy):
                 _search(policy, dispatcher, copy)
             signal_number = dispatcher.stop.signal_number
         if policy.is_finished:
@@ -119,6 +122,18 @@ def _record(policy: MinimizePolicy, result: dict[str, Any]) -> dict[str, Any]:
     policy.record.result = result
     policy.record.write(policy.planned.home)
     return result
+
+
+@contextmanager
+def _recording_errors(policy: MinimizePolicy) -> Iterator[None]:
+    """Else the search would look as if it had been killed. It can no longer be described anew."""
+    try:
+        yield
+    except (ImagesChanged, InputError):
+        with suppress(InputError):
+            failed = (policy.record.result or {}) | {"status": "failed"}
+            _record(policy, failed | {"sentence": conclusion(failed)})
+        raise
 
 
 def _announce(planned: MinimizePlan) -> None:
@@ -172,41 +187,44 @@ def _latencies(runs: list[RunFolder]) -> dict[str, float | None]:
 def _write_files(policy: MinimizePolicy, result: dict[str, Any]) -> dict[str, str]:
     from bitmill.report.minimize_figure import draw_search  # Matplotlib is slow to import.
 
-    home, files = policy.planned.home, {}
-    if result["answer"]:
-        # The first fresh seed's, since picking the best by its test score would flatter it.
-        trial = Trial(result["answer"]["name"], policy.procedure.fresh_seeds[0])
-        files["answer"] = _write_experiment(policy, trial, "answer.yaml", result["sentence"])
-        if result["cost"] in ("model_bytes", LATENCY):
-            files |= _export(policy.folder(trial), result["cost"])
-    return files | {"figure": _write(home / "minimize.png", draw_search(result))}
+    home, names = policy.planned.home, {}
+    with replacing_files(home, _ANSWER_FILES) as staged:
+        if result["answer"]:
+            # The first fresh seed's, since picking the best by its test score would flatter it.
+            trial = Trial(result["answer"]["name"], policy.procedure.fresh_seeds[0])
+            _write_experiment(policy, trial, staged / "answer.yaml", result["sentence"])
+            names["answer"] = "answer.yaml"
+            if result["cost"] in ("model_bytes", LATENCY):
+                names |= _export(policy.folder(trial), result["cost"], staged)
+    with replacing_files(home, [_FIGURE_FILE]) as staged:
+        _write(staged / _FIGURE_FILE, draw_search(result))
+    return {kind: str(home / name) for kind, name in (names | {"figure": _FIGURE_FILE}).items()}
 
 
-def _write_experiment(policy: MinimizePolicy, trial: Trial, name: str, heading: str) -> str:
+def _write_experiment(policy: MinimizePolicy, trial: Trial, file: Path, heading: str) -> None:
     plan = policy.planned.plan(trial)
     settings = plan.experiment.for_run_folder(f"{plan.folder.id}/")
     for key in policy.planned.settings[trial.setting].keys_naming_baseline:
-        _write_experiment(
-            policy, Trial(BASELINE, trial.seed), "baseline.yaml", "The run that answer.yaml needs."
-        )
+        needed = Trial(BASELINE, trial.seed)
+        _write_experiment(policy, needed, file.with_name("baseline.yaml"), "The run that answer.yaml needs.")
         settings[key] = "baseline.yaml"
     comment = "".join(each if each.isprintable() else " " for each in heading)
-    return _write(policy.planned.home / name, f"# {comment}\n{to_yaml(settings)}".encode())
+    _write(file, f"# {comment}\n{to_yaml(settings)}".encode())
 
 
-def _export(run: RunFolder, cost: str) -> dict[str, str]:
+def _export(run: RunFolder, cost: str, folder: Path) -> dict[str, str]:
     """In the form in which its cost was measured."""
     timed = latency_record(run.summary() or {}) if cost == LATENCY else None
     is_onnx = timed is not None and timed["engine"] == "onnxruntime"
-    file = run.path.with_name("answer.onnx" if is_onnx else "answer.safetensors")
+    file = folder / ("answer.onnx" if is_onnx else "answer.safetensors")
     try:
-        return {"model": export(run.path, file)["file"]}
+        export(run.path, file)
     except (ExportFailed, InputError) as error:  # The answer still stands.
         log.warning("%s is not exported: %s", run.path, error)
         return {}
+    return {"model": file.name}
 
 
-def _write(file: Path, content: bytes) -> str:
+def _write(file: Path, content: bytes) -> None:
     with replacing(file) as stream:
         stream.write(content)
-    return str(file)

@@ -135,7 +135,9 @@ def _about_cheapest(
         # Rounded up, so that it never understates.
         loss = formats.points(math.ceil(-100 * bound) / 100)
         covers = "seeds and images" if found.with_images else "seeds only"
-        basis = f"on {split} (95% confidence, over {covers})"
+        if (paired := found.with_images) and paired.groups < paired.images:
+            covers = f"seeds and {formats.count(paired.groups, 'group')} of photos"
+        basis = f"on {split} for a typical seed (95% confidence, over {covers})"
         saved = words.format(times(savings[group.id]))
         if found.is_no_worse(comparisons, within):
             worse = "no worse" if bound >= 0 else f"at most {loss} worse"

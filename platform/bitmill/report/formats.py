@@ -50,5 +50,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def images_of_groups(images: int, groups: int, split: str) -> str:
+    if groups < images:
+        return f"{count(images, f'{split} photo')} of {count(groups, 'group')}"
+    return count(images, f"{split} image")
+
+
 def points(number: float) -> str:
     return f"{number:g} point{'' if number == 1 else 's'}"

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from bitmill.report.image_noise import Record, noise_of_difference, noise_of_score, records_of
+from bitmill.report.image_noise import Record, margin_of_score, paired_difference, records_of
 from bitmill.report.index import Index
 from bitmill.report.label_costs import BUDGET_KEYS
 from bitmill.report.labels import label_groups
@@ -139,20 +139,25 @@ class SeedGroup:
         if metric not in self._shown:
             found = self.estimate(metric)
             if found and (records := self._records_for(metric, list(self.by_seed(metric)))):
-                found = replace(found, margin=noise_of_score(records).margin(ALPHA / 2), covers_images=True)
+                found = replace(found, margin=margin_of_score(records, ALPHA / 2), covers_images=True)
             self._shown[metric] = found
         return self._shown[metric]
 
+    def _scored_on(self) -> dict[int, str]:
+        return {run["seed"]: run["scored_on"] for run in self.finished.values()}
+
     def against(self, baseline: "SeedGroup", metric: str) -> Difference | None:
-        """Paired by seed: equal seeds share their order of images, and often their start."""
+        """Paired by seed: equal seeds share their order of images, and often their start.
+
+        Runs that were scored on other images are no pair.
+        """
         ours, theirs = self.by_seed(metric), baseline.by_seed(metric)
-        seeds = [seed for seed in ours if seed in theirs]
+        here, there = self._scored_on(), baseline._scored_on()
+        seeds = [seed for seed in ours if seed in theirs and here[seed] == there[seed]]
         if (over_seeds := estimate([ours[seed] - theirs[seed] for seed in seeds])) is None:
             return None
         own, other = self._records_for(metric, seeds), baseline._records_for(metric, seeds)
-        noise = (
-            noise_of_difference(own, other) if own and other and own[0].images == other[0].images else None
-        )
+        noise = paired_difference(own, other) if own and other and own[0].images == other[0].images else None
         return Difference(metric, over_seeds, noise, sum(theirs.values()) / len(theirs))
 
     @cached_property

@@ -1,21 +1,19 @@
 """What the runs' per-image records say about the luck of the images. Records are read on first use."""
 
-import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bitmill.report.index import Index
-from bitmill.report.paired import Noise, PairedDifference
+from bitmill.report.paired import PairedDifference, score_margin
 from bitmill.report.ranking import score
-from bitmill.runs.correctness import fits_score, read_correct
+from bitmill.runs.correctness import Groups, fits_count, fits_score, unpack
+from bitmill.runs.files import read_json
 from bitmill.runs.folder import RunFolder, Summary
 
 # Enough for both splits of 10,000 runs, so that the dashboard's refresh computes only what changed.
@@ -28,6 +26,12 @@ class Record(NamedTuple):
     bits: bytes
     images: int
     accuracy: float
+    groups: bytes = b""
+    """Each image's as an int32, unless the images are independent."""
+
+    @property
+    def group_count(self) -> int:
+        return len(np.unique(np.frombuffer(self.groups, np.int32))) or self.images
 
 
 def recorded_metrics(run: Summary) -> dict[str, str]:
@@ -38,11 +42,13 @@ def recorded_metrics(run: Summary) -> dict[str, str]:
 
 def _read_records(file: Path) -> dict[str, Record]:
     records = {}
-    for split in ("val", "test"):
-        with suppress(OSError):
-            if (correct := read_correct(RunFolder(file.parent), split)) is not None and len(correct) > 1:
-                accuracy = 100 * np.count_nonzero(correct) / len(correct)
-                records[split] = Record(np.packbits(correct).tobytes(), len(correct), float(accuracy))
+    with suppress(OSError):
+        for split, packed in (read_json(file) or {}).items():
+            if (found := unpack(packed)) and len(found[0]) > 1:
+                correct, groups = found
+                accuracy = float(100 * np.count_nonzero(correct) / len(correct))
+                numbers = b"" if groups is None else groups.astype(np.int32).tobytes()
+                records[split] = Record(np.packbits(correct).tobytes(), len(correct), accuracy, numbers)
     return records
 
 
@@ -52,81 +58,28 @@ def records_of(index: Index, folder: RunFolder, run: Summary) -> Mapping[str, Re
     return {
         metric: record
         for metric, split in recorded_metrics(run).items()
-        if (record := found.get(split)) and fits_score(record.accuracy, record.images, score(run, metric))
+        if (record := found.get(split))
+        and fits_count(record.images, run, split)
+        and fits_score(record.accuracy, record.images, score(run, metric))
     }
 
 
-def _table(records: tuple[Record, ...]) -> NDArray[np.int8]:
+def _table(records: tuple[Record, ...]) -> NDArray[np.bool_]:
     packed = np.frombuffer(b"".join(each.bits for each in records), np.uint8).reshape(len(records), -1)
-    return np.unpackbits(packed, axis=1, count=records[0].images).view(np.int8)
+    return np.unpackbits(packed, axis=1, count=records[0].images).view(bool)
 
 
-@dataclass(frozen=True)
-class _Sums:
-    """Of a table of seeds by images that holds -1, 0 and 1.
-
-    They give what `Noise.of` gives, without its large arrays of floats, which thousands of runs make slow.
-    """
-
-    by_seed: list[int]
-    image_squares: int
-    """The sum of the squares of the images' sums."""
-    nonzero: int
-    images: int
-
-    @classmethod
-    def of(cls, table: NDArray[np.int8]) -> "_Sums":
-        by_seed, by_image = table.sum(1, np.int32), table.sum(0, np.int32).astype(np.int64)
-        return cls(by_seed.tolist(), int(by_image @ by_image), int(np.count_nonzero(table)), table.shape[1])
-
-    def with_image(self, value: int) -> "_Sums":
-        """With one more, for which every seed has this value."""
-        by_seed, added = [each + value for each in self.by_seed], len(self.by_seed) * abs(value)
-        return _Sums(by_seed, self.image_squares + added**2, self.nonzero + added, self.images + 1)
-
-    @property
-    def image_variance(self) -> float:
-        """Of the mean in points, if the seeds were held fixed."""
-        spread = self.images * self.image_squares - sum(self.by_seed) ** 2
-        return spread / (self.images - 1) * (100 / (len(self.by_seed) * self.images)) ** 2
-
-    def noise(self) -> Noise:
-        seeds, images, total = len(self.by_seed), self.images, sum(self.by_seed)
-        unit = 100 / (seeds * images)
-        of_seeds = seeds * sum(each**2 for each in self.by_seed) - total**2
-        residual = seeds * images * self.nonzero - images * self.image_squares - of_seeds
-        shared = residual / ((seeds - 1) * (images - 1)) * unit**2
-        seed_variance, image_variance = of_seeds / (seeds - 1) * unit**2, max(self.image_variance - shared, 0)
-        return Noise(total * unit, seed_variance, image_variance, seeds, shared)
+def _groups(records: tuple[Record, ...]) -> Groups | None:
+    """They are of the same images, so one that knows their groups speaks for those that do not."""
+    known = next((each.groups for each in records if each.groups), None)
+    return None if known is None else np.frombuffer(known, np.int32).astype(np.int64)
 
 
 @lru_cache(_MOST_REMEMBERED)
-def noise_of_score(records: tuple[Record, ...]) -> Noise:
-    """One right and one wrong image are added, or a score of 100 would look certain."""
-    return _Sums.of(_table(records)).with_image(0).with_image(1).noise()
-
-
-@dataclass(frozen=True)
-class DifferenceNoise:
-    paired: PairedDifference
-    image_error: float
-    """The standard error if the seeds were held fixed."""
-
-    def reach(self, alpha: float) -> tuple[float, float]:
-        """How far the bounds lie below and above the mean. The truth passes each with a chance of `alpha`."""
-        # Counts of images are whole, so a few seeds may tie by chance, which would hide their noise.
-        least, paired = NormalDist().inv_cdf(1 - alpha) * self.image_error, self.paired
-        below, above = paired.mean - paired.lower_bound(alpha), paired.upper_bound(alpha) - paired.mean
-        return max(below, least), max(above, least)
-
-    def is_mostly_of_images(self, alpha: float) -> bool:
-        noise = self.paired.with_loss
-        return replace(noise, seed_variance=0).margin(alpha) > replace(noise, image_variance=0).margin(alpha)
+def margin_of_score(records: tuple[Record, ...], alpha: float) -> float:
+    return score_margin(_table(records), _groups(records), alpha)
 
 
 @lru_cache(_MOST_REMEMBERED)
-def noise_of_difference(ours: tuple[Record, ...], theirs: tuple[Record, ...]) -> DifferenceNoise:
-    sums = _Sums.of(_table(ours) - _table(theirs))
-    loss, gain, cells = sums.with_image(-1).noise(), sums.with_image(1).noise(), len(ours) * sums.images
-    paired = PairedDifference(sums.noise().mean, len(ours), sums.images, sums.nonzero / cells, loss, gain)
-    return DifferenceNoise(paired, math.sqrt(sums.image_variance))
+def paired_difference(ours: tuple[Record, ...], theirs: tuple[Record, ...]) -> PairedDifference:
+    return PairedDifference.of(_table(ours), _table(theirs), _groups(ours + theirs))

@@ -21,7 +21,23 @@ def interval_notes(section: "Section") -> list[str]:
     else:
         rest = f", but over seeds alone in rows marked '{SEEDS_ONLY}'" if False in kinds else ""
         note = f"Mean ± 95% interval over finished seeds and the choice of images{rest}."
-    return [f"{note} One seed gives no interval.", *_missing_records(section)]
+    return [f"{note} One seed gives no interval.", *_group_counts(section), *_missing_records(section)]
+
+
+def _group_counts(section: "Section") -> list[str]:
+    grouped = {
+        metric: record
+        for group in section.groups
+        for records in group.records.values()
+        for metric, record in records.items()
+        if record.groups
+    }
+    counts = [
+        formats.images_of_groups(record.images, record.group_count, split)
+        for split, metric in (("validation", section.metric), ("test", section.test_metric))
+        if (record := grouped.get(metric))
+    ]
+    return [f"The photos of a group count as one draw: {', and '.join(counts)}."] if counts else []
 
 
 def chart_note(section: "Section") -> str:
@@ -54,7 +70,7 @@ def _missing_records(section: "Section") -> list[str]:
 def verdict_notes(section: "Section") -> list[str]:
     if not section.baselines.by_group:
         return []
-    notes = ["Differences are paired by seed."]
+    notes = ["Differences are paired by seed. They describe typical seeds, not rare bad ones."]
     if section.comparisons > 1:
         notes[0] += (
             f" Verdicts are corrected for the table's {section.comparisons:,} comparisons (Bonferroni), so"

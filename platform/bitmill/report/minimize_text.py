@@ -1,10 +1,11 @@
 """The result of `bitmill minimize` in sentences."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bitmill.report import formats
+from bitmill.report.paired import one_seed_in
 
 _SAVINGS = {
     "model_bytes": "smaller",
@@ -42,9 +43,16 @@ def _rounded_up(loss: float) -> str:
     return formats.points(math.ceil(100 * loss - 1e-9) / 100)
 
 
+def seeds_covered(seeds: int, alpha: float) -> str:
+    """A few seeds may all miss a rare bad one, so they cannot bound the mean over seeds."""
+    return "a typical seed" if (many := one_seed_in(seeds, alpha)) == 2 else f"at least one seed in {many}"
+
+
 def _basis(result: dict[str, Any]) -> str:
-    images = formats.count(result["test_images"], "test image")
-    return f"{100 * result['confidence']:g}% confidence; {result['seeds']} fresh seeds, {images}"
+    images = formats.images_of_groups(result["test_images"], result["test_groups"], "test")
+    basis = f"{100 * result['confidence']:g}% confidence; {result['seeds']} fresh seeds, {images}"
+    count = result["confirmations"]
+    return f"{basis}; one of {count:,} confirmations on these images" if count > 1 else basis
 
 
 def conclusion(result: dict[str, Any]) -> str:
@@ -60,7 +68,8 @@ def conclusion(result: dict[str, Any]) -> str:
             saving += f", not counting the {inherited:,} behind its starting weights or teacher"
         most = result["claimed_loss"]
         loss = "no worse" if most <= 0 else f"at most {_rounded_up(most)} worse"
-        return f"{answer['name']}: {saving}, and {loss} ({_basis(result)})."
+        seeds = seeds_covered(result["seeds"], 1 - result["confidence"])
+        return f"{answer['name']}: {saving}, and {loss} for {seeds} ({_basis(result)})."
     tolerance = formats.points(result["within"])
     return (
         f"Not shown: no cheaper setting is confirmed within {tolerance}, so keep the baseline. {_why(result)}"
@@ -73,6 +82,8 @@ def _why(result: dict[str, Any]) -> str:
     name, test = row["name"], row["test"]
     if test is None:
         return f"A run of '{name}' failed, at {row['error']}"
+    if row["collapse"]:
+        return describe_collapse(row)
     if test["confirmed"]:
         return f"The accuracy of '{name}' holds, but when it was measured again it saved nothing."
     change = f"{'lost' if test['difference'] < 0 else 'gained'} {abs(test['difference']):.2f} points"
@@ -84,12 +95,21 @@ def _why(result: dict[str, Any]) -> str:
     return f"{seen} At that loss, no number of seeds or test images is likely to confirm it."
 
 
+def describe_collapse(row: Mapping[str, Any]) -> str:
+    run = row["collapse"]
+    split = "test" if run["split"] == "test" else "validation"
+    lost = f"At seed {run['seed']}, '{row['name']}' lost {-run['difference']:.2f} points on {split}."
+    return f"{lost} A setting with such a run is never the answer."
+
+
 def _why_untested(result: dict[str, Any]) -> str:
     if result["is_out_of_runs"]:
         return "The search ran out of runs before it reached the dearer settings. Raise minimize.max_runs."
     rows = [each for each in result["ladder"] if each["validation"] and (each["saving"] or 0) > 1]
     if probed := [each for each in rows if each["validation"]["seeds"] > 1 and not each["error"]]:
         best = max(probed, key=lambda each: each["validation"]["difference"])
+        if best["collapse"]:
+            return describe_collapse(best)
         lost = f"Even '{best['name']}' lost {-best['validation']['difference']:.2f} points on validation"
         return f"{lost}, so more seeds or test images would not help."
     if failed := next((each for each in result["ladder"] if each["error"]), None):
@@ -103,7 +123,8 @@ def _more(result: dict[str, Any], totals: dict[str, int]) -> str:
         for key, noun in (("seeds", "seed"), ("test_images", "test image"))
         if (more := totals[key] - result[key])
     )
-    return " and ".join(parts)
+    is_grouped = result["test_groups"] < result["test_images"] < totals["test_images"]
+    return " and ".join(parts) + " of new groups" * is_grouped
 
 
 def remarks(result: dict[str, Any]) -> Iterator[str]:
@@ -111,7 +132,7 @@ def remarks(result: dict[str, Any]) -> Iterator[str]:
     if (count := result["confirmations"]) > 1:
         chance = min(100, count * 100 * (1 - result["confidence"]))
         yield (
-            f"These test images have now served {count} confirmations. If you report the best of them, the "
+            f"Most of these test images have served {count} confirmations. If you report the best, the "
             f"chance of a false claim is up to {chance:.3g}%. Report them all, or confirm on new images."
         )
     if result["is_out_of_runs"] and result["tested"]:

@@ -22,6 +22,12 @@ class _Test(TypedDict):
     confirmed: bool
 
 
+class _Collapse(TypedDict):
+    seed: int
+    split: str
+    difference: FiniteFloat
+
+
 class _Side(TypedDict):
     name: str
     cost: FiniteFloat | None
@@ -38,6 +44,7 @@ class LadderRow(TypedDict):
     validation: _Validation | None
     test: _Test | None
     error: str | None
+    collapse: NotRequired[_Collapse | None]
     run_ids: list[str]
 
 

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from bitmill.config.minimize_settings import BASELINE
 from bitmill.report import formats
-from bitmill.report.minimize_text import amount, signed, times
+from bitmill.report.minimize_text import amount, describe_collapse, signed, times
 from bitmill.report.search_result import LadderRow, SearchResult
 from bitmill.report.studies import Study, searched_runs
 from bitmill.report.table import Table
@@ -38,6 +38,8 @@ def _state(search: SearchResult, row: LadderRow) -> str:
         return "answer"
     if row["error"]:
         return "failed"
+    if row.get("collapse"):
+        return "collapsed"
     if row["test"]:
         return "confirmed" if row["test"]["confirmed"] else "not shown"
     if search["status"] == "running" and row["name"] in search.get("training", ()):
@@ -57,7 +59,8 @@ def _notes(search: SearchResult) -> list[str]:
 
 def _remarks(search: SearchResult) -> list[str]:
     failures = (f"{row['name']} failed at {row['error']}" for row in search["ladder"] if row["error"])
-    return [*search["notes"], *failures]
+    collapses = (describe_collapse(row) for row in search["ladder"] if row.get("collapse"))
+    return [*search["notes"], *failures, *(each for each in collapses if each not in search["sentence"])]
 
 
 def _rows(search: SearchResult) -> list[dict[str, Any]]:

@@ -4,7 +4,6 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 
 from bitmill.report.paired import student_quantile
 
@@ -12,7 +11,6 @@ ALPHA = 0.05
 """The chance that an interval misses, or that a column of verdicts holds a false one."""
 
 
-@cache
 def _t_quantile(degrees: int, share: float = 1 - ALPHA / 2) -> float:
     return student_quantile(degrees, share)
 

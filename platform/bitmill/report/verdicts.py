@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from bitmill.config.errors import InputError
-from bitmill.report.image_noise import DifferenceNoise
+from bitmill.report.paired import PairedDifference
 from bitmill.report.statistics import ALPHA, Estimate
 from bitmill.runs.folder import smaller_is_better
 
@@ -33,14 +33,14 @@ class Difference:
 
     metric: str
     over_seeds: Estimate
-    with_images: DifferenceNoise | None
+    with_images: PairedDifference | None
     """None unless all of the paired runs have a per-image record."""
     baseline_score: float
 
     def _reach(self, alpha: float) -> tuple[float, float] | None:
         """To the lower and the upper bound. None if the seeds say nothing about the noise."""
-        if self.with_images:
-            return self.with_images.reach(alpha)
+        if paired := self.with_images:
+            return paired.mean - paired.lower_bound(alpha), paired.upper_bound(alpha) - paired.mean
         margin = self.over_seeds.one_sided_margin(alpha)
         # Scores are counts, so a few may be equal by chance. Only their signs can then tell.
         if margin is None or (margin < _ROUNDING and self.over_seeds.count < _FEWEST_TELLING_SIGNS):
@@ -50,9 +50,9 @@ class Difference:
     @cached_property
     def shown(self) -> Estimate:
         """With the 95% interval that tables show, which is not corrected."""
-        if self.with_images is None:
-            return self.over_seeds
-        return replace(self.over_seeds, margin=max(self.with_images.reach(ALPHA / 2)), covers_images=True)
+        if self.with_images and (reach := self._reach(ALPHA / 2)):
+            return replace(self.over_seeds, margin=max(reach), covers_images=True)
+        return self.over_seeds
 
     def lower_bound(self, comparisons: int) -> float | None:
         """One-sided. With 95% confidence, those of all the comparisons hold together."""

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 import logging
+import shlex
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -39,6 +40,12 @@ class _ErrorKeepingWriter:
             raise
 
 
+def retraining_advice(run: Path) -> str:
+    """A whole command, since the one that needs the run, such as a sweep or a search, may have no --fresh."""
+    command = ["bitmill", "run", str(run), "--fresh", "--out", str(RunFolder(run.absolute()).out)]
+    return f"To train it again: {shlex.join(command)}"
+
+
 def save_checkpoint(attempt: Attempt, which: str, content: dict[str, Any]) -> None:
     """The one that `last` replaces is kept as `previous`."""
     folder = attempt.folder
@@ -73,7 +80,9 @@ def load_newest(folder: RunFolder) -> tuple[dict[str, Any] | None, str | None]:
 def load_checkpoint(path: Path) -> dict[str, Any]:
     try:
         if not is_whole_archive(path):
-            raise DamagedCheckpoint(f"{path} is damaged or missing. --fresh starts the run again.")
+            run = path.parent.parent
+            advice = f" {retraining_advice(run)}" if RunFolder(run).summary_file.exists() else ""
+            raise DamagedCheckpoint(f"{path} is damaged or missing.{advice}")
         content = dict(torch.load(path, map_location="cpu", weights_only=True))
     except InputError:
         raise
@@ -132,7 +141,7 @@ def checkpoint_file_of(place: Path, is_thorough: bool = True) -> Path:
         raise InputError(f"the run {place} has kept no weights.")
     restore_best(folder, is_thorough)
     if not (file := folder.checkpoint_file("best" if summary["best"] else "last")).is_file():
-        raise InputError(f"{file} is gone. --fresh trains the run again.")
+        raise InputError(f"{file} is gone. {retraining_advice(place)}")
     return file
 
 

@@ -3,12 +3,13 @@
 import base64
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bitmill.runs.files import json_bytes, read_json
-from bitmill.runs.folder import RunFolder
+from bitmill.runs.folder import RunFolder, Summary
 
 Correct = NDArray[np.bool_]
 """For each image of a split, in its order."""
@@ -42,11 +43,26 @@ def file_content(splits: Mapping[str, Packed | None]) -> bytes:
     return json_bytes({name: each for name, each in splits.items() if each})
 
 
+def unpack(record: Any) -> tuple[Correct, Groups | None] | None:
+    """None if it is damaged."""
+    with suppress(KeyError, TypeError, ValueError, OverflowError):
+        bits = np.unpackbits(np.frombuffer(base64.b64decode(record["bits"], validate=True), np.uint8))
+        images, groups = (
+            record["images"],
+            np.array(record["groups"], np.int64) if "groups" in record else None,
+        )
+        if images > 0 and 0 <= len(bits) - images < 8 and (groups is None or groups.shape == (images,)):
+            return bits[:images].astype(bool), groups
+    return None
+
+
+def fits_count(images: int, run: Summary, split: str) -> bool:
+    """Whether the run was scored on so many, as far as its summary says."""
+    scores = run["metrics"] if split == "test" else run["best"] or {}
+    return scores.get(f"{split}/count", images) == images
+
+
 def read_correct(folder: RunFolder, split: str) -> Correct | None:
     """Under the weights that were tested. None if the record is absent or damaged."""
-    with suppress(KeyError, TypeError, ValueError):
-        record = (read_json(folder.correct_file) or {})[split]
-        bits = np.unpackbits(np.frombuffer(base64.b64decode(record["bits"], validate=True), np.uint8))
-        if 0 <= len(bits) - record["images"] < 8:
-            return bits[: record["images"]].astype(bool)
-    return None
+    found, run = unpack((read_json(folder.correct_file) or {}).get(split)), folder.summary()
+    return found[0] if found and run and fits_count(len(found[0]), run, split) else None

@@ -28,6 +28,10 @@ class RunFailed(RuntimeError):
         return str(self.summary["error"])
 
 
+class ImagesChanged(RuntimeError):
+    """The images or their labels changed during a search, so its runs cannot be compared."""
+
+
 class ExportFailed(RuntimeError):
     """The model could not be written, or the file did not behave like it. No file is left."""
 

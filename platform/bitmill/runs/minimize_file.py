@@ -1,13 +1,14 @@
 """`minimize.json`: what the searches of a name have frozen and confirmed, and the latest one's result."""
 
-from collections.abc import Iterator
+import heapq
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Self
 
 from filelock import FileLock, Timeout
-from pydantic import TypeAdapter, ValidationError
+from pydantic import Field, TypeAdapter, ValidationError
 
 from bitmill.config.errors import InputError
 from bitmill.runs.attempt import is_locked
@@ -18,6 +19,26 @@ MINIMIZE_FILE = "minimize.json"
 
 _LOCK_FILE = ".minimize.lock"
 _LOCK_WAIT_SECONDS = 2
+_SAMPLED_IMAGES = 1000
+
+
+@dataclass(frozen=True)
+class ImageSample:
+    """Enough of a test split to know it again after some images came or went."""
+
+    images: int
+    hashes: Annotated[str, Field(pattern="^[0-9a-f]+( [0-9a-f]+)*$")]
+    """The lowest of its images' hashes, which are a random sample."""
+
+    @classmethod
+    def of(cls, hashes: Collection[int]) -> Self:
+        return cls(len(hashes), " ".join(f"{each:x}" for each in heapq.nsmallest(_SAMPLED_IMAGES, hashes)))
+
+    def is_mostly(self, hashes: set[int]) -> bool:
+        """Whether at least half of the smaller split is in the other."""
+        sample = [int(each, 16) for each in self.hashes.split()]
+        shared = self.images * sum(each in hashes for each in sample) / len(sample)
+        return 0 < min(self.images, len(hashes)) <= 2 * shared
 
 
 @dataclass(kw_only=True)
@@ -28,6 +49,8 @@ class MinimizeRecord:
     """For each search, the milliseconds of its runs, by id."""
     confirmations: dict[str, str] = field(default_factory=dict)
     """For each claim that was ever put to the test, a hash of the test images."""
+    samples: dict[str, ImageSample] = field(default_factory=dict)
+    """For each such hash, where the source hashes its images one by one."""
     result: dict[str, Any] | None = None
 
     @classmethod
@@ -37,10 +60,7 @@ class MinimizeRecord:
         try:
             return TypeAdapter(cls).validate_python(content)
         except ValidationError:
-            remedy = (
-                "Restore it, or delete it: the runs are kept, but its confirmations are then not counted."
-            )
-            raise InputError(f"{file} is damaged. {remedy}") from None
+            raise damaged(file) from None
 
     @classmethod
     def read(cls, home: Path) -> "MinimizeRecord":
@@ -53,6 +73,7 @@ class MinimizeRecord:
         self.frozen |= stored.frozen
         self.latencies = stored.latencies | self.latencies
         self.confirmations |= stored.confirmations
+        self.samples |= stored.samples
         self.result = self.result or stored.result
         try:
             home.mkdir(parents=True, exist_ok=True)
@@ -60,6 +81,11 @@ class MinimizeRecord:
                 file.write(json_bytes({"format": FORMAT} | asdict(self)))
         except OSError as error:
             raise InputError(f"cannot write to {home}: {error.strerror}. Choose another --out.") from None
+
+
+def damaged(file: Path, cause: str = "") -> InputError:
+    remedy = "Restore it, or delete it: the runs are kept, but its confirmations are then not counted."
+    return InputError(f"{file} is damaged{cause and ': '}{cause}. {remedy}")
 
 
 @contextmanager
@@ -83,10 +109,15 @@ def is_searching(home: Path) -> bool:
     return is_locked(home / _LOCK_FILE)
 
 
-def count_confirmations(out: Path, tested_on: str) -> int:
-    """Under all names, since renaming an experiment makes its test images no fresher."""
+def count_confirmations(out: Path, tested_on: str, hashes: Collection[int]) -> int:
+    """On mostly these images. Under all names, since renaming an experiment makes them no fresher."""
     found: dict[str, str] = {}
+    samples: dict[str, ImageSample] = {}
     for file in out.glob(f"[!.]*/{MINIMIZE_FILE}"):
         with suppress(InputError):
-            found |= MinimizeRecord.read(file.parent).confirmations
-    return sum(each == tested_on for each in found.values())
+            record = MinimizeRecord.read(file.parent)
+            found |= record.confirmations
+            samples |= record.samples
+    ours = set(hashes)
+    alike = {tested_on, *(key for key, sample in samples.items() if sample.is_mostly(ours))}
+    return sum(each in alike for each in found.values())

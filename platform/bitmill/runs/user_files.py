@@ -13,6 +13,7 @@ from torch import Tensor
 
 from bitmill.config.errors import InputError
 from bitmill.runs.attempt import Attempt
+from bitmill.runs.checkpoints import retraining_advice
 from bitmill.runs.folder import RunFolder
 
 
@@ -93,6 +94,5 @@ class UserFiles:
 
 
 def _lost(file: Path) -> InputError:
-    return InputError(
-        f"{file} is damaged or gone, and its user cannot go on without it. --fresh starts the run again."
-    )
+    problem = f"{file} is damaged or gone, and its user cannot go on without it."
+    return InputError(f"{problem} {retraining_advice(file.parents[2])}")

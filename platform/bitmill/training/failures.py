@@ -6,7 +6,7 @@ import traceback
 from contextlib import suppress
 
 from torch import OutOfMemoryError
-from torch.distributed import DistNetworkError
+from torch.distributed import DistError, DistNetworkError
 
 from bitmill.config.errors import InputError
 from bitmill.runs.attempt import Attempt, Superseded
@@ -28,6 +28,11 @@ _OF_THE_MACHINE = "The cause lies outside the experiment, so the same command ma
 
 # gloo and NCCL raise plain RuntimeErrors when a peer is gone.
 _BROKEN_LINK = re.compile(r"gloo/transport|ncclRemoteError|NCCL communicator was aborted")
+# So do the GPU's libraries, the CPU's allocator, and a loader whose process was killed.
+_BROKEN_DEVICE = re.compile(
+    r"(CUDA|CUDA driver|cuDNN|cuFFT|NCCL|HIP) error|CU[A-Z]+_STATUS_|MPS backend|No CUDA GPUs|NVIDIA driver"
+    r"|unable to find an engine|can't allocate memory|DataLoader worker .* (killed|exited)"
+)
 
 
 def is_lost_contact(error: BaseException) -> bool:
@@ -56,8 +61,13 @@ def record_error(attempt: Attempt, experiment: Experiment, error: BaseException)
 
 
 def _is_machine_fault(error: BaseException) -> bool:
-    kinds = OSError | MemoryError | OutOfMemoryError | RayFailed | Superseded
-    return is_lost_contact(error) or isinstance(error, kinds)
+    if isinstance(error, InputError):
+        # The input was checked before the run started, so a file has changed since. Only what a recipe
+        # makes of it can go wrong later.
+        return not (error.key or "").startswith("recipe")
+    kinds = OSError | MemoryError | OutOfMemoryError | DistError | RayFailed | Superseded
+    is_broken_device = isinstance(error, RuntimeError) and _BROKEN_DEVICE.search(str(error))
+    return is_lost_contact(error) or isinstance(error, kinds) or bool(is_broken_device)
 
 
 def own_failure(folder: RunFolder) -> str | None:

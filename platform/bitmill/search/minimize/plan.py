@@ -22,14 +22,18 @@ from bitmill.planning.estimates import estimate_run
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
 from bitmill.report import formats
+from bitmill.report.minimize_text import seeds_covered
+from bitmill.report.paired import one_seed_in
+from bitmill.runs.errors import ImagesChanged
 from bitmill.runs.folder import LABELS, LATENCY, run_id
 from bitmill.runs.placement import Placement
 from bitmill.runs.provenance import hardware_name
 from bitmill.search.minimize.ladders import Baseline, built_in_ladder
-from bitmill.search.minimize.power import ASSUMED_DISAGREEMENT, images_needed, resolvable_points
+from bitmill.search.minimize.power import tolerance_advice, usual_tolerance
 from bitmill.search.minimize.procedure import Trial, fewest_runs, is_cheaper, rungs_by_cost, seed_ranges
 from bitmill.search.minimize.requirements import (
     require_cost,
+    require_enough_images,
     require_held_out_scores,
     require_same_scores,
     require_weights,
@@ -88,12 +92,17 @@ class MinimizePlan:
         with located(first.origins | goal.origins):
             require_held_out_scores(first)
             require_cost(first, self.goal.cost)
+            data = self._planner.data(first.experiment)
+            self.groups = {"val": data.val.groups, "test": data.test.groups}
+            """By split. Every setting is scored on the baseline's images."""
+            if first.data.test_groups == first.data.test_images:
+                self.groups["test"] = None
+            require_enough_images(first, self.groups["test"], self.goal)
             self._try_seeds(first)
             self.baseline, layer_sizes = self._priced(Setting(BASELINE, ()), first)
             self.settings = {BASELINE: self.baseline}
             self.left_out: dict[str, str] = {}
             """By name, why a setting is not tried."""
-            data = self._planner.data(first.experiment)
             ladder = goal.own or built_in_ladder(self.goal.cost, Baseline(first, data, layer_sizes))
             log.info("Checking %s, and what each would cost.", formats.count(len(ladder), "setting"))
             for each in ladder:
@@ -125,10 +134,18 @@ class MinimizePlan:
             planned = self.settings[trial.setting]
             if planned.plan.is_provisional or planned.keys_naming_baseline:
                 known = self._plan(planned.setting, trial.seed)
+                self.require_paired(known.data.scored_on)
             else:
                 known = self._planner.with_seed(planned.plan, trial.seed)
             self._plans[trial] = known
         return known
+
+    def require_paired(self, scored_on: str) -> None:
+        if scored_on != self.baseline.plan.data.scored_on:
+            raise ImagesChanged(
+                "the images or their labels have changed during the search, so its runs cannot be compared. "
+                "Undo the change, and the same command continues. With the change, it starts a new search."
+            )
 
     def _plan(self, setting: Setting, seed: int) -> Plan:
         changes, group = list(setting.changes), None
@@ -240,16 +257,15 @@ class MinimizePlan:
         return of_baseline + others, of_baseline * self.baseline.seconds + others * usual
 
     def warnings(self) -> Iterator[str]:
-        goal, images = self.goal, self.baseline.plan.data.test_images
-        if (needed := images_needed(goal.within, goal.alpha)) > images:
-            least = math.ceil(10 * resolvable_points(images, goal.alpha)) / 10
+        goal, data, groups = self.goal, self.baseline.plan.data, self.groups["test"]
+        if usual_tolerance(data.test_images, groups, goal.alpha) > goal.within:
+            images = formats.images_of_groups(data.test_images, data.test_groups, "test")
+            yield f"Too little power with {images}. {tolerance_advice(data.test_images, groups, goal)}"
+        if one_seed_in(goal.seeds, goal.alpha) > 2:
             yield (
-                f"Too little power: showing a loss under {formats.points(goal.within)} takes about "
-                f"{needed:,} test images, if the models disagree on {ASSUMED_DISAGREEMENT:.0%} of them. "
-                f"There are {images:,}, which are enough for about --within {least:g}."
+                f"{goal.seeds} seeds support a claim only for {seeds_covered(goal.seeds, goal.alpha)}. "
+                f"One for a typical seed takes minimize.seeds={math.ceil(-math.log2(goal.alpha))}."
             )
-        if goal.seeds < 3:
-            yield "Two seeds say so little of the noise between seeds that they seldom confirm a setting."
         if goal.max_minutes and (seconds := self.usual_runs()[1]) > 60 * goal.max_minutes:
             yield f"The search needs about {formats.duration(seconds)}, so max_minutes will stop it first."
 

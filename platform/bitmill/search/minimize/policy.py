@@ -6,9 +6,9 @@ from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import BASELINE
 from bitmill.planning.plan import Plan
 from bitmill.report.ranking import score
-from bitmill.runs.correctness import Correct
+from bitmill.runs.correctness import Correct, Groups
 from bitmill.runs.folder import LATENCY, RunFolder, Summary, run_id
-from bitmill.runs.minimize_file import MinimizeRecord
+from bitmill.runs.minimize_file import MINIMIZE_FILE, ImageSample, MinimizeRecord, damaged
 from bitmill.search.minimize.plan import MinimizePlan
 from bitmill.search.minimize.procedure import Procedure, Step, Trial
 from bitmill.search.policy import Candidate, SearchPolicy
@@ -112,7 +112,13 @@ class MinimizePolicy(SearchPolicy):
         return [each for each in summaries if each["status"] == "failed"]
 
     def correct(self, trial: Trial, split: str) -> Correct | None:
-        return None if self.error_of(trial) else self._correct_images(self.folder(trial), split)
+        if self.error_of(trial):
+            return None
+        self.planned.require_paired(self.planned.plan(trial).summary()["scored_on"])
+        return self._correct_images(self.folder(trial), split)
+
+    def groups(self, split: str) -> Groups | None:
+        return self.planned.groups[split]
 
     def cost(self, trial: Trial) -> float | None:
         folder, cost = self.folder(trial), self.planned.goal.cost
@@ -129,9 +135,14 @@ class MinimizePolicy(SearchPolicy):
         searched = sorted(self.folder(each).id for each in self.procedure.trials)
         key = run_id({"search": planned.key(), "runs": searched})
         if frozen := self.record.frozen.get(key) or candidates:
+            if unknown := [name for name in frozen if name not in planned.names]:
+                raise damaged(planned.home / MINIMIZE_FILE, f"this search has no setting '{unknown[0]}'")
             runs = [self.folder(Trial(name, planned.first_seed)).id for name in (BASELINE, *frozen)]
             claim = {"runs": runs, "seeds": goal.seeds, "within": goal.within, "confidence": goal.confidence}
             self.record.frozen[key] = frozen
-            self.record.confirmations[run_id(claim)] = planned.baseline.plan.data.tested_on
+            data = planned.baseline.plan.data
+            self.record.confirmations[run_id(claim)] = data.tested_on
+            if data.test_hashes:
+                self.record.samples[data.tested_on] = ImageSample.of(set(data.test_hashes))
             self.record.write(planned.home)
         return frozen

@@ -5,7 +5,12 @@ from bisect import bisect_left
 from dataclasses import replace
 from statistics import NormalDist
 
+import numpy as np
+
+from bitmill.config.minimize_settings import MinimizeSettings
+from bitmill.report import formats
 from bitmill.report.paired import PairedDifference
+from bitmill.runs.correctness import Groups
 
 ASSUMED_DISAGREEMENT = 0.05
 """Of the images, those that only one of two good models gets right."""
@@ -22,6 +27,12 @@ def resolvable_points(images: int, alpha: float, disagreement: float = ASSUMED_D
     return (_quantile(1 - alpha) + _quantile(_POWER_OF_IMAGES)) * deviation + 100 / images
 
 
+def least_tolerance(images: int, groups: Groups | None, alpha: float) -> float:
+    """What a setting could claim that answers exactly as the baseline does."""
+    same = np.ones((2, images), bool)
+    return -PairedDifference.of(same, same, groups).lower_bound(alpha)
+
+
 def images_needed(within: float, alpha: float, disagreement: float = ASSUMED_DISAGREEMENT) -> int:
     def suffice(images: int) -> bool:
         return resolvable_points(max(images, 1), alpha, disagreement) <= within
@@ -29,23 +40,53 @@ def images_needed(within: float, alpha: float, disagreement: float = ASSUMED_DIS
     return _rounded_up(bisect_left(range(10**12), True, key=suffice))
 
 
+def usual_tolerance(images: int, groups: Groups | None, alpha: float) -> float:
+    """As `resolvable_points`, for photos that may be in groups. At worst, those of a group all agree."""
+    if groups is None:
+        return resolvable_points(images, alpha)
+    sizes = np.unique(groups, return_counts=True)[1]
+    as_many_equal = max(int(images**2 / (sizes @ sizes)), 1)
+    # Among few groups, the invented one outweighs the assumed disagreement.
+    return max(resolvable_points(as_many_equal, alpha), 1.5 * least_tolerance(images, groups, alpha))
+
+
+def tolerance_advice(images: int, groups: Groups | None, goal: MinimizeSettings) -> str:
+    unit = "test images" if groups is None else "groups of test photos"
+    needed = (
+        f"Showing a loss under {formats.points(goal.within)} takes about "
+        f"{images_needed(goal.within, goal.alpha):,} {unit}, if the models disagree on "
+        f"{ASSUMED_DISAGREEMENT:.0%} of them."
+    )
+    usual = math.ceil(10 * usual_tolerance(images, groups, goal.alpha)) / 10
+    return f"{needed} These are enough for about --within {usual:g}." if usual < 100 else needed
+
+
 def would_settle(found: PairedDifference, within: float, alpha: float) -> list[dict[str, int]]:
     """Totals of `seeds` and `test_images` that would probably confirm it, if it truly loses what it did here.
 
     More seeds alone and more images alone, where each can do it, and else both. Empty if nothing can.
+    Further photos are taken to be of new groups, which are like those so far.
     """
 
     def suffice(seeds: int, images: int) -> bool:
         noise, by_seeds, by_images = found.with_loss, found.seeds / seeds, found.images / images
         shared = min(noise.shared_variance, noise.seed_variance)
+        variance = (noise.seed_variance - shared + shared * by_images) * by_seeds
+        mean = found.mean + (noise.mean - found.mean) * by_images
+        scores = (_quantile((place + 0.5) / seeds) for place in range(seeds))
         then = replace(
             noise,
-            seed_variance=(noise.seed_variance - shared + shared * by_images) * by_seeds,
+            mean=mean,
+            seed_variance=variance,
             image_variance=noise.image_variance * by_images,
-            seeds=seeds,
+            shared_variance=noise.shared_variance * by_seeds * by_images,
+            fixed_variance=(noise.image_variance + shared * by_seeds) * by_images,
+            skew=noise.skew * by_images,
+            degrees=noise.degrees / by_images,
+            by_seed=tuple(mean + each * math.sqrt(variance * seeds) for each in scores),
         )
         luck = _quantile(_POWER) * math.sqrt(then.seed_variance + then.image_variance)
-        return found.mean - 100 / (images + 1) - then.margin(alpha) - luck > -within
+        return then.lower_bound(alpha) - luck > -within
 
     def with_seeds(images: int) -> list[dict[str, int]]:
         more = range(found.seeds + 1, max(_MOST_SEEDS, 2 * found.seeds) + 1)

@@ -13,11 +13,13 @@ import numpy as np
 from bitmill.config.minimize_settings import BASELINE, MOST_SEEDS, MinimizeSettings
 from bitmill.report.paired import PairedDifference
 from bitmill.report.statistics import pareto_front
-from bitmill.runs.correctness import Correct
+from bitmill.runs.correctness import Correct, Groups
 
 _SAME_COST = 0.97
 """Settings whose costs have at least this ratio share a rung."""
 _ROUNDING = 1e-9
+_COLLAPSE_POINTS, _COLLAPSE_BY_CHANCE = 3, 0.001
+"""A run has collapsed if it is shown to lose more than this, and more than the tolerance."""
 
 Stage = Literal["screening", "search", "confirmation"]
 ResultT = TypeVar("ResultT")
@@ -26,6 +28,12 @@ ResultT = TypeVar("ResultT")
 class Trial(NamedTuple):
     setting: str
     seed: int
+
+
+class Collapse(NamedTuple):
+    seed: int
+    split: str
+    difference: float
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,8 @@ Steps = Generator[Step, None, ResultT]
 class Evidence(Protocol):
     def correct(self, trial: Trial, split: str) -> Correct | None:
         """None if it failed, which the baseline's trials never do."""
+
+    def groups(self, split: str) -> Groups | None: ...
 
     def cost(self, trial: Trial) -> float | None: ...
 
@@ -89,6 +99,8 @@ class Procedure:
         self.probes: dict[str, PairedDifference | None] = {}
         """On validation. None for a setting in which a seed failed."""
         self.tests: dict[str, PairedDifference | None] = {}
+        self.collapses: dict[str, Collapse] = {}
+        """The worst run of each setting that had one, which its other seeds cannot make up for."""
         self.frozen: list[str] = []
         self.answer: str | None = None
         self.is_out_of_runs = False
@@ -119,12 +131,12 @@ class Procedure:
         yield from self.of_ladder(rungs_by_cost({name: points[name][0] for name in reversed(front)}))
 
     def is_confirmed(self, name: str) -> bool:
-        found = self.tests.get(name)
+        found = None if name in self.collapses else self.tests.get(name)
         return found is not None and found.lower_bound(self._settings.alpha) > -self._settings.within
 
     @property
     def claimed_loss(self) -> float | None:
-        """The most that the answer loses, at the confidence. Negative for a gain.
+        """The most that the answer's typical seed loses, at the confidence. Negative for a gain.
 
         A setting that is the answer only because the next one failed can claim no more than the tolerance.
         Its own bound would be a second chance to be wrong.
@@ -136,7 +148,7 @@ class Procedure:
 
     def is_promising(self, name: str) -> bool:
         """The other half of the tolerance is left for the confirmation's uncertainty."""
-        found = self.probes.get(name)
+        found = None if name in self.collapses else self.probes.get(name)
         return found is not None and found.mean >= -self._settings.within / 2 - _ROUNDING
 
     def _search(self, rungs: list[list[str]]) -> Steps[list[str]]:
@@ -175,7 +187,7 @@ class Procedure:
         hopes = {
             name: found.mean
             for name, found in self.probes.items()
-            if found and found.upper_bound(alpha) > -within
+            if found and name not in self.collapses and found.upper_bound(alpha) > -within
         }
         return [max(hopes, key=hopes.__getitem__)] if hopes else []
 
@@ -189,7 +201,13 @@ class Procedure:
         rows = [row for each in trials if (row := self._evidence.correct(each, split)) is not None]
         if len(rows) < len(trials):  # The other seeds alone would flatter it.
             return None
-        return PairedDifference.of(np.stack(rows[len(seeds) :]), np.stack(rows[: len(seeds)]))
+        baseline, setting = np.split(np.stack(rows), 2)
+        found = PairedDifference.of(setting, baseline, self._evidence.groups(split))
+        bounds, within = found.upper_bounds_by_seed(_COLLAPSE_BY_CHANCE), self._settings.within
+        has_collapsed = bounds[worst := int(np.argmin(bounds))] < -max(within, _COLLAPSE_POINTS)
+        if has_collapsed and found.upper_bound(self._settings.alpha) > -within:  # Else it fails anyway.
+            self.collapses[name] = Collapse(seeds[worst], split, found.by_seed[worst])
+        return found
 
     @staticmethod
     def _pairs(name: str, seeds: range) -> list[Trial]:

@@ -1,12 +1,15 @@
 """Refusals of experiments on which a search could give no sound answer."""
 
+import math
+
 from bitmill.config.errors import InputError
+from bitmill.config.minimize_settings import MinimizeSettings
 from bitmill.inference.onnx_session import require_packages
 from bitmill.planning.plan import Plan
+from bitmill.report import formats
+from bitmill.runs.correctness import Groups
 from bitmill.runs.folder import LABELS, LATENCY
-
-_STRAY_COPIES = 0.02
-"""Real collections have a few duplicates. Up to this share they only get a note."""
+from bitmill.search.minimize.power import least_tolerance, tolerance_advice
 
 
 def require_held_out_scores(plan: Plan) -> None:
@@ -19,10 +22,11 @@ def require_held_out_scores(plan: Plan) -> None:
             "Hold out training images for validation, as in data.val_size=1000.",
             "data.val_size",
         )
-    if (copies := plan.data.test_copies["val"]) > _STRAY_COPIES * plan.data.test_images:
-        problem = f"{copies:,} of the {plan.data.test_images:,} test images are validation images too"
-        remedy = "Give validation its own images, or drop that split and set data.val_size."
-        raise InputError(f"{problem}, so they cannot confirm what they helped to choose. {remedy}", "data")
+    for split, role in (("train", "training"), ("val", "validation")):
+        if copies := plan.data.test_copies[split]:
+            problem = f"{copies:,} of the {plan.data.test_images:,} test images are {role} images too"
+            remedy = "Remove data.copies: keep, so that they are left out of the test."
+            raise InputError(f"{problem}, so they cannot confirm what they helped to shape. {remedy}", "data")
     if not experiment.validation.per_epoch:
         raise InputError(
             "must be at least 1, since the search compares validation scores.", "validation.per_epoch"
@@ -32,6 +36,19 @@ def require_held_out_scores(plan: Plan) -> None:
             raise InputError(
                 "would leave the runs unfinished. To pause a search, set minimize.max_minutes.", key
             )
+
+
+def require_enough_images(plan: Plan, groups: Groups | None, goal: MinimizeSettings) -> None:
+    images, independent = plan.data.test_images, plan.data.test_groups
+    if (least := least_tolerance(images, groups, goal.alpha)) < goal.within:
+        return
+    shown = formats.points(min(math.ceil(10 * least) / 10, 100))
+    raise InputError(
+        f"{formats.images_of_groups(images, independent, 'test')} cannot show a loss under "
+        f"{formats.points(goal.within)}. Even a model that answered exactly as the baseline does could lose "
+        f"{shown} on others. {tolerance_advice(images, groups, goal)}",
+        "minimize.within",
+    )
 
 
 def require_same_scores(plan: Plan, baseline: Plan) -> None:

@@ -31,6 +31,7 @@ def describe_plan(planned: MinimizePlan) -> dict[str, Any]:
         "runs": runs,
         "estimated_seconds": seconds,
         "test_images": baseline.plan.data.test_images,
+        "test_groups": baseline.plan.data.test_groups,
         "test_images_needed": images_needed(goal.within, goal.alpha),
         "warnings": list(planned.warnings()),
     }
@@ -50,7 +51,7 @@ def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
     # Without an answer, these figures are of the setting that was put to the test first.
     decisive = answer["name"] if answer else next(iter(procedure.frozen), None) if is_finished else None
     found = procedure.tests.get(decisive or "")
-    is_open = found is not None and not procedure.answer
+    is_open = found is not None and not procedure.answer and decisive not in procedure.collapses
     result: dict[str, Any] = {
         "status": status,
         "stage": step and step.stage,
@@ -68,9 +69,10 @@ def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
         "claimed_loss": answer and procedure.claimed_loss,
         "seeds": goal.seeds,
         "test_images": first.data.test_images,
+        "test_groups": first.data.test_groups,
         "tested": decisive,
         "would_settle": would_settle(found, goal.within, goal.alpha) if found and is_open else [],
-        "confirmations": count_confirmations(first.out, first.data.tested_on),
+        "confirmations": count_confirmations(first.out, first.data.tested_on, first.data.test_hashes),
         "runs": sum(
             map(
                 policy.has_ended,
@@ -151,6 +153,7 @@ def _row(policy: MinimizePolicy, name: str) -> dict[str, Any]:
         "validation": validation,
         "test": test,
         "error": next(errors, None),
+        "collapse": collapse._asdict() if (collapse := procedure.collapses.get(name)) else None,
         "run_ids": _run_ids(policy, name),
     }
 
@@ -182,9 +185,6 @@ def _caveats(planned: MinimizePlan, name: str) -> Iterator[str]:
     ]
     if any(shared):
         yield "All seeds start or learn from the same trained weights, so the claim holds for those weights."
-    for split, role in (("train", "training"), ("val", "validation")):
-        if copies := baseline.plan.data.test_copies[split]:
-            yield f"Of the test images, {copies:,} are also {role} images, which may flatter the answer."
     if planned.goal.cost == LATENCY:
         yield f"Latency is that of one image on one thread of {hardware_name()}."
     if planned.goal.cost != LABELS:
