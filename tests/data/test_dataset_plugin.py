@@ -20,6 +20,12 @@ NOISY = """
         def __getitem__(self, index):
             noise = torch.randn(2, 4, 4) + random.random() + np.random.rand()
             return noise + 3 * (index % 3) + self.offset, index % 3
+
+    def with_splits():
+        return {"train": Blobs(), "val": Blobs(12), "test": Blobs(12)}
+
+    def with_test():
+        return {"train": Blobs(), "test": Blobs(12)}
 """
 
 
@@ -29,7 +35,7 @@ def load(source, function="build", **arguments):
 
 
 def test_a_dataset_that_draws_its_own_augmentation_resumes_exactly():
-    data = {"name": f"{write('mine.py', NOISY)}:Blobs"}
+    data = {"name": f"{write('mine.py', NOISY)}:with_splits"}
     train(data=data | {"loader_workers": 2}, stop_after_steps=6)
     assert outcome(train(data=data)) == outcome(train(out="whole", data=data | {"loader_workers": 0}))
 
@@ -94,10 +100,16 @@ def test_class_names_are_found_through_a_subset():
         load(source, val="fewer")
 
 
+@pytest.mark.parametrize("function", ["Blobs", "with_test"])
+def test_no_run_is_scored_on_images_with_the_training_augmentation(function):
+    with pytest.raises(bitmill.InputError, match="val images that are held out of them would be scored"):
+        train(data=f"{write('mine.py', NOISY)}:{function}")
+
+
 def test_random_scored_images_and_generators_of_its_own_are_reported(caplog):
-    load(NOISY, "Blobs")
-    assert "train split is randomly augmented, and scores are measured on it" in caplog.text
+    load(NOISY, "with_splits")
+    assert "val Dataset draws random numbers" in caplog.text
     unseeded = NOISY.replace("np.random.rand()", "np.random.default_rng().random()")
     with pytest.raises(bitmill.InputError, match="a generator of its own"):
         load(unseeded, "Blobs")
-    assert train(data={"name": "mine.py:Blobs", "version": "v1"})["status"] == "finished"
+    assert train(data={"name": "mine.py:with_splits", "version": "v1"})["status"] == "finished"

@@ -17,7 +17,7 @@ from torch.utils.data import ConcatDataset, Subset
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental, PluginComponent
 from bitmill.data import keyed
-from bitmill.data.images import CPU, UNCHANGED, Framing, Normalization, Sampling, Splits, to_device
+from bitmill.data.images import CPU, UNCHANGED, Framing, ImageData, Normalization, Sampling, Splits, to_device
 from bitmill.data.photos.decode import to_pixels
 from bitmill.data.photos.framing import channel_sums, cut_views, plain_view
 from bitmill.data.photos.inspection import Inspection, content_hash, remembered, with_progress
@@ -73,6 +73,13 @@ class _Items:
             cause = self._source.plugin.explain(error)
             problem = f"item {index} of its {name} split gives no image and class number: {cause}"
             raise InputError(problem, "data") from None
+
+    def differ(self, rows: keyed.Indices, other_key: int) -> bool:
+        """Whether the first of these items come out otherwise than under the key 0."""
+        return any(
+            not np.array_equal(self.get(row, 0)[0], self.get(row, other_key)[0])
+            for row in rows[:_PROBED_ITEMS]
+        )
 
     def _as_array(self, image: Any) -> np.ndarray:
         if isinstance(image, Image.Image):
@@ -133,6 +140,20 @@ class DatasetSplit(InspectedSplit):
         return UNCHANGED if self.is_prepared else super().normalization()
 
 
+def refuse_augmented_scoring(data: ImageData) -> None:
+    """bitmill cannot take a Dataset's own augmentation off the images that it holds out of it."""
+    for name, split in (("val", data.val), ("test", data.test)):
+        if isinstance(split, DatasetSplit) and split.items.differ(
+            split.rows[split.rows < len(split.items.rows["train"])], 1
+        ):
+            raise InputError(
+                f"augments its items at random, so the {name} images that are held out of them would be "
+                "scored distorted. Return 'val' and 'test' Datasets without augmentation and set no "
+                "val_size, or leave the augmentation to data.augment.",
+                "data",
+            )
+
+
 class PluginSource(PluginComponent, DataSource):
     supplied: ClassVar[tuple[str, ...]] = ("root", "image_size")
 
@@ -164,14 +185,7 @@ class PluginSource(PluginComponent, DataSource):
 
     def _check_randomness(self, items: _Items) -> bool:
         """Returns whether the items follow from the global generators alone."""
-
-        def differ(rows: keyed.Indices, other_key: int) -> bool:
-            return any(
-                not np.array_equal(items.get(row, 0)[0], items.get(row, other_key)[0])
-                for row in rows[:_PROBED_ITEMS]
-            )
-
-        if any(differ(rows, 0) for rows in items.rows.values()):
+        if any(items.differ(rows, 0) for rows in items.rows.values()):
             problem = "draws from a generator of its own, so its runs cannot be repeated exactly."
             if not self.version:
                 raise InputError(
@@ -179,16 +193,9 @@ class PluginSource(PluginComponent, DataSource):
                 )
             log.warning("The data %s", problem)
             return False
-        holds_out = (
-            self.val_size or (self.val_size is None and "val" not in items.rows) or len(items.rows) == 1
-        )
         for name, rows in items.rows.items():
-            if (name != "train" or holds_out) and differ(rows, 1):
-                log.warning(
-                    "The data's %s split is randomly augmented, and scores are measured on it. "
-                    "Return 'val' and 'test' Datasets without augmentation.",
-                    name,
-                )
+            if name != "train" and items.differ(rows, 1):
+                log.warning("The data's %s Dataset draws random numbers, and is scored as it is.", name)
         return True
 
     def _inspect(self, items: _Items) -> tuple[Framing, Inspection]:

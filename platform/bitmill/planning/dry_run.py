@@ -8,6 +8,7 @@ from bitmill.compression.scheme import Shape
 from bitmill.config.errors import InputError
 from bitmill.data.images import CPU, ImageData
 from bitmill.data.loader import make_batch
+from bitmill.data.plugin import refuse_augmented_scoring
 from bitmill.data.seeding import borrowed_globals
 from bitmill.recipes.low_bit import ProbeRun
 from bitmill.training.experiment import Experiment
@@ -58,6 +59,7 @@ def dry_run(
 ) -> DryRun:
     images = _image_count(experiment)
     with borrowed_globals(), model_errors(experiment, data):
+        refuse_augmented_scoring(data)
         learner = build_learner(experiment, data, start)
         learner.teacher = teacher.for_student(data, experiment.distillation, CPU) if teacher else None
         experiment.optimizer.parameter_groups(learner)
