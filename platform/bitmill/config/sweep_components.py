@@ -56,7 +56,7 @@ class TunePlugin(PluginComponent):
 
 
 class SearcherPlugin(TunePlugin):
-    supplied: ClassVar[tuple[str, ...]] = ("metric", "mode", "space")
+    supplied: ClassVar[tuple[str, ...]] = ("metric", "mode", "space", "search_seed")
 
 
 SEARCHES: Registry[Component] = Registry("search", [RandomSearch, OptunaSearch], SearcherPlugin, (TuneClass,))

@@ -14,18 +14,25 @@ from bitmill.cluster.tune.components import blaming, build, open_properties
 from bitmill.config.errors import InputError
 from bitmill.config.grid import Axis, Coordinates, Grid
 from bitmill.config.nodes import Scalar, plain, render
+from bitmill.config.settings import PluginComponent
 
 _KEY = "sweep.search"
-_MODULES = {
-    f"{name}Search": f"ray.tune.search.{name.lower()}"
-    for name in ("Ax", "BayesOpt", "HEBO", "HyperOpt", "Nevergrad", "Optuna", "ZOOpt")
-}
+_MODULES = {f"{name}Search": f"ray.tune.search.{name.lower()}" for name in ("BayesOpt", "HyperOpt", "Optuna")}
 _REFUSED = {
     "BasicVariantGenerator": "its draws are not keyed, so a resume would draw others. Use random.",
     "Repeater": "it repeats a config, and that is the same run again. Use sweep.seeds.",
     "TuneBOHB": "it needs HyperBandForBOHB, which pauses trials. Use optuna with asha.",
 }
-_SEED_ARGUMENTS = ("seed", "random_seed", "random_state", "random_state_seed")
+_ONLY_AS_PLUGINS = {
+    name: f"{reason}. Use optuna, or build it in a plug-in that takes search_seed."
+    for name, reason in {
+        "AxSearch": "Tune's adapter fails with today's Ax",
+        "HEBOSearch": "HEBO does not import beside NumPy 2",
+        "NevergradSearch": "it needs an optimizer object, and takes no seed",
+        "ZOOptSearch": "it takes no seed, so the search could not be repeated",
+    }.items()
+}
+_SEED_ARGUMENTS = ("seed", "random_state", "random_state_seed")
 
 log = logging.getLogger(__name__)
 
@@ -52,11 +59,10 @@ class TuneSampler:
         self._configs: dict[int, dict[str, Any]] = {}
         self._earlier: set[int] = set()
         space = {axis.key: _domain(axis) for axis in grid.axes}
-        supplied, seeds = (
-            {"metric": metric, "mode": mode, "space": space},
-            dict.fromkeys(_SEED_ARGUMENTS, seed),
-        )
-        self._searcher = own = build(self._settings, _KEY, Searcher, supplied, _MODULES, seeds, _REFUSED)
+        supplied = {"metric": metric, "mode": mode, "space": space, "search_seed": seed}
+        seeds = dict.fromkeys(_SEED_ARGUMENTS, seed)
+        refused = _REFUSED | ({} if isinstance(self._settings, PluginComponent) else _ONLY_AS_PLUGINS)
+        self._searcher = own = build(self._settings, _KEY, Searcher, supplied, _MODULES, seeds, refused)
         with blaming(self._settings, _KEY):
             own.set_search_properties(*open_properties(own, metric, mode), space)
         # Searcher's own `set_search_properties` ignores them, and a subclass may leave it at that.
