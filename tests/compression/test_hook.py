@@ -96,13 +96,17 @@ SCRIPT = """
         except Exception as raised:
             return f"{type(raised).__name__}: {raised}"
 
-    def worked(**options):
+    def worked(scaler=None, **options):
         model = DistributedDataParallel(nn.Linear(2, 1, bias=False))
-        state, means = CompressionState(model, TopK(ratio=2), bypass_size=0, **options), []
+        state = CompressionState(model, TopK(ratio=2), bypass_size=0, grad_scaler=scaler, **options)
+        means, optimizer = [], torch.optim.SGD(model.parameters(), 0)
         model.register_comm_hook(state, compression_hook)
         for _ in range(2):
             model.zero_grad()
-            model(torch.tensor([[4.0, 2.0], [2.0, 8.0]])[rank]).sum().backward()
+            loss = model(torch.tensor([[4.0, 2.0], [2.0, 8.0]])[rank]).sum()
+            (scaler.scale(loss) if scaler else loss).backward()
+            if scaler:
+                scaler.step(optimizer), scaler.update()
             means.append(model.module.weight.grad[0].tolist())
         return means
 
@@ -117,6 +121,7 @@ SCRIPT = """
         results[f"{name} whole"] = train(codec, bucket_mb=25, **options)
         results[f"{name} broken"] = train(codec, restart_at=7, overflow_at=3, **options)
     rules = {"ef21": worked(error_feedback="ef21")}
+    rules["scaled"] = worked(torch.amp.GradScaler("cpu", growth_interval=1), error_feedback="ef21")
     rules["dgc"] = worked(error_feedback="dgc", feedback_momentum=0.75)
     print(json.dumps({"runs": results, "rules": rules, "overlaps": overlaps(), "error": error()}))
     distributed.destroy_process_group()
@@ -137,6 +142,7 @@ def test_a_plain_ddp_script_trains_with_every_codec():
     assert first["overlaps"] == second["overlaps"] == [True]
     assert first["error"].startswith("RuntimeError: compression failed on rank 1")
     assert second["error"].startswith("BadMessage") and "broken" in second["error"]
+    assert first["rules"].pop("scaled") == second["rules"].pop("scaled") == first["rules"]["ef21"]
     assert first["rules"] == second["rules"] == {"ef21": [[2, 4], [3, 5]], "dgc": [[2, 4], [0, 6.75]]}
     first, second = first["runs"], second["runs"]
     assert first["none"]["weights"] == pytest.approx(first["ddp"]["weights"], abs=1e-5)

@@ -268,3 +268,18 @@ def test_a_broken_plugin_codec_is_refused_before_training(body, part):
     write("mine.py", f"class Mine:\n    {body}")
     with pytest.raises(bitmill.InputError, match=f"exchange.compressor: .*{part}"):
         train(exchange=server("mine.py:Mine"))
+
+
+@pytest.mark.parametrize(
+    ("noise", "is_refused"),
+    [("np.random.default_rng()", True), ("np.random.default_rng(next(CALLS))", True), ("np.random", False)],
+)
+def test_a_codec_that_keeps_state_is_refused(noise, is_refused):
+    source = CODEC_PLUGIN.replace("np.random.default_rng(key)", noise).replace("(0.9, 1)", "(0.1, 5)")
+    file = write("mine.py", f"{source}\n    CALLS = iter(range(99))")
+    settings = {"exchange": {"name": "parameter-server", "compressor": f"{file}:Threshold"}, "epochs": 1}
+    if is_refused:
+        with pytest.raises(bitmill.InputError, match="codes one gradient in two ways"):
+            train(**settings)
+    else:
+        assert outcome(train(**settings)) == outcome(train("again", **settings))

@@ -83,6 +83,7 @@ class _Step:
     waiting: list[tuple[Future[Tensor], Tensor]] = field(default_factory=list)
     buckets: dict[tuple[int, ...], Bucket] = field(default_factory=dict)
     ended: _StepEnded | None = None
+    loss_scale: float = 1.0
 
 
 class CompressionState:
@@ -90,6 +91,7 @@ class CompressionState:
 
     `codec` is a `Codec`, the name of one, or your own object with `encode` and `decode`.
     With `error_feedback="dgc"` the optimizer must have no momentum of its own.
+    With the loop's `grad_scaler`, gradients are unscaled first, so residuals outlast a change of its scale.
     """
 
     def __init__(
@@ -101,7 +103,9 @@ class CompressionState:
         seed: int = 0,
         feedback_momentum: float = FEEDBACK_MOMENTUM,
         warmup_epochs: int = 0,
+        grad_scaler: torch.amp.GradScaler | None = None,
     ) -> None:
+        self._grad_scaler = grad_scaler
         self._group, codec = model.process_group, _as_codec(codec)
         self._rank = distributed.get_rank(self._group)
         named = model.module.named_parameters()
@@ -184,7 +188,7 @@ class CompressionState:
     def add_bucket(self, bucket: distributed.GradBucket) -> Future[Tensor]:
         """Start its exchange. The futures complete together, as a later bucket may yet spoil the step."""
         if bucket.index() == 0:
-            self._step = _Step()
+            self._step = _Step(loss_scale=self._grad_scaler.get_scale() if self._grad_scaler else 1.0)
         step, buffer = self._step, bucket.buffer()
         future: Future[Tensor] = Future(devices=[buffer.device] if buffer.is_cuda else None)
         step.waiting.append((future, buffer))
@@ -218,6 +222,8 @@ class CompressionState:
 
     def _average(self, step: _Step, places: tuple[int, ...], gradients: list[Tensor]) -> None:
         flat = torch.cat([gradient.flatten() for gradient in gradients]).float()
+        if step.loss_scale != 1:
+            flat /= step.loss_scale
         bucket = self._buckets.get(places) or Bucket(self._senders, self._rank, places, of_tensor(flat))
         step.buckets[places] = bucket
 
@@ -225,6 +231,8 @@ class CompressionState:
             return Aggregator(bucket.scheme).average(turn, self._ranks.gather(own[self._rank])).message
 
         bucket.average(self.steps, of_tensor(flat), transport)
+        if step.loss_scale != 1:
+            flat *= step.loss_scale
         for gradient, mean in zip(gradients, flat.split(bucket.scheme.sizes), strict=True):
             gradient.copy_(mean.view_as(gradient))
 

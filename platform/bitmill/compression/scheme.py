@@ -150,8 +150,12 @@ class Scheme:
     def warm_up(self) -> None:
         """Compile or load the codec's kernels, so that no step's time includes that."""
         if self.compressed_sizes:
-            gradient = np.random.RandomState(0).standard_normal(min(self.compressed_sizes)).astype(np.float32)
-            self.codec.decode(self.codec.encode(gradient, self.key(0, 0)), len(gradient))
+            self.codec.decode(self.trial_payload(), min(self.compressed_sizes))
+
+    def trial_payload(self) -> bytes:
+        """Of one fixed gradient, as large as the smallest compressed tensor."""
+        gradient = np.random.RandomState(0).standard_normal(min(self.compressed_sizes)).astype(np.float32)
+        return self.codec.encode(gradient, self.key(0, 0))
 
 
 def check_dgc_settings(codec: Codec, rule: Feedback, feedback_momentum: float, warmup_epochs: int) -> None:

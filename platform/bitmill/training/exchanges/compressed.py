@@ -18,6 +18,8 @@ from bitmill.compression.registry import CODECS
 from bitmill.compression.scheme import FEEDBACK_MOMENTUM, Feedback, Scheme, Shape, check_dgc_settings
 from bitmill.compression.senders import Gradients
 from bitmill.config.errors import InputError
+from bitmill.config.settings import PluginComponent
+from bitmill.data.seeding import borrowed_globals
 from bitmill.training.exchanges.exchange import (
     Channel,
     Exchange,
@@ -200,8 +202,24 @@ class CompressedExchange(Exchange):
             log.warning("Every tensor of this model is too small to be compressed. See exchange.bypass_size.")
         try:
             scheme.warm_up()
+            if isinstance(self.compressor, PluginComponent) and scheme.compressed_sizes:
+                _refuse_state(scheme)
         except InputError:
             raise
         except Exception as error:
             raise InputError(f"fails on a gradient: {self.explain(error)}", "exchange.compressor") from error
         return Footprint(residual=4 * scheme.size * scheme.user_vectors)
+
+
+def _refuse_state(scheme: Scheme) -> None:
+    """A worker's users and tensors share one codec, and no checkpoint saves it."""
+    payloads = set()
+    for _ in range(2):
+        with borrowed_globals():  # The global generators are keyed in a run, so it may draw from them.
+            payloads.add(scheme.trial_payload())
+    if len(payloads) > 1:
+        raise InputError(
+            "codes one gradient in two ways, so the result would change with the workers and with a resume. "
+            "Draw its noise from encode()'s argument `key`, and leave residuals to exchange.error_feedback.",
+            "exchange.compressor",
+        )
