@@ -12,7 +12,8 @@ from typing import Any, ClassVar, Self
 from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
-from bitmill.models.libraries import LibraryModel
+from bitmill.models.image_processor import Preparation
+from bitmill.models.libraries import LibraryModel, fit_first_convolution
 from bitmill.models.model import ImageShape
 from bitmill.models.pretrained import Published
 
@@ -21,7 +22,7 @@ _REPOSITORY = re.compile(r"[\w-][\w.-]*/[\w-][\w.-]*", re.ASCII)
 _DROPPED = re.compile(
     r"_.*|.*implementation|auto_map|.*dtype|transformers_version|id2label|label2id|architectures"
 )
-_BICUBIC = 3
+_UNUSUAL_PROCESSORS = ("mobilevit", "mobilevitv2", "efficientnet", "pp_lcnet")
 
 
 class Logits(nn.Module):
@@ -30,7 +31,11 @@ class Logits(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
-        resamples = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
+        # CLIP's classifier only passes the option on, among its other keywords.
+        takers = model.modules() if hasattr(model.config, "vision_config") else [model]
+        resamples = any(
+            "interpolate_pos_encoding" in inspect.signature(each.forward).parameters for each in takers
+        )
         self._options = {"interpolate_pos_encoding": True} if resamples else {}
 
     def forward(self, images: Tensor) -> Tensor:
@@ -41,6 +46,12 @@ def _cleaned(config: Any) -> Any:
     if not isinstance(config, dict):
         return config
     return {key: _cleaned(each) for key, each in config.items() if not _DROPPED.fullmatch(key)}
+
+
+def was_misread(published: Published) -> bool:
+    """Of a copy from a release that took a processor's settings at their word."""
+    config = json.loads(published.about.get("settings", {}).get("config", "{}"))
+    return config.get("model_type") in _UNUSUAL_PROCESSORS or not published.about["mean"]
 
 
 class Transformers(LibraryModel):
@@ -97,14 +108,15 @@ class Transformers(LibraryModel):
             ignore_mismatched_sizes=True,
         )
         new = {*loading["missing_keys"], *(each[0] for each in loading["mismatched_keys"])}
-        steps = json.loads(Path(hf_hub_download(self.member, "preprocessor_config.json")).read_bytes())
-        about = {"mean": steps.get("image_mean"), "std": steps.get("image_std"), "settings": settings}
-        if steps.get("do_normalize") is False:
-            about |= {"mean": [0.0], "std": [1.0]}
-        about["interpolation"] = "bicubic" if steps.get("resample") == _BICUBIC else "bilinear"
-        return Published(
-            {f"model.{key}": each for key, each in model.state_dict().items() if key not in new}, about
+        tensors = {f"model.{key}": each for key, each in model.state_dict().items() if key not in new}
+        steps = Preparation.of(
+            transformers.AutoImageProcessor.from_pretrained(self.member, trust_remote_code=False)
         )
+        if steps.channels != [0, 1, 2]:  # The first convolution then takes RGB, as every other model does.
+            first = next(key for key, each in tensors.items() if each.ndim == 4 and each.shape[1] == 3)
+            tensors[first] = tensors[first][:, steps.channels]
+        about = {"mean": steps.mean, "std": steps.std, "interpolation": steps.interpolation}
+        return Published(tensors, about | {"settings": settings})
 
     def for_weights(self, settings: Mapping[str, Any] | None, channels: int) -> Self:
         return self.model_copy(update={"config": self.config or (settings or {}).get("config")})
@@ -117,7 +129,8 @@ class Transformers(LibraryModel):
             raise InputError(
                 f"is of the kind '{kind}', which needs code from its repository. None is run.", "model"
             )
-        config = transformers.AutoConfig.for_model(**written | changes)
+        # Where a kind has several classifiers, as DeiT has, this picks the plain one.
+        config = transformers.AutoConfig.for_model(**written | changes, architectures=[])
         if type(config) not in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING:
             raise InputError(
                 f"is of the kind '{kind}', which transformers cannot classify images with.", "model"
@@ -128,6 +141,6 @@ class Transformers(LibraryModel):
         import transformers
 
         config = self._configuration(num_labels=classes, num_channels=image_shape[0])
-        return Logits(
-            transformers.AutoModelForImageClassification.from_config(config, trust_remote_code=False)
-        )
+        model = transformers.AutoModelForImageClassification.from_config(config, trust_remote_code=False)
+        fit_first_convolution(model, image_shape[0])  # Some, such as CLIP, do not read `num_channels`.
+        return Logits(model)

@@ -31,14 +31,18 @@ def from_torchvision(name: str, image_shape: ImageShape, classes: int, **options
     network: Any = get_model(name, num_classes=classes, **options)
     if name.startswith("mnasnet"):  # Its own wants a version that a plain dictionary of tensors has not.
         network._load_from_state_dict = partial(nn.Module._load_from_state_dict, network)
-    place, first = next(
-        (place, each) for place, each in network.named_modules() if isinstance(each, nn.Conv2d)
-    )
-    if first.in_channels != image_shape[0]:
-        shape: dict[str, Any] = {key: getattr(first, key) for key in ("kernel_size", "stride", "padding")}
-        fitted = nn.Conv2d(image_shape[0], first.out_channels, bias=first.bias is not None, **shape)
-        network.set_submodule(place, fitted)
+    fit_first_convolution(network, image_shape[0])
     return network
+
+
+def fit_first_convolution(network: nn.Module, channels: int) -> None:
+    """If it was built for colour images, and the data has other channels."""
+    convolutions = (each for each in network.named_modules() if isinstance(each[1], nn.Conv2d))
+    place, first = next(convolutions, ("", None))
+    if first and first.in_channels == 3 != channels:
+        shape: dict[str, Any] = {key: getattr(first, key) for key in ("kernel_size", "stride", "padding")}
+        fitted = nn.Conv2d(channels, first.out_channels, bias=first.bias is not None, **shape)
+        network.set_submodule(place, fitted)
 
 
 class LibraryModel(Family, Model):
