@@ -1,4 +1,5 @@
 import pytest
+import timm
 import torch
 from torch import nn
 
@@ -7,8 +8,9 @@ from bitmill.lowbit import binarize
 from bitmill.lowbit.layers import weight_layers
 from bitmill.lowbit.packed import pack
 from bitmill.models.backbone import remove_classifier
+from bitmill.models.group_norm import use_group_norm
 from bitmill.models.registry import MODELS
-from support.experiments import settings_of, train
+from support.experiments import checkpoint, settings_of, train
 
 MNIST, CIFAR, PHOTO = (1, 28, 28), (3, 32, 32), (3, 224, 224)
 
@@ -116,3 +118,23 @@ def test_a_binary_bireal18_packs_into_two_and_a_half_megabytes():
     layers = binarize(network, ["first", "last", "shortcuts"], True, torch.randn(1, 3, 33, 45), "binary")
     assert [layer.input_bits for layer in layers.values()] == [1] * 16
     assert len(pack(network)) <= 2_500_000
+
+
+def test_group_norm_keeps_the_activations_that_timm_fuses_with_batch_norm():
+    network = timm.create_model("test_efficientnet").eval()
+    fused = {name: each for name, each in network.named_modules() if isinstance(each, nn.BatchNorm2d)}
+    use_group_norm(network, 8)
+    for name, before in fused.items():
+        values = torch.randn(2, before.num_features, 4, 4)
+        expected = before.act(nn.functional.group_norm(values, 8, before.weight, before.bias, before.eps))
+        assert torch.equal(network.get_submodule(name)(values), expected)
+    assert len({type(each.act) for each in fused.values()}) == 2
+
+
+def test_those_fused_layers_are_synchronised_too(pool):
+    data = {"name": "synthetic", "size": 40, "image_size": 32}
+    settings = {"model": "timm/test_efficientnet", "data": data, "batch_size": 16, "stop_after_steps": 1}
+    alone, shared = train(**settings), pool.train(2, sync_batch_norm=True, **settings)
+    torch.testing.assert_close(
+        checkpoint(shared)["weights"], checkpoint(alone)["weights"], atol=1e-3, rtol=1e-3
+    )

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from bitmill.models.group_norm import has_fused_activation
+
 
 class _SumOverWorkers(torch.autograd.Function):
     @staticmethod
@@ -25,6 +27,9 @@ class _SumOverWorkers(torch.autograd.Function):
 
 class Synchronized(_BatchNorm):
     is_alone = False
+    is_fused = False
+    drop: nn.Module
+    act: nn.Module
 
     def forward(self, x: Tensor) -> Tensor:
         if self.is_alone or not self.training:
@@ -45,7 +50,8 @@ class Synchronized(_BatchNorm):
         normalized = (values - mean.float().view(per_channel)) * (
             scale * self.weight if self.affine else scale
         ).view(per_channel)
-        return (normalized if self.bias is None else normalized + self.bias.view(per_channel)).to(x.dtype)
+        x = (normalized if self.bias is None else normalized + self.bias.view(per_channel)).to(x.dtype)
+        return self.act(self.drop(x)) if self.is_fused else x
 
     def _track(self, mean: Tensor, variance: Tensor) -> None:
         if self.running_mean is None or self.running_var is None or self.num_batches_tracked is None:
@@ -57,20 +63,24 @@ class Synchronized(_BatchNorm):
 
 
 @cache
-def _synchronized(layer_class: type) -> type:
-    return type(f"Synchronized{layer_class.__name__}", (Synchronized, layer_class), {})
+def _synchronized(layer_class: type, is_fused: bool) -> type:
+    return type(f"Synchronized{layer_class.__name__}", (Synchronized, layer_class), {"is_fused": is_fused})
 
 
 def unsynchronizable(network: nn.Module) -> list[str]:
     """Batch-norms with a `forward` of their own, which synchronising would replace."""
     norms = ((name, module) for name, module in network.named_modules() if isinstance(module, _BatchNorm))
-    return [name for name, module in norms if type(module).forward is not _BatchNorm.forward]
+    return [
+        name
+        for name, module in norms
+        if type(module).forward is not _BatchNorm.forward and not has_fused_activation(module)
+    ]
 
 
 def synchronize_batch_norm(network: nn.Module) -> None:
     for module in network.modules():
         if isinstance(module, _BatchNorm):
-            module.__class__ = _synchronized(module.__class__)  # type: ignore[arg-type]
+            module.__class__ = _synchronized(module.__class__, has_fused_activation(module))  # type: ignore[arg-type]
 
 
 @contextmanager
