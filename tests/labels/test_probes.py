@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import bitmill
+from bitmill.data.source import data_home
 from bitmill.labels import logistic, propagation
 from bitmill.recipes.feature_probes import FittedClassifier
 from support.experiments import TINY, outcome, small_recipe, train
@@ -26,6 +27,16 @@ def test_the_fit_is_scikit_learns(monkeypatch, is_held):
     expected = LogisticRegression(C=2, tol=1e-8).fit(scaled[:60], labels[:60]).predict_proba(scaled)
     got = torch.from_numpy(features @ layer.weight.T + layer.bias).softmax(1).numpy()
     np.testing.assert_allclose(got, np.insert(expected, 2, 0, axis=1), atol=5e-3)
+
+
+def test_damaged_features_are_taken_again():
+    settings = {"model": "cnn", "data": DATA, "recipe": "label-propagation"}
+    first = train(**settings)
+    files = {file: file.read_bytes() for file in data_home().glob("cache/*.npy")}
+    for file, content in files.items():
+        file.write_bytes(content[:200] + bytes(len(content) - 300) + content[-100:])
+    assert files and outcome(train(out="again", **settings)) == outcome(first)
+    assert all(file.read_bytes() == content for file, content in files.items())
 
 
 def test_a_probe_keeps_to_the_runs_threads(monkeypatch):

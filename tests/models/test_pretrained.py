@@ -1,9 +1,11 @@
 """Pretrained weights by name. `make test-weights` fetches the real ones that some tests need."""
 
+import json
 import shutil
 from pathlib import Path
 
 import pytest
+import safetensors.torch
 import timm
 import torch
 import torchvision
@@ -75,6 +77,42 @@ def test_the_weights_count_in_the_id_and_are_never_needed_again(pool):
     shutil.rmtree("runs/.pretrained")
     bitmill.export(resumed["run_dir"], "model.safetensors")
     assert bitmill.evaluate("model.safetensors")["test/top1"] == resumed["metrics"]["test/top1"]
+
+
+def damage(file):
+    content = file.read_bytes()
+    file.write_bytes(content[:-100_000] + bytes(100_000))
+    pretrained._fetched.clear()
+
+
+def test_a_damaged_copy_is_fetched_again_or_refused():
+    publish()
+    settings = {"model": SMALL, "stop_after_steps": 1}
+    first = train(**settings)
+    [copy] = Path("runs/.pretrained").rglob("*.safetensors")
+    whole = safetensors.torch.load(copy.read_bytes())
+    damage(copy)
+    assert train(**settings)["id"] == first["id"]
+    torch.testing.assert_close(safetensors.torch.load(copy.read_bytes()), whole)
+    damage(copy), shutil.rmtree("torch")
+    with pytest.raises(InputError, match=r"Its copy, .*shufflenet_v2_x0_5\.safetensors, fails its check"):
+        train(**settings)
+
+
+def test_a_copy_without_a_hash_is_checked_against_the_runs_that_started_from_it():
+    publish()
+    settings = {"model": SMALL, "stop_after_steps": 1}
+    first = train(**settings)
+    [copy] = Path("runs/.pretrained").rglob("*.safetensors")
+    published = pretrained._fetched.pop(SMALL["name"])
+    as_released = safetensors.torch.save(published.tensors, {"about": json.dumps(published.about)})
+    shutil.rmtree("torch")
+    copy.write_bytes(as_released), damage(copy)
+    with pytest.raises(InputError, match="fails its check"):
+        train(**settings)
+    copy.write_bytes(as_released)
+    assert train(**settings)["id"] == first["id"]
+    assert "sha256" in safetensors.safe_open(copy, "pt").metadata()
 
 
 @pytest.mark.parametrize("name", ["timm/test_resnet.r160_in1k", "transformers/nobody/nothing"])

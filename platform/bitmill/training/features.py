@@ -1,8 +1,11 @@
 """A frozen network's features of a data set, computed once and kept on disk."""
 
+import hashlib
+import io
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self, cast
 
 import numpy as np
@@ -27,9 +30,10 @@ from bitmill.training.learners import build_learner, place_learner
 from bitmill.training.pretrained import with_low_bit_state
 from bitmill.training.starting_weights import StartingWeights
 
-_REVISION = 1
+_REVISION = 2
 """Raise it when what is cached changes."""
 _BATCH_SIZE, _PIXEL_SIDE = 64, 16
+_HASH_BYTES = 32
 _NO_EFFECT_ON_IMAGES = ("label_budget", "label_choice", "augment", "loader_workers")
 
 
@@ -61,18 +65,18 @@ class FeatureCache:
     def features(self, name: str = "all_images") -> Matrix:
         """Of the split of that name in `data`."""
         split = getattr(self.data, name)
-        return self._cached(name, len(split), lambda: self._batches(split))
+        return self._cached(name, split, lambda: self._batches(split))
 
     def embedding(self) -> Matrix:
         """Of all training images, as are the neighbours."""
-        return self._cached("embedding", len(self.data.all_images), lambda: [embed(self.features())])
+        return self._cached("embedding", self.data.all_images, lambda: [embed(self.features())])
 
     def neighbours(self, count: int) -> Indices:
         from bitmill.labels.propagation import nearest_neighbours  # SciPy is slow to import.
 
         return self._cached(
             f"{count} neighbours",
-            len(self.data.all_images),
+            self.data.all_images,
             lambda: [nearest_neighbours(self.embedding(), count)],
         )
 
@@ -106,26 +110,37 @@ class FeatureCache:
         )
         return _REVISION, source, experiment.data.identity()["revision"], network, self.data.normalization
 
-    def _cached(self, name: str, rows: int, parts: Callable[[], Iterable[NDArray[Any]]]) -> NDArray[Any]:
+    def _cached(self, name: str, split: Split, parts: Callable[[], Iterable[NDArray[Any]]]) -> NDArray[Any]:
         """The parts joined, mapped from their file. It is replaced when the data changes."""
-        state = short_hash((self.data.fingerprint, self.experiment.data.identity().get("plugin")))
+        images = len(split), hashlib.sha256(split.content_hashes.tobytes()).hexdigest(), split.framing
+        state = short_hash((self.data.fingerprint, self.experiment.data.identity().get("plugin"), images))
         try:
             with cache_entry((self._subject, name), state, ".npy") as file:
-                try:
-                    return np.load(file, "c")
-                except (FileNotFoundError, ValueError, EOFError):  # It is absent, or was cut short.
-                    pass
-                with replacing(file) as stream:
-                    for place, part in enumerate(parts()):
-                        if place == 0:
-                            header = {
-                                "descr": part.dtype.str,
-                                "fortran_order": False,
-                                "shape": (rows, part.shape[1]),
-                            }
-                            np.lib.format.write_array_header_1_0(stream, header)
-                        stream.write(np.ascontiguousarray(part).data)
+                if not _is_whole(file):
+                    _write(file, len(split), parts())
                 return np.load(file, "c")
         except OSError as error:
             problem = f"cannot keep features in {data_home()}: {error.strerror}."
             raise InputError(f"{problem} BITMILL_DATA names another folder.") from None
+
+
+def _write(file: Path, rows: int, parts: Iterable[NDArray[Any]]) -> None:
+    """As `np.save` would, without holding all in memory, and followed by a hash."""
+    digest = hashlib.sha256()
+    with replacing(file) as stream:
+        for place, part in enumerate(parts):
+            header = io.BytesIO()
+            if place == 0:
+                layout = {"descr": part.dtype.str, "fortran_order": False, "shape": (rows, part.shape[1])}
+                np.lib.format.write_array_header_1_0(header, layout)
+            for content in (header.getbuffer(), np.ascontiguousarray(part).data):
+                stream.write(content)
+                digest.update(content)
+        stream.write(digest.digest())
+
+
+def _is_whole(file: Path) -> bool:
+    if not file.exists() or file.stat().st_size <= _HASH_BYTES:
+        return False
+    content = np.memmap(file, np.uint8, "r")
+    return hashlib.sha256(content[:-_HASH_BYTES].data).digest() == content[-_HASH_BYTES:].tobytes()

@@ -1,17 +1,8 @@
-"""Where a run's starting weights come from: `init_from`, or a library's published ones.
+"""Where a run's starting weights come from: `init_from`, or a library's published ones."""
 
-Published weights are copied to `<out>/.pretrained`. Workers read them there, and later commands need no hub.
-"""
-
-import json
-import logging
 import os
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
-
-import safetensors.torch
-from safetensors import SafetensorError, safe_open
 
 from bitmill.config.errors import InputError, blamed_on, shorten
 from bitmill.data.images import Normalization
@@ -20,8 +11,8 @@ from bitmill.lowbit.frozen import frozen_state
 from bitmill.models.model import Model
 from bitmill.models.pretrained import Published
 from bitmill.recipes.feature_probes import FeatureProbe
-from bitmill.runs.files import replacing
 from bitmill.training.experiment import Experiment
+from bitmill.training.published_copy import copy_of, read_copy, write_copy
 from bitmill.training.starting_weights import StartingWeights, read_starting_weights
 from bitmill.training.trained import open_trained
 
@@ -30,18 +21,12 @@ _fetched: dict[str, Published] = {}
 _starts: dict[str, tuple[Published, StartingWeights]] = {}
 """By name, so that the points of a sweep share one fingerprint."""
 
-log = logging.getLogger(__name__)
-
-
-def _copy_of(name: str, out: Path) -> Path:
-    return out / ".pretrained" / f"{name}.safetensors"
-
 
 def read_published(model: Model, out: Path) -> Published | None:
     if (name := model.published_name) is None:
         return None
-    if (file := _copy_of(name, out)).is_file():
-        return _read_copy(file, file.stat().st_mtime_ns)
+    if kept := read_copy(name, out)[0]:
+        return kept
     if name not in _fetched:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         try:
@@ -52,19 +37,12 @@ def read_published(model: Model, out: Path) -> Published | None:
         except Exception as error:  # Each library, and each client under it, has errors of its own.
             cause = shorten(f"{type(error).__name__}: {' '.join(str(error).split())}", 300)
             remedy = "Check the name, and connect this machine once, or copy the library's cache to it."
+            if (file := copy_of(name, out)).exists():
+                remedy = f"Its copy, {file}, fails its check. {remedy}"
             raise InputError(
                 f"cannot fetch {name}, and no cache has it ({cause}). {remedy}", "model"
             ) from None
     return _fetched[name]
-
-
-@lru_cache(maxsize=2)
-def _read_copy(file: Path, modified: int) -> Published:
-    try:
-        with safe_open(file, "pt") as stored:
-            return Published(safetensors.torch.load_file(file), json.loads(stored.metadata()["about"]))
-    except (OSError, SafetensorError, KeyError, TypeError, ValueError):
-        raise InputError(f"{file} is damaged. Delete it, and it is fetched again.", "model") from None
 
 
 def keep_published(experiment: Experiment, out: Path) -> None:
@@ -72,12 +50,9 @@ def keep_published(experiment: Experiment, out: Path) -> None:
     model = experiment.model
     # A model that is not pretrained may have needed its configuration alone.
     for name in filter(None, (model.published_name, f"{model.resolved()['name']}.config")):
-        if name in _fetched and not (file := _copy_of(name, out)).is_file():
-            published = _fetched[name]
-            tensors = {key: each.contiguous().clone() for key, each in published.tensors.items()}
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with replacing(file) as stream:
-                stream.write(safetensors.torch.save(tensors, {"about": json.dumps(published.about)}))
+        kept, has_hash = read_copy(name, out)
+        if not has_hash and (published := kept or _fetched.get(name)):
+            write_copy(published, name, out)
 
 
 def with_low_bit_state(start: StartingWeights) -> StartingWeights:
