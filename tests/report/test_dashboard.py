@@ -1,5 +1,6 @@
 import http.client
 import json
+import re
 import signal
 import urllib.request
 from contextlib import closing
@@ -54,6 +55,29 @@ def test_it_is_read_only_and_serves_nothing_outside_its_folder(url):
         pass
 
 
+def test_beyond_loopback_it_and_tensorboard_need_the_printed_token():
+    write_group("a", [1])
+    with serving(Path("runs"), "0.0.0.0", 0, tensorboard=True) as addresses:
+        ports, tokens = zip(
+            *(re.search(r":(\d+)/\?token=(\w{48})$", each).groups() for each in addresses.values()),
+            strict=True,
+        )
+        ours, theirs = (f"http://127.0.0.1:{port}" for port in ports)
+        with closing(http.client.HTTPConnection("127.0.0.1", int(ports[0]))) as connection:
+            connection.request("GET", f"/?token={tokens[0]}")
+            cookie = connection.getresponse().getheader("Set-Cookie").partition(";")[0]
+            connection.request("GET", "/")
+            assert tokens[0] not in str(connection.getresponse().getheaders())
+        for url, path in ((ours, "/"), (ours, "/api/runs"), (theirs, "/"), (theirs, "/data/runs")):
+            for query, cookies in (("", ""), ("?token=", ""), ("?token=%C3%A9", ""), ("", cookie[:-1])):
+                status, text = fetch(url, path + query, Cookie=cookies)
+                assert status == 403 and "with its token" in text
+            with urllib.request.urlopen(f"{url}{path}?token={tokens[1]}") as response:
+                assert response.status == 200
+        assert fetch(ours, "/api/runs", Cookie=f"other=[1 2]; {cookie}")[0] == 200
+        assert fetch(theirs, "/data/runs", Cookie=cookie)[0] == 200
+
+
 def test_a_refresh_rereads_only_what_changed():
     folders = write_group("a", range(20))
     live = Live(Path("runs"))
@@ -78,6 +102,7 @@ def test_the_command_starts_a_tensorboard_whose_hparams_tab_has_every_run():
             with urllib.request.urlopen(call) as response:
                 return json.load(response)
 
+        assert fetch(theirs, "/data/runs", Host="rebound.invalid")[0] == 403
         everything = {"allowedStatuses": ["STATUS_UNKNOWN"], "sliceSize": 10}
         wait_for(lambda: ask("session_groups", everything)["totalSize"] == 2, process)
         groups = ask("session_groups", everything)["sessionGroups"]

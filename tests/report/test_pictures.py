@@ -2,6 +2,8 @@
 
 import base64
 import io
+import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +18,7 @@ from bitmill.report.live import Live
 from bitmill.runs.details_file import read_details
 from bitmill.training.experiment import read_experiment
 from support.experiments import train, write
+from support.photos import picture, save
 
 
 def pictures(summary):
@@ -54,6 +57,56 @@ def test_they_are_of_the_exported_weights_on_validation_also_after_a_resume():
 
     train(out="resumed", stop_after_epochs=1, **settings)
     assert pictures(train(out="resumed", **settings)) == found
+
+
+def test_a_run_refers_to_its_photos_and_only_those_are_shown():
+    for split, count in (("train", 8), ("val", 12), ("test", 2)):
+        for number in range(count):
+            # Each validation photo has the other class's colour.
+            colour = (200, 40, 40) if (number % 2) == (split == "val") else (40, 40, 200)
+            name = os.fsdecode(b"%d \xff.png" % number)
+            save(f"photos/{split}/{'ab'[number % 2]}/{name}", picture(count + 20 * number, colour))
+    data = {"name": "folder", "root": "photos", "image_size": 16}
+    summary = train(data=data, recipe="logistic-probe", model="cnn")
+    details = Path(summary["run_dir"], "details.json")
+    assert "base64" not in details.read_text()
+    files = [Path(each["file"]) for each in pictures(summary)["mistakes"]]
+    for each, file in zip(pictures(summary)["mistakes"], files, strict=True):
+        thumbnail = Image.open(io.BytesIO(base64.b64decode(each["thumbnail"].partition(",")[2])))
+        assert np.array_equal(thumbnail, Image.open(file)) and each["label"] == file.parent.name
+
+    files[0].unlink()
+    files[1].write_bytes(files[1].read_bytes()[:-1] + b"!")
+    written, private = json.loads(details.read_text()), save("private.png").absolute()
+    os.mkfifo("pipe")
+    written["mistakes"][2]["photo"] |= {"file": str(private), "bytes": private.stat().st_size}
+    written["mistakes"][3]["photo"] |= {"file": "pipe", "bytes": 0}
+    details.write_text(json.dumps(written))
+    mistakes = pictures(summary)["mistakes"]
+    assert [each["absence"] for each in mistakes[:4]] == ["The photo is gone"] + [
+        "The photo has changed since"
+    ] * 3
+    assert ["thumbnail" in each for each in mistakes] == [False] * 4 + [True] * 8
+
+
+def test_a_plug_ins_images_stay_out_of_the_run_folder():
+    write(
+        "mine.py",
+        """
+        import torch
+        def build():
+            return [(torch.full((1, 8, 8), number, dtype=torch.uint8), number % 3) for number in range(200)]
+        """,
+    )
+    mistakes = pictures(train(data="mine.py:build", epochs=1))["mistakes"]
+    assert mistakes and all(each["absence"] == f"Validation image {each['image']}" for each in mistakes)
+
+
+def test_the_thumbnails_that_a_release_wrote_are_shown():
+    runs = Path(__file__).parents[1] / "compatibility/format-2/runs"
+    file = next(each for each in sorted(runs.glob("*/*/details.json")) if "base64" in each.read_text())
+    written = [each["thumbnail"] for each in json.loads(file.read_text())["mistakes"]]
+    assert [each["thumbnail"] for each in pictures({"run_dir": file.parent})["mistakes"]] == written
 
 
 def test_users_holdings_add_up_and_a_damaged_file_costs_only_the_pictures():

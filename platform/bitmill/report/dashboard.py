@@ -1,6 +1,5 @@
 """`bitmill dashboard`: a read-only web server over a folder of runs."""
 
-import ipaddress
 import json
 import logging
 import os
@@ -16,6 +15,7 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from bitmill.config.errors import InputError
+from bitmill.report.access import Access
 from bitmill.report.live import Live, NotFound
 from bitmill.report.page import SHARED_SCRIPTS, asset
 from bitmill.report.tensorboard_server import tensorboard_serving
@@ -30,18 +30,13 @@ _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data: b
 log = logging.getLogger(__name__)
 
 
-def _is_loopback(host: str | None) -> bool:
-    with suppress(ValueError):
-        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
-    return False
-
-
 class _Server(ThreadingHTTPServer):
     live: Live
 
     def __init__(self, host: str, port: int) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         super().__init__((host, port), _Handler)
+        self.access = Access(host, self.server_address[1])
 
     def server_bind(self) -> None:
         socketserver.TCPServer.server_bind(self)  # Its parent would also look the host's name up.
@@ -49,15 +44,20 @@ class _Server(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     server: _Server
+    _is_admitted = False
 
     def do_GET(self) -> None:
         try:
-            url, host = urlsplit(self.path), urlsplit(f"//{self.headers.get('Host', '')}").hostname
+            url = urlsplit(self.path)
         except ValueError:
             return self._reply(HTTPStatus.BAD_REQUEST, {"error": "The address is malformed."})
-        # Another site could point its own name at 127.0.0.1, and read the runs through the user's browser.
-        if _is_loopback(str(self.server.server_address[0])) and not _is_loopback(host):
-            return self._reply(HTTPStatus.FORBIDDEN, {"error": "Open it as localhost or 127.0.0.1."})
+        host, cookies = (self.headers.get(key, "") for key in ("Host", "Cookie"))
+        refusal = self.server.access.refusal(host, url.query, cookies)
+        self._is_admitted = not refusal
+        if refusal and url.path == "/":
+            return self._send(HTTPStatus.FORBIDDEN, "text/plain", refusal.encode())
+        if refusal:
+            return self._reply(HTTPStatus.FORBIDDEN, {"error": refusal})
         if name := _ASSETS.get(url.path):
             return self._send(HTTPStatus.OK, _TYPES[Path(name).suffix], asset(name))
         try:
@@ -97,6 +97,8 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header("Content-Security-Policy", _POLICY)
             self.send_header("X-Content-Type-Options", "nosniff")
             self.send_header("Cache-Control", "no-store")
+            for header in self.server.access.headers if self._is_admitted else ():
+                self.send_header(*header)
             self.end_headers()
             self.wfile.write(body)
 
@@ -116,17 +118,11 @@ def serving(root: Path, host: str, port: int, tensorboard: bool = False) -> Iter
         ) from None
     if not os.path.lexists(live.index.root):
         log.warning("There is no folder %s yet. Its runs will appear as they start.", root)
-    if not _is_loopback(host):
-        log.warning(
-            "Anyone who can reach %s can read these runs' settings and logs: there is no password.", host
-        )
     with server, ExitStack() as cleanup:
-        server.live, name = live, f"[{host}]" if ":" in host else host
+        server.live, access, board = live, server.access, None
         if tensorboard:
-            live.tensorboard_port = cleanup.enter_context(tensorboard_serving(live.index.root, host))
+            live.tensorboard_port = cleanup.enter_context(tensorboard_serving(live.index.root, host, access))
+            board = access.address(host, live.tensorboard_port)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         cleanup.callback(server.shutdown)
-        yield {
-            "url": f"http://{name}:{server.server_address[1]}",
-            "tensorboard": f"http://{name}:{live.tensorboard_port}" if tensorboard else None,
-        }
+        yield {"url": access.address(host, server.server_address[1]), "tensorboard": board}

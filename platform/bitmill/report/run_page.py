@@ -7,14 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from bitmill.report import formats
+from bitmill.report import formats, photos
 from bitmill.report.groups import describe_machine
 from bitmill.report.index import Index
 from bitmill.report.label_costs import describe_labels
 from bitmill.report.progress import CONTINUABLE, run_command
 from bitmill.report.ranking import score
 from bitmill.report.traffic import run_traffic
-from bitmill.runs.details_file import DETAILS_FILE, Cells, Details, read_details
+from bitmill.runs.details_file import DETAILS_FILE, Cells, Details, Mistake, read_details
 from bitmill.runs.folder import LATENCY, RunFolder, Summary
 from bitmill.runs.latency import conditions_of, latency_record
 
@@ -27,7 +27,7 @@ _BYTE_COUNTS = {
     "bytes/ratio": "Compression ratio",
     "model_bytes": "Exported model",
 }
-_MOST_CLASSES = 24
+_MOST_CLASSES, _MOST_MISTAKES = 24, 12
 _THUMBNAIL = re.compile(r"data:image/(png|jpeg);base64,[A-Za-z0-9+/=]*")
 
 
@@ -78,9 +78,11 @@ def _pictures(run: Summary, details: Details) -> dict[str, Any]:
         "layers": layers,
         "other_bytes": max(rest, 0),
         "mistakes": [
-            {**each, "label": name(each["label"]), "predicted": name(each["predicted"])}
-            for each in details.get("mistakes", ())
-            if _THUMBNAIL.fullmatch(each["thumbnail"]) and 0 <= each["probability"] <= 1
+            {"image": each["image"], "probability": each["probability"]}
+            | {"label": name(each["label"]), "predicted": name(each["predicted"])}
+            | _picture(each)
+            for each in details.get("mistakes", ())[:_MOST_MISTAKES]
+            if 0 <= each["probability"] <= 1
         ],
     }
     if cells := details.get("confusion"):
@@ -97,6 +99,14 @@ def _pictures(run: Summary, details: Details) -> dict[str, Any]:
         about = {"names": [name(each) for each in held[:_MOST_CLASSES]], "classes": len(held)}
         pictures["holdings"] = matrix | about | {"shown_users": users, "users": details.get("users")}
     return pictures
+
+
+def _picture(mistake: Mistake) -> dict[str, str]:
+    if photo := mistake.get("photo"):
+        return {"file": photo["file"]} | photos.shown(photo)
+    if _THUMBNAIL.fullmatch(mistake.get("thumbnail", "")):
+        return {"thumbnail": mistake["thumbnail"]}
+    return {"absence": f"Validation image {mistake['image']}"}
 
 
 def _matrix(cells: Cells, rows: list[int], columns: list[int]) -> dict[str, Any]:

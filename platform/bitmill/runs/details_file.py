@@ -1,6 +1,7 @@
 """`details.json`: what the dashboard draws of a finished run. Each part is optional, and so is the file."""
 
 from pathlib import Path
+from typing import Literal, NotRequired
 
 from pydantic import NonNegativeInt, TypeAdapter, ValidationError
 from typing_extensions import TypedDict
@@ -21,14 +22,25 @@ class Layer(TypedDict):
     """Of its weight in the exported file."""
 
 
+class Photo(TypedDict):
+    """A reference, so that a run folder holds none of its user's pictures."""
+
+    file: str
+    bytes: NonNegativeInt
+    sha256: str
+    value_range: NotRequired[tuple[float, float]]
+    background: NotRequired[Literal["white", "grey", "black"]]
+
+
 class Mistake(TypedDict):
     image: NonNegativeInt
     """Its position in the validation split."""
     label: NonNegativeInt
     predicted: NonNegativeInt
     probability: float
-    thumbnail: str
-    """A `data:` URL."""
+    photo: NotRequired[Photo]
+    thumbnail: NotRequired[str]
+    """A `data:` URL, for an image of a published data set that is no file."""
 
 
 class Details(TypedDict, total=False):

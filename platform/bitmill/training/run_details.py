@@ -1,23 +1,23 @@
 """The content of a finished run's `details.json`."""
 
-import base64
-import io
+import hashlib
 import json
 import math
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
-from torch import Tensor
 
+from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.images import Split
 from bitmill.data.keyed import Indices
-from bitmill.data.loader import make_batch
-from bitmill.runs.details_file import Cells, Details, Layer, Mistake
+from bitmill.data.photos.inspection import content_hash
+from bitmill.data.photos.thumbnail import thumbnail
+from bitmill.runs.details_file import Cells, Details, Layer, Mistake, Photo
 
 _MOST_MISTAKES, _MOST_USERS = 12, 100
-_THUMBNAIL_SIDE = 96
 
 
 class Predictions(NamedTuple):
@@ -61,30 +61,35 @@ def confusion(found: Predictions) -> Cells:
     return _cells(found.labels, found.predicted)
 
 
-def confident_mistakes(split: Split, found: Predictions) -> list[Mistake]:
+def confident_mistakes(split: Split, found: Predictions, is_users_own: bool = False) -> list[Mistake]:
+    """`is_users_own` is for files that may only have the format of a built-in data set."""
     wrong = np.flatnonzero(found.labels != found.predicted)
-    worst = wrong[np.argsort(-found.probabilities[wrong], kind="stable")[:_MOST_MISTAKES]]
-    return [
-        Mistake(
+    mistakes = []
+    for place in wrong[np.argsort(-found.probabilities[wrong], kind="stable")[:_MOST_MISTAKES]].tolist():
+        mistake = Mistake(
             image=place,
             label=int(found.labels[place]),
             predicted=int(found.predicted[place]),
             probability=float(found.probabilities[place]),
-            thumbnail=_thumbnail(image, split.is_prepared),
         )
-        for place, image in zip(
-            worst.tolist(), make_batch(split, worst).images if len(worst) else (), strict=True
-        )
-    ]
+        if isinstance(split, ArraySplit):
+            if not is_users_own:
+                mistake["thumbnail"] = thumbnail(split.images[place].permute(1, 2, 0).numpy())
+        elif (alone := split.subset(np.array([place]))).files:
+            mistake["photo"] = _reference(alone)
+        mistakes.append(mistake)
+    return mistakes
 
 
-def _thumbnail(image: Tensor, is_prepared: bool) -> str:
-    pixels = image.float().permute(1, 2, 0).numpy()
-    if is_prepared:  # The user's own floats have no known black and white.
-        pixels = 255 * (pixels - pixels.min()) / (np.ptp(pixels) or 1)
-    pixels = pixels.clip(0, 255).astype(np.uint8)
-    picture = Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[:, :, 0])
-    picture.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    kind = "jpeg" if max(picture.size) > 32 else "png"  # JPEG's blocks would hide a tiny image.
-    picture.save(content := io.BytesIO(), kind)
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+def _reference(alone: Split) -> Photo:
+    """Without a hash, if the file is no longer the one that was scored."""
+    framing, photo = alone.framing, Photo(file=alone.files[0], bytes=0, sha256="")
+    with suppress(OSError):
+        content = Path(photo["file"]).read_bytes()
+        if content_hash(content) == alone.content_hashes[0]:
+            photo["bytes"], photo["sha256"] = len(content), hashlib.sha256(content).hexdigest()
+    if framing.value_range:
+        photo["value_range"] = framing.value_range[0], framing.value_range[1]
+    if framing.background != "white":
+        photo["background"] = framing.background
+    return photo

@@ -10,8 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from bitmill.data.images import Background
-
 Picture = str | os.PathLike[str] | BinaryIO | Image.Image
 Pixels = NDArray[np.uint8]
 """(height, width, channels)."""
@@ -51,7 +49,7 @@ def decode(
     max_pixels: int = MAX_PIXELS,
     shorter_side: float = math.inf,
     value_range: tuple[float, ...] | None = None,
-    background: Background = "white",
+    background: str = "white",
 ) -> tuple[Pixels, tuple[int, int]]:
     """The pixels, and the full height and width.
 
@@ -91,7 +89,7 @@ def to_pixels(
     image: Image.Image,
     channels: int,
     value_range: tuple[float, ...] | None = None,
-    background: Background = "white",
+    background: str = "white",
 ) -> Pixels:
     if image.mode.startswith(("I", "F")):
         image = _to_eight_bits(image, value_range)

@@ -46,12 +46,12 @@ function confusionCard(confusion) {
 }
 
 function mistakesCard(mistakes) {
-  const figure = ({ image, label, predicted, probability, thumbnail }) =>
+  const figure = ({ image, label, predicted, probability, file, thumbnail, absence }) =>
     el(
       "figure",
-      { key: image },
-      el("img", { src: thumbnail, alt: `Validation image ${image}`, title: `Validation image ${image}`, "data-kind": thumbnail.includes("/png") ? "tiny" : null }),
-      el("figcaption", {}, el("b", {}, predicted), ` (${Math.floor(100 * probability)}%)`, el("span", {}, `label: ${label}`)),
+      { key: image, title: file ?? `Validation image ${image}` },
+      thumbnail ? el("img", { src: thumbnail, alt: `Validation image ${image}`, "data-kind": thumbnail.includes("/png") ? "tiny" : null }) : el(".absent", {}, absence),
+      el("figcaption", {}, el("b", {}, predicted), ` (${Math.floor(100 * probability)}%)`, el("span", {}, `label: ${label}`), file && el("span.file", {}, file.split("/").pop())),
     );
   return card("Most confident mistakes", null, el(".thumbnails", {}, mistakes.map(figure)), note("Validation images with the model's answer and its probability. Wrong labels often turn up here."));
 }
