@@ -1,25 +1,29 @@
 """`bitmill predict` and `bitmill.load`."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor, nn
 
 from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError, located
 from bitmill.config.sources import Overrides
 from bitmill.data.images import CPU, Framing, Normalization
-from bitmill.data.photos.decode import BadImage
+from bitmill.data.photos.decode import BadImage, Picture
 from bitmill.data.photos.framing import decode_for, plain_view
 from bitmill.data.photos.scan import images_under
 from bitmill.training.trained import open_trained
 
 Pathlike = str | os.PathLike[str]
+ImageLike = Pathlike | Image.Image | NDArray[Any] | Tensor
 
 _BATCH_SIZE = 64
 
@@ -41,60 +45,118 @@ class TrainedModel:
     input_shape: tuple[int, ...] = ()
     """Of one image: channels, height and width."""
 
-    def prepare(self, images: Iterable[Pathlike]) -> Tensor:
-        """Turn image files into a batch for `network`, resized and normalised as in validation."""
+    def prepare(self, images: ImageLike | Iterable[ImageLike]) -> Tensor:
+        """Turn images into a batch for `network`, resized and normalised as in validation.
+
+        It takes what `predict` does.
+        """
+        return self._prepared(list(_pictures(images)))
+
+    def _prepared(self, pictures: Sequence[tuple[str | int, Picture]]) -> Tensor:
         if self.framing is None or self.framing.shape[0] not in (1, 3):
             raise InputError(
                 "this model's images were prepared by a plug-in Dataset, in a way that bitmill cannot repeat."
             )
+        if not pictures:
+            raise InputError("there are no images to prepare.")
         views = []
-        for path in images:
+        for name, picture in pictures:
             try:
-                pixels, _ = decode_for(path, self.framing)
+                pixels, _ = decode_for(picture, self.framing)
             except BadImage as error:
-                raise InputError(f"{os.fspath(path)} {error}.") from None
+                raise InputError(f"{_called(name)} {error}.") from None
             views.append(plain_view(pixels, self.framing))
         batch = torch.from_numpy(np.stack(views)).permute(0, 3, 1, 2).contiguous()
         device = next(self.network.parameters()).device if self.engine == "torch" else CPU
         return self.normalization(batch.to(device))
 
-    def predict(self, images: Iterable[Pathlike], top: int = 5) -> list[dict[str, Any]]:
-        """Classify image files, or all images under a folder.
+    def predict(self, images: ImageLike | Iterable[ImageLike], top: int = 5) -> list[dict[str, Any]]:
+        """Classify one image or several: files, all images under a folder, PIL images, arrays or tensors.
+
+        An array is grey, RGB or RGBA, with its channels first or last. It holds uint8, uint16, or floats from
+        0 to 1, and is not normalised. One of four dimensions is a batch.
 
         Returns:
-            For each image, its path as `image`, its likeliest `class` with its `probability`, and under `top`
-            the same for the `top` likeliest classes.
+            For each image, its path or else its position as `image`, its likeliest `class` with its
+            `probability`, and under `top` the same for the `top` likeliest classes.
         """
+        if top < 1:
+            raise InputError("must be at least 1.", "top")
         if self.classes is None:
             raise InputError(
                 "this model learned features, not classes. Train a classifier from it with init_from."
             )
-        paths, answers = _image_files(images), []
-        for start in range(0, len(paths), _BATCH_SIZE):
+        pictures, answers = _pictures(images), []
+        while batch := list(islice(pictures, _BATCH_SIZE)):
             with torch.no_grad():
-                shares = self.network(self.prepare(paths[start : start + _BATCH_SIZE])).softmax(1)
+                shares = self.network(self._prepared(batch)).softmax(1)
             shares, places = (each[:, :top].tolist() for each in shares.sort(descending=True, stable=True))
-            for path, own_shares, own_places in zip(paths[start:], shares, places, strict=False):
+            for (name, _), own_shares, own_places in zip(batch, shares, places, strict=True):
                 ranked = [
                     {"class": self.classes[place], "probability": share}
                     for place, share in zip(own_places, own_shares, strict=True)
                 ]
-                answers.append({"image": path, **ranked[0], "top": ranked})
+                answers.append({"image": name, **ranked[0], "top": ranked})
         return answers
 
 
-def _image_files(images: Iterable[Pathlike]) -> list[str]:
-    paths = []
-    places: Iterable[Pathlike] = [images] if isinstance(images, str | os.PathLike) else images
-    for place in map(str, places):
+def _called(name: str | int) -> str:
+    return name if isinstance(name, str) else f"image {name}"
+
+
+def _pictures(images: Any) -> Iterator[tuple[str | int, Picture]]:
+    """Each with its path, or else its position."""
+    is_array = isinstance(images, np.ndarray | Tensor)
+    is_one = (
+        images.ndim not in (1, 4)
+        if is_array
+        else isinstance(images, str | bytes) or not isinstance(images, Iterable)
+    )
+    for place, image in enumerate([images] if is_one else images):
+        if isinstance(image, str | os.PathLike):
+            yield from ((path, path) for path in _image_files(str(os.fspath(image))))
+            continue
         try:
-            found = list(images_under(place)) if Path(place).is_dir() else [place]
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None
-        if not found:
-            raise InputError(f"{place} holds no images.")
-        paths += found
-    return paths
+            yield place, image if isinstance(image, Image.Image) else _from_array(image)
+        except BadImage as error:
+            raise InputError(f"{_called(place)} {error}.") from None
+
+
+def _from_array(image: Any) -> Image.Image:
+    if isinstance(image, Tensor):
+        image = (image.float() if image.is_floating_point() else image).numpy(force=True)
+    if not isinstance(image, np.ndarray):
+        raise BadImage(
+            f"is of the type {type(image).__name__}. Give a path, a PIL image, an array or a tensor"
+        )
+    array = image[..., None] if image.ndim == 2 else image
+    if array.ndim == 3 and array.shape[2] > 4:
+        array = array.transpose(1, 2, 0)
+    if array.ndim != 3 or array.shape[2] not in (1, 3, 4) or not array.size:
+        raise BadImage(f"has the shape {image.shape}, and an image has 1, 3 or 4 channels")
+    if array.dtype.kind != "f" and array.dtype not in (np.uint8, np.uint16):
+        raise BadImage(
+            f"holds {array.dtype}, whose white is unknown. Give uint8, uint16, or floats from 0 to 1"
+        )
+    if array.shape[2] == 1:  # As a file of its depth is read, with any `value_range`.
+        return Image.fromarray(array[..., 0].astype(np.float32 if array.dtype.kind == "f" else array.dtype))
+    if array.dtype == np.uint16:
+        array = (array >> 8).astype(np.uint8)
+    elif array.dtype != np.uint8:
+        if not (array.min() >= 0 and array.max() <= 1):
+            raise BadImage("has floats outside 0 to 1. Give its pixels as they are, not normalised")
+        array = np.round(array * 255.0).astype(np.uint8)
+    return Image.fromarray(array)
+
+
+def _image_files(place: str) -> list[str]:
+    try:
+        found = list(images_under(place)) if Path(place).is_dir() else [place]
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None
+    if not found:
+        raise InputError(f"{place} holds no images.")
+    return found
 
 
 def load(run_or_file: Pathlike, overrides: Overrides = (), *, engine: str | None = None) -> TrainedModel:
@@ -106,7 +168,7 @@ def load(run_or_file: Pathlike, overrides: Overrides = (), *, engine: str | None
         engine: `xnor` computes on packed bits. The default is `torch`, or `onnxruntime` for ONNX.
 
     Returns:
-        A `TrainedModel`, with `network`, `classes`, `prepare(files)` and `predict(files)`.
+        A `TrainedModel`, with `network`, `classes`, `prepare(images)` and `predict(images)`.
 
     Raises:
         InputError: The weights cannot be read, or the engine does not suit them.
