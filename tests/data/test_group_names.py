@@ -8,9 +8,10 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+import bitmill
 from bitmill import InputError
 from bitmill.data.photos.folder import Folder
-from support.experiments import write
+from support.experiments import settings_of, write
 from support.photos import save, write_classes
 
 ROWS = [{"n": n, "who": f"p{n // 4}", "half": f"l{n // 2}", "label": "ab"[n % 2]} for n in range(24)]
@@ -203,3 +204,12 @@ def test_mistakes_are_named():
             source(**settings).listed()
     assert not {"group_column", "group_folder"} & Folder().resolved().keys()
     assert Folder(group_column=False).identity() == Folder().identity()
+
+
+@pytest.mark.parametrize(("header", "settings"), [("patient_id", []), ("shelf", ["data.group_column=shelf"])])
+def test_the_sheet_of_suggest_keeps_the_groups(header, settings):
+    photos("{n}.png"), table("mine.csv", f"file,{header},label", "{n}.png,{who},{label}", ROWS[:20])
+    for _ in range(2):
+        found = bitmill.suggest("photos", 2, "to_label.csv", ["model=cnn", "data.image_size=16", *settings])
+        Path("photos/mine.csv").unlink(missing_ok=True)
+    assert_right(settings_of({"model": "cnn", "data": found["data"]}).data.listed()["train"], ROWS[:20])

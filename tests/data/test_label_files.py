@@ -242,16 +242,6 @@ def test_parquet_files_keep_their_class_order_and_no_unknown_split_is_trained_on
     assert (data.classes, sizes_of(data)) == (("zebra", "ant"), (8, 1, 1)) and "is not used" in caplog.text
 
 
-def test_class_names_that_look_like_mistakes_are_named(caplog):
-    photos("train")
-    labels = ["Banana", "banana", "Ba\u200bnana", "#N/A", "nan", "A", "a", "-1", "1", "x", "x", "x"]
-    write("photos/train.csv", "\n".join(f"{number}.jpg,{label}" for number, label in enumerate(labels)))
-    load_folder()
-    [first, second, third] = [each.getMessage() for each in caplog.records if each.levelname == "WARNING"]
-    assert "'#N/A' (1 images) counts as a class" in first and "'nan'" in third
-    assert all(name in second for name in ("'Banana'", "'banana'", r"'Ba\u200bnana'"))
-
-
 @pytest.mark.parametrize("loader_workers", [0, 1])
 def test_files_that_change_during_a_run_leave_no_mark(loader_workers):
     swap = """

@@ -132,7 +132,7 @@ def test_unlabelled_images_have_users(settings):
     assert_rightly_owned(data.train)
 
 
-def test_owners_count_in_the_fingerprint_only_when_asked_for(caplog):
+def test_owners_count_in_the_fingerprint_only_when_asked_for():
     photos("images/{n}.jpg")
     file = table("data.csv", "file,label,user", "{n}.jpg,{label},{user}")
     plain, owned = load_folder(), load_folder(user_column="user")
@@ -140,8 +140,9 @@ def test_owners_count_in_the_fingerprint_only_when_asked_for(caplog):
     assert plain.fingerprint != owned.fingerprint == load_folder(user_column=3).fingerprint
     write(file, Path(file).read_text().replace("0.jpg,a,ann", "0.jpg,a,Ann"))
     assert load_folder().fingerprint == plain.fingerprint
+    assert load_folder(user_column="user").fingerprint == owned.fingerprint
+    write(file, Path(file).read_text().replace("0.jpg,a,Ann", "0.jpg,a,bo"))
     assert load_folder(user_column="user").fingerprint != owned.fingerprint
-    assert "'Ann' (1 images) and 'ann' (8 images) count as different users" in caplog.text
     assert not {"user_column", "user_folder"} & Folder().resolved().keys()
 
 

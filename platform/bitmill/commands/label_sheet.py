@@ -6,12 +6,14 @@ import html
 import io
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from PIL import Image
 
-from bitmill.data.photos.decode import decode
-from bitmill.data.photos.folder import Folder
+from bitmill.data.images import Framing
+from bitmill.data.photos.framing import decode_for
+from bitmill.data.photos.pool import Pool
 
 PAGE_TITLE = "<title>Photos to label</title>"
 
@@ -34,22 +36,25 @@ def path_cell(path: str, sheet: Path) -> str:
     return relative if is_plain else f"./{relative}"
 
 
-def sheet_bytes(
-    picks: Iterable[str], labels: Mapping[str, str], held_rows: Mapping[str, tuple[str, str]], sheet: Path
-) -> bytes:
+def sheet_bytes(picks: Iterable[str], labels: Mapping[str, str], pool: Pool, sheet: Path) -> bytes:
     """The picks come first, and then all earlier rows, so that one file holds every label."""
     rows = {path: (label, "train") for path, label in (dict.fromkeys(picks, "") | dict(labels)).items()}
-    writer, width = csv.writer(text := io.StringIO()), 3 if held_rows else 2
-    writer.writerow(["path", "label", "split"][:width])
-    for path, (label, split) in (rows | dict(held_rows)).items():
-        cell = f" {label}" if label.startswith(("=", "+", "-", "@")) else label  # Else it would be a formula.
-        writer.writerow([path_cell(path, sheet), cell, split][:width])
+    writer, width = csv.writer(text := io.StringIO()), 2 if pool.held_rows else 1
+    writer.writerow(["path", *["label", "split"][:width], *map(_as_text, pool.ids)])
+    for path, cells in (rows | pool.held_rows).items():
+        ids = (of_image.get(path, "") for of_image in pool.ids.values())
+        writer.writerow([path_cell(path, sheet), *map(_as_text, (*cells[:width], *ids))])
     return text.getvalue().encode("utf-8-sig")
 
 
-def page_bytes(picks: list[str], classes: list[str], sheet: Path, source: Folder) -> bytes:
+def _as_text(cell: str) -> str:
+    """And not as a formula."""
+    return f" {cell}" if cell.startswith(("=", "+", "-", "@")) else cell
+
+
+def page_bytes(picks: list[str], classes: list[str], sheet: Path, framing: Framing, max_pixels: int) -> bytes:
     figures = "\n".join(
-        f'<figure><img alt="The photo of row {row}" src="{_thumbnail(path, source)}">'
+        f'<figure><img alt="The photo of row {row}" src="{_thumbnail(path, framing, max_pixels)}">'
         f"<figcaption><b>Row {row}</b> {html.escape(path_cell(path, sheet))}</figcaption></figure>"
         for row, path in enumerate(picks, _FIRST_ROW)
     )
@@ -59,14 +64,15 @@ def page_bytes(picks: list[str], classes: list[str], sheet: Path, source: Folder
 {PAGE_TITLE}<style>{_STYLE}</style>
 <h1>Photos to label</h1>
 <p>Open {html.escape(sheet.name)} in a spreadsheet, write each photo's class into its row,
-and save it as “CSV UTF-8”.
+and save it under the same name, as “CSV UTF-8” or as a workbook.
 The most useful photos come first. A row that you leave blank stays unlabelled.</p>{so_far}
 <main>{figures}</main></html>
 """.encode(errors="replace")
 
 
-def _thumbnail(path: str, source: Folder) -> str:
-    image = Image.fromarray(decode(path, 3, source.max_pixels, _THUMBNAIL_SIDE, source.value_range)[0])
+def _thumbnail(path: str, framing: Framing, max_pixels: int) -> str:
+    in_colour = replace(framing, shape=(3, *framing.shape[1:]))
+    image = Image.fromarray(decode_for(path, in_colour, max_pixels, _THUMBNAIL_SIDE)[0])
     image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
     image.save(content := io.BytesIO(), "JPEG", quality=80)
     return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"

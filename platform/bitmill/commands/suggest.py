@@ -16,6 +16,7 @@ from bitmill.commands.init import PRETRAINED
 from bitmill.commands.label_sheet import PAGE_TITLE, page_bytes, sheet_bytes
 from bitmill.config.errors import InputError, located
 from bitmill.config.sources import ExperimentSource, Overrides, expand_path, read_source
+from bitmill.data.images import Framing
 from bitmill.data.photos.folder import Folder
 from bitmill.data.photos.pool import Pool, read_pool
 from bitmill.labels.choice import MOST_CANDIDATES, typical_order, uniform_order
@@ -87,7 +88,7 @@ def suggest(
             log.warning(
                 "%d photos, such as %r, have names that no CSV can hold. Rename them.", len(unfit), unfit[0]
             )
-        points, paths = _embedding(experiment, root, listable)
+        points, paths, framing = _embedding(experiment, root, listable)
     has_label = np.array([path in pool.labels for path in paths])
     if not len(rest := np.flatnonzero(~has_label)):
         raise InputError(f"{root} has no readable photo left to label.")
@@ -95,8 +96,12 @@ def suggest(
     picks = [paths[row] for row in typical_order(points, candidates, count, np.flatnonzero(has_label))]
     if len(picks) < count:
         pool.remarks.append(f"Only {len(picks):,} photos lack a label, and all of them are listed.")
-    data = {"name": "folder", "train": sheet} | pool.places
-    return _write(sheet, picks, pool, source) | {
+    data: dict[str, str | Path] = {"name": "folder", "train": sheet, **pool.places}
+    if source.group_folder:
+        data["group_folder"] = source.group_folder
+    elif source.columns.group is not None and pool.ids:
+        data["group_column"] = next(iter(pool.ids))
+    return _write(sheet, picks, pool, framing, source.max_pixels) | {
         "picks": picks,
         "labelled": len(pool.labels),
         "unlabelled": len(rest),
@@ -125,7 +130,7 @@ def _fits_a_cell(path: str) -> bool:
     return path.encode(errors="replace").decode().splitlines() == [path.rstrip()]
 
 
-def _embedding(experiment: Experiment, root: Path, paths: list[str]) -> tuple[Matrix, list[str]]:
+def _embedding(experiment: Experiment, root: Path, paths: list[str]) -> tuple[Matrix, list[str], Framing]:
     """With the paths of the photos that can be read. No label has a say, so later rounds find it cached."""
     start = read_start(experiment, out := out_folder("runs"))
     experiment = resized_as_before(experiment, start)
@@ -138,15 +143,16 @@ def _embedding(experiment: Experiment, root: Path, paths: list[str]) -> tuple[Ma
         log.warning("The model has no trained weights, so the photos are compared by their pixels.")
     device = torch.device(this_machine().place(1, None, experiment.device).device)
     with open_loader(experiment, data, device) as loader:
-        return FeatureCache.of_start(experiment, data, loader, start, device).embedding(), paths
+        points = FeatureCache.of_start(experiment, data, loader, start, device).embedding()
+    return points, paths, data.train.framing
 
 
-def _write(sheet: Path, picks: list[str], pool: Pool, source: Folder) -> dict[str, Any]:
+def _write(sheet: Path, picks: list[str], pool: Pool, framing: Framing, max_pixels: int) -> dict[str, Any]:
     page, backup = sheet.with_suffix(".html"), None
     labels = {path: label for path, label in pool.labels.items() if _fits_a_cell(path)}
     contents = {
-        page: page_bytes(picks, sorted(set(labels.values())), sheet, source),
-        sheet: sheet_bytes(picks, labels, pool.held_rows, sheet),
+        page: page_bytes(picks, sorted(set(labels.values())), sheet, framing, max_pixels),
+        sheet: sheet_bytes(picks, labels, pool, sheet),
     }
     try:
         sheet.parent.mkdir(parents=True, exist_ok=True)

@@ -2,18 +2,14 @@
 
 import logging
 import re
-import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Literal
 
 from bitmill.config.errors import InputError, suggest
 from bitmill.data.photos.scan import Listing
+from bitmill.data.photos.spellings import may_be_missing
 
 ClassOrder = Literal["text", "number"]
-PLURALS = {"class": "classes", "user": "users"}
-
-MISSING_VALUES = {"#n/a", "n/a", "na", "nan", "<na>", "none", "null", "#ref!", "#value!", "#name?", "?", "-"}
-MISSING_VALUES |= {"unlabeled", "unlabelled"}
 
 log = logging.getLogger(__name__)
 
@@ -49,43 +45,23 @@ def class_map(listings: dict[str, Listing], order: ClassOrder | None) -> dict[st
     return {name: index for index, name in enumerate(names)}
 
 
-def _bare(name: str) -> str:
-    """Without case, spaces and what cannot be seen."""
-    letters = unicodedata.normalize("NFKC", name).casefold()
-    return (
-        "".join(each for each in letters if each.isprintable() and each not in " _")
-        if len(name) > 1
-        else name
-    )
-
-
 def _warn_of_mistakes(train: Listing) -> None:
-    """They stay classes, since `none` or `Rose` and `rose` may be meant."""
+    """They stay classes, since `none` or `orange juice` may be meant."""
     counts = Counter(train.labels)
     for name in counts:
         if len(parts := re.split(r"[ ,;|]+", name)) > 1 and counts.keys() >= set(parts):
             log.warning(
                 "In %s, %r counts as one class of its own. An image has one class.", train.origin, name
             )
-    _warn_of_spellings(train, counts, "class")
+    _warn_of_marks(train, counts, "class", "leave those cells blank, or call that folder unlabelled")
 
 
 def warn_of_mistaken_users(train: Listing) -> None:
-    _warn_of_spellings(train, Counter(train.users or ()), "user")
+    _warn_of_marks(train, Counter(train.users or ()), "user", "remove those images")
 
 
-def _warn_of_spellings(train: Listing, counts: Counter[str], kind: str) -> None:
-    spellings = defaultdict(list)
+def _warn_of_marks(train: Listing, counts: Counter[str], kind: str, remedy: str) -> None:
     for name in sorted(counts):
-        spellings[_bare(name).replace("-", "") if name[:1].isalpha() else _bare(name)].append(name)
-    for names in spellings.values():
-        shown = " and ".join(f"{name!r} ({counts[name]:,} images)" for name in names)
-        if len(names) > 1:
-            log.warning("In %s, %s count as different %s. Are they one?", train.origin, shown, PLURALS[kind])
-        elif _bare(names[0]) in MISSING_VALUES:
-            remedy = (
-                "If it marks missing labels, leave those cells blank, or name that folder as data.unlabelled."
-                if kind == "class"
-                else "If it marks missing users, remove those."
-            )
-            log.warning("In %s, %s counts as a %s. %s", train.origin, shown, kind, remedy)
+        if name and (may_be_missing(name) or (name == "-1" and "0" in counts)):
+            shown = f"{name!r} ({counts[name]:,} images)"
+            log.warning("In %s, %s counts as a %s. If it marks a gap, %s.", train.origin, shown, kind, remedy)

@@ -1,21 +1,26 @@
 """Telling a label file's header, and which of its columns hold the path, class, split and user."""
 
 import re
+from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import NamedTuple
 
 from bitmill.config.errors import InputError, suggest
+from bitmill.data.photos.delimited import SAMPLED_ROWS
 from bitmill.data.photos.finder import ImageFinder
 from bitmill.data.photos.ids import id_noun, is_no_class
+from bitmill.data.photos.label_studio import own_columns
 from bitmill.data.photos.scan import has_image_ending
-from bitmill.data.photos.split_names import SPLIT_BY_NAME
-from bitmill.data.photos.tables import SAMPLED_ROWS, Table
+from bitmill.data.photos.split_names import split_marked_by
+from bitmill.data.photos.tables import Table
 
 _PATH = re.compile(r"(image|img)|((image|img|file)_?)?(path|file|name|filename|id)|fname|id_code")
 _LABEL = re.compile(r"labels?|class(_name)?|category|target")
 _SPLIT = re.compile(r"(data_?)?(split|set|subset|partition)|is_(valid|val|test|train|training)")
-_NO_LABEL = re.compile(r"|index|unnamed:_\d+|text|caption|prompt|description|width|height")
+_MAY_BE_SPLIT = re.compile(r"phase|usage|use|stage|mode|fold|purpose")
+_NO_LABEL = re.compile(r"|#|no\.|index|unnamed:_\d+|text|caption|prompt|description|width|height")
 
 
 class NoSuchColumn(InputError):
@@ -52,6 +57,19 @@ class Columns:
     """Those that were passed over for the class, since they name a patient or the like."""
 
 
+class _Fitness(NamedTuple):
+    """Of a column to be the paths, with what weighs most first."""
+
+    is_the_users_own: bool
+    are_paths: bool
+    are_ids: bool
+    are_files: bool
+    is_named: bool
+    are_mostly_found: bool
+    found: int
+    is_no_id: bool
+
+
 def folded(cell: str) -> str:
     return re.sub(r"[ -]", "_", cell.strip().lower())
 
@@ -64,6 +82,18 @@ def with_header(table: Table, named: NamedColumns, find: ImageFinder) -> Table:
     """Without any title above the header."""
     if table.header:
         return table
+    found = _with_header_row(table, named, find)
+    first = next(iter(found.rows), 0)
+    above = [cells for line, cells in table.comments.items() if line < first]
+    if found.header or not above or len(above[-1]) != len(found.rows[first]):
+        return found
+    # A column of numbers is often headed `#`, and NumPy writes its header as a comment.
+    header = [above[-1][0].lstrip("# ") or "#", *above[-1][1:]]
+    is_named = any(_PATH.fullmatch(folded(cell)) for cell in header) and len(header) > 2
+    return replace(found, header=header) if is_named or (header[0] == "#" and len(header) > 2) else found
+
+
+def _with_header_row(table: Table, named: NamedColumns, find: ImageFinder) -> Table:
     top, header_line = list(islice(table.rows.items(), SAMPLED_ROWS)), None
     names = {
         folded(each) for each in (named.path, named.label, named.user, named.group) if isinstance(each, str)
@@ -98,13 +128,24 @@ def _is_like_a_row(cells: list[str], table: Table) -> bool:
 
 
 def _split_column(table: Table, header: list[str], others: list[int]) -> int | None:
-    """By its header, or by its values. A file's only other column is its classes."""
-    for place in others:
-        values = {cells[place].lower() for cells in table.rows.values() if place < len(cells)}
-        is_by_values = len(others) > 1 and len(values) > 1 and values <= SPLIT_BY_NAME.keys()
-        if is_by_values or (header and _SPLIT.fullmatch(header[place])):
-            return place
-    return None
+    """By its values, or else by its header. A file's only other column is its classes, unless headed so."""
+
+    def holds_splits(place: int, name: str) -> bool:
+        counts = Counter(table.column(place))
+        blanks = counts.pop("", 0)
+        marks = {value: split for value in counts if (split := split_marked_by(value))}
+        # A typing mistake or a blank is to be named, and must not hide the column.
+        is_mostly = 2 * sum(counts[value] for value in marks) > counts.total()
+        if _SPLIT.fullmatch(name) or _MAY_BE_SPLIT.fullmatch(name):
+            return is_mostly or len({*marks.values()}) > 1
+        varies = len({*marks.values()}) > 1 or (bool(blanks) and len(marks) == len(counts))
+        return is_mostly and varies and len(others) > 1 and not _LABEL.fullmatch(name)
+
+    names = {place: header[place] if header else "" for place in others}
+    headed = [place for place in others if _SPLIT.fullmatch(names[place])]
+    flags = [place for place in headed if names[place].startswith("is_")]
+    by_values = (place for place in [*headed, *others] if place in flags or holds_splits(place, names[place]))
+    return next(by_values, next(iter(headed), None))
 
 
 def choose_columns(
@@ -139,23 +180,37 @@ def _columns(table: Table, named: NamedColumns, find: ImageFinder, needs_label: 
     widths = (len(_without_empty_end(cells)) for cells in table.rows.values())
     width = len(header) or (next((each for each in widths if each > 1), 1) if len(sample[0]) > 1 else 1)
 
-    def fitness(place: int) -> tuple[bool, bool, int, bool]:
-        """Of a column, to be the paths."""
+    recorded = own_columns(header)
+
+    def fitness(place: int) -> _Fitness:
         cells, name = [row[place] for row in sample if place < len(row)], header[place] if header else ""
         is_named = bool(_PATH.fullmatch(name)) or (not header and place == 0)
         found = sum(bool(find(cell)) for cell in set(cells))
         is_whole = any(has_image_ending(cell) or "/" in cell for cell in cells)
-        return bool(found) and is_whole, is_named, found, not name.endswith("id")
+        # Where the names of files find nothing, the rows' numbers may still be those of files by chance.
+        are_files = any(has_image_ending(cell) and (is_named or "://" not in cell) for cell in cells)
+        are_ids = bool(found) and is_named and not all(cell.isdigit() for cell in cells)
+        is_counter = name in ("id", "#", "no.", "index", "") and all(cell.isdigit() for cell in cells)
+        return _Fitness(
+            place not in recorded,
+            bool(found) and is_whole,
+            are_ids,
+            are_files,
+            is_named,
+            2 * found > len(cells) and not is_counter,
+            found,
+            not name.endswith("id"),
+        )
 
     path = max(range(width), key=fitness) if named.path is None else _place(table, named.path, "path", width)
     user = None if named.user is None else _place(table, named.user, "user", width)
     group = _named_group(named, header, width)
     if path in (user, group) and named.path is None and width > 1:  # Their numbers may be those of files.
         other = max((place for place in range(width) if place != path), key=fitness)
-        path = other if fitness(other)[2] and not fitness(path)[0] else path
+        path = other if fitness(other).found and not fitness(path).are_paths else path
     if user == path:
         raise _taken(table, named, "paths")
-    split = _split_column(table, header, [place for place in range(width) if place not in (path, user)])
+    split = _split_column(table, header, [each for each in range(width) if each not in (path, user)])
     if named.label is not None:
         if (label := _place(table, named.label, "label", width)) == path:
             raise table.error(
@@ -166,7 +221,7 @@ def _columns(table: Table, named: NamedColumns, find: ImageFinder, needs_label: 
         if label == group and isinstance(named.group, str):
             raise table.error(f"data.group_column is {named.group}, the column of the classes.")
         return Columns(path, (label,), None if split == label else split, width, user=user)
-    rest = [place for place in range(width) if place not in (path, split, user)]
+    rest = [place for place in range(width) if place not in (path, split, user, *recorded)]
     if not needs_label:
         return Columns(path, (), split, width)
     ids = _id_columns(table, named, header, rest, group)

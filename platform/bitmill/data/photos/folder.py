@@ -11,15 +11,18 @@ from pydantic import field_validator, model_validator
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental
 from bitmill.data.photos.columns import NamedColumns
+from bitmill.data.photos.discovery import has_label_column, ids_in, label_files
 from bitmill.data.photos.groups import find_group_column, with_folder_groups
 from bitmill.data.photos.labelling import Labeller, lacks_classes, only_one
 from bitmill.data.photos.layout import find_splits, find_training_place
-from bitmill.data.photos.lists import has_label_column, ids_in, label_files, read_list
+from bitmill.data.photos.lists import read_list
 from bitmill.data.photos.parquet import find_shards
 from bitmill.data.photos.reading import one_reading
 from bitmill.data.photos.scan import Listing, images_under, is_flat, loose_images, scan_unlabelled
 from bitmill.data.photos.source import PhotoSource
-from bitmill.data.photos.unlabelled import with_unlabelled
+from bitmill.data.photos.spellings import with_one_spelling
+from bitmill.data.photos.unlabelled import UNLABELLED, with_unlabelled
+from bitmill.data.photos.unlisted import images_around, only_labelled, with_unlisted
 from bitmill.data.photos.user_folders import FolderLevel, UserFolder, is_one_level
 
 Place = Annotated[Path | None, Incidental]
@@ -167,7 +170,17 @@ class Folder(PhotoSource):
             *([place] * place.is_file()),
             *(file for each in folders for file in label_files(each)),
         ]
-        return {"train": replace(listed, labels=[""] * len(listed.paths))}, files
+        listings = with_one_spelling({"train": replace(listed, labels=[""] * len(listed.paths))})
+        if listed.origin.is_file() and not shards:
+            whole = read_list(listed.origin, self.root, self.columns, True, True)
+            around = {"train": list(images_around(whole, self.root))}
+            listings = with_unlisted(listings, around, whole.paths, self._other_places({}))
+        return listings, files
+
+    def _other_places(self, places: dict[str, list[Path]]) -> dict[str, Path]:
+        """The folders whose images are another split's, or unlabelled, though no label file lists them."""
+        folders = {split: each for split, [each, *_] in places.items() if split != "train" and each.is_dir()}
+        return folders | ({UNLABELLED: self.unlabelled} if self.unlabelled else {})
 
     def _places(self, needs_train: bool) -> tuple[dict[str, list[Path]], list[Path]]:
         """Each split's folder or files, and the root's other label files."""
@@ -287,7 +300,14 @@ class Folder(PhotoSource):
             if any(parts[split].labels) or split not in listings:
                 listings[split] = parts[split]
             listings = parts | listings
-        if "test" in listings and not all(listings["test"].labels or [""]):
+        listings = with_one_spelling({split: listings[split] for split in _SPLITS if split in listings})
+        for split, listing in listings.items():
+            if split != "test" and listing.paths and not any(listing.labels) and split in places:
+                problem = (
+                    f"{listing.origin} has no labels for {split}: all its images are marked as unlabelled."
+                )
+                raise InputError(problem, "data")
+        if "test" in listings and not any(listings["test"].labels):
             stand_in = (
                 "The validation images serve for the test too"
                 if "val" in listings
@@ -298,4 +318,8 @@ class Folder(PhotoSource):
                 listings.pop("test").origin,
                 stand_in,
             )
-        return {split: listings[split] for split in _SPLITS if split in listings}, labeller
+        # Without the training split, its images cannot be told from those that nothing lists.
+        around = labeller.around if "train" in listings or not self.root else {}
+        listings = with_unlisted(listings, around, labeller.listed, self._other_places(places))
+        scored = {split: only_labelled(each) for split, each in listings.items() if split != "train"}
+        return listings | scored, labeller

@@ -40,10 +40,14 @@ class GroupFile:
         splits: list[str | None] = [None] * len(self._table.rows)
         with suppress(InputError):
             splits = [*(row_splits(self._table, self._columns) or splits)]
-        return [
-            [*map(_absolute, self._find(name, split) or self._find(name, "test"))] if name else []
-            for name, split in zip(self._table.column(self._columns.path), splits, strict=True)
-        ]
+        rows = zip(self._table.column(self._columns.path), self._table.rows.values(), splits, strict=True)
+        return [self._named_by(*row) for row in rows]
+
+    def _named_by(self, name: str, cells: list[str], split: str | None) -> list[str]:
+        """Of namesakes, it is the one in the folder that another cell names, such as its class's."""
+        found = self._find(name, split) or self._find(name, "test")
+        inside = (self._find(f"{cell}/{name}", split) for cell in cells if cell and len(found) > 1)
+        return next((each for each in inside if len(each) == 1), found)
 
     def place(self, column: int | str) -> int | None:
         """Another split's file may spell `patient_id` as `PatientID`, or lack it."""
@@ -60,7 +64,7 @@ class GroupFile:
         """By the image's absolute path."""
         found: dict[str, str] = {}
         for line, images, cell in zip(self._table.rows, self._images, self._table.column(place), strict=True):
-            for image in images if (name := group_name(cell)) else ():
+            for image in map(_absolute, images) if (name := group_name(cell)) else ():
                 if found.setdefault(image, name) != name:
                     problem = f"puts {image} in the group '{name}', and an earlier row in '{found[image]}'."
                     raise self._table.error(f"{problem} Write its path, and give it one group.", line)
@@ -88,10 +92,7 @@ def find_group_column(
     is_needed: bool,
 ) -> GroupColumn | None:
     """The one that is named, or else one that is plainly an id. If it `is_needed`, a named one must exist."""
-    tables = []
-    for file in dict.fromkeys(files):
-        with suppress(InputError):  # Reading the labels reports a damaged file, or names it as unused.
-            tables.append(GroupFile(file, root, named))
+    tables = _tables(files, root, named)
     labels = {
         _absolute(path): label
         for each in (listings.values() if named.group is not None or _id_headers(tables) else ())
@@ -105,12 +106,31 @@ def find_group_column(
     return column
 
 
+def id_columns(
+    labels: dict[str, str], files: Iterable[Path], root: Path | None, named: NamedColumns
+) -> list[GroupColumn]:
+    """Any named one, and then all that may give these images groups, even if no value repeats yet."""
+    tables = _tables(files, root, named)
+    headers = [*([] if named.group is None else [named.group]), *_id_headers(tables) * named.finds_group]
+    columns = [_read(tables, header, labels) for header in headers]
+    return [each for each in columns if each.of_image]
+
+
+def _tables(files: Iterable[Path], root: Path | None, named: NamedColumns) -> list[GroupFile]:
+    tables = []
+    for file in dict.fromkeys(files):
+        with suppress(InputError):  # Reading the labels reports a damaged file, or names it as unused.
+            tables.append(GroupFile(file, root, named))
+    return tables
+
+
 def _id_headers(tables: list[GroupFile]) -> list[str]:
     return list(dict.fromkeys(name for table in tables for name in table.header if id_noun(name)))
 
 
 def _read(tables: list[GroupFile], column: int | str, labels: dict[str, str]) -> GroupColumn:
-    header, files = None, []
+    header = None
+    files: list[Path] = []
     of_image: dict[str, str] = {}
     for table in tables:
         if (place := table.place(column)) is None:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from bitmill.data.photos.class_names import MISSING_VALUES
+from bitmill.data.photos.spellings import may_be_missing, visible
 
 FEWEST_GROUPS = 5
 """A column `group` with fewer values is more likely a study's arms."""
@@ -50,7 +50,5 @@ def is_no_class(header: str, cells: Iterable[str]) -> bool:
 
 def group_name(text: str) -> str:
     """One spelling for all that people and spreadsheets make of an id. Joining too much cannot leak."""
-    letters = unicodedata.normalize("NFKC", text).casefold()
-    spaced = " ".join("".join(filter(str.isprintable, word)) for word in letters.split())
-    name = re.sub(r"(?<!\d) | (?!\d)", "", spaced)
-    return "" if name in MISSING_VALUES or name == "unknown" else re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", name)
+    name = re.sub(r"(?<!\d) | (?!\d)", "", visible(unicodedata.normalize("NFKC", text).casefold()))
+    return "" if may_be_missing(name) else re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", name)

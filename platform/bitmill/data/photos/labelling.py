@@ -3,22 +3,29 @@
 import logging
 import os
 import re
+from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from bitmill.config.errors import InputError
 from bitmill.data.photos.columns import NamedColumns, NoSuchColumn
+from bitmill.data.photos.discovery import has_label_column, ids_in, label_files
 from bitmill.data.photos.ids import group_name
-from bitmill.data.photos.lists import has_label_column, ids_in, label_files, read_list
+from bitmill.data.photos.lists import UnclearSplit, read_list
 from bitmill.data.photos.scan import Listing, entries, images_under, is_flat, loose_images, scan_classes
 from bitmill.data.photos.split_names import split_hinted_by
+from bitmill.data.photos.twins import twins_of
+from bitmill.data.photos.unlisted import images_around
 from bitmill.data.photos.user_folders import FolderLevel
+from bitmill.data.photos.workbook import WORKBOOK_ENDINGS, is_workbook
 
 _STANDARD_NAMES = ("metadata", "_classes", "labels")
 _NO_CLASS = re.compile(r"images?|imgs?|unknown|unlabell?ed", re.IGNORECASE)
 _SHARD = re.compile(r"\D*(batch|shard|part|chunk)\D*\d+", re.IGNORECASE)
-_UNREAD = re.compile(r".*(label|annotation|metadata|train).*\.(json|xlsx?|ods|xml|mat)", re.IGNORECASE)
+_UNREAD = re.compile(
+    r".*(label|annotation|metadata|train).*\.(json|xlsx?|ods|numbers|xml|mat)", re.IGNORECASE
+)
 _MOST_MENTIONED = 3
 
 log = logging.getLogger(__name__)
@@ -63,6 +70,9 @@ class Labeller:
         self._read: dict[Path, Listing] = {}
         self._used: set[Path] = set()
         self._within: list[Path] = []
+        self._split = "train"
+        self.around: dict[str, list[str]] = defaultdict(list)
+        """By split, the images that its label files might be expected to list."""
         self._folders: list[Path] = []
         self._train: Listing | None = None
 
@@ -70,8 +80,10 @@ class Labeller:
         self, place: Path, key: str, split: str, may_lack_labels: bool = False, needs_users: bool = False
     ) -> Listing:
         self._needs_users, self._is_for_training = needs_users, split == "train"
+        self._split = split
         try:
             listing = self._use(place) if place.is_file() else self._read_folder(place, key, may_lack_labels)
+            self.around[split] += images_around(listing, self._root) if place.is_file() else ()
         except NoSuchColumn:
             if not may_lack_labels:
                 raise
@@ -84,7 +96,16 @@ class Labeller:
     @property
     def files(self) -> list[Path]:
         """All label files that it has come across."""
-        return [*(file for file in self._read if file in self._used), *self._spare, *self._within]
+        return [*(each.origin for each in self._used_listings), *self._spare, *self._within]
+
+    @property
+    def listed(self) -> list[str]:
+        """The images of all label files that it has used, whatever became of their rows."""
+        return [path for each in self._used_listings for path in each.paths]
+
+    @property
+    def _used_listings(self) -> list[Listing]:
+        return [listing for file, listing in self._read.items() if file in self._used]
 
     def _read_folder(self, place: Path, key: str, may_lack_labels: bool) -> Listing:
         if not place.is_dir():
@@ -93,8 +114,8 @@ class Labeller:
         own = [file for folder in dict.fromkeys((place, inner)) for file in label_files(folder)]
         self._spare += own
         if own and loose_images(inner):
-            listing = self._use(only_one([file for file in own if file.stem in _STANDARD_NAMES] or own, key))
-            return _mentioning_unlisted(listing, list(images_under(inner)))
+            self.around[self._split] += images_under(inner)
+            return self._use(only_one([file for file in own if file.stem in _STANDARD_NAMES] or own, key))
         if may_lack_labels and is_flat(inner):
             return Listing(place, [], [])
         scanned = self._level.scan(inner, key, self._needs_users) if self._level else scan_classes(inner, key)
@@ -112,7 +133,8 @@ class Labeller:
         for files in candidates:
             if listed := self._overruling(scanned, files):
                 log.info("%s is read with %s, not by its folders alone.", place, files[0])
-                return _mentioning_unlisted(_with_users_of(scanned, listed), scanned.paths)
+                self.around[self._split] += scanned.paths
+                return _with_users_of(scanned, listed)
         return scanned
 
     def _with_user_column(self, scanned: Listing, candidates: list[list[Path]], key: str) -> list[list[Path]]:
@@ -149,8 +171,8 @@ class Labeller:
         is_chosen = is_asked_for or (has_labels and file.stem.lower() in _STANDARD_NAMES)
         try:
             whole = Listing.joined(list(map(self._list, files)))
-        except InputError:
-            if is_chosen:
+        except InputError as error:
+            if is_chosen or isinstance(error, UnclearSplit):
                 raise
             return None
         if any(whole.labels) and not all(whole.by_split("train")["train"].labels) and not is_chosen:
@@ -185,6 +207,7 @@ class Labeller:
 
     def mention_unused(self, group_files: list[Path]) -> None:
         self._used.update(group_files)
+        self._used.update([twin for file in self._used for twin in twins_of(file)])
         folders = list(
             dict.fromkeys([*self._folders, *([self._root] if self._folders and self._root else [])])
         )
@@ -192,7 +215,8 @@ class Labeller:
             Path(each.path)
             for folder in folders
             for each in entries(folder)
-            if _UNREAD.fullmatch(each.name) or each.name.lower().endswith((".csv", ".jsonl", ".parquet"))
+            if _UNREAD.fullmatch(each.name)
+            or each.name.lower().endswith((".csv", ".jsonl", ".parquet", *WORKBOOK_ENDINGS))
         ]
         nearby = [file for file in nearby if file.parent != self._root or _UNREAD.fullmatch(file.name)]
         for file in [each for each in dict.fromkeys((*self._spare, *nearby)) if each not in self._used][
@@ -202,7 +226,7 @@ class Labeller:
             log.warning(
                 "%s is not used. If it holds the labels, %s.",
                 file,
-                "save it as CSV" if _UNREAD.fullmatch(file.name) else remedy,
+                "save it as CSV" if _UNREAD.fullmatch(file.name) and not is_workbook(file) else remedy,
             )
         if not self._used and (self._columns.label, self._columns.path) != (None, None):
             log.warning("data.label_column and data.path_column have no effect: no label file was found.")
@@ -222,12 +246,3 @@ def _standard_file(folder: Path) -> Path | None:
         for name in ("metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv", "labels.csv")
     )
     return next(filter(Path.is_file, files), None)
-
-
-def _mentioning_unlisted(listing: Listing, images: list[str]) -> Listing:
-    if unlisted := sorted({*map(os.path.normpath, images)} - {*map(os.path.normpath, listing.paths)}):
-        count = f"{len(unlisted):,} images"
-        log.warning(
-            "The labels of %s lack %s, such as %s. They are left out.", listing.origin, count, unlisted[0]
-        )
-    return listing

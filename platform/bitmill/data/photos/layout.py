@@ -4,11 +4,12 @@ import logging
 from pathlib import Path
 
 from bitmill.config.errors import InputError
+from bitmill.data.photos.discovery import label_files
 from bitmill.data.photos.labelling import lacks_classes, only_one
-from bitmill.data.photos.lists import label_files
 from bitmill.data.photos.scan import entries, holds_images, is_flat, loose_images
 from bitmill.data.photos.split_names import SPLIT_BY_NAME, other_words, split_hinted_by
 from bitmill.data.photos.tables import LIST_ENDINGS
+from bitmill.data.photos.workbook import WORKBOOK_ENDINGS, is_workbook
 
 _REMEDY = "Name the splits with data.train, data.val and data.test."
 
@@ -26,6 +27,7 @@ def find_splits(
         if entry.is_dir() and entry.name.lower() in SPLIT_BY_NAME and Path(entry.path) not in folders:
             log.warning("%s has no images, and is passed over.", entry.path)
     lists = [Path(entry.path) for entry in entries(root) if entry.name.lower().endswith(LIST_ENDINGS)]
+    lists += [file for file in label_files(root) if is_workbook(file) and not _has_classes_for(file, folders)]
     candidates: dict[str, list[Path]] = {}
     for place in (*folders, *lists):
         if split := SPLIT_BY_NAME.get((place.name if place in folders else place.stem).lower()):
@@ -60,6 +62,11 @@ def find_splits(
     return splits
 
 
+def _has_classes_for(file: Path, folders: list[Path]) -> bool:
+    """Then the file is compared with the class folders."""
+    return any(each.name.lower() == file.stem.lower() and not lacks_classes(each) for each in folders)
+
+
 def _add_label_files(root: Path, folders: list[Path], candidates: dict[str, list[Path]]) -> None:
     """Such as `trainLabels.csv`, or a `labels.csv` for a flat `train`, where a split has no other labels."""
     files = [file for file in label_files(root) if file.stem.lower() not in SPLIT_BY_NAME]
@@ -88,7 +95,7 @@ def find_training_place(root: Path, unlabelled: Path | None = None) -> Path:
         places = [Path(entry.path) for entry in entries(root)]
     except OSError as error:
         raise InputError(f"cannot read the folder {root}: {error.strerror}.", "data.root") from None
-    lists = (place.stem for place in places if place.name.lower().endswith(LIST_ENDINGS))
+    lists = (place.stem for place in places if place.suffix.lower() in (*LIST_ENDINGS, *WORKBOOK_ENDINGS))
     names = (*lists, *(place.name for place in places if place.is_dir()))
     if not any(SPLIT_BY_NAME.get(name.lower()) == "train" for name in names):
         return root

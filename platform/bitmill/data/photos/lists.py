@@ -1,86 +1,31 @@
 """Label files: a row for each image, with its class and perhaps its split and its user."""
 
+import ast
+import json
 import logging
 import re
+from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 from pathlib import Path
 
 from bitmill.config.errors import InputError, shorten
-from bitmill.data.photos.class_names import PLURALS
 from bitmill.data.photos.columns import Columns, NamedColumns, choose_columns, folded, with_header
 from bitmill.data.photos.finder import ImageFinder
-from bitmill.data.photos.ids import group_name
-from bitmill.data.photos.scan import Listing, class_name, entries
-from bitmill.data.photos.split_names import SPLIT_BY_NAME
-from bitmill.data.photos.tables import LIST_ENDINGS, SAMPLED_ROWS, Table, read_table
+from bitmill.data.photos.label_studio import choices, own_columns
+from bitmill.data.photos.scan import Listing, class_name
+from bitmill.data.photos.spellings import PLURALS, is_missing
+from bitmill.data.photos.split_names import SPLIT_BY_NAME, split_marked_by
+from bitmill.data.photos.tables import Table, read_table
+from bitmill.data.photos.twins import read_latest
 
-_NO_LABEL_FILE = re.compile(r"readme|licen[cs]e|submission|prediction|^sample_", re.IGNORECASE)
-_FLAGS = {"true": True, "1": True, "false": False, "0": False}
-_TWIN_ENDINGS = (".html", ".xlsx", ".xls", ".ods", ".numbers")
-"""Of files that may lie beside a label file under its name: its page of thumbnails, or its spreadsheet."""
+_FLAGS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
 _UNNAMED = NamedColumns()
 
 log = logging.getLogger(__name__)
 
 
-def label_files(folder: Path) -> list[Path]:
-    """The tables in the folder itself that name images. Notes, such as a text beside each image, are none."""
-    files = [
-        Path(each.path)
-        for each in entries(folder)
-        if each.name.lower().endswith(LIST_ENDINGS) and each.is_file()
-    ]
-    stems = {
-        Path(each.name).stem
-        for each in entries(folder)
-        if not each.name.lower().endswith((*LIST_ENDINGS, *_TWIN_ENDINGS)) and each.is_file()
-    }
-    return [
-        file
-        for file in files
-        if file.stem not in stems and not _NO_LABEL_FILE.search(file.stem) and _names_images(file)
-    ]
-
-
-def _names_images(file: Path) -> bool:
-    try:
-        table = read_table(file, find := ImageFinder(file, None))
-    except InputError:
-        return file.suffix.lower() != ".txt"  # So that its damage is reported.
-    rows = list(islice(table.rows.values(), SAMPLED_ROWS))
-    header = with_header(table, _UNNAMED, find).header
-    return any(find(cell) for cells in rows for cell in cells) or (
-        file.suffix.lower() != ".txt" and bool(header) and not table.header
-    )
-
-
-def has_label_column(file: Path) -> bool:
-    """One that is named so, or one-hot columns."""
-    try:
-        table = with_header(read_table(file, find := ImageFinder(file, None)), _UNNAMED, find)
-        columns = choose_columns(table, _UNNAMED, find) if table.header and table.rows else None
-    except InputError:
-        return False
-    # A table of the classes' numbers and names has such a column too, and no images.
-    rows = islice(table.rows.values(), SAMPLED_ROWS)
-    return bool(
-        columns
-        and columns.labels
-        and not columns.is_guess
-        and any(find(cell) for cells in rows for cell in cells[columns.path : columns.path + 1])
-    )
-
-
-def ids_in(file: Path, root: Path | None, named: NamedColumns) -> list[set[str]]:
-    """The names in each column that is passed over for the class, since it holds ids."""
-    find = ImageFinder(file, root)
-    try:
-        table = with_header(read_table(file, find, named.are_numbered), named, find)
-        places = choose_columns(table, named, find).ids if table.rows else ()
-    except InputError:
-        return []
-    return [set(map(group_name, table.column(place))) for place in places]
+class UnclearSplit(InputError):
+    """A file divides the images, so it may not be passed over."""
 
 
 def read_list(
@@ -95,6 +40,12 @@ def read_list(
     A file without labels, a test split without, and the blank rows of one that `is_for_training` give empty
     ones. If it `needs_users` and their column is named, every training image must have one.
     """
+    return read_latest(file, lambda each: _read_list(each, root, named, needs_users, is_for_training))
+
+
+def _read_list(
+    file: Path, root: Path | None, named: NamedColumns, needs_users: bool, is_for_training: bool
+) -> Listing:
     find = ImageFinder(file, root)
     table = with_header(read_table(file, find, named.are_numbered), named, find)
     if not table.rows:
@@ -112,6 +63,8 @@ def read_list(
             )
     if is_for_training and len(columns.labels) == 1:
         table = _without_absent_blanks(table, columns, find)
+    if own_columns(list(map(folded, table.header or ()))):
+        table = _one_row_for_each_task(table, columns)
     splits = row_splits(table, columns)
     labels = [_label(table, columns, line) for line in table.rows]
     users = (
@@ -119,23 +72,22 @@ def read_list(
     )
     first_line: dict[str, int] = {}
     has_labels = any(labels)
+    hint = " If another column names the files, set data.path_column." * (columns.width > 2)
     for place, (line, cells) in enumerate(table.rows.items()):
         name, split = cells[columns.path], splits[place] if splits else None
         may_be_blank = split == "test" or (is_for_training and split != "val" and len(columns.labels) == 1)
         if not labels[place] and not may_be_blank and has_labels:
             raise table.error(f"expected a path and a class, and '{shorten(name)}' has no class.", line)
-        if needs_users and users and not users[place] and split in (None, "train"):
+        if needs_users and users and is_missing(users[place]) and split in (None, "train"):
             raise table.error(f"'{shorten(name)}' has no user: its cell in data.user_column is empty.", line)
         if not (found := find(name, split)):
-            raise table.error(f"there is no file '{shorten(name)}' under {file.parent}.", line)
+            raise table.error(f"there is no file '{shorten(name)}' under {file.parent}.{hint}", line)
         if len(found) > 1:
             raise table.error(f"'{shorten(name)}' could be {found[0]} or {found[1]}. Write its path.", line)
         if first_line.setdefault(found[0], line) != line:
             raise table.error(
                 f"lists {found[0]} again, after line {first_line[found[0]]}. An image has one class.", line
             )
-    if {"-1", "0"} <= set(labels):
-        log.warning("%s has the label -1, which counts as a class. Leave unlabelled rows blank.", file)
     if all(re.fullmatch(r"\d+( +\d+)+", label) for label in labels):
         log.warning(
             "%s has classes such as '%s'. To take one of the numbers, set data.label_column.", file, labels[0]
@@ -167,6 +119,19 @@ def _without_absent_blanks(table: Table, columns: Columns, find: ImageFinder) ->
     return replace(table, rows={line: cells for line, cells in table.rows.items() if line not in absent})
 
 
+def _one_row_for_each_task(table: Table, columns: Columns) -> Table:
+    """Label Studio has one for each annotator. Those who did not skip the task must agree."""
+    kept: dict[str, int] = {}
+    for line, cells in table.rows.items():
+        before = kept.setdefault(name := cells[columns.path], line)
+        old, new = (_label(table, columns, each) for each in (before, line))
+        if old and new and old != new:
+            problem = f"labels '{shorten(name)}' as '{new}', and line {before} as '{old}'."
+            raise table.error(f"{problem} An image has one class.", line)
+        kept[name] = before if old else line
+    return replace(table, rows={line: table.rows[line] for line in sorted(kept.values())})
+
+
 def _label(table: Table, columns: Columns, line: int) -> str:
     cells = table.rows[line]
     if len(columns.labels) > 1 and table.header:
@@ -180,9 +145,14 @@ def _label(table: Table, columns: Columns, line: int) -> str:
 def _name(table: Table, line: int, kind: str, *places: int) -> str:
     """Of a row's class or user."""
     text = "".join(table.rows[line][place] for place in places)
-    has_lists = table.file.suffix.lower() in (".jsonl", ".parquet") or text[1:2] in ("'", '"')
-    if has_lists and re.fullmatch(r"\[.+,.+\]", text):
-        raise table.error(f"has the {PLURALS[kind]} {shorten(text)}. An image has one {kind}.", line)
+    is_typed = table.file.suffix.lower() in (".json", ".jsonl", ".parquet")
+    if re.match(r"""\[?\{["'](choices|taxonomy)["']|\[["'\]]""", text) or (is_typed and text[:1] == "["):
+        names = [text]
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            names = choices(json.loads(text) if '"' in text[:3] or is_typed else ast.literal_eval(text))
+        if len(names) > 1:
+            raise table.error(f"has the {PLURALS[kind]} {shorten(text)}. An image has one {kind}.", line)
+        text = "".join(names).strip()
     return class_name(re.sub(r"^(-?\d+)\.0+$", r"\1", text))  # Spreadsheets and pandas write 1 as 1.0.
 
 
@@ -199,17 +169,26 @@ def row_splits(table: Table, columns: Columns) -> list[str] | None:
             and len(set(tops)) > 1
         )
         return [SPLIT_BY_NAME[top] for top in tops] if is_by_folder else None
-    name, meanings = folded(table.header[columns.split]) if table.header else "", SPLIT_BY_NAME
+    name, values = folded(table.header[columns.split]) if table.header else "", table.column(columns.split)
     if name.startswith("is_") and (flagged := SPLIT_BY_NAME.get(name.removeprefix("is_"))):
-        other = "test" if flagged == "train" else "train"
-        meanings = {text: flagged if is_set else other for text, is_set in _FLAGS.items()}
-    values = {line: cells[columns.split] for line, cells in table.rows.items()}
-    unknown = [line for line, value in values.items() if value.lower() not in meanings]
-    if len(unknown) == len(values):
+        meanings = {True: flagged, False: "test" if flagged == "train" else "train"}
+        valid = "true or false"
+        split_of = {each: meanings[_FLAGS[each.lower()]] for each in {*values} if each.lower() in _FLAGS}
+    else:
+        valid = "train, val or test"
+        split_of = {each: split for each in {*values} if (split := split_marked_by(each))}
+    if not split_of and (len({*values}) < 2 or not re.search("split|^is_", name)):
         log.warning("%s: the column %s names no train, val or test, and is not used.", table.file, name)
         return None
-    if unknown:
-        raise table.error(
-            f"'{shorten(values[unknown[0]])}' is no split. Valid: {', '.join(meanings)}.", unknown[0]
-        )
-    return [meanings[value.lower()] for value in values.values()]
+    for (line, cells), value in zip(table.rows.items(), values, strict=True):
+        if value not in split_of:
+            problem = (
+                f"'{shorten(value)}' is no split"
+                if value
+                else f"'{shorten(cells[columns.path])}' has no split"
+            )
+            error = table.error(
+                f"{problem}. Write {valid} in {f'the column {name}' if name else 'its cell'}.", line
+            )
+            raise UnclearSplit(*error.args) if split_of else error
+    return [split_of[value] for value in values]

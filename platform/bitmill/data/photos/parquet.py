@@ -1,14 +1,19 @@
 """Parquet files, as Hugging Face publishes them. Images inside one are unpacked into the cache, once."""
 
+import io
 import json
 import logging
 import re
 import shutil
 import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
+from PIL import Image
 
 from bitmill.config.errors import InputError
 from bitmill.data.photos.inspection import short_hash, stamp
@@ -16,7 +21,10 @@ from bitmill.data.photos.scan import entries
 from bitmill.data.photos.split_names import split_hinted_by
 from bitmill.data.source import data_home
 
+UNPACKED_ENDING = ".images"
+
 _ROWS_AT_ONCE = 64
+_MOST_ROWS = 20_000_000
 _SHARD_NUMBER = re.compile(r"[-_.]?\d+(-of-\d+.*)?$")
 
 log = logging.getLogger(__name__)
@@ -53,24 +61,49 @@ def _parquet_files(folder: Path, depth: int) -> list[Path]:
     return files
 
 
-def read_records(file: Path) -> tuple[list[dict[str, Any]], dict[str, list[str]]]:
-    """An image becomes its file's path, and a ClassLabel its name. With each ClassLabel's names."""
+@contextmanager
+def _opened(file: Path) -> Iterator[Any]:
     import pyarrow.parquet  # Slow to import.
 
     try:
-        with pyarrow.parquet.ParquetFile(file) as parquet:
-            schema = parquet.schema_arrow
-            images = [field.name for field in schema if _holds_files(field.type)]
-            records = parquet.read([name for name in schema.names if name not in images]).to_pylist()
-            for column in images:
-                folder = _unpacked(file, parquet, column)
-                for row, record in enumerate(records):
-                    record[column] = str(folder / str(row))
-            about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+        with pyarrow.parquet.ParquetFile(file, pre_buffer=False, buffer_size=1 << 20) as parquet:
+            yield parquet
     except (pyarrow.ArrowException, ValueError) as error:
         raise InputError(
             f"{file} is no whole Parquet file ({error}). Is it a Git LFS pointer?", "data"
         ) from None
+
+
+def starts_with_images(file: Path, rows: int, names_image: Callable[[str], object]) -> bool:
+    """Whether so many of its first `rows` hold or name one."""
+    with _opened(file) as parquet:
+        batches = islice(parquet.iter_batches(_ROWS_AT_ONCE), -(-rows // _ROWS_AT_ONCE))
+        cells = (cell for batch in batches for column in batch.columns for cell in column.to_pylist())
+        return any(_is_image(cell, names_image) for cell in cells)
+
+
+def _is_image(cell: Any, names_image: Callable[[str], object]) -> bool:
+    if isinstance(cell, dict):
+        return _is_image(cell.get("bytes") or cell.get("path"), names_image)
+    if isinstance(cell, bytes):
+        with suppress(Exception), Image.open(io.BytesIO(cell)):  # Pillow raises errors of many kinds.
+            return True
+    return isinstance(cell, str | int) and bool(names_image(str(cell).strip()))
+
+
+def read_records(file: Path) -> tuple[list[dict[str, Any]], dict[str, list[str]]]:
+    """An image becomes its file's path, and a ClassLabel its name. With each ClassLabel's names."""
+    with _opened(file) as parquet:
+        if (rows := parquet.metadata.num_rows) > _MOST_ROWS:
+            raise InputError(f"{file} has {rows:,} rows, and one file may have {_MOST_ROWS:,}.", "data")
+        schema = parquet.schema_arrow
+        images = [field.name for field in schema if _holds_files(field.type)]
+        records = parquet.read([name for name in schema.names if name not in images]).to_pylist()
+        for column in images:
+            folder = _unpacked(file, parquet, column)
+            for row, record in enumerate(records):
+                record[column] = str(folder / str(row))
+        about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
     orders = {}
     for column, feature in about.get("info", {}).get("features", {}).items():
         if isinstance(feature, dict) and (names := dict(enumerate(feature.get("names", ())))):
@@ -91,7 +124,7 @@ def _holds_files(kind: Any) -> bool:
 
 def _unpacked(file: Path, parquet: Any, column: str) -> Path:
     cache, prefix = data_home().absolute() / "cache", short_hash((str(file), column))
-    folder = cache / f"{prefix}-{stamp([str(file)])}.images"
+    folder = cache / f"{prefix}-{stamp([str(file)])}{UNPACKED_ENDING}"
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / f"{prefix}.images.lock"):

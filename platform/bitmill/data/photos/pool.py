@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bitmill.config.errors import InputError
+from bitmill.data.photos.discovery import label_files
 from bitmill.data.photos.folder import Folder
+from bitmill.data.photos.groups import id_columns
 from bitmill.data.photos.labelling import lacks_classes
-from bitmill.data.photos.lists import label_files, read_list
+from bitmill.data.photos.lists import read_list
+from bitmill.data.photos.reading import one_reading
 from bitmill.data.photos.scan import (
     Listing,
     class_name,
@@ -18,9 +21,11 @@ from bitmill.data.photos.scan import (
     scan_classes,
     scan_unlabelled,
 )
+from bitmill.data.photos.spellings import class_changes, is_missing, spelling_key
 from bitmill.data.photos.split_names import SPLIT_BY_NAME, split_hinted_by
+from bitmill.data.photos.twins import twins_of
 
-_NO_CLASS = re.compile(r"unlabell?ed|unknown|unsorted|to[-_ ]?label", re.IGNORECASE)
+_NO_CLASS = re.compile(r"unknown|unsorted|to[-_ ]?label", re.IGNORECASE)
 _SCORED = ("val", "test")
 
 
@@ -38,21 +43,24 @@ class Pool:
     """By key under `data`: the unlabelled images' folder, and any labelled validation and test split."""
     held_rows: dict[str, tuple[str, str]] = field(default_factory=dict)
     """By image, the label and split of the rows that a label file sets aside."""
+    ids: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By header and image, the patient or the like that label files name. Any `group_column` is first."""
     remarks: list[str] = field(default_factory=list)
     _origins: dict[str, Path] = field(default_factory=dict)
 
     def add_labels(self, listing: Listing) -> None:
         for path, label in zip(map(_absolute, listing.paths), listing.labels, strict=True):
             self.images.add(path)
-            if not label:
+            if is_missing(label):
                 continue
             origin = self._origins.setdefault(path, listing.origin)
-            if (before := self.labels.setdefault(path, label)) != label:
+            if spelling_key(before := self.labels.setdefault(path, label)) != spelling_key(label):
                 problem = f"{path} is {before!r} in {origin}, and {label!r} in {listing.origin}."
                 remedy = " If the folders are no classes, set data.labels=false." * listing.origin.is_dir()
                 raise InputError(f"{problem} An image has one class.{remedy}")
 
 
+@one_reading()
 def read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
     """`sheet` is the file to be written. If it exists, it has labels too."""
     pool = Pool({*map(_absolute, scan_unlabelled(root, "").paths)})
@@ -63,7 +71,10 @@ def read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
         *label_files(root),
         *(file for each in folders.keys() - {None} for file in label_files(folders[each])),
     ]
-    hinted = {file: split_hinted_by(str(file.relative_to(root))) for file in sorted(files) if file != sheet}
+    saved = [each for each in (sheet, *twins_of(sheet)) if each.exists()]
+    hinted = {
+        file: split_hinted_by(str(file.relative_to(root))) for file in sorted(files) if file not in saved
+    }
     scored: dict[str, Path] = {}
     for split in _SCORED:
         listed = next((file for file, hint in hinted.items() if hint == split), None)
@@ -81,9 +92,10 @@ def read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
     else:
         files = [file for file, hint in hinted.items() if hint not in _SCORED and file not in scored.values()]
     listings = [
-        read_list(file, root, source.columns, is_for_training=True) for file in files if file != sheet
+        read_list(file, root, source.columns, is_for_training=True) for file in files if file not in saved
     ]
-    for listing in listings + ([read_list(sheet, root, is_for_training=True)] if sheet.exists() else []):
+    listings += [read_list(each, root, is_for_training=True) for each in saved[:1]]
+    for listing in listings:
         parts = listing.by_split("train")
         pool.add_labels(parts.pop("train"))
         for split, part in parts.items():
@@ -99,8 +111,13 @@ def read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
     if source.train and source.train.is_dir():
         pool.add_labels(scan_classes(source.train, "data.train"))
     elif source.labels and not source.train:
-        _add_class_folders(pool, train, source.unlabelled)
-    pool.labels = {path: label for path, label in pool.labels.items() if path in pool.images}
+        _add_class_folders(pool, train, source)
+    labels = {path: label for path, label in pool.labels.items() if path in pool.images}
+    changes = class_changes([*labels.values()], [], root)
+    pool.labels = {path: name for path, label in labels.items() if (name := changes.get(label, label))}
+    known = dict.fromkeys([*pool.images, *pool.held_rows], "") | pool.labels
+    for column in id_columns(known, [each.origin for each in listings], root, source.columns):
+        pool.ids.setdefault(column.header or "group", column.of_image)
     if held:
         pool.remarks.append(f"The {len({*map(_absolute, held)}):,} validation and test photos are left out.")
     return pool
@@ -110,12 +127,16 @@ def _subfolders(folder: Path) -> list[Path]:
     return [Path(each.path) for each in entries(folder) if each.is_dir() and holds_images(each.path)]
 
 
-def _add_class_folders(pool: Pool, place: Path, unlabelled: Path | None) -> None:
+def _add_class_folders(pool: Pool, place: Path, source: Folder) -> None:
     """Folders may as well be dates or cameras. They are classes if some photos have yet to be sorted in."""
+    folders, unlabelled = _subfolders(place), source.unlabelled
+    if "outer" in (source.group_folder, source.user_folder):
+        folders = [each for folder in folders for each in _subfolders(folder)]
     inside = {
         path: class_name(folder.name)
-        for folder in _subfolders(place)
-        if not _NO_CLASS.fullmatch(folder.name) and not (unlabelled and folder.samefile(unlabelled))
+        for folder in folders
+        if not (_NO_CLASS.fullmatch(folder.name) or is_missing(folder.name))
+        and not (unlabelled and folder.samefile(unlabelled))
         for path in map(_absolute, images_under(folder))
         if path in pool.images
     }

@@ -83,10 +83,15 @@ def class_name(text: str) -> str:
     return unicodedata.normalize("NFC", os.fsencode(text).decode(errors="replace"))
 
 
+def _is_litter(name: str) -> bool:
+    """Office locks an open file with one whose name starts with `~$`."""
+    return name.startswith((".", "~$")) or name.lower() in _LITTER
+
+
 def entries(folder: str | Path) -> list[os.DirEntry[str]]:
     """Without litter, in an order that is the same on every file system."""
     with os.scandir(folder) as found:
-        kept = [each for each in found if not each.name.startswith(".") and each.name.lower() not in _LITTER]
+        kept = [each for each in found if not _is_litter(each.name)]
     for entry in kept:
         # Those named like images are left to the inspection, which can skip them.
         if entry.is_symlink() and not Path(entry.path).exists() and not _looks_like_image(entry):

@@ -4,9 +4,18 @@ import re
 
 SPLIT_BY_NAME = {
     **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
+    **dict.fromkeys(("val", "valid", "validation", "dev", "publictest"), "val"),
+    **dict.fromkeys(("test", "testing", "privatetest"), "test"),
 }
+
+
+_ALSO_IN_CELLS = {"holdout": "test", "heldout": "test", "eval": "val", "evaluation": "val"}
+
+
+def split_marked_by(cell: str) -> str | None:
+    """As `train` by `Training set`."""
+    word = re.sub(r"(set|data|split)$", "", re.sub(r"[-_\s]", "", cell.lower()))
+    return SPLIT_BY_NAME.get(word) or _ALSO_IN_CELLS.get(word)
 
 
 def _words(name: str) -> list[str]:

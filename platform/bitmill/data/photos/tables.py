@@ -1,26 +1,30 @@
-"""A label file as rows of text: delimited, JSON lines or Parquet."""
+"""A label file as rows of text: delimited, a spreadsheet, JSON or Parquet."""
 
-import csv
 import json
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from bitmill.config.errors import InputError, Origin, shorten
-from bitmill.config.yaml_text import decode_text
+from bitmill.data.photos.delimited import SAMPLED_ROWS, read_lines, read_rows, read_text
 from bitmill.data.photos.finder import ImageFinder
-from bitmill.data.photos.parquet import read_records
+from bitmill.data.photos.label_studio import flattened
+from bitmill.data.photos.parquet import read_records, starts_with_images
 from bitmill.data.photos.reading import once
+from bitmill.data.photos.workbook import is_workbook, read_sheets
 
-LIST_ENDINGS = (".txt", ".csv", ".tsv", ".lst", ".list", ".jsonl", ".parquet")
-SAMPLED_ROWS = 20
-_QUOTED_CELL = re.compile(r'(?<![^,;\t\r\n])"(?:[^"]++|"")*+"(?![^,;\t\r\n])')
+TEXT_ENDINGS = (".txt", ".csv", ".tsv", ".lst", ".list")
+LIST_ENDINGS = (*TEXT_ENDINGS, ".jsonl", ".parquet")
+_SEARCHED_ROWS = 1000
+_LARGE_BYTES = 1 << 25
+_HEAD_BYTES = 1 << 18
 
-Splitter = Callable[[str], list[str]]
+
+class NoImages(InputError):
+    """The file is a table of something else."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,8 @@ class Table:
     header: list[str] | None = None
     class_names: dict[str, list[str]] = field(default_factory=dict)
     """By column, in the file's own order."""
+    comments: dict[int, list[str]] = field(default_factory=dict)
+    """The lines that start with `#` and are no rows. One may be the header."""
 
     def column(self, place: int) -> list[str]:
         return [cells[place] if place < len(cells) else "" for cells in self.rows.values()]
@@ -41,28 +47,63 @@ class Table:
 
 def read_table(file: Path, find: ImageFinder, has_numbered_columns: bool = False) -> Table:
     """Unless the user has numbered its columns, a line is split at one space at most."""
-    return once(_read_table, file, find, has_numbered_columns)
+    ending = file.suffix.lower()
+    if is_workbook(file):
+        return _sheet_of_images(file, find)
+    if not _starts_with_images(file, find):
+        problem = f"its first rows hold no image, and name none that is under {file.parent}."
+        raise NoImages(*Table(file, {}).error(problem).args)
+    if ending in (".parquet", ".jsonl", ".json"):
+        return once(_table_of_records, file)
+    rows, comments = read_rows(file, find, has_numbered_columns)
+    return Table(file, rows, comments=comments)
 
 
-def _read_table(file: Path, find: ImageFinder, has_numbered_columns: bool) -> Table:
+def _starts_with_images(file: Path, find: ImageFinder) -> bool:
+    """A large table of something else is refused before it fills the memory."""
+    if file.suffix.lower() == ".parquet":
+        return starts_with_images(file, _SEARCHED_ROWS, find)
+    if file.stat().st_size < _LARGE_BYTES:
+        return True
+    with file.open("rb") as stream:
+        head = stream.read(_HEAD_BYTES)
+    text = head.decode(json.detect_encoding(head), "replace").replace("\\/", "/")
+    lines = text.splitlines()[:_SEARCHED_ROWS]
+    cells = {cell.strip() for line in lines for cell in re.split(r'[\t;,|"]', line)}
+    words = (each for cell in cells for each in (cell, *cell.rsplit(None, 1), *cell.split(None, 1)))
+    return any(map(find, words))
+
+
+def _sheet_of_images(file: Path, find: ImageFinder) -> Table:
+    def merit(rows: dict[int, list[str]]) -> int:
+        """A table of the classes may have numbers that are those of files."""
+        cells = [cell for each in islice(rows.values(), SAMPLED_ROWS) for cell in each if find(cell)]
+        return bool(cells) + any(not cell.isdigit() for cell in cells)
+
+    sheets = once(read_sheets, file)
+    merits = {name: merit(rows) for name, rows in sheets.items()}
+    names = [name for name in sheets if merits[name] == max(1, *merits.values())]
+    if not names:
+        raise NoImages(*Table(file, {}).error(f"names no image that is under {file.parent}.").args)
+    if len(names) > 1:
+        problem = f"lists images on the sheets '{names[0]}' and '{names[1]}'."
+        raise Table(file, {}).error(f"{problem} Put them on one, with a column for any splits, or hide one.")
+    return Table(file, sheets[names[0]])
+
+
+def _table_of_records(file: Path) -> Table:
     if file.suffix.lower() == ".parquet":
         records, names = read_records(file)
         return replace(_from_records(file, enumerate(records, 1)), class_names=names)
-    text = decode_text(file.read_bytes(), Origin(str(file), file.parent))
-    if file.suffix.lower() in (".csv", ".tsv"):  # A cell may have several lines, and is still in one row.
-        text = _QUOTED_CELL.sub(lambda cell: " ".join(cell[0].splitlines()), text)
-    lines = {number: line for number, line in enumerate(text.splitlines(), 1) if line.strip(" \t,;")}
     if file.suffix.lower() == ".jsonl":
-        return _from_records(file, ((number, _record(file, number, line)) for number, line in lines.items()))
-
-    def is_comment(line: str) -> bool:
-        if re.fullmatch(r'"?sep=.?"?', line.strip(), re.IGNORECASE):  # Excel's note on the separator.
-            return True
-        return line[0] == "#" and not any(find(line[: gap.start()]) for gap in re.finditer(r"[\s;,]", line))
-
-    lines = {number: line for number, line in lines.items() if not is_comment(line)}
-    split = _best_splitter(list(islice(lines.values(), SAMPLED_ROWS)), find, has_numbered_columns)
-    return Table(file, {number: split(line) for number, line in lines.items()})
+        return _from_records(
+            file, ((line, _record(file, line, text)) for line, text in read_lines(file).items())
+        )
+    try:
+        records = [record for task in json.loads(read_text(file)) for record in flattened(task)]
+    except (ValueError, AttributeError, TypeError, KeyError, RecursionError):
+        raise Table(file, {}).error("expected a JSON list with an object for each image.") from None
+    return _from_records(file, enumerate(records, 1))
 
 
 def _record(file: Path, number: int, line: str) -> dict[str, Any]:
@@ -87,42 +128,6 @@ def _cell(value: Any) -> str:
         ""
         if value is None
         else json.dumps(value, default=str)
-        if isinstance(value, list)
+        if isinstance(value, list | dict)
         else str(value).strip()
     )
-
-
-def _at_separator(separator: str, line: str) -> list[str]:
-    try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-    except csv.Error:
-        return [line]
-
-
-def _at_space(split: Callable[[str, None, int], list[str]], most: int, line: str) -> list[str]:
-    return [cell.strip('"') for cell in split(line.strip(), None, most)]
-
-
-def _best_splitter(lines: list[str], find: ImageFinder, at_every_space: bool) -> Splitter:
-    """The one under which most lines name a file or, if none does, have several cells."""
-
-    def merit(split: Splitter) -> tuple[int, int, int]:
-        rows = [cells for cells in map(split, lines) if len(cells) > 1]
-        found = [cells for cells in rows if any(map(find, cells))]
-        # A bare number may be the id of a file by chance.
-        return (
-            len(found),
-            sum(any("." in cell and find(cell) for cell in cells) for cells in found),
-            len(rows),
-        )
-
-    splitters: list[Splitter] = [partial(_at_separator, separator) for separator in "\t;,"]
-    splitters += [partial(_at_space, str.split, -1)] if at_every_space else []
-    splitters += [
-        partial(_at_space, str.rsplit, 1),
-        partial(_at_space, str.split, 1),
-        partial(_at_separator, "|"),
-    ]
-    best = max(splitters, key=merit)
-    # A list of files alone may have spaces in their names.
-    return splitters[0] if not merit(best)[0] and any(map(find, lines)) else best

@@ -1,6 +1,7 @@
 """Training images without labels: a label file's blank rows, and those of `data.unlabelled`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from bitmill.config.errors import InputError
@@ -15,7 +16,7 @@ def with_unlabelled(listings: dict[str, Listing], folder: Path | None, is_needed
     """`train` is left with the labelled images. The others come last, if they are needed."""
     train, parts = listings["train"], []
     if any(train.labels) and not all(train.labels):
-        parts.append(train.rows([not label for label in train.labels]))
+        parts.append(replace(train.rows([not label for label in train.labels]), unlisted=0))
         train = train.rows(list(map(bool, train.labels)))
     if folder and train.origin.is_dir() and folder.resolve().parent == train.origin.resolve():
         inside = f"{train.origin / folder.resolve().name}{os.sep}"  # Among the class folders, it is no class.
