@@ -77,10 +77,13 @@ def test_pictures_keep_their_content_or_are_named(draw, key, chosen, usual):
     assert scores["test/loss"] == pytest.approx(kept["metrics"]["test/loss"], abs=1e-4)
 
 
-def test_other_pictures_are_scored_as_the_run_prepared_its_own():
+def test_other_pictures_are_scored_as_the_run_prepared_its_own(caplog):
     run = train(data=write(lambda *given: white_ink(*given) // np.uint8([8, 8, 8, 1]), "dark"), **PROBE)
     write(white_ink)
     assert bitmill.evaluate(run["run_dir"], {"data.root": "photos"})["test/top1"] == 50
+    bitmill.load(run["run_dir"]).predict(["dark/test/a/0.png", "photos/test/a/0.png"])
+    assert caplog.messages[-1].startswith("photos/test/a/0.png is nearly blank")
+    assert "dark/test/a/0.png" not in caplog.text
 
 
 def test_ordinary_pictures_leave_ids_and_exports_alone():

@@ -1,5 +1,6 @@
 """`bitmill predict` and `bitmill.load`."""
 
+import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,7 +18,8 @@ from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError, located
 from bitmill.config.sources import Overrides
 from bitmill.data.images import CPU, Framing, Normalization
-from bitmill.data.photos.decode import BadImage, Picture
+from bitmill.data.photos.blanks import loss_of
+from bitmill.data.photos.decode import MAX_PIXELS, BadImage, Picture
 from bitmill.data.photos.framing import decode_for, plain_view
 from bitmill.data.photos.scan import images_under
 from bitmill.training.trained import open_trained
@@ -26,6 +28,8 @@ Pathlike = str | os.PathLike[str]
 ImageLike = Pathlike | Image.Image | NDArray[Any] | Tensor
 
 _BATCH_SIZE = 64
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -66,6 +70,10 @@ class TrainedModel:
             except BadImage as error:
                 raise InputError(f"{_called(name)} {error}.") from None
             views.append(plain_view(pixels, self.framing))
+            if loss_of(picture, views[-1], self.framing, MAX_PIXELS):
+                log.warning(
+                    "%s is nearly blank once it is prepared as this model's pictures were.", _called(name)
+                )
         batch = torch.from_numpy(np.stack(views)).permute(0, 3, 1, 2).contiguous()
         device = next(self.network.parameters()).device if self.engine == "torch" else CPU
         return self.normalization(batch.to(device))
