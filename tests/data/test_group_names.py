@@ -75,7 +75,7 @@ def test_a_column_gives_the_groups(images, header, line, column, found, caplog):
         ("file,subject_id,label", "{n}.png,of_{label},{label}", {}),
         ("file,patient_id,label", "{n}.png,{who},{label}", {"group_column": False}),
         ("file,subject", "{n}.png,{label}", {}),
-        ("file,patient_id", "{n}.png,{label}", {}),
+        ("file,subject_id", "{n}.png,{label}", {}),
     ],
 )
 def test_what_is_no_group(header, line, settings):
@@ -89,6 +89,15 @@ def test_a_column_that_may_be_the_class_is_not_passed_over(header):
     photos("{n}.png"), table("data.csv", header, "{n}.png,{label},{who}")
     with pytest.raises(InputError, match="several columns that could be the class"):
         source().listed()
+
+
+def test_patients_are_no_classes_unless_the_settings_say_so():
+    photos("{n}.png"), table("data.csv", "file,patient_id", "{n}.png,{who}")
+    with pytest.raises(InputError, match="has no labels for train"):
+        source().listed()
+    assert_right(source(labels=False).listed()["train"], has_labels=False)
+    train = source(label_column="patient_id").listed()["train"]
+    assert (train.labels, train.groups) == ([row["who"] for row in ROWS], None)
 
 
 def test_spellings_split_no_patient():

@@ -66,6 +66,7 @@ def test_a_class_may_start_with_a_hash(names, header):
         ("My trees\n#;Photo;Kind", "{next};{n};{label}"),
         ("# filename,size,label", "{n}.png,3,{label}"),
         ("id,filename,label", "{next},{n},{label}"),
+        ("id,kind,Remarks", "{n}.0,{label},blurred"),
         ("order,filename,label", "#10{n},{n}.png,{label}"),
     ],
 )

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bitmill.config.errors import InputError, suggest
 from bitmill.data.photos.delimited import SAMPLED_ROWS
 from bitmill.data.photos.finder import ImageFinder
-from bitmill.data.photos.ids import id_noun, is_no_class
+from bitmill.data.photos.ids import id_noun, is_never_a_class, is_no_class
 from bitmill.data.photos.label_studio import own_columns
 from bitmill.data.photos.scan import has_image_ending
 from bitmill.data.photos.split_names import split_marked_by
@@ -20,6 +20,7 @@ _PATH = re.compile(r"(image|img)|((image|img|file)_?)?(path|file|name|filename|i
 _LABEL = re.compile(r"labels?|class(_name)?|category|target")
 _SPLIT = re.compile(r"(data_?)?(split|set|subset|partition)|is_(valid|val|test|train|training)")
 _MAY_BE_SPLIT = re.compile(r"phase|usage|use|stage|mode|fold|purpose")
+_NOTES = re.compile(r"notes?|remarks?|comments?")
 _NO_LABEL = re.compile(r"|#|no\.|index|unnamed:_\d+|text|caption|prompt|description|width|height")
 
 
@@ -189,8 +190,9 @@ def _columns(table: Table, named: NamedColumns, find: ImageFinder, needs_label: 
         is_whole = any(has_image_ending(cell) or "/" in cell for cell in cells)
         # Where the names of files find nothing, the rows' numbers may still be those of files by chance.
         are_files = any(has_image_ending(cell) and (is_named or "://" not in cell) for cell in cells)
-        are_ids = bool(found) and is_named and not all(cell.isdigit() for cell in cells)
-        is_counter = name in ("id", "#", "no.", "index", "") and all(cell.isdigit() for cell in cells)
+        are_numbers = all(cell.removesuffix(".0").isdigit() for cell in cells)
+        are_ids = bool(found) and is_named and not are_numbers
+        is_counter = name in ("id", "#", "no.", "index", "") and are_numbers
         return _Fitness(
             place not in recorded,
             bool(found) and is_whole,
@@ -246,7 +248,7 @@ def _named_group(named: NamedColumns, header: list[str], width: int) -> int | No
 def _id_columns(
     table: Table, named: NamedColumns, header: list[str], rest: list[int], group: int | None
 ) -> tuple[int, ...]:
-    """A file's only other column is its classes, unless the settings name it by its header."""
+    """A file's only other column is its classes, unless it is sure to be something else."""
     others = [place for place in rest if not (header and _NO_LABEL.fullmatch(header[place]))]
     given = [place for place in rest if place == group]
     if (
@@ -259,7 +261,8 @@ def _id_columns(
         for place in (others if header and named.finds_group and table.file.stem != "_classes" else ())
         if id_noun(header[place]) and is_no_class(header[place], table.column(place))
     ]
-    return tuple({*given, *plain} if set(others) - {*given, *plain} else given)
+    sure = [place for place in plain if is_never_a_class(header[place])]
+    return tuple({*given, *(plain if set(others) - {*given, *plain} else sure)})
 
 
 def _taken(table: Table, named: NamedColumns, content: str) -> NoSuchColumn:
@@ -300,7 +303,10 @@ def _label_columns(table: Table, header: list[str], rest: list[int]) -> tuple[in
         is_one_hot = len(others) > 1 and _are_flags(table, others)
         if is_one_hot and not named:
             return tuple(others)
-        rest = named or [place for place in others if not _PATH.fullmatch(header[place])] or others
+        likely = [
+            each for each in others if not (_PATH.fullmatch(header[each]) or _NOTES.fullmatch(header[each]))
+        ]
+        rest = named or likely or others
     if len(rest) > 1:
         options = ", ".join(table.header[place] if table.header else str(place + 1) for place in rest[:20])
         raise table.error(

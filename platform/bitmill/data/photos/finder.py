@@ -86,7 +86,9 @@ class ImageFinder:
                     return [str(folder / each)]
         tail = class_name(slashed).removeprefix("./")
         if not _ELSEWHERE.match(tail):
-            return self._tree.find(tail, split) if tail else []
+            found = self._tree.find(tail, split) if tail else []
+            # pandas writes the id 7 as 7.0.
+            return found or (self._tree.find(tail[:-2], split) if re.fullmatch(r"\d+\.0", tail) else [])
         return self._tree.find(tail, split) or next(filter(None, self._moved(tail, split)), [])
 
     def _moved(self, address: str, split: str) -> Iterator[list[str]]:

@@ -48,6 +48,11 @@ def is_no_class(header: str, cells: Iterable[str]) -> bool:
     return len(names) >= FEWEST_GROUPS and all(re.search(r"\d", name) for name in names)
 
 
+def is_never_a_class(header: str) -> bool:
+    """Not even as a file's only other column, as `subject_id` is in a set of faces."""
+    return says_id(header) and id_noun(header) in (*_NEVER_A_CLASS.split("|"), "lesion", "video", "study")
+
+
 def group_name(text: str) -> str:
     """One spelling for all that people and spreadsheets make of an id. Joining too much cannot leak."""
     name = re.sub(r"(?<!\d) | (?!\d)", "", visible(unicodedata.normalize("NFKC", text).casefold()))

@@ -3,7 +3,7 @@
 import io
 import tarfile
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat
 
@@ -19,6 +19,7 @@ _DEVKIT = "ILSVRC2012_devkit_t12"
 class ImagenetFamily(PhotoSource):
     """Their test labels are not public, so `val` is what everyone reports."""
 
+    origin: ClassVar[Literal["published", "own", "generated"]] = "published"
     subfolders: ClassVar[tuple[str, ...]]
     """Where below `root` the set may be."""
 
