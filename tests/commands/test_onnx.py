@@ -136,3 +136,11 @@ def test_a_packed_binary_network_scores_the_same_in_the_xnor_engine():
     scores = untimed(bitmill.evaluate("m.safetensors", ["threads=1"], engine="xnor"))
     assert scores == {key: summary["metrics"][key] for key in scores}
     assert bitmill.load("m.safetensors", engine="XNOR").engine == "xnor"
+
+
+def test_a_program_that_turned_tf32_off_can_train_and_export(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)  # So that it is put back too.
+    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+    check = bitmill.export(train(epochs=1)["run_dir"], "model.onnx")["check"]
+    assert check["agreeing"] == check["images"]
+    assert torch.backends.cudnn.conv.fp32_precision == "ieee"

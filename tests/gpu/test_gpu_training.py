@@ -38,6 +38,7 @@ def losses(summary):
 
 @pytest.fixture
 def _ieee(monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)  # So that it is put back too.
     monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
 
 

@@ -18,10 +18,11 @@ from bitmill.data.loader import Loader
 from bitmill.data.seeding import reseed
 from bitmill.recipes.recipe import Learner
 from bitmill.runs.folder import Metrics
+from bitmill.tf32 import without_tf32
 from bitmill.training.experiment import Experiment
 from bitmill.training.group import WorkerGroup
 from bitmill.training.learners import new_learner
-from bitmill.training.precision import Precision, autocast, without_tf32
+from bitmill.training.precision import Precision, autocast
 
 ResultT = TypeVar("ResultT")
 

@@ -1,7 +1,7 @@
 """Mixed precision."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Literal
 
 import torch
@@ -17,24 +17,6 @@ def autocast(precision: Precision, device: torch.device) -> AbstractContextManag
     if precision == "fp32":
         return nullcontext()
     return torch.autocast(device.type, torch.bfloat16 if precision == "bf16" else torch.float16)
-
-
-def float32_convolutions(gpu: torch.device) -> Literal["tf32", "fp32"]:
-    """By torch's default, they run as TF32 on cards that have it."""
-    # Reading the older `allow_tf32` raises once a program has set `fp32_precision`.
-    allowed = torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
-    return "tf32" if allowed and torch.cuda.get_device_capability(gpu) >= (8, 0) else "fp32"
-
-
-@contextmanager
-def without_tf32() -> Iterator[None]:
-    """For scores, which must be the exported file's. TF32 keeps 10 bits, and moves values to other levels."""
-    convolutions = torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    try:
-        yield
-    finally:
-        convolutions.fp32_precision = before
 
 
 class LossScale:

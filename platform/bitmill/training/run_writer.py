@@ -23,11 +23,11 @@ from bitmill.runs.events import Events
 from bitmill.runs.files import json_bytes
 from bitmill.runs.folder import Metrics, Status
 from bitmill.runs.user_files import users_folder
+from bitmill.tf32 import float32_convolutions
 from bitmill.training import run_details
 from bitmill.training.diagnosis import learning_warnings
 from bitmill.training.job import Job
 from bitmill.training.model_file import model_file
-from bitmill.training.precision import float32_convolutions
 from bitmill.training.replica import Replica
 from bitmill.training.targets import ended_by
 from bitmill.training.train_state import TrainState

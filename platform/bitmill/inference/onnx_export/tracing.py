@@ -13,6 +13,7 @@ from torch import Tensor, nn
 
 from bitmill.lowbit.layers import LowBitLayer, mix_in
 from bitmill.runs.errors import ExportFailed
+from bitmill.tf32 import without_tf32
 
 DOMAIN, WEIGHT, INPUT = "bitmill", "Weight", "Input"
 INPUT_NAME = "images"
@@ -57,7 +58,8 @@ def trace(network: nn.Module, images: Tensor) -> onnx.ModelProto:
     level = noisy.level
     noisy.setLevel(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        # The exporter fails while a program has TF32 off for convolutions alone.
+        with warnings.catch_warnings(action="ignore"), without_tf32():
             program: Any = torch.onnx.export(
                 network,
                 (torch.cat([images[:1], images[-1:]]),),  # A size of 1 would be taken for a constant.
