@@ -108,7 +108,7 @@ def test_spellings_split_no_patient():
 
 
 @pytest.mark.parametrize("column", [None, "patient_id", 2])
-def test_an_id_that_repeats_only_across_splits(column):
+def test_an_id_that_repeats_only_across_splits(column, caplog):
     photos("images/{n}.png")
     table("train.csv", "file,patient_id,label", "{n}.png,{who},{label}", ROWS[:12:4] + ROWS[13::4])
     table("val.csv", "file,label", "{n}.png,{label}", ROWS[3::4])
@@ -116,6 +116,7 @@ def test_an_id_that_repeats_only_across_splits(column):
     listings = source(group_column=column).listed()
     assert listings["train"].groups == listings["test"].groups == [f"p{each}" for each in range(6)]
     assert (listings["val"].groups, listings["val"].labels) == (None, ["b"] * 6)
+    assert "val.csv names no groups" in caplog.text
 
 
 @pytest.mark.parametrize("ending", ["jsonl", "parquet"])

@@ -223,6 +223,12 @@ class Folder(PhotoSource):
         if "train" in listings:
             listings = with_unlabelled(listings, self.unlabelled, needs_train)
         listings, group_files = self._with_groups(listings, files, needs_train)
+        for split in ("val", "test") if needs_train and listings["train"].groups else ():
+            if split in listings and not listings[split].groups:
+                problem = (
+                    "%s names no groups, so it cannot be told whether it shares any with the training images."
+                )
+                log.warning(problem, listings[split].origin)
         if labeller:
             labeller.mention_unused(group_files)
         return listings
