@@ -13,6 +13,7 @@ from bitmill.cli.main import app
 from bitmill.inference.agreement import Tolerance
 from bitmill.inference.onnx_export import tracing
 from support.experiments import DROPOUT_NET, small_recipe, train, untimed, write
+from support.gpu import ieee_convolutions
 from support.photos import write_photo_set
 
 RESIDUAL_NET = """
@@ -138,9 +139,8 @@ def test_a_packed_binary_network_scores_the_same_in_the_xnor_engine():
     assert bitmill.load("m.safetensors", engine="XNOR").engine == "xnor"
 
 
-def test_a_program_that_turned_tf32_off_can_train_and_export(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)  # So that it is put back too.
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
+@ieee_convolutions()
+def test_a_program_that_turned_tf32_off_can_train_and_export():
     check = bitmill.export(train(epochs=1)["run_dir"], "model.onnx")["check"]
     assert check["agreeing"] == check["images"]
     assert torch.backends.cudnn.conv.fp32_precision == "ieee"

@@ -20,7 +20,7 @@ from support.experiments import (
     train,
     write,
 )
-from support.gpu import needs_gpu, train_on_gpu
+from support.gpu import ieee_convolutions, needs_gpu, train_on_gpu
 
 pytestmark = needs_gpu
 
@@ -34,12 +34,6 @@ LEARNS = {"model": "cnn", "data": "digits", "epochs": 3, "batch_size": 32}
 
 def losses(summary):
     return [line["train/loss"] for line in folder_of(summary).metrics()]
-
-
-@pytest.fixture
-def _ieee(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", True)  # So that it is put back too.
-    monkeypatch.setattr(torch.backends.cudnn.conv, "fp32_precision", "ieee")
 
 
 @pytest.mark.parametrize(
@@ -75,8 +69,8 @@ def test_options_resume_exactly(settings):
     assert_resumes_exactly(train_on_gpu, **{"model": "cnn"} | settings)
 
 
-@pytest.mark.usefixtures("_ieee")
 @pytest.mark.parametrize("recipe", TRAINING_RECIPES)
+@ieee_convolutions()
 def test_without_tf32_the_first_steps_are_the_cpus(recipe):
     settings = {"recipe": small_recipe(recipe), "model": "cnn", "optimizer": {"name": "sgd", "lr": 1e-3}}
     ours, theirs = train_on_gpu(**settings), train("cpu", **settings)
