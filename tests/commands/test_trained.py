@@ -48,10 +48,10 @@ def test_other_data_is_labelled_by_class_name_and_scored_whole(photo_run):
     assert (result.exit_code, "has the class 'd', and the model has not" in result.stderr) == (2, True)
 
 
-def test_held_out_images_are_not_guessed_once_the_data_has_changed():
+def test_held_out_images_are_not_guessed_without_a_record_once_the_data_has_changed():
     write_classes("photos", count=10)
     summary = train(data={"name": "folder", "root": "photos", "image_size": 16}, batch_size=8)
-    Path("photos/a/0.jpg").unlink()
+    Path("photos/a/0.jpg").unlink(), Path(summary["run_dir"], "images.npz").unlink()
     with pytest.raises(bitmill.InputError, match="has changed since the run"):
         bitmill.evaluate(summary["run_dir"])
 
@@ -121,15 +121,14 @@ def test_another_root_replaces_named_splits_and_needs_only_the_scored_one():
     write_classes("new/train"), write("new/train/a/bad.jpg", "")
     assert bitmill.evaluate(run_dir, ["data.root=new"])["test/count"] == 10
     Path("photos/train/a/0.jpg").unlink()
-    with pytest.raises(bitmill.InputError, match="no longer known"):
-        bitmill.evaluate(run_dir, split="val")
+    assert bitmill.evaluate(run_dir, split="val")["val/count"] == 4
 
 
-def test_scoring_training_images_is_warned_of(photo_run, caplog):
-    bitmill.evaluate(photo_run["run_dir"])
-    assert "sampled" not in caplog.text
-    bitmill.evaluate(photo_run["run_dir"], ["data.root=photos/train"])
-    assert "Of 24 sampled training images, 24 are among those scored" in caplog.text
+def test_training_images_are_scored_only_when_asked(photo_run, caplog):
+    with pytest.raises(bitmill.InputError, match="none of the 24 test images can be scored"):
+        bitmill.evaluate(photo_run["run_dir"], ["data.root=photos/train"])
+    scores = bitmill.evaluate(photo_run["run_dir"], ["data.root=photos/train", "data.copies=keep"])
+    assert scores["test/count"] == 24 and "That inflates the score" in caplog.text
 
 
 def test_another_programs_weights_score_a_folder_without_splits_whole(photo_run):

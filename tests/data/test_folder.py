@@ -116,13 +116,6 @@ def test_a_bad_image_is_named_and_skipping_is_opt_in_and_counted(damage):
     assert train(data=data | {"skip_bad_images": True}, batch_size=8, epochs=1)["skipped_images"] == 1
 
 
-def test_copies_of_training_images_elsewhere_are_warned_of(caplog):
-    write_photo_set()
-    shutil.copy("photos/train/a/0.jpg", "photos/test/a/copy.jpg")
-    load_folder()
-    assert "1 test images are copies of training images" in caplog.text
-
-
 def test_the_fingerprint_follows_content_and_labels_not_place():
     write_photo_set()
     before = load_folder().fingerprint
@@ -155,7 +148,7 @@ def test_list_files(text, encoding):
     save("photos/img/x 1.jpg"), save("photos/img/é.jpg")
     for split in ("train", "val"):
         Path(f"photos/{split}.csv").write_bytes(text.encode(encoding))
-    data = load_folder()
+    data = load_folder(copies="keep")
     assert (data.classes, data.train.labels.tolist()) == (("cat", "dog"), [0, 1])
 
 
@@ -193,15 +186,16 @@ def test_a_lists_mistake_has_its_line(last_line, part):
 def test_a_list_is_split_where_its_files_are_found(text, classes):
     save("photos/0.jpg"), save("photos/#1.jpg")
     write("photos/train.txt", text), write("photos/dev.txt", text)
-    assert load_folder().classes == classes
+    assert load_folder(copies="keep").classes == classes
 
 
 def test_what_would_vanish_or_mislead_is_reported(caplog):
-    for file in write_classes("photos/train", count=10):
-        save(file, Image.fromarray(np.eye(8, dtype=np.uint16) * 4000), format="PNG")
+    for number, file in enumerate(write_classes("photos/train", count=10)):
+        values = 4000 * np.random.default_rng(number).integers(0, 2, (8, 8), np.uint16)
+        save(file, Image.fromarray(values), format="PNG")
     Path("photos/val").mkdir()
-    load_folder()
-    for part in ("val has no images", "nearly black", "3 val images are copies"):
+    load_folder(value_range="full")
+    for part in ("val has no images", "nearly blank"):
         assert part in caplog.text
     Path("photos/train/d").symlink_to("unmounted")
     with pytest.raises(InputError, match="train/d is a broken link"):

@@ -21,6 +21,7 @@ def stripe(kind, rng):
     """Upright for one class, and lying for the other."""
     mask, start = np.zeros((32, 32), bool), rng.integers(12, 16)
     mask[6:26, start : start + 5] = True
+    mask[rng.integers(6, 26, 3), rng.integers(6, 26, 3)] = True  # Specks, so that no two are copies.
     return mask.T if kind else mask
 
 
@@ -93,7 +94,7 @@ def test_ordinary_pictures_leave_ids_and_exports_alone():
     assert run["id"] == train(data=data | usual, **PROBE)["id"]
     bitmill.export(run["run_dir"], "model.safetensors")
     header = open_trained("model.safetensors", (), False).checkpoint
-    assert not {"view", "background"} & header["data"].keys()
+    assert not {"view", "background"} & {*header["data"], *header["settings"]["data"]}
 
 
 def test_init_shows_long_pictures_whole_and_students_follow():

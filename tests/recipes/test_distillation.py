@@ -133,6 +133,6 @@ def test_what_cannot_teach_or_learn_is_refused(teacher):
             train(**settings)
 
 
-def test_a_teacher_that_trained_on_the_validation_images_is_warned_of(teacher):
-    [notice] = train(teacher=teacher, data=TINY["data"] | {"val_size": 200}, epochs=1)["notices"]
-    assert "teacher's weights were trained on 150 of this run's 200 validation images" in notice
+def test_images_that_the_teacher_trained_on_do_not_validate(teacher):
+    summary = train(teacher=teacher, data=TINY["data"] | {"val_size": 200}, epochs=1)
+    assert summary["best"]["val/count"] == 50 and "teacher have not met" in summary["notices"][0]

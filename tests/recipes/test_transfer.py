@@ -192,4 +192,4 @@ def test_a_run_repeats_what_is_doubtful_in_its_starting_weights():
     before = train(**PRETRAINING, data=data | {"labels": False})
     folder_of(before).summary_file.write_text(json.dumps(before | {"warnings": ["It collapsed."]}))
     first, second = train(model="cnn", epochs=1, data=data, init_from=before["run_dir"])["notices"]
-    assert "It collapsed." in first and "are scored here" in second
+    assert "teacher have not met" in first and "It collapsed." in second

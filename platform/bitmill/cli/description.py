@@ -29,6 +29,8 @@ def show_description(console: Console, description: dict[str, Any]) -> None:
     for label, text in _facts(description):
         table.add_row(label, text)
     console.print(table)
+    for notice in description["notices"]:
+        console.print(notice, style="yellow", soft_wrap=True)
     if "minimize" in description:
         show_ladder(console, description["minimize"])
 

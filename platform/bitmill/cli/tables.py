@@ -101,7 +101,7 @@ def show_run(console: Console, summary: Summary) -> None:
         console.print(_TEST_AS_VALIDATION, soft_wrap=True)
     for warning in (*summary["notices"], *summary["warnings"]):
         console.print(warning, style="yellow", soft_wrap=True)
-    if summary["skipped_images"]:
+    if summary["skipped_images"] and "left_out" not in summary:  # Else a notice has said it.
         console.print(f"Skipped {formats.count(summary['skipped_images'], 'unreadable image')}.")
     if summary["status"] == "finished" and (reason := _reason_for_ending(summary)):
         console.print(f"Ended early: {reason}.")
@@ -360,9 +360,9 @@ def show_runs(console: Console, summaries: list[Summary]) -> None:
 
 
 def show_addresses(console: Console, addresses: dict[str, str | None]) -> None:
-    console.print(f"Dashboard: {addresses['url']}")
+    console.print(f"Dashboard: {addresses['url']}", soft_wrap=True)
     if addresses["tensorboard"]:
-        console.print(f"TensorBoard: {addresses['tensorboard']}")
+        console.print(f"TensorBoard: {addresses['tensorboard']}", soft_wrap=True)
 
 
 def show_job(console: Console, job: dict[str, str]) -> None:

@@ -24,6 +24,7 @@ from bitmill.planning.estimates import estimate_run
 from bitmill.planning.nodes import check_host, check_nodes
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
+from bitmill.runs.left_out import as_json
 from bitmill.runs.placement import Placement
 from bitmill.search.minimize.plan import MinimizePlan
 from bitmill.search.minimize.result import describe_plan
@@ -134,6 +135,7 @@ def _describe(
         "waits_for": str(plan.waits_for) if plan.is_provisional else None,
         "preview": picture and str(picture),
         "status": summary["status"] if summary else "new",
+        "notices": list(plan.notices),
         "settings": settings.resolved(),
         "data": {
             "train": len(data.train),
@@ -143,6 +145,7 @@ def _describe(
             "knn_bank": None if settings.recipe.uses_labels else len(data.bank or ()),
             "validation": plan.validation(),
             "skipped": data.skipped,
+            "left_out": as_json(data.left_out),
             "mean": list(data.normalization.mean),
             "std": list(data.normalization.std),
             "classes": list(data.classes),

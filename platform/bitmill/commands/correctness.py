@@ -4,6 +4,7 @@ import logging
 
 from bitmill.commands.evaluate import score_split
 from bitmill.config.errors import InputError
+from bitmill.data.images import source_fingerprints
 from bitmill.report.ranking import score
 from bitmill.runs.attempt import claim
 from bitmill.runs.correctness import Correct, file_content, fits_score, pack, read_correct
@@ -25,9 +26,11 @@ def correct_images(folder: RunFolder, split: str) -> Correct:
     if not summary.get("has_checkpoints"):
         raise InputError(f"{folder.path} kept neither its weights nor which images it got right. {remedy}")
     log.info("Scoring %s again, to learn which %s images it gets right.", folder.id, split)
-    _, learner, _ = score_split(
-        open_trained(folder.path, (), needs_data=True, with_recipe_plugin=True), split
-    )
+    trained = open_trained(folder.path, (), needs_data=True, with_recipe_plugin=True)
+    _, learner, data = score_split(trained, split)
+    now, before = data.fingerprint, summary["provenance"]["data_fingerprint"]
+    if source_fingerprints(now)[-1] != source_fingerprints(before)[-1]:
+        raise InputError(f"the data of {folder.path} has changed since it was trained. {remedy}")
     if (correct := learner.correct) is None:
         raise InputError(f"{folder.path} has no labelled images to be scored on.")
     if not fits_score(100 * correct.mean(), len(correct), then):

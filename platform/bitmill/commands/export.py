@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bitmill.commands.evaluate import data_for, training_images
+from bitmill.commands.scored_images import data_for, training_images
 from bitmill.config.errors import InputError, located
 from bitmill.config.sources import Overrides, expand_path, read_source
 from bitmill.data import keyed

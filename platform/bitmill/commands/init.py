@@ -12,10 +12,11 @@ from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError
 from bitmill.config.sources import Overrides, expand_path, read_source
 from bitmill.config.yaml_text import to_yaml
+from bitmill.data.holding_out import held_out_by_default
 from bitmill.data.images import ImageData
 from bitmill.data.photos.decode import BadImage, decode
 from bitmill.data.photos.folder import Folder
-from bitmill.data.source import held_out_by_default
+from bitmill.data.photos.reading import one_reading
 from bitmill.training.experiment import read_experiment
 
 PRETRAINED = "timm/resnet18.a1_in1k"
@@ -68,8 +69,9 @@ def init(
         raise InputError("is for the file itself. init takes only settings under data.", ".".join(other.path))
     given = read_experiment(source)[0].data
     assert isinstance(given, Folder)
-    chosen = _data_settings(given, scratch)
-    data = given.model_copy(update=chosen).load()
+    with one_reading():
+        chosen = _data_settings(given, scratch)
+        data = given.model_copy(update=chosen).load()
     chosen |= {key: each for key, each in data.train.framing.choices().items() if not getattr(given, key)}
     settings = _settings(given, chosen, data, file, scratch)
     found = _describe(data)
@@ -108,6 +110,8 @@ def _data_settings(given: Folder, scratch: bool) -> dict[str, Any]:
         chosen["view"] = "whole"
     elif side <= most:
         chosen["val_resize"] = size
+    if column := next(filter(None, (each.group_column for each in listings.values())), None):
+        chosen["group_column"] = column
     if not {"val", "test"} <= listings.keys():
         images, classes = len(train.paths), len(set(train.labels))
         chosen["val_size"] = max(held_out_by_default(images), min(2 * classes, images // 5))
@@ -165,7 +169,8 @@ def _describe(data: ImageData) -> dict[str, Any]:
     sizes = {split: sum(each.values()) for split, each in counts.items()}
     # Half of the 95% interval of the difference between two independent accuracies.
     spread = 100 * 1.96 * math.sqrt(2 * _TYPICAL_ACCURACY * (1 - _TYPICAL_ACCURACY))
-    resolution = {split: min(100, spread / math.sqrt(sizes[split])) for split in ("val", "test")}
+    independent = {"val": data.val.group_count, "test": data.test.group_count}
+    resolution = {split: min(100, spread / math.sqrt(count)) for split, count in independent.items()}
     train = counts["train"]
     smallest, largest = min(train, key=train.__getitem__), max(train, key=train.__getitem__)
     imbalance = train[largest] / max(1, train[smallest])
@@ -177,6 +182,11 @@ def _describe(data: ImageData) -> dict[str, Any]:
         f"Near 90% accuracy, two models must differ by about {resolution['val']:.1f} points for the "
         f"validation images to tell them apart, and by {resolution['test']:.1f} for the test images.",
     ]
+    if independent["test"] < sizes["test"]:
+        remarks.append(
+            f"The test images are of {independent['test']:,} groups, and that figure counts those."
+        )
+    remarks += [each.sentence() for each in data.left_out]
     if data.pool:
         remarks.append(f"{len(data.pool) - len(data.train):,} more training images have no label.")
     if imbalance >= _IMBALANCED:
@@ -196,6 +206,7 @@ def _commented(settings: dict[str, Any], found: dict[str, Any], scratch: bool) -
         "view": "`whole` stretches all of a picture to a square, and `centre` cuts one out",
         "background": "What transparent pictures are laid on",
         "value_range": "The values that become black and white",
+        "group_column": "Photos with the same value stay in one split, and count once in intervals",
         "val_size": "Training images held out for validation",
         "augment": "Turn flip off if left and right matter, as in text",
         "model": "From random weights" if scratch else "ImageNet weights, fetched once",

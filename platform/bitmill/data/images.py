@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass, fields, replace
+from dataclasses import asdict, astuple, dataclass, field, fields, replace
 from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from bitmill.data.keyed import Indices, derive
+from bitmill.runs.image_record import NOTHING, ImageRecord, Marks, marks_of
+from bitmill.runs.left_out import LeftOut
 
 CPU = torch.device("cpu")
-_TRAINING_MARKS = 512
+TRAINING_MARKS = 512
 
 ImageShape = tuple[int, int, int]
 """Channels, height and width."""
@@ -200,7 +202,12 @@ class Split(ABC):
     @property
     def content_hashes(self) -> NDArray[np.uint64]:
         """One for each image, or none if its source does not hash them one by one."""
-        return np.zeros(0, np.uint64)
+        return np.zeros(0, np.uint64) if (marks := self.marks) is None else marks["content"]
+
+    @property
+    def marks(self) -> Marks | None:
+        """None if its source does not hash its images one by one."""
+        return None
 
     @property
     def files(self) -> list[str]:
@@ -211,6 +218,15 @@ class Split(ABC):
     def groups(self) -> Indices | None:
         """A number for each image, shared by those of one patient or object. None if all are independent."""
         return None
+
+    @property
+    def group_count(self) -> int:
+        """How many of its images are independent."""
+        return len(self) if self.groups is None else len(np.unique(self.groups))
+
+    def in_groups(self, groups: Indices | None) -> Self:
+        """Only a source that has `marks` can have any."""
+        return self
 
     @property
     def owners(self) -> Owners | None:
@@ -245,11 +261,17 @@ class Splits:
     """If the source has unlabelled images too: `train`, followed by those. Their labels are -1."""
     unlabelled_fingerprint: str = ""
     """A hash of those. They are not in `fingerprint`."""
+    left_out: tuple[LeftOut, ...] = ()
 
 
 def source_fingerprints(fingerprint: str) -> list[str]:
     """From `ImageData.fingerprint`: first the labelled training images', and last the scored ones'."""
     return [each.rpartition("&")[2] for each in fingerprint.split("+")]
+
+
+def without_division(fingerprint: str) -> str:
+    """From one of `source_fingerprints`, that of its `Splits`."""
+    return fingerprint.partition("~")[0]
 
 
 @dataclass(frozen=True)
@@ -261,16 +283,25 @@ class ImageData:
     """Unlabelled data has none."""
     normalization: Normalization
     fingerprint: str
-    """The source's. Before `&` is that of any unlabelled images, and after `+` of any other scored data."""
+    """The source's. Before `&` is that of any unlabelled images, and after `+` of any other scored data.
+
+    After `~` is a hash of how the images are divided, unless that is the `plain_division`.
+    """
     skipped: int = 0
     bank: Split | None = None
     """The labelled images that vote in kNN scoring, if they are not `train`."""
-    held_out: int = 0
-    """How many of the source's training images became `val`."""
     pool: Split | None = None
     """If `train` has only the labelled ones, all training images. Its labels are not to be read."""
     labelled: Indices | None = None
     """Where `train` lies in `pool`."""
+    marks: Marks = field(default_factory=marks_of)
+    """Of `all_images`, unless they are generated."""
+    record: ImageRecord = NOTHING
+    left_out: tuple[LeftOut, ...] = ()
+    notices: tuple[str, ...] = ()
+    """Sentences on how it is divided."""
+    may_be_seen: tuple[str, ...] = ()
+    """The splits that weights of unknown origin may have been trained on."""
 
     @property
     def all_images(self) -> Split:
@@ -296,8 +327,8 @@ class ImageData:
     def description(self) -> dict[str, Any]:
         """Plain values: how to prepare an image for a model trained on this data, and name its answer."""
         framing = self.train.framing.description() | {"prepared": self.train.is_prepared}
-        # A sample of the training images, by which `eval` notices them among others.
-        marks = np.unique(self.train.content_hashes)[:_TRAINING_MARKS].tolist()
+        # A sample of the training images, for a checkpoint that is parted from its run's record.
+        marks = np.unique(self.train.content_hashes)[:TRAINING_MARKS].tolist()
         known = {
             "classes": self.classes,
             "fingerprint": self.fingerprint,

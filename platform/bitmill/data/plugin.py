@@ -18,6 +18,8 @@ from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental, PluginComponent
 from bitmill.data import keyed
 from bitmill.data.images import CPU, UNCHANGED, Framing, ImageData, Normalization, Sampling, Splits, to_device
+from bitmill.data.numbered import Origin
+from bitmill.data.photos.copies import CopyFinder, Decoded
 from bitmill.data.photos.decode import to_pixels
 from bitmill.data.photos.framing import channel_sums, cut_views, plain_view
 from bitmill.data.photos.inspection import Inspection, content_hash, remembered, with_progress
@@ -128,9 +130,11 @@ class DatasetSplit(InspectedSplit):
 
     def _verify(self, rows: keyed.Indices, images: tuple[np.ndarray, ...], key: int) -> None:
         """An augmented item can only be compared by making it again, so one of each batch is."""
-        for row, image in zip(rows, images, strict=True) if self.hashes.any() else ():
-            if content_hash(image.tobytes()) != self.hashes[row]:
-                if key == 0 or content_hash(self.items.get(row, 0)[0].tobytes()) != self.hashes[row]:
+        if self.all_marks is None:
+            return
+        for row, image, then in zip(rows, images, self.all_marks["content"][rows], strict=True):
+            if content_hash(image.tobytes()) != then:
+                if key == 0 or content_hash(self.items.get(row, 0)[0].tobytes()) != then:
                     raise InputError(
                         "gives other images than when it was checked. Have its files changed?", "data"
                     )
@@ -156,6 +160,7 @@ def refuse_augmented_scoring(data: ImageData) -> None:
 
 class PluginSource(PluginComponent, DataSource):
     supplied: ClassVar[tuple[str, ...]] = ("root", "image_size")
+    origin: ClassVar[Origin] = "own"
 
     root: Annotated[Path | None, Incidental] = None
     """A folder, which the function gets if it has an argument `root`."""
@@ -172,10 +177,11 @@ class PluginSource(PluginComponent, DataSource):
                 items.channels = 3
                 framing, found = self._inspect(items)
         hashes = found.hashes if is_repeatable else np.zeros_like(found.hashes)
+        all_marks = found.marks() if is_repeatable else None
         labels = items.labels = np.array(found.notes["labels"])
         classes = _classes(items, labels)
         splits = {
-            name: DatasetSplit(torch.from_numpy(labels[rows]), framing, rows, found.sums, hashes, items)
+            name: DatasetSplit(torch.from_numpy(labels[rows]), framing, rows, found.sums, all_marks, items)
             for name, rows in items.rows.items()
         }
         marks = fingerprint(
@@ -237,6 +243,13 @@ class PluginSource(PluginComponent, DataSource):
 
 def _inspect(items: _Items, framing: Framing, first: np.ndarray) -> Inspection:
     found, labels = Inspection.blank(len(items), framing.shape[0]), []
+    are_pictures = first.dtype == np.uint8 and framing.shape[0] in (1, 3)
+
+    def decoded(row: int, _: int = 0) -> Decoded:
+        pixels, _ = items.get(row, 0)
+        return pixels, pixels.shape[:2]
+
+    copies = CopyFinder(len(items), decoded, lambda row: tuple(found.sizes[row]))
     for row in with_progress(iter(range(len(items))), len(items), "Checking"):
         image, label = items.get(row, 0)
         if image.dtype != first.dtype or (image.dtype != np.uint8 and image.shape != first.shape):
@@ -246,6 +259,10 @@ def _inspect(items: _Items, framing: Framing, first: np.ndarray) -> Inspection:
         found.hashes[row] = content_hash(image.tobytes())
         if image.dtype == np.uint8:
             found.sums[row] = channel_sums(plain_view(image, framing))
+        if are_pictures:
+            found.sizes[row] = image.shape[:2]
+            copies.show(row, image, image.shape[:2])
+    found.pictures[:], found.looks[:] = copies.finish()
     found.notes["labels"] = labels
     return found
 

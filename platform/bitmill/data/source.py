@@ -5,19 +5,19 @@ import os
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, PrivateAttr, model_validator
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Component, Incidental
-from bitmill.data import keyed
 from bitmill.data.augment import Augment
+from bitmill.data.division import Wish, divide, plain_division
 from bitmill.data.images import ImageData, Normalization, Split, Splits
+from bitmill.data.numbered import Numbered, Origin
+from bitmill.runs.image_record import NOTHING, ImageRecord
 
-_MOST_HELD_OUT = 5000
-_NEARLY_BLACK = 0.1
+_NEARLY_BLACK, _NEARLY_FLAT = 0.1, 0.02
 
 log = logging.getLogger(__name__)
 
@@ -27,11 +27,11 @@ def data_home() -> Path:
     return Path(os.environ.get("BITMILL_DATA") or "~/.cache/bitmill").expanduser()
 
 
-def held_out_by_default(images: int) -> int:
-    return max(1, min(images // 10, _MOST_HELD_OUT))
-
-
 class DataSource(Component):
+    origin: ClassVar[Origin] = "published"
+    """A published set's splits stay as they are, and generated images cannot leak."""
+    _is_plain: bool = PrivateAttr(False)
+
     val_size: NonNegativeInt | None = None
     """Training images held out for validation; 0 validates on the test split.
 
@@ -41,6 +41,8 @@ class DataSource(Component):
     """Train on only this many of the images that are not held out."""
     train_fraction: Annotated[float, Field(gt=0, le=1)] = 1.0
     """Train on only this share of the images that are not held out."""
+    copies: Annotated[Literal["drop", "keep"], Incidental] = "drop"
+    """With `keep`, splits are scored as given, even where the weights have met their images or groups."""
     label_budget: Annotated[int, Field(ge=2)] | None = None
     """All the labels that a run may use, to train and to pick its epoch. Other images stay, unlabelled."""
     label_choice: Literal["balanced", "uniform", "typical"] = "balanced"
@@ -91,60 +93,37 @@ class DataSource(Component):
         own = getattr(splits, split) or splits.val
         return replace(splits, train=own, val=None, test=None) if own else None
 
-    def load(self) -> ImageData:
-        return self.divide(self.read())
+    @property
+    def is_plain(self) -> bool:
+        return self._is_plain
 
-    def divide(self, splits: Splits) -> ImageData:
+    def plainly_divided(self) -> Self:
+        """As the data of a stored run was whose fingerprint names no division, whatever copies it has."""
+        plain = self.model_copy()
+        plain._is_plain = True
+        return plain
+
+    def load(self, seen: ImageRecord = NOTHING) -> ImageData:
+        """`seen` is what the run's starting weights and teacher have met."""
+        return self.divide(self.read(), seen)
+
+    def divide(self, splits: Splits, seen: ImageRecord = NOTHING) -> ImageData:
         if len(splits.classes) < 2:
             has = f"a single class, '{splits.classes[0]}'" if any(splits.classes) else "no labels"
             raise InputError(f"has {has}. Only the simsiam recipe needs no two classes.", "data")
-        return self.divide_any(splits)
+        return self.divide_any(splits, seen)
 
-    def divide_any(self, splits: Splits, is_scored: bool = True) -> ImageData:
+    def divide_any(self, splits: Splits, seen: ImageRecord = NOTHING, is_scored: bool = True) -> ImageData:
         """Labelled or not. Unlabelled images need only be held out if there are no others to score on."""
-        classes = splits.classes if len(splits.classes) > 1 else ()
-        full, val, test = splits.train, splits.val, splits.test
-        if val and test and self.val_size:
-            raise InputError(
-                "cannot be set, since this data has its own validation and test splits.", "data.val_size"
-            )
-        tenth = held_out_by_default(len(full)) if classes or is_scored else 0
-        test_size = 0 if val or test else tenth
-        val_size = self.val_size if self.val_size is not None else 0 if val else tenth
-        if test_size + val_size >= len(full):
-            problem = (
-                f"holding out {test_size + val_size:,} of {len(full):,} images leaves nothing to train on."
-            )
-            raise InputError(problem, "data.val_size")
-        order = stratified_order(full.labels.numpy())
-        for_test, for_val, rest = np.split(order, [test_size, test_size + val_size])
-        if self.train_size and self.train_size > len(rest):
-            problem = f"{self.train_size:,} is more than the {len(rest):,} images that validation leaves."
+        images, wish = Numbered(splits, self.origin), Wish(self.val_size, is_scored)
+        division = plain = plain_division(images.layout, wish)
+        if is_scored and self.origin != "generated" and not self._is_plain:
+            division = divide(images.layout, wish, seen, self.copies == "keep")
+        if self.train_size and self.train_size > (left := len(division.train)):
+            problem = f"{self.train_size:,} is more than the {left:,} images that validation leaves."
             raise InputError(problem, "data.train_size")
-
-        rows = np.sort(rest[: self.train_size or round(self.train_fraction * len(rest)) or 1])
-        train, pool, fingerprint = full.subset(rows), None, splits.fingerprint
-        if splits.whole:
-            pool = splits.whole.subset(np.concatenate([rows, np.arange(len(full), len(splits.whole))]))
-            fingerprint = f"{splits.unlabelled_fingerprint}&{fingerprint}"
-        test = test or val or full.subset(np.sort(for_test))
-        if val_size:
-            val = full.subset(np.sort(for_val))
-        elif val is None or self.val_size == 0:
-            val = test
-        warn_of_leaks(pool or train, {"test": test} if val is test else {"val": val, "test": test})
-        normalization = self._normalization(pool or train)
-        return ImageData(
-            train,
-            val,
-            test,
-            classes,
-            normalization,
-            fingerprint,
-            splits.skipped,
-            held_out=val_size,
-            pool=pool,
-        )
+        size = self.train_size or round(self.train_fraction * len(division.train)) or 1
+        return images.data(division, plain, size, seen, self._normalization)
 
     def _normalization(self, train: Split) -> Normalization:
         channels = train.framing.shape[0]
@@ -156,9 +135,13 @@ class DataSource(Component):
         if self.mean and self.std:
             return Normalization(self.mean, self.std)
         measured = train.normalization()
-        if max(measured.mean) + 3 * max(measured.std) < _NEARLY_BLACK and not train.is_prepared:
+        is_black = max(measured.mean) + 3 * max(measured.std) < _NEARLY_BLACK
+        if (is_black or max(measured.std) < _NEARLY_FLAT) and not (
+            train.is_prepared or getattr(train, "blanks", ())
+        ):
             log.warning(
-                "The images are nearly black. For 12-bit values in 16-bit files, see data.value_range."
+                "The images are nearly blank once prepared. Scale up 12-bit values that are stored in 16 "
+                "bits, and lay a Dataset's transparent images on a background that shows them."
             )
         return Normalization(self.mean or measured.mean, self.std or measured.std)
 
@@ -172,26 +155,3 @@ class StoredSource(DataSource):
         if root.is_file():
             raise InputError(f"{root} is a file. Name the folder that holds the data set.", "data.root")
         return root
-
-
-def warn_of_leaks(train: Split, scored: dict[str, Split]) -> None:
-    for name, split in scored.items():
-        if copies := int(np.isin(split.content_hashes, train.content_hashes).sum()):
-            log.warning(
-                "%d %s images are copies of training images, which inflates the scores.", copies, name
-            )
-
-
-def stratified_order(labels: keyed.Indices) -> keyed.Indices:
-    """A shuffle in which every stretch has the classes in their overall proportions.
-
-    It ignores the run's seed, so that all runs on one source are scored on the same images, and
-    a smaller `train_size` is a subset of a larger one.
-    """
-    shuffled = keyed.permutation(keyed.derive("split"), len(labels))
-    by_class = np.argsort(labels[shuffled], kind="stable")
-    counts = np.bincount(labels)
-    place_in_class = np.arange(len(labels)) - np.repeat(np.cumsum(counts) - counts, counts)
-    position = np.empty(len(labels))
-    position[by_class] = (place_in_class + 0.5) / np.repeat(counts, counts)
-    return shuffled[np.argsort(position, kind="stable")]

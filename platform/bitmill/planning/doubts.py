@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from bitmill.config.errors import InputError
-from bitmill.data.images import ImageData, source_fingerprints
+from bitmill.data.images import ImageData
+from bitmill.data.photos.imagenet import Imagenet, Imagenette, TinyImagenet
 from bitmill.data.strong_views import StrongViews
 from bitmill.recipes.distillation import Distillation
 from bitmill.recipes.feature_probes import FeatureProbe
@@ -13,8 +12,7 @@ from bitmill.recipes.linear_probe import LinearProbe
 from bitmill.runs.folder import RunFolder
 from bitmill.training.exchanges.federated import Federated
 from bitmill.training.experiment import Experiment
-from bitmill.training.starting_weights import StartingWeights, own_weights
-from bitmill.training.teacher import TeacherFile
+from bitmill.training.starting_weights import StartingWeights
 
 
 def idle_settings(experiment: Experiment, data: ImageData) -> Iterator[str]:
@@ -78,26 +76,24 @@ def doubts_about_start(experiment: Experiment, data: ImageData, start: StartingW
         yield f"The starting weights were trained on {before} images, not {now}. That can lower the scores."
     for warning in (RunFolder(start.path.parent.parent).summary() or {}).get("warnings", []):
         yield f"Of the run that it starts from: {warning}"
-    yield from _doubts_about_scored_images(experiment, data, start, "starting weights")
 
 
-def doubts_about_teacher(experiment: Experiment, data: ImageData, teacher: TeacherFile) -> Iterator[str]:
-    weights = own_weights(teacher.trained.file, {}, teacher.trained.checkpoint or {})
-    return _doubts_about_scored_images(experiment, data, weights, "teacher's weights")
-
-
-def _doubts_about_scored_images(
-    experiment: Experiment, data: ImageData, weights: StartingWeights, role: str
+def doubts_about_scores(
+    experiment: Experiment, data: ImageData, start: StartingWeights | None
 ) -> Iterator[str]:
-    marks = np.array([int(mark, 16) for mark in weights.training_marks], np.uint64)
-    if seen := _trained_on_before(experiment, data, weights):
-        remedy = "Keep the data.val_size that they were trained with."
-        images = f"{seen:,} of this run's {len(data.val):,} validation images"
-        yield f"The {role} were trained on {images}. {remedy}"
-    elif seen := int(
-        np.isin(marks, np.concatenate([data.val.content_hashes, data.test.content_hashes])).sum()
-    ):
-        yield f"Of {len(marks)} sampled images that its {role} trained on, {seen} are scored here."
+    """Where nobody can tell which images the weights were trained on."""
+    unknown = "Nothing records which images its starting weights or teacher were trained on."
+    if "test" in data.may_be_seen:
+        too_high = "If those include this data, its validation and test scores are too high."
+        yield f"{unknown} {too_high} Name new images with data.test."
+    elif data.may_be_seen:
+        yield f"{unknown} Its validation images are held-out training images, so that score may be too high."
+    source = experiment.data
+    is_from_training = isinstance(source, Imagenette | TinyImagenet) or (
+        isinstance(source, Imagenet) and source.val_size
+    )
+    if start and start.is_published and is_from_training:
+        yield "It is scored on ImageNet's training photos, on which most published weights are trained."
 
 
 def require_trained_classifier(data: ImageData, start: StartingWeights | None) -> None:
@@ -110,21 +106,3 @@ def require_trained_classifier(data: ImageData, start: StartingWeights | None) -
     if start.heads or start.classes not in (None, data.classes):
         problem = f"{start.path} has no classifier for this data's classes, and post-training trains none."
         raise InputError(f"{problem} Fine-tune it first.", "init_from")
-
-
-def _trained_on_before(experiment: Experiment, data: ImageData, start: StartingWeights) -> int:
-    """Every source holds out the start of one fixed order, and trains on what follows."""
-    own, earlier = experiment.data, start.data_settings
-    if (
-        not data.held_out
-        or source_fingerprints(data.fingerprint)[-1] != source_fingerprints(start.data_fingerprint)[0]
-        or "val_size" not in earlier
-    ):
-        return 0
-    if earlier["val_size"] == own.val_size:
-        return 0
-    source = own.model_copy(
-        update={key: earlier[key] for key in ("val_size", "train_size", "train_fraction")}
-    )
-    before = source.divide_any(source.read())
-    return min(max(0, data.held_out - before.held_out), len(before.train))

@@ -11,6 +11,7 @@ from bitmill.cluster.session import RaySession, check_address
 from bitmill.config.errors import InputError
 from bitmill.planning.plan import Plan, with_pretraining
 from bitmill.runs.node_facts import node_facts, software
+from bitmill.training.seen_images import seen_by
 from bitmill.training.starting_weights import read_starting_weights
 from bitmill.training.teacher import read_teacher
 
@@ -62,10 +63,9 @@ def unfitness(facts: dict | str, out: Path) -> str | None:
     for name, ours in software().items():
         if (theirs := facts["software"].get(name)) != ours:
             return f"has {name} {theirs}, and this command {ours}. Install the same on every node."
-    if facts["cannot_use_its_gpus"]:
-        return (
-            "has a GPU, and a torch that was built for CPUs alone. Install a CUDA build, or set device=cpu."
-        )
+    if cause := facts["cannot_use_its_gpus"]:
+        remedy = "Install a build that fits the card and its driver, or set device=cpu."
+        return f"has a GPU that its torch cannot use: {cause}. {remedy}"
     if not facts["sees"]:
         return f"does not share {out} with this command. --out must be a folder that every node mounts."
     return None if facts["writes"] else f"may not write to {out}."
@@ -74,7 +74,8 @@ def unfitness(facts: dict | str, out: Path) -> str | None:
 def _data_problem(plans: list[Plan], resources: dict[str, float]) -> str | None:
     for plan in plans:
         try:
-            data, start = plan.experiment.load_data(), read_starting_weights(plan.experiment.init_from)
+            data = plan.experiment.load_data(seen_by(plan.experiment, plan.out))
+            start = read_starting_weights(plan.experiment.init_from)
             teacher = read_teacher(plan.experiment.teacher)
             for plugin in plan.experiment.plugins():
                 plugin.verify_files()

@@ -11,6 +11,7 @@ from bitmill.cluster.capacity import Capacity
 from bitmill.config.errors import Origin, located
 from bitmill.planning.dry_run import DryRun
 from bitmill.runs.folder import FORMAT, RunFolder, Summary
+from bitmill.runs.left_out import LeftOut, as_json
 from bitmill.runs.placement import Placement
 from bitmill.training.exchanges.exchange import Footprint
 from bitmill.training.experiment import Experiment
@@ -32,7 +33,10 @@ class DataFacts:
     test_hashes: tuple[int, ...]
     """Of each one's content, or none if the source does not hash its images."""
     test_copies: dict[str, int]
-    """How many test images are also in `train` and in `val`, as far as the source hashes its images."""
+    """How many test images were trained on, and validated on. Only `data.copies: keep` leaves any."""
+    left_out: tuple[LeftOut, ...]
+    may_be_seen: tuple[str, ...]
+    """The splits that weights of unknown origin may have been trained on."""
 
 
 @dataclass(frozen=True)
@@ -155,6 +159,7 @@ class Plan:
             "metric": self.experiment.recipe.metric,
             "validation": self.validation(),
             "skipped_images": self.data.skipped_images,
+            "left_out": as_json(self.data.left_out),
             "metrics": {},
             "best": None,
             "weights_sha256": None,

@@ -5,7 +5,8 @@ import logging
 import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, reduce
+from operator import or_
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +19,8 @@ from bitmill.data.images import ImageData, source_fingerprints
 from bitmill.data.seeding import borrowed_globals
 from bitmill.planning.bits import choose_bits
 from bitmill.planning.doubts import (
+    doubts_about_scores,
     doubts_about_start,
-    doubts_about_teacher,
     idle_settings,
     require_trained_classifier,
 )
@@ -30,6 +31,8 @@ from bitmill.planning.start_settings import normalised_as_before, resized_as_bef
 from bitmill.recipes.binarized import Binarization
 from bitmill.recipes.fixmatch import FixMatch
 from bitmill.recipes.plugin import without_extras
+from bitmill.runs.image_record import NOTHING, ImageRecord
+from bitmill.runs.left_out import LEAKS
 from bitmill.runs.provenance import git_state
 from bitmill.training.exchanges.exchange import Footprint
 from bitmill.training.experiment import Experiment, read_experiment
@@ -37,8 +40,9 @@ from bitmill.training.label_budget import label_counts, within_budget
 from bitmill.training.learners import build_learner
 from bitmill.training.partitions import Iid, Natural
 from bitmill.training.pretrained import read_start
+from bitmill.training.seen_images import seen_by
 from bitmill.training.starting_weights import StartingWeights, own_weights
-from bitmill.training.teacher import TeacherFile, check_fit, read_teacher, require_classifier
+from bitmill.training.teacher import check_fit, read_teacher, require_classifier
 
 _LONGEST_CHAIN = 20
 
@@ -58,8 +62,9 @@ class _Pretraining:
     file: Path
     plan: Plan
     placeholder: StartingWeights | None = None
-    """With `data`, what is known of it while it is unfinished."""
+    """With the next two, what is known of it while it is unfinished."""
     data: dict[str, Any] = field(default_factory=dict)
+    record: ImageRecord = NOTHING
 
     @property
     def prerequisite(self) -> Prerequisite:
@@ -92,10 +97,18 @@ class Planner:
 
     def data(self, experiment: Experiment) -> ImageData:
         source = experiment.data.model_copy(update={"label_budget": None, "label_choice": "balanced"})
-        key = repr((source.resolved(), experiment.recipe.data_settings()))
+        seen = self._seen(experiment)
+        key = repr((source.resolved(), experiment.recipe.data_settings(), seen.digest))
         if self._last_data is None or self._last_data[0] != key:
-            self._last_data = key, experiment.recipe.load_data(source)
+            self._last_data = key, experiment.recipe.load_data(source, seen)
         return within_budget(experiment, self._last_data[1])
+
+    def _seen(self, experiment: Experiment) -> ImageRecord:
+        """A run that is yet to be trained is known by its plan."""
+        known = {key: self._pretrainings.get(getattr(experiment, key)) for key in ("init_from", "teacher")}
+        coming = {key: each.record for key, each in known.items() if each and each.placeholder}
+        others = seen_by(experiment.model_copy(update=dict.fromkeys(coming)), self._out)
+        return reduce(or_, coming.values(), others)
 
     def plan(self, point: Iterable[Assignment] = ()) -> Plan:
         experiment, origins = read_experiment(self._source, point)
@@ -116,7 +129,7 @@ class Planner:
             if coming_teacher:
                 require_classifier(coming_teacher.plan.experiment.recipe.uses_labels, coming_teacher.file)
                 check_fit(coming_teacher.data, data)
-            notices = tuple(_notices(experiment, data, start, teacher))
+            notices = tuple(_notices(experiment, data, start))
             start_fingerprint, teacher_fingerprint = (
                 each.fingerprint if each else None
                 for each in (coming_start or start, coming_teacher or teacher)
@@ -139,12 +152,11 @@ class Planner:
             scored_on=_scored_on(experiment, data),
             tested_on=_tested_on(experiment, data),
             test_images=len(data.test),
-            test_groups=len(data.test) if data.test.groups is None else len(np.unique(data.test.groups)),
+            test_groups=data.test.group_count,
             test_hashes=tuple(data.test.content_hashes.tolist()),
-            test_copies={
-                name: int(np.isin(data.test.content_hashes, split.content_hashes).sum())
-                for name, split in (("train", data.all_images), ("val", data.val))
-            },
+            test_copies={name: _kept_in_test(data, reasons) for name, reasons in LEAKS.items()},
+            left_out=data.left_out,
+            may_be_seen=data.may_be_seen,
         )
         return Plan(
             experiment=experiment.with_chosen_bits(bits),
@@ -198,8 +210,9 @@ class Planner:
             raise InputError(f"{file.name} keeps no weights: it has checkpoints.enabled off.", key)
         whole = plan.experiment.model_copy(update={"stop_after_steps": None, "stop_after_epochs": None})
         data = self.data(whole)
+        placeholder = _placeholder(file, whole, data)
         return _Pretraining(
-            file, replace(plan, experiment=whole), _placeholder(file, whole, data), data.description()
+            file, replace(plan, experiment=whole), placeholder, data.description(), data.record
         )
 
     def with_seed(self, plan: Plan, seed: int) -> Plan:
@@ -244,17 +257,24 @@ def _placeholder(file: Path, experiment: Experiment, data: ImageData) -> Startin
     return replace(own_weights(file, without_extras(learner.state_dict()), about), is_placeholder=True)
 
 
-def _notices(
-    experiment: Experiment, data: ImageData, start: StartingWeights | None, teacher: TeacherFile | None
-) -> Iterator[str]:
+def _kept_in_test(data: ImageData, reasons: tuple[str, ...]) -> int:
+    return sum(
+        each.images
+        for each in data.left_out
+        if each.is_kept and each.reason in reasons and each.split != "val"
+    )
+
+
+def _notices(experiment: Experiment, data: ImageData, start: StartingWeights | None) -> Iterator[str]:
+    yield from (each.sentence() for each in data.left_out)
+    yield from data.notices
     if experiment.recipe.converts_classifier:
         require_trained_classifier(data, start)
     if experiment.data.label_budget and (inherited := label_counts(experiment, data).get("labels/inherited")):
         yield f"Its budget does not count the {inherited:,} labels of the run that it starts or learns from."
     if start:
         yield from doubts_about_start(experiment, data, start)
-    if teacher:
-        yield from doubts_about_teacher(experiment, data, teacher)
+    yield from doubts_about_scores(experiment, data, start)
 
 
 def _check_memory(experiment: Experiment, data: ImageData) -> None:

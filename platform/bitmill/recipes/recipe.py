@@ -17,6 +17,7 @@ from bitmill.recipes.low_bit import LowBitLayers
 from bitmill.recipes.task import Task
 from bitmill.runs.correctness import Correct
 from bitmill.runs.folder import Metrics
+from bitmill.runs.image_record import ImageRecord
 
 ResultT = TypeVar("ResultT")
 
@@ -162,8 +163,8 @@ class Recipe(Component):
     optimizer_defaults: ClassVar[dict[str, dict[str, Any]]] = {}
     """By optimizer, its published settings."""
 
-    def load_data(self, source: DataSource) -> ImageData:
-        return source.load()
+    def load_data(self, source: DataSource, seen: ImageRecord) -> ImageData:
+        return source.load(seen)
 
     def epoch_images(self, labelled: int, everything: int) -> int:
         """How many of `train` make an epoch, given its length and that of `all_images`."""

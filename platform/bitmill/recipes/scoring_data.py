@@ -6,9 +6,15 @@ import numpy as np
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Registry
+from bitmill.data.division import rows_digest
+from bitmill.data.holding_out import stratified_order
 from bitmill.data.images import ImageData, Split
+from bitmill.data.kinship import Kinship
+from bitmill.data.photos.source import PhotoSource
 from bitmill.data.registry import SOURCES
-from bitmill.data.source import DataSource, stratified_order, warn_of_leaks
+from bitmill.data.source import DataSource
+from bitmill.runs.image_record import NOTHING, ImageRecord, distinct
+from bitmill.runs.left_out import LeftOut
 
 KEY = "recipe.knn_data"
 
@@ -16,16 +22,19 @@ KEY = "recipe.knn_data"
 LABELLED_SOURCES: Registry[DataSource] = Registry("data set", list(SOURCES.components.values()))
 
 
-def load_for_pretraining(source: DataSource, labelled: DataSource | None, bank_size: int) -> ImageData:
+def load_for_pretraining(
+    source: DataSource, labelled: DataSource | None, bank_size: int, seen: ImageRecord = NOTHING
+) -> ImageData:
     """Training images from `source`. The rest are from `labelled`, if that is given."""
     source = source.allowing_no_labels()
-    data = source.divide_any(source.read(), is_scored=labelled is None)
+    data = source.divide_any(source.read(), seen, is_scored=labelled is None)
     data = replace(data, train=data.all_images, bank=data.train, pool=None)
     if labelled:
         if source.val_size and not data.classes:
             raise InputError(f"has no effect beside {KEY}, which has the validation images.", "data.val_size")
-        scored = _load_like(labelled, data)
-        warn_of_leaks(data.train, {"val": scored.val, "test": scored.test})
+        scored = _load_like(labelled.plainly_divided() if source.is_plain else labelled, data, seen)
+        if not source.is_plain:
+            data = _without_scored(data, scored, source.copies == "keep")
         data = replace(
             scored,
             train=data.train,
@@ -34,16 +43,37 @@ def load_for_pretraining(source: DataSource, labelled: DataSource | None, bank_s
             normalization=data.normalization,
             fingerprint=f"{data.fingerprint}+{scored.fingerprint}",
             skipped=data.skipped + scored.skipped,
+            marks=data.marks,
+            record=replace(scored.record, trained=distinct(data.marks, seen.trained)),
+            left_out=data.left_out + scored.left_out,
         )
     return replace(data, bank=_at_most(data.bank or data.train, bank_size) if data.classes else None)
 
 
-def _load_like(labelled: DataSource, data: ImageData) -> ImageData:
+def _without_scored(data: ImageData, scored: ImageData, keeps: bool) -> ImageData:
+    """Features that were learned from an image, even without its label, must not be scored on it."""
+    known = ImageRecord(trained=distinct(scored.record.val, scored.record.test), val=scored.marks)
+    is_scored, _ = Kinship(data.marks).met(known)
+    if not (count := int(is_scored.sum())):
+        return data
+    example = next(iter(data.train.subset(np.flatnonzero(is_scored)[:1]).files), None)
+    data = replace(data, left_out=(*data.left_out, LeftOut("train", "scored", count, example, keeps)))
+    if keeps:
+        return data
+    if not len(rows := np.flatnonzero(~is_scored)):
+        raise InputError("has no images besides those that it is scored on.", "data")
+    fingerprint = f"{data.fingerprint}~{rows_digest(rows)}"
+    return replace(data, train=data.train.subset(rows), marks=data.marks[rows], fingerprint=fingerprint)
+
+
+def _load_like(labelled: DataSource, data: ImageData, seen: ImageRecord) -> ImageData:
+    if isinstance(labelled, PhotoSource):
+        labelled = labelled.framed_as(data.train.framing)
     channels, height, width = data.image_shape
     own = {"channels": channels} | ({"image_size": height} if height == width else {})
     keys = own.keys() & type(labelled).model_fields.keys()
     try:
-        scored = labelled.model_copy(update={key: own[key] for key in keys}).load()
+        scored = labelled.model_copy(update={key: own[key] for key in keys}).load(seen)
     except InputError as error:
         raise InputError(error.problem, KEY + error.key.removeprefix("data"), error.origin) from None
     if scored.image_shape != data.image_shape or data.train.is_prepared:

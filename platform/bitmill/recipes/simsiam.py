@@ -20,6 +20,7 @@ from bitmill.recipes.recipe import Learner, MapBatches, Recipe
 from bitmill.recipes.scoring_data import LABELLED_SOURCES, load_for_pretraining, refuse_ignored_settings
 from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
+from bitmill.runs.image_record import ImageRecord
 
 _LARGEST_PIXEL_SIDE = 32
 
@@ -167,8 +168,8 @@ class SimSiam(Recipe):
             refuse_ignored_settings(self.knn_data)
         return self
 
-    def load_data(self, source: DataSource) -> ImageData:
-        return load_for_pretraining(source, self.knn_data, self.knn_bank_size)
+    def load_data(self, source: DataSource, seen: ImageRecord) -> ImageData:
+        return load_for_pretraining(source, self.knn_data, self.knn_bank_size, seen)
 
     def data_settings(self) -> object:
         return self.knn_data and self.knn_data.resolved(), self.knn_bank_size

@@ -25,6 +25,7 @@ from bitmill.recipes.recipe import Recipe
 from bitmill.recipes.registry import LOW_BITS, RECIPES
 from bitmill.recipes.supervised import Supervised
 from bitmill.runs.folder import Metrics, of_average, run_id
+from bitmill.runs.image_record import NOTHING, ImageRecord
 from bitmill.training.conflicts import refuse_ignored, refuse_impossible
 from bitmill.training.exchanges.allreduce import AllReduce
 from bitmill.training.exchanges.exchange import Exchange
@@ -247,9 +248,9 @@ class Experiment(Settings):
             self.users, data.train, self.epoch_steps(data), self.seed, repeats
         )
 
-    def load_data(self) -> ImageData:
-        """With only the labels that its budget and seed give it."""
-        return within_budget(self, self.recipe.load_data(self.data))
+    def load_data(self, seen: ImageRecord = NOTHING) -> ImageData:
+        """With only the labels that its budget and seed give it. See `seen_by` for `seen`."""
+        return within_budget(self, self.recipe.load_data(self.data, seen))
 
     @property
     def base_rate(self) -> float:

@@ -23,6 +23,7 @@ from bitmill.training.profiling import profiled
 from bitmill.training.replicas import replica_class
 from bitmill.training.run_details import Predictions
 from bitmill.training.run_writer import RunWriter
+from bitmill.training.seen_images import seen_by
 from bitmill.training.targets import ended_by, is_out_of_bytes, target_metrics
 from bitmill.training.teacher import read_teacher
 from bitmill.training.train_state import TrainState
@@ -68,7 +69,9 @@ class _Report:
 class _Loop:
     def __init__(self, job: Job, group: WorkerGroup, server: Server, cleanup: ExitStack) -> None:
         self.job, self.group, self.experiment = job, group, job.experiment
-        data, start = self.experiment.load_data(), read_start(self.experiment, job.attempt.folder.out)
+        start = read_start(self.experiment, job.attempt.folder.out)
+        seen = seen_by(self.experiment, job.attempt.folder.out)
+        data = self.experiment.load_data(seen)
         teacher = read_teacher(self.experiment.teacher)
         fingerprints = (each.fingerprint if each else None for each in (start, teacher))
         if self.experiment.id(data.fingerprint, *fingerprints) != job.attempt.folder.id:
@@ -77,7 +80,7 @@ class _Loop:
                 f"{', or another teacher' if teacher else ''}."
             )
         if self.experiment.has_typical_labels:
-            data = with_typical_labels(self.experiment, start, job.attempt, group)
+            data = with_typical_labels(self.experiment, start, seen, job.attempt, group)
         self.labels = label_counts(self.experiment, data)
         self.replica = replica_class(self.experiment)(self.experiment, data, group, server, start, teacher)
         cleanup.enter_context(self.replica.loader)

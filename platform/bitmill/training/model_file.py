@@ -10,6 +10,7 @@ from bitmill.training.experiment import Experiment
 _PATH_KEYS = ("root", "train", "val", "test", "unlabelled", "systems")
 _TRAINING_ONLY = ("label_budget", "label_choice", "strong_share", "strong_views")
 """Left out, so that a model's size is the same however it was trained, and as in earlier releases."""
+_UNSET = (("view", None), ("background", None), ("copies", "drop"))
 
 
 def _without_paths(settings: Any, parent: str = "") -> Any:
@@ -17,8 +18,13 @@ def _without_paths(settings: Any, parent: str = "") -> Any:
     if not isinstance(settings, dict):
         is_path = isinstance(settings, str) and settings.startswith("/")
         return None if is_path and parent in _PATH_KEYS else settings
-    dropped = _TRAINING_ONLY if parent in ("data", "knn_data", "augment") else ()
-    return {key: _without_paths(each, key) for key, each in settings.items() if key not in dropped}
+    if parent in ("data", "knn_data", "augment"):
+        settings = {
+            key: each
+            for key, each in settings.items()
+            if key not in _TRAINING_ONLY and (key, each) not in _UNSET
+        }
+    return {key: _without_paths(each, key) for key, each in settings.items()}
 
 
 def about_model(experiment: Experiment, checkpoint: dict[str, Any]) -> dict[str, Any]:

@@ -6,7 +6,6 @@ checkpoint, the metrics and the summary follow from it, so a resume can mend wha
 
 import shutil
 import socket
-from contextlib import suppress
 from dataclasses import asdict
 from typing import Any
 
@@ -22,6 +21,7 @@ from bitmill.runs.details_file import DETAILS_FILE, Details, Layer
 from bitmill.runs.events import Events
 from bitmill.runs.files import json_bytes
 from bitmill.runs.folder import Metrics, Status
+from bitmill.runs.image_record import RECORD_FILE
 from bitmill.runs.user_files import users_folder
 from bitmill.tf32 import float32_convolutions
 from bitmill.training import run_details
@@ -62,6 +62,7 @@ class RunWriter:
         self._attempt.write(self._folder.metrics_file, _json_lines(state.history))
         if self._job.experiment.validation.per_epoch > 1:
             self._attempt.write(self._folder.mid_epoch_file, _json_lines(state.mid_epoch))
+        self._attempt.write(self._folder.path / RECORD_FILE, self._replica.data.record.file_content(self._id))
         self._note_attempt(state, notice)
         self._summarize(state, last)
         experiment = self._job.experiment
@@ -157,8 +158,8 @@ class RunWriter:
             details |= run_details.describe_users(data.train, owned)
         if predictions:
             details["confusion"] = run_details.confusion(predictions)
-            with suppress(InputError, OSError):  # A photo that has gone since is not worth a trained run.
-                details["mistakes"] = run_details.confident_mistakes(data.val, predictions)
+            is_users_own = getattr(self._job.experiment.data, "root", None) is not None
+            details["mistakes"] = run_details.confident_mistakes(data.val, predictions, is_users_own)
         self._attempt.write(self._folder.path / DETAILS_FILE, json_bytes(details, indent=None), durable=False)
 
     def end(self, status: Status, state: TrainState, test: Metrics, test_correct: Packed | None) -> None:

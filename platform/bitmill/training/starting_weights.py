@@ -51,8 +51,6 @@ class StartingWeights:
     """Whether they are latent weights, which were never run as they are."""
     is_rounded: bool = False
     """Whether they are a packed file's, and lie on few levels."""
-    training_marks: tuple[str, ...] = ()
-    """Hashes of some of the images that they were trained on."""
     is_placeholder: bool = False
     """Whether they only have the shapes of weights that are yet to be trained."""
     is_published: bool = False
@@ -61,7 +59,8 @@ class StartingWeights:
     model_settings: dict[str, Any] | None = None
     """This and the next three are known of bitmill's own weights."""
     data_settings: dict[str, Any] = field(default_factory=dict)
-    data_fingerprint: str = ""
+    about: dict[str, Any] = field(default_factory=dict)
+    """Its run's `id`, `settings` and `data`."""
     image_shape: tuple[int, ...] | None = None
 
     def whole(self) -> "StartingWeights":
@@ -246,7 +245,7 @@ def own_weights(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]
         return StartingWeights(file, "", tensors)
     normalization = None if data["prepared"] else Normalization(tuple(data["mean"]), tuple(data["std"]))
     is_low_bit = any(map(is_quantizer_state, weights)) or bool(about.get("recipe", {}).get("binary_layers"))
-    marks, settings = tuple(data["training_marks"]), about.get("experiment") or about.get("settings") or {}
+    settings = about.get("experiment") or about.get("settings") or {}
     start = StartingWeights(
         file,
         "",
@@ -254,11 +253,10 @@ def own_weights(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]
         tuple(data["classes"]),
         normalization=normalization,
         is_low_bit=is_low_bit,
-        training_marks=marks,
         interpolation=data["interpolation"],
         model_settings=dict(settings.get("model", {})),
         data_settings=dict(settings.get("data", {})),
-        data_fingerprint=data["fingerprint"],
+        about={"id": about.get("id"), "settings": settings, "data": data},
         image_shape=tuple(data["shape"]),
     )
     return _with_heads_apart(start)

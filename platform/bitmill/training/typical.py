@@ -6,6 +6,7 @@ from bitmill.data.images import ImageData
 from bitmill.labels.choice import seeded_typical_order
 from bitmill.runs.attempt import Attempt
 from bitmill.runs.files import json_bytes, read_json
+from bitmill.runs.image_record import ImageRecord
 from bitmill.training.experiment import Experiment
 from bitmill.training.features import FeatureCache
 from bitmill.training.group import WorkerGroup
@@ -15,10 +16,14 @@ from bitmill.training.starting_weights import StartingWeights
 
 
 def with_typical_labels(
-    experiment: Experiment, start: StartingWeights | None, attempt: Attempt, group: WorkerGroup
+    experiment: Experiment,
+    start: StartingWeights | None,
+    seen: ImageRecord,
+    attempt: Attempt,
+    group: WorkerGroup,
 ) -> ImageData:
     """Another processor might round the features otherwise, so a resume reads the first attempt's choice."""
-    data, file = experiment.recipe.load_data(experiment.data), attempt.folder.path / "labelled.json"
+    data, file = experiment.recipe.load_data(experiment.data, seen), attempt.folder.path / "labelled.json"
     rows = (read_json(file) or {}).get("rows") if group.leads else None
     if group.leads and rows is None:
         with open_loader(experiment, data, group.device) as loader:

@@ -11,6 +11,7 @@ from torch import Tensor
 from bitmill.data import keyed
 from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.images import Splits
+from bitmill.data.numbered import Origin
 from bitmill.data.source import DataSource
 
 _DISTINCT_IMAGES = 64
@@ -31,6 +32,7 @@ class Synthetic(DataSource):
     """A few noise images, repeated. For measuring speed: its accuracy means nothing."""
 
     name: ClassVar[str] = "synthetic"
+    origin: ClassVar[Origin] = "generated"
 
     image_size: Annotated[int, Field(ge=4, le=2048)] = 224
     """The side of the images, in pixels."""

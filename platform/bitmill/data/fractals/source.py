@@ -16,10 +16,13 @@ from bitmill.data import keyed
 from bitmill.data.fractals.scenes import Scenes, default_points
 from bitmill.data.fractals.spelling import PREFIX, read_setting_string
 from bitmill.data.fractals.systems import read_systems, sample_systems
+from bitmill.data.holding_out import held_out_by_default
 from bitmill.data.images import Framing, ImageData, Normalization, Sampling, Split, Splits
+from bitmill.data.numbered import Origin
 from bitmill.data.photos.decode import Pixels
 from bitmill.data.photos.framing import cut_views
-from bitmill.data.source import DataSource, held_out_by_default
+from bitmill.data.source import DataSource
+from bitmill.runs.image_record import NOTHING, ImageRecord
 
 _EPOCH_IMAGES = 1_000_000
 _MOST_SCORED_CLASSES = 1000
@@ -75,6 +78,7 @@ class Fractals(DataSource):
     """Generated as training goes, with no download. Each class is one iterated function system."""
 
     name: ClassVar[str] = "fractals"
+    origin: ClassVar[Origin] = "generated"
     long_name_prefix: ClassVar[str] = PREFIX
 
     image_size: Annotated[int, Field(ge=4, le=2048)] = 224
@@ -155,9 +159,9 @@ class Fractals(DataSource):
         labels = torch.arange(count) % classes
         return replace(train, labels=labels, items=number * _ITEMS_A_SPLIT + np.arange(count))
 
-    def divide_any(self, splits: Splits, is_scored: bool = True) -> ImageData:
+    def divide_any(self, splits: Splits, seen: ImageRecord = NOTHING, is_scored: bool = True) -> ImageData:
         """`val_size` has sized the generated splits, so nothing is held out."""
         data = DataSource.divide_any(
-            self.model_copy(update={"val_size": None}) if self.val_size else self, splits
+            self.model_copy(update={"val_size": None}) if self.val_size else self, splits, seen
         )
         return replace(data, bank=self._unseen(splits.train, 3, min(len(splits.train), _MOST_IN_BANK)))

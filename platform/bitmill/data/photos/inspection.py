@@ -14,15 +14,19 @@ from typing import Any, TypeVar
 import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
+from PIL import Image
 from rich.console import Console
 from rich.progress import track
 
+from bitmill.config.errors import InputError
 from bitmill.data.images import Framing
 from bitmill.data.photos.blanks import common_range, loss_of
+from bitmill.data.photos.copies import CopyFinder, Decoded
 from bitmill.data.photos.decode import BadImage, deep_values
 from bitmill.data.photos.framing import channel_sums, decode_for, plain_view
 from bitmill.data.source import data_home
 from bitmill.runs.files import replacing
+from bitmill.runs.image_record import LOOK_LENGTH, Marks, marks_of
 
 ResultT = TypeVar("ResultT")
 
@@ -81,14 +85,27 @@ class Inspection:
     """The `channel_sums` of its plain view."""
     losses: NDArray[np.uint8]
     """The `Loss` that made its plain view blank, if one did."""
+    pictures: NDArray[np.int64]
+    """The row of a version that stands for its picture."""
+    looks: NDArray[np.int16]
     notes: dict[str, Any]
 
     @classmethod
     def blank(cls, count: int, channels: int) -> "Inspection":
-        sums = np.zeros((count, 2, channels), np.int64)
         return cls(
-            np.zeros(count, np.uint64), np.zeros((count, 2), np.int32), sums, np.zeros(count, np.uint8), {}
+            hashes=np.zeros(count, np.uint64),
+            sizes=np.zeros((count, 2), np.int32),
+            sums=np.zeros((count, 2, channels), np.int64),
+            losses=np.zeros(count, np.uint8),
+            pictures=np.arange(count),
+            looks=np.zeros((count, LOOK_LENGTH), np.int16),
+            notes={},
         )
+
+    def marks(self) -> Marks:
+        marks = marks_of(self.hashes)
+        marks["picture"], marks["look"] = self.hashes[self.pictures], self.looks
+        return marks
 
 
 def content_hash(content: bytes | memoryview) -> int:
@@ -112,25 +129,43 @@ def remembered(subject: object, state: str, inspect: Callable[[], Inspection]) -
     return inspection or inspect()
 
 
-def inspect_files(paths: Sequence[str], framing: Framing, max_pixels: int) -> Inspection:
+def inspect_files(paths: Sequence[str], framing: Framing, max_pixels: int, finds_copies: bool) -> Inspection:
     """Its notes say what is wrong with each bad image, by row."""
     found = Inspection.blank(len(paths), framing.shape[0])
+
+    def decode_again(row: int, shorter_side: int) -> Decoded:
+        try:
+            return decode_for(paths[row], framing, max_pixels, shorter_side)
+        except BadImage as error:
+            raise InputError(f"{paths[row]} {error}. It has changed while it was checked.", "data") from None
+
+    copies = CopyFinder(len(paths) * finds_copies, decode_again, lambda row: _encoding(paths[row]))
 
     def look(row: int) -> str | None:
         try:
             # Decoding comes first: it refuses a huge image from its header.
-            pixels, found.sizes[row] = decode_for(paths[row], framing, max_pixels)
+            pixels, size = decode_for(paths[row], framing, max_pixels)
             found.hashes[row] = content_hash(Path(paths[row]).read_bytes())
             view = plain_view(pixels, framing)
             found.losses[row] = loss_of(paths[row], view, framing, max_pixels)
         except (BadImage, OSError) as error:
             return str(error)
-        found.sums[row] = channel_sums(view)
+        found.sizes[row], found.sums[row] = size, channel_sums(view)
+        if finds_copies and not found.losses[row]:  # Blank pictures all look the same.
+            copies.show(row, pixels, size)
         return None
 
     problems = in_parallel(look, len(paths), "Checking")
     found.notes.update({str(row): problem for row, problem in enumerate(problems) if problem})
+    if finds_copies:
+        found.pictures[:], found.looks[:] = copies.finish()
     return found
+
+
+def _encoding(path: str) -> object:
+    with suppress(OSError), Image.open(path) as image:
+        return image.format, image.size, repr(getattr(image, "quantization", None))
+    return path
 
 
 def narrow_range(paths: Sequence[str], subject: object, state: str) -> list[float] | None:

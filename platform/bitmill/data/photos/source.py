@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -30,7 +30,8 @@ from bitmill.data.images import (
     View,
     to_device,
 )
-from bitmill.data.keyed import Indices
+from bitmill.data.keyed import Indices, derive
+from bitmill.data.numbered import Origin
 from bitmill.data.photos.blanks import keeping_content, name_blanks
 from bitmill.data.photos.class_names import ClassOrder, class_map, warn_of_mistaken_users
 from bitmill.data.photos.decode import MAX_PIXELS, Pixels
@@ -40,6 +41,8 @@ from bitmill.data.photos.scan import Listing
 from bitmill.data.photos.stores import DecodedStore, FileStore
 from bitmill.data.photos.unlabelled import UNLABELLED
 from bitmill.data.source import StoredSource
+from bitmill.runs.image_record import Marks
+from bitmill.runs.left_out import LeftOut
 
 _MOST_NAMED = 5
 _USUAL = {"value_range": "full", "view": "centre", "background": "white"}
@@ -56,15 +59,24 @@ class InspectedSplit(Split):
 
     rows: Indices
     sums: NDArray[np.int64]
-    """The inspection's, for all of the source's rows, as are the hashes."""
-    hashes: NDArray[np.uint64]
+    """The inspection's, for all of the source's rows, as are the marks."""
+    all_marks: Marks | None
+    group_numbers: Indices | None = field(default=None, kw_only=True)
 
     @property
-    def content_hashes(self) -> NDArray[np.uint64]:
-        return self.hashes[self.rows] if self.hashes.any() else self.hashes[:0]
+    def marks(self) -> Marks | None:
+        return None if self.all_marks is None else self.all_marks[self.rows]
+
+    @property
+    def groups(self) -> Indices | None:
+        return self.group_numbers
+
+    def in_groups(self, groups: Indices | None) -> Self:
+        return replace(self, group_numbers=groups)
 
     def subset(self, samples: Indices) -> Self:
-        return replace(self, rows=self.rows[samples], labels=self.labels[samples])
+        groups = None if self.groups is None else self.groups[samples]
+        return replace(self, rows=self.rows[samples], labels=self.labels[samples], group_numbers=groups)
 
     def normalization(self) -> Normalization:
         _, height, width = self.framing.shape
@@ -100,6 +112,7 @@ class PhotoSplit(InspectedSplit):
 
 
 class PhotoSource(StoredSource):
+    origin: ClassVar[Origin] = "own"
     trims_margin: ClassVar[bool] = True
     """Whether validation sees only the middle of a picture by default."""
 
@@ -240,10 +253,15 @@ class PhotoSource(StoredSource):
         if self.cache:
             store = DecodedStore(store, framing, subject, state)
         hashes, labels, sums = found.hashes[good], labels[good], found.sums[good]
-        unlabelled = _without_copies(rows.pop(UNLABELLED, good[:0]), hashes, rows)
+        given = rows.pop(UNLABELLED, good[:0])
+        # Any labelled image may come to be scored, and must then not have been trained on.
+        unlabelled = given[~np.isin(hashes[given], hashes[np.concatenate([*rows.values()])])]
+        all_marks = found.marks()
+        all_marks["group"] = _group_hashes([*listings.values()])
+        all_marks = all_marks[good]
         rows_of_split = rows | {"whole": np.concatenate([rows["train"], unlabelled])}
         splits = {
-            name: PhotoSplit(torch.from_numpy(labels[each]), framing, each, sums, hashes, store, blanks)
+            name: PhotoSplit(torch.from_numpy(labels[each]), framing, each, sums, all_marks, store, blanks)
             for name, each in rows_of_split.items()
         }
         more_marks = fingerprint(hashes, labels, {UNLABELLED: unlabelled}, ())
@@ -259,8 +277,21 @@ class PhotoSource(StoredSource):
                     replace(splits["whole"], owned_by=owners),
                     _with_owners(more_marks, owners),
                 )
+        left_out = (
+            LeftOut(
+                None, "unreadable", len(found.notes), next((paths[int(row)] for row in found.notes), None)
+            ),
+            LeftOut(None, "unlisted", sum(each.unlisted for each in listings.values())),
+            LeftOut(UNLABELLED, "copy_of_labelled", len(given) - len(unlabelled)),
+        )
         read = Splits(
-            splits["train"], splits.get("val"), splits.get("test"), tuple(classes), marks, len(found.notes)
+            splits["train"],
+            splits.get("val"),
+            splits.get("test"),
+            tuple(classes),
+            marks,
+            len(found.notes),
+            left_out=tuple(each for each in left_out if each.images),
         )
         return (
             replace(read, whole=splits["whole"], unlabelled_fingerprint=more_marks)
@@ -272,12 +303,13 @@ class PhotoSource(StoredSource):
         self, listings: dict[str, Listing], paths: list[str], state: str
     ) -> tuple[Framing, object, Inspection]:
         """With the framing that keeps the training images' content, and its subject in the cache."""
-        place = (self.revision, [str(each.origin) for each in listings.values()], self.max_pixels)
+        place = (self.name, self.revision, [str(each.origin) for each in listings.values()], self.max_pixels)
         training, framing = listings["train"].paths, self._given_framing()
         left_open = {key for key in _USUAL if getattr(self, key) is None}
         while True:
             subject = (place, framing)
-            found = remembered(subject, state, partial(inspect_files, paths, framing, self.max_pixels))
+            inspect = partial(inspect_files, paths, framing, self.max_pixels, self.origin == "own")
+            found = remembered(subject, state, inspect)
             losses = found.losses[: len(training)]  # They come first among the paths.
             better = keeping_content(framing, losses, left_open, lambda: narrow_range(training, place, state))
             if better == framing:
@@ -301,12 +333,14 @@ class PhotoSource(StoredSource):
         return np.delete(np.arange(len(paths)), np.array(list(found.notes), np.int64))
 
 
-def _without_copies(unlabelled: Indices, hashes: NDArray[np.uint64], rows: dict[str, Indices]) -> Indices:
-    """Any labelled image may come to be scored, and must then not have been trained on."""
-    is_copy = np.isin(hashes[unlabelled], hashes[np.concatenate([*rows.values()])])
-    if is_copy.any():
-        log.info("%s unlabelled images are copies of labelled ones, and are left out.", f"{is_copy.sum():,}")
-    return unlabelled[~is_copy]
+def _group_hashes(listings: list[Listing]) -> NDArray[np.uint64] | int:
+    """With the column's header, so that patient 7 is not taken for another data set's video 7."""
+    if not any(each.groups for each in listings):
+        return 0
+    kind = next((each.group_column for each in listings if each.group_column), "").casefold()
+    names = [name for each in listings for name in each.groups or [""] * len(each.paths)]
+    hashes = {name: derive(ascii((kind, name))) if name else 0 for name in set(names)}
+    return np.array([hashes[name] for name in names], np.uint64)
 
 
 def _with_owners(marks: str, owners: Owners) -> str:

@@ -1,0 +1,73 @@
+"""Which of the user's images a run leaves out, and why: the summary's `left_out`, and its sentences."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from bitmill.runs.folder import Summary
+
+_REASONS = {
+    "unreadable": "cannot be read",
+    "unlisted": "not listed in the label file",
+    "two_classes": "in two classes at once",
+    "repeat": "a further version of a picture that is scored already",
+    "copy_of_train": "a copy of a training image",
+    "copy_of_val": "a copy of a validation image",
+    "group_in_train": "of a group that also has training images",
+    "group_in_val": "of a group that also has validation images",
+    "trained_before": "one that the weights were trained on, or shares its picture or group",
+    "picked_before": "one that the weights were validated on, or shares its picture or group",
+    "gone": "no longer there",
+    "copy_of_labelled": "a copy of a labelled image",
+    "scored": "a validation or test image, or shares its picture or group",
+}
+_SPLITS = {"train": "training ", "val": "validation ", "test": "test ", "unlabelled": "unlabelled ", None: ""}
+LEAKS = {
+    "train": ("copy_of_train", "group_in_train", "trained_before", "scored"),
+    "val": ("copy_of_val", "group_in_val", "picked_before"),
+}
+"""The reasons that make a score too high, by the split that the images are known from."""
+
+
+@dataclass(frozen=True)
+class LeftOut:
+    split: str | None
+    """None where they never came to be in one."""
+    reason: str
+    images: int
+    example: str | None = None
+    """The file of one of them."""
+    is_kept: bool = False
+    """Whether they stay all the same, as `data.copies: keep` asks."""
+
+    @property
+    def inflates_score(self) -> bool:
+        return self.is_kept and any(self.reason in each for each in LEAKS.values())
+
+    @property
+    def cause(self) -> str:
+        """A clause."""
+        reason = _REASONS.get(self.reason, self.reason)
+        verb = "" if self.reason == "unreadable" else "is "
+        return f"{'each' if self.images > 1 else 'it'} {verb}{reason}"
+
+    def sentence(self) -> str:
+        images = f"{self.images:,} {_SPLITS.get(self.split, '')}image{'s' * (self.images != 1)}"
+        example = f" (such as {self.example})" if self.images > 1 else f" ({self.example})"
+        images += example if self.example else ""
+        if not self.is_kept:
+            return f"Left out {images}: {self.cause}."
+        harm = " That inflates the score." if self.inflates_score else ""
+        return f"Kept {images}, as data.copies asks, although {self.cause}.{harm}"
+
+
+def as_json(parts: Iterable[LeftOut]) -> list[dict[str, Any]]:
+    return list(map(asdict, parts))
+
+
+def left_out_of(summary: Summary) -> list[LeftOut]:
+    """Empty for a run of a release that did not count them."""
+    try:
+        return [LeftOut(**each) for each in summary.get("left_out") or ()]
+    except TypeError:
+        return []

@@ -1,0 +1,94 @@
+"""Which images some weights have met: from their run's record or, failing that, from what their file says."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from functools import reduce
+from operator import or_
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bitmill.config.errors import InputError
+from bitmill.data.images import TRAINING_MARKS, ImageData, Splits, source_fingerprints, without_division
+from bitmill.data.registry import SOURCES
+from bitmill.data.source import DataSource
+from bitmill.runs.image_record import NOTHING, ImageRecord, class_key, marks_of, read_record
+from bitmill.training.experiment import Experiment
+from bitmill.training.starting_weights import read_starting_weights
+from bitmill.training.teacher import read_teacher
+
+About = Mapping[str, Any]
+"""A checkpoint, or an exported file's header."""
+
+_DIVIDING_KEYS = ("val_size", "train_size", "train_fraction", "copies")
+
+
+def seen_by(experiment: Experiment, out: Path) -> ImageRecord:
+    """What its starting weights and its teacher have met. A library's pretrained weights count as new."""
+    records = []
+    if start := read_starting_weights(experiment.init_from):
+        if start.about:
+            records.append(_behind(start.path, start.about, experiment, out))
+        elif matrices := [each for each in start.tensors.values() if each.ndim > 1]:
+            records.append(ImageRecord(unknown=frozenset({class_key(len(matrices[-1]))})))
+    if teacher := read_teacher(experiment.teacher):
+        records.append(_behind(teacher.trained.file, teacher.trained.checkpoint or {}, experiment, out))
+    return reduce(or_, records) if records else NOTHING
+
+
+def recorded(file: Path, about: About, out: Path = Path("runs")) -> ImageRecord | None:
+    """An exported file names its run, whose folder may be near."""
+    if not re.fullmatch(r"[0-9a-f]+", run := str(about.get("id"))):
+        return None
+    homes = dict.fromkeys((out, file.parent / "runs"))
+    folders = (
+        file.parent.parent,
+        file.parent / run,
+        *(each for home in homes for each in home.glob(f"*/{run}")),
+    )
+    return next(filter(None, (read_record(folder, run) for folder in folders)), None)
+
+
+def divided_again(about: About, source: DataSource, splits: Splits) -> ImageData | None:
+    """As their run divided these images, if it had the same, and its settings tell how."""
+    then, *others = source_fingerprints(about["data"]["fingerprint"])
+    if without_division(then) != splits.fingerprint:
+        return None
+    settings, fields = data_settings(about), type(source).model_fields
+    earlier = source.model_copy(
+        update={key: settings.get(key, fields[key].default) for key in _DIVIDING_KEYS}
+    )
+    earlier = earlier.plainly_divided() if then == splits.fingerprint else earlier
+    with suppress(InputError):
+        data = earlier.divide_any(splits, is_scored=not others)
+        if others or source_fingerprints(data.fingerprint) == [then]:
+            return data
+    return None
+
+
+def sampled(about: About) -> ImageRecord:
+    """The few training images that a checkpoint names itself."""
+    return ImageRecord(marks_of(int(mark, 16) for mark in about["data"]["training_marks"]))
+
+
+def data_settings(about: About) -> dict[str, Any]:
+    return dict((about.get("experiment") or about.get("settings") or {}).get("data", {}))
+
+
+def _behind(file: Path, about: About, experiment: Experiment, out: Path) -> ImageRecord:
+    if record := recorded(file, about, out):
+        return record
+    source = experiment.data if experiment.recipe.uses_labels else experiment.data.allowing_no_labels()
+    splits = source.read()
+    if data := divided_again(about, source, splits):
+        return data.record
+    sample, kind = sampled(about), SOURCES.find(str(data_settings(about).get("name")))
+    if (kind and kind.origin != "own") or 0 < len(sample.trained) < TRAINING_MARKS:
+        return sample
+    # If it had some of these images, it may have had any, under whatever classes.
+    had_some = np.isin(sample.trained["content"], splits.train.content_hashes).any()
+    classes = splits.classes if had_some else tuple(about["data"]["classes"])
+    return replace(sample, unknown=frozenset({class_key(classes)}))
