@@ -22,6 +22,7 @@ from bitmill.data.photos.blanks import loss_of
 from bitmill.data.photos.decode import MAX_PIXELS, BadImage, Picture
 from bitmill.data.photos.framing import decode_for, plain_view
 from bitmill.data.photos.scan import images_under
+from bitmill.tf32 import without_tf32
 from bitmill.training.trained import open_trained
 
 Pathlike = str | os.PathLike[str]
@@ -96,7 +97,7 @@ class TrainedModel:
             )
         pictures, answers = _pictures(images), []
         while batch := list(islice(pictures, _BATCH_SIZE)):
-            with torch.no_grad():
+            with torch.no_grad(), without_tf32():
                 shares = self.network(self._prepared(batch)).softmax(1)
             shares, places = (each[:, :top].tolist() for each in shares.sort(descending=True, stable=True))
             for (name, _), own_shares, own_places in zip(batch, shares, places, strict=True):

@@ -25,6 +25,7 @@ from bitmill.labels.embedding import Matrix, embed
 from bitmill.recipes.feature_probes import FeaturesAlone, FittedClassifier
 from bitmill.runs.checkpoints import weights_sha256
 from bitmill.runs.files import replacing
+from bitmill.tf32 import without_tf32
 from bitmill.training.experiment import Experiment
 from bitmill.training.learners import build_learner, place_learner
 from bitmill.training.pretrained import with_low_bit_state
@@ -93,7 +94,8 @@ class FeatureCache:
 
     def _of(self, images: Tensor) -> Tensor:
         if self.learner:
-            return self.learner.features(images)
+            with without_tf32():  # Runs on CPUs and on GPUs share the cache.
+                return self.learner.features(images)
         height, width = (min(side, _PIXEL_SIDE) for side in images.shape[2:])
         return functional.adaptive_avg_pool2d(images, (height, width)).flatten(1)
 
