@@ -190,11 +190,14 @@ def test_timms_vit_weights_are_resampled_for_another_size():
     torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
-def test_another_library_model_stays_pretrained_and_a_tag_alone_is_warned_of(caplog):
+def test_another_library_model_stays_pretrained_and_a_tag_asks_for_its_weights(caplog):
     assert settings_of(TINY | {"model": SMALL}, ["model=timm/resnet18"]).model.pretrained
     with pytest.raises(InputError, match="setting of torchvision/NAME and timm/NAME"):
         settings_of(TINY | {"model": {"name": "resnet18", "pretrained": True}})
-    started(model="timm/test_resnet.r160_in1k")
+    for name, is_pretrained in ((RESNET, True), ("timm/resnet18", False), ("transformers/a/v1.5", False)):
+        assert settings_of(TINY | {"model": name}).model.pretrained == is_pretrained
+    assert not settings_of(TINY | {"model": RESNET}, ["model=timm/resnet18"]).model.pretrained
+    started(model={"name": "timm/test_resnet.r160_in1k", "pretrained": False})
     assert "starts untrained" in caplog.text
 
 

@@ -58,6 +58,7 @@ class Transformers(LibraryModel):
     """An image backbone, as transformers/facebook/dinov2-small. Needs the transformers extra."""
 
     name: ClassVar[str] = "transformers"
+    has_tags: ClassVar[bool] = False
     channels_last: ClassVar[bool] = False
     may_skip_parameters: ClassVar[bool] = True
 
@@ -79,10 +80,6 @@ class Transformers(LibraryModel):
     @property
     def published_name(self) -> str | None:
         return super().published_name or (None if self.config else f"{self.name}/{self.member}.config")
-
-    @property
-    def idle_tag(self) -> None:
-        return None
 
     def counted(self, prefix: str = "") -> dict[str, Any]:
         short = self.config and hashlib.sha256(self.config.encode()).hexdigest()[:8]

@@ -47,9 +47,17 @@ def fit_first_convolution(network: nn.Module, channels: int) -> None:
 
 class LibraryModel(Family, Model):
     shared_keys: ClassVar[tuple[str, ...]] = ("pretrained",)
+    has_tags: ClassVar[bool] = True
+    """Whether what follows a dot in a name is that of some weights."""
 
     pretrained: Annotated[bool, Incidental] = False
-    """Start from the library's published weights. Their content counts in the id."""
+    """Start from the library's published weights. A tag implies it. Their content counts in the id."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tag_names_weights(cls, given: Any) -> Any:
+        is_tagged = cls.has_tags and isinstance(given, dict) and "." in str(given.get("member"))
+        return {"pretrained": True} | given if is_tagged else given
 
     @property
     def published_name(self) -> str | None:
@@ -57,7 +65,7 @@ class LibraryModel(Family, Model):
 
     @property
     def idle_tag(self) -> str | None:
-        return None if self.pretrained else self.member.partition(".")[2] or None
+        return None if self.pretrained or not self.has_tags else self.member.partition(".")[2] or None
 
 
 class Torchvision(LibraryModel):
