@@ -16,7 +16,7 @@ from bitmill.data.photos.likeness import (
     Sketches,
     are_one_picture,
     looks_of,
-    sketch,
+    write_sketch,
 )
 
 _NEAR = 3.5
@@ -47,10 +47,10 @@ class CopyFinder:
     def show(self, row: int, pixels: Pixels, full_size: tuple[int, int]) -> None:
         if min(pixels.shape[:2]) < min(SKETCHED_SIDE, *full_size):
             pixels, _ = self._decode(row, SKETCHED_SIDE)
-        self._sketches[row], self._is_shown[row] = sketch(pixels, full_size), True
-        self._hashes[row] = zlib.crc32(np.ascontiguousarray(pixels).data) << 32 | zlib.crc32(
-            self._sketches[row].data
-        )
+        write_sketch(pixels, full_size, self._sketches[row])
+        self._is_shown[row] = True
+        checksum = zlib.crc32(np.ascontiguousarray(pixels).data)
+        self._hashes[row] = checksum << 32 | zlib.crc32(self._sketches[row].data)
 
     def finish(self) -> tuple[Indices, NDArray[np.int16]]:
         """For each row, that of a version which stands for its picture, and its look, as in a `MARK`."""

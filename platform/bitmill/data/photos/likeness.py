@@ -1,12 +1,14 @@
 """Whether two files show the same picture: a sketch to find such pairs, and a close look to make sure."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
 
 from bitmill.data import keyed
 from bitmill.data.kinship import LOOK_UNIT
 from bitmill.data.photos.decode import Pixels
+from bitmill.jit import kernel
 from bitmill.runs.image_record import LOOK_LENGTH
 
 Sketches = NDArray[np.uint8]
@@ -23,25 +25,68 @@ _MOST_AT_ONE_PLACE = 8
 _MOST_ON_AVERAGE = 2.5
 
 
-def _image(pixels: Pixels) -> Image.Image:
-    return Image.fromarray(pixels if pixels.shape[2] == 3 else pixels[..., 0])
+@kernel
+def _tent(cell: int, cells: int, extent: float, length: int, weights: NDArray[np.uint32]) -> tuple[int, int]:
+    """Fills in the weights of a cell's pixels, and gives the first of those pixels and their number."""
+    centre, reach = (cell + 0.5) * extent / cells, max(extent / cells, 1.0)
+    start, end = max(int(centre - reach + 0.5), 0), min(int(centre + reach + 0.5), length)
+    for place in range(start, end):
+        weights[place - start] = int(256 * max(1 - abs(place + 0.5 - centre) / reach, 0.0) + 0.5)
+    return start, end - start
 
 
-def _shrunk(pixels: Pixels, full_size: tuple[int, int], size: tuple[int, int]) -> Image.Image:
-    """In YCbCr. Sizes are height and width."""
+@kernel
+def _resample(pixels: Pixels, extents: tuple[float, float], result: Pixels) -> None:
+    """Into YCbCr, with a tent filter. Its sums are whole, so every machine gets the same."""
+    (height, width, channels), (rows, columns, _) = pixels.shape, result.shape
+    lines, line = pixels.reshape(height, -1), np.empty(width * channels, np.uint32)
+    down = np.zeros(2 * height // rows + 4, np.uint32)
+    across, spans = np.zeros((columns, 2 * width // columns + 4), np.uint32), np.empty((columns, 3), np.int64)
+    for column in range(columns):
+        start, count = _tent(column, columns, extents[1], width, across[column])
+        spans[column] = start * channels, count, np.int64(across[column].sum())
+    step = channels // 3
+    for row in range(rows):
+        start, count = _tent(row, rows, extents[0], height, down)
+        line[:] = 0
+        for tap in range(count):
+            weight, source = down[tap], lines[start + tap]
+            for place in range(len(line)):
+                line[place] += weight * source[place]
+        total = np.int64(down[:count].sum())
+        for column in range(columns):
+            red = green = blue = 0
+            for tap in range(spans[column, 1]):
+                at, share = spans[column, 0] + tap * channels, np.int64(across[column, tap])
+                red += share * line[at]
+                green += share * line[at + step]
+                blue += share * line[at + 2 * step]
+            scale = 1 / (total * spans[column, 2])
+            luma = (0.299 * red + 0.587 * green + 0.114 * blue) * scale
+            result[row, column, 0] = int(luma + 0.5)
+            result[row, column, 1] = int(0.564 * (blue * scale - luma) + 128)
+            result[row, column, 2] = int(0.713 * (red * scale - luma) + 128)
+
+
+def _shrunk(pixels: Pixels, full_size: tuple[int, int], height: int, width: int) -> Pixels:
     # A JPEG that was decoded at a fraction ends in a row and a column that are only partly its own.
-    fraction = 2 ** round(np.log2(max(full_size) / max(pixels.shape[:2])))
-    height, width = (min(full / fraction, has) for full, has in zip(full_size, pixels.shape, strict=False))
-    small = _image(pixels).resize(
-        size[::-1], Image.Resampling.BILINEAR, (0, 0, width, height), reducing_gap=4
-    )
-    return small.convert("YCbCr")
+    fraction = 2 ** round(math.log2(max(full_size) / max(pixels.shape[:2])))
+    extents = min(full_size[0] / fraction, pixels.shape[0]), min(full_size[1] / fraction, pixels.shape[1])
+    result = np.empty((height, width, 3), np.uint8)
+    _resample(np.require(pixels, requirements=("C", "W")), (float(extents[0]), float(extents[1])), result)
+    return result
 
 
-def sketch(pixels: Pixels, full_size: tuple[int, int]) -> Sketches:
-    small = _shrunk(pixels, full_size, (16, 16))
-    colours = small.reduce(4).tobytes()
-    return np.frombuffer(small.tobytes()[::3] + colours[1::3] + colours[2::3], np.uint8)
+@kernel
+def _summarize(cells: Pixels, sketch: Sketches) -> None:
+    sketch[:256] = cells[:, :, 0].ravel()
+    for place in range(32):
+        top, left = place // 4 % 4 * 4, place % 4 * 4
+        sketch[256 + place] = (cells[top : top + 4, left : left + 4, 1 + place // 16].sum() + 8) // 16
+
+
+def write_sketch(pixels: Pixels, full_size: tuple[int, int], sketch: Sketches) -> None:
+    _summarize(_shrunk(pixels, full_size, 16, 16), sketch)
 
 
 def looks_of(sketches: Sketches) -> NDArray[np.int16]:
@@ -59,31 +104,29 @@ def are_one_picture(*pair: tuple[Pixels, tuple[int, int]]) -> bool:
     (_, first_size), (_, second_size) = pair
     common = np.minimum(first_size, second_size)
     height, width = np.ceil(common * min(1, COMPARED_SIDE / common.min())).astype(int).tolist()
-    images = [_shrunk(*each, (height, width)) for each in pair]
     is_resized = first_size != second_size
     # JPEG keeps colour at half the size, and coarsely.
     for bands, cell in ((slice(0, 1), 2), (slice(1, 3), 6)):
-        size = (max(1, width // cell), max(1, height // cell))
-        first, second = (
-            np.asarray(each.resize(size, Image.Resampling.BILINEAR), np.int16) for each in images
-        )
-        errors = np.abs(first - second)[..., bands]
-        spread = np.square(errors, dtype=np.int32).mean()
+        size = max(1, height // cell), max(1, width // cell)
+        first, second = (_shrunk(*each, *size)[..., bands].astype(np.int32) for each in pair)
+        errors = np.abs(first - second)
+        spread = np.square(errors).mean()
         if not is_resized and spread > _MOST_ON_AVERAGE**2:
             return False
-        if bands.start == 0 and spread > first[..., 0].var() / 2:  # Nothing in it can be recognised.
+        if bands.start == 0 and spread > first.var() / 2:  # Nothing in it can be recognised.
             return False
         if errors.max() > _MOST_AT_ONE_PLACE:
-            edges = np.minimum(*(_contrast(each, size)[..., bands] for each in images))
+            finer = (_shrunk(*each, size[0] * cell, size[1] * cell)[..., bands] for each in pair)
+            edges = np.minimum(*(_contrast(each, cell) for each in finer))
             if (errors - edges // (4 if is_resized else 8)).max() > _MOST_AT_ONE_PLACE:
                 return False
     return True
 
 
-def _contrast(image: Image.Image, size: tuple[int, int]) -> NDArray[np.uint8]:
+def _contrast(pixels: Pixels, cell: int) -> Pixels:
     """The range of the pixels in and around each cell."""
     from scipy.ndimage import morphological_gradient  # Slow to import.
 
-    reach = 2 * round(image.width / size[0]) + 1
-    ranges = morphological_gradient(np.asarray(image), (reach, reach, 1))
-    return np.asarray(Image.fromarray(ranges).resize(size, Image.Resampling.NEAREST))
+    return morphological_gradient(pixels, (2 * cell + 1, 2 * cell + 1, 1))[
+        cell // 2 :: cell, cell // 2 :: cell
+    ]
