@@ -8,6 +8,9 @@ import pytest
 import torch
 
 import bitmill
+from bitmill.config.sources import read_source
+from bitmill.planning.planner import Planner
+from support.photos import load_folder
 from bitmill.report.index import list_runs
 from support.experiments import assert_close, folder_of
 
@@ -46,6 +49,23 @@ def test_a_run_on_clean_photos_keeps_its_id_and_its_result(name):
 def test_a_photo_run_is_scored_on_the_images_that_it_held_out(name, root, split):
     [old] = released(name)
     assert_scores_as(old, bitmill.evaluate(old["run_dir"], [f"data.root={root}"], split=split), split)
+
+
+def test_a_run_that_was_tested_on_copies_is_trained_again_and_its_old_score_is_doubted(caplog):
+    [old] = released("copied")
+    new = bitmill.run("copied.yaml", local=True)
+    assert new["id"] != old["id"] and new["scored_on"] != old["scored_on"] and old in released("copied")
+    bitmill.evaluate(old["run_dir"], ["data.root=copied"])
+    assert "was scored on 3 copies of training images" in caplog.text
+
+
+def test_a_run_from_an_old_one_avoids_its_training_images_after_the_folder_has_changed():
+    [old] = released("photos")
+    trained = {Path(file).name for file in load_folder(val_size=6).train.files}
+    Path("photos/a/0.png").rename("photos/b/0.png")
+    planner = Planner(read_source("photos.yaml", {"init_from": old["run_dir"]}), "runs")
+    now = planner.data(planner.plan().experiment)
+    assert len(now.test) == 3 and not trained & {Path(file).name for file in now.val.files + now.test.files}
 
 
 def test_a_post_training_run_and_both_exports_score_as_they_did():

@@ -8,7 +8,7 @@ from bitmill.runs.folder import Summary
 
 _REASONS = {
     "unreadable": "cannot be read",
-    "unlisted": "not listed in the label file",
+    "unlisted": "without a label",
     "two_classes": "in two classes at once",
     "repeat": "a further version of a picture that is scored already",
     "copy_of_train": "a copy of a training image",

@@ -9,6 +9,7 @@ from pydantic import Field, PositiveFloat
 
 from bitmill.config.errors import InputError
 from bitmill.data.download import download_and_unpack
+from bitmill.data.numbered import Origin
 from bitmill.data.photos.lists import read_list
 from bitmill.data.photos.scan import Listing, is_flat, loose_images, scan_classes, scan_unlabelled
 from bitmill.data.photos.source import PhotoSource
@@ -19,7 +20,7 @@ _DEVKIT = "ILSVRC2012_devkit_t12"
 class ImagenetFamily(PhotoSource):
     """Their test labels are not public, so `val` is what everyone reports."""
 
-    origin: ClassVar[Literal["published", "own", "generated"]] = "published"
+    origin: ClassVar[Origin] = "published"
     subfolders: ClassVar[tuple[str, ...]]
     """Where below `root` the set may be."""
 
