@@ -10,9 +10,9 @@ import torch
 import bitmill
 from bitmill.config.sources import read_source
 from bitmill.planning.planner import Planner
-from support.photos import load_folder
 from bitmill.report.index import list_runs
 from support.experiments import assert_close, folder_of
+from support.photos import load_folder
 
 RELEASED = Path(__file__).with_name("format-2")
 

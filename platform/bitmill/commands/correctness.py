@@ -7,7 +7,9 @@ from bitmill.config.errors import InputError
 from bitmill.data.images import source_fingerprints
 from bitmill.report.ranking import score
 from bitmill.runs.attempt import claim
-from bitmill.runs.correctness import Correct, file_content, fits_score, pack, read_correct
+from bitmill.runs.checkpoints import retraining_advice
+from bitmill.runs.correctness import Correct, file_content, fits_score, pack, read_correct, with_groups
+from bitmill.runs.files import read_json
 from bitmill.runs.folder import RunFolder
 from bitmill.training.trained import open_trained
 
@@ -22,7 +24,7 @@ def correct_images(folder: RunFolder, split: str) -> Correct:
         100 * correct.mean(), len(correct), then
     ):
         return correct
-    remedy = f"Train it again: bitmill run {folder.path} --fresh"
+    remedy = retraining_advice(folder.path)
     if not summary.get("has_checkpoints"):
         raise InputError(f"{folder.path} kept neither its weights nor which images it got right. {remedy}")
     log.info("Scoring %s again, to learn which %s images it gets right.", folder.id, split)
@@ -36,9 +38,9 @@ def correct_images(folder: RunFolder, split: str) -> Correct:
     if not fits_score(100 * correct.mean(), len(correct), then):
         problem = f"now scores {100 * correct.mean():.2f} on {split}, and its summary has {then}."
         raise InputError(f"{folder.path} {problem} {remedy}")
-    known = {name: read_correct(folder, name) for name in ("val", "test")} | {split: correct}
+    record = with_groups(pack(correct), getattr(data, split).groups)
     with claim(folder) as attempt:
-        splits = {name: pack(each) for name, each in known.items() if each is not None}
-        attempt.write(folder.correct_file, file_content(splits))
+        known = read_json(folder.correct_file) or {}
+        attempt.write(folder.correct_file, file_content(known | {split: record}))
         attempt.update_summary()  # A mirror sends the runs whose summary has changed.
     return correct

@@ -10,7 +10,7 @@ import torch
 
 from bitmill.config.errors import InputError, suggest
 from bitmill.data.images import UNCHANGED, ImageData, Split, Splits, source_fingerprints, without_division
-from bitmill.data.keyed import Indices
+from bitmill.data.kinship import Kinship
 from bitmill.data.numbered import Numbered
 from bitmill.data.photos.source import PhotoSource
 from bitmill.data.sieve import Sieve
@@ -136,11 +136,12 @@ class _Finder:
             raise InputError(f"{problem} Score that folder, or name other images with data.root.", "data")
         same = replace(splits, train=getattr(data, self.split), fingerprint=then, left_out=())
         if self.record is None and same.train.marks is not None and self.source.origin == "own":
-            sieve, rows = self._sieve(same, data.record, keeps=True)
-            if met := int(sieve.trained[rows].sum()):
+            kinship = Kinship(np.concatenate([same.train.marks, data.marks]))
+            scored, trained = np.split(np.arange(len(kinship.marks)), [len(same.train)])
+            if met := int(kinship.are_related(scored, trained).sum()):
                 log.warning(
-                    "Its run was scored on %s copies of training images, or of their groups, and so is this. "
-                    "Train it again for a true score.",
+                    "Its run was scored on %s copies of training images, or photos of their groups, and so "
+                    "is this. Train it again for a true score.",
                     f"{met:,}",
                 )
         return same
@@ -172,14 +173,11 @@ class _Finder:
         marks = splits.train.marks if splits else None
         return known if marks is None else known | ImageRecord(marks)
 
-    def _sieve(self, splits: Splits, record: ImageRecord, keeps: bool) -> tuple[Sieve, Indices]:
-        layout = Numbered(replace(splits, val=None, test=None, whole=None), "own").layout
-        return Sieve(layout, record, keeps), layout.rows["train"]
-
     def _unmet(self, splits: Splits, record: ImageRecord) -> Splits:
         if splits.train.marks is None or self.source.origin != "own":
             return splits
-        sieve, rows = self._sieve(splits, record, self.source.copies == "keep")
+        layout = Numbered(replace(splits, val=None, test=None, whole=None), "own").layout
+        sieve, rows = Sieve(layout, record, self.source.copies == "keep"), layout.rows["train"]
         if not len(left := sieve.scored(self.split, rows, {})):
             raise sieve.refusal(self.split, 0, len(rows))
         scored = splits.train.subset(left).in_groups(sieve.kinship.groups(left))

@@ -229,9 +229,11 @@ class _Divider:
             test = np.setdiff1d(rows, val)
         if not len(test):
             raise self.sieve.refusal("test", 0, len(rows))
-        self.notices.append(
-            f"Its starting weights or teacher {'may have been' if self.is_suspect else 'were'} trained on "
-            f"the training images, so {len(val):,} images of the test split validate, and are not tested."
-        )
+        if len(val):
+            were = "may have been" if self.is_suspect else "were"
+            self.notices.append(
+                f"Its starting weights or teacher {were} trained on the training images, so {len(val):,} "
+                "images of the test split validate, and are not tested."
+            )
         presumed = self.given if self.is_suspect else _NO_ROWS
         return replace(self.plain, train=self._in_order(), val=val, test=test, presumed_seen=presumed)

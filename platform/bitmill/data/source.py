@@ -137,7 +137,7 @@ class DataSource(Component):
         measured = train.normalization()
         is_black = max(measured.mean) + 3 * max(measured.std) < _NEARLY_BLACK
         if (is_black or max(measured.std) < _NEARLY_FLAT) and not (
-            train.is_prepared or getattr(train, "blanks", ())
+            train.is_prepared or getattr(train, "blanks", None)
         ):
             log.warning(
                 "The images are nearly blank once prepared. Scale up 12-bit values that are stored in 16 "

@@ -3,7 +3,7 @@
 import io
 import tarfile
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar
 
 from pydantic import Field, PositiveFloat
 
