@@ -132,7 +132,7 @@ def test_a_patient_stays_on_one_side_unasked_and_init_writes_that_down():
     assert found["resolution"]["test"] == pytest.approx(48, abs=1)
     summary = train(data=DATA, batch_size=8, epochs=1)
     groups = yaml.safe_load(folder_of(summary).correct_file.read_text())["test"]["groups"]
-    assert np.bincount(groups).tolist() == [3, 3, 3]
+    assert np.bincount(groups).tolist() == [3, 3, 3] and "are of 3 groups" in summary["notices"][0]
 
 
 def test_a_patient_who_crosses_the_users_splits_is_left_out_of_the_later_one():

@@ -31,6 +31,7 @@ from bitmill.planning.start_settings import normalised_as_before, resized_as_bef
 from bitmill.recipes.binarized import Binarization
 from bitmill.recipes.fixmatch import FixMatch
 from bitmill.recipes.plugin import without_extras
+from bitmill.report import formats
 from bitmill.runs.image_record import NOTHING, ImageRecord
 from bitmill.runs.left_out import LEAKS
 from bitmill.runs.provenance import git_state
@@ -268,6 +269,9 @@ def _kept_in_test(data: ImageData, reasons: tuple[str, ...]) -> int:
 def _notices(experiment: Experiment, data: ImageData, start: StartingWeights | None) -> Iterator[str]:
     yield from (each.sentence() for each in data.left_out)
     yield from data.notices
+    if data.test.groups is not None:
+        images = f"Its {len(data.test):,} test images are of {formats.count(data.test.group_count, 'group')}"
+        yield f"{images}, which intervals and claims count in their place."
     if experiment.recipe.converts_classifier:
         require_trained_classifier(data, start)
     if experiment.data.label_budget and (inherited := label_counts(experiment, data).get("labels/inherited")):

@@ -49,7 +49,10 @@ def _from_scores(experiment: Experiment, data: ImageData, state: TrainState) -> 
         return []
     share = np.bincount(data.val.labels).max() / len(data.val)
     # The best of several epochs beats guessing by luck, by about two standard errors.
-    if accuracy > 100 * (share + 2 * math.sqrt(share * (1 - share) / len(data.val))) or accuracy == 100:
+    if (
+        accuracy > 100 * (share + 2 * math.sqrt(share * (1 - share) / data.val.group_count))
+        or accuracy == 100
+    ):
         return []
     if best.get("val/balanced_top1", 0) > 100 * (1 + 1 / len(data.classes)) / 2:
         return []
