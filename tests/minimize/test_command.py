@@ -402,9 +402,11 @@ def test_fewer_labels_are_drawn_blindly_and_the_answer_says_what_it_left_uncount
     ladder = [{"data.label_budget": 50, "teacher": train(name="teacher")["run_dir"]}]
     found = minimize({"cost": "labels", "ladder": ladder, "within": 90, "seeds": 2})
     assert "3x fewer labels, not counting the 150 behind" in found["sentence"]
-    assert all(
-        any(words in each for each in found["notes"]) for words in ("balanced by reading", "same trained")
-    )
+    assert found["answer"]["changes"]["data.label_choice"] == "uniform"
+    assert any("same trained" in each for each in found["notes"])
+    asked = {"cost": "labels", "ladder": {"few": {"data.label_budget": 50, "data.label_choice": "balanced"}}}
+    planned = MinimizePlan(read_source(TINY | {"minimize": asked}), "runs", True)
+    assert planned.settings["few"].plan.experiment.data.label_choice == "balanced"
 
 
 def test_a_frozen_backbones_small_first_layer_keeps_its_bits():

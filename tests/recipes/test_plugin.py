@@ -248,7 +248,9 @@ def test_a_point_without_the_sweeps_metric_is_the_worst_and_holds_nothing_up(sea
         "epochs": 2,
     }
     summaries = bitmill.sweep(
-        TINY | settings | {"sweep": {"space": {"recipe.a": [0, 1, 2]}, "metric": "val/a"} | search},
+        TINY
+        | settings
+        | {"sweep": {"space": {"recipe.a": [0, 1, 2]}, "metric": "val/a", "mode": "max"} | search},
         local=True,
     )
     assert len(summaries) == 3 and (summaries[0]["sweep"]["point"], summaries[0]["sweep"]["rank"]) == (

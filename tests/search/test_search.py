@@ -196,6 +196,20 @@ def test_the_best_settings_are_a_file_that_runs_even_after_its_plugin_changes():
     assert bitmill.run("runs/tiny/best.yaml", ["epochs=1"], local=True)["status"] == "finished"
 
 
+def test_a_recipes_own_number_ranks_only_with_a_mode():
+    recipe = """
+        class Own:
+            def loss(self, network, images, labels):
+                loss = network(images).square().mean()
+                return loss, {"error": loss}
+    """
+    write("own.py", recipe)
+    with pytest.raises(InputError, match=r"sweep\.mode: is needed, since train/error"):
+        sweep({"metric": "train/error"}, recipe="own.py:Own")
+    [run] = sweep({"metric": "train/error", "mode": "min"}, recipe="own.py:Own", epochs=1)
+    assert run["sweep"]["mode"] == "min"
+
+
 def test_an_edited_best_file_is_set_aside_and_an_unchanged_one_stays():
     for _ in range(2):
         sweep({"seeds": 1}, epochs=1)

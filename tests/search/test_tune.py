@@ -206,7 +206,7 @@ def test_a_scheduler_that_pauses_ends_the_command_and_loses_nothing():
         ({"search": "tune/Repeater"}, "sweep.seeds"),
         ({"search": "tune/TuneBOHB"}, "pauses trials"),
         ({"search": "tune/BasicVariantGenerator"}, "Use random"),
-        ({"search": "tune/HEBOSearch"}, "sweep.search: .*install"),
+        ({"search": "tune/HEBOSearch"}, "build it in a plug-in"),
         ({"callbacks": ["mlfow"]}, "Did you mean 'mlflow'"),
         ({"callbacks": ["my.py:asha"]}, "not one of Ray Tune's Callbacks"),
     ],

@@ -484,7 +484,8 @@ def dashboard(
         int, typer.Option(min=0, max=65535, help="The port to listen on. 0 takes any free one.")
     ] = 8760,
     host: Annotated[
-        str, typer.Option(help="The address to listen on. Anyone who can reach it sees the runs.")
+        str,
+        typer.Option(help="The address to listen on. Beyond this machine, the printed address has a token."),
     ] = "127.0.0.1",
     tensorboard: Annotated[bool, typer.Option("--tensorboard", help="Start TensorBoard too.")] = False,
     as_json: Json = False,

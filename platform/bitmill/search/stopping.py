@@ -9,7 +9,7 @@ from bitmill.report.ranking import score, score_at
 from bitmill.runs.folder import Metrics, RunFolder
 
 Budget = tuple[object, ...]
-"""The values of the settings that say how many labels a run gets."""
+"""The values of the settings that say how many labels a run gets, and which images score it."""
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from bitmill.config.errors import InputError, fold, located, suggest
 from bitmill.config.grid import Grid, Point, assignments_of, spelled
 from bitmill.config.nodes import plain
+from bitmill.config.settings import PluginComponent
 from bitmill.config.sweep_components import Asha
 from bitmill.inference.onnx_session import require_packages
 from bitmill.planning.plan import Plan
@@ -17,6 +18,7 @@ from bitmill.planning.planner import Planner
 from bitmill.report.label_costs import BUDGET_KEYS
 from bitmill.report.labels import point_label
 from bitmill.report.targets import describe_target
+from bitmill.report.verdicts import is_in_points
 from bitmill.runs.folder import COSTS, LATENCY, TARGET_COSTS, RunFolder, smaller_is_better
 from bitmill.runs.sweep_file import Member
 from bitmill.search.stopping import Budget
@@ -41,7 +43,7 @@ class SweepPoint:
     @property
     def budget(self) -> Budget:
         """From its settings, since a variant or a block may set it too."""
-        return tuple(attrgetter(key)(self.first.experiment) for key in BUDGET_KEYS)
+        return *attrgetter(*BUDGET_KEYS)(self.first.experiment), self.first.data.scored_on
 
     def config(self, plan: Plan) -> dict[str, Any]:
         return self.values | {"seed": plan.experiment.seed}
@@ -148,8 +150,7 @@ def plan_sweep(planner: Planner, grid: Grid) -> SweepPlan:
     firsts = [point.first for point in points]
     with located(grid.origins):
         metric = _metric(grid.settings.metric, firsts)
-        mode = grid.settings.mode or ("min" if smaller_is_better(metric) else "max")
-        planned = SweepPlan(grid, planner, points, metric, mode)
+        planned = SweepPlan(grid, planner, points, metric, grid.settings.mode or _mode(metric, firsts))
         if grid.settings.early_stopping:
             _check_early_stopping(planned)
         if planned.measures_latency:
@@ -159,6 +160,16 @@ def plan_sweep(planner: Planner, grid: Grid) -> SweepPlan:
     if len({plan.data.scored_on for plan in firsts}) > 1:
         log.warning("These points are scored on different images, so their ranking compares unlike things.")
     return planned
+
+
+def _mode(metric: str, plans: list[Plan]) -> Literal["max", "min"]:
+    if smaller_is_better(metric):
+        return "min"
+    has_own_recipe = any(isinstance(plan.experiment.recipe, PluginComponent) for plan in plans)
+    if has_own_recipe and not is_in_points(metric):
+        problem = f"is needed, since {metric} is your recipe's own number. Say whether max or min is best."
+        raise InputError(problem, "sweep.mode")
+    return "max"
 
 
 def _check_early_stopping(planned: SweepPlan) -> None:

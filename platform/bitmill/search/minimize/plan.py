@@ -166,6 +166,14 @@ class MinimizePlan:
     def _admit(self, setting: Setting, is_own: bool) -> None:
         try:
             plan = self._plan(setting, self.first_seed)
+            is_budgeted = self.goal.cost == LABELS and plan.experiment.data.label_budget
+            if is_budgeted and "data.label_choice" not in plan.origins:
+                # The usual choice balances the classes, by reading the labels that are said to be saved.
+                origin = plan.origins["data.label_budget"]
+                blind = Assignment(("data", "label_choice"), Scalar("uniform", origin), origin)
+                plan = self._plan(
+                    setting := replace(setting, changes=(*setting.changes, blind)), self.first_seed
+                )
             with located(plan.origins):
                 require_held_out_scores(plan)
                 require_same_scores(plan, self.baseline.plan)
