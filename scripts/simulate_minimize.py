@@ -163,12 +163,7 @@ AT_THE_BOUNDARY = {
     "both": Case(**alike([1] * 4)),
     "unequal noise": Case([Truth(1, 0.2, 0.05, 0.4)] * 4, Truth(0, 0, 0, 0.1)),
     "rare harm, 360 test images": Case([Truth(1, is_rare_harm=True)] * 4, val_images=200, test_images=360),
-    "rare harm, 280 test images, within 2": Case(
-        [Truth(1, is_rare_harm=True)] * 4,
-        val_images=200,
-        test_images=280,
-        settings=MinimizeSettings(within=2),
-    ),
+    "rare harm, 330 test images": Case([Truth(1, is_rare_harm=True)] * 4, val_images=200, test_images=330),
     "a good setting, then a bad one": Case(**alike([0, 1], by_image=0.03, by_seed=0.02), val_images=200),
     "not monotone": Case(**alike([1, 0, 3, 1, 0.2, 1, 1])),
 }

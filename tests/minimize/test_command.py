@@ -6,7 +6,7 @@ import os
 import shlex
 import shutil
 import signal
-from itertools import pairwise
+from itertools import pairwise, product
 from pathlib import Path
 
 import pytest
@@ -30,7 +30,7 @@ from bitmill.training.failures import own_failure, record_error
 from support.command import start, wait_for
 from support.experiments import TINY, folder_of, settings_of, train, write
 from support.minimize import SEARCH, attempts, comparable, post_training
-from support.photos import save, write_classes, write_photo_set
+from support.photos import COLOURS, picture, save, write_classes, write_photo_set
 
 
 def minimize(block=None, out="runs", **settings):
@@ -384,12 +384,40 @@ def test_what_could_give_no_sound_answer_is_refused_before_any_training(override
     assert not Path("runs").exists()
 
 
-def test_test_photos_that_are_copies_of_the_validation_photos_are_refused():
-    write_classes("photos/train", count=8)
-    write_classes("photos/val", count=4)
-    shutil.copytree("photos/val", "photos/test")
-    with pytest.raises(bitmill.InputError, match="test images are validation images too"):
-        minimize(data={"name": "folder", "root": "photos", "image_size": 8}, batch_size=4)
+def test_leaked_photos_are_left_out_groups_are_counted_and_every_view_says_so(monkeypatch):
+    monkeypatch.setattr("bitmill.report.figures.figure_files", lambda *_: {})  # They take seconds.
+    rows = ["file,label,split,patient_id"]
+    for split, count in (("train", 8), ("val", 2), ("test", 8)):
+        for name, number in product(COLOURS, range(count)):
+            file = save(f"photos/{split}-{name}{number}.jpg", picture(len(rows), COLOURS[name]))
+            rows.append(f"{file.name},{name},{split},{split}-{name}{number // 2}")
+    shutil.copy("photos/train-a0.jpg", "photos/copy.jpg")
+    write("photos/labels.csv", "\n".join([*rows, "copy.jpg,a,test,other"]))
+    data = {"name": "folder", "root": "photos", "image_size": 8}
+    with pytest.raises(bitmill.InputError, match="24 test photos of 12 groups cannot show a loss under 20"):
+        minimize(QUICK | {"within": 20}, data=data, batch_size=8)
+    with pytest.raises(bitmill.InputError, match="1 of the 25 test images are training images too"):
+        minimize(QUICK, data=data | {"copies": "keep"}, batch_size=8)
+
+    found = minimize(QUICK, data=data, batch_size=8, epochs=2)
+    assert "24 test photos of 12 groups" in found["sentence"] and found["claimed_loss"] > 20
+    [said] = [each for each in found["notes"] if "Left out 1 test image" in each]
+    assert [each["reason"] for each in found["images_left_out"]] == ["copy_of_train"]
+    report = bitmill.compare("runs", baseline="baseline")
+    assert said in report["searches"][0]["remarks"] and report["sections"][0]["notes"].count(said) == 1
+    assert "24 test photos of 12 groups" in " ".join(report["sections"][0]["notes"])
+    assert all(
+        Path("runs/report", name).read_text().count("Left out 1 test") == 2
+        for name in ("table.md", "table.tex")
+    )
+
+
+def test_images_that_foreign_weights_may_have_met_confirm_nothing():
+    write_classes("photos", count=20)
+    settings = {"data": {"name": "folder", "root": "photos", "image_size": 8}, "batch_size": 8}
+    torch.save(bitmill.load(train(epochs=1, **settings)["run_dir"]).network.state_dict(), "theirs.pt")
+    with pytest.raises(bitmill.InputError, match=r"data\.test: .* may have been trained"):
+        minimize(QUICK, init_from="theirs.pt", **settings)
 
 
 def test_fewer_labels_are_drawn_blindly_and_the_answer_says_what_it_left_uncounted():

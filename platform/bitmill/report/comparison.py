@@ -11,6 +11,7 @@ from bitmill.report.groups import SeedGroup, find_groups
 from bitmill.report.index import Index
 from bitmill.report.interval_notes import interval_notes, verdict_notes
 from bitmill.report.label_costs import BUDGET_KEYS, label_notes, labels_differ
+from bitmill.report.run_warnings import score_notices
 from bitmill.report.statistics import pareto_front
 from bitmill.report.studies import comparable_parts
 from bitmill.report.sweep_state import UnstartedPoint, unstarted_points
@@ -172,6 +173,7 @@ class Section:
             *interval_notes(self),
             f"Ranks use {self.ranked_by}, never a test score.",
             *verdict_notes(self),
+            *score_notices({each.label: each.runs.values() for each in self.groups}),
         ]
         notes += label_notes(
             {each.label: list(each.finished.values()) for each in self.groups if each.finished}

@@ -1,19 +1,36 @@
-"""Saying a warning or an error once, however many runs have it."""
+"""Saying a notice, a warning or an error once, however many runs have it."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from bitmill.report import formats
+from bitmill.runs.folder import Summary
 
 _MOST_NAMED_RUNS = 3
 # Not the digits of a name, such as layer1 or a run's id.
 _NUMBER = re.compile(r"(?<![\w/.])-?\d+(?:[.,]\d+)*(?:e[-+]?\d+)?(?![\w/])")
+_OF_AN_ATTEMPT = re.compile(r"Restart \d|last\.pt ")
 
 
 def without_numbers(sentence: str) -> str:
     """Equal for one warning in two runs or epochs, each of which quotes its own scores."""
     return _NUMBER.sub("#", sentence)
+
+
+def score_notices(runs: Mapping[str, Iterable[Summary]]) -> list[str]:
+    """What the settings' runs say about their scores, such as which images they left out, by label."""
+    said = {
+        label: {
+            str(each): None for run in own for each in run["notices"] if not _OF_AN_ATTEMPT.match(str(each))
+        }
+        for label, own in runs.items()
+    }
+    shared = [each for each in next(iter(said.values()), ()) if all(each in own for own in said.values())]
+    return [
+        *shared,
+        *once_each((label, each) for label in said for each in said[label] if each not in shared),
+    ]
 
 
 def once_each(said: Iterable[tuple[str, str]]) -> Iterator[str]:

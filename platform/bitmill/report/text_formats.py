@@ -79,7 +79,9 @@ def as_latex(sections: list[Section], unreadable: list[str], searches: Sequence[
     def lines() -> Iterator[str]:
         yield r"% Needs \usepackage{booktabs}. For a narrow page, drop columns or use \resizebox."
         yield from (f"% {_one_line(each)}" for each in unreadable)
-        tables = [(each.results, [each.title, each.conclusion, *each.notes]) for each in searches]
+        tables = [
+            (each.results, [each.title, each.conclusion, *each.notes, *each.remarks]) for each in searches
+        ]
         tables += [(results_table(each), [each.title, *each.notes()]) for each in sections]
         for table, comments in tables:
             header, *rows = (

@@ -27,6 +27,12 @@ def require_held_out_scores(plan: Plan) -> None:
             problem = f"{copies:,} of the {plan.data.test_images:,} test images are {role} images too"
             remedy = "Remove data.copies: keep, so that they are left out of the test."
             raise InputError(f"{problem}, so they cannot confirm what they helped to shape. {remedy}", "data")
+    if "test" in plan.data.may_be_seen:
+        raise InputError(
+            "the test images are held out of this data, on which the starting weights or the teacher may "
+            "have been trained. They cannot confirm anything. Name images that those have never seen.",
+            "data.test",
+        )
     if not experiment.validation.per_epoch:
         raise InputError(
             "must be at least 1, since the search compares validation scores.", "validation.per_epoch"

@@ -9,6 +9,7 @@ from bitmill.report.minimize_text import conclusion, remarks
 from bitmill.report.paired import PairedDifference
 from bitmill.report.ranking import score
 from bitmill.runs.folder import LABELS, LATENCY
+from bitmill.runs.left_out import as_json
 from bitmill.runs.minimize_file import count_confirmations
 from bitmill.runs.provenance import hardware_name, now
 from bitmill.search.minimize.plan import MinimizePlan
@@ -85,6 +86,7 @@ def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
         "answer": answer,
         "ladder": [_row(policy, name) for rung in planned.rungs for name in rung],
         "left_out": planned.left_out,
+        "images_left_out": as_json(first.data.left_out),
         "folder": str(planned.home),
         "files": {},
     }
@@ -198,14 +200,18 @@ def _caveats(planned: MinimizePlan, name: str) -> Iterator[str]:
 
 
 def _notices(policy: MinimizePolicy, names: list[str]) -> list[str]:
-    """One run's of each, since its other seeds have the same to say."""
-    notices = []
+    """Each once. One run speaks for a setting, since its other seeds have the same to say."""
+    notices = [each.sentence() for each in policy.planned.baseline.plan.data.left_out]
+    known = set(notices)
     for name in names:
         ended = _ended(policy, name, "screening", "search", "confirmation")
         summaries = (policy.folder(each).finished_summary() or {} for each in ended)
         said = ([*each.get("notices", ()), *each.get("warnings", ())] for each in summaries)
         own = [
-            each for each in next(filter(None, said), []) if not each.startswith("Of the run that it starts")
+            each
+            for each in next(filter(None, said), [])
+            if each not in known and not each.startswith("Of the run that it starts")
         ]
+        known.update(own)
         notices += [f"Of {'the baseline' if name == BASELINE else name}: {each}" for each in own]
     return notices
