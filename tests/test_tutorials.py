@@ -42,7 +42,10 @@ def follow(tutorial, capsys, **added):
                     output = capsys.readouterr().out
                 else:
                     assert program == "bitmill"
-                    output = command([first, *rest, *added.get(first, "").split()])
+                    further = added.get(first, "").split()
+                    if "--within" in rest and "--within" in further:
+                        del rest[rest.index("--within") : rest.index("--within") + 2]
+                    output = command([first, *rest, *further])
                 names = re.findall(r"[a-z]+[/_][a-z_]+\d?", shown)  # Of metrics, columns and files.
                 assert [name for name in names if name not in output] == [], output
                 printed += output

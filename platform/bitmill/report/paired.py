@@ -118,9 +118,14 @@ class _Totals:
         values = np.hstack([self.values, np.full((len(self.values), 1), value * size)])
         return _Totals(values, np.append(self.sizes, size), np.append(self.repeats, repeats))
 
+    @property
+    def _usual_size(self) -> float:
+        """Of the average image's group."""
+        return float(np.average(self.sizes, weights=self.sizes * self.repeats))
+
     def with_group(self, value: int) -> "_Totals":
-        """With one more that has this value throughout. It is as large as the average image's group."""
-        return self._with(value, self.sizes**2 @ self.repeats / (self.sizes @ self.repeats), 1)
+        """With one more that has this value throughout."""
+        return self._with(value, self._usual_size, 1)
 
     def noise(self) -> Noise:
         seeds, count, images = len(self.values), self.repeats.sum(), self.sizes @ self.repeats
@@ -131,7 +136,7 @@ class _Totals:
         squares = by_group * by_group
         fixed = float(squares @ weights)
         shared = float((np.square(excess - by_group) @ weights).sum()) / (seeds * (seeds - 1))
-        as_many_equal = images**2 / (self.sizes**2 @ self.repeats)  # Kish's effective number.
+        as_many_equal = float(images) / self._usual_size  # Kish's effective number.
         return Noise(
             mean=float(by_seed.mean()),
             seed_variance=float(by_seed.var(ddof=1)) / seeds,
@@ -139,7 +144,7 @@ class _Totals:
             shared_variance=shared,
             fixed_variance=fixed,
             skew=float(squares * by_group @ weights) / fixed if fixed else 0,
-            degrees=math.inf if images == count else float(max(as_many_equal - 1, 1)),
+            degrees=math.inf if images == count else max(as_many_equal - 1, 1),
             by_seed=tuple(by_seed.tolist()),
             seed_errors=tuple(np.sqrt(np.square(excess) @ weights).tolist()),
         )
