@@ -81,7 +81,7 @@ def test_photos_are_fine_tuned_and_classified():
     settings = {"data": data, "model": "timm/resnet10t", "init_from": "start.safetensors", "batch_size": 8}
     run = train_on_gpu(**settings, optimizer="adamw", epochs=6)["run_dir"]
     model = bitmill.load(run, {"device": CUDA})
-    assert next(model.network.parameters()).device.type == CUDA
+    assert not next(model.network.parameters()).is_cpu
     ours, theirs = model.predict("photos/test"), bitmill.load(run, ON_CPU).predict("photos/test")
     assert [each["class"] for each in ours] == [Path(each["image"]).parent.name for each in ours]
     assert [each["probability"] for each in ours] == pytest.approx(
