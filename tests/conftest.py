@@ -26,6 +26,13 @@ def _own_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def _on_the_cpu(request, monkeypatch):
+    """Outside `tests/gpu`, `device: auto` finds no card, since those tests give their models CPU tensors."""
+    if request.path.parent.name != "gpu":
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+
+
+@pytest.fixture(autouse=True)
 def _plain_logger():
     """The command line takes bitmill's logger over."""
     log = logging.getLogger("bitmill")
