@@ -79,3 +79,18 @@ def test_copies_are_found_across_the_blocks_of_a_large_folder(monkeypatch):
         save(f"photos/{seed}.png", image := scene(seed))
         save(f"photos/{seed}-copy.jpg", image, quality=70)
     assert pictures() == sorted([f"{seed}", f"{seed}-copy"] for seed in range(100))
+
+
+def test_many_versions_that_were_brought_to_one_size_are_no_fixed_camera():
+    for seed in range(24):
+        for version in range(10):
+            smaller = scene(seed).resize((90 - 3 * version, 68 - 2 * version))
+            save(f"photos/{seed}-{version}.jpg", smaller.resize((64, 64)), quality=90)
+    assert pictures() == sorted([f"{seed}-{version}" for version in range(10)] for seed in range(24))
+
+
+def test_shots_that_are_stored_alike_and_labelled_apart_are_two_pictures():
+    for number, name in enumerate("aab"):
+        save(f"photos/{name}/{number}.png", part(number, False, grain=1))
+    first, second, third = Folder(root=Path("photos").absolute(), image_size=32).read().train.marks["picture"]
+    assert first == second != third

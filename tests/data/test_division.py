@@ -13,10 +13,11 @@ import bitmill
 from bitmill.config.errors import InputError
 from bitmill.data.division import Wish, divide, plain_division
 from bitmill.data.kinship import Kinship
+from bitmill.data.photos.folder import Folder
 from bitmill.data.sieve import Layout
 from bitmill.runs.image_record import NOTHING, ImageRecord, marks_of
 from support.experiments import folder_of, settings_of, train
-from support.photos import load_folder, save, sizes_of
+from support.photos import load_folder, save, sizes_of, write_classes
 from support.scenes import halved, left_out, scene, seeds_of, write_scenes
 
 DATA = {"name": "folder", "root": "photos", "image_size": 8}
@@ -65,7 +66,9 @@ def test_the_users_own_splits_lose_what_was_trained_or_validated_on_and_the_summ
 def test_kept_copies_are_scored_as_given_and_named_and_count_once_in_intervals():
     write_own_splits()
     summary = train(data=DATA | {"copies": "keep"}, batch_size=4, epochs=1)
-    assert summary["metrics"]["test/count"] == 45 == bitmill.evaluate(summary["run_dir"])["test/count"]
+    scores = bitmill.evaluate(summary["run_dir"])
+    assert summary["metrics"]["test/count"] == 45 == scores["test/count"] and scores["left_out"][0]["is_kept"]
+    assert bitmill.evaluate(summary["run_dir"], ["data.copies=drop"])["test/count"] == 4
     assert sum("That inflates the score" in each for each in summary["notices"]) == 3
     assert load_folder(copies="keep").test.group_count == 7
     assert summary["id"] != bitmill.check(summary["run_dir"], ["data.copies=drop"])["id"]
@@ -143,6 +146,50 @@ def test_a_patient_who_crosses_the_users_splits_is_left_out_of_the_later_one():
     assert left_out(data) == dict.fromkeys(
         [("val", "group_in_train"), ("test", "group_in_train"), ("test", "group_in_val")], 1
     )
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "groups"),
+    [
+        ("patient_id,visit_no", lambda row: f"{row // 6},{row % 6}", 10),
+        ("MRN,study_id", lambda row: f"{row // 6},{row % 5}", 10),
+        ("lesion_id,study_id", lambda row: f"{row // 6},{row % 5}", 10),
+        ("lesion_id,case_id", lambda row: f"{row // 2},{row // 6}", 10),
+        ("patient_name,lesion_id", lambda row: f"{row // 6 if row < 36 else ''},{row // 3}", 6 + 8),
+        ("eye_id,study_id", lambda row: f"{'LR'[row % 2]},{row // 30}", 60),
+    ],
+)
+def test_the_groups_are_the_patients_and_no_numbering_within_them(header, cells, groups):
+    rows = [f"{save(f'photos/{row}.png').name},{'ab'[row // 6 % 2]},{cells(row)}" for row in range(60)]
+    Path("photos/labels.csv").write_text("\n".join([f"file,label,{header}", *rows]))
+    marks = Folder(root=Path("photos").absolute(), image_size=8).read().train.marks
+    assert len(set(Kinship(marks).families)) == groups
+
+
+@pytest.mark.parametrize(("header", "flags"), [("is_training_image", "01"), ("test", "10")])
+def test_a_column_of_flags_sets_the_test_images_apart(header, flags):
+    rows = [f"{save(f'photos/{row}.png').name},{'ab'[row % 2]},{flags[row > 5]}" for row in range(26)]
+    Path("photos/labels.csv").write_text("\n".join([f"file,label,{header}", *rows]))
+    assert sizes_of(load_folder()) == (18, 2, 6)
+
+
+def test_features_are_not_learned_from_unlabelled_photos_of_a_scored_patient():
+    write_patients((patient, 3) for patient in range(20))
+    lines = Path("photos/labels.csv").read_text().splitlines()
+    lines[1::3] = [line[:-1] for line in lines[1::3]]
+    Path("photos/labels.csv").write_text("\n".join(lines))
+    shutil.copytree("photos", "flat", ignore=shutil.ignore_patterns("*.csv"))
+    recipe = {"name": "simsiam", "knn_data": {"name": "folder", "root": "photos"}}
+    data = settings_of({"data": DATA | {"root": "flat"}, "recipe": recipe, "model": "cnn"}).load_data()
+    assert len(data.train) == 48 and not patients(data.train) & (patients(data.val) | patients(data.test))
+
+
+def test_weights_keep_the_classes_that_they_have_whatever_their_names():
+    for name in ("lemon", "Lemon", "no_label", "lime"):
+        write_classes("photos", [name], count=4)
+    source = Folder(root=Path("photos").absolute(), image_size=8)
+    known = ("Lemon", "lemon", "lime", "no_label")
+    assert source.with_classes(known).read().classes == known
 
 
 def test_one_group_for_each_class_is_refused():

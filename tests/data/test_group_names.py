@@ -69,7 +69,7 @@ def test_a_column_gives_the_groups(images, header, line, column, found, caplog):
 @pytest.mark.parametrize(
     ("header", "line", "settings"),
     [
-        ("file,patient_id,label", "{n}.png,{n},{label}", {}),
+        ("file,object_id,label", "{n}.png,{n},{label}", {}),
         ("file,class_id,label", "{n}.png,{who},{label}", {}),
         ("file,annotator,label", "{n}.png,{who},{label}", {}),
         ("file,subject_id,label", "{n}.png,of_{label},{label}", {}),

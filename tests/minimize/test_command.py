@@ -364,7 +364,6 @@ def test_check_prices_a_setting_as_its_run_does_and_an_override_is_part_of_the_b
         (["minimize.ladder=[{epochs: 1}]"], "(?s)no setting lowers model_bytes.*epochs: 1: it saves nothing"),
         (["minimize.cost=size"], "Valid: model_bytes"),
         (["minimize.within=0"], "greater than 0"),
-        (["minimize.within=0.5"], r"360 test images cannot show a loss under 0\.5 points.*--within 3\.5"),
         (["minimize.confidence=5"], "between 50 and 100"),
         (["minimize.seeds=1"], "greater than or equal to 2"),
         (["minimize.max_runs=9"], "takes 10 runs"),

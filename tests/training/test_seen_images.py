@@ -3,9 +3,11 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
+from safetensors.torch import save_file
 
 import bitmill
 from bitmill.config.errors import InputError
@@ -14,7 +16,7 @@ from bitmill.planning.planner import Planner
 from bitmill.runs.image_record import RECORD_FILE
 from support.experiments import TINY, checkpoint, train
 from support.photos import save
-from support.scenes import halved, left_out, seeds_of, write_scenes
+from support.scenes import halved, left_out, scene, seeds_of, with_grain, write_scenes
 
 PHOTOS = {"data": {"name": "folder", "root": "photos", "image_size": 8}, "batch_size": 8, "epochs": 1}
 
@@ -110,10 +112,10 @@ def test_a_published_set_validates_on_what_the_start_held_out_and_keeps_its_test
     assert (found["train"], found["val"], found["test"]) == (1387, 50, 360)
 
 
-def foreign_weights(run):
+def foreign_weights(run, file="foreign.pt"):
     weights = {key.removeprefix("network."): each for key, each in checkpoint(run)["weights"].items()}
-    torch.save(weights, "foreign.pt")
-    return "foreign.pt"
+    (torch.save if file.endswith(".pt") else save_file)(weights, file)
+    return file
 
 
 def test_another_programs_classifier_validates_on_part_of_the_users_test_split(first):
@@ -133,6 +135,53 @@ def test_another_programs_classifier_validates_on_part_of_the_users_test_split(f
 
 
 def test_without_such_a_split_its_scores_are_doubted(first):
-    second = train(**PHOTOS | {"init_from": foreign_weights(first)})
+    second = train(**PHOTOS | {"init_from": foreign_weights(first, "in-another-order.safetensors")})
     assert "its validation and test scores are too high" in second["notices"][0]
     assert loaded(teacher=second["run_dir"]).may_be_seen == ("val", "test")
+
+
+def test_an_export_finds_its_runs_record_or_says_that_it_has_none(monkeypatch):
+    write_scenes("photos", range(40))
+    bitmill.export(train(out="elsewhere", **PHOTOS)["run_dir"], "model.safetensors")
+    write_scenes("photos", [40])
+    assert bitmill.evaluate("model.safetensors", ["data.root=photos"])["test/count"] == 4 + 1
+    monkeypatch.setenv("BITMILL_DATA", str(Path("another-machine").absolute()))
+    [notice] = bitmill.evaluate("model.safetensors", ["data.root=photos"])["notices"]
+    assert "Nothing records which images" in notice
+
+
+def test_a_record_knows_copies_of_pictures_with_lookalikes_but_not_a_cameras_new_shots():
+    def page(number):
+        image = scene(0)
+        ImageDraw.Draw(image).text((4 + 9 * (number % 8), 4 + 11 * (number // 8)), "x", "black")
+        return image
+
+    for number in range(40):
+        save(f"photos/{'ab'[number % 2]}/{number}.png", page(number))
+        save(f"copies/{'ab'[number % 2]}/{number}.bmp", page(number))
+        for folder, seed in (("shots", number), ("new", 100 + number)):
+            save(
+                f"{folder}/{'ab'[number % 2]}/{number}.png", with_grain(scene(0), np.random.default_rng(seed))
+            )
+    assert bitmill.evaluate(train(**PHOTOS)["run_dir"], ["data.root=copies"])["test/count"] == 4
+    shots = train(**PHOTOS | {"data": PHOTOS["data"] | {"root": "shots"}})
+    assert bitmill.evaluate(shots["run_dir"], ["data.root=new"])["test/count"] == 40
+
+
+def test_new_photos_of_training_patients_are_left_out_however_the_column_is_spelled():
+    for root, header, count in (("photos", "patient_id", 60), ("later", "PatientID", 24)):
+        rows = [f"{row}.png,{row % 30},{'ab'[row % 2]}" for row in range(count)]
+        for row in range(count):
+            save(f"{root}/{row}.png", scene(count + row * 100, (24, 18)))
+        Path(root, "labels.csv").write_text("\n".join([f"file,{header},label", *rows]))
+    tested = {int(Path(file).stem) % 30 for file in loaded().test.files} & {*range(24)}
+    scores = bitmill.evaluate(train(**PHOTOS)["run_dir"], ["data.root=later"])
+    assert left_out(scores) == {("test", "group_met_before"): 24 - len(tested)}
+
+
+def test_a_test_split_that_validated_the_start_is_named():
+    write_scenes("photos/train", range(20))
+    write_scenes("photos/val", range(20, 26))
+    first = train(**PHOTOS | {"data": PHOTOS["data"] | {"train_size": 16}})
+    data = loaded(init_from=first["run_dir"], data=PHOTOS["data"] | {"val_size": 2})
+    assert "validated on these test images" in data.notices[-1]

@@ -49,7 +49,7 @@ def evaluate(
 
     Returns:
         The metrics under names such as `test/top1` and `test/loss`. Images that the weights have met are
-        not scored, and `left_out` then counts them by reason.
+        not scored, and `left_out` then counts them by reason. Any `notices` are doubts about the score.
 
     Raises:
         InputError: The weights or the images cannot be read, or do not fit each other.
@@ -69,8 +69,8 @@ def evaluate(
         # SimSiam's projector, on which these are measured, is not known.
         scores = {name: each for name, each in scores.items() if name not in ("spread", "effective_rank")}
     details = _per_class(learner, data.classes) if per_class and isinstance(learner, Classifier) else {}
-    left_out = as_json(each for each in data.left_out if each.split in (split, None))
-    return prefixed(split, scores) | details | ({"left_out": left_out} if left_out else {})
+    said = {"left_out": as_json(data.left_out), "notices": list(data.notices)}
+    return prefixed(split, scores) | details | {key: each for key, each in said.items() if each}
 
 
 def score_split(

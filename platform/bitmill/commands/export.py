@@ -27,6 +27,7 @@ from bitmill.runs.errors import ExportFailed
 from bitmill.runs.files import replacing
 from bitmill.training.learners import place_learner
 from bitmill.training.model_file import about_model
+from bitmill.training.seen_images import note_export
 from bitmill.training.trained import Trained, open_trained
 
 _MOST_IMAGES, _MOST_PIXELS = 256, 5_000_000
@@ -115,6 +116,7 @@ def export(
                     file.write(draft.read_bytes())
         except OSError as error:
             raise InputError(f"cannot write {target}: {error.strerror}.", "-o") from None
+    note_export(trained.file, trained.checkpoint)
     floats = sum(
         each.numel()
         for key, each in learner.network.state_dict().items()

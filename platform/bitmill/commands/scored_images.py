@@ -9,16 +9,24 @@ import numpy as np
 import torch
 
 from bitmill.config.errors import InputError, suggest
-from bitmill.data.images import UNCHANGED, ImageData, Split, Splits, source_fingerprints, without_division
-from bitmill.data.kinship import Kinship
+from bitmill.data.images import (
+    TRAINING_MARKS,
+    UNCHANGED,
+    ImageData,
+    Split,
+    Splits,
+    source_fingerprints,
+    without_division,
+)
 from bitmill.data.numbered import Numbered
 from bitmill.data.photos.source import PhotoSource
+from bitmill.data.registry import SOURCES
 from bitmill.data.sieve import Sieve
 from bitmill.data.source import DataSource
-from bitmill.runs.image_record import NOTHING, ImageRecord
+from bitmill.runs.image_record import NOTHING, ImageRecord, Marks
 from bitmill.runs.left_out import LeftOut
 from bitmill.training.label_budget import within_budget
-from bitmill.training.seen_images import divided_again, recorded, sampled
+from bitmill.training.seen_images import data_settings, divided_again, recorded_here, sampled
 from bitmill.training.trained import Trained
 
 log = logging.getLogger(__name__)
@@ -28,17 +36,25 @@ def data_for(trained: Trained, split: str) -> ImageData:
     """Prepared and labelled as the weights expect, whatever data the overrides name."""
     source, known = _framed_source(trained), trained.checkpoint and trained.checkpoint["data"]
     if trained.experiment.recipe.uses_labels:
-        splits = _Finder(trained, source, split).images()
+        finder = _Finder(trained, source, split)
+        splits = finder.images()
         classes = trained.classes if known else splits.classes
         scored = _relabelled(splits.train, splits.classes, classes)
         data = ImageData(
-            scored, scored, scored, classes, UNCHANGED, splits.fingerprint, left_out=splits.left_out
+            scored,
+            scored,
+            scored,
+            classes,
+            UNCHANGED,
+            splits.fingerprint,
+            left_out=splits.left_out,
+            notices=tuple(finder.notices),
         )
     else:
         data = _data_with_neighbours(trained, source)
-    for each in data.left_out:
-        if each.split in (split, None):
-            log.warning("%s", each.sentence())
+    data = replace(data, left_out=tuple(each for each in data.left_out if each.split in (split, None)))
+    for sentence in (*(each.sentence() for each in data.left_out), *data.notices):
+        log.warning("%s", sentence)
     if known and known["prepared"] != data.train.is_prepared:
         kinds = ["pixels", "floats that a plug-in Dataset prepared"]
         problem = (
@@ -54,7 +70,7 @@ def training_images(trained: Trained) -> Split:
 
 
 def _record(trained: Trained) -> ImageRecord | None:
-    return recorded(trained.file, trained.checkpoint) if trained.checkpoint else None
+    return recorded_here(trained.file, trained.checkpoint) if trained.checkpoint else None
 
 
 def _as_in_its_run(trained: Trained, source: DataSource) -> tuple[DataSource, ImageRecord]:
@@ -98,6 +114,8 @@ class _Finder:
         self.about, self.source, self.split = trained.checkpoint, source, split
         self.record, self.is_other = _record(trained), _names_other_data(trained)
         self.was_held_out = split == "val" and bool(source.val_size)
+        self.is_asked = trained.is_overridden("data", "copies")
+        self.notices: list[str] = []
 
     def images(self) -> Splits:
         own = self.source.read_own_split(self.split) if self.is_other and not self.was_held_out else None
@@ -114,7 +132,7 @@ class _Finder:
             return same
         scored = getattr(splits, self.split) or splits.val
         if not self.is_other:
-            log.warning("The data has changed since the run.")
+            self.notices.append("The data has changed since the run.")
             if scored is None or self.was_held_out:
                 return self._recorded(splits)
         elif scored is None:
@@ -130,21 +148,28 @@ class _Finder:
         if not self.about or without_division(then) != splits.fingerprint:
             return None
         if self.record and then != splits.fingerprint:
-            return replace(self._recorded(splits), fingerprint=then, left_out=())
-        if not (data := divided_again(self.about, self.source, splits)):
+            same, record = replace(self._recorded(splits), fingerprint=then, left_out=()), self.record
+        elif data := divided_again(self.about, self.source, splits):
+            same = replace(splits, train=getattr(data, self.split), fingerprint=then, left_out=())
+            record = self.record or data.record
+            if self.record is None and not self.is_asked and self.source.copies != "keep":
+                self._mention_leaks(same.train, data.record.trained)
+        else:
             problem = "was divided by what its starting weights had met, which only its run folder records."
             raise InputError(f"{problem} Score that folder, or name other images with data.root.", "data")
-        same = replace(splits, train=getattr(data, self.split), fingerprint=then, left_out=())
-        if self.record is None and same.train.marks is not None and self.source.origin == "own":
-            kinship = Kinship(np.concatenate([same.train.marks, data.marks]))
-            scored, trained = np.split(np.arange(len(kinship.marks)), [len(same.train)])
-            if met := int(kinship.are_related(scored, trained).sum()):
-                log.warning(
-                    "Its run was scored on %s copies of training images, or photos of their groups, and so "
-                    "is this. Train it again for a true score.",
-                    f"{met:,}",
-                )
+        own = None if self.was_held_out or not self.is_asked else getattr(splits, self.split)
+        if self.is_asked or self.source.copies == "keep":
+            return self._unmet(replace(same, train=own or same.train), record)
         return same
+
+    def _mention_leaks(self, scored: Split, trained: Marks) -> None:
+        """Of a run from before they were kept out."""
+        met = int(np.isin(scored.content_hashes, trained["content"]).sum())
+        if met and self.source.origin == "own":
+            self.notices.append(
+                f"Its run was scored on {met:,} copies of training images, or photos of their groups, and so "
+                "is this. Train it again for a true score."
+            )
 
     def _recorded(self, splits: Splits) -> Splits:
         """Those that the run was scored on, wherever they lie now."""
@@ -160,7 +185,9 @@ class _Finder:
         if self.source.copies != "keep" or not len(rows) or rows[0] < len(splits.train):
             rows = rows[np.sort(np.unique(contents[rows], return_index=True)[1])]
         if not len(rows):
-            problem = f"has changed since the run, so the images that it held out for {self.split} are lost."
+            problem = (
+                f"has changed since the run, or is now read otherwise, so its {self.split} images are lost."
+            )
             raise InputError(f"{problem} Name other images with data.root.", "data")
         gone = (LeftOut(self.split, "gone", len(wanted) - len(rows)),) if len(rows) < len(wanted) else ()
         return replace(
@@ -170,6 +197,14 @@ class _Finder:
     def _presumed(self, splits: Splits | None) -> ImageRecord:
         """For weights without a record: that they were trained on any training images that this data has."""
         known = sampled(self.about) if self.about else NOTHING
+        is_whole = 0 < len(known.trained) < TRAINING_MARKS
+        kind = SOURCES.find(str(data_settings(self.about or {}).get("name")))
+        is_of_published = kind is not None and kind.origin != "own"
+        if self.source.origin == "own" and not (is_whole or is_of_published) and (self.about or not splits):
+            self.notices.append(
+                "Nothing records which images these weights were trained on, so any of those are scored too."
+                + " Their run folder knows them." * bool(self.about)
+            )
         marks = splits.train.marks if splits else None
         return known if marks is None else known | ImageRecord(marks)
 
@@ -191,7 +226,7 @@ def _framed_source(trained: Trained) -> DataSource:
     if folder and not folder.is_dir() and trained.experiment.recipe.uses_labels:  # No score depends on it.
         source = source.model_copy(update={"unlabelled": None})
     if trained.checkpoint and isinstance(source, PhotoSource):
-        source = source.framed_as(trained.framing)
+        source = source.framed_as(trained.framing).with_classes(trained.classes)
     if not (trained.checkpoint and trained.is_overridden("data")):
         return source
     framing = trained.framing

@@ -103,6 +103,7 @@ class _Divider:
         self.test_size, self.val_size = wish.sizes(layout, self._pictures(self.rows))
         self.anything = np.ones(len(layout.labels), bool)
         self.is_suspect = bool(layout.classes) and seen.may_have_learned(layout.classes)
+        self.validated = seen.val["content"]
         self.has_own_test = "val" in layout.rows or "test" in layout.rows
         if self.plain.val is None:  # The test images then pick its own epoch too, and its summary says so.
             self.sieve.picked[:] = False
@@ -114,6 +115,15 @@ class _Divider:
             found = self._with_own_splits(self._held_out())
         val = found.val if found.val is not None and len(found.val) else None
         scored = {"val": found.test if val is None else val, "test": found.test}
+        if (
+            val is not None
+            and np.isin(self.kinship.marks["content"][found.test], self.validated).any()
+            and not self.sieve.keeps
+        ):
+            self.notices.append(
+                "The run of its starting weights or teacher validated on these test images. "
+                "If that picked its epoch, the test score is a little high."
+            )
         is_scored = self.kinship.are_related(found.unlabelled, np.concatenate([*scored.values()]))
         return replace(
             found,

@@ -296,6 +296,8 @@ class ImageData:
     """Where `train` lies in `pool`."""
     marks: Marks = field(default_factory=marks_of)
     """Of `all_images`, unless they are generated."""
+    off_limits: Marks = field(default_factory=marks_of)
+    """The source's scored images, and all others of their pictures and groups."""
     record: ImageRecord = NOTHING
     left_out: tuple[LeftOut, ...] = ()
     notices: tuple[str, ...] = ()

@@ -14,6 +14,7 @@ Mask = NDArray[np.bool_]
 LOOK_UNIT = 16
 """Looks differ by about this much in each number, for each level by which their pictures differ."""
 _SAME_LOOK = 2 * LOOK_UNIT * LOOK_LENGTH**0.5
+_LOOKALIKES = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,21 +63,38 @@ class Kinship:
         families = np.unique(self.families[rows], return_inverse=True)[1]
         return families if len(rows) and families.max() + 1 < len(rows) else None
 
-    def met(self, record: ImageRecord) -> tuple[Mask, Mask]:
-        """The images whose family the weights were trained on, and those that only picked them."""
-        known = [each["content"] for each in (record.trained, record.picked, record.val, record.test)]
-        # The others were told apart by a close look when they were recorded.
-        strangers = np.flatnonzero(~np.isin(self.marks["content"], np.concatenate(known)))
-        trained, picked = (self._among(each, strangers) for each in (record.trained, record.picked))
-        return trained, picked & ~trained
+    def met(self, record: ImageRecord, by_group: bool = True) -> tuple[Mask, Mask]:
+        """The images whose family the weights were trained on, and those that only picked them.
 
-    def _among(self, others: Marks, strangers: Indices) -> Mask:
-        found = np.isin(self.marks["content"], others["content"])
-        found |= np.isin(self.marks["group"], others["group"][others["group"] > 0])
-        strangers = strangers[self.marks["look"][strangers].any(1)]
-        if len(strangers) and len(looks := others["look"][others["look"].any(1)]):
-            from scipy.spatial import KDTree  # Slow to import.
+        With `by_group`, a group counts as met if one of its name was.
+        """
+        originals = self._originals(np.concatenate([record.trained, record.picked, record.val, record.test]))
 
-            distances, _ = KDTree(looks).query(self.marks["look"][strangers], distance_upper_bound=_SAME_LOOK)
-            found[strangers[np.isfinite(distances)]] = True
-        return self.are_related(np.arange(len(found)), np.flatnonzero(found)) if found.any() else found
+        def among(others: Marks) -> Mask:
+            found = np.isin(originals, others["content"])
+            found |= np.isin(self.marks["group"], others["group"][(others["group"] > 0) & by_group])
+            return np.isin(self.families, self.families[found]) if found.any() else found
+
+        trained = among(record.trained)
+        return trained, among(record.picked) & ~trained
+
+    def _originals(self, known: Marks) -> NDArray[np.uint64]:
+        """Each image's content or, if it is a copy of a known one that is not here, that one's."""
+        contents = self.marks["content"].copy()
+        known = known[known["look"].any(1)]
+        strangers = np.flatnonzero(~np.isin(contents, known["content"]) & self.marks["look"].any(1))
+        if not (len(strangers) and len(known)):
+            return contents
+        from scipy.spatial import KDTree  # Slow to import.
+
+        known = known[np.unique(known["look"], axis=0, return_index=True)[1]]
+        distances, places = KDTree(known["look"]).query(
+            self.marks["look"][strangers], [1, _LOOKALIKES], distance_upper_bound=2 * _SAME_LOOK
+        )
+        nearest, others = distances.T
+        # Among a fixed camera's shots, the nearest is no nearer than the next ones.
+        is_copy = (nearest <= _SAME_LOOK) & (others > np.maximum(2 * nearest, _SAME_LOOK / 4))
+        rows, originals = strangers[is_copy], known["content"][places[is_copy, 0]]
+        is_absent = ~np.isin(originals, contents)  # Else the two have had a close look.
+        contents[rows[is_absent]] = originals[is_absent]
+        return contents

@@ -83,11 +83,19 @@ class Numbered:
             splits.skipped,
             pool=pool,
             marks=self.marks[every] if len(self.marks) else self.marks,
+            off_limits=self._with_kin(division.val, division.test),
             record=self._record(division, every, seen),
             left_out=splits.left_out + division.left_out,
             notices=division.notices,
             may_be_seen=division.may_be_seen,
         )
+
+    def _with_kin(self, *parts: Indices | None) -> Marks:
+        """These, and all others of their pictures and groups."""
+        if self._origin == "generated":
+            return self.marks
+        rows = np.concatenate([each for each in parts if each is not None])
+        return self.marks[self.layout.kinship.are_related(np.arange(len(self.marks)), rows)]
 
     def _record(self, division: Division, trained: Indices, seen: ImageRecord) -> ImageRecord:
         if self._origin == "generated":
@@ -95,8 +103,8 @@ class Numbered:
         test = self.marks[division.test]
         val = test if division.val is None else self.marks[division.val]
         return ImageRecord(
-            distinct(self.marks[trained], self.marks[division.presumed_seen], seen.trained),
-            seen.picked if division.val is None else distinct(val, seen.picked),
+            distinct(self._with_kin(trained, division.presumed_seen), seen.trained),
+            seen.picked if division.val is None else distinct(self._with_kin(division.val), seen.picked),
             val,
             test,
             seen.unknown,

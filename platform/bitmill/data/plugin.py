@@ -177,8 +177,8 @@ class PluginSource(PluginComponent, DataSource):
                 items.channels = 3
                 framing, found = self._inspect(items)
         hashes = found.hashes if is_repeatable else np.zeros_like(found.hashes)
-        all_marks = found.marks() if is_repeatable else None
         labels = items.labels = np.array(found.notes["labels"])
+        all_marks = found.marks(labels) if is_repeatable else None
         classes = _classes(items, labels)
         splits = {
             name: DatasetSplit(torch.from_numpy(labels[rows]), framing, rows, found.sums, all_marks, items)
@@ -262,7 +262,7 @@ def _inspect(items: _Items, framing: Framing, first: np.ndarray) -> Inspection:
         if are_pictures:
             found.sizes[row] = image.shape[:2]
             copies.show(row, image, image.shape[:2])
-    found.pictures[:], found.looks[:] = copies.finish()
+    found.pictures[:], found.doubts[:], found.looks[:] = copies.finish()
     found.notes["labels"] = labels
     return found
 

@@ -35,6 +35,9 @@ class Sieve:
         self.layout, self.kinship, self.keeps = layout, layout.kinship, keeps
         self.left_out: list[LeftOut] = []
         self.trained, self.picked = self.kinship.met(seen)
+        self._by_name = np.zeros_like(self.trained)
+        if self.kinship.marks["group"].any():
+            self._by_name = ~np.logical_or(*self.kinship.met(seen, by_group=False))
         if layout.is_published:  # Its own duplicates are part of it.
             contents, train = self.kinship.marks["content"], layout.rows["train"]
             for rows in (each for name, each in layout.rows.items() if name != "train"):
@@ -72,7 +75,9 @@ class Sieve:
         return self.without(split, rows, reasons)
 
     def met(self, split: str, rows: Indices) -> dict[str, Mask]:
-        return {"trained_before": self.trained[rows], "picked_before": self.picked[rows] & (split == "test")}
+        trained, picked = self.trained[rows], self.picked[rows] & (split == "test")
+        named = (trained | picked) & self._by_name[rows]
+        return {"group_met_before": named, "trained_before": trained, "picked_before": picked}
 
     def refusal(self, split: str, left: int, given: int) -> InputError:
         causes = "".join(f"\n  {each.sentence()}" for each in self.left_out if each.split == split)

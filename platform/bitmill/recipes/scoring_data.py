@@ -45,14 +45,14 @@ def load_for_pretraining(
             skipped=data.skipped + scored.skipped,
             marks=data.marks,
             record=replace(scored.record, trained=distinct(data.marks, seen.trained)),
-            left_out=data.left_out + scored.left_out,
+            left_out=(*data.left_out, *(each for each in scored.left_out if each.split != "unlabelled")),
         )
     return replace(data, bank=_at_most(data.bank or data.train, bank_size) if data.classes else None)
 
 
 def _without_scored(data: ImageData, scored: ImageData, keeps: bool) -> ImageData:
     """Features that were learned from an image, even without its label, must not be scored on it."""
-    known = ImageRecord(trained=distinct(scored.record.val, scored.record.test), val=scored.marks)
+    known = ImageRecord(trained=scored.off_limits, val=scored.marks)
     is_scored, _ = Kinship(data.marks).met(known)
     if not (count := int(is_scored.sum())):
         return data

@@ -18,7 +18,7 @@ MARK = np.dtype([("content", "<u8"), ("picture", "<u8"), ("group", "<u8"), ("loo
 
 - `content` is a hash of its file, and `picture` one that all versions of it in its source share.
 - `group` is a hash of its patient or object, or 0.
-- `look` is a few numbers that saving or resizing hardly changes, or zeros if other pictures have them too.
+- `look` is a few numbers that saving or resizing hardly changes, or zeros.
 """
 Marks = NDArray[np.void]
 
@@ -41,7 +41,7 @@ def distinct(*parts: Marks) -> Marks:
 @dataclass(frozen=True, eq=False)
 class ImageRecord:
     trained: Marks = field(default_factory=marks_of)
-    """With those of its starting weights and its teacher, as in `picked`."""
+    """With their copies and groups, and those of its starting weights and its teacher, as in `picked`."""
     picked: Marks = field(default_factory=marks_of)
     """Validation images, on which epochs and settings are chosen. None if the test split served as those."""
     val: Marks = field(default_factory=marks_of)

@@ -17,13 +17,15 @@ _REASONS = {
     "group_in_val": "of a group that also has validation images",
     "trained_before": "one that the weights were trained on, or shares its picture or group",
     "picked_before": "one that the weights were validated on, or shares its picture or group",
+    "group_met_before": "of a group with the name of one that the weights have met. If it is another patient "
+    "or object, give it another name",
     "gone": "no longer there",
     "copy_of_labelled": "a copy of a labelled image",
     "scored": "a validation or test image, or shares its picture or group",
 }
 _SPLITS = {"train": "training ", "val": "validation ", "test": "test ", "unlabelled": "unlabelled ", None: ""}
 LEAKS = {
-    "train": ("copy_of_train", "group_in_train", "trained_before", "scored"),
+    "train": ("copy_of_train", "group_in_train", "trained_before", "group_met_before", "scored"),
     "val": ("copy_of_val", "group_in_val", "picked_before"),
 }
 """The reasons that make a score too high, by the split that the images are known from."""

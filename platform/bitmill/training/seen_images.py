@@ -1,5 +1,6 @@
 """Which images some weights have met: from their run's record or, failing that, from what their file says."""
 
+import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -10,12 +11,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from bitmill.config.errors import InputError
 from bitmill.data.images import TRAINING_MARKS, ImageData, Splits, source_fingerprints, without_division
+from bitmill.data.photos.inspection import short_hash
 from bitmill.data.registry import SOURCES
-from bitmill.data.source import DataSource
-from bitmill.runs.image_record import NOTHING, ImageRecord, class_key, marks_of, read_record
+from bitmill.data.source import DataSource, data_home
+from bitmill.runs.folder import RunFolder
+from bitmill.runs.image_record import NOTHING, RECORD_FILE, ImageRecord, class_key, marks_of, read_record
 from bitmill.training.experiment import Experiment
 from bitmill.training.starting_weights import read_starting_weights
 from bitmill.training.teacher import read_teacher
@@ -32,14 +36,21 @@ def seen_by(experiment: Experiment, out: Path) -> ImageRecord:
     if start := read_starting_weights(experiment.init_from):
         if start.about:
             records.append(_behind(start.path, start.about, experiment, out))
-        elif matrices := [each for each in start.tensors.values() if each.ndim > 1]:
-            records.append(ImageRecord(unknown=frozenset({class_key(len(matrices[-1]))})))
+        else:
+            records.append(ImageRecord(unknown=frozenset(map(class_key, _output_widths(start.tensors)))))
     if teacher := read_teacher(experiment.teacher):
         records.append(_behind(teacher.trained.file, teacher.trained.checkpoint or {}, experiment, out))
     return reduce(or_, records) if records else NOTHING
 
 
-def recorded(file: Path, about: About, out: Path = Path("runs")) -> ImageRecord | None:
+def _output_widths(tensors: Mapping[str, Tensor]) -> set[int]:
+    """Of the layers that may be a classifier: the last, and any whose outputs no other takes."""
+    shapes = [each.shape for each in tensors.values() if each.ndim in (2, 4)]
+    widths = {shape[0] for shape in shapes} - {shape[1] for shape in shapes}
+    return widths | {shape[0] for shape in shapes[-1:]}
+
+
+def recorded(file: Path, about: About, out: Path) -> ImageRecord | None:
     """An exported file names its run, whose folder may be near."""
     if not re.fullmatch(r"[0-9a-f]+", run := str(about.get("id"))):
         return None
@@ -50,6 +61,26 @@ def recorded(file: Path, about: About, out: Path = Path("runs")) -> ImageRecord 
         *(each for home in homes for each in home.glob(f"*/{run}")),
     )
     return next(filter(None, (read_record(folder, run) for folder in folders)), None)
+
+
+def _note_of(about: About) -> Path:
+    return data_home() / "exported" / short_hash(about.get("id"))
+
+
+def note_export(file: Path, about: About) -> None:
+    """An exported file is too small to hold its run's record, so this machine notes where that lies."""
+    if (file.parent.parent / RECORD_FILE).is_file():
+        with suppress(OSError):
+            _note_of(about).parent.mkdir(parents=True, exist_ok=True)
+            _note_of(about).write_bytes(os.fsencode(RunFolder(file.absolute().parent.parent).out))
+
+
+def recorded_here(file: Path, about: About) -> ImageRecord | None:
+    """Also by this machine's notes, which a run's workers may not share."""
+    with suppress(OSError):
+        if record := recorded(file, about, Path(os.fsdecode(_note_of(about).read_bytes()))):
+            return record
+    return recorded(file, about, Path("runs"))
 
 
 def divided_again(about: About, source: DataSource, splits: Splits) -> ImageData | None:

@@ -13,12 +13,12 @@ from bitmill.data.photos.finder import ImageFinder
 from bitmill.data.photos.ids import id_noun, is_never_a_class, is_no_class
 from bitmill.data.photos.label_studio import own_columns
 from bitmill.data.photos.scan import has_image_ending
-from bitmill.data.photos.split_names import split_marked_by
+from bitmill.data.photos.split_names import SPLIT_BY_NAME, split_marked_by
 from bitmill.data.photos.tables import Table
 
 _PATH = re.compile(r"(image|img)|((image|img|file)_?)?(path|file|name|filename|id)|fname|id_code")
 _LABEL = re.compile(r"labels?|class(_name)?|category|target")
-_SPLIT = re.compile(r"(data_?)?(split|set|subset|partition)|is_(valid|val|test|train|training)")
+_SPLIT = re.compile(r"(data_?)?(split|set|subset|partition)|is_(valid|val|test|train|training)(_image)?")
 _MAY_BE_SPLIT = re.compile(r"phase|usage|use|stage|mode|fold|purpose")
 _NOTES = re.compile(r"notes?|remarks?|comments?")
 _NO_LABEL = re.compile(r"|#|no\.|index|unnamed:_\d+|text|caption|prompt|description|width|height")
@@ -145,6 +145,8 @@ def _split_column(table: Table, header: list[str], others: list[int]) -> int | N
     names = {place: header[place] if header else "" for place in others}
     headed = [place for place in others if _SPLIT.fullmatch(names[place])]
     flags = [place for place in headed if names[place].startswith("is_")]
+    if any(map(_LABEL.fullmatch, names.values())):  # Else `train` may be a class among one-hot columns.
+        flags += [each for each in others if names[each] in SPLIT_BY_NAME and _are_flags(table, [each])]
     by_values = (place for place in [*headed, *others] if place in flags or holds_splits(place, names[place]))
     return next(by_values, next(iter(headed), None))
 

@@ -1,6 +1,7 @@
 """Finding the versions of each picture among many files, in nearly linear time."""
 
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 
@@ -21,9 +22,12 @@ from bitmill.data.photos.likeness import (
 
 _NEAR = 3.5
 """In levels, the root mean square between sketches. Copies differ by about 1, and other photos by over 7."""
-_CROWD = 8
-"""So many near files that are stored alike are shots of a fixed camera, not one picture saved again."""
-_MOST_NEIGHBOURS = 24
+_CROWD, _CROWD_SHARE = (8, 48), 0.05
+"""So many near files that are stored alike are shots of a fixed camera, not one picture saved again.
+
+It is that share of all the files, within those bounds: a camera has few scenes, and a collection many.
+"""
+_MOST_NEIGHBOURS = 48
 _MOST_MISMATCHES = 2
 _BLOCK = 512
 _OVERLAP_LEVELS, _MOST_OVERLAP = 4, 0.1
@@ -52,18 +56,18 @@ class CopyFinder:
         checksum = zlib.crc32(np.ascontiguousarray(pixels).data)
         self._hashes[row] = checksum << 32 | zlib.crc32(self._sketches[row].data)
 
-    def finish(self) -> tuple[Indices, NDArray[np.int16]]:
-        """For each row, that of a version which stands for its picture, and its look, as in a `MARK`."""
+    def finish(self) -> tuple[Indices, NDArray[np.bool_], NDArray[np.int16]]:
+        """The `pictures`, `doubts` and `looks` of an `Inspection`."""
         shown = np.flatnonzero(self._is_shown)
         _, first, place_of = np.unique(self._hashes[shown], return_index=True, return_inverse=True)
         place_of, rows = np.argsort(np.argsort(first))[place_of], shown[np.sort(first)]
-        found, has_lookalike = self._join(rows)
-        pictures, looks = np.arange(len(self._hashes)), looks_of(self._sketches)
-        pictures[shown], looks[shown[has_lookalike[place_of]]] = rows[found][place_of], 0
-        return pictures, looks
+        found, is_doubtful = self._join(rows)
+        pictures, doubts = np.arange(len(self._hashes)), np.zeros(len(self._hashes), bool)
+        pictures[shown], doubts[shown] = rows[found][place_of], is_doubtful[place_of]
+        return pictures, doubts, looks_of(self._sketches)
 
     def _join(self, rows: Indices) -> tuple[Indices, NDArray[np.bool_]]:
-        """Of rows with different pixels: each one's picture, and whether others look like it."""
+        """Of rows with different pixels: each one's picture, and whether it has two that are stored alike."""
         numbers: dict[object, int] = {}
         encoding = cache(lambda place: numbers.setdefault(self._encoding(int(rows[place])), len(numbers)))
         decoded = lru_cache(4)(lambda place: self._decode(int(rows[place]), COMPARED_SIDE))
@@ -88,8 +92,9 @@ class CopyFinder:
                 mismatches[one] += 1
                 mismatches[other] += 1
         found = np.array([pictures.find(place) for place in range(len(rows))], np.int64)
-        is_crowded[pairs[found[pairs[:, 0]] != found[pairs[:, 1]]]] = True
-        return found, is_crowded
+        joined = np.flatnonzero(np.bincount(found)[found] > 1)
+        kinds = Counter((found[place], encoding(place)) for place in joined.tolist())
+        return found, np.isin(found, [picture for (picture, _), count in kinds.items() if count > 1])
 
 
 class _Pictures:
@@ -122,7 +127,7 @@ def _near_pairs(sketches: Sketches, encoding: Callable[[int], int]) -> tuple[Ind
         block, is_near, distances = block[among], is_near[among][:, among], distances[among][:, among]
         encodings = np.array(list(map(encoding, block.tolist())))
         is_alike = is_near & (encodings[:, None] == encodings)
-        in_crowd = is_alike.sum(1) >= _CROWD
+        in_crowd = is_alike.sum(1) >= np.clip(_CROWD_SHARE * len(sketches), *_CROWD)
         is_crowded[block[is_alike[in_crowd].any(0) | in_crowd]] = True
         is_near &= ~(is_alike & (in_crowd[:, None] | in_crowd))
         for one in np.flatnonzero(is_near.any(1)):

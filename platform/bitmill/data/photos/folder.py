@@ -306,7 +306,9 @@ class Folder(PhotoSource):
             if any(parts[split].labels) or split not in listings:
                 listings[split] = parts[split]
             listings = parts | listings
-        listings = with_one_spelling({split: listings[split] for split in _SPLITS if split in listings})
+        listings = with_one_spelling(
+            {split: listings[split] for split in _SPLITS if split in listings}, self._meant
+        )
         for split, listing in listings.items():
             if split != "test" and listing.paths and not any(listing.labels) and split in places:
                 problem = (

@@ -11,7 +11,7 @@ from pathlib import Path
 from bitmill.config.errors import InputError, suggest
 from bitmill.data.photos.columns import NamedColumns, choose_columns, folded, is_label_or_split, with_header
 from bitmill.data.photos.finder import ImageFinder
-from bitmill.data.photos.ids import FEWEST_GROUPS, group_name, id_noun, says_id
+from bitmill.data.photos.ids import FEWEST_GROUPS, group_name, id_noun, may_be_groups, names_people, says_id
 from bitmill.data.photos.lists import row_splits
 from bitmill.data.photos.scan import Listing
 from bitmill.data.photos.tables import read_table
@@ -79,6 +79,25 @@ class GroupColumn:
     files: list[Path]
     of_image: dict[str, str]
 
+    @property
+    def count(self) -> int:
+        return len(set(self.of_image.values()))
+
+    def lies_within(self, other: "GroupColumn") -> bool:
+        """Whether each of its groups is part of one of the other's, as a lesion is of a patient."""
+        pairs = {(name, other.of_image.get(path)) for path, name in self.of_image.items()}
+        return len(pairs) == self.count and all(outer for _, outer in pairs)
+
+    def filled_from(self, others: list["GroupColumn"]) -> "GroupColumn":
+        """An image without a patient may still have a lesion."""
+        spare = {
+            path: f"{each.header} {name}"
+            for each in sorted(others, key=lambda each: each.count)
+            if says_id(each.header or "") and each.count > self.count
+            for path, name in each.of_image.items()
+        }
+        return replace(self, of_image=spare | self.of_image) if self.of_image else self
+
     def given_to(self, listing: Listing) -> Listing:
         groups = [self.of_image.get(_absolute(path), "") for path in listing.paths]
         return replace(listing, groups=groups, group_column=self.header) if any(groups) else listing
@@ -98,12 +117,12 @@ def find_group_column(
         for each in (listings.values() if named.group is not None or _id_headers(tables) else ())
         for path, label in zip(each.paths, each.labels, strict=True)
     }
-    if named.group is None:
-        return _plain_id(tables, labels)
-    column = _read(tables, named.group, labels)
-    if is_needed and not column.given_to(listings["train"]).groups:
+    ids = _plain_ids(tables, labels)
+    if not (column := _best_of(ids) if named.group is None else _read(tables, named.group, labels)):
+        return None
+    if named.group is not None and is_needed and not column.given_to(listings["train"]).groups:
         raise InputError(_why_none(tables, named.group, listings["train"].origin), "data.group_column")
-    return column
+    return column.filled_from(ids)
 
 
 def id_columns(
@@ -148,27 +167,44 @@ def _read(tables: list[GroupFile], column: int | str, labels: dict[str, str]) ->
     return GroupColumn(header, files, of_image)
 
 
-def _plain_id(tables: list[GroupFile], labels: dict[str, str]) -> GroupColumn | None:
-    """Of several, the coarsest, since a patient's lesions are not independent either."""
-    merits = []
+def _plain_ids(tables: list[GroupFile], labels: dict[str, str]) -> list[GroupColumn]:
+    found = []
     for header in _id_headers(tables):
         column = _read(tables, header, labels)
-        count = len(set(column.of_image.values()))
         pairs = {(labels[path], name) for path, name in column.of_image.items() if labels[path]}
         is_class_in_disguise = bool(pairs) and len(pairs) == len(dict(pairs))
-        fewest, repeats = 2 if says_id(header) else FEWEST_GROUPS, len(column.of_image) - count
-        if count >= fewest and repeats and not is_class_in_disguise:
-            merits.append(((count >= FEWEST_GROUPS, says_id(header), repeats), column))
-    if not merits:
+        # A patient with one photo here may have more among those that some weights were trained on.
+        matters = column.count < len(column.of_image) or names_people(header)
+        if matters and may_be_groups(header, column.count) and not is_class_in_disguise:
+            found.append(column)
+    return found
+
+
+def _best_of(ids: list[GroupColumn]) -> GroupColumn | None:
+    """The patients, or else the coarsest that another lies within. One that cuts across is a numbering."""
+
+    def merit(column: GroupColumn) -> tuple[bool, ...]:
+        header = column.header or ""
+        return (
+            column.count < len(column.of_image),
+            column.count >= FEWEST_GROUPS,
+            names_people(header),
+            says_id(header),
+        )
+
+    if not ids:
         return None
-    column = max(merits, key=lambda each: each[0])[1]
-    log.info(
-        "The column %s of %s puts the images in %s groups, which are kept whole. "
-        "Name another with data.group_column, or set that to false.",
-        column.header,
-        column.files[0],
-        f"{len(set(column.of_image.values())):,}",
-    )
+    best = [each for each in ids if merit(each) == max(map(merit, ids))]
+    finest = max(best, key=lambda each: each.count)
+    column = min((each for each in best if finest.lies_within(each)), key=lambda each: each.count)
+    if column.count < len(column.of_image):
+        log.info(
+            "The column %s of %s puts the images in %s groups, which are kept whole. "
+            "Name another with data.group_column, or set that to false.",
+            column.header,
+            column.files[0],
+            f"{column.count:,}",
+        )
     return column
 
 

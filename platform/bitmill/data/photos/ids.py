@@ -14,6 +14,7 @@ _SOURCES = "subject|lesion|video|study|group|case|specimen|slide|exam"
 _ONLY_WITH_ID = "series|session|visit|scan|clip|sequence|recording|eye"
 # These are what a model of faces, whales or products is to tell apart.
 _IDENTITIES = "person|individual|identity|animal|plant|tree|object|product|item|vehicle|track"
+_SHORT_FORMS = {"patid": "patientid", "mrn": "patientid", "subjid": "subjectid"}
 _HEADER = re.compile(
     rf"(?P<noun>{_NEVER_A_CLASS}|{_SOURCES}|{_ONLY_WITH_ID}|{_IDENTITIES})"
     r"(?P<id>(instance)?(id|uid|uuid)|no|nr|num|number|code)?"
@@ -21,8 +22,9 @@ _HEADER = re.compile(
 
 
 def _parsed(header: str) -> re.Match[str] | None:
-    letters = re.sub(r"[\W_]", "", header.lower().replace("#", "no"))
-    return _HEADER.fullmatch(re.sub(r"^id(.+)", r"\1id", letters))
+    letters = re.sub(r"^id(.+)", r"\1id", re.sub(r"[\W_]", "", header.lower().replace("#", "no")))
+    letters = re.sub(rf"^({_NEVER_A_CLASS}|video)name$", r"\1id", _SHORT_FORMS.get(letters, letters))
+    return _HEADER.fullmatch(letters)
 
 
 def id_noun(header: str) -> str | None:
@@ -36,6 +38,19 @@ def id_noun(header: str) -> str | None:
 def says_id(header: str) -> bool:
     """Whether it is sure to head ids, which `subject` or `lesion` alone is not."""
     return bool((match := _parsed(header)) and (match["id"] or re.fullmatch(_NEVER_A_CLASS, match["noun"])))
+
+
+def names_people(header: str) -> bool:
+    return says_id(header) and id_noun(header) in (*_NEVER_A_CLASS.split("|"), "subject")
+
+
+def may_be_groups(header: str, count: int) -> bool:
+    """Whether a column with so many values may. `visit_no` and `eye_id` count within each patient."""
+    match = _parsed(header)
+    if not match or (re.fullmatch(_ONLY_WITH_ID, match["noun"]) and "id" not in match["id"]):
+        return False
+    is_sure = names_people(header) or (says_id(header) and match["noun"] in ("video", "lesion"))
+    return count >= (2 if is_sure else FEWEST_GROUPS)
 
 
 def is_no_class(header: str, cells: Iterable[str]) -> bool:

@@ -87,6 +87,8 @@ class Inspection:
     """The `Loss` that made its plain view blank, if one did."""
     pictures: NDArray[np.int64]
     """The row of a version that stands for its picture."""
+    doubts: NDArray[np.bool_]
+    """Whether its versions differ although they are stored alike, as two shots of one camera would."""
     looks: NDArray[np.int16]
     notes: dict[str, Any]
 
@@ -98,13 +100,20 @@ class Inspection:
             sums=np.zeros((count, 2, channels), np.int64),
             losses=np.zeros(count, np.uint8),
             pictures=np.arange(count),
+            doubts=np.zeros(count, bool),
             looks=np.zeros((count, LOOK_LENGTH), np.int16),
             notes={},
         )
 
-    def marks(self) -> Marks:
+    def marks(self, labels: NDArray[np.int64]) -> Marks:
+        """Where labels tell doubtful versions apart, they are taken at their word."""
+        pictures, rows = self.pictures.copy(), np.flatnonzero(self.doubts & (labels >= 0))
+        pairs = np.column_stack([pictures[rows], labels[rows]])
+        kinds, first, kind_of = np.unique(pairs, axis=0, return_index=True, return_inverse=True)
+        differ = np.bincount(kinds[:, 0])[pictures[rows]] > 1
+        pictures[rows[differ]] = rows[first[kind_of.ravel()[differ]]]
         marks = marks_of(self.hashes)
-        marks["picture"], marks["look"] = self.hashes[self.pictures], self.looks
+        marks["picture"], marks["look"] = self.hashes[pictures], self.looks[pictures]
         return marks
 
 
@@ -158,7 +167,7 @@ def inspect_files(paths: Sequence[str], framing: Framing, max_pixels: int, finds
     problems = in_parallel(look, len(paths), "Checking")
     found.notes.update({str(row): problem for row, problem in enumerate(problems) if problem})
     if finds_copies:
-        found.pictures[:], found.looks[:] = copies.finish()
+        found.pictures[:], found.doubts[:], found.looks[:] = copies.finish()
     return found
 
 

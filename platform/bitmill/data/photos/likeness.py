@@ -17,7 +17,7 @@ Sketches = NDArray[np.uint8]
 SKETCH_LENGTH = 16 * 16 + 2 * 4 * 4
 SKETCHED_SIDE = 48
 """A JPEG that is decoded smaller than this gives another sketch than its copies."""
-COMPARED_SIDE = 768
+COMPARED_SIDE = 1024
 """Larger pictures are compared at this shorter side."""
 
 # In levels of 255. Saving a photo at JPEG quality 50 stays within both.

@@ -170,7 +170,9 @@ def row_splits(table: Table, columns: Columns) -> list[str] | None:
         )
         return [SPLIT_BY_NAME[top] for top in tops] if is_by_folder else None
     name, values = folded(table.header[columns.split]) if table.header else "", table.column(columns.split)
-    if name.startswith("is_") and (flagged := SPLIT_BY_NAME.get(name.removeprefix("is_"))):
+    if (flagged := SPLIT_BY_NAME.get(name.removeprefix("is_").removesuffix("_image"))) and (
+        name.startswith("is_") or {each.lower() for each in values} <= _FLAGS.keys()
+    ):
         meanings = {True: flagged, False: "test" if flagged == "train" else "train"}
         valid = "true or false"
         split_of = {each: meanings[_FLAGS[each.lower()]] for each in {*values} if each.lower() in _FLAGS}

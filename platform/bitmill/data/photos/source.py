@@ -12,7 +12,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PrivateAttr, field_validator, model_validator
 from torch import Tensor
 
 from bitmill.config.errors import InputError
@@ -36,6 +36,7 @@ from bitmill.data.photos.blanks import keeping_content, name_blanks
 from bitmill.data.photos.class_names import ClassOrder, class_map, warn_of_mistaken_users
 from bitmill.data.photos.decode import MAX_PIXELS, Pixels
 from bitmill.data.photos.framing import cut_views, default_resize
+from bitmill.data.photos.ids import id_noun
 from bitmill.data.photos.inspection import Inspection, inspect_files, narrow_range, remembered, stamp
 from bitmill.data.photos.scan import Listing
 from bitmill.data.photos.stores import DecodedStore, FileStore
@@ -113,6 +114,7 @@ class PhotoSplit(InspectedSplit):
 
 class PhotoSource(StoredSource):
     origin: ClassVar[Origin] = "own"
+    _meant: tuple[str, ...] = PrivateAttr(())
     trims_margin: ClassVar[bool] = True
     """Whether validation sees only the middle of a picture by default."""
 
@@ -173,6 +175,12 @@ class PhotoSource(StoredSource):
         """With nothing left for its own pictures to decide: what is open is as in `framing`."""
         known = _USUAL | framing.choices()
         return self.model_copy(update={key: known[key] for key in _USUAL if getattr(self, key) is None})
+
+    def with_classes(self, classes: tuple[str, ...]) -> Self:
+        """For weights that have these. None of them is then read as a missing label, or as another."""
+        source = self.model_copy()
+        source._meant = classes
+        return source
 
     def _given_framing(self) -> Framing:
         side = self.image_size
@@ -256,7 +264,7 @@ class PhotoSource(StoredSource):
         given = rows.pop(UNLABELLED, good[:0])
         # Any labelled image may come to be scored, and must then not have been trained on.
         unlabelled = given[~np.isin(hashes[given], hashes[np.concatenate([*rows.values()])])]
-        all_marks = found.marks()
+        all_marks = found.marks(labels)
         all_marks["group"] = _group_hashes([*listings.values()])
         all_marks = all_marks[good]
         rows_of_split = rows | {"whole": np.concatenate([rows["train"], unlabelled])}
@@ -337,7 +345,8 @@ def _group_hashes(listings: list[Listing]) -> NDArray[np.uint64] | int:
     """With the column's header, so that patient 7 is not taken for another data set's video 7."""
     if not any(each.groups for each in listings):
         return 0
-    kind = next((each.group_column for each in listings if each.group_column), "").casefold()
+    header = next((each.group_column for each in listings if each.group_column), "")
+    kind = id_noun(header) or header.casefold()
     names = [name for each in listings for name in each.groups or [""] * len(each.paths)]
     hashes = {name: derive(ascii((kind, name))) if name else 0 for name in set(names)}
     return np.array([hashes[name] for name in names], np.uint64)

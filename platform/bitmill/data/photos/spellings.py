@@ -90,23 +90,30 @@ def respelled(names: Iterable[str], elsewhere: Iterable[str], origin: Path, kind
     return changes
 
 
-def class_changes(names: list[str], elsewhere: list[str], origin: Path) -> dict[str, str]:
+def class_changes(
+    names: list[str], elsewhere: list[str], origin: Path, meant: Collection[str] = ()
+) -> dict[str, str]:
     """What labels are read as, if not as they stand. A mark for a missing one becomes empty."""
     counts = Counter(names + elsewhere)
-    missing = missing_among(counts)
+    missing = missing_among(counts) - {*meant}
     for name in sorted(missing - {""}):
         log.info("In %s, %r marks %s images as unlabelled.", origin, name, f"{counts[name]:,}")
-    own, others = ((name for name in each if name not in missing) for each in (names, elsewhere))
+    # Where weights have two spellings as two classes, they stay two.
+    spellings = Counter(map(spelling_key, meant))
+    apart = missing | {name for name in meant if spellings[spelling_key(name)] > 1}
+    own, others = ((name for name in each if name not in apart) for each in (names, elsewhere))
     return dict.fromkeys(missing, "") | respelled(own, others, origin, "class")
 
 
-def with_one_spelling(listings: dict[str, Listing]) -> dict[str, Listing]:
+def with_one_spelling(listings: dict[str, Listing], meant: Collection[str] = ()) -> dict[str, Listing]:
     """Of each class and user, in all splits. The first is the training split, if there is one."""
     first, *others = listings.values()
     changes = (
         {}
         if first.class_names  # Those that a file declares are meant.
-        else class_changes(first.labels, [label for each in others for label in each.labels], first.origin)
+        else class_changes(
+            first.labels, [label for each in others for label in each.labels], first.origin, meant
+        )
     )
     users = respelled(first.users or (), (), first.origin, "user")
     return {

@@ -45,8 +45,10 @@ def require_held_out_scores(plan: Plan) -> None:
 
 
 def require_enough_images(plan: Plan, groups: Groups | None, goal: MinimizeSettings) -> None:
+    """Where copies or groups leave fewer than the user gave. A split that is just small gets a warning."""
     images, independent = plan.data.test_images, plan.data.test_groups
-    if (least := least_tolerance(images, groups, goal.alpha)) < goal.within:
+    is_fewer = independent < images or any(each.split == "test" for each in plan.data.left_out)
+    if (least := least_tolerance(images, groups, goal.alpha)) < goal.within or (images > 1 and not is_fewer):
         return
     shown = formats.points(min(math.ceil(10 * least) / 10, 100))
     raise InputError(
