@@ -232,9 +232,9 @@ def test_nothing_but_labels_labels_a_test_split(settings):
 
 def test_parquet_files_keep_their_class_order_and_no_unknown_split_is_trained_on(caplog):
     about = {"huggingface": json.dumps({"info": {"features": {"label": {"names": ["zebra", "ant"]}}}})}
-    content = save("photos/README.png").read_bytes()
+    save("photos/README.png")
     rows = pyarrow.Table.from_pylist(
-        [{"image": content, "label": each % 2} for each in range(10)], metadata=about
+        [{"image": save(f"{each}.png").read_bytes(), "label": each % 2} for each in range(10)], metadata=about
     )
     for name in ("train", "extra"):
         pyarrow.parquet.write_table(rows, f"photos/{name}-00000-of-00001.parquet")

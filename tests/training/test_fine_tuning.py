@@ -1,6 +1,7 @@
 """Freezing, rate factors, schedules by step, and what a run says of its own doubts."""
 
 import math
+import shutil
 from pathlib import Path
 
 import pytest
@@ -124,17 +125,14 @@ def test_a_run_that_failed_to_learn_says_so(settings, part):
 
 
 @pytest.mark.parametrize("export", [False, True])
-def test_starting_weights_that_trained_on_todays_validation_images_are_warned_of(export):
+def test_what_starting_weights_were_trained_on_does_not_validate(export):
     start = train()["run_dir"]
-    if export:
+    if export:  # Without its run, its settings tell.
         start = bitmill.export(start, "start.safetensors")["file"]
-    for val_size, seen in ((20, 0), (50, 0), (80, 30), (400, 100)):
-        notices = train(init_from=start, data=TINY["data"] | {"val_size": val_size}, stop_after_steps=1)[
-            "notices"
-        ]
-        assert [f"trained on {seen} of this run's {val_size} validation" in each for each in notices] == [
-            True
-        ] * bool(seen)
+        shutil.rmtree("runs")
+    for val_size, is_drawn_anew in ((20, False), (50, False), (80, True), (400, True)):
+        found = bitmill.check(TINY | {"init_from": start, "data": TINY["data"] | {"val_size": val_size}})
+        assert found["data"]["val"] == val_size and bool(found["notices"]) == is_drawn_anew
 
 
 def test_a_checkpoint_may_hold_paths_and_any_other_object_is_named():
