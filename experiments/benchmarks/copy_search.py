@@ -31,18 +31,18 @@ def pictures(paths: list[str]) -> np.ndarray:
     return inspect_files(paths, FRAMING, MAX_PIXELS, finds_copies=True).pictures
 
 
-def seconds(paths: list[str], finds_copies: bool) -> float:
-    began = time.perf_counter()
-    inspect_files(paths, FRAMING, MAX_PIXELS, finds_copies)
-    return time.perf_counter() - began
-
-
-def show_cost(name: str, paths: list[str], repeats: int) -> None:
-    without, with_search = zip(
-        *((seconds(paths, False), seconds(paths, True)) for _ in range(repeats)), strict=True
+def show_cost(name: str, paths: list[str], repeats: int) -> np.ndarray:
+    """Returns the pictures that it found."""
+    seconds: dict[bool, list[float]] = {False: [], True: []}
+    for finds_copies in [False, True] * repeats:
+        began = time.perf_counter()
+        found = inspect_files(paths, FRAMING, MAX_PIXELS, finds_copies)
+        seconds[finds_copies].append(time.perf_counter() - began)
+    each = 1e3 * np.median(seconds[True]) / len(paths)
+    print(
+        f"  {name}: {ratio(seconds[True], seconds[False])} times as long, {each:.2f} ms an image", flush=True
     )
-    each = 1e6 * np.median(with_search) / len(paths)
-    print(f"  {name}: {ratio(with_search, without)} times as long, {each:,.0f} us an image", flush=True)
+    return found.pictures
 
 
 def show_accuracy(paths: list[str], scratch: Path, repeats: int) -> None:
@@ -80,16 +80,16 @@ def write_many(photos: list[str], count: int, scratch: Path) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=7)
     parser.add_argument("--many", type=int, help="Instead, time a tenth of so many crops, and then all.")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         if given.many:
             photos = [path for folder in given.folders for path in images_under(folder)]
             paths = write_many(photos, given.many, Path(scratch))
+            pictures(paths[:100])  # The kernels are compiled.
             for count in (given.many // 10, given.many):
-                show_cost(f"{count:,} images", paths[:count], given.repeats)
-            found = pictures(paths)
+                found = show_cost(f"{count:,} images", paths[:count], given.repeats)
             print(f"  {np.sum(found[98::100] == found[99::100]):,} of {len(paths) // 100:,} copies found")
             return
         for folder in given.folders:
