@@ -1,6 +1,5 @@
 """Finding the versions of each picture among many files, in nearly linear time."""
 
-import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
@@ -51,10 +50,7 @@ class CopyFinder:
     def show(self, row: int, pixels: Pixels, full_size: tuple[int, int]) -> None:
         if min(pixels.shape[:2]) < min(SKETCHED_SIDE, *full_size):
             pixels, _ = self._decode(row, SKETCHED_SIDE)
-        write_sketch(pixels, full_size, self._sketches[row])
-        self._is_shown[row] = True
-        checksum = zlib.crc32(np.ascontiguousarray(pixels).data)
-        self._hashes[row] = checksum << 32 | zlib.crc32(self._sketches[row].data)
+        self._hashes[row], self._is_shown[row] = write_sketch(pixels, full_size, self._sketches[row]), True
 
     def finish(self) -> tuple[Indices, NDArray[np.bool_], NDArray[np.int16]]:
         """The `pictures`, `doubts` and `looks` of an `Inspection`."""

@@ -1,6 +1,7 @@
 """Whether two files show the same picture: a sketch to find such pairs, and a close look to make sure."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +24,8 @@ COMPARED_SIDE = 1024
 # In levels of 255. Saving a photo at JPEG quality 50 stays within both.
 _MOST_AT_ONE_PLACE = 8
 _MOST_ON_AVERAGE = 2.5
+_FACTORS = (keyed.uniform(keyed.derive("pixels"), np.arange(1024), 1)[0] * 2**32).astype(np.uint32) | 1
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 @kernel
@@ -68,25 +71,42 @@ def _resample(pixels: Pixels, extents: tuple[float, float], result: Pixels) -> N
             result[row, column, 2] = int(0.713 * (red * scale - luma) + 128)
 
 
+def _extents(pixels: Pixels, full_size: tuple[int, int]) -> tuple[float, float]:
+    """A JPEG that was decoded at a fraction ends in a row and a column that are only partly its own."""
+    height, width, _ = pixels.shape
+    fraction = 2 ** round(math.log2(max(full_size) / max(height, width)))
+    return min(full_size[0] / fraction, float(height)), min(full_size[1] / fraction, float(width))
+
+
 def _shrunk(pixels: Pixels, full_size: tuple[int, int], height: int, width: int) -> Pixels:
-    # A JPEG that was decoded at a fraction ends in a row and a column that are only partly its own.
-    fraction = 2 ** round(math.log2(max(full_size) / max(pixels.shape[:2])))
-    extents = min(full_size[0] / fraction, pixels.shape[0]), min(full_size[1] / fraction, pixels.shape[1])
     result = np.empty((height, width, 3), np.uint8)
-    _resample(np.require(pixels, requirements=("C", "W")), (float(extents[0]), float(extents[1])), result)
+    _resample(np.ascontiguousarray(pixels), _extents(pixels, full_size), result)
     return result
 
 
 @kernel
-def _summarize(cells: Pixels, sketch: Sketches) -> None:
+def _sketch(
+    pixels: Pixels, extents: tuple[float, float], sketch: Sketches, factors: NDArray[np.uint32]
+) -> Any:
+    """One kernel, since threads queue for the interpreter after each."""
+    cells = np.empty((16, 16, 3), np.uint8)
+    _resample(pixels, extents, cells)
     sketch[:256] = cells[:, :, 0].ravel()
     for place in range(32):
         top, left = place // 4 % 4 * 4, place % 4 * 4
         sketch[256 + place] = (cells[top : top + 4, left : left + 4, 1 + place // 16].sum() + 8) // 16
+    values, digest = pixels.ravel(), np.uint64(pixels.shape[0])
+    for start in range(0, len(values), len(factors)):
+        part, total = values[start : start + len(factors)], np.uint32(0)
+        for place in range(len(part)):
+            total = np.uint32(total + factors[place] * part[place])
+        digest = (digest ^ np.uint64(total)) * _MULTIPLIER
+    return digest
 
 
-def write_sketch(pixels: Pixels, full_size: tuple[int, int], sketch: Sketches) -> None:
-    _summarize(_shrunk(pixels, full_size, 16, 16), sketch)
+def write_sketch(pixels: Pixels, full_size: tuple[int, int], sketch: Sketches) -> int:
+    """Returns a hash of the pixels."""
+    return _sketch(np.ascontiguousarray(pixels), _extents(pixels, full_size), sketch, _FACTORS)
 
 
 def looks_of(sketches: Sketches) -> NDArray[np.int16]:
