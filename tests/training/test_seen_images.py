@@ -185,3 +185,19 @@ def test_a_test_split_that_validated_the_start_is_named():
     first = train(**PHOTOS | {"data": PHOTOS["data"] | {"train_size": 16}})
     data = loaded(init_from=first["run_dir"], data=PHOTOS["data"] | {"val_size": 2})
     assert "validated on these test images" in data.notices[-1]
+
+
+def test_an_export_without_its_run_is_doubted_after_a_class_is_added(first):
+    bitmill.export(first["run_dir"], "model.safetensors")
+    shutil.rmtree("runs")
+    for seed in range(50, 60):
+        save(f"photos/c/{seed}.png", scene(seed))
+    assert loaded(init_from="model.safetensors").may_be_seen == ("val", "test")
+
+
+def test_another_programs_weights_are_not_scored_on_copies_of_the_training_split(first):
+    for split in ("train", "test"):
+        write_scenes(f"other/{split}", range(4))
+    settings = {"model": "fcn", "data": PHOTOS["data"] | {"root": "other", "mean": [0.5], "std": [0.2]}}
+    with pytest.raises(InputError, match="none of the 4 test images"):
+        bitmill.evaluate(foreign_weights(first), settings)

@@ -121,11 +121,14 @@ class _Finder:
         own = self.source.read_own_split(self.split) if self.is_other and not self.was_held_out else None
         if own is None:
             return self._from(self.source.read())
+        splits = None
         if self.record is None and self.source.origin == "own":
-            with suppress(InputError):  # The training images may then tell what the weights have met.
+            with suppress(
+                InputError
+            ):  # The training images, if there are any, tell what the weights have met.
                 splits = self.source.read()
-                return self._as_it_was(splits) or self._unmet(own, self._presumed(splits))
-        return self._unmet(own, self.record or self._presumed(None))
+        same = splits and self._as_it_was(splits)
+        return same or self._unmet(own, self.record or self._presumed(splits))
 
     def _from(self, splits: Splits) -> Splits:
         if same := self._as_it_was(splits):
@@ -154,6 +157,8 @@ class _Finder:
             record = self.record or data.record
             if self.record is None and not self.is_asked and self.source.copies != "keep":
                 self._mention_leaks(same.train, data.record.trained)
+        elif self.source.origin != "own" and self.split == "test" and (own := splits.test or splits.val):
+            return replace(splits, train=own, fingerprint=then)
         else:
             problem = "was divided by what its starting weights had met, which only its run folder records."
             raise InputError(f"{problem} Score that folder, or name other images with data.root.", "data")

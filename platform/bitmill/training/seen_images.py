@@ -119,7 +119,9 @@ def _behind(file: Path, about: About, experiment: Experiment, out: Path) -> Imag
     sample, kind = sampled(about), SOURCES.find(str(data_settings(about).get("name")))
     if (kind and kind.origin != "own") or 0 < len(sample.trained) < TRAINING_MARKS:
         return sample
-    # If it had some of these images, it may have had any, under whatever classes.
+    # If it had some of these images or classes, it may have had any image.
+    classes = tuple(about["data"]["classes"])
     had_some = np.isin(sample.trained["content"], splits.train.content_hashes).any()
-    classes = splits.classes if had_some else tuple(about["data"]["classes"])
+    if had_some or not set(classes).isdisjoint(splits.classes):
+        classes = splits.classes
     return replace(sample, unknown=frozenset({class_key(classes)}))
