@@ -193,6 +193,18 @@ def test_a_photo_that_is_relabelled_or_moved_ends_the_command_and_spoils_no_sett
     assert minimize(QUICK, **settings)["confirmed"]
 
 
+@pytest.mark.parametrize("ladder", [QUICK["ladder"], {"narrow": {"model": "cnn"}}])
+def test_so_does_one_that_a_label_file_lists(ladder, monkeypatch):
+    settings, photo = photo_search(), Path("photos/test/a/0.jpg")
+    rows = [
+        f"{each.relative_to('photos/test')},{each.parent.name}" for each in Path("photos/test").rglob("*.jpg")
+    ]
+    settings["data"]["test"] = str(write("photos/test/listed.csv", "\n".join(["file,label", *rows])))
+    before_the_confirmation(monkeypatch, lambda: photo.exists() and photo.rename("elsewhere.jpg"))
+    with pytest.raises(bitmill.ImagesChanged, match="Undo the change"):
+        minimize(QUICK | {"ladder": ladder}, **settings | {"model": "mlp-300-100"})
+
+
 def test_runs_are_paired_only_on_the_same_images_and_an_added_photo_leaves_them_used():
     settings = photo_search()
     first = minimize(QUICK, **settings)

@@ -190,6 +190,21 @@ def test_a_setting_that_was_seen_to_collapse_is_never_the_answer(seed, split):
     assert [each.lower_bound(0.05) > -5 for each in procedure.tests.values()] == [True] * (split == "test")
 
 
+@pytest.mark.parametrize(("images", "group", "within"), [(60, 6, 8), (20, 1, 4)])
+def test_nor_on_a_validation_split_that_is_too_small_to_prove_it(images, group, within):
+    class Collapsing(Scripted):
+        def correct(self, trial, split):
+            count = images if split == "val" else 1200
+            return np.arange(count) >= count * 0.4 * (trial == Trial("a", 7))
+
+        def groups(self, split):
+            return np.arange(images if split == "val" else 1200) // group
+
+    procedure = Procedure(MinimizeSettings(within=within), 7, Collapsing({}))
+    list(procedure.of_ladder([["a"]]))
+    assert procedure.answer is None and procedure.collapses == {"a": (7, "val", -40)}
+
+
 def test_a_rungs_later_settings_are_tried_only_if_the_earlier_lose_too_much():
     rungs = rungs_by_cost({"quick": 20.3, "slow": 20.4, "slower": 20, "dear": 40})
     assert rungs == [["dear"], ["quick", "slow", "slower"]]

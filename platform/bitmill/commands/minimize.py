@@ -128,7 +128,11 @@ def _record(policy: MinimizePolicy, result: dict[str, Any]) -> dict[str, Any]:
 def _recording_errors(policy: MinimizePolicy) -> Iterator[None]:
     """Else the search would look as if it had been killed. It can no longer be described anew."""
     try:
-        yield
+        try:
+            yield
+        except (InputError, RunFailed):
+            policy.planned.require_same_images()
+            raise
     except (ImagesChanged, InputError):
         with suppress(InputError):
             failed = (policy.record.result or {}) | {"status": "failed"}

@@ -96,11 +96,11 @@ class Planner:
         self._footprints: dict[str, Footprint] = {}
         self._last_data: tuple[str, ImageData] | None = None
 
-    def data(self, experiment: Experiment) -> ImageData:
+    def data(self, experiment: Experiment, is_fresh: bool = False) -> ImageData:
         source = experiment.data.model_copy(update={"label_budget": None, "label_choice": "balanced"})
         seen = self._seen(experiment)
         key = repr((source.resolved(), experiment.recipe.data_settings(), seen.digest))
-        if self._last_data is None or self._last_data[0] != key:
+        if is_fresh or self._last_data is None or self._last_data[0] != key:
             self._last_data = key, experiment.recipe.load_data(source, seen)
         return within_budget(experiment, self._last_data[1])
 
@@ -270,7 +270,7 @@ def _notices(experiment: Experiment, data: ImageData, start: StartingWeights | N
     yield from (each.sentence() for each in data.left_out)
     yield from data.notices
     if data.test.groups is not None:
-        images = f"Its {len(data.test):,} test images are of {formats.count(data.test.group_count, 'group')}"
+        images = f"The {len(data.test):,} test images are of {formats.count(data.test.group_count, 'group')}"
         yield f"{images}, which intervals and claims count in their place."
     if experiment.recipe.converts_classifier:
         require_trained_classifier(data, start)

@@ -1,6 +1,7 @@
 """`.replaced/`: where a command puts what it would otherwise delete or write over."""
 
 import filecmp
+import logging
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ from tempfile import TemporaryDirectory
 
 from bitmill.config.errors import InputError
 from bitmill.runs.provenance import now
+
+log = logging.getLogger(__name__)
 
 
 def place_aside(home: Path, name: str) -> Path:
@@ -34,6 +37,7 @@ def replacing_files(home: Path, names: Sequence[str]) -> Iterator[Path]:
                 (aside := place_aside(home, Path(names[0]).stem)).mkdir()
                 for name in earlier:
                     (home / name).rename(aside / name)
+                log.info("Moved the earlier %s to %s", ", ".join(earlier), aside)
             for name in new:
                 (staged / name).rename(home / name)
     except OSError as error:

@@ -44,6 +44,11 @@ from bitmill.training.label_budget import label_counts
 
 log = logging.getLogger(__name__)
 
+_CHANGED = (
+    "the images or their labels have changed during the search, so its runs cannot be compared. "
+    "Undo the change, and the same command continues. With the change, it starts a new search."
+)
+
 
 @dataclass(frozen=True)
 class PlannedSetting:
@@ -142,10 +147,18 @@ class MinimizePlan:
 
     def require_paired(self, scored_on: str) -> None:
         if scored_on != self.baseline.plan.data.scored_on:
-            raise ImagesChanged(
-                "the images or their labels have changed during the search, so its runs cannot be compared. "
-                "Undo the change, and the same command continues. With the change, it starts a new search."
-            )
+            raise ImagesChanged(_CHANGED)
+
+    def require_same_images(self) -> None:
+        """Reads the data anew. A change may first show as any other error, such as a missing file."""
+        baseline = self.baseline.plan
+        try:
+            with without_routine_notes():
+                now = self._planner.data(baseline.experiment, is_fresh=True).fingerprint
+        except InputError as error:
+            now = "" if error.key not in ("init_from", "teacher") else baseline.data.fingerprint
+        if now != baseline.data.fingerprint:
+            raise ImagesChanged(_CHANGED)
 
     def _plan(self, setting: Setting, seed: int) -> Plan:
         changes, group = list(setting.changes), None

@@ -20,6 +20,8 @@ _SAME_COST = 0.97
 _ROUNDING = 1e-9
 _COLLAPSE_POINTS, _COLLAPSE_BY_CHANCE = 3, 0.001
 """A run has collapsed if it is shown to lose more than this, and more than the tolerance."""
+_PLAIN_POINTS, _PLAIN_TOLERANCES, _PLAIN_IMAGES = 20, 3, 5
+"""A few images or groups can show little, so a loss of at least all of these counts as it is seen."""
 
 Stage = Literal["screening", "search", "confirmation"]
 ResultT = TypeVar("ResultT")
@@ -205,6 +207,9 @@ class Procedure:
         found = PairedDifference.of(setting, baseline, self._evidence.groups(split))
         bounds, within = found.upper_bounds_by_seed(_COLLAPSE_BY_CHANCE), self._settings.within
         has_collapsed = bounds[worst := int(np.argmin(bounds))] < -max(within, _COLLAPSE_POINTS)
+        plain = max(_PLAIN_POINTS, _PLAIN_TOLERANCES * within, 100 * _PLAIN_IMAGES / found.images)
+        if min(found.by_seed) <= -plain:
+            has_collapsed, worst = True, int(np.argmin(found.by_seed))
         if has_collapsed and found.upper_bound(self._settings.alpha) > -within:  # Else it fails anyway.
             self.collapses[name] = Collapse(seeds[worst], split, found.by_seed[worst])
         return found
