@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -96,6 +97,19 @@ def test_the_driver_of_a_run_is_killed_and_it_resumes_on_fewer_workers(victim):
     assert list_runs(Path("runs"))[0]["status"] == ("died" if victim == "the command" else "failed")
     resumed = bitmill.run(settings, local=True)
     assert first_steps(resumed) == [0, 4] and outcome(resumed) == undisturbed(settings)
+
+
+def test_a_sweep_that_is_stopped_in_its_first_epoch_fails_no_run():
+    trap = Trap()
+    with launched(
+        "sweep", trap.settings(1, sweep={"space": {"optimizer.lr": [0.05]}, "seeds": 2})
+    ) as process:
+        trap.caught(1, process)
+        process.terminate()
+        time.sleep(3)  # For the request to reach the trials.
+        trap.release()
+        assert process.wait(120) == 128 + signal.SIGTERM
+    assert {run["status"] for run in list_runs(Path("runs"))} == {"interrupted"}
 
 
 def test_a_sweep_loses_a_trial_and_then_its_driver():

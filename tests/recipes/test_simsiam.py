@@ -254,8 +254,10 @@ def test_a_labelled_set_that_cannot_serve_is_refused(knn_data, part):
 
 
 def test_a_few_held_out_images_are_enough_to_see_a_total_collapse():
-    for number in range(40):
-        save(f"flat/{number}.png", picture(0))
+    for number in range(40):  # They differ only at a margin that no view shows.
+        strip = picture(number, size=(96, 20))
+        strip.paste(picture(0, size=(80, 20)), (8, 0))
+        save(f"flat/{number}.png", strip)
     assert "collapsed" in train(recipe=SMALL, data=FLAT, epochs=1)["warnings"][0]
 
 

@@ -55,6 +55,7 @@ def test_what_a_finished_folder_holds():
         "tensorboard",
         "correct.json",
         "details.json",
+        "images.npz",
     }
     assert {entry.name for entry in folder.path.iterdir()} - {".lock"} == visible
 

@@ -102,7 +102,7 @@ class _Trials(_Unsaved, tune.Callback):
 
 class _CommandSearcher(_Unsaved, Searcher):
     def __init__(self, trials: _Trials) -> None:
-        super().__init__("epoch", "max")
+        super().__init__()  # With a metric, Tune would fail on a trial that stops in its first epoch.
         self._trials = trials
 
     def suggest(self, trial_id: str) -> Any:

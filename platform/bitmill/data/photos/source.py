@@ -260,11 +260,11 @@ class PhotoSource(StoredSource):
             raise InputError(f"no image of {listings[empty[0]].origin} can be read.", "data")
         if self.cache:
             store = DecodedStore(store, framing, subject, state)
+        all_marks = found.marks(labels)
         hashes, labels, sums = found.hashes[good], labels[good], found.sums[good]
         given = rows.pop(UNLABELLED, good[:0])
         # Any labelled image may come to be scored, and must then not have been trained on.
         unlabelled = given[~np.isin(hashes[given], hashes[np.concatenate([*rows.values()])])]
-        all_marks = found.marks(labels)
         all_marks["group"] = _group_hashes([*listings.values()])
         all_marks = all_marks[good]
         rows_of_split = rows | {"whole": np.concatenate([rows["train"], unlabelled])}
