@@ -45,7 +45,7 @@ setup: .venv/installed
 	@# pip takes a torch and a torchvision of different builds for a match, and would leave them.
 	$(BIN)/python -c "import torchvision" 2>/dev/null || $(BIN)/python -m pip uninstall -qq --yes torch torchvision
 	$(MAKE) --no-print-directory torch PYTHON=$(BIN)/python
-	$(BIN)/python -m pip install --editable '.[dev,mlflow,onnx,optuna,transformers]'
+	$(BIN)/python -m pip install --editable '.[dev,mlflow,optuna,transformers]'
 	$(BIN)/python -c "import torchvision"
 	touch $@
 

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from bitmill.commands.init import init
     from bitmill.commands.minimize import minimize
     from bitmill.commands.predict import load
+    from bitmill.commands.report import compare
     from bitmill.commands.results import results
     from bitmill.commands.run import run
     from bitmill.commands.submit import submit
@@ -50,13 +51,12 @@ if TYPE_CHECKING:
     from bitmill.commands.sweep import sweep
     from bitmill.commands.trainable import trainable
     from bitmill.config.errors import InputError
-    from bitmill.report.files import compare
     from bitmill.runs.errors import ExportFailed, ImagesChanged, Interrupted, MirrorFailed, RunFailed
 else:
     # Loaded on first use, so that `import bitmill` costs neither torch nor Ray.
     _MODULES = {name: f"commands.{name}" if name.islower() else "runs.errors" for name in __all__} | {
         "load": "commands.predict",
-        "compare": "report.files",
+        "compare": "commands.report",
         "InputError": "config.errors",
     }
 

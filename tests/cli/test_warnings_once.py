@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import bitmill
 from bitmill.cli.main import app
 from bitmill.config.yaml_text import to_yaml
-from bitmill.report.run_warnings import once_each
+from bitmill.report.analysis.run_warnings import once_each
 from support.experiments import TINY, write
 
 IDLE = "patience has no effect"
@@ -28,7 +28,9 @@ def test_each_call_from_python_logs_it_once(function, caplog):
 
 
 def test_a_sweep_its_report_and_ls_name_the_other_runs(monkeypatch):
-    monkeypatch.setattr("bitmill.report.figures.figure_files", lambda *_: {})  # They take most of the time.
+    monkeypatch.setattr(
+        "bitmill.report.render.figures.figure_files", lambda *_: {}
+    )  # They take most of the time.
     write("e.yaml", to_yaml(SWEEP))
     swept = command("sweep", "e.yaml", "--local", "sweep.space.optimizer.lr=[1e-8, 1e-7, 1e30]")
     assert swept.count(IDLE) == 1

@@ -10,7 +10,7 @@ import pytest
 
 import bitmill
 from bitmill.config.yaml_text import to_yaml
-from bitmill.report.index import list_runs
+from bitmill.report.analysis.index import list_runs
 from support.command import start, wait_for
 from support.experiments import TINY, folder_of, outcome, train, write
 from support.minimize import SEARCH, comparable, post_training

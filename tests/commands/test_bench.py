@@ -16,8 +16,8 @@ import bitmill
 from bitmill import InputError
 from bitmill.cli.main import app
 from bitmill.commands import bench as bench_module
-from bitmill.commands import bench_timing
 from bitmill.config.yaml_text import to_yaml
+from bitmill.inference import timing
 from bitmill.runs.attempt import claim
 from bitmill.runs.folder import RunFolder
 from bitmill.runs.provenance import hardware_name
@@ -37,8 +37,8 @@ UNEXPORTABLE_NET = """
 
 @pytest.fixture(autouse=True)
 def _few_rounds(monkeypatch):
-    monkeypatch.setattr(bench_timing, "_MOST_ROUNDS", 3)
-    monkeypatch.setattr(bench_timing, "_BURST_SECONDS", 0.002)
+    monkeypatch.setattr(timing, "_MOST_ROUNDS", 3)
+    monkeypatch.setattr(timing, "_BURST_SECONDS", 0.002)
 
 
 @pytest.fixture
@@ -59,7 +59,7 @@ def foreign_file(name, shape):
 
 def test_functions_take_turns_in_a_rotating_order():
     calls = []
-    timings = bench_timing.time_in_turns([lambda name=name: calls.append(name) for name in "abc"])
+    timings = timing.time_in_turns([lambda name=name: calls.append(name) for name in "abc"])
     assert "".join(name for name, _ in groupby(calls)) == "abcbcacab"
     assert all(
         3 <= len(timed) < calls.count(name) for name, timed in zip("abc", timings.milliseconds, strict=True)
@@ -68,9 +68,9 @@ def test_functions_take_turns_in_a_rotating_order():
 
 
 def test_slow_functions_get_the_fewest_rounds(monkeypatch):
-    monkeypatch.setattr(bench_timing, "_MOST_ROUNDS", 25)
-    monkeypatch.setattr(bench_timing, "_MOST_SECONDS", 0)
-    assert len(bench_timing.time_in_turns([lambda: time.sleep(0.003)]).milliseconds[0]) == 3
+    monkeypatch.setattr(timing, "_MOST_ROUNDS", 25)
+    monkeypatch.setattr(timing, "_MOST_SECONDS", 0)
+    assert len(timing.time_in_turns([lambda: time.sleep(0.003)]).milliseconds[0]) == 3
 
 
 def test_files_get_a_row_each_in_the_order_given(run):
@@ -91,7 +91,7 @@ def test_files_get_a_row_each_in_the_order_given(run):
 
 
 def test_a_busy_machine_is_named(monkeypatch, caplog):
-    monkeypatch.setattr(bench_timing, "_others_cpu_seconds", lambda: 10_000 * time.perf_counter())
+    monkeypatch.setattr(timing, "_others_cpu_seconds", lambda: 10_000 * time.perf_counter())
     [row] = bitmill.bench(foreign_file("other.onnx", [1, 4]))
     assert row["busy"] and "CPUs busy" in caplog.text
 
@@ -160,7 +160,7 @@ def test_runs_are_not_measured_beside_a_training(run, monkeypatch):
 
     def time_beside_a_short_training(calls):
         with claim(other):
-            return bench_timing.time_in_turns(calls)
+            return timing.time_in_turns(calls)
 
     monkeypatch.setattr(bench_module, "time_in_turns", time_beside_a_short_training)
     with pytest.raises(InputError, match="was trained during the measurement"):

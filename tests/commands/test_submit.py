@@ -11,9 +11,9 @@ from bitmill.cli.main import app
 from bitmill.commands.catalog import REGISTRIES
 from bitmill.config.sources import read_source
 from bitmill.config.yaml_text import to_yaml
+from bitmill.experiment.schema import Experiment
 from bitmill.planning.bundle import PATH_KEYS, Bundle
-from bitmill.report.index import list_runs
-from bitmill.training.experiment import Experiment
+from bitmill.report.analysis.index import list_runs
 from support.command import wait_for
 from support.experiments import CODEC_PLUGIN, DROPOUT_NET, TINY, write
 from support.faults import Trap

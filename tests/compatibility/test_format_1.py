@@ -10,9 +10,9 @@ import torch
 import bitmill
 from bitmill.config.grid import assignments_of, read_grid
 from bitmill.config.sources import read_source
+from bitmill.experiment.schema import read_experiment
 from bitmill.recipes.quantized import Quantization
-from bitmill.report.index import list_runs
-from bitmill.training.experiment import read_experiment
+from bitmill.report.analysis.index import list_runs
 from support.experiments import assert_close, checkpoint, folder_of
 from support.tune import assert_grid_agrees
 

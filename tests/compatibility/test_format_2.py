@@ -10,7 +10,7 @@ import torch
 import bitmill
 from bitmill.config.sources import read_source
 from bitmill.planning.planner import Planner
-from bitmill.report.index import list_runs
+from bitmill.report.analysis.index import list_runs
 from support.experiments import assert_close, folder_of
 from support.photos import load_folder
 

@@ -12,7 +12,7 @@ import pytest
 
 import bitmill
 from bitmill.config.yaml_text import to_yaml
-from bitmill.report.index import list_runs
+from bitmill.report.analysis.index import list_runs
 from support.command import start, wait_for
 from support.experiments import outcome, write
 from support.faults import SERVER, Trap, family_of, is_gone, titled

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from bitmill.compression.registry import CODECS
-from bitmill.training.optimizers import OPTIMIZERS
+from bitmill.optim.optimizers import OPTIMIZERS
 from support.experiments import (
     CODEC_PLUGIN,
     DROPOUT_NET,

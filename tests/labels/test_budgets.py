@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 import bitmill
 from bitmill import InputError
 from bitmill.labels.choice import balanced_order, seeded_typical_order, typical_order
-from bitmill.report.comparison import compare_groups
-from bitmill.report.index import Index
-from bitmill.report.label_curves import label_chart
+from bitmill.report.analysis.comparison import compare_groups
+from bitmill.report.analysis.index import Index
+from bitmill.report.render.label_curves import label_chart
 from support.experiments import TINY, folder_of, outcome, settings_of, train, write
 
 DIGITS = """

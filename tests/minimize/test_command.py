@@ -17,16 +17,16 @@ import bitmill
 from bitmill.cli.main import app
 from bitmill.config.sources import read_source
 from bitmill.config.yaml_text import to_yaml
+from bitmill.experiment.failures import own_failure, record_error
 from bitmill.planning.bundle import Bundle
 from bitmill.planning.planner import Planner
-from bitmill.report.comparison import compare_groups
-from bitmill.report.index import Index, list_runs
-from bitmill.report.minimize_text import conclusion
+from bitmill.report.analysis.comparison import compare_groups
+from bitmill.report.analysis.index import Index, list_runs
+from bitmill.report.render.minimize_text import conclusion
 from bitmill.runs.attempt import claim
 from bitmill.runs.minimize_file import ImageSample, is_searching, searching
 from bitmill.search.minimize.plan import MinimizePlan
 from bitmill.search.minimize.policy import MinimizePolicy
-from bitmill.training.failures import own_failure, record_error
 from support.command import start, wait_for
 from support.experiments import TINY, folder_of, settings_of, train, write
 from support.minimize import SEARCH, attempts, comparable, post_training
@@ -396,7 +396,7 @@ def test_what_could_give_no_sound_answer_is_refused_before_any_training(override
 
 
 def test_leaked_photos_are_left_out_groups_are_counted_and_every_view_says_so(monkeypatch):
-    monkeypatch.setattr("bitmill.report.figures.figure_files", lambda *_: {})  # They take seconds.
+    monkeypatch.setattr("bitmill.report.render.figures.figure_files", lambda *_: {})  # They take seconds.
     rows = ["file,label,split,patient_id"]
     for split, count in (("train", 8), ("val", 2), ("test", 8)):
         for name, number in product(COLOURS, range(count)):

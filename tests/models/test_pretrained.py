@@ -17,8 +17,8 @@ import bitmill
 from bitmill import InputError
 from bitmill.config.sources import read_source
 from bitmill.planning.planner import Planner
-from bitmill.training import pretrained
-from bitmill.training.learners import build_learner
+from bitmill.weights import pretrained
+from bitmill.weights.learners import build_learner
 from support.experiments import TINY, checkpoint, outcome, settings_of, small_recipe, train
 from support.photos import save, write_photo_set
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 import bitmill
 from bitmill.models.hugging_face import Transformers
-from bitmill.training import pretrained
+from bitmill.weights import pretrained
 from support.experiments import train
 from support.photos import write_photo_set
 

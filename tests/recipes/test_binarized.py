@@ -6,7 +6,7 @@ import pytest
 
 import bitmill
 from bitmill import InputError
-from bitmill.report.index import list_runs
+from bitmill.report.analysis.index import list_runs
 from support.experiments import (
     TINY,
     assert_resumes_exactly,

@@ -9,7 +9,7 @@ import bitmill
 from bitmill.config.yaml_text import to_yaml
 from bitmill.data.images import CPU
 from bitmill.recipes.distillation import Distillation
-from bitmill.training.teacher import read_teacher
+from bitmill.weights.teacher import read_teacher
 from support.experiments import (
     TINY,
     assert_resumes_exactly,

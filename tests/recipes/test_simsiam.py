@@ -14,7 +14,7 @@ from bitmill.recipes import simsiam
 from bitmill.recipes.collapse import effective_rank, output_spread
 from bitmill.recipes.knn import knn_predict
 from bitmill.recipes.simsiam import simsiam_loss
-from bitmill.training.learners import build_learner
+from bitmill.weights.learners import build_learner
 from support.experiments import TINY, assert_close, checkpoint, replica, settings_of, train, write
 from support.photos import picture, save, write_classes, write_photo_set
 

@@ -15,10 +15,10 @@ import bitmill
 from bitmill import InputError
 from bitmill.cli.main import app
 from bitmill.config.yaml_text import to_yaml
+from bitmill.optim.optimizers import Lars
 from bitmill.recipes import linear_probe
-from bitmill.training.learners import build_learner
-from bitmill.training.optimizers import Lars
-from bitmill.training.starting_weights import read_starting_weights
+from bitmill.weights.learners import build_learner
+from bitmill.weights.starting import read_starting_weights
 from support.experiments import (
     TINY,
     assert_close,

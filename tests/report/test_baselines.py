@@ -3,9 +3,9 @@
 import json
 from pathlib import Path
 
-from bitmill.report.comparison import compare_groups
-from bitmill.report.index import Index
-from bitmill.report.text_formats import records
+from bitmill.report.analysis.comparison import compare_groups
+from bitmill.report.analysis.index import Index
+from bitmill.report.render.text_formats import records
 from bitmill.runs.sweep_file import SweepRecord
 from support.reports import write_labelled
 

@@ -13,13 +13,13 @@ from typer.testing import CliRunner
 import bitmill
 from bitmill import InputError
 from bitmill.cli.main import app
-from bitmill.report import charts
-from bitmill.report.comparison import compare_groups
-from bitmill.report.index import Index
-from bitmill.report.labels import differing_keys
-from bitmill.report.statistics import pareto_front
-from bitmill.report.table import results_table
-from bitmill.report.text_formats import records
+from bitmill.report.analysis.comparison import compare_groups
+from bitmill.report.analysis.index import Index
+from bitmill.report.analysis.names import differing_keys
+from bitmill.report.render import charts
+from bitmill.report.render.table import results_table
+from bitmill.report.render.text_formats import records
+from bitmill.stats.seeds import pareto_front
 from support.experiments import DROPOUT_NET, TINY, train, write
 from support.reports import HOSTILE, write_group, write_run
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bitmill.report.comparison import compare_groups
-from bitmill.report.conclusion import conclude
-from bitmill.report.effects import effects_data, main_effects
-from bitmill.report.index import Index
-from bitmill.report.text_formats import records
+from bitmill.report.analysis.comparison import compare_groups
+from bitmill.report.analysis.index import Index
+from bitmill.report.render.conclusion import conclude
+from bitmill.report.render.effects import effects_data, main_effects
+from bitmill.report.render.text_formats import records
 from support.reports import change_summary, write_sweep
 
 SENDING = {"exchange": "parameter-server"}

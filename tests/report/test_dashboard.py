@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 import bitmill
-from bitmill.report.dashboard import serving
-from bitmill.report.live import Live
+from bitmill.report.dashboard.live import Live
+from bitmill.report.dashboard.server import serving
 from support.command import start, wait_for
 from support.experiments import train, write
 from support.reports import write_group, write_run

@@ -10,13 +10,13 @@ from rich.console import Console
 import bitmill
 from bitmill import InputError
 from bitmill.cli.tables import show_report, show_run, show_runs, show_sweep
-from bitmill.report.charts import log_ticks
-from bitmill.report.comparison import compare_groups
-from bitmill.report.index import Index, list_runs
-from bitmill.report.label_curves import label_chart
-from bitmill.report.page import section_data
-from bitmill.report.table import results_table
-from bitmill.report.text_formats import as_latex, as_markdown, records
+from bitmill.report.analysis.comparison import compare_groups
+from bitmill.report.analysis.index import Index, list_runs
+from bitmill.report.render.charts import log_ticks
+from bitmill.report.render.label_curves import label_chart
+from bitmill.report.render.page import section_data
+from bitmill.report.render.table import results_table
+from bitmill.report.render.text_formats import as_latex, as_markdown, records
 from bitmill.runs.folder import RunFolder
 from bitmill.runs.sweep_file import SweepRecord
 from bitmill.search.halving import Halving

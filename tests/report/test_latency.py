@@ -7,13 +7,13 @@ import pytest
 
 import bitmill
 from bitmill import InputError
-from bitmill.report import charts
-from bitmill.report.comparison import compare_groups
-from bitmill.report.index import Index
-from bitmill.report.live import Live
-from bitmill.report.ranking import rank
-from bitmill.report.table import results_table
-from bitmill.report.text_formats import records
+from bitmill.report.analysis.comparison import compare_groups
+from bitmill.report.analysis.index import Index
+from bitmill.report.analysis.ranking import rank
+from bitmill.report.dashboard.live import Live
+from bitmill.report.render import charts
+from bitmill.report.render.table import results_table
+from bitmill.report.render.text_formats import records
 from support.reports import HOSTILE, write_group, write_run
 
 

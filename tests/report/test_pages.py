@@ -49,7 +49,7 @@ def charts(page):
 
 
 def test_the_report_opens_offline_shows_names_as_text_and_fits_every_screen_and_paper(page, monkeypatch):
-    monkeypatch.setattr("bitmill.report.figures.figure_files", lambda *_: {})  # They take seconds.
+    monkeypatch.setattr("bitmill.report.render.figures.figure_files", lambda *_: {})  # They take seconds.
     points = [({"variant": "plain"}, [99, 100]), ({"variant": HOSTILE}, [70, 71.1], {"sent": 10})]
     write_sweep(points, settings=SETTINGS, baseline="plain")
     write_search()

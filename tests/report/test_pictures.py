@@ -14,9 +14,9 @@ from PIL import Image
 import bitmill
 from bitmill.config.sources import read_source
 from bitmill.data.loader import make_batch
-from bitmill.report.live import Live
+from bitmill.experiment.schema import read_experiment
+from bitmill.report.dashboard.live import Live
 from bitmill.runs.details_file import read_details
-from bitmill.training.experiment import read_experiment
 from support.experiments import train, write
 from support.photos import picture, save
 

@@ -1,6 +1,6 @@
 import pytest
 
-from bitmill.report.ranking import rank
+from bitmill.report.analysis.ranking import rank
 
 
 def runs(scores, mode="max", metric="val/top1"):

@@ -10,12 +10,12 @@ from typer.testing import CliRunner
 
 import bitmill
 from bitmill.cli.main import app
-from bitmill.report import charts
-from bitmill.report.comparison import compare_groups
-from bitmill.report.index import Index
-from bitmill.report.live import Live
-from bitmill.report.table import results_table
-from bitmill.report.text_formats import records
+from bitmill.report.analysis.comparison import compare_groups
+from bitmill.report.analysis.index import Index
+from bitmill.report.dashboard.live import Live
+from bitmill.report.render import charts
+from bitmill.report.render.table import results_table
+from bitmill.report.render.text_formats import records
 from bitmill.runs.attempt import claim
 from bitmill.runs.folder import RunFolder
 from bitmill.runs.minimize_file import searching

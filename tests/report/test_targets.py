@@ -9,11 +9,11 @@ from rich.console import Console
 import bitmill
 from bitmill import InputError
 from bitmill.cli.tables import show_run, show_sweep
-from bitmill.report.comparison import compare_groups
-from bitmill.report.index import Index
-from bitmill.report.ranking import with_ranks
-from bitmill.report.table import results_table
-from bitmill.report.traffic import traffic_charts
+from bitmill.report.analysis.comparison import compare_groups
+from bitmill.report.analysis.index import Index
+from bitmill.report.analysis.ranking import with_ranks
+from bitmill.report.render.table import results_table
+from bitmill.report.render.traffic import traffic_charts
 from bitmill.runs.folder import RunFolder
 from bitmill.runs.sweep_file import SweepRecord
 from support.experiments import TINY, train

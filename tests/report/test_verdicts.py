@@ -13,14 +13,14 @@ from typer.testing import CliRunner
 import bitmill
 from bitmill import InputError
 from bitmill.cli.main import app
-from bitmill.report.comparison import compare_groups
-from bitmill.report.conclusion import conclude
-from bitmill.report.index import Index
-from bitmill.report.live import Live
-from bitmill.report.paired import PairedDifference
-from bitmill.report.statistics import estimate
-from bitmill.report.text_formats import as_latex, as_markdown, records
-from bitmill.report.verdicts import Difference
+from bitmill.report.analysis.comparison import compare_groups
+from bitmill.report.analysis.index import Index
+from bitmill.report.analysis.verdicts import Difference
+from bitmill.report.dashboard.live import Live
+from bitmill.report.render.conclusion import conclude
+from bitmill.report.render.text_formats import as_latex, as_markdown, records
+from bitmill.stats.paired import PairedDifference
+from bitmill.stats.seeds import estimate
 from support.experiments import folder_of, train
 from support.reports import change_summary, write_group, write_recorded
 
@@ -179,7 +179,7 @@ def test_other_metrics_and_records_that_contradict_a_score_keep_to_seeds():
 
 
 def test_rescoring_gives_older_runs_their_records_and_survives_one_without_weights(monkeypatch):
-    monkeypatch.setattr("bitmill.report.figures.figure_files", lambda *_: {})  # They take seconds.
+    monkeypatch.setattr("bitmill.report.render.figures.figure_files", lambda *_: {})  # They take seconds.
     *sound, broken = (
         folder_of(train(epochs=1, seed=seed % 2, batch_size=50 - seed // 2)) for seed in range(3)
     )

@@ -8,8 +8,8 @@ import pytest
 
 import bitmill
 from bitmill.commands.correctness import correct_images
-from bitmill.report.index import list_runs
-from bitmill.report.ranking import score
+from bitmill.report.analysis.index import list_runs
+from bitmill.report.analysis.ranking import score
 from bitmill.runs.correctness import read_correct
 from support.experiments import folder_of, small_recipe, train
 

@@ -7,7 +7,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import bitmill
-from bitmill.report.index import list_runs
+from bitmill.report.analysis.index import list_runs
 from bitmill.runs.attempt import Superseded, claim, set_aside
 from bitmill.runs.checkpoints import weights_sha256
 from bitmill.runs.folder import RunFolder

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from bitmill.report.dashboard import serving
+from bitmill.report.dashboard.server import serving
 
 
 @pytest.fixture

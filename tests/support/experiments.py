@@ -12,14 +12,14 @@ import torch
 import bitmill
 from bitmill.compression.registry import CODECS
 from bitmill.config.sources import read_source
+from bitmill.exchanges.exchange import LocalServer
+from bitmill.exchanges.group import WorkerGroup
+from bitmill.exchanges.registry import EXCHANGES
+from bitmill.experiment.schema import read_experiment
 from bitmill.recipes.registry import RECIPES
 from bitmill.runs.checkpoints import load_checkpoint
 from bitmill.runs.folder import RunFolder
-from bitmill.training.exchanges.exchange import LocalServer
-from bitmill.training.exchanges.registry import EXCHANGES
-from bitmill.training.experiment import read_experiment
-from bitmill.training.group import WorkerGroup
-from bitmill.training.replica import Replica
+from bitmill.training.replicas.replica import Replica
 
 # Four steps an epoch, and four epochs: enough to binarize the four layers of `cnn`.
 TINY = {

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from bitmill.report.index import list_runs
+from bitmill.report.analysis.index import list_runs
 from support.experiments import TINY
 
 

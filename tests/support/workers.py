@@ -14,11 +14,11 @@ from datetime import timedelta
 import torch
 
 from bitmill.config.sources import read_source
+from bitmill.exchanges.exchange import LocalServer
+from bitmill.exchanges.group import WorkerGroup
 from bitmill.execution.attempts import ActiveRun
 from bitmill.planning.planner import Planner
 from bitmill.runs.placement import Placement
-from bitmill.training.exchanges.exchange import LocalServer
-from bitmill.training.group import WorkerGroup
 from bitmill.training.loop import train
 from support.experiments import TINY
 

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from bitmill.training.optimizers import OPTIMIZERS
+from bitmill.optim.optimizers import OPTIMIZERS
 from support.experiments import (
     DROPOUT_NET,
     TINY,

@@ -10,9 +10,9 @@ import torch
 import bitmill
 from bitmill.compression.codecs import hsq
 from bitmill.compression.registry import CODECS
-from bitmill.training.exchanges.exchange import ExchangeContext
-from bitmill.training.exchanges.ring import Ring
-from bitmill.training.users import Users
+from bitmill.exchanges.exchange import ExchangeContext
+from bitmill.exchanges.ring import Ring
+from bitmill.exchanges.users import Users
 from support.codecs import normal, top
 from support.experiments import (
     CODEC_PLUGIN,

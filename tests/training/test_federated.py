@@ -15,11 +15,11 @@ from bitmill.compression.federated.participation import Participation
 from bitmill.compression.registry import CODECS
 from bitmill.config.yaml_text import to_yaml
 from bitmill.models.registry import MODELS
-from bitmill.training.federated.lean import lean_backward, lean_step
-from bitmill.training.federated.local import batches_of
-from bitmill.training.federated.replica import FederatedReplica
-from bitmill.training.learners import build_learner
-from bitmill.training.optimizers import OPTIMIZERS
+from bitmill.optim.optimizers import OPTIMIZERS
+from bitmill.training.replicas.federated.lean import lean_backward, lean_step
+from bitmill.training.replicas.federated.local import batches_of
+from bitmill.training.replicas.federated.replica import FederatedReplica
+from bitmill.weights.learners import build_learner
 from support.experiments import (
     DROPOUT_NET,
     TINY,

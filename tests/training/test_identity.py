@@ -4,9 +4,9 @@ import yaml
 
 from bitmill.commands.catalog import REGISTRIES
 from bitmill.config.settings import Component, Incidental, Settings
+from bitmill.experiment.schema import Experiment
 from bitmill.recipes.supervised import Supervised
 from bitmill.runs.folder import run_id
-from bitmill.training.experiment import Experiment
 from support.experiments import settings_of
 
 BARE = {"data": "digits", "model": "fcn"}

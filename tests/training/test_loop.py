@@ -8,12 +8,12 @@ from torch.nn import functional
 
 import bitmill
 from bitmill.data import keyed
-from bitmill.training.exchanges.exchange import LocalServer
-from bitmill.training.group import WorkerGroup
-from bitmill.training.learners import build_learner
-from bitmill.training.replica import Replica
-from bitmill.training.schedules import Cosine, Exponential, Linear, Step
-from bitmill.training.users import Users
+from bitmill.exchanges.exchange import LocalServer
+from bitmill.exchanges.group import WorkerGroup
+from bitmill.exchanges.users import Users
+from bitmill.optim.schedules import Cosine, Exponential, Linear, Step
+from bitmill.training.replicas.replica import Replica
+from bitmill.weights.learners import build_learner
 from support.experiments import TINY, checkpoint, folder_of, outcome, settings_of, train, write
 
 

@@ -9,13 +9,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from torch import nn
 
 import bitmill
+from bitmill.exchanges.users import UserBuffers
+from bitmill.optim.precision import LossScale
 from bitmill.recipes.supervised import mix
-from bitmill.training.ema import Ema
 from bitmill.training.evaluation import percentile
-from bitmill.training.learners import build_learner
-from bitmill.training.precision import LossScale
+from bitmill.training.replicas.ema import Ema
 from bitmill.training.train_state import TrainState
-from bitmill.training.users import UserBuffers
+from bitmill.weights.learners import build_learner
 from support.experiments import (
     TINY,
     assert_close,

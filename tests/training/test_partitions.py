@@ -4,11 +4,11 @@ import torch
 from torch.nn import functional
 
 import bitmill
-from bitmill.training.exchanges.exchange import LocalServer
-from bitmill.training.group import WorkerGroup
-from bitmill.training.partitions import Dirichlet
-from bitmill.training.replica import Replica
-from bitmill.training.users import Users
+from bitmill.exchanges.exchange import LocalServer
+from bitmill.exchanges.group import WorkerGroup
+from bitmill.exchanges.partitions import Dirichlet
+from bitmill.exchanges.users import Users
+from bitmill.training.replicas.replica import Replica
 from support.experiments import TINY, settings_of
 
 LABELS = np.arange(5000) % 10

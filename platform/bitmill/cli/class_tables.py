@@ -6,8 +6,8 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from bitmill import readable
 from bitmill.cli.tables import plain_table, short_path
-from bitmill.report import formats
 
 _MOST_CLASSES = 30
 _MOST_CONFUSION_COLUMNS = 12
@@ -19,7 +19,7 @@ def show_metrics(console: Console, metrics: dict[str, Any]) -> None:
     table.add_column(justify="right")
     for name, value in metrics.items():
         if "/" in name:
-            table.add_row(name, formats.metric(name, value))
+            table.add_row(name, readable.metric(name, value))
     console.print(table)
     if "per_class" in metrics:
         _show_classes(console, metrics["per_class"], metrics["confusion"])
@@ -34,7 +34,7 @@ def _show_classes(console: Console, classes: list[dict[str, Any]], confusion: li
     for place, (each, row) in enumerate(zip(classes, confusion, strict=True)):
         errors, other = max((count, other) for other, count in enumerate(row) if other != place)
         mistake = [] if numbers else [f"{classes[other]['class']} ({errors:,})" if errors else ""]
-        shares = (formats.metric("top1", each[key]) for key in ("recall", "precision"))
+        shares = (readable.metric("top1", each[key]) for key in ("recall", "precision"))
         cells = [str(count or ".") for count in row] if numbers else []
         table.add_row(str(place + 1), each["class"], *mistake, f"{each['count']:,}", *shares, *cells)
     console.print(table)

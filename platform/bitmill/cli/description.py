@@ -6,11 +6,11 @@ from typing import Any
 from rich.console import Console
 from rich.table import Table
 
+from bitmill import readable
 from bitmill.cli.minimize_tables import show_ladder
 from bitmill.cli.tables import plain_table, short_path
 from bitmill.config.yaml_text import to_yaml
-from bitmill.report import formats
-from bitmill.report.formats import count, size
+from bitmill.readable import count, size
 
 _MOST_RATES = 5
 _MOST_USERS, _MOST_CLASSES = 12, 6
@@ -45,7 +45,7 @@ def _show_cluster(console: Console, found: dict[str, Any]) -> None:
             if kind["max_workers"]
             else "the head"
         )
-        console.print(f"  {name}: {workers} {formats.setting(kind['resources'] or {})}".rstrip())
+        console.print(f"  {name}: {workers} {readable.setting(kind['resources'] or {})}".rstrip())
     for warning in found["warnings"]:
         console.print(warning, style="yellow", soft_wrap=True)
     console.print(
@@ -149,7 +149,10 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
         when = "in the first round" if each_round else "a step"
         yield "bytes", f"{size(up)} up (ratio {ratio:.1f}) and {size(down)} down {when}, over all users"
     if (seconds := found["estimated_seconds"]) is not None:
-        yield "time", f"about {formats.duration(seconds)} of compute, plus start-up, transfers and validation"
+        yield (
+            "time",
+            f"about {readable.duration(seconds)} of compute, plus start-up, transfers and validation",
+        )
     if sweep := found.get("sweep"):
         trials = f"{'up to ' if sweep['early_stopping'] else ''}{count(sweep['trials'], 'trial')}"
         pace = f"({sweep['finished']} finished), {sweep['concurrency']} at a time"

@@ -28,7 +28,7 @@ from bitmill.cluster.launcher_file import check_launcher_file, describes_cluster
 from bitmill.config.grid import read_grid, require_grid
 from bitmill.config.minimize_settings import read_goal, with_goal
 from bitmill.config.sources import read_source
-from bitmill.report.index import list_runs
+from bitmill.report.analysis.index import list_runs
 
 app = typer.Typer(
     cls=EachOptionOnce,
@@ -466,8 +466,8 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Say which runs differ by more than luck, and what each costs. Writes a page, tables and figures."""
+    from bitmill.commands.report import compare
     from bitmill.commands.rescore import add_missing_records
-    from bitmill.report.files import compare
 
     def work(_: Console) -> dict[str, Any]:
         if rescore:
@@ -491,7 +491,7 @@ def dashboard(
     as_json: Json = False,
 ) -> None:
     """Watch the runs under a folder in a browser, until Ctrl-C."""
-    from bitmill.report.dashboard import serving
+    from bitmill.report.dashboard.server import serving
 
     gc.set_threshold(50_000)  # At the default, a fifth of the start goes into rescanning the summaries.
     for number in (signal.SIGINT, signal.SIGTERM):  # A shell's background job would ignore the first.

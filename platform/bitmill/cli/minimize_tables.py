@@ -6,9 +6,9 @@ from typing import Any
 
 from rich.console import Console
 
+from bitmill import readable
 from bitmill.cli.tables import plain_table, short_path, show_run
-from bitmill.report import formats
-from bitmill.report.minimize_text import amount, describe_collapse, signed, times
+from bitmill.report.render.minimize_text import amount, describe_collapse, signed, times
 
 _FILES = {"answer": "Settings", "model": "Model", "figure": "Figure"}
 
@@ -18,14 +18,14 @@ def show_ladder(console: Console, planned: dict[str, Any]) -> None:
     table = plain_table(["setting to try", "changes"], [cost, "saving"])
     table.add_row("baseline", "", amount(cost, planned["baseline"]["cost"]), "")
     for row in planned["ladder"]:
-        changes = " ".join(f"{key}={formats.setting(value)}" for key, value in row["changes"].items())
+        changes = " ".join(f"{key}={readable.setting(value)}" for key, value in row["changes"].items())
         table.add_row(row["name"], changes, *_cost_cells(cost, row))
     console.print(table)
     for name, reason in planned["left_out"].items():
         console.print(f"Left out: {name}: {reason}", style="dim", soft_wrap=True)
     if planned["screens"]:
         console.print("Each setting is first trained once, which puts them in order.", soft_wrap=True)
-    tolerance, seconds = formats.points(planned["within"]), formats.duration(planned["estimated_seconds"])
+    tolerance, seconds = readable.points(planned["within"]), readable.duration(planned["estimated_seconds"])
     console.print(
         f"bitmill minimize would lower {cost} within {tolerance}, in about {planned['runs']} runs. "
         f"Their training takes about {seconds} on this machine, without validation and start-up.",

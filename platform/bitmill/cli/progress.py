@@ -14,11 +14,11 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from bitmill import readable
 from bitmill.cli.tables import plain_table
 from bitmill.execution.progress import SweepProgress
-from bitmill.report import formats
-from bitmill.report.ranking import score
-from bitmill.report.run_warnings import without_numbers
+from bitmill.report.analysis.ranking import score
+from bitmill.report.analysis.run_warnings import without_numbers
 from bitmill.runs.folder import Metrics, RunFolder, Summary, of_average
 
 _POLL_SECONDS = 0.25
@@ -81,7 +81,9 @@ class _RunMonitor:
             "train/images_per_s",
         )
         for line in self._folder.metrics()[self._epochs_shown : summary["epochs"]]:
-            values = "  ".join(f"{name} {formats.metric(name, line[name])}" for name in names if name in line)
+            values = "  ".join(
+                f"{name} {readable.metric(name, line[name])}" for name in names if name in line
+            )
             self._console.print(f"{_place(summary, line)}  {values}", soft_wrap=True)
         # The closing table has the last epoch's.
         is_last = summary["epochs"] >= summary["planned_epochs"] or _is_cut_short(summary, summary["metrics"])
@@ -115,7 +117,7 @@ class _TrialMonitor:
             status, value = summary["status"], score(summary, sweep.metric)
             state = f"stopped after epoch {summary['epochs']}" if status == "stopped" else status
             result = (
-                f"  {sweep.metric} {formats.metric(sweep.metric, value)}"
+                f"  {sweep.metric} {readable.metric(sweep.metric, value)}"
                 if value is not None and status != "failed"
                 else ""
             )
@@ -132,18 +134,18 @@ class _TrialMonitor:
                 table.add_row(label, Text("starting", "dim"))
                 continue
             bar = ProgressBar(progress["steps"], progress["step"], width=16)
-            left = formats.duration(progress["seconds_left"]) if "seconds_left" in progress else ""
+            left = readable.duration(progress["seconds_left"]) if "seconds_left" in progress else ""
             table.add_row(
                 label,
                 bar,
                 f"{progress['epoch']}/{progress['epochs']}",
-                formats.metric(metric, score(summary, metric)),
+                readable.metric(metric, score(summary, metric)),
                 left,
             )
         for _, label, summary in self._leaders:
             epochs = f"{summary['epochs']}/{summary['planned_epochs']}"
             table.add_row(
-                label, "finished", epochs, formats.metric(metric, score(summary, metric)), style="dim"
+                label, "finished", epochs, readable.metric(metric, score(summary, metric)), style="dim"
             )
         ended = f"{len(sweep.ended):,}" + (f" of {sweep.total:,}" if sweep.total else "")
         return Group(table, Text(f" {len(running)} running, {ended} ended", "dim")) if table.rows else None
@@ -167,6 +169,6 @@ def _place(summary: Summary, line: Metrics) -> str:
 def _pace(progress: dict[str, Any], may_end_early: bool) -> str:
     if progress["activity"] != "training" or "loss" not in progress:
         return progress["activity"]
-    left = ("at most " if may_end_early else "") + formats.duration(progress["seconds_left"])
+    left = ("at most " if may_end_early else "") + readable.duration(progress["seconds_left"])
     speed = f"  {progress['images_per_s']:,.0f} img/s" if "images_per_s" in progress else ""
     return f"loss {progress['loss']:.3f}{speed}  {left} left"

@@ -12,13 +12,13 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table
 
+from bitmill import readable
 from bitmill.cli.wide_tables import print_in_parts
-from bitmill.report import formats
-from bitmill.report.label_costs import describe_labels, label_notes, labels_differ
-from bitmill.report.labels import point_label, short_keys
-from bitmill.report.ranking import Row, rank, score, score_at
-from bitmill.report.run_warnings import once_each
-from bitmill.report.targets import (
+from bitmill.report.analysis.label_costs import describe_labels, label_notes, labels_differ
+from bitmill.report.analysis.names import point_label, short_keys
+from bitmill.report.analysis.ranking import Row, rank, score, score_at
+from bitmill.report.analysis.run_warnings import once_each
+from bitmill.report.analysis.targets import (
     describe_target,
     has_met_target,
     seeds_at_target,
@@ -71,26 +71,26 @@ def show_run(console: Console, summary: Summary) -> None:
         for name in rows:
             test = last.get(_test_twin(name)) if name.startswith(judged) else None
             table.add_row(
-                name, *(formats.metric(name, value) for value in (last[name], best.get(name), test))
+                name, *(readable.metric(name, value) for value in (last[name], best.get(name), test))
             )
         twins = {_test_twin(name) for name in rows if name.startswith(judged)}
         for name in (name for name in last if name.startswith("test/") and name not in twins):
-            table.add_row(name, "", "", formats.metric(name, last[name]))
+            table.add_row(name, "", "", readable.metric(name, last[name]))
         console.print(table)
         ratio = last.get("bytes/ratio", 1)
         saving = f" ({ratio:.1f}x less than float32)" if ratio > 1 else ""
-        up, down = (formats.size(last.get(f"bytes/{way}", 0)) for way in ("up", "down"))
-        cost = f"Cost: {formats.duration(last['seconds'])}"
+        up, down = (readable.size(last.get(f"bytes/{way}", 0)) for way in ("up", "down"))
+        cost = f"Cost: {readable.duration(last['seconds'])}"
         if has_exchanged(summary):
             sent = "updates" if summary["settings"]["exchange"] == "federated" else "gradients"
             cost += f"; {sent} {up} up{saving}, {down} down"
-        cost += f"; model {formats.size(summary['model_bytes'])}."
+        cost += f"; model {readable.size(summary['model_bytes'])}."
         console.print(cost, soft_wrap=True)
         if labels := describe_labels(summary):
             console.print(labels, soft_wrap=True)
         if "exchange/error" in last:
             times = (
-                f"{each} {formats.duration(last.get(f'exchange/{each}_seconds', 0))}"
+                f"{each} {readable.duration(last.get(f'exchange/{each}_seconds', 0))}"
                 for each in ("encode", "decode", "wait")
             )
             error = f"relative compression error {last['exchange/error']:.3g}"
@@ -102,10 +102,10 @@ def show_run(console: Console, summary: Summary) -> None:
     for warning in (*summary["notices"], *summary["warnings"]):
         console.print(warning, style="yellow", soft_wrap=True)
     if summary["skipped_images"] and "left_out" not in summary:  # Else a notice has said it.
-        console.print(f"Skipped {formats.count(summary['skipped_images'], 'unreadable image')}.")
+        console.print(f"Skipped {readable.count(summary['skipped_images'], 'unreadable image')}.")
     if summary["status"] == "finished" and (reason := _reason_for_ending(summary)):
         console.print(f"Ended early: {reason}.")
-    status = f"{summary['status'].capitalize()} after {formats.count(summary['steps'], 'step')}"
+    status = f"{summary['status'].capitalize()} after {readable.count(summary['steps'], 'step')}"
     console.print(f"{status}: {short_path(summary['run_dir'])}", style="bold", soft_wrap=True)
     if summary["status"] in ("interrupted", "stopped"):
         console.print(
@@ -120,9 +120,9 @@ def _target_outcome(summary: Summary) -> str:
     if not has_met_target(summary):
         return f"{target} {'was not met' if summary['status'] == 'finished' else 'is not met yet'}."
     unit = "round" if "target/round" in last else "step"
-    costs = [formats.duration(last["target/seconds"])] if "target/seconds" in last else []
+    costs = [readable.duration(last["target/seconds"])] if "target/seconds" in last else []
     if has_exchanged(summary):
-        costs += [f"{formats.size(last[f'target/bytes/{way}'])} {way}" for way in ("up", "down")]
+        costs += [f"{readable.size(last[f'target/bytes/{way}'])} {way}" for way in ("up", "down")]
     return f"{target} was met at {unit} {last[f'target/{unit}']:,.0f}: {', '.join(costs)}."
 
 
@@ -132,7 +132,7 @@ def _reason_for_ending(summary: Summary) -> str | None:
         return "it met its target"
     if summary.get("ended_by") == "max_bytes":
         budget = summary["settings"].get("max_bytes")
-        return "it reached max_bytes" + (f", {formats.size(budget)}" if isinstance(budget, int) else "")
+        return "it reached max_bytes" + (f", {readable.size(budget)}" if isinstance(budget, int) else "")
     if summary["epochs"] < summary["planned_epochs"]:
         return f"no new best after epoch {summary['best']['epoch']}"
     return None
@@ -167,9 +167,9 @@ def show_bench(console: Console, rows: list[dict[str, Any]]) -> None:
     first = rows[0]
     table = plain_table(["file", "engine"], ["bytes", "median ms", "p95 ms", "speed", "calls"])
     for row in rows:
-        times = (formats.metric(name, row[name]) for name in (LATENCY, "latency_p95_ms"))
+        times = (readable.metric(name, row[name]) for name in (LATENCY, "latency_p95_ms"))
         speed = f"{first[LATENCY] / row[LATENCY]:#.3g}".removesuffix(".")
-        size = formats.size(row["bytes"])
+        size = readable.size(row["bytes"])
         table.add_row(short_path(row["file"]), row["engine"], size, *times, f"{speed}x", f"{row['calls']:,}")
     console.print(table)
     conditions = Conditions(first["hardware"], first["batch"], first["threads"])
@@ -209,13 +209,13 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
         if row.runs[0]["sweep"]["eliminated"]:
             first = row.runs[0]
             scores_so_far = (
-                formats.metric(name, score_at(first["metrics"], name)) if name == ranked_by else ""
+                readable.metric(name, score_at(first["metrics"], name)) if name == ranked_by else ""
                 for name in metrics
             )
             stop = f"out at epoch {first['epochs']}"
-            table.add_row("-", *map(formats.setting, row.point.values()), stop, *scores_so_far, style="dim")
+            table.add_row("-", *map(readable.setting, row.point.values()), stop, *scores_so_far, style="dim")
             continue
-        point = map(formats.setting, row.point.values())
+        point = map(readable.setting, row.point.values())
         cells = (_mean(row, name, with_spread=name not in costs) for name in metrics)
         table.add_row(str(row.rank or "-"), *point, seeds, *cells, style="bold" if row.rank == 1 else None)
     print_in_parts(console, table, repeated=1 + len(headers))
@@ -254,7 +254,7 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
 def _show_trial_warnings(console: Console, summaries: list[Summary]) -> None:
     failures, warnings = [], []
     for summary in summaries:
-        place = formats.setting(summary["sweep"]["point"] | {"seed": summary["sweep"]["seed"]})
+        place = readable.setting(summary["sweep"]["point"] | {"seed": summary["sweep"]["seed"]})
         run = f"{summary['id']} {place}"
         failures += [(run, str(summary["error"]))] if summary["status"] == "failed" else []
         warnings += [(run, each) for each in (*summary["notices"], *summary["warnings"])]
@@ -271,7 +271,7 @@ def _target_table(rows: list[Row], costs: list[str], ranked_by: str) -> Table:
     titles = [_title(rows, name, with_spread=name == ranked_by) for name in costs]
     table = plain_table(["#", *short_keys(rows[0].point).values()], ["met target", *titles])
     for row in (row for row in rows if any(map(target_of, row.runs))):
-        point = map(formats.setting, row.point.values())
+        point = map(readable.setting, row.point.values())
         met = f"{seeds_at_target(row.runs)} of {len(row.runs)}"
         cells = (_mean(row, name, with_spread=name == ranked_by) for name in costs)
         table.add_row(str(row.rank or "-"), *point, met, *cells, style="bold" if row.rank == 1 else None)
@@ -304,7 +304,7 @@ def show_report(console: Console, report: dict[str, Any]) -> None:
             console.print(section["conclusion"], soft_wrap=True)
         print_in_parts(console, table, repeated=2)
         if (more := len(results["rows"]) - _MOST_REPORTED_ROWS) > 0:
-            console.print(f"The files have {formats.count(more, 'more row')}.")
+            console.print(f"The files have {readable.count(more, 'more row')}.")
         _print_lines(console, section["notes"], "dim")
         _print_lines(console, section.get("grouped_remarks", section["remarks"]), "yellow")
         console.print()
@@ -324,8 +324,8 @@ def _mean(row: Row, metric: str, with_spread: bool) -> str:
     spread = row.spread(metric)
     if spread is None:
         return ""
-    deviation = f"±{formats.metric(metric, spread.deviation)}" if spread.deviation is not None else ""
-    return formats.metric(metric, spread.mean) + (deviation if with_spread else "")
+    deviation = f"±{readable.metric(metric, spread.deviation)}" if spread.deviation is not None else ""
+    return readable.metric(metric, spread.mean) + (deviation if with_spread else "")
 
 
 def show_runs(console: Console, summaries: list[Summary]) -> None:
@@ -339,7 +339,7 @@ def show_runs(console: Console, summaries: list[Summary]) -> None:
         if summary["status"] != "unreadable":
             metric = summary["metric"]
             values = (
-                formats.metric(name, score(summary, name)) for name in (metric, _test_twin(metric), *costs)
+                readable.metric(name, score(summary, name)) for name in (metric, _test_twin(metric), *costs)
             )
             epochs = f"{summary['epochs']}/{summary['planned_epochs']}"
             cells = [str(summary["seed"]), epochs, metric.removeprefix("val/"), *values]
@@ -387,6 +387,6 @@ def show_catalog(console: Console, catalog: dict[str, list[dict[str, Any]]]) -> 
         for entry in entries:
             table.add_row(f"  {entry['name']}", entry["summary"])
             if entry.get("defaults"):
-                table.add_row("", formats.setting(entry["defaults"])[1:-1], style="dim")
+                table.add_row("", readable.setting(entry["defaults"])[1:-1], style="dim")
         table.add_row()
     console.print(table)

@@ -23,11 +23,11 @@ from bitmill.cluster.rendezvous import RendezvousConfig
 from bitmill.cluster.server import start_server
 from bitmill.compression.aggregator import Reply
 from bitmill.compression.federated.aggregator import AnyAggregator
+from bitmill.exchanges.exchange import LocalServer, Server
+from bitmill.exchanges.group import WorkerGroup
+from bitmill.experiment.failures import brief, is_lost_contact, record_error
 from bitmill.runs.errors import LostContact, RayFailed
 from bitmill.runs.folder import Metrics, RunFolder
-from bitmill.training.exchanges.exchange import LocalServer, Server
-from bitmill.training.failures import brief, is_lost_contact, record_error
-from bitmill.training.group import WorkerGroup
 from bitmill.training.job import Job
 from bitmill.training.loop import train, train_epochs
 

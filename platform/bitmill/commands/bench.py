@@ -11,15 +11,15 @@ from typing import Any
 import psutil
 import torch
 
+from bitmill import readable
 from bitmill.cluster.capacity import this_machine
 from bitmill.commands.bench_models import ON_CPU, TimedModel, open_file, open_run
 from bitmill.commands.bench_runs import TrainingWatch, finished_runs, record_latency
-from bitmill.commands.bench_timing import time_in_turns
 from bitmill.config.errors import InputError, suggest
 from bitmill.config.sources import Overrides, expand_path, read_source
 from bitmill.data.seeding import borrowed_globals
 from bitmill.inference.onnx_session import is_onnx
-from bitmill.report import formats
+from bitmill.inference.timing import time_in_turns
 from bitmill.runs.errors import ExportFailed
 from bitmill.runs.folder import LATENCY, RunFolder
 from bitmill.runs.latency import Conditions
@@ -141,7 +141,7 @@ def _measure(
     rows: dict[int, dict[str, Any]] = {}
     opened: dict[int, tuple[TimedModel, Callable[[], object]]] = {}
     if runs:
-        log.info("Exporting %s, to measure latency.", formats.count(len(runs), "run"))
+        log.info("Exporting %s, to measure latency.", readable.count(len(runs), "run"))
     with borrowed_globals(conditions.threads), torch.no_grad():
         most_memory = _memory_limit()
         for count, place in enumerate(order, 1):

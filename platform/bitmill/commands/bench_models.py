@@ -11,6 +11,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from bitmill import readable
 from bitmill.cluster.capacity import this_machine
 from bitmill.commands.export import export
 from bitmill.commands.predict import load
@@ -19,9 +20,8 @@ from bitmill.config.sources import Overrides
 from bitmill.inference.onnx_session import OnnxNetwork, is_onnx
 from bitmill.inference.xnor import suits_xnor
 from bitmill.lowbit.packed import is_safetensors
-from bitmill.report import formats
 from bitmill.runs.folder import RunFolder
-from bitmill.training.trained import open_trained
+from bitmill.weights.trained import open_trained
 
 ON_CPU = {"device": "cpu"}
 
@@ -64,7 +64,7 @@ def open_file(name: str, file: Path, overrides: Overrides, engine: str | None, b
         model = TimedModel(name, loaded.engine, file.stat().st_size, loaded.network, loaded.input_shape)
     input_bytes = 4 * batch * math.prod(model.input_shape)
     if _ACTIVATIONS_PER_INPUT * input_bytes > this_machine().nodes[0].memory:
-        size = formats.size(input_bytes)
+        size = readable.size(input_bytes)
         problem = f"{batch:,} images for {name} take {size}, and their activations may not fit in memory."
         raise InputError(f"{problem} Use fewer.", "--batch")
     return model

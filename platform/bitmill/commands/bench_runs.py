@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+from bitmill import readable
 from bitmill.config.errors import InputError
-from bitmill.report import formats
-from bitmill.report.index import Index
+from bitmill.report.analysis.index import Index
 from bitmill.runs.attempt import attempts_under, claim, is_held
 from bitmill.runs.folder import RunFolder
 
@@ -22,7 +22,7 @@ def finished_runs(folder: Path) -> list[RunFolder]:
     if not finished:
         raise InputError(f"{folder} holds no finished run. To measure files, name each one.")
     if unfinished := len(runs) - len(finished):
-        log.info("Passed over in %s: %s.", folder, formats.count(unfinished, "unfinished run"))
+        log.info("Passed over in %s: %s.", folder, readable.count(unfinished, "unfinished run"))
     return finished
 
 

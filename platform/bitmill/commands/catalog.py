@@ -8,12 +8,12 @@ from bitmill.compression.registry import CODECS
 from bitmill.config.settings import Component, Registry
 from bitmill.config.sources import shipped_experiments
 from bitmill.data.registry import SOURCES
+from bitmill.exchanges.partitions import PARTITIONS
+from bitmill.exchanges.registry import EXCHANGES
 from bitmill.models.registry import MODELS
+from bitmill.optim.optimizers import OPTIMIZERS
+from bitmill.optim.schedules import SCHEDULES
 from bitmill.recipes.registry import LOW_BITS, RECIPES
-from bitmill.training.exchanges.registry import EXCHANGES
-from bitmill.training.optimizers import OPTIMIZERS
-from bitmill.training.partitions import PARTITIONS
-from bitmill.training.schedules import SCHEDULES
 
 REGISTRIES: dict[str, Registry[Any]] = {
     "recipe": RECIPES,

@@ -12,29 +12,29 @@ import torch
 
 from bitmill.cluster.capacity import Capacity, this_machine
 from bitmill.cluster.session import RaySession
-from bitmill.commands.preview import check_preview_name, write_preview
 from bitmill.config.errors import InputError
 from bitmill.config.grid import read_grid
 from bitmill.config.minimize_settings import has_goal, with_goal
 from bitmill.config.sources import ExperimentLike, Overrides, expand_path, read_source
 from bitmill.data.images import ImageData
 from bitmill.data.keyed import Indices
+from bitmill.exchanges.federated import Federated
+from bitmill.exchanges.partitions import Natural
+from bitmill.experiment.label_budget import label_counts
+from bitmill.experiment.schema import Experiment
 from bitmill.log_once import each_message_once
+from bitmill.optim.optimizers import trainable
 from bitmill.planning.estimates import estimate_run
 from bitmill.planning.nodes import check_host, check_nodes
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
+from bitmill.planning.preview import check_preview_name, write_preview
 from bitmill.runs.left_out import as_json
 from bitmill.runs.placement import Placement
 from bitmill.search.minimize.plan import MinimizePlan
 from bitmill.search.minimize.result import describe_plan
 from bitmill.search.sweep_plan import plan_sweep
 from bitmill.search.sweep_policy import SweepPolicy
-from bitmill.training.exchanges.federated import Federated
-from bitmill.training.experiment import Experiment
-from bitmill.training.label_budget import label_counts
-from bitmill.training.optimizers import trainable
-from bitmill.training.partitions import Natural
 
 
 @each_message_once()

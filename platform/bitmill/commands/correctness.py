@@ -5,13 +5,13 @@ import logging
 from bitmill.commands.evaluate import score_split
 from bitmill.config.errors import InputError
 from bitmill.data.images import source_fingerprints
-from bitmill.report.ranking import score
+from bitmill.report.analysis.ranking import score
 from bitmill.runs.attempt import claim
 from bitmill.runs.checkpoints import retraining_advice
 from bitmill.runs.correctness import Correct, file_content, fits_score, pack, read_correct, with_groups
 from bitmill.runs.files import read_json
 from bitmill.runs.folder import RunFolder
-from bitmill.training.trained import open_trained
+from bitmill.weights.trained import open_trained
 
 log = logging.getLogger(__name__)
 

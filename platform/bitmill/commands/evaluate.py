@@ -8,21 +8,21 @@ import numpy as np
 import torch
 
 from bitmill.cluster.capacity import this_machine
-from bitmill.commands.scored_images import data_for
 from bitmill.config.errors import InputError, located
 from bitmill.config.sources import Overrides
 from bitmill.data.images import ImageData
 from bitmill.data.photos.class_names import are_numbers, by_value
 from bitmill.data.seeding import borrowed_globals
 from bitmill.data.source import DataSource
+from bitmill.exchanges.group import WorkerGroup
 from bitmill.recipes.recipe import Learner
 from bitmill.recipes.supervised import Classifier
 from bitmill.runs.folder import Metrics
 from bitmill.runs.left_out import as_json
 from bitmill.training.evaluation import Evaluator, prefixed
-from bitmill.training.group import WorkerGroup
-from bitmill.training.replica import open_loader
-from bitmill.training.trained import Trained, open_trained
+from bitmill.training.replicas.replica import open_loader
+from bitmill.weights.scored_images import data_for
+from bitmill.weights.trained import Trained, open_trained
 
 _MOST_CLASSES = 5000
 

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from bitmill.commands.scored_images import data_for, training_images
 from bitmill.config.errors import InputError, located
 from bitmill.config.sources import Overrides, expand_path, read_source
 from bitmill.data import keyed
@@ -25,10 +24,11 @@ from bitmill.lowbit.packed import Packed, is_quantizer_state, pack
 from bitmill.recipes.recipe import Learner
 from bitmill.runs.errors import ExportFailed
 from bitmill.runs.files import replacing
-from bitmill.training.learners import place_learner
-from bitmill.training.model_file import about_model
-from bitmill.training.seen_images import note_export
-from bitmill.training.trained import Trained, open_trained
+from bitmill.weights.learners import place_learner
+from bitmill.weights.model_file import about_model
+from bitmill.weights.scored_images import data_for, training_images
+from bitmill.weights.seen_images import note_export
+from bitmill.weights.trained import Trained, open_trained
 
 _MOST_IMAGES, _MOST_PIXELS = 256, 5_000_000
 _CALIBRATION_IMAGES, _CALIBRATION_BATCHES = 256, 16

@@ -17,7 +17,7 @@ from bitmill.data.images import ImageData
 from bitmill.data.photos.decode import BadImage, decode
 from bitmill.data.photos.folder import Folder
 from bitmill.data.photos.reading import one_reading
-from bitmill.training.experiment import read_experiment
+from bitmill.experiment.schema import read_experiment
 
 PRETRAINED = "timm/resnet18.a1_in1k"
 _SAMPLED_IMAGES = 32

@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from bitmill import readable
 from bitmill.commands.correctness import correct_images
 from bitmill.commands.export import export
 from bitmill.config.errors import InputError
@@ -19,8 +20,7 @@ from bitmill.execution.options import LaunchOptions
 from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_display
 from bitmill.log_once import each_message_once
 from bitmill.planning.nodes import check_host
-from bitmill.report import formats
-from bitmill.report.minimize_text import conclusion
+from bitmill.report.render.minimize_text import conclusion
 from bitmill.runs.errors import ExportFailed, ImagesChanged, Interrupted, RunFailed
 from bitmill.runs.files import replacing
 from bitmill.runs.folder import LATENCY, RunFolder
@@ -142,13 +142,13 @@ def _recording_errors(policy: MinimizePolicy) -> Iterator[None]:
 
 def _announce(planned: MinimizePlan) -> None:
     runs, seconds = planned.usual_runs()
-    settings, left_out = formats.count(len(planned.names), "setting"), len(planned.left_out)
+    settings, left_out = readable.count(len(planned.names), "setting"), len(planned.left_out)
     log.info(
         "Searching %s%s. That takes about %d runs, and %s of training on this machine.",
         settings,
         f" ({left_out} more cannot help, and bitmill check says why)" if left_out else "",
         runs,
-        formats.duration(seconds),
+        readable.duration(seconds),
     )
     for warning in planned.warnings():
         log.warning("%s", warning)
@@ -189,7 +189,7 @@ def _latencies(runs: list[RunFolder]) -> dict[str, float | None]:
 
 
 def _write_files(policy: MinimizePolicy, result: dict[str, Any]) -> dict[str, str]:
-    from bitmill.report.minimize_figure import draw_search  # Matplotlib is slow to import.
+    from bitmill.report.render.minimize_figure import draw_search  # Matplotlib is slow to import.
 
     home, names = policy.planned.home, {}
     with replacing_files(home, _ANSWER_FILES) as staged:

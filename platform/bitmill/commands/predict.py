@@ -23,7 +23,7 @@ from bitmill.data.photos.decode import MAX_PIXELS, BadImage, Picture
 from bitmill.data.photos.framing import decode_for, plain_view
 from bitmill.data.photos.scan import images_under
 from bitmill.tf32 import without_tf32
-from bitmill.training.trained import open_trained
+from bitmill.weights.trained import open_trained
 
 Pathlike = str | os.PathLike[str]
 ImageLike = Pathlike | Image.Image | NDArray[Any] | Tensor

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from bitmill.config.errors import InputError
 from bitmill.config.sources import expand_path
-from bitmill.report.groups import find_groups
-from bitmill.report.image_noise import recorded_metrics
-from bitmill.report.index import Index
-from bitmill.report.ranking import score
+from bitmill.report.analysis.groups import find_groups
+from bitmill.report.analysis.image_noise import recorded_metrics
+from bitmill.report.analysis.index import Index
+from bitmill.report.analysis.ranking import score
 from bitmill.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ from pathlib import Path
 from bitmill.cluster.tune.results import ResultGrid, result_grid
 from bitmill.config.errors import InputError
 from bitmill.config.sources import expand_path
-from bitmill.report.index import Index
-from bitmill.report.ranking import score
+from bitmill.report.analysis.index import Index
+from bitmill.report.analysis.ranking import score
 from bitmill.runs.folder import LATENCY, RunFolder
 from bitmill.runs.latency import common_conditions
 from bitmill.runs.sweep_file import SWEEP_FILE, SweepRecord

@@ -4,7 +4,7 @@ from bitmill.config.json_schema import NULL, NUMBER, Schema, SchemaBuilder, clos
 from bitmill.config.minimize_settings import MinimizeSettings
 from bitmill.config.sources import shipped_experiments
 from bitmill.config.sweep_settings import SweepSettings
-from bitmill.training.experiment import Experiment
+from bitmill.experiment.schema import Experiment
 
 _BLOCK: Schema = {"type": "object"}
 _RANGE: Schema = {"type": "array", "items": NUMBER, "minItems": 2, "maxItems": 2}

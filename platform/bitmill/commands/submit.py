@@ -13,10 +13,10 @@ from bitmill.config.errors import InputError
 from bitmill.config.grid import assignments_of, require_grid
 from bitmill.config.minimize_settings import read_goal
 from bitmill.config.sources import ExperimentLike, Overrides, read_source
+from bitmill.experiment.schema import read_experiment
 from bitmill.planning.bundle import Bundle
 from bitmill.runs.provenance import SUBMITTED_GIT, git_state
 from bitmill.runs.remote import check_url
-from bitmill.training.experiment import read_experiment
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 

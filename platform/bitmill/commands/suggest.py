@@ -13,21 +13,21 @@ import torch
 
 from bitmill.cluster.capacity import this_machine
 from bitmill.commands.init import PRETRAINED
-from bitmill.commands.label_sheet import PAGE_TITLE, page_bytes, sheet_bytes
 from bitmill.config.errors import InputError, located
 from bitmill.config.sources import ExperimentSource, Overrides, expand_path, read_source
 from bitmill.data.images import Framing
 from bitmill.data.photos.folder import Folder
 from bitmill.data.photos.pool import Pool, read_pool
+from bitmill.experiment.schema import Experiment, read_experiment
 from bitmill.labels.choice import MOST_CANDIDATES, typical_order, uniform_order
 from bitmill.labels.embedding import Matrix
+from bitmill.labels.sheet import PAGE_TITLE, page_bytes, sheet_bytes
 from bitmill.planning.planner import out_folder
 from bitmill.planning.start_settings import normalised_as_before, resized_as_before, with_model_for
 from bitmill.runs.files import replacing
-from bitmill.training.experiment import Experiment, read_experiment
 from bitmill.training.features import FeatureCache
-from bitmill.training.pretrained import read_start
-from bitmill.training.replica import open_loader
+from bitmill.training.replicas.replica import open_loader
+from bitmill.weights.pretrained import read_start
 
 _MOST_PICKS = 2000
 _KEYS = ("data", "model", "init_from", "device")

@@ -14,7 +14,7 @@ from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_displa
 from bitmill.execution.queue import fetch_prerequisites
 from bitmill.planning.nodes import check_host
 from bitmill.planning.planner import Planner
-from bitmill.report.ranking import with_ranks
+from bitmill.report.analysis.ranking import with_ranks
 from bitmill.runs.checkpoints import restore_best
 from bitmill.runs.errors import Interrupted
 from bitmill.runs.folder import LATENCY, RunFolder, Summary, smaller_is_better

@@ -9,13 +9,13 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from bitmill.config.yaml_text import to_yaml
+from bitmill.experiment.failures import brief, is_lost_contact, record_error
 from bitmill.planning.plan import Plan
 from bitmill.runs.attempt import Superseded, claim
 from bitmill.runs.folder import Metrics, Summary
 from bitmill.runs.placement import Placement
-from bitmill.training.failures import brief, is_lost_contact, record_error
 from bitmill.training.job import SCRATCH_PREFIX, Job, StopStatus
-from bitmill.training.pretrained import keep_published
+from bitmill.weights.pretrained import keep_published
 
 Host = Callable[[Job], Iterable[Metrics]]
 """Trains a job. It may yield the run's epochs as it goes."""

@@ -13,6 +13,8 @@ from bitmill.cluster.capacity import this_machine
 from bitmill.cluster.environment import token_file
 from bitmill.cluster.session import RaySession
 from bitmill.config.errors import InputError
+from bitmill.exchanges.exchange import LocalServer
+from bitmill.exchanges.group import WorkerGroup
 from bitmill.execution.attempts import Host
 from bitmill.execution.options import LaunchOptions
 from bitmill.execution.progress import SweepProgress
@@ -26,8 +28,6 @@ from bitmill.runs.errors import Interrupted, RayFailed, RunFailed
 from bitmill.runs.folder import Metrics, Summary
 from bitmill.runs.placement import Placement
 from bitmill.search.policy import Candidate, FixedRuns, SearchPolicy
-from bitmill.training.exchanges.exchange import LocalServer
-from bitmill.training.group import WorkerGroup
 from bitmill.training.job import Job
 from bitmill.training.loop import train_epochs
 

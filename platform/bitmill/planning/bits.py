@@ -13,13 +13,13 @@ from bitmill.data import keyed
 from bitmill.data.images import ImageData
 from bitmill.data.loader import make_batch
 from bitmill.data.seeding import borrowed_globals
+from bitmill.experiment.schema import Experiment
 from bitmill.lowbit.layers import FLOAT_BITS
 from bitmill.lowbit.mixed_precision import least_error_within, output_errors
 from bitmill.recipes.quantized import QuantizerSettings
-from bitmill.training.experiment import Experiment
-from bitmill.training.learners import build_learner, model_errors
-from bitmill.training.model_file import model_file
-from bitmill.training.starting_weights import StartingWeights
+from bitmill.weights.learners import build_learner, model_errors
+from bitmill.weights.model_file import model_file
+from bitmill.weights.starting import StartingWeights
 
 _BATCHES, _BATCH_SIZE = 16, 8
 _HEADER_SLACK = 32

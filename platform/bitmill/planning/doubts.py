@@ -6,13 +6,13 @@ from bitmill.config.errors import InputError
 from bitmill.data.images import ImageData
 from bitmill.data.photos.imagenet import Imagenet, Imagenette, TinyImagenet
 from bitmill.data.strong_views import StrongViews
+from bitmill.exchanges.federated import Federated
+from bitmill.experiment.schema import Experiment
 from bitmill.recipes.distillation import Distillation
 from bitmill.recipes.feature_probes import FeatureProbe
 from bitmill.recipes.linear_probe import LinearProbe
 from bitmill.runs.folder import RunFolder
-from bitmill.training.exchanges.federated import Federated
-from bitmill.training.experiment import Experiment
-from bitmill.training.starting_weights import StartingWeights
+from bitmill.weights.starting import StartingWeights
 
 
 def idle_settings(experiment: Experiment, data: ImageData) -> Iterator[str]:

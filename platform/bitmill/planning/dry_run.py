@@ -10,13 +10,13 @@ from bitmill.data.images import CPU, ImageData
 from bitmill.data.loader import make_batch
 from bitmill.data.plugin import refuse_augmented_scoring
 from bitmill.data.seeding import borrowed_globals
+from bitmill.experiment.schema import Experiment
+from bitmill.optim.optimizers import trainable
 from bitmill.recipes.low_bit import ProbeRun
-from bitmill.training.experiment import Experiment
-from bitmill.training.learners import build_learner, model_errors
-from bitmill.training.optimizers import trainable
-from bitmill.training.starting_weights import StartingWeights
-from bitmill.training.sync_batch_norm import unsynchronizable
-from bitmill.training.teacher import TeacherFile
+from bitmill.training.replicas.sync_batch_norm import unsynchronizable
+from bitmill.weights.learners import build_learner, model_errors
+from bitmill.weights.starting import StartingWeights
+from bitmill.weights.teacher import TeacherFile
 
 
 @dataclass(frozen=True)

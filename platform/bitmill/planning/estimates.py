@@ -9,19 +9,19 @@ import torch
 from bitmill.config.errors import located
 from bitmill.data.images import ImageData
 from bitmill.data.seeding import borrowed_globals
+from bitmill.exchanges.exchange import LocalServer
+from bitmill.exchanges.group import WorkerGroup
+from bitmill.experiment.schema import Experiment
 from bitmill.lowbit.costs import layer_costs
 from bitmill.planning.plan import Plan
 from bitmill.recipes.feature_probes import FeatureProbe
 from bitmill.runs.placement import Placement
-from bitmill.training.exchanges.exchange import LocalServer
-from bitmill.training.experiment import Experiment
-from bitmill.training.group import WorkerGroup
-from bitmill.training.learners import model_errors
-from bitmill.training.model_file import model_file
-from bitmill.training.pretrained import read_start
-from bitmill.training.replica import Replica
-from bitmill.training.replicas import replica_class
-from bitmill.training.teacher import read_teacher
+from bitmill.training.replicas.choice import replica_class
+from bitmill.training.replicas.replica import Replica
+from bitmill.weights.learners import model_errors
+from bitmill.weights.model_file import model_file
+from bitmill.weights.pretrained import read_start
+from bitmill.weights.teacher import read_teacher
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from bitmill.data.images import ImageData
 from bitmill.data.seeding import borrowed_globals
-from bitmill.training.experiment import Experiment
+from bitmill.experiment.schema import Experiment
 
 # Below this, a step fits wherever its model does, and measuring would only cost a second.
 _FEWEST_VALUES_MEASURED = 3 * 400 * 400

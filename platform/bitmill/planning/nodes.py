@@ -11,9 +11,9 @@ from bitmill.cluster.session import RaySession, check_address
 from bitmill.config.errors import InputError
 from bitmill.planning.plan import Plan, with_pretraining
 from bitmill.runs.node_facts import node_facts, software
-from bitmill.training.seen_images import seen_by
-from bitmill.training.starting_weights import read_starting_weights
-from bitmill.training.teacher import read_teacher
+from bitmill.weights.seen_images import seen_by
+from bitmill.weights.starting import read_starting_weights
+from bitmill.weights.teacher import read_teacher
 
 
 def check_host(plans: Iterable[Plan], local: bool, address: str | None) -> None:

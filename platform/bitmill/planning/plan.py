@@ -9,12 +9,12 @@ from typing import Any, Self
 
 from bitmill.cluster.capacity import Capacity
 from bitmill.config.errors import Origin, located
+from bitmill.exchanges.exchange import Footprint
+from bitmill.experiment.schema import Experiment
 from bitmill.planning.dry_run import DryRun
 from bitmill.runs.folder import FORMAT, RunFolder, Summary
 from bitmill.runs.left_out import LeftOut, as_json
 from bitmill.runs.placement import Placement
-from bitmill.training.exchanges.exchange import Footprint
-from bitmill.training.experiment import Experiment
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,11 +12,16 @@ from typing import Any
 
 import numpy as np
 
+from bitmill import readable
 from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError, located, suggest
 from bitmill.config.sources import Assignment, ExperimentSource, read_source
 from bitmill.data.images import ImageData, source_fingerprints
 from bitmill.data.seeding import borrowed_globals
+from bitmill.exchanges.exchange import Footprint
+from bitmill.exchanges.partitions import Iid, Natural
+from bitmill.experiment.label_budget import label_counts, within_budget
+from bitmill.experiment.schema import Experiment, read_experiment
 from bitmill.planning.bits import choose_bits
 from bitmill.planning.doubts import (
     doubts_about_scores,
@@ -31,19 +36,14 @@ from bitmill.planning.start_settings import normalised_as_before, resized_as_bef
 from bitmill.recipes.binarized import Binarization
 from bitmill.recipes.fixmatch import FixMatch
 from bitmill.recipes.plugin import without_extras
-from bitmill.report import formats
 from bitmill.runs.image_record import NOTHING, ImageRecord
 from bitmill.runs.left_out import LEAKS
 from bitmill.runs.provenance import git_state
-from bitmill.training.exchanges.exchange import Footprint
-from bitmill.training.experiment import Experiment, read_experiment
-from bitmill.training.label_budget import label_counts, within_budget
-from bitmill.training.learners import build_learner
-from bitmill.training.partitions import Iid, Natural
-from bitmill.training.pretrained import read_start
-from bitmill.training.seen_images import seen_by
-from bitmill.training.starting_weights import StartingWeights, own_weights
-from bitmill.training.teacher import check_fit, read_teacher, require_classifier
+from bitmill.weights.learners import build_learner
+from bitmill.weights.pretrained import read_start
+from bitmill.weights.seen_images import seen_by
+from bitmill.weights.starting import StartingWeights, own_weights
+from bitmill.weights.teacher import check_fit, read_teacher, require_classifier
 
 _LONGEST_CHAIN = 20
 
@@ -270,7 +270,7 @@ def _notices(experiment: Experiment, data: ImageData, start: StartingWeights | N
     yield from (each.sentence() for each in data.left_out)
     yield from data.notices
     if data.test.groups is not None:
-        images = f"The {len(data.test):,} test images are of {formats.count(data.test.group_count, 'group')}"
+        images = f"The {len(data.test):,} test images are of {readable.count(data.test.group_count, 'group')}"
         yield f"{images}, which intervals and claims count in their place."
     if experiment.recipe.converts_classifier:
         require_trained_classifier(data, start)

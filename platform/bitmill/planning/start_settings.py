@@ -9,11 +9,11 @@ from typing import Any
 from bitmill.config.errors import InputError
 from bitmill.data.images import ImageData, Normalization
 from bitmill.data.photos.source import PhotoSource
+from bitmill.experiment.schema import Experiment
 from bitmill.models.hugging_face import Transformers
-from bitmill.training.experiment import Experiment
-from bitmill.training.pretrained import read_published
-from bitmill.training.starting_weights import StartingWeights
-from bitmill.training.teacher import read_teacher
+from bitmill.weights.pretrained import read_published
+from bitmill.weights.starting import StartingWeights
+from bitmill.weights.teacher import read_teacher
 
 
 def resized_as_before(experiment: Experiment, start: StartingWeights | None) -> Experiment:

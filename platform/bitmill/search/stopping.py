@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from bitmill.report.ranking import score, score_at
+from bitmill.report.analysis.ranking import score, score_at
 from bitmill.runs.folder import Metrics, RunFolder
 
 Budget = tuple[object, ...]

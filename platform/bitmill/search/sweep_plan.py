@@ -15,10 +15,10 @@ from bitmill.config.sweep_components import Asha
 from bitmill.inference.onnx_session import require_packages
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
-from bitmill.report.label_costs import BUDGET_KEYS
-from bitmill.report.labels import point_label
-from bitmill.report.targets import describe_target
-from bitmill.report.verdicts import is_in_points
+from bitmill.report.analysis.label_costs import BUDGET_KEYS
+from bitmill.report.analysis.names import point_label
+from bitmill.report.analysis.targets import describe_target
+from bitmill.report.analysis.verdicts import is_in_points
 from bitmill.runs.folder import COSTS, LATENCY, TARGET_COSTS, RunFolder, smaller_is_better
 from bitmill.runs.sweep_file import Member
 from bitmill.search.stopping import Budget

@@ -9,7 +9,7 @@ from bitmill.config.errors import located
 from bitmill.config.grid import VARIANT
 from bitmill.config.sweep_components import Asha
 from bitmill.planning.plan import Plan
-from bitmill.report.ranking import with_ranks
+from bitmill.report.analysis.ranking import with_ranks
 from bitmill.runs.folder import Metrics, RunFolder, Summary
 from bitmill.runs.sweep_file import DamagedSweepFile, SweepRecord
 from bitmill.search.adaptive import AdaptiveSearch

@@ -1,1 +1,1 @@
-"""The experiment's schema and the one training loop."""
+"""The one training loop."""

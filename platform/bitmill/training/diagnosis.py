@@ -6,7 +6,7 @@ import numpy as np
 
 from bitmill.data.images import ImageData, Split
 from bitmill.data.photos.source import PhotoSplit
-from bitmill.training.experiment import Experiment
+from bitmill.experiment.schema import Experiment
 from bitmill.training.train_state import TrainState
 
 _FEW_STEPS = 100

@@ -16,13 +16,13 @@ from bitmill.data import keyed
 from bitmill.data.images import Batch, ImageData, Sampling, Split
 from bitmill.data.loader import Loader
 from bitmill.data.seeding import reseed
+from bitmill.exchanges.group import WorkerGroup
+from bitmill.experiment.schema import Experiment
+from bitmill.optim.precision import Precision, autocast
 from bitmill.recipes.recipe import Learner
 from bitmill.runs.folder import Metrics
 from bitmill.tf32 import without_tf32
-from bitmill.training.experiment import Experiment
-from bitmill.training.group import WorkerGroup
-from bitmill.training.learners import new_learner
-from bitmill.training.precision import Precision, autocast
+from bitmill.weights.learners import new_learner
 
 ResultT = TypeVar("ResultT")
 

@@ -21,15 +21,15 @@ from bitmill.data.loader import Loader
 from bitmill.data.photos.inspection import cache_entry, short_hash, with_progress
 from bitmill.data.seeding import borrowed_globals
 from bitmill.data.source import data_home
+from bitmill.experiment.schema import Experiment
 from bitmill.labels.embedding import Matrix, embed
 from bitmill.recipes.feature_probes import FeaturesAlone, FittedClassifier
 from bitmill.runs.checkpoints import weights_sha256
 from bitmill.runs.files import replacing
 from bitmill.tf32 import without_tf32
-from bitmill.training.experiment import Experiment
-from bitmill.training.learners import build_learner, place_learner
-from bitmill.training.pretrained import with_low_bit_state
-from bitmill.training.starting_weights import StartingWeights
+from bitmill.weights.learners import build_learner, place_learner
+from bitmill.weights.pretrained import with_low_bit_state
+from bitmill.weights.starting import StartingWeights
 
 _REVISION = 2
 """Raise it when what is cached changes."""

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, get_args
 
+from bitmill.experiment.schema import Experiment
 from bitmill.runs.attempt import Attempt
 from bitmill.runs.placement import Placement
-from bitmill.training.experiment import Experiment
 
 SCRATCH_PREFIX = ".launch-"
 

@@ -12,22 +12,22 @@ import torch
 from bitmill.compression.codec import NonFiniteGradient
 from bitmill.config.errors import InputError
 from bitmill.data.seeding import borrowed_globals
+from bitmill.exchanges.exchange import Server
+from bitmill.exchanges.group import WorkerGroup
+from bitmill.experiment.failures import Diverged, is_lost_contact, record_error
+from bitmill.experiment.label_budget import label_counts
 from bitmill.runs.folder import Metrics, Status
-from bitmill.training.exchanges.exchange import Server
-from bitmill.training.failures import Diverged, is_lost_contact, record_error
-from bitmill.training.group import WorkerGroup
 from bitmill.training.job import Job, StopStatus
-from bitmill.training.label_budget import label_counts
-from bitmill.training.pretrained import read_start
 from bitmill.training.profiling import profiled
-from bitmill.training.replicas import replica_class
+from bitmill.training.replicas.choice import replica_class
 from bitmill.training.run_details import Predictions
 from bitmill.training.run_writer import RunWriter
-from bitmill.training.seen_images import seen_by
 from bitmill.training.targets import ended_by, is_out_of_bytes, target_metrics
-from bitmill.training.teacher import read_teacher
 from bitmill.training.train_state import TrainState
 from bitmill.training.typical import with_typical_labels
+from bitmill.weights.pretrained import read_start
+from bitmill.weights.seen_images import seen_by
+from bitmill.weights.teacher import read_teacher
 
 # Workers sync about this often to pool losses and agree on stopping. A sync at each step would
 # cost a small model much of its speed.

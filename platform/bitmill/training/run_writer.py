@@ -27,10 +27,10 @@ from bitmill.tf32 import float32_convolutions
 from bitmill.training import run_details
 from bitmill.training.diagnosis import learning_warnings
 from bitmill.training.job import Job
-from bitmill.training.model_file import model_file
-from bitmill.training.replica import Replica
+from bitmill.training.replicas.replica import Replica
 from bitmill.training.targets import ended_by
 from bitmill.training.train_state import TrainState
+from bitmill.weights.model_file import model_file
 
 
 class RunWriter:

@@ -3,16 +3,16 @@
 import numpy as np
 
 from bitmill.data.images import ImageData
+from bitmill.exchanges.group import WorkerGroup
+from bitmill.experiment.label_budget import training_budget, within_budget
+from bitmill.experiment.schema import Experiment
 from bitmill.labels.choice import seeded_typical_order
 from bitmill.runs.attempt import Attempt
 from bitmill.runs.files import json_bytes, read_json
 from bitmill.runs.image_record import ImageRecord
-from bitmill.training.experiment import Experiment
 from bitmill.training.features import FeatureCache
-from bitmill.training.group import WorkerGroup
-from bitmill.training.label_budget import training_budget, within_budget
-from bitmill.training.replica import open_loader
-from bitmill.training.starting_weights import StartingWeights
+from bitmill.training.replicas.replica import open_loader
+from bitmill.weights.starting import StartingWeights
 
 
 def with_typical_labels(

@@ -14,9 +14,9 @@ from typing import Any
 from ray.tune import Callback
 from ray.tune.experiment import Trial
 
+from bitmill import readable
 from bitmill.config.errors import InputError
 from bitmill.config.sweep_components import Mlflow
-from bitmill.report import formats
 from bitmill.runs.folder import RunFolder
 
 _PLAIN_METRICS = ("epoch", "step", "round", "lr", "seconds", "model_bytes")
@@ -65,7 +65,7 @@ class MlflowCallback(Callback):
         client.update_run(run.info.run_id, status="RUNNING")
         settings = trial.config | summary.get("settings", {})
         new = [
-            Param(key, formats.setting(each)) for key, each in settings.items() if key not in run.data.params
+            Param(key, readable.setting(each)) for key, each in settings.items() if key not in run.data.params
         ]
         client.log_batch(run.info.run_id, params=new)
 

@@ -12,15 +12,15 @@ from typing import Any
 from bitmill.config.minimize_settings import BASELINE, Cost, Setting
 from bitmill.config.sources import read_source
 from bitmill.data.images import ImageData
+from bitmill.exchanges.allreduce import AllReduce
+from bitmill.experiment.label_budget import label_counts
+from bitmill.experiment.schema import Experiment
+from bitmill.optim.optimizers import Sgd
 from bitmill.planning.plan import Plan
 from bitmill.recipes.fixmatch import FixMatch
 from bitmill.recipes.low_bit import LowBit
 from bitmill.recipes.quantized import Quantization
 from bitmill.recipes.supervised import Supervised
-from bitmill.training.exchanges.allreduce import AllReduce
-from bitmill.training.experiment import Experiment
-from bitmill.training.label_budget import label_counts
-from bitmill.training.optimizers import Sgd
 
 Changes = dict[str, Any]
 Ladder = Iterator[tuple[str, Changes]]

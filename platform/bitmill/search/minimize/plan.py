@@ -12,18 +12,19 @@ from typing import Any
 
 import torch
 
+from bitmill import readable
 from bitmill.cluster.capacity import this_machine
 from bitmill.config import binding
 from bitmill.config.errors import InputError, fold, located
 from bitmill.config.minimize_settings import BASELINE, Setting, read_goal
 from bitmill.config.nodes import Scalar, plain
 from bitmill.config.sources import Assignment, ExperimentSource, read_source
+from bitmill.experiment.label_budget import label_counts
+from bitmill.experiment.schema import Experiment, read_experiment
 from bitmill.planning.estimates import estimate_run
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
-from bitmill.report import formats
-from bitmill.report.minimize_text import seeds_covered
-from bitmill.report.paired import one_seed_in
+from bitmill.report.render.minimize_text import seeds_covered
 from bitmill.runs.errors import ImagesChanged
 from bitmill.runs.folder import LABELS, LATENCY, run_id
 from bitmill.runs.placement import Placement
@@ -38,9 +39,8 @@ from bitmill.search.minimize.requirements import (
     require_same_scores,
     require_weights,
 )
-from bitmill.training import starting_weights
-from bitmill.training.experiment import Experiment, read_experiment
-from bitmill.training.label_budget import label_counts
+from bitmill.stats.paired import one_seed_in
+from bitmill.weights import starting
 
 log = logging.getLogger(__name__)
 
@@ -109,7 +109,7 @@ class MinimizePlan:
             self.left_out: dict[str, str] = {}
             """By name, why a setting is not tried."""
             ladder = goal.own or built_in_ladder(self.goal.cost, Baseline(first, data, layer_sizes))
-            log.info("Checking %s, and what each would cost.", formats.count(len(ladder), "setting"))
+            log.info("Checking %s, and what each would cost.", readable.count(len(ladder), "setting"))
             for each in ladder:
                 self._admit(each, is_own=bool(goal.own))
             self.screens = goal.axes > 1 or any(each.cost is None for each in self.settings.values())
@@ -214,7 +214,7 @@ class MinimizePlan:
         ):
             self.left_out[setting.name] = f"it computes the same as {twin}."
         elif cost is not None and dearest is not None and not is_cheaper(cost, dearest):
-            amounts = (formats.metric(self.goal.cost, each) for each in (cost, dearest))
+            amounts = (readable.metric(self.goal.cost, each) for each in (cost, dearest))
             self.left_out[setting.name] = "it saves nothing: {} against the baseline's {}.".format(*amounts)
         else:
             self.settings[setting.name] = planned
@@ -280,7 +280,7 @@ class MinimizePlan:
     def warnings(self) -> Iterator[str]:
         goal, data, groups = self.goal, self.baseline.plan.data, self.groups["test"]
         if usual_tolerance(data.test_images, groups, goal.alpha) > goal.within:
-            images = formats.images_of_groups(data.test_images, data.test_groups, "test")
+            images = readable.images_of_groups(data.test_images, data.test_groups, "test")
             yield f"Too little power with {images}. {tolerance_advice(data.test_images, groups, goal)}"
         if one_seed_in(goal.seeds, goal.alpha) > 2:
             yield (
@@ -288,13 +288,13 @@ class MinimizePlan:
                 f"One for a typical seed takes minimize.seeds={math.ceil(-math.log2(goal.alpha))}."
             )
         if goal.max_minutes and (seconds := self.usual_runs()[1]) > 60 * goal.max_minutes:
-            yield f"The search needs about {formats.duration(seconds)}, so max_minutes will stop it first."
+            yield f"The search needs about {readable.duration(seconds)}, so max_minutes will stop it first."
 
 
 @contextmanager
 def without_routine_notes() -> Iterator[None]:
     """A ladder's settings are meant to drop keys of the baseline, and to load its weights."""
-    levels = {each: each.level for each in (binding.log, starting_weights.log)}
+    levels = {each: each.level for each in (binding.log, starting.log)}
     for each in levels:
         each.setLevel(logging.WARNING)
     try:

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 
 from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import BASELINE
+from bitmill.experiment.failures import own_failure
 from bitmill.planning.plan import Plan
-from bitmill.report.ranking import score
+from bitmill.report.analysis.ranking import score
 from bitmill.runs.correctness import Correct, Groups
 from bitmill.runs.folder import LATENCY, RunFolder, Summary, run_id
 from bitmill.runs.minimize_file import MINIMIZE_FILE, ImageSample, MinimizeRecord, damaged
 from bitmill.search.minimize.plan import MinimizePlan
 from bitmill.search.minimize.procedure import Procedure, Step, Trial
 from bitmill.search.policy import Candidate, SearchPolicy
-from bitmill.training.failures import own_failure
 
 
 class MinimizePolicy(SearchPolicy):

@@ -7,10 +7,10 @@ from statistics import NormalDist
 
 import numpy as np
 
+from bitmill import readable
 from bitmill.config.minimize_settings import MinimizeSettings
-from bitmill.report import formats
-from bitmill.report.paired import PairedDifference
 from bitmill.runs.correctness import Groups
+from bitmill.stats.paired import PairedDifference
 
 ASSUMED_DISAGREEMENT = 0.05
 """Of the images, those that only one of two good models gets right."""
@@ -53,7 +53,7 @@ def usual_tolerance(images: int, groups: Groups | None, alpha: float) -> float:
 def tolerance_advice(images: int, groups: Groups | None, goal: MinimizeSettings) -> str:
     unit = "test images" if groups is None else "groups of test photos"
     needed = (
-        f"Showing a loss under {formats.points(goal.within)} takes about "
+        f"Showing a loss under {readable.points(goal.within)} takes about "
         f"{images_needed(goal.within, goal.alpha):,} {unit}, if the models disagree on "
         f"{ASSUMED_DISAGREEMENT:.0%} of them."
     )

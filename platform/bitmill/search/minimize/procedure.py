@@ -11,9 +11,9 @@ from typing import Literal, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from bitmill.config.minimize_settings import BASELINE, MOST_SEEDS, MinimizeSettings
-from bitmill.report.paired import PairedDifference
-from bitmill.report.statistics import pareto_front
 from bitmill.runs.correctness import Correct, Groups
+from bitmill.stats.paired import PairedDifference
+from bitmill.stats.seeds import pareto_front
 
 _SAME_COST = 0.97
 """Settings whose costs have at least this ratio share a rung."""

@@ -2,11 +2,11 @@
 
 import math
 
+from bitmill import readable
 from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import MinimizeSettings
 from bitmill.inference.onnx_session import require_packages
 from bitmill.planning.plan import Plan
-from bitmill.report import formats
 from bitmill.runs.correctness import Groups
 from bitmill.runs.folder import LABELS, LATENCY
 from bitmill.search.minimize.power import least_tolerance, tolerance_advice
@@ -50,10 +50,10 @@ def require_enough_images(plan: Plan, groups: Groups | None, goal: MinimizeSetti
     is_fewer = independent < images or any(each.split == "test" for each in plan.data.left_out)
     if (least := least_tolerance(images, groups, goal.alpha)) < goal.within or (images > 1 and not is_fewer):
         return
-    shown = formats.points(min(math.ceil(10 * least) / 10, 100))
+    shown = readable.points(min(math.ceil(10 * least) / 10, 100))
     raise InputError(
-        f"{formats.images_of_groups(images, independent, 'test')} cannot show a loss under "
-        f"{formats.points(goal.within)}. Even a model that answered exactly as the baseline does could lose "
+        f"{readable.images_of_groups(images, independent, 'test')} cannot show a loss under "
+        f"{readable.points(goal.within)}. Even a model that answered exactly as the baseline does could lose "
         f"{shown} on others. {tolerance_advice(images, groups, goal)}",
         "minimize.within",
     )

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from bitmill.config.minimize_settings import BASELINE
-from bitmill.report.minimize_text import conclusion, remarks
-from bitmill.report.paired import PairedDifference
-from bitmill.report.ranking import score
+from bitmill.report.analysis.ranking import score
+from bitmill.report.render.minimize_text import conclusion, remarks
 from bitmill.runs.folder import LABELS, LATENCY
 from bitmill.runs.left_out import as_json
 from bitmill.runs.minimize_file import count_confirmations
@@ -16,6 +15,7 @@ from bitmill.search.minimize.plan import MinimizePlan
 from bitmill.search.minimize.policy import MinimizePolicy
 from bitmill.search.minimize.power import images_needed, would_settle
 from bitmill.search.minimize.procedure import Trial, is_cheaper
+from bitmill.stats.paired import PairedDifference
 
 
 def describe_plan(planned: MinimizePlan) -> dict[str, Any]:

@@ -1,0 +1,102 @@
+"""`bitmill report`."""
+
+import os
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from bitmill.config.errors import InputError
+from bitmill.config.sources import expand_path
+from bitmill.report.analysis.comparison import compare_groups
+from bitmill.report.analysis.index import Index
+from bitmill.report.analysis.studies import find_studies
+from bitmill.report.render.page import report_page, section_data, unreadable_runs
+from bitmill.report.render.search_view import search_data, search_text
+from bitmill.report.render.text_formats import as_csv, as_latex, as_markdown, records
+from bitmill.runs.files import replacing
+
+Pathlike = str | os.PathLike[str]
+
+_OUR_FIGURE = re.compile(r"(\d+-)?(curves|traffic|bytes-sent|model-bytes|labels|seconds|latency)\.(pdf|png)")
+
+
+def compare(
+    folder: Pathlike = "runs",
+    *,
+    baseline: str | None = None,
+    metric: str | None = None,
+    output: Pathlike | None = None,
+    within: float | None = None,
+) -> dict[str, Any]:
+    """Compare the runs under a folder over their seeds and images, and write a web page, tables and figures.
+
+    Args:
+        folder: Holds run folders, at any depth.
+        baseline: The label, variant, run id or `key=value` to compare with. The default is the sweep's.
+            One that leaves a label budget or another swept key open gives a baseline at each of its values.
+        metric: The validation metric or cost to rank by.
+        output: The folder to write to. The default is `folder/report`.
+        within: Points of accuracy. A row that is shown to lose less than this against its baseline
+            gets the verdict "no worse than".
+
+    Returns:
+        The `files`, and `sections` of comparable groups, each with its `conclusion` and unrounded `rows`.
+        Each sweep has its own. `searches` has the conclusion and the ladder of each `bitmill minimize`.
+
+    Raises:
+        InputError: There are no runs, or none that `baseline` or `metric` fits, or `within` is out of range
+            or has no baseline.
+
+    Example:
+        >>> _ = bitmill.sweep("quickstart", ["epochs=1"], local=True)
+        >>> len(bitmill.compare("runs/quickstart")["sections"][0]["rows"])
+        3
+    """
+    index = Index(expand_path(os.fspath(folder), Path()))
+    searches = [study for study in find_studies(index) if study.search]
+    if not (sections := compare_groups(index, baseline, metric, within)) and not searches:
+        raise InputError(
+            " ".join([f"there are no readable runs under {index.root}.", *unreadable_runs(index)[:3]])
+        )
+    from bitmill.report.render.figures import figure_files  # matplotlib is slow to import.
+
+    shown, unreadable = [section_data(index, section) for section in sections], unreadable_runs(index)
+    ladders = [search_text(each) for each in searches]
+    page = {"sections": shown, "searches": [search_data(each) for each in searches], "unreadable": unreadable}
+    texts = {
+        "report.html": report_page(index.root.name, page),
+        "table.md": as_markdown(sections, unreadable, ladders),
+        "table.csv": as_csv(sections),
+        "table.tex": as_latex(sections, unreadable, ladders),
+    }
+    files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
+    for number, (section, data) in enumerate(zip(sections, shown, strict=True), 1):
+        prefix = f"figures/{number}-" if len(sections) > 1 else "figures/"
+        files |= {prefix + name: each for name, each in figure_files(section, data).items()}
+    target = index.root / "report" if output is None else expand_path(os.fspath(output), Path()).absolute()
+    _write(target, files)
+    return {
+        "files": [str(target / name) for name in files],
+        "sections": [
+            {"title": section.title, "rows": records(section)}
+            | {key: data[key] for key in ("conclusion", "results", "notes", "remarks", "grouped_remarks")}
+            for section, data in zip(sections, shown, strict=True)
+        ],
+        "searches": [asdict(each) for each in ladders],
+        "unreadable": unreadable,
+    }
+
+
+def _write(target: Path, files: dict[str, bytes]) -> None:
+    try:
+        (target / "figures").mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            with replacing(target / name, durable=False) as stream:
+                stream.write(content)
+        # An earlier report's figures would pass for this one's.
+        for file in (target / "figures").iterdir():
+            if _OUR_FIGURE.fullmatch(file.name) and f"figures/{file.name}" not in files:
+                file.unlink()
+    except OSError as error:
+        raise InputError(f"cannot write to {target}: {error.strerror}. Name another folder.", "-o") from None

@@ -1,0 +1,158 @@
+"""What every exchange provides to the training loop."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar, Self
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from bitmill.compression.aggregator import Reply
+from bitmill.compression.federated.aggregator import AnyAggregator
+from bitmill.compression.scheme import Shape
+from bitmill.config.settings import Component
+from bitmill.exchanges.group import WorkerGroup
+from bitmill.exchanges.partitions import PARTITIONS, Iid, Partition
+from bitmill.exchanges.users import Users
+from bitmill.optim.optimizers import Optimizer, trainable
+from bitmill.optim.precision import LossScale, Precision
+
+PartLoss = Callable[[nn.Module, int, int], Tensor]
+"""Calls the learner, or a wrapper of it, on a user's part. A user's parts sum to its loss."""
+
+
+def backpropagate(loss: Tensor, factor: float) -> None:
+    (loss if factor == 1 else loss * factor).backward()
+
+
+class Server(ABC):
+    """Where users' messages are averaged."""
+
+    @abstractmethod
+    def open(self, aggregator: AnyAggregator, timeout_seconds: float) -> None:
+        """Called by the leading worker before the first step."""
+
+    @abstractmethod
+    def average(self, turn: int, messages: Mapping[int, bytes]) -> Reply:
+        """Hand in this worker's messages, by user, and wait for the mean over all users."""
+
+    @abstractmethod
+    def state(self) -> Any:
+        """The aggregator's, between steps."""
+
+
+class LocalServer(Server):
+    """For a single worker without Ray."""
+
+    def open(self, aggregator: AnyAggregator, timeout_seconds: float) -> None:
+        self._aggregator = aggregator
+
+    def average(self, turn: int, messages: Mapping[int, bytes]) -> Reply:
+        return self._aggregator.average(turn, messages)
+
+    def state(self) -> Any:
+        return self._aggregator.state()
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The bytes that a worker holds for each of its users."""
+
+    residual: int = 0
+    """Checkpoints hold these too."""
+    waiting: int = 0
+    """A gradient that waits for another worker."""
+    stored: int = 0
+    """In the run folder instead, and only once the user has taken part."""
+
+
+@dataclass(frozen=True)
+class ExchangeContext:
+    learner: nn.Module
+    users: Users
+    group: WorkerGroup = field(default_factory=WorkerGroup)
+    server: Server = field(default_factory=LocalServer)
+    may_skip_parameters: bool = False
+    """Whether a forward pass might leave parameters unused, as a plug-in's may."""
+    new_loss_scale: Callable[[], LossScale | None] = lambda: None
+    seed: int = 0
+
+
+class Channel(ABC):
+    """One worker's end of an exchange."""
+
+    def __init__(self, context: ExchangeContext) -> None:
+        self.context = context
+        self.hosted = context.users.hosted(context.group)
+        self.parameters = trainable(context.learner)
+        self.dense_bytes = 4 * sum(parameter.numel() for parameter in self.parameters)
+        self._scales_loss = context.new_loss_scale() is not None
+        self._counts: Counter[str] = Counter()
+
+    @abstractmethod
+    def backward(self, step: int, part_loss: PartLoss) -> bool:
+        """Leave the mean gradient of all users in every parameter. False means: skip this step."""
+
+    def start_epoch(self, epoch: int) -> None:  # noqa: B027 (most exchanges ignore the epoch)
+        """Called with the epoch, from 0, before training or resuming it."""
+
+    def clear_gradients(self) -> None:
+        for parameter in self.parameters:
+            parameter.grad = None
+
+    def gradients(self) -> list[Tensor]:
+        """A parameter that was not used gets zeros, so that all exchanges update it alike."""
+        gradients = []
+        for parameter in self.parameters:
+            if (gradient := parameter.grad) is None:
+                gradient = parameter.grad = torch.zeros_like(parameter)
+            gradients.append(gradient)
+        return gradients
+
+    def user_state(self, user: int) -> dict[str, Tensor]:
+        """What the exchange keeps for a hosted user between steps. A resume fills these tensors."""
+        return {}
+
+    def shared_state(self) -> dict[str, Any]:
+        """What it keeps that belongs to no user. Only the leader is asked."""
+        return {}
+
+    def load_shared_state(self, state: dict[str, Any]) -> None:  # noqa: B027 (most have none)
+        """All workers are told."""
+
+    def count_user(self, overflowed: bool) -> None:
+        self._counts["bytes/dense"] += self.dense_bytes
+        if self._scales_loss:
+            self._counts["overflows"] += overflowed
+
+    def take_counts(self) -> Counter[str]:
+        """Those of this worker's users since the last call."""
+        counts, self._counts = self._counts, Counter()
+        return counts
+
+
+class Exchange(Component):
+    needs_server: ClassVar[bool] = False
+    shared_keys: ClassVar[tuple[str, ...]] = ("users", "partition")
+
+    users: PositiveInt | None = None
+    """The number of simulated clients, each of which sends its own gradient. The default is `workers`."""
+    partition: Annotated[Partition, PARTITIONS] = Iid()
+    """How the training images are shared out among the users."""
+
+    @abstractmethod
+    def open(self, context: ExchangeContext) -> Channel: ...
+
+    def with_defaults(self, users: int) -> Self:
+        """With the defaults that depend on other settings written out."""
+        return self.model_copy(update={"users": users})
+
+    def check_training(self, optimizer: Optimizer, precision: Precision) -> None:
+        """Raise an `InputError` if it would not work with these."""
+
+    def dry_run(self, shapes: tuple[Shape, ...]) -> Footprint:
+        """Raise an `InputError` if it would not work on tensors of these shapes."""
+        return Footprint()

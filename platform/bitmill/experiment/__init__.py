@@ -1,0 +1,1 @@
+"""An experiment: its schema, what conflicts in it, and its derived defaults."""

@@ -1,0 +1,1 @@
+"""How weights are updated: optimizers, schedules, mixed precision and frozen parts."""

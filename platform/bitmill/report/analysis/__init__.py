@@ -1,0 +1,1 @@
+"""What the run folders show: groups, baselines and verdicts."""

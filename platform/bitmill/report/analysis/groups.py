@@ -1,0 +1,237 @@
+"""Runs that differ only by their seed."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from bitmill.report.analysis.image_noise import Record, margin_of_score, paired_difference, records_of
+from bitmill.report.analysis.index import Index
+from bitmill.report.analysis.label_costs import BUDGET_KEYS
+from bitmill.report.analysis.names import label_groups
+from bitmill.report.analysis.ranking import score
+from bitmill.report.analysis.studies import settings_by_run
+from bitmill.report.analysis.sweep_state import absent_runs, eliminated_runs
+from bitmill.report.analysis.targets import describe_target, target_of
+from bitmill.report.analysis.verdicts import Difference
+from bitmill.runs.folder import TARGET_COSTS, RunFolder, Summary
+from bitmill.runs.latency import Conditions, latency_record
+from bitmill.stats.seeds import ALPHA, Estimate, estimate
+
+
+@dataclass(frozen=True)
+class SeedGroup:
+    id: str
+    label: str
+    point: dict[str, Any] | None
+    runs: dict[RunFolder, Summary]
+    variants: frozenset[str]
+    """Several, if they come to the same runs."""
+    absent: Counter[str]
+    """Seeds that its sweep lists, and that are `not started` or `unreadable`."""
+    index: Index
+    is_eliminated: bool = False
+    """Whether early stopping has ended it for good."""
+    conditions: Conditions | None = None
+    """Those of the latencies that count, which all groups of a section share."""
+    _estimates: dict[str, Estimate | None] = field(default_factory=dict, init=False)
+    _shown: dict[str, Estimate | None] = field(default_factory=dict, init=False)
+
+    @property
+    def first(self) -> Summary:
+        return next(iter(self.runs.values()))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.first["settings"]
+
+    @cached_property
+    def points(self) -> list[dict[str, Any]]:
+        """All of its sweep's points that come to these runs."""
+        return next((member["points"] for each in self.runs if (member := self.index.member(each))), [])
+
+    @property
+    def is_searched(self) -> bool:
+        """Whether a searcher or early stopping chose which points of its sweep to finish."""
+        return any(
+            self.index.sweeps[each.path.parent].is_search for each in self.runs if self.index.member(each)
+        )
+
+    @cached_property
+    def method(self) -> str:
+        """Equal for groups that differ only in how many labels they get."""
+        kept = (key for key in sorted(self.settings) if key not in ("seed", *BUDGET_KEYS))
+        return repr([(key, self.settings[key]) for key in kept if self.settings[key] is not None])
+
+    @cached_property
+    def finished(self) -> dict[RunFolder, Summary]:
+        return {folder: run for folder, run in self.runs.items() if run["status"] == "finished"}
+
+    @property
+    def is_whole(self) -> bool:
+        """If not, the mean of the seeds that happened to finish may flatter it."""
+        return len(self.finished) == len(self.runs) and not self.absent
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether its sweep has yet to give it a score."""
+        has_failed = any(run["status"] == "failed" for run in self.runs.values())
+        return self.point is not None and not (self.is_whole or self.is_eliminated or has_failed)
+
+    def score_so_far(self, metric: str) -> tuple[float, int] | None:
+        """Of a group without a finished run: the score of the one that came furthest, and its epochs."""
+        run = max(self.runs.values(), key=lambda each: each["epochs"])
+        if self.finished or not metric.startswith("val/") or (found := score(run, metric)) is None:
+            return None
+        return found, run["epochs"]
+
+    @property
+    def seed_count(self) -> int:
+        return len(self.runs) + self.absent.total()
+
+    @property
+    def target(self) -> str:
+        """Described, or empty without one."""
+        return describe_target(target_of(self.first))
+
+    def shortfall(self) -> str:
+        """Its runs that count in no mean."""
+        counts = Counter(run["status"] for run in self.runs.values() if run["status"] != "finished")
+        if len(self.runs) == 1 and counts:
+            return (
+                f"{self.first['status']} after epoch {self.first['epochs']} of {self.first['planned_epochs']}"
+            )
+        return ", ".join(f"{count} {status}" for status, count in (counts + self.absent).items())
+
+    def by_seed(self, metric: str) -> dict[int, float]:
+        scores = {run["seed"]: score(run, metric, self.conditions) for run in self.finished.values()}
+        found = {seed: each for seed, each in scores.items() if each is not None}
+        # The mean of only those that met the target would reward a miss.
+        return {} if metric in TARGET_COSTS and len(found) < self.seed_count else found
+
+    def estimate(self, metric: str) -> Estimate | None:
+        """Over seeds alone."""
+        if metric not in self._estimates:
+            self._estimates[metric] = estimate(list(self.by_seed(metric).values()))
+        return self._estimates[metric]
+
+    @cached_property
+    def records(self) -> dict[RunFolder, Mapping[str, Record]]:
+        """Each finished run's per-image records, by metric."""
+        return {folder: records_of(self.index, folder, run) for folder, run in self.finished.items()}
+
+    def _records_for(self, metric: str, seeds: list[int]) -> tuple[Record, ...]:
+        """Empty unless there are several seeds, and each has a record of the section's images."""
+        if len(seeds) < 2:
+            return ()
+        by_seed = {
+            run["seed"]: self.records[folder].get(metric)
+            for folder, run in self.finished.items()
+            if run["scored_on"] == self.first["scored_on"]
+        }
+        found = tuple(record for seed in seeds if (record := by_seed.get(seed)))
+        return found if len(found) == len(seeds) and len({each.images for each in found}) == 1 else ()
+
+    def shown(self, metric: str) -> Estimate | None:
+        """A score as tables and charts show it: over seeds and images, where the runs have records."""
+        if metric not in self._shown:
+            found = self.estimate(metric)
+            if found and (records := self._records_for(metric, list(self.by_seed(metric)))):
+                found = replace(found, margin=margin_of_score(records, ALPHA / 2), covers_images=True)
+            self._shown[metric] = found
+        return self._shown[metric]
+
+    def _scored_on(self) -> dict[int, str]:
+        return {run["seed"]: run["scored_on"] for run in self.finished.values()}
+
+    def against(self, baseline: "SeedGroup", metric: str) -> Difference | None:
+        """Paired by seed: equal seeds share their order of images, and often their start.
+
+        Runs that were scored on other images are no pair.
+        """
+        ours, theirs = self.by_seed(metric), baseline.by_seed(metric)
+        here, there = self._scored_on(), baseline._scored_on()
+        seeds = [seed for seed in ours if seed in theirs and here[seed] == there[seed]]
+        if (over_seeds := estimate([ours[seed] - theirs[seed] for seed in seeds])) is None:
+            return None
+        own, other = self._records_for(metric, seeds), baseline._records_for(metric, seeds)
+        noise = paired_difference(own, other) if own and other and own[0].images == other[0].images else None
+        return Difference(metric, over_seeds, noise, sum(theirs.values()) / len(theirs))
+
+    @cached_property
+    def machine(self) -> str | None:
+        """What its times were measured on, unless that varied."""
+        machines = {each for run in self.finished.values() for each in _machines(run)}
+        return machines.pop() if len(machines) == 1 else None
+
+
+def _machines(run: Summary) -> set[str | None]:
+    try:
+        attempts = [each["hardware"] for each in run["provenance"]["attempts"]]
+        return {describe_machine(each) for each in attempts}
+    except (KeyError, TypeError, AttributeError):
+        return {None}
+
+
+def describe_machine(hardware: dict[str, Any]) -> str:
+    chip = hardware.get("gpu") or hardware["processor"]
+    return (
+        f"{chip}, {hardware['workers']} x {hardware['threads']} threads, {hardware['concurrency']} at a time"
+    )
+
+
+def find_groups(index: Index) -> list[SeedGroup]:
+    """A run that lies in two folders counts once."""
+    by_id: dict[str, tuple[RunFolder, Summary]] = {}
+    for folder, run in index.runs.items():
+        if run["status"] != "unreadable":
+            rival = by_id.get(run["id"])
+            if rival is None or _claim(index, folder, run) > _claim(index, *rival):
+                by_id[run["id"]] = folder, run
+    members: dict[str, dict[RunFolder, Summary]] = defaultdict(dict)
+    for folder, run in sorted(by_id.values(), key=lambda pair: pair[1]["seed"]):
+        members[run["group"]][folder] = run
+    absent: dict[tuple[Path, str], Counter[str]] = defaultdict(Counter)
+    eliminated = {RunFolder(home / each) for home in index.sweeps for each in eliminated_runs(index, home)}
+    for home, sweep in index.sweeps.items():
+        for run_id, state in absent_runs(index, home).items():
+            if run_id not in by_id and state != "skipped":
+                absent[home, repr(sweep.members[run_id]["point"])][state] += 1
+    searched = {
+        run_id: name for each in index.searches.values() for run_id, name in settings_by_run(each).items()
+    }
+    descriptions, points, missing = {}, {}, {}
+    for group, runs in members.items():
+        folder, point = next(
+            ((each, member["point"]) for each in runs if (member := index.member(each))),
+            (next(iter(runs)), None),
+        )
+        on_ladder = next(({"variant": searched[each.id]} for each in runs if each.id in searched), None)
+        descriptions[group] = runs[folder]["name"], runs[folder]["settings"], point or on_ladder
+        points[group] = point
+        missing[group] = absent[folder.path.parent, repr(point)]
+    labels = label_groups(descriptions)
+    return [
+        SeedGroup(
+            group,
+            labels[group],
+            points[group],
+            runs,
+            _variants(index, runs),
+            missing[group],
+            index,
+            is_eliminated=not eliminated.isdisjoint(runs),
+        )
+        for group, runs in members.items()
+    ]
+
+
+def _variants(index: Index, folders: Iterable[RunFolder]) -> frozenset[str]:
+    return frozenset(name for folder in folders for name in (index.member(folder) or {}).get("variants", ()))
+
+
+def _claim(index: Index, folder: RunFolder, run: Summary) -> tuple[bool, bool, int, bool]:
+    is_member = index.member(folder) is not None
+    return run["status"] == "finished", is_member, run["steps"], latency_record(run) is not None

@@ -1,0 +1,1 @@
+"""The read-only web server over a folder of runs."""

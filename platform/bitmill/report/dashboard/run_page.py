@@ -1,0 +1,139 @@
+"""What the dashboard's page of one run shows."""
+
+import os
+import re
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from bitmill import readable
+from bitmill.report.analysis.groups import describe_machine
+from bitmill.report.analysis.index import Index
+from bitmill.report.analysis.label_costs import describe_labels
+from bitmill.report.analysis.ranking import score
+from bitmill.report.dashboard import photos
+from bitmill.report.dashboard.progress import CONTINUABLE, run_command
+from bitmill.report.render.traffic import run_traffic
+from bitmill.runs.details_file import DETAILS_FILE, Cells, Details, Mistake, read_details
+from bitmill.runs.folder import LATENCY, RunFolder, Summary
+from bitmill.runs.latency import conditions_of, latency_record
+
+_TAIL_BYTES, _TAIL_LINES = 16_000, 40
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_BYTE_COUNTS = {
+    "bytes/up": "Sent by users",
+    "bytes/down": "Received by users",
+    "bytes/dense": "Sent, as float32",
+    "bytes/ratio": "Compression ratio",
+    "model_bytes": "Exported model",
+}
+_MOST_CLASSES, _MOST_MISTAKES = 24, 12
+_THUMBNAIL = re.compile(r"data:image/(png|jpeg);base64,[A-Za-z0-9+/=]*")
+
+
+def run_page(index: Index, folder: RunFolder) -> dict[str, Any]:
+    run, shared_log = index.runs[folder], folder.path.with_name("ray.log")
+    logs = [folder.error_file, folder.path / "ray.log"]
+    logs += [shared_log] if shared_log.is_relative_to(index.root) else []
+    log = next((file for file in logs if index.is_inside(file)), None)
+    page = {"path": str(folder.path), "log": log and {"name": log.name, "text": _tail(log)}}
+    if run["status"] == "unreadable":
+        return page
+    layers, machine = run.get("layers"), None
+    with suppress(KeyError, TypeError, AttributeError):
+        machine = describe_machine(run["provenance"]["hardware"])
+    details = (
+        index.remembered(folder.path / DETAILS_FILE, read_details) if run["status"] == "finished" else None
+    )
+    return page | {
+        "command": run_command(folder) if run["status"] in CONTINUABLE else None,
+        "notices": [str(each) for each in run["notices"]],
+        "best_epoch": (run["best"] or {}).get("epoch"),
+        "machine": machine,
+        "labels": describe_labels(run),
+        "settings": [
+            [key, readable.setting(each)] for key, each in run["settings"].items() if each is not None
+        ],
+        "layers": [str(each) for each in layers] if isinstance(layers, list) else [],
+        "bytes": [
+            [title, readable.metric(name, value)]
+            for name, title in _BYTE_COUNTS.items()
+            if (value := score(run, name)) is not None
+        ],
+        "latency": _latency(run),
+        "traffic": run_traffic(index, folder),
+        "pictures": _pictures(run, details or {}),
+    }
+
+
+def _pictures(run: Summary, details: Details) -> dict[str, Any]:
+    classes = details.get("classes", [])
+
+    def name(label: int) -> str:
+        return classes[label] if label < len(classes) else str(label)
+
+    layers = [{**each, "name": each["name"].removesuffix(".weight")} for each in details.get("layers", ())]
+    rest = (run["model_bytes"] or 0) - sum(each["bytes"] for each in details.get("layers", ()))
+    pictures: dict[str, Any] = {
+        "layers": layers,
+        "other_bytes": max(rest, 0),
+        "mistakes": [
+            {"image": each["image"], "probability": each["probability"]}
+            | {"label": name(each["label"]), "predicted": name(each["predicted"])}
+            | _picture(each)
+            for each in details.get("mistakes", ())[:_MOST_MISTAKES]
+            if 0 <= each["probability"] <= 1
+        ],
+    }
+    if cells := details.get("confusion"):
+        errors = Counter(dict.fromkeys((each for cell in cells for each in cell[:2]), 0))
+        for label, predicted, count in cells:
+            errors.update(dict.fromkeys((label, predicted), count * (label != predicted)))
+        shown = sorted(label for label, _ in errors.most_common(_MOST_CLASSES))
+        names = [name(each) for each in shown]
+        pictures["confusion"] = _matrix(cells, shown, shown) | {"names": names, "classes": len(errors)}
+    if cells := details.get("holdings"):
+        users, held = (sorted({cell[side] for cell in cells}) for side in (0, 1))
+        # Its rows are classes, so that many users lie side by side.
+        matrix = _matrix([(label, user, count) for user, label, count in cells], held[:_MOST_CLASSES], users)
+        about = {"names": [name(each) for each in held[:_MOST_CLASSES]], "classes": len(held)}
+        pictures["holdings"] = matrix | about | {"shown_users": users, "users": details.get("users")}
+    return pictures
+
+
+def _picture(mistake: Mistake) -> dict[str, str]:
+    if photo := mistake.get("photo"):
+        return {"file": photo["file"]} | photos.shown(photo)
+    if _THUMBNAIL.fullmatch(mistake.get("thumbnail", "")):
+        return {"thumbnail": mistake["thumbnail"]}
+    return {"absence": f"Validation image {mistake['image']}"}
+
+
+def _matrix(cells: Cells, rows: list[int], columns: list[int]) -> dict[str, Any]:
+    """A row's total also counts the columns that are left out."""
+    counts, totals = {(row, column): count for row, column, count in cells}, Counter[int]()
+    for row, _, count in cells:
+        totals[row] += count
+    return {
+        "counts": [[counts.get((row, column), 0) for column in columns] for row in rows],
+        "totals": [totals[row] for row in rows],
+    }
+
+
+def _latency(run: Summary) -> dict[str, str] | None:
+    """It is no column of the table of runs, which would sort latencies from unlike machines together."""
+    if (record := latency_record(run)) is None:
+        return None
+    conditions = f"Latency in {record['engine']}, at {conditions_of(run)}"
+    return {"text": f"{readable.metric(LATENCY, record[LATENCY])} ms", "conditions": conditions}
+
+
+def _tail(file: Path) -> str:
+    try:
+        with file.open("rb") as stream:
+            stream.seek(max(0, stream.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            lines = stream.read().decode(errors="replace").splitlines()
+    except OSError as error:
+        return f"It cannot be read: {error.strerror}."
+    return _COLOUR_CODE.sub("", "\n".join(lines[-_TAIL_LINES:]))

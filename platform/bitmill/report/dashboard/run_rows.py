@@ -1,0 +1,103 @@
+"""A study's runs as the rows of the dashboard's table."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+from bitmill import readable
+from bitmill.config.grid import VARIANT
+from bitmill.report.analysis.groups import SeedGroup, find_groups
+from bitmill.report.analysis.index import is_number
+from bitmill.report.analysis.names import Flat, differing_keys, point_label
+from bitmill.report.analysis.ranking import score
+from bitmill.report.analysis.studies import Study, searched_runs
+from bitmill.report.dashboard.progress import member_states, pace_of
+from bitmill.report.render.search_view import tested_settings
+from bitmill.runs.folder import LABELS, RunFolder, Summary
+
+_COSTS = {"labels": LABELS, "sent": "bytes/up", "model": "model_bytes", "time": "seconds"}
+
+
+def _plain(settings: Flat) -> dict[str, Any]:
+    """Numbers stay numbers, so that they sort and compare as such."""
+    return {key: each if is_number(each) else readable.setting(each) for key, each in settings.items()}
+
+
+class RunRows:
+    """It is made anew when one of the study's runs changes."""
+
+    def __init__(self, study: Study) -> None:
+        self.study, self._index = study, study.index
+        self._groups = find_groups(study.index)
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """The `shared` ones, each group's `own`, and the keys worth a column, the swept ones first."""
+        shared = dict(self._groups[0].settings if self._groups else {})
+        for group in self._groups:
+            if not shared.items() <= group.settings.items():
+                shared = {key: each for key, each in shared.items() if group.settings.get(key, ...) == each}
+        shared.pop("seed", None)
+        own = {group.id: self._own_settings(group, shared) for group in self._groups}
+        members = self.study.sweep.members if self.study.sweep else {}
+        swept = list(dict.fromkeys(key for each in members.values() for key in each["point"]))
+        differing = [key for key in differing_keys(list(own.values())) if key not in swept]
+        # A variant's or a ladder's name already stands for all that it changes.
+        is_named = VARIANT in swept or self.study.search
+        columns = [key for key in swept if key != VARIANT or len(swept) > 1] + ([] if is_named else differing)
+        points = {member["first"]: _plain(member["point"]) for member in members.values()}
+        return {"shared": _plain(shared), "own": points | own, "columns": columns}
+
+    @staticmethod
+    def _own_settings(group: SeedGroup, shared: Flat) -> dict[str, Any]:
+        settings = {**(group.point or {}), **group.settings}
+        return _plain({key: each for key, each in settings.items() if key not in shared and key != "seed"})
+
+    @cached_property
+    def _lasting(self) -> list[tuple[RunFolder | None, dict[str, Any]]]:
+        study, index, states = self.study, self._index, member_states(self.study)
+        labels = {group.id: group.label for group in self._groups}
+        searched = searched_runs(index, study.search, list(index.runs)) if study.search else {}
+        tested = tested_settings(study.search) if study.search else set()
+        rows: list[tuple[RunFolder | None, dict[str, Any]]] = []
+        for folder, run in index.runs.items():
+            row = {"key": index.key(folder.path), "study": study.key, "label": run["name"]}
+            row |= {key: run[key] for key in ("id", "name", "status", "error")}
+            if run["status"] != "unreadable":
+                row |= _figures(run, hides_test=folder in searched and searched[folder] not in tested)
+                row |= {"label": searched.get(folder) or labels.get(run["group"], run["name"])}
+                row |= {
+                    "done": pace_of(index, folder).done,
+                    "is_eliminated": states.get(run["id"]) == "stopped early",
+                }
+            rows.append((folder, row))
+        started = {folder.id for folder in index.runs}
+        for run_id, member in study.sweep.members.items() if study.sweep else ():
+            if run_id not in started:
+                label = point_label(member["point"]) or study.home.name
+                row = {"id": run_id, "name": study.home.name, "study": study.key, "status": states[run_id]}
+                rows.append((None, row | {"label": label, "seed": member["seed"], "group": member["first"]}))
+        return rows
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        for folder, row in self._lasting:
+            if folder and row["status"] == "running":
+                done, left = pace_of(self._index, folder)
+                row = row | {"done": done}
+                if left is not None:
+                    row["values"] = row["values"] | {"left": left}
+                    row["texts"] = row["texts"] | {"left": readable.duration(left)}
+            yield row
+
+
+def _figures(run: Summary, hides_test: bool) -> dict[str, Any]:
+    metric = run["metric"]
+    columns = {"val": metric, "test": f"test/{metric.partition('/')[2]}"} | _COSTS
+    values = {column: score(run, name) for column, name in columns.items()}
+    values |= {"test": None} if hides_test else {}
+    return {
+        **{key: run[key] for key in ("seed", "epochs", "planned_epochs", "metric", "group")},
+        "warnings": [str(each) for each in run["warnings"]],
+        "values": values,
+        "texts": {column: readable.metric(columns[column], value) for column, value in values.items()},
+    }

@@ -1,0 +1,128 @@
+"""`bitmill dashboard`: a read-only web server over a folder of runs."""
+
+import json
+import logging
+import os
+import socket
+import socketserver
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
+
+from bitmill.config.errors import InputError
+from bitmill.report.dashboard.access import Access
+from bitmill.report.dashboard.live import Live, NotFound
+from bitmill.report.dashboard.tensorboard_server import tensorboard_serving
+from bitmill.report.render.page import SHARED_SCRIPTS, asset
+
+_OWN_SCRIPTS = ("server.js", "runs.js", "pictures.js", "run.js", "studies.js", "dashboard.js")
+_ASSETS = {"/": "dashboard.html"} | {
+    f"/{name}": name for name in (*SHARED_SCRIPTS, *_OWN_SCRIPTS, "plotly.js", "style.css")
+}
+_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
+_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data: blob:; frame-ancestors 'none'"
+
+log = logging.getLogger(__name__)
+
+
+class _Server(ThreadingHTTPServer):
+    live: Live
+
+    def __init__(self, host: str, port: int) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        super().__init__((host, port), _Handler)
+        self.access = Access(host, self.server_address[1])
+
+    def server_bind(self) -> None:
+        socketserver.TCPServer.server_bind(self)  # Its parent would also look the host's name up.
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: _Server
+    _is_admitted = False
+
+    def do_GET(self) -> None:
+        try:
+            url = urlsplit(self.path)
+        except ValueError:
+            return self._reply(HTTPStatus.BAD_REQUEST, {"error": "The address is malformed."})
+        host, cookies = (self.headers.get(key, "") for key in ("Host", "Cookie"))
+        refusal = self.server.access.refusal(host, url.query, cookies)
+        self._is_admitted = not refusal
+        if refusal and url.path == "/":
+            return self._send(HTTPStatus.FORBIDDEN, "text/plain", refusal.encode())
+        if refusal:
+            return self._reply(HTTPStatus.FORBIDDEN, {"error": refusal})
+        if name := _ASSETS.get(url.path):
+            return self._send(HTTPStatus.OK, _TYPES[Path(name).suffix], asset(name))
+        try:
+            with self.server.live.lock:
+                answer = self._answer(url.path, parse_qs(url.query))
+        except NotFound:
+            return self._reply(HTTPStatus.NOT_FOUND, {"error": "There is no such page or run."})
+        except InputError as error:
+            return self._reply(HTTPStatus.BAD_REQUEST, {"error": str(error)})
+        self._reply(HTTPStatus.OK, answer)
+
+    def _answer(self, route: str, query: dict[str, list[str]]) -> dict[str, Any]:
+        live, first = self.server.live, {key: values[0] for key, values in query.items()}
+        match route:
+            case "/api/runs":
+                return live.runs(first.get("study"))
+            case "/api/studies":
+                return live.studies()
+            case "/api/conclusions":
+                return live.conclusions()
+            case "/api/run":
+                return live.run(first.get("key", ""))
+            case "/api/curves":
+                return live.curves(query.get("key", []), first.get("metric", ""))
+            case "/api/comparison":
+                return live.comparison(*map(first.get, ("baseline", "study", "metric", "within", "cost")))
+        raise NotFound(route)
+
+    def _reply(self, status: HTTPStatus, content: dict[str, Any]) -> None:
+        self._send(status, "application/json", json.dumps(content).encode())
+
+    def _send(self, status: HTTPStatus, kind: str, body: bytes) -> None:
+        with suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("Content-Type", f"{kind}; charset=utf-8")
+            self.send_header("Content-Length", str(len(body)))
+            self.send_header("Content-Security-Policy", _POLICY)
+            self.send_header("X-Content-Type-Options", "nosniff")
+            self.send_header("Cache-Control", "no-store")
+            for header in self.server.access.headers if self._is_admitted else ():
+                self.send_header(*header)
+            self.end_headers()
+            self.wfile.write(body)
+
+    def log_message(self, format: str, *arguments: Any) -> None:
+        """The page asks every two seconds, which is no news."""
+
+
+@contextmanager
+def serving(root: Path, host: str, port: int, tensorboard: bool = False) -> Iterator[dict[str, str | None]]:
+    """Yields the addresses of the dashboard and of TensorBoard. Port 0 takes a free one."""
+    live = Live(root)
+    try:
+        server = _Server(host, port)
+    except OSError as error:
+        raise InputError(
+            f"cannot listen on {host}:{port}: {error.strerror}. Choose another.", "--port"
+        ) from None
+    if not os.path.lexists(live.index.root):
+        log.warning("There is no folder %s yet. Its runs will appear as they start.", root)
+    with server, ExitStack() as cleanup:
+        server.live, access, board = live, server.access, None
+        if tensorboard:
+            live.tensorboard_port = cleanup.enter_context(tensorboard_serving(live.index.root, host, access))
+            board = access.address(host, live.tensorboard_port)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        cleanup.callback(server.shutdown)
+        yield {"url": access.address(host, server.server_address[1]), "tensorboard": board}

@@ -1,0 +1,80 @@
+"""What `bitmill minimize` tried, as a figure."""
+
+import io
+import warnings
+from typing import Any
+
+from matplotlib import rc_context, ticker
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from bitmill import readable
+from bitmill.config.errors import shorten
+from bitmill.report.render.figures import STYLE
+from bitmill.report.render.minimize_text import amount
+
+_COST_TITLES = {
+    "model_bytes": "Size of the model",
+    "bytes/up": "Bytes uploaded",
+    "labels": "Labels",
+    "latency_ms": "Latency",
+}
+_VALIDATION, _CONFIRMED, _NOT_SHOWN, _GREY = "#3566b0", "#17804d", "#c2410c", "#6b7280"
+_TOLERANCES_SHOWN = 4
+"""A setting that loses more is drawn at the edge, since it would flatten all others."""
+
+
+def draw_search(result: dict[str, Any]) -> bytes:
+    """A PNG, with a row for each setting: its cost, and its difference from the baseline."""
+    rows, within = result["ladder"], result["within"]
+    with rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure = Figure(figsize=(6.75, 1.3 + 0.24 * (len(rows) + 1)), layout="constrained")
+        costs, differences = figure.subplots(1, 2, sharey=True, width_ratios=(2, 3))
+        _draw_costs(costs, result)
+        differences.axvline(0, color=_GREY, linewidth=0.8)
+        differences.axvline(-within, color=_NOT_SHOWN, linestyle="--", linewidth=0.8, label="Tolerance")
+        differences.set_xlabel("Accuracy against the baseline, in points")
+        for place, row in enumerate(rows, 1):
+            _draw_differences(differences, place, row, -_TOLERANCES_SHOWN * within, result["confidence"])
+        handles, labels = differences.get_legend_handles_labels()
+        legend = dict(zip(labels, handles, strict=True))
+        figure.legend(legend.values(), legend, loc="outside lower center", ncols=4, frameon=False)
+        figure.savefig(content := io.BytesIO(), format="png", dpi=200)
+    return content.getvalue()
+
+
+def _draw_costs(axes: Axes, result: dict[str, Any]) -> None:
+    answer, rows = (result["answer"] or {}).get("name"), [result["baseline"], *result["ladder"]]
+    colours = [_CONFIRMED if row["name"] == answer else "#b8c0cc" for row in rows]
+    bars = axes.barh(range(len(rows)), [row["cost"] or 0 for row in rows], 0.6, color=colours)
+    axes.bar_label(bars, [amount(result["cost"], row["cost"]) for row in rows], padding=3)
+    axes.set_yticks(range(len(rows)), [shorten(row["name"], 40) for row in rows])
+    axes.set(xlabel=_COST_TITLES[result["cost"]], ylim=(len(rows) - 0.5, -0.5))
+    axes.margins(x=0.35)
+    axes.xaxis.set_major_locator(ticker.NullLocator())
+    axes.grid(False)
+
+
+def _draw_differences(axes: Axes, place: int, row: dict[str, Any], edge: float, confidence: float) -> None:
+    if row["error"]:
+        axes.annotate(
+            "a run failed", (0.02, place), xycoords=("axes fraction", "data"), va="center", color=_GREY
+        )
+    if found := row["validation"]:
+        difference, height = found["difference"], place - 0.15 * bool(row["test"])
+        if difference >= edge:
+            axes.plot(difference, height, "o", color=_VALIDATION, fillstyle="none", label="Validation")
+        else:
+            axes.plot(edge, height, "<", color=_VALIDATION, fillstyle="none")
+            text = readable.points(round(difference, 1))
+            axes.annotate(text, (edge, height), (6, 0), textcoords="offset points", va="center", color=_GREY)
+    if test := row["test"]:
+        colour, verdict = (_CONFIRMED, "confirmed") if test["confirmed"] else (_NOT_SHOWN, "not shown")
+        whisker, label = (
+            [[test["difference"] - test["bound"]], [0]],
+            f"Test and its {100 * confidence:g}% bound",
+        )
+        axes.errorbar(
+            test["difference"], place + 0.15, xerr=whisker, fmt="o", color=colour, label=f"{label}: {verdict}"
+        )

@@ -1,0 +1,133 @@
+"""A search of `bitmill minimize` as the dashboard and the report show it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+from bitmill import readable
+from bitmill.config.minimize_settings import BASELINE
+from bitmill.report.analysis.search_result import LadderRow, SearchResult
+from bitmill.report.analysis.studies import Study, searched_runs
+from bitmill.report.render.minimize_text import amount, describe_collapse, signed, times
+from bitmill.report.render.table import Table
+
+
+@dataclass(frozen=True)
+class SearchText:
+    title: str
+    conclusion: str
+    results: Table
+    notes: list[str]
+    remarks: list[str]
+
+
+def search_conclusion(search: SearchResult) -> str:
+    if search["status"] == "died":
+        return "No answer yet: the search was killed. The same command continues it."
+    return search["sentence"]
+
+
+def tested_settings(search: SearchResult) -> set[str]:
+    """Those whose test scores the confirmation has read. Seeing any others would steer the next search."""
+    names = {row["name"] for row in search["ladder"] if row["test"]}
+    return names and names | {BASELINE}
+
+
+def _state(search: SearchResult, row: LadderRow) -> str:
+    if search["answer"] and search["answer"]["name"] == row["name"]:
+        return "answer"
+    if row["error"]:
+        return "failed"
+    if row.get("collapse"):
+        return "collapsed"
+    if row["test"]:
+        return "confirmed" if row["test"]["confirmed"] else "not shown"
+    if search["status"] == "running" and row["name"] in search.get("training", ()):
+        return "confirming" if search.get("stage") == "confirmation" else "training"
+    return "tried" if row["validation"] else "unfinished" if row["run_ids"] else "not tried"
+
+
+def _notes(search: SearchResult) -> list[str]:
+    notes = [
+        "Differences are points of accuracy against the baseline. Validation only chooses what to confirm. "
+        f"The bound is the test's lower {100 * search['confidence']:g}% limit."
+    ]
+    if tested_settings(search) and (accuracy := search["baseline"]["accuracy"]) is not None:
+        notes.append(f"The baseline scores {accuracy:.2f} on test.")
+    return notes + [f"Left out: {name}: {reason}" for name, reason in search["left_out"].items()]
+
+
+def _remarks(search: SearchResult) -> list[str]:
+    failures = (f"{row['name']} failed at {row['error']}" for row in search["ladder"] if row["error"])
+    collapses = (describe_collapse(row) for row in search["ladder"] if row.get("collapse"))
+    return [*search["notes"], *failures, *(each for each in collapses if each not in search["sentence"])]
+
+
+def _rows(search: SearchResult) -> list[dict[str, Any]]:
+    cost = search["baseline"]["cost"]
+    rows: list[dict[str, Any]] = [{"name": BASELINE, "state": BASELINE, "cost": cost, "changes": ""}]
+    for row in search["ladder"]:
+        own = {"state": _state(search, row), "cost": row["cost"], "saving": row["saving"]}
+        if own["state"] == "answer" and search["answer"]:  # The sentence has what the confirmation measured.
+            own |= {"cost": search["answer"]["cost"], "saving": search["saving"]}
+        changes = " ".join(f"{key}={readable.setting(value)}" for key, value in row["changes"].items())
+        rows.append(
+            {"name": row["name"], "changes": changes, "validation": row["validation"], "test": row["test"]}
+            | own
+        )
+    for each in rows:
+        validation, test = each.get("validation") or {}, each.get("test") or {}
+        each["texts"] = {
+            search["cost"]: amount(search["cost"], each["cost"]),
+            "saving": times(each["saving"]) if each.get("saving") else "",
+            "validation": signed(validation.get("difference")),
+            "test": signed(test.get("difference")),
+            "bound": signed(test.get("bound"), is_bound=True),
+        }
+    return rows
+
+
+def _title(study: Study, search: SearchResult) -> str:
+    return f"{study.name}: lowest {search['cost']} within {readable.points(search['within'])}"
+
+
+def search_text(study: Study) -> SearchText:
+    search = cast(SearchResult, study.search)
+    rows = _rows(search)
+    headers = ["setting", *rows[0]["texts"], "result"]
+    table = Table(
+        headers,
+        [0 < place < len(headers) - 1 for place in range(len(headers))],
+        [[row["name"], *row["texts"].values(), row["state"]] for row in rows],
+    )
+    return SearchText(
+        _title(study, search), search_conclusion(search), table, _notes(search), _remarks(search)
+    )
+
+
+def search_data(study: Study) -> dict[str, Any]:
+    search, index = cast(SearchResult, study.search), study.index
+    names = searched_runs(index, search, list(index.runs))
+    return {
+        "name": study.name,
+        "title": _title(study, search),
+        "conclusion": search_conclusion(search),
+        "status": search["status"],
+        "stage": search.get("stage"),
+        "cost": search["cost"],
+        "within": search["within"],
+        "rows": [
+            row
+            | {
+                "runs": sorted(
+                    [index.runs[each].get("seed", 0), index.key(each.path)]
+                    for each in names
+                    if names[each] == row["name"]
+                )
+            }
+            for row in _rows(search)
+        ],
+        "files": {kind: str(study.home / Path(file).name) for kind, file in search["files"].items()},
+        "notes": _notes(search),
+        "remarks": _remarks(search),
+    }

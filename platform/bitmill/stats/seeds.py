@@ -1,0 +1,49 @@
+"""Means over seeds, and how far they can be trusted."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bitmill.stats.paired import student_quantile
+
+ALPHA = 0.05
+"""The chance that an interval misses, or that a column of verdicts holds a false one."""
+
+
+def _t_quantile(degrees: int, share: float = 1 - ALPHA / 2) -> float:
+    return student_quantile(degrees, share)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    mean: float
+    margin: float | None
+    """Half of the 95% interval. One value has none."""
+    count: int
+    covers_images: bool = False
+    """If not, the interval is Student's over the values."""
+
+    def one_sided_margin(self, alpha: float) -> float | None:
+        """Of an interval that is Student's."""
+        degrees = self.count - 1
+        return self.margin and self.margin * _t_quantile(degrees, 1 - alpha) / _t_quantile(degrees)
+
+
+def estimate(values: Sequence[float]) -> Estimate | None:
+    if not values:
+        return None
+    mean, count = statistics.fmean(values), len(values)
+    if count == 1:
+        return Estimate(mean, None, 1)
+    variance = math.fsum((value - mean) ** 2 for value in values) / (count - 1)
+    return Estimate(mean, _t_quantile(count - 1) * math.sqrt(variance / count), count)
+
+
+def pareto_front(points: Sequence[tuple[float, float]]) -> list[int]:
+    """Of (cost, merit) pairs, the places of those that no other dominates, cheapest first."""
+    front: list[int] = []
+    for place in sorted(range(len(points)), key=lambda each: (points[each][0], -points[each][1])):
+        if not front or points[place][1] > points[front[-1]][1] or points[place] == points[front[-1]]:
+            front.append(place)
+    return front

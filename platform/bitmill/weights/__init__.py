@@ -1,0 +1,1 @@
+"""Opening weights: trained ones, starting ones, published ones and a teacher's."""

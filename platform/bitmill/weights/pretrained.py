@@ -1,0 +1,93 @@
+"""Where a run's starting weights come from: `init_from`, or a library's published ones."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from bitmill.config.errors import InputError, blamed_on, shorten
+from bitmill.data.images import Normalization
+from bitmill.data.seeding import borrowed_globals
+from bitmill.experiment.schema import Experiment
+from bitmill.lowbit.frozen import frozen_state
+from bitmill.models.model import Model
+from bitmill.models.pretrained import Published
+from bitmill.recipes.feature_probes import FeatureProbe
+from bitmill.weights.published_copy import copy_of, read_copy, write_copy
+from bitmill.weights.starting import StartingWeights, read_starting_weights
+from bitmill.weights.trained import open_trained
+
+_fetched: dict[str, Published] = {}
+"""By name, what this process has fetched."""
+_starts: dict[str, tuple[Published, StartingWeights]] = {}
+"""By name, so that the points of a sweep share one fingerprint."""
+
+
+def read_published(model: Model, out: Path) -> Published | None:
+    if (name := model.published_name) is None:
+        return None
+    if kept := read_copy(name, out)[0]:
+        return kept
+    if name not in _fetched:
+        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+        try:
+            with borrowed_globals():
+                _fetched[name] = model.fetch()
+        except InputError:
+            raise
+        except Exception as error:  # Each library, and each client under it, has errors of its own.
+            cause = shorten(f"{type(error).__name__}: {' '.join(str(error).split())}", 300)
+            remedy = "Check the name, and connect this machine once, or copy the library's cache to it."
+            if (file := copy_of(name, out)).exists():
+                remedy = f"Its copy, {file}, fails its check. {remedy}"
+            raise InputError(
+                f"cannot fetch {name}, and no cache has it ({cause}). {remedy}", "model"
+            ) from None
+    return _fetched[name]
+
+
+def keep_published(experiment: Experiment, out: Path) -> None:
+    """Before a run's first step."""
+    model = experiment.model
+    # A model that is not pretrained may have needed its configuration alone.
+    for name in filter(None, (model.published_name, f"{model.resolved()['name']}.config")):
+        kept, has_hash = read_copy(name, out)
+        if not has_hash and (published := kept or _fetched.get(name)):
+            write_copy(published, name, out)
+
+
+def with_low_bit_state(start: StartingWeights) -> StartingWeights:
+    """For features, which latent weights alone would not give."""
+    if start.is_placeholder or start.low_bit_state or not (start.is_low_bit or start.is_rounded):
+        return start
+    with blamed_on("init_from"):
+        trained = open_trained(start.path, (), needs_data=False, remedy="Name a run folder of bitmill's.")
+        network = trained.learner(trained.noise_data()).network
+    return replace(
+        start, low_bit_state=frozen_state(network, trained.packed.levels if trained.packed else {})
+    )
+
+
+def read_start(experiment: Experiment, out: Path) -> StartingWeights | None:
+    """`init_from` wins, so that a file which extends a fine-tuning can start from its result."""
+    if start := read_starting_weights(experiment.init_from):
+        return with_low_bit_state(start) if isinstance(experiment.recipe, FeatureProbe) else start
+    if (published := read_published(experiment.model, out)) is None or not published.tensors:
+        return None
+    name, about = str(experiment.model.published_name), published.about
+    if _starts.get(name, (None,))[0] is not published:
+        _starts[name] = (
+            published,
+            StartingWeights(
+                Path(name),
+                "",
+                published.tensors,
+                normalization=Normalization(tuple(about["mean"]), tuple(about["std"]))
+                if about["mean"] and about["std"]
+                else None,
+                interpolation=about["interpolation"]
+                if about["interpolation"] in ("bilinear", "bicubic")
+                else None,
+                is_published=True,
+            ),
+        )
+    return _starts[name][1]

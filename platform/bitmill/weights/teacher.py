@@ -1,0 +1,89 @@
+"""`teacher`: opening its weights, and fitting it to a student's data."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from bitmill.config.errors import InputError, suggest
+from bitmill.data.images import CPU, ImageData
+from bitmill.recipes.distillation import Distillation, Teacher
+from bitmill.runs.checkpoints import checkpoint_file_of, weights_sha256
+from bitmill.runs.folder import run_id
+from bitmill.weights.trained import Trained, open_trained
+
+
+@dataclass(frozen=True)
+class TeacherFile:
+    trained: Trained
+    network: nn.Module
+    fingerprint: str
+    """Of all that its outputs depend on."""
+
+    def for_student(self, data: ImageData, settings: Distillation, device: torch.device) -> Teacher:
+        trained = self.trained
+        check_fit((trained.checkpoint or {})["data"], data)
+        is_moved = device != CPU and not trained.onnx
+        return Teacher(
+            copy.deepcopy(self.network).to(device) if is_moved else self.network,
+            settings,
+            [trained.classes.index(name) for name in data.classes],
+            trained.framing.shape[1:],
+            trained.normalization,
+            data.normalization,
+        )
+
+
+def check_fit(known: Mapping[str, Any], data: ImageData) -> None:
+    """`known` describes the teacher's data."""
+    classes = set(known["classes"])
+    if unknown := [name for name in data.classes if name not in classes]:
+        raise InputError(
+            f"does not know the class '{unknown[0]}'. {suggest(unknown[0], known['classes'])}", "teacher"
+        )
+    if (theirs := known["shape"][0]) != data.image_shape[0]:
+        raise InputError(
+            f"takes images of {theirs} channels, and these have {data.image_shape[0]}.", "teacher"
+        )
+    if known["prepared"] != data.train.is_prepared:
+        raise InputError("and this run differ in whether a plug-in Dataset prepares their images.", "teacher")
+
+
+def require_classifier(uses_labels: bool, name: object) -> None:
+    if not uses_labels:
+        raise InputError(f"{name} gives features, not classes. Train a classifier from it first.", "teacher")
+
+
+def read_teacher(place: Path | None) -> TeacherFile | None:
+    if place is None:
+        return None
+    try:
+        file = checkpoint_file_of(place, is_thorough=False)
+        return _read(place, file.stat().st_size, file.stat().st_mtime_ns)
+    except InputError as error:
+        raise InputError(error.problem, "teacher") from None
+
+
+@lru_cache(maxsize=1)
+def _read(place: Path, size: int, modified: int) -> TeacherFile:
+    """Each point of a sweep asks."""
+    trained = open_trained(place, (), needs_data=False, remedy="Name a run folder of bitmill's.")
+    require_classifier(trained.experiment.recipe.uses_labels, place)
+    learner = trained.placed_learner(trained.noise_data(), CPU, trained.engine(None))
+    known, packed = (trained.checkpoint or {})["data"], trained.packed
+    facts = {
+        "weights": sha256(trained.file.read_bytes()).hexdigest()
+        if trained.onnx
+        else weights_sha256(learner.network.state_dict()),
+        "model": trained.experiment.model.identity()
+        | ({"groups": groups} if (groups := trained.experiment.group_norm) else {}),
+        "low_bit": [packed.input_bits, packed.input_grids] if packed else learner.low_bit.description(),
+        "data": {key: known[key] for key in ("classes", "shape", "mean", "std")},
+    }
+    return TeacherFile(trained, learner.network.requires_grad_(False), run_id(facts))
