@@ -1,6 +1,9 @@
 """Numbers and values as people read them."""
 
+import math
 from typing import Any
+
+from bitmill.costs import COSTS
 
 
 def duration(seconds: float) -> str:
@@ -19,19 +22,35 @@ def size(count: float) -> str:
 
 
 def metric(name: str, value: float | None) -> str:
+    """For a table's cell, under a header with its name."""
     if value is None:
         return ""
+    unit = COSTS[name].unit if name in COSTS else ""
     if name == "bytes/ratio":
         return f"{value:.1f}"
-    if name.startswith(("bytes/", "target/bytes/")) or name == "model_bytes":
+    if unit == "B" or name.startswith("bytes/"):
         return size(value)
-    if name.endswith("seconds"):
+    if unit == "s" or name.endswith("seconds"):
         return duration(value)
-    if name in ("latency_ms", "latency_p95_ms"):
+    if unit == "ms" or name == "latency_p95_ms":
         return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
     if "top1" in name or "top5" in name:
         return f"{value:.2f}"
     return f"{value:,.0f}" if isinstance(value, int) or value >= 1000 else f"{value:.4g}"
+
+
+def amount(cost: str, value: float | None) -> str:
+    """A cost that stands alone, and so needs its unit."""
+    unit = COSTS[cost].unit if cost in COSTS else None  # A stored search may be of a cost that is not here.
+    if value is not None and unit == "":
+        return f"{value:,.0f}"
+    return metric(cost, value) + (" ms" if value and unit == "ms" else "")
+
+
+def times(saving: float) -> str:
+    """Rounded down, so that it never overstates."""
+    tenths = math.floor(10 * saving + 1e-9) / 10
+    return f"{tenths:g}x" if saving < 100 else f"{math.floor(tenths):,}x"
 
 
 def setting(value: Any) -> str:

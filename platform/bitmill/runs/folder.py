@@ -43,6 +43,27 @@ def has_exchanged(summary: Summary) -> bool:
     return "exchange" in settings and not is_alone and bool(last.get("bytes/up") or last.get("bytes/down"))
 
 
+def target_of(run: Summary) -> dict[str, float]:
+    """By validation metric. It is empty without one."""
+    target = run.get("settings", {}).get("target")
+    is_sound = isinstance(target, dict) and all(type(each) in (int, float) for each in target.values())
+    return target if is_sound else {}
+
+
+def machine_of(run: Summary) -> str | None:
+    """What its times were measured on, unless that varied."""
+    try:
+        machines = {describe_machine(each["hardware"]) for each in run["provenance"]["attempts"]}
+    except (KeyError, TypeError, AttributeError):
+        return None
+    return machines.pop() if len(machines) == 1 else None
+
+
+def describe_machine(hardware: dict[str, Any]) -> str:
+    chip, threads = hardware.get("gpu") or hardware["processor"], hardware["threads"]
+    return f"{chip}, {hardware['workers']} x {threads} threads, {hardware['concurrency']} at a time"
+
+
 def of_average(metric: str) -> str:
     """The name of a validation metric when it is measured on the moving average."""
     return metric.replace("val/", "val_ema/")

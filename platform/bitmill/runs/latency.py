@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bitmill.runs.folder import LATENCY, Summary
+from bitmill.runs.folder import Summary
+
+MILLISECONDS = "latency_ms"
+"""The median of one call."""
 
 _KINDS: dict[str, Any] = {
-    LATENCY: float,
+    MILLISECONDS: float,
     "engine": str,
     "hardware": str,
     "batch": int,
@@ -44,7 +47,11 @@ def latency_record(summary: Summary) -> dict[str, Any] | None:
     is_sound = isinstance(record, dict) and all(
         key in record and isinstance(record[key], kind) for key, kind in _KINDS.items()
     )
-    return record if record and is_sound and 0 < record[LATENCY] < 1e100 else None
+    return record if record and is_sound and 0 < record[MILLISECONDS] < 1e100 else None
+
+
+def recorded(summary: Summary, key: str) -> Any:
+    return (latency_record(summary) or {}).get(key)
 
 
 def conditions_of(summary: Summary) -> Conditions | None:
@@ -61,7 +68,7 @@ def common_conditions(summaries: Iterable[Summary]) -> Conditions | None:
 
 def latency_under(summary: Summary, conditions: Conditions | None) -> float | None:
     """None unless the run was measured under these conditions."""
-    return summary["latency"][LATENCY] if conditions and conditions_of(summary) == conditions else None
+    return summary["latency"][MILLISECONDS] if conditions and conditions_of(summary) == conditions else None
 
 
 def bench_command(folder: Path, conditions: Conditions | None = None) -> str:
@@ -82,7 +89,7 @@ def latency_notes(finished: list[Summary], conditions: Conditions | None, folder
     if conditions:
         records = [each["latency"] for each in finished if conditions_of(each) == conditions]
         engines = " or ".join(sorted({record["engine"] for record in records}))
-        notes.append(f"{LATENCY} is the median of one call in {engines}, at {conditions}.")
+        notes.append(f"{MILLISECONDS} is the median of one call in {engines}, at {conditions}.")
         if any(record["busy"] for record in records):
             notes.append("The machine was busy during the measurement, so latencies may be too high.")
         if (occasions := len({record["measured"] for record in records})) > 1:
