@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from bitmill.data import keyed
+from bitmill.data import keyed, pixel_kernels
 from bitmill.data.images import Crop
 
 _NARROWEST, _WIDEST = 3 / 4, 4 / 3
@@ -36,8 +36,6 @@ def resized_crop(images: Tensor, boxes: NDArray[np.float64]) -> Tensor:
     """Each image's box, stretched bilinearly to the size of the whole image, as floats."""
     if images.device.type != "cpu":
         return resized_crop_with_torch(images, boxes)
-    from bitmill.data import pixel_kernels  # numba is slow to import.
-
     return torch.from_numpy(pixel_kernels.resized_crop(images.contiguous().numpy(), boxes))
 
 

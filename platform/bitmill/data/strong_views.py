@@ -12,7 +12,7 @@ from pydantic import Field
 from torch import Tensor
 
 from bitmill.config.settings import Settings
-from bitmill.data import keyed
+from bitmill.data import keyed, strong_kernels
 
 Operation = Literal[
     "identity",
@@ -83,8 +83,6 @@ def distort(
     images: Tensor, operations: keyed.Indices, amounts: NDArray[np.float64], squares: keyed.Indices
 ) -> Tensor:
     """Each image after its row of operations and its square, in uint8 on the images' device."""
-    from bitmill.data import strong_kernels  # numba is slow to import.
-
     if len(operations) != len(images):  # The kernels check no bounds.
         raise ValueError(f"{len(images)} images came with {len(operations)} sample numbers")
     if images.is_floating_point():

@@ -11,7 +11,7 @@ from pydantic import Field
 from torch import Tensor
 
 from bitmill.config.settings import Settings
-from bitmill.data import colour, keyed
+from bitmill.data import colour, keyed, pixel_kernels
 from bitmill.data.augment import Area
 from bitmill.data.images import Batch, Crop, Sampling
 
@@ -76,8 +76,6 @@ def vary(images: Tensor, variations: NDArray[np.void], blur_size: int) -> Tensor
     """Colour jitter, greyscale, blur and flip, on the images' device."""
     if images.device.type != "cpu":
         return vary_with_torch(images, variations, blur_size)
-    from bitmill.data import pixel_kernels  # numba is slow to import.
-
     varied = images.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
     fields = (np.ascontiguousarray(variations[name]) for name in VARIATION.names or ())
     pixel_kernels.vary(varied.numpy(), *fields, blur_size)

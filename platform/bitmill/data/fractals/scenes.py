@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bitmill.data import keyed
+from bitmill.data.fractals import kernels
 from bitmill.data.fractals.systems import Systems
 from bitmill.data.photos.decode import Pixels
 
@@ -43,8 +44,6 @@ class Scenes:
         return cast
 
     def draw(self, key: int, cast: list[int], view: int = 0) -> Pixels:
-        from bitmill.data.fractals import kernels  # numba is slow to import.
-
         stream = np.array([keyed.derive(key, "canvas", view)], np.uint64)
         hue_key = keyed.derive(key, "hues", 0 if self.shares_hues else view)
         shifts = 255 * keyed.uniform(hue_key, np.arange(len(cast)), 1)[0]
