@@ -19,7 +19,7 @@ from bitmill.report.analysis.names import differing_keys
 from bitmill.report.render import charts
 from bitmill.report.render.table import results_table
 from bitmill.report.render.text_formats import records
-from bitmill.stats.seeds import pareto_front
+from bitmill.stats.ranking import pareto_front
 from support.experiments import DROPOUT_NET, TINY, train, write
 from support.reports import HOSTILE, write_group, write_run
 

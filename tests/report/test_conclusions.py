@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,9 @@ from scipy import stats
 from bitmill.report.analysis.comparison import compare_groups
 from bitmill.report.analysis.index import Index
 from bitmill.report.render.conclusion import conclude
-from bitmill.report.render.effects import effects_data, main_effects
+from bitmill.report.render.effects import effects_data
 from bitmill.report.render.text_formats import records
+from bitmill.stats.effects import main_effects
 from support.reports import change_summary, write_sweep
 
 SENDING = {"exchange": "parameter-server"}
@@ -93,6 +95,31 @@ def test_the_margin_of_two_levels_is_at_least_students_and_confounded_keys_get_n
     assert found.size == pytest.approx(9) and 1 <= 2 * found.margin / (interval.high - interval.low) < 1.2
     assert main_effects(((0, 0, 1, 1), (1, 1, 0, 0)), (1, 2, 3, 4)) is None
     assert main_effects(((0, 1),), (1, 2))[0].margin is None
+
+
+@pytest.mark.parametrize(
+    ("levels", "scores", "expected"),
+    [
+        (
+            ((0, 0, 0, 1, 1, 1, 2, 2, 2, 2), (0, 1, 0, 1, 0, 1, 0, 1, 1, 0)),
+            (70, 72.5, 69, 80, 81, 80.5, 60, 75, 52, 66),
+            [1, 2, 17.10714285714286, 26.1612139931976, 1, 0, 0.8571428571428665, 20.126248384998696],
+        ),
+        (
+            ((0, 0, 0, 0, 1, 1, 1, 1, 1, 1),),
+            (50, 70, 60, 80, 90, 90.5, 91, 90, 89.5, 90),
+            [1, 0, 25.16666666666672, 17.196188241143936],
+        ),
+        (
+            ((0, 0, 1, 1, 2),),
+            (70, 72, 80, 81, 75),
+            [1, 0, 9.5, 8.551622775873632],
+        ),  # A lone score has no HC3.
+    ],
+)
+def test_effects_and_their_margins_are_those_that_statsmodels_gives(levels, scores, expected):
+    found = [number for effect in main_effects(levels, scores) for number in astuple(effect)]
+    assert found == pytest.approx(expected, rel=1e-12)
 
 
 def test_under_early_stopping_all_points_are_compared_at_the_epoch_that_all_reached():

@@ -15,10 +15,11 @@ from bitmill import InputError
 from bitmill.cli.main import app
 from bitmill.report.analysis.comparison import compare_groups
 from bitmill.report.analysis.index import Index
-from bitmill.report.analysis.verdicts import Difference
+from bitmill.report.analysis.verdicts import verdict
 from bitmill.report.dashboard.live import Live
 from bitmill.report.render.conclusion import conclude
 from bitmill.report.render.text_formats import as_latex, as_markdown, records
+from bitmill.stats.difference import Difference
 from bitmill.stats.paired import PairedDifference
 from bitmill.stats.seeds import estimate
 from support.experiments import folder_of, train
@@ -42,15 +43,15 @@ def simulated(rng, settings, seeds, images):
 
 def difference(setting, baseline):
     over_seeds = estimate(list(100 * (setting.mean(1) - baseline.mean(1))))
-    return Difference("val/top1", over_seeds, PairedDifference.of(setting, baseline), 90)
+    return Difference(over_seeds, PairedDifference.of(setting, baseline), 90)
 
 
 def test_ten_identical_rivals_are_seldom_better_or_worse():
     rng, tables = np.random.default_rng(0), {1: 0, 10: 0}
     for baseline, *rivals in rng.normal(90, 1, (600, 11, 3)):
-        found = [Difference("val/top1", estimate(list(each - baseline)), None, 90) for each in rivals]
+        found = [Difference(estimate(list(each - baseline)), None, 90) for each in rivals]
         for comparisons in tables:
-            tables[comparisons] += any(each.verdict(comparisons) == "better" for each in found)
+            tables[comparisons] += any(verdict(each, "val/top1", comparisons) == "better" for each in found)
     assert tables[10] / 600 <= 0.05 and tables[1] / 600 > 0.14
 
 
@@ -59,7 +60,8 @@ def test_nor_are_they_where_the_images_favour_some(seeds):
     rng, false = np.random.default_rng(0), 0
     for _ in range(100):
         baseline, *rivals = simulated(rng, 11, seeds, 360)
-        false += any(difference(each, baseline).verdict(10) in ("better", "worse") for each in rivals)
+        verdicts = {verdict(difference(each, baseline), "val/top1", 10) for each in rivals}
+        false += bool(verdicts & {"better", "worse"})
     assert false <= 5
 
 

@@ -12,22 +12,22 @@ from statistics import NormalDist
 import numpy as np
 from numpy.typing import NDArray
 
-from bitmill.runs.correctness import Groups
+from bitmill.stats.seeds import ROUNDING, student_quantile
+
+Groups = NDArray[np.int64]
+"""For each image of a split, a number that it shares with those of the same patient or object."""
 
 _UNEVEN_BY_CHANCE = 0.01
 """How often seeds that are truly alike are taken to differ."""
-
-
-@cache
-def student_quantile(degrees: float, share: float) -> float:
-    from scipy.special import stdtrit  # Slow to import.
-
-    return NormalDist().inv_cdf(share) if math.isinf(degrees) else float(stdtrit(degrees, share))
+_COLLAPSE_POINTS, _COLLAPSE_BY_CHANCE = 3, 0.001
+"""A run has collapsed if it is shown to lose more than this, and more than the tolerance."""
+_PLAIN_POINTS, _PLAIN_TOLERANCES, _PLAIN_IMAGES = 20, 3, 5
+"""A few images or groups can show little, so a loss of at least all of these counts as it is seen."""
 
 
 @cache
 def _uneven_ratio(seeds: int) -> float:
-    from scipy.special import chdtri
+    from scipy.special import chdtri  # Slow to import.
 
     return float(chdtri(seeds - 1, _UNEVEN_BY_CHANCE)) / (seeds - 1)
 
@@ -42,7 +42,7 @@ def _median_rank(seeds: int, alpha: float) -> int:
 
 def one_seed_in(seeds: int, alpha: float) -> int:
     """What all of so many seeds do, at least one seed in this many does. 2 stands for the typical seed."""
-    return max(2, math.ceil(alpha ** (-1 / seeds) - 1e-9))
+    return max(2, math.ceil(alpha ** (-1 / seeds) - ROUNDING))
 
 
 @dataclass(frozen=True)
@@ -207,6 +207,10 @@ class PairedDifference:
         z, noise = NormalDist().inv_cdf(1 - alpha), self.reverse
         return [z * error - mean for mean, error in zip(noise.by_seed, noise.seed_errors, strict=True)]
 
-    def is_mostly_of_images(self, alpha: float) -> bool:
-        of_seeds, of_images = self.with_loss.margins(alpha)
-        return of_images > of_seeds
+    def collapsed_seed(self, within: float) -> int | None:
+        """The place of the worst seed, if it lost far more than the tolerance."""
+        plain = max(_PLAIN_POINTS, _PLAIN_TOLERANCES * within, 100 * _PLAIN_IMAGES / self.images)
+        if min(self.by_seed) <= -plain:
+            return int(np.argmin(self.by_seed))
+        bounds = self.upper_bounds_by_seed(_COLLAPSE_BY_CHANCE)
+        return int(np.argmin(bounds)) if min(bounds) < -max(within, _COLLAPSE_POINTS) else None

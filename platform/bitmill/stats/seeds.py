@@ -4,15 +4,21 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-from bitmill.stats.paired import student_quantile
+from functools import cache
 
 ALPHA = 0.05
 """The chance that an interval misses, or that a column of verdicts holds a false one."""
+ROUNDING = 1e-9
+"""Scores that differ by less than this are equal."""
 
 
-def _t_quantile(degrees: int, share: float = 1 - ALPHA / 2) -> float:
-    return student_quantile(degrees, share)
+@cache
+def student_quantile(degrees: float, share: float) -> float:
+    from scipy.special import stdtrit  # Slow to import.
+
+    if math.isinf(degrees):
+        return statistics.NormalDist().inv_cdf(share)
+    return float(stdtrit(degrees, share))
 
 
 @dataclass(frozen=True)
@@ -26,8 +32,10 @@ class Estimate:
 
     def one_sided_margin(self, alpha: float) -> float | None:
         """Of an interval that is Student's."""
-        degrees = self.count - 1
-        return self.margin and self.margin * _t_quantile(degrees, 1 - alpha) / _t_quantile(degrees)
+        if self.margin is None:
+            return None
+        wanted, own = (student_quantile(self.count - 1, 1 - each) for each in (alpha, ALPHA / 2))
+        return self.margin * wanted / own
 
 
 def estimate(values: Sequence[float]) -> Estimate | None:
@@ -37,7 +45,7 @@ def estimate(values: Sequence[float]) -> Estimate | None:
     if count == 1:
         return Estimate(mean, None, 1)
     variance = math.fsum((value - mean) ** 2 for value in values) / (count - 1)
-    return Estimate(mean, _t_quantile(count - 1) * math.sqrt(variance / count), count)
+    return Estimate(mean, student_quantile(count - 1, 1 - ALPHA / 2) * math.sqrt(variance / count), count)
 
 
 def pareto_front(points: Sequence[tuple[float, float]]) -> list[int]:

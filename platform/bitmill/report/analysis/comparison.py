@@ -15,10 +15,11 @@ from bitmill.report.analysis.run_warnings import score_notices
 from bitmill.report.analysis.studies import comparable_parts
 from bitmill.report.analysis.sweep_state import UnstartedPoint, unstarted_points
 from bitmill.report.analysis.targets import seeds_at_target, shown_target_costs
-from bitmill.report.analysis.verdicts import Difference, check_within, is_in_points
+from bitmill.report.analysis.verdicts import check_within, is_in_points, verdict
 from bitmill.runs.folder import COSTS, LABELS, LATENCY, TARGET_COSTS, smaller_is_better
 from bitmill.runs.latency import Conditions, bench_command, common_conditions, latency_notes
-from bitmill.stats.seeds import pareto_front
+from bitmill.stats.difference import Difference
+from bitmill.stats.ranking import pareto_front
 
 _PLOTTED_COSTS = {"bytes/up": "Bytes sent", "model_bytes": "Model bytes", "seconds": "Seconds"}
 
@@ -141,7 +142,7 @@ class Section:
         if (difference := self.difference(group, metric)) is None:
             return "no seed in common"
         if (key := (group.id, metric)) not in self._verdicts:
-            self._verdicts[key] = difference.verdict(self.comparisons, self.within)
+            self._verdicts[key] = verdict(difference, metric, self.comparisons, self.within)
         return self._verdicts[key]
 
     def kinds_of(self, group: SeedGroup) -> set[bool]:

@@ -15,9 +15,9 @@ from bitmill.report.analysis.ranking import score
 from bitmill.report.analysis.studies import settings_by_run
 from bitmill.report.analysis.sweep_state import absent_runs, eliminated_runs
 from bitmill.report.analysis.targets import describe_target, target_of
-from bitmill.report.analysis.verdicts import Difference
 from bitmill.runs.folder import TARGET_COSTS, RunFolder, Summary
 from bitmill.runs.latency import Conditions, latency_record
+from bitmill.stats.difference import Difference
 from bitmill.stats.seeds import ALPHA, Estimate, estimate
 
 
@@ -158,7 +158,7 @@ class SeedGroup:
             return None
         own, other = self._records_for(metric, seeds), baseline._records_for(metric, seeds)
         noise = paired_difference(own, other) if own and other and own[0].images == other[0].images else None
-        return Difference(metric, over_seeds, noise, sum(theirs.values()) / len(theirs))
+        return Difference(over_seeds, noise, sum(theirs.values()) / len(theirs))
 
     @cached_property
     def machine(self) -> str | None:

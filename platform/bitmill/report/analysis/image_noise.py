@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 
 from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.ranking import score
-from bitmill.runs.correctness import Groups, fits_count, fits_score, unpack
+from bitmill.runs.correctness import fits_count, fits_score, unpack
 from bitmill.runs.files import read_json
 from bitmill.runs.folder import RunFolder, Summary
-from bitmill.stats.paired import PairedDifference, score_margin
+from bitmill.stats.paired import Groups, PairedDifference, score_margin
 
 # Enough for both splits of 10,000 runs, so that the dashboard's refresh computes only what changed.
 _MOST_REMEMBERED = 10_000

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from bitmill import readable
 from bitmill.report.analysis.comparison import Section
 from bitmill.report.analysis.groups import SeedGroup
-from bitmill.report.analysis.verdicts import CLOSE_POINTS, Difference, is_in_points
+from bitmill.report.analysis.verdicts import CLOSE_POINTS, is_in_points, verdict
 from bitmill.report.render.minimize_text import times
 from bitmill.report.render.table import with_margin
 from bitmill.runs.folder import LABELS, LATENCY, has_exchanged
+from bitmill.stats.difference import Difference
 
 _COSTS = {
     LABELS: ("fewer labels", "{} fewer labels"),
@@ -111,7 +112,7 @@ def _about_best(section: Section, ranked: list[SeedGroup]) -> list[str]:
     split, lead = _judged(section, best, ranked[1])
     # On validation, these two were picked out of all pairs.
     comparisons = count - 1 if split == "test" else count * (count - 1) // 2
-    if lead and lead.verdict(comparisons) == "better":
+    if lead and verdict(lead, metric, comparisons) == "better":
         return [f"{sentence}, and ahead of {ranked[1].label} by more than luck."]
     return [f"{sentence}, but not shown to be better than {ranked[1].label}."]
 

@@ -1,10 +1,7 @@
 """How much each swept key moves the score, as plain values for the page."""
 
 import math
-import warnings
 from collections import defaultdict
-from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,58 +11,10 @@ from bitmill.report.analysis.comparison import Section
 from bitmill.report.analysis.groups import SeedGroup
 from bitmill.report.analysis.index import Index, is_number
 from bitmill.report.analysis.ranking import score_at
-from bitmill.stats.seeds import ALPHA
+from bitmill.stats.effects import Effect, main_effects
 
 _MOST_LEVELS, _RANGES = 6, 3
 """A number with more values than the first is divided into so many ranges."""
-
-
-@dataclass(frozen=True)
-class Effect:
-    """The score at a key's best level minus that at its worst, with the other keys held equal."""
-
-    best: int
-    worst: int
-    size: float
-    margin: float | None
-
-
-@lru_cache(64)
-def main_effects(levels: tuple[tuple[int, ...], ...], scores: tuple[float, ...]) -> list[Effect] | None:
-    """From a least-squares fit with a term for each level of each key. None if the keys are confounded.
-
-    `levels` has a row for each key, with each score's level, counted from 0. The margins are corrected for
-    all pairs of levels of all keys, since the best and the worst are chosen after the fact.
-    """
-    from statsmodels.regression.linear_model import OLS  # Slow to import.
-
-    sizes = [max(row) + 1 for row in levels]
-    design = np.hstack(
-        [
-            np.ones((len(scores), 1)),
-            *(np.eye(n)[list(row)][:, 1:] for row, n in zip(levels, sizes, strict=True)),
-        ]
-    )
-    if np.linalg.matrix_rank(design) < design.shape[1]:
-        return None
-    alpha, effects, start = ALPHA / sum(math.comb(size, 2) for size in sizes), [], 1
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")  # Of exact fits, which get no margin.
-        model = OLS(np.array(scores), design)
-        # Poor settings vary more than good ones. The robust errors allow for that, but are noisy themselves.
-        fits = [model.fit(), model.fit(cov_type="HC3", use_t=True)]
-        has_noise = fits[0].df_resid > 0 and fits[0].ssr > 1e-18 * len(scores) * max(map(abs, scores)) ** 2
-        has_robust = bool((np.einsum("ij,ji->i", design, model.pinv_wexog) < 1 - 1e-9).all())
-        for size in sizes:
-            terms = np.zeros((size, design.shape[1]))
-            terms[1:, start : (start := start + size - 1)] = np.eye(size - 1)
-            means = terms @ fits[0].params
-            high, low = int(means.argmax()), int(means.argmin())
-            high, low = (1, 0) if high == low else (high, low)
-            tests = [fit.t_test(terms[high] - terms[low]) for fit in fits[: 1 + has_robust] if has_noise]
-            margin = max((float(np.ptp(each.conf_int(alpha))) / 2 for each in tests), default=None)
-            effects.append(Effect(high, low, float(means[high] - means[low]), margin))
-    return effects
 
 
 def _scores(index: Index, section: Section, groups: list[SeedGroup]) -> tuple[str, list[list[float]]]:
