@@ -10,7 +10,8 @@ from ray.tune import ExperimentAnalysis, ResultGrid
 from ray.tune.experiment import Trial
 
 from bitmill.cluster.tune.run_trial import RunTrial
-from bitmill.runs.folder import Metrics, RunFolder, Summary, smaller_is_better
+from bitmill.costs import smaller_is_better
+from bitmill.runs.folder import Metrics, RunFolder, Summary
 from bitmill.runs.sweep_file import SWEEP_FILE, SweepRecord
 
 _STATUSES = {"running": Trial.RUNNING, "interrupted": Trial.PAUSED, "died": Trial.PAUSED}
