@@ -5,17 +5,17 @@ from torchvision.transforms.v2 import functional as reference
 
 from bitmill.data import keyed
 from bitmill.data.arrays.split import ArraySplit
-from bitmill.data.augment import Augment
-from bitmill.data.crops import (
+from bitmill.data.augmentation.augment import Augment
+from bitmill.data.augmentation.crops import (
     crop_boxes,
     mirror_in_place,
     resized_crop,
     resized_crop_with_torch,
     shifted_crop,
 )
+from bitmill.data.augmentation.views import Views
 from bitmill.data.images import Crop, Normalization
 from bitmill.data.loader import make_batch
-from bitmill.data.views import Views
 
 IMAGES = torch.randint(1, 256, (400, 3, 8, 12), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
 SPLIT = ArraySplit.of(IMAGES, torch.zeros(400, dtype=torch.long))

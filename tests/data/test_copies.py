@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageDraw
 from sklearn.datasets import load_digits
 
-from bitmill.data.photos import copies
 from bitmill.data.photos.folder import Folder
+from bitmill.data.pictures import copies
 from support.photos import save
 from support.scenes import halved, scene, with_grain
 

@@ -4,8 +4,8 @@ from PIL import Image
 from torchvision import transforms
 
 from bitmill.data.images import Framing
-from bitmill.data.photos.decode import BadImage, decode
-from bitmill.data.photos.framing import plain_view
+from bitmill.data.pictures.decode import BadImage, decode
+from bitmill.data.pictures.framing import plain_view
 from support.photos import picture, save
 
 RED, GREY = (200, 40, 40), (100, 100, 100)

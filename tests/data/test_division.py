@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 import bitmill
 from bitmill.config.errors import InputError
-from bitmill.data.division import Wish, divide, plain_division
-from bitmill.data.kinship import Kinship
 from bitmill.data.photos.folder import Folder
-from bitmill.data.sieve import Layout
+from bitmill.data.splitting.division import Wish, divide, plain_division
+from bitmill.data.splitting.kinship import Kinship
+from bitmill.data.splitting.sieve import Layout
 from bitmill.runs.image_record import NOTHING, ImageRecord, marks_of
 from support.experiments import folder_of, settings_of, train
 from support.photos import load_folder, save, sizes_of, write_classes

@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from bitmill import InputError
+from bitmill.data.augmentation.views import Views
 from bitmill.data.fractals import kernels
 from bitmill.data.fractals.source import Fractals
 from bitmill.data.fractals.systems import sample_systems
 from bitmill.data.images import Sampling
 from bitmill.data.loader import Loader, make_batch
-from bitmill.data.views import Views
 from support.experiments import assert_resumes_exactly, settings_of, train
 
 PUBLISHED = "multifractal_224_cls-100000_sys-100000_mnobjs-5_genaugs-2_colormode-random_w-imgaug_wo-bg"

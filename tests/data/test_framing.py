@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 import bitmill
+from bitmill.data.cache import data_home
 from bitmill.data.images import CPU, Crop, Sampling
-from bitmill.data.source import data_home
 from bitmill.weights.trained import open_trained
 from support.experiments import train
 from support.photos import load_folder, pixels_of, save, write_photo_set

@@ -13,8 +13,8 @@ import pytest
 
 import bitmill
 from bitmill import InputError
-from bitmill.data.photos import delimited, parquet, tables
 from bitmill.data.photos.folder import Folder
+from bitmill.data.tables import delimited, parquet
 from support.experiments import write
 from support.photos import save, write_classes
 
@@ -343,10 +343,10 @@ def test_a_table_of_something_else_is_refused_before_it_is_read(cell, monkeypatc
     pyarrow.parquet.write_table(
         pyarrow.table({"x": [cell] * 2000, "label": [1] * 2000}), "photos/train.parquet"
     )
-    monkeypatch.setattr(tables, "read_records", None)
+    monkeypatch.setattr("bitmill.data.tables.table.read_records", None)
     with pytest.raises(InputError, match="its first rows hold no image"):
         listed()
-    monkeypatch.setattr(tables, "_LARGE_BYTES", 10)
+    monkeypatch.setattr("bitmill.data.tables.table._LARGE_BYTES", 10)
     with pytest.raises(InputError, match="its first rows hold no image"):
         listed(train=table([f"{cell},1"] * 2000))
     photos(), labelled(LABELS)

@@ -10,10 +10,10 @@ import pytest
 import torch
 
 from bitmill import InputError
-from bitmill.data.augment import Augment
+from bitmill.data.augmentation.augment import Augment
+from bitmill.data.cache import data_home
 from bitmill.data.loader import Loader
-from bitmill.data.photos import inspection, stores
-from bitmill.data.source import data_home
+from bitmill.data.pictures import inspection, stores
 from support.experiments import outcome, train, write
 from support.photos import load_folder, picture, pixels_of, save, write_photo_set
 

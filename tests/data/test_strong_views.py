@@ -4,7 +4,7 @@ import torch
 from PIL import Image, ImageEnhance, ImageOps
 from pydantic import ValidationError
 
-from bitmill.data.strong_views import OPERATIONS, StrongViews
+from bitmill.data.augmentation.strong_views import OPERATIONS, StrongViews
 
 
 def affine(image, *matrix):

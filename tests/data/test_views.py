@@ -3,7 +3,7 @@ import pytest
 import torch
 from torchvision.transforms.v2 import functional as reference
 
-from bitmill.data.views import Views, vary, vary_with_torch
+from bitmill.data.augmentation.views import Views, vary, vary_with_torch
 
 
 def with_torchvision(image, own, blur_size):

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import bitmill
-from bitmill.data.source import data_home
+from bitmill.data.cache import data_home
 from bitmill.labels import logistic, propagation
 from bitmill.recipes.feature_probes import FittedClassifier
 from support.experiments import TINY, outcome, small_recipe, train

@@ -12,11 +12,11 @@ from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError
 from bitmill.config.sources import Overrides, expand_path, read_source
 from bitmill.config.yaml_text import to_yaml
-from bitmill.data.holding_out import held_out_by_default
 from bitmill.data.images import ImageData
-from bitmill.data.photos.decode import BadImage, decode
+from bitmill.data.listings.reading import one_reading
 from bitmill.data.photos.folder import Folder
-from bitmill.data.photos.reading import one_reading
+from bitmill.data.pictures.decode import BadImage, decode
+from bitmill.data.splitting.holding_out import held_out_by_default
 from bitmill.experiment.schema import read_experiment
 
 PRETRAINED = "timm/resnet18.a1_in1k"

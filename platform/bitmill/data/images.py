@@ -1,7 +1,7 @@
 """Splits of labelled images, and the batches cut from them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, field, fields, replace
 from functools import cache
 from typing import Any, ClassVar, Literal, Self
@@ -295,7 +295,9 @@ class ImageData:
     labelled: Indices | None = None
     """Where `train` lies in `pool`."""
     marks: Marks = field(default_factory=marks_of)
+    find_marks: Callable[[], Marks] = marks_of
     """Of `all_images`, unless they are generated."""
+    find_off_limits: Callable[[], Marks] = marks_of
     off_limits: Marks = field(default_factory=marks_of)
     """The source's scored images, and all others of their pictures and groups."""
     record: ImageRecord = NOTHING
@@ -304,6 +306,10 @@ class ImageData:
     """Sentences on how it is divided."""
     may_be_seen: tuple[str, ...] = ()
     """The splits that weights of unknown origin may have been trained on."""
+
+    def __post_init__(self) -> None:
+        count = sum(each.images for each in self.left_out if each.reason == "unreadable")
+        object.__setattr__(self, "skipped", count)
 
     @property
     def all_images(self) -> Split:

@@ -14,8 +14,8 @@ from torch.utils.data import DataLoader, Dataset
 
 from bitmill.config.errors import InputError
 from bitmill.data import keyed
-from bitmill.data.augment import auto_augment
-from bitmill.data.crops import mirror_in_place, shifted_crop
+from bitmill.data.augmentation.augment import auto_augment
+from bitmill.data.augmentation.crops import mirror_in_place, shifted_crop
 from bitmill.data.images import CPU, Batch, Sampling, Split, to_device
 from bitmill.data.keyed import Indices
 

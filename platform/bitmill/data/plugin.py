@@ -18,14 +18,15 @@ from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental, PluginComponent
 from bitmill.data import keyed
 from bitmill.data.images import CPU, UNCHANGED, Framing, ImageData, Normalization, Sampling, Splits, to_device
-from bitmill.data.numbered import Origin
-from bitmill.data.photos.copies import CopyFinder, Decoded
-from bitmill.data.photos.decode import to_pixels
-from bitmill.data.photos.framing import channel_sums, cut_views, plain_view
-from bitmill.data.photos.inspection import Inspection, content_hash, remembered, with_progress
 from bitmill.data.photos.source import InspectedSplit, fingerprint
+from bitmill.data.pictures.copies import CopyFinder, Decoded
+from bitmill.data.pictures.decode import to_pixels
+from bitmill.data.pictures.framing import channel_sums, cut_views, plain_view
+from bitmill.data.pictures.inspection import Inspection, content_hash, remembered
+from bitmill.data.progress import with_progress
 from bitmill.data.seeding import borrowed_globals, reseed
 from bitmill.data.source import DataSource
+from bitmill.data.splitting.numbered import Origin
 
 _SPLITS = ("train", "val", "test")
 _PROBED_ITEMS = 8

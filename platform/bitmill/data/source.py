@@ -1,7 +1,6 @@
 """What every data source shares: its settings, and cutting it into training, validation and test."""
 
 import logging
-import os
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
@@ -11,20 +10,16 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, PrivateA
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Component, Incidental
-from bitmill.data.augment import Augment
-from bitmill.data.division import Wish, divide, plain_division
+from bitmill.data.augmentation.augment import Augment
+from bitmill.data.cache import data_home
 from bitmill.data.images import ImageData, Normalization, Split, Splits
-from bitmill.data.numbered import Numbered, Origin
+from bitmill.data.splitting.division import Wish, divide, plain_division
+from bitmill.data.splitting.numbered import Numbered, Origin
 from bitmill.runs.image_record import NOTHING, ImageRecord
 
 _NEARLY_BLACK, _NEARLY_FLAT = 0.1, 0.02
 
 log = logging.getLogger(__name__)
-
-
-def data_home() -> Path:
-    """Where downloads and caches go."""
-    return Path(os.environ.get("BITMILL_DATA") or "~/.cache/bitmill").expanduser()
 
 
 class DataSource(Component):

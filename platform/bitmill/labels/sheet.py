@@ -12,8 +12,8 @@ from pathlib import Path
 from PIL import Image
 
 from bitmill.data.images import Framing
-from bitmill.data.photos.framing import decode_for
 from bitmill.data.photos.pool import Pool
+from bitmill.data.pictures.framing import decode_for
 
 PAGE_TITLE = "<title>Photos to label</title>"
 

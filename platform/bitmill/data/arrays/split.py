@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from bitmill.config.errors import InputError
-from bitmill.data.crops import crop_boxes, resized_crop
+from bitmill.data.augmentation.crops import crop_boxes, resized_crop
 from bitmill.data.images import Framing, Normalization, Sampling, Split, Splits, to_device
 from bitmill.data.keyed import Indices
 from bitmill.data.source import DataSource

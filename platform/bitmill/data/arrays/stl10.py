@@ -8,7 +8,7 @@ from pydantic import NonNegativeInt
 
 from bitmill.config.errors import InputError
 from bitmill.data.arrays.split import Arrays, ArraySource, checked, damaged
-from bitmill.data.augment import Augment
+from bitmill.data.augmentation.augment import Augment
 from bitmill.data.download import download_and_unpack, find_files
 from bitmill.data.source import StoredSource
 

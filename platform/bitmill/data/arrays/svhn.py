@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import NonNegativeInt
 
 from bitmill.data.arrays.split import Arrays, ArraySource, checked, damaged
-from bitmill.data.augment import Augment
+from bitmill.data.augmentation.augment import Augment
 from bitmill.data.download import download
 from bitmill.data.source import StoredSource
 

@@ -11,8 +11,8 @@ from torch import Tensor
 from bitmill.data import keyed
 from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.images import Splits
-from bitmill.data.numbered import Origin
 from bitmill.data.source import DataSource
+from bitmill.data.splitting.numbered import Origin
 
 _DISTINCT_IMAGES = 64
 

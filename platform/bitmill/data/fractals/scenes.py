@@ -7,7 +7,7 @@ import numpy as np
 from bitmill.data import keyed
 from bitmill.data.fractals import kernels
 from bitmill.data.fractals.systems import Systems
-from bitmill.data.photos.decode import Pixels
+from bitmill.data.pictures.decode import Pixels
 
 _LARGEST_FULL_GRID = 100
 _PLACING_TRIES = 20

@@ -16,12 +16,12 @@ from bitmill.data import keyed
 from bitmill.data.fractals.scenes import Scenes, default_points
 from bitmill.data.fractals.spelling import PREFIX, read_setting_string
 from bitmill.data.fractals.systems import read_systems, sample_systems
-from bitmill.data.holding_out import held_out_by_default
 from bitmill.data.images import Framing, ImageData, Normalization, Sampling, Split, Splits
-from bitmill.data.numbered import Origin
-from bitmill.data.photos.decode import Pixels
-from bitmill.data.photos.framing import cut_views
+from bitmill.data.pictures.decode import Pixels
+from bitmill.data.pictures.framing import cut_views
 from bitmill.data.source import DataSource
+from bitmill.data.splitting.holding_out import held_out_by_default
+from bitmill.data.splitting.numbered import Origin
 from bitmill.runs.image_record import NOTHING, ImageRecord
 
 _EPOCH_IMAGES = 1_000_000

@@ -1,1 +1,1 @@
-"""Data sets of image files of any size, which are decoded as training goes."""
+"""The sources of image files: how the layout of a folder and its label files become splits."""

@@ -10,20 +10,20 @@ from pydantic import field_validator, model_validator
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental
-from bitmill.data.photos.columns import NamedColumns
-from bitmill.data.photos.discovery import has_label_column, ids_in, label_files
+from bitmill.data.listings.reading import one_reading
+from bitmill.data.listings.scan import Listing, images_under, is_flat, loose_images, scan_unlabelled
+from bitmill.data.listings.spellings import with_one_spelling
+from bitmill.data.listings.user_folders import FolderLevel, UserFolder, is_one_level
 from bitmill.data.photos.groups import find_group_column, with_folder_groups
 from bitmill.data.photos.labelling import Labeller, lacks_classes, only_one
 from bitmill.data.photos.layout import find_splits, find_training_place
-from bitmill.data.photos.lists import read_list
-from bitmill.data.photos.parquet import find_shards
-from bitmill.data.photos.reading import one_reading
-from bitmill.data.photos.scan import Listing, images_under, is_flat, loose_images, scan_unlabelled
 from bitmill.data.photos.source import PhotoSource
-from bitmill.data.photos.spellings import with_one_spelling
 from bitmill.data.photos.unlabelled import UNLABELLED, with_unlabelled
 from bitmill.data.photos.unlisted import images_around, only_labelled, with_unlisted
-from bitmill.data.photos.user_folders import FolderLevel, UserFolder, is_one_level
+from bitmill.data.tables.columns import NamedColumns
+from bitmill.data.tables.discovery import has_label_column, ids_in, label_files
+from bitmill.data.tables.lists import read_list
+from bitmill.data.tables.parquet import find_shards
 
 Place = Annotated[Path | None, Incidental]
 # The labels, users and groups themselves count in the id, through the data's fingerprint.

@@ -9,14 +9,14 @@ from functools import cached_property
 from pathlib import Path
 
 from bitmill.config.errors import InputError, suggest
-from bitmill.data.photos.columns import NamedColumns, choose_columns, folded, is_label_or_split, with_header
-from bitmill.data.photos.finder import ImageFinder
-from bitmill.data.photos.ids import FEWEST_GROUPS, group_name, id_noun, may_be_groups, names_people, says_id
-from bitmill.data.photos.lists import row_splits
-from bitmill.data.photos.scan import Listing
-from bitmill.data.photos.tables import read_table
+from bitmill.data.listings.ids import FEWEST_GROUPS, group_name, id_noun, may_be_groups, names_people, says_id
+from bitmill.data.listings.scan import Listing
+from bitmill.data.listings.user_folders import UserFolder, folders_of
 from bitmill.data.photos.unlabelled import UNLABELLED
-from bitmill.data.photos.user_folders import UserFolder, folders_of
+from bitmill.data.tables.columns import NamedColumns, choose_columns, folded, is_label_or_split, with_header
+from bitmill.data.tables.finder import ImageFinder
+from bitmill.data.tables.lists import row_splits
+from bitmill.data.tables.table import read_table
 
 _absolute = os.path.abspath
 

@@ -9,10 +9,10 @@ from pydantic import Field, PositiveFloat
 
 from bitmill.config.errors import InputError
 from bitmill.data.download import download_and_unpack
-from bitmill.data.numbered import Origin
-from bitmill.data.photos.lists import read_list
-from bitmill.data.photos.scan import Listing, is_flat, loose_images, scan_classes, scan_unlabelled
+from bitmill.data.listings.scan import Listing, is_flat, loose_images, scan_classes, scan_unlabelled
 from bitmill.data.photos.source import PhotoSource
+from bitmill.data.splitting.numbered import Origin
+from bitmill.data.tables.lists import read_list
 
 _DEVKIT = "ILSVRC2012_devkit_t12"
 

@@ -9,16 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 
 from bitmill.config.errors import InputError
-from bitmill.data.photos.columns import NamedColumns, NoSuchColumn
-from bitmill.data.photos.discovery import has_label_column, ids_in, label_files
-from bitmill.data.photos.ids import group_name
-from bitmill.data.photos.lists import UnclearSplit, read_list
-from bitmill.data.photos.scan import Listing, entries, images_under, is_flat, loose_images, scan_classes
-from bitmill.data.photos.split_names import split_hinted_by
-from bitmill.data.photos.twins import twins_of
+from bitmill.data.listings.ids import group_name
+from bitmill.data.listings.scan import Listing, entries, images_under, is_flat, loose_images, scan_classes
+from bitmill.data.listings.split_names import split_hinted_by
+from bitmill.data.listings.user_folders import FolderLevel
 from bitmill.data.photos.unlisted import images_around
-from bitmill.data.photos.user_folders import FolderLevel
-from bitmill.data.photos.workbook import WORKBOOK_ENDINGS, is_workbook
+from bitmill.data.tables.columns import NamedColumns, NoSuchColumn
+from bitmill.data.tables.discovery import has_label_column, ids_in, label_files
+from bitmill.data.tables.lists import UnclearSplit, read_list
+from bitmill.data.tables.twins import twins_of
+from bitmill.data.tables.workbook import WORKBOOK_ENDINGS, is_workbook
 
 _STANDARD_NAMES = ("metadata", "_classes", "labels")
 _NO_CLASS = re.compile(r"images?|imgs?|unknown|unlabell?ed", re.IGNORECASE)

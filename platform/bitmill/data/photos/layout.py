@@ -4,12 +4,12 @@ import logging
 from pathlib import Path
 
 from bitmill.config.errors import InputError
-from bitmill.data.photos.discovery import label_files
+from bitmill.data.listings.scan import entries, holds_images, is_flat, loose_images
+from bitmill.data.listings.split_names import SPLIT_BY_NAME, other_words, split_hinted_by
 from bitmill.data.photos.labelling import lacks_classes, only_one
-from bitmill.data.photos.scan import entries, holds_images, is_flat, loose_images
-from bitmill.data.photos.split_names import SPLIT_BY_NAME, other_words, split_hinted_by
-from bitmill.data.photos.tables import LIST_ENDINGS
-from bitmill.data.photos.workbook import WORKBOOK_ENDINGS, is_workbook
+from bitmill.data.tables.discovery import label_files
+from bitmill.data.tables.table import LIST_ENDINGS
+from bitmill.data.tables.workbook import WORKBOOK_ENDINGS, is_workbook
 
 _REMEDY = "Name the splits with data.train, data.val and data.test."
 

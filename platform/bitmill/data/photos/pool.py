@@ -6,13 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bitmill.config.errors import InputError
-from bitmill.data.photos.discovery import label_files
-from bitmill.data.photos.folder import Folder
-from bitmill.data.photos.groups import id_columns
-from bitmill.data.photos.labelling import lacks_classes
-from bitmill.data.photos.lists import read_list
-from bitmill.data.photos.reading import one_reading
-from bitmill.data.photos.scan import (
+from bitmill.data.listings.reading import one_reading
+from bitmill.data.listings.scan import (
     Listing,
     class_name,
     entries,
@@ -21,9 +16,14 @@ from bitmill.data.photos.scan import (
     scan_classes,
     scan_unlabelled,
 )
-from bitmill.data.photos.spellings import class_changes, is_missing, spelling_key
-from bitmill.data.photos.split_names import SPLIT_BY_NAME, split_hinted_by
-from bitmill.data.photos.twins import twins_of
+from bitmill.data.listings.spellings import class_changes, is_missing, spelling_key
+from bitmill.data.listings.split_names import SPLIT_BY_NAME, split_hinted_by
+from bitmill.data.photos.folder import Folder
+from bitmill.data.photos.groups import id_columns
+from bitmill.data.photos.labelling import lacks_classes
+from bitmill.data.tables.discovery import label_files
+from bitmill.data.tables.lists import read_list
+from bitmill.data.tables.twins import twins_of
 
 _NO_CLASS = re.compile(r"unknown|unsorted|to[-_ ]?label", re.IGNORECASE)
 _SCORED = ("val", "test")

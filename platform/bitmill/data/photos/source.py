@@ -17,7 +17,8 @@ from torch import Tensor
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental
-from bitmill.data.augment import Augment
+from bitmill.data.augmentation.augment import Augment
+from bitmill.data.cache import stamp
 from bitmill.data.images import (
     Background,
     Framing,
@@ -31,17 +32,17 @@ from bitmill.data.images import (
     to_device,
 )
 from bitmill.data.keyed import Indices, derive
-from bitmill.data.numbered import Origin
-from bitmill.data.photos.blanks import keeping_content, name_blanks
-from bitmill.data.photos.class_names import ClassOrder, class_map, warn_of_mistaken_users
-from bitmill.data.photos.decode import MAX_PIXELS, Pixels
-from bitmill.data.photos.framing import cut_views, default_resize
-from bitmill.data.photos.ids import id_noun
-from bitmill.data.photos.inspection import Inspection, inspect_files, narrow_range, remembered, stamp
-from bitmill.data.photos.scan import Listing
-from bitmill.data.photos.stores import DecodedStore, FileStore
+from bitmill.data.listings.class_names import ClassOrder, class_map, warn_of_mistaken_users
+from bitmill.data.listings.ids import id_noun
+from bitmill.data.listings.scan import Listing
 from bitmill.data.photos.unlabelled import UNLABELLED
+from bitmill.data.pictures.blanks import keeping_content, name_blanks
+from bitmill.data.pictures.decode import MAX_PIXELS, Pixels
+from bitmill.data.pictures.framing import cut_views, default_resize
+from bitmill.data.pictures.inspection import Inspection, inspect_files, narrow_range, remembered
+from bitmill.data.pictures.stores import DecodedStore, FileStore
 from bitmill.data.source import StoredSource
+from bitmill.data.splitting.numbered import Origin
 from bitmill.runs.image_record import Marks
 from bitmill.runs.left_out import LeftOut
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bitmill.config.errors import InputError
-from bitmill.data.photos.scan import Listing, scan_unlabelled
+from bitmill.data.listings.scan import Listing, scan_unlabelled
 
 UNLABELLED = "unlabelled"
 """Their name among a source's listings."""

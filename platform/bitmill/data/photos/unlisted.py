@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from bitmill.config.errors import InputError
-from bitmill.data.photos.parquet import UNPACKED_ENDING
-from bitmill.data.photos.scan import Listing, entries, images_under, loose_images
-from bitmill.data.photos.split_names import split_hinted_by
+from bitmill.data.listings.scan import Listing, entries, images_under, loose_images
+from bitmill.data.listings.split_names import split_hinted_by
+from bitmill.data.tables.parquet import UNPACKED_ENDING
 
 _absolute = os.path.abspath
 

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bitmill.data import keyed
-from bitmill.data.kinship import LOOK_UNIT
-from bitmill.data.photos.decode import Pixels
+from bitmill.data.pictures.decode import Pixels
+from bitmill.data.splitting.kinship import LOOK_UNIT
 from bitmill.jit import kernel
 from bitmill.runs.image_record import LOOK_LENGTH
 

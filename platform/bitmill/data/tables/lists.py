@@ -9,14 +9,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from bitmill.config.errors import InputError, shorten
-from bitmill.data.photos.columns import Columns, NamedColumns, choose_columns, folded, with_header
-from bitmill.data.photos.finder import ImageFinder
-from bitmill.data.photos.label_studio import choices, own_columns
-from bitmill.data.photos.scan import Listing, class_name
-from bitmill.data.photos.spellings import PLURALS, is_missing
-from bitmill.data.photos.split_names import SPLIT_BY_NAME, split_marked_by
-from bitmill.data.photos.tables import Table, read_table
-from bitmill.data.photos.twins import read_latest
+from bitmill.data.listings.scan import Listing, class_name
+from bitmill.data.listings.spellings import PLURALS, is_missing
+from bitmill.data.listings.split_names import SPLIT_BY_NAME, split_marked_by
+from bitmill.data.tables.columns import Columns, NamedColumns, choose_columns, folded, with_header
+from bitmill.data.tables.finder import ImageFinder
+from bitmill.data.tables.label_studio import choices, own_columns
+from bitmill.data.tables.table import Table, read_table
+from bitmill.data.tables.twins import read_latest
 
 _FLAGS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
 _UNNAMED = NamedColumns()

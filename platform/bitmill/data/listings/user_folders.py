@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal
 
 from bitmill.config.errors import InputError
-from bitmill.data.photos.ids import group_name
-from bitmill.data.photos.scan import Listing, class_name, images_under, scan_classes, scan_unlabelled
+from bitmill.data.listings.ids import group_name
+from bitmill.data.listings.scan import Listing, class_name, images_under, scan_classes, scan_unlabelled
 
 UserFolder = Literal["outer", "inner"]
 

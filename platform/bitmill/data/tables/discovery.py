@@ -5,16 +5,16 @@ from itertools import islice
 from pathlib import Path
 
 from bitmill.config.errors import InputError
-from bitmill.data.photos.columns import NamedColumns, choose_columns, with_header
-from bitmill.data.photos.delimited import SAMPLED_ROWS
-from bitmill.data.photos.finder import ImageFinder
-from bitmill.data.photos.ids import group_name
-from bitmill.data.photos.label_studio import is_json_export
-from bitmill.data.photos.reading import once
-from bitmill.data.photos.scan import entries
-from bitmill.data.photos.tables import LIST_ENDINGS, NoImages, read_table
-from bitmill.data.photos.twins import without_twins
-from bitmill.data.photos.workbook import WORKBOOK_ENDINGS, is_workbook
+from bitmill.data.listings.ids import group_name
+from bitmill.data.listings.reading import once
+from bitmill.data.listings.scan import entries
+from bitmill.data.tables.columns import NamedColumns, choose_columns, with_header
+from bitmill.data.tables.delimited import SAMPLED_ROWS
+from bitmill.data.tables.finder import ImageFinder
+from bitmill.data.tables.label_studio import is_json_export
+from bitmill.data.tables.table import LIST_ENDINGS, NoImages, read_table
+from bitmill.data.tables.twins import without_twins
+from bitmill.data.tables.workbook import WORKBOOK_ENDINGS, is_workbook
 
 _NO_LABEL_FILE = re.compile(r"readme|licen[cs]e|submission|prediction|^sample_", re.IGNORECASE)
 _LABELS = re.compile(r"label|annotation|metadata|train", re.IGNORECASE)

@@ -8,13 +8,13 @@ from itertools import islice
 from typing import NamedTuple
 
 from bitmill.config.errors import InputError, suggest
-from bitmill.data.photos.delimited import SAMPLED_ROWS
-from bitmill.data.photos.finder import ImageFinder
-from bitmill.data.photos.ids import id_noun, is_never_a_class, is_no_class
-from bitmill.data.photos.label_studio import own_columns
-from bitmill.data.photos.scan import has_image_ending
-from bitmill.data.photos.split_names import SPLIT_BY_NAME, split_marked_by
-from bitmill.data.photos.tables import Table
+from bitmill.data.listings.ids import id_noun, is_never_a_class, is_no_class
+from bitmill.data.listings.scan import has_image_ending
+from bitmill.data.listings.split_names import SPLIT_BY_NAME, split_marked_by
+from bitmill.data.tables.delimited import SAMPLED_ROWS
+from bitmill.data.tables.finder import ImageFinder
+from bitmill.data.tables.label_studio import own_columns
+from bitmill.data.tables.table import Table
 
 _PATH = re.compile(r"(image|img)|((image|img|file)_?)?(path|file|name|filename|id)|fname|id_code")
 _LABEL = re.compile(r"labels?|class(_name)?|category|target")

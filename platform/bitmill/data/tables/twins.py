@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bitmill.config.errors import InputError
-from bitmill.data.photos.scan import Listing
-from bitmill.data.photos.spellings import is_missing, spelling_key
-from bitmill.data.photos.tables import TEXT_ENDINGS, NoImages
-from bitmill.data.photos.workbook import WORKBOOK_ENDINGS, is_workbook
+from bitmill.data.listings.scan import Listing
+from bitmill.data.listings.spellings import is_missing, spelling_key
+from bitmill.data.tables.table import TEXT_ENDINGS, NoImages
+from bitmill.data.tables.workbook import WORKBOOK_ENDINGS, is_workbook
 
 _COPIED_WITHIN_S = 10
 """Files that were copied together have times this close, in any order."""

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from bitmill.config.errors import Origin
 from bitmill.config.yaml_text import decode_text
-from bitmill.data.photos.finder import ImageFinder
-from bitmill.data.photos.reading import once
-from bitmill.data.photos.scan import has_image_ending
+from bitmill.data.listings.reading import once
+from bitmill.data.listings.scan import has_image_ending
+from bitmill.data.tables.finder import ImageFinder
 
 SAMPLED_ROWS = 20
 _QUOTED_CELL = re.compile(r'(?<![^,;\t\r\n])"(?:[^"]++|"")*+"(?![^,;\t\r\n])')

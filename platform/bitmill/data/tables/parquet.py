@@ -4,7 +4,6 @@ import io
 import json
 import logging
 import re
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,14 +11,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
 from PIL import Image
 
 from bitmill.config.errors import InputError
-from bitmill.data.photos.inspection import short_hash, stamp
-from bitmill.data.photos.scan import entries
-from bitmill.data.photos.split_names import split_hinted_by
-from bitmill.data.source import data_home
+from bitmill.data.cache import cache_entry, data_home, stamp
+from bitmill.data.listings.scan import entries
+from bitmill.data.listings.split_names import split_hinted_by
 
 UNPACKED_ENDING = ".images"
 
@@ -123,19 +120,14 @@ def _holds_files(kind: Any) -> bool:
 
 
 def _unpacked(file: Path, parquet: Any, column: str) -> Path:
-    cache, prefix = data_home().absolute() / "cache", short_hash((str(file), column))
-    folder = cache / f"{prefix}-{stamp([str(file)])}{UNPACKED_ENDING}"
     try:
-        cache.mkdir(parents=True, exist_ok=True)
-        with FileLock(cache / f"{prefix}.images.lock"):
+        with cache_entry((str(file), column), stamp([str(file)]), UNPACKED_ENDING) as folder:
             if not folder.is_dir():
-                for stale in cache.glob(f"{prefix}-*"):
-                    shutil.rmtree(stale)
-                with tempfile.TemporaryDirectory(prefix=f"{prefix}-", dir=cache) as scratch:
+                with tempfile.TemporaryDirectory(prefix=f".{folder.name}.", dir=folder.parent) as scratch:
                     _write_images(file, parquet, column, Path(scratch, "images"))
                     Path(scratch, "images").rename(folder)
     except OSError as error:
-        problem = f"cannot unpack {file} into {cache}: {error.strerror}."
+        problem = f"cannot unpack {file} into {data_home().absolute() / 'cache'}: {error.strerror}."
         raise InputError(f"{problem} BITMILL_DATA names another folder.", "data") from None
     return folder
 

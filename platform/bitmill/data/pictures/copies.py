@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bitmill.data.keyed import Indices
-from bitmill.data.photos.decode import Pixels
-from bitmill.data.photos.likeness import (
+from bitmill.data.pictures.decode import Pixels
+from bitmill.data.pictures.likeness import (
     COMPARED_SIDE,
     SKETCH_LENGTH,
     SKETCHED_SIDE,

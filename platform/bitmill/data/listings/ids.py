@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-from bitmill.data.photos.spellings import may_be_missing, visible
+from bitmill.data.listings.spellings import may_be_missing, visible
 
 FEWEST_GROUPS = 5
 """A column `group` with fewer values is more likely a study's arms."""

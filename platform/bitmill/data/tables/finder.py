@@ -8,10 +8,10 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import parse_qs, unquote
 
-from bitmill.data.photos.label_studio import as_uploaded, before_upload
-from bitmill.data.photos.reading import once
-from bitmill.data.photos.scan import class_name, has_image_ending, images_under
-from bitmill.data.photos.split_names import split_hinted_by
+from bitmill.data.listings.reading import once
+from bitmill.data.listings.scan import class_name, has_image_ending, images_under
+from bitmill.data.listings.split_names import split_hinted_by
+from bitmill.data.tables.label_studio import as_uploaded, before_upload
 
 _ELSEWHERE = re.compile(r"([a-z][\w+-]*:)?/|upload/", re.IGNORECASE)
 """How an address starts, or a path on another machine."""

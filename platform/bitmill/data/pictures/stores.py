@@ -12,12 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bitmill.config.errors import InputError
+from bitmill.data.cache import cache_entry, data_home
 from bitmill.data.images import Framing
 from bitmill.data.keyed import Indices
-from bitmill.data.photos.decode import Pixels
-from bitmill.data.photos.framing import decode_for, resize
-from bitmill.data.photos.inspection import cache_entry, content_hash, in_parallel
-from bitmill.data.source import data_home
+from bitmill.data.pictures.decode import Pixels
+from bitmill.data.pictures.framing import decode_for, resize
+from bitmill.data.pictures.inspection import content_hash
+from bitmill.data.progress import in_parallel
 from bitmill.runs.files import replacing
 
 _CHECK_BYTES = 4

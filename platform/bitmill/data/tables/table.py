@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from bitmill.config.errors import InputError, Origin, shorten
-from bitmill.data.photos.delimited import SAMPLED_ROWS, read_lines, read_rows, read_text
-from bitmill.data.photos.finder import ImageFinder
-from bitmill.data.photos.label_studio import flattened
-from bitmill.data.photos.parquet import read_records, starts_with_images
-from bitmill.data.photos.reading import once
-from bitmill.data.photos.workbook import is_workbook, read_sheets
+from bitmill.data.listings.reading import once
+from bitmill.data.tables.delimited import SAMPLED_ROWS, read_lines, read_rows, read_text
+from bitmill.data.tables.finder import ImageFinder
+from bitmill.data.tables.label_studio import flattened
+from bitmill.data.tables.parquet import read_records, starts_with_images
+from bitmill.data.tables.workbook import is_workbook, read_sheets
 
 TEXT_ENDINGS = (".txt", ".csv", ".tsv", ".lst", ".list")
 LIST_ENDINGS = (*TEXT_ENDINGS, ".jsonl", ".parquet")

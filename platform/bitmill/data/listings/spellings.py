@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bitmill.config.errors import InputError
-from bitmill.data.photos.scan import Listing
+from bitmill.data.listings.scan import Listing
 
 PLURALS = {"class": "classes", "user": "users"}
 

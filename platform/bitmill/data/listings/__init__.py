@@ -1,0 +1,1 @@
+"""Lists of image files with their classes: from folders, and what their names mean."""
