@@ -10,7 +10,7 @@ from PIL import Image
 import bitmill
 from bitmill.data.cache import data_home
 from bitmill.data.images import CPU, Crop, Sampling
-from bitmill.weights.trained import open_trained
+from bitmill.lowbit.packed import read_packed
 from support.experiments import train
 from support.photos import load_folder, pixels_of, save, write_photo_set
 
@@ -71,7 +71,7 @@ def test_pictures_keep_their_content_or_are_named(draw, key, chosen, usual):
     assert "photos/train/a/0.png" in blank["warnings"][0] and f"data.{key}" in blank["warnings"][0]
 
     bitmill.export(kept["run_dir"], "model.safetensors")
-    assert open_trained("model.safetensors", (), False).checkpoint["data"][key] == chosen
+    assert read_packed("model.safetensors").about["data"][key] == chosen
     answers = bitmill.load("model.safetensors").predict("photos/test")
     assert all(each["class"] == Path(each["image"]).parent.name for each in answers)
     scores = bitmill.evaluate("model.safetensors", ["data=folder", "data.root=photos/test"])
@@ -93,7 +93,7 @@ def test_ordinary_pictures_leave_ids_and_exports_alone():
     run = train(data=data, **PROBE)
     assert run["id"] == train(data=data | usual, **PROBE)["id"]
     bitmill.export(run["run_dir"], "model.safetensors")
-    header = open_trained("model.safetensors", (), False).checkpoint
+    header = read_packed("model.safetensors").about
     assert not {"view", "background"} & {*header["data"], *header["settings"]["data"]}
 
 

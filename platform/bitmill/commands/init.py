@@ -18,6 +18,7 @@ from bitmill.data.photos.folder import Folder
 from bitmill.data.pictures.decode import BadImage, decode
 from bitmill.data.splitting.holding_out import held_out_by_default
 from bitmill.experiment.schema import read_experiment
+from bitmill.stats.power import unpaired_resolution
 
 PRETRAINED = "timm/resnet18.a1_in1k"
 _SAMPLED_IMAGES = 32
@@ -167,10 +168,10 @@ def _describe(data: ImageData) -> dict[str, Any]:
         for split in ("train", "val", "test")
     }
     sizes = {split: sum(each.values()) for split, each in counts.items()}
-    # Half of the 95% interval of the difference between two independent accuracies.
-    spread = 100 * 1.96 * math.sqrt(2 * _TYPICAL_ACCURACY * (1 - _TYPICAL_ACCURACY))
     independent = {"val": data.val.group_count, "test": data.test.group_count}
-    resolution = {split: min(100, spread / math.sqrt(count)) for split, count in independent.items()}
+    resolution = {
+        split: unpaired_resolution(count, _TYPICAL_ACCURACY) for split, count in independent.items()
+    }
     train = counts["train"]
     smallest, largest = min(train, key=train.__getitem__), max(train, key=train.__getitem__)
     imbalance = train[largest] / max(1, train[smallest])
