@@ -1,8 +1,10 @@
 """Optimizers, as settings."""
 
+import inspect
 from abc import abstractmethod
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, ClassVar, Self
+from functools import cache
+from typing import Annotated, Any, ClassVar, Self, TypeVar, cast
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
@@ -15,6 +17,18 @@ from bitmill.optim.fine_tuning import rate_factors
 from bitmill.recipes.recipe import Learner
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
+OptimizerT = TypeVar("OptimizerT", bound=torch.optim.Optimizer)
+
+
+@cache
+def _eager(kind: type[OptimizerT]) -> type[OptimizerT]:
+    """Without the wrappers that keep `torch.compile` out of an optimizer.
+
+    They import the compiler, which takes seconds, and only networks are ever compiled.
+    """
+    names = ("add_param_group", "state_dict", "load_state_dict", "zero_grad", "step")
+    methods = {name: torch.no_grad()(inspect.unwrap(getattr(kind, name))) for name in names}
+    return cast(type[OptimizerT], type(kind.__name__, (kind,), methods))
 
 
 class Optimizer(Component):
@@ -111,13 +125,14 @@ class Sgd(Optimizer):
         return self
 
     def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        return torch.optim.SGD(groups, lr=self.lr, momentum=self.momentum, nesterov=self.nesterov, fused=True)
+        return _eager(torch.optim.SGD)(
+            groups, lr=self.lr, momentum=self.momentum, nesterov=self.nesterov, fused=True
+        )
 
 
 class _Lars(torch.optim.SGD):
     trust: float
 
-    @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             decay = group["decay_before_scaling"]
@@ -126,7 +141,7 @@ class _Lars(torch.optim.SGD):
                 factor = self.trust * size / (slope + decay * size + 1e-8)
                 scaled = weight.grad.add(weight, alpha=decay).mul_(factor)
                 weight.grad.copy_(torch.where((size > 0) & (slope > 0), scaled, weight.grad))
-        return super().step(closure)
+        return inspect.unwrap(torch.optim.SGD.step)(self, closure)
 
 
 class Lars(Optimizer):
@@ -145,7 +160,7 @@ class Lars(Optimizer):
         groups = [
             each | {"decay_before_scaling": each["weight_decay"], "weight_decay": 0.0} for each in groups
         ]
-        optimizer = _Lars(groups, lr=self.lr, momentum=self.momentum)
+        optimizer = _eager(_Lars)(groups, lr=self.lr, momentum=self.momentum)
         optimizer.trust = self.trust
         return optimizer
 
@@ -165,7 +180,7 @@ class Rmsprop(Optimizer):
     """Keeps the divisor away from zero."""
 
     def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        return torch.optim.RMSprop(
+        return _eager(torch.optim.RMSprop)(
             groups, self.lr, self.alpha, self.eps, momentum=self.momentum, foreach=True
         )
 
@@ -185,7 +200,9 @@ class Adam(Optimizer):
     """Keeps the divisor away from zero."""
 
     def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        return torch.optim.Adam(groups, lr=self.lr, betas=(self.beta1, self.beta2), eps=self.eps, fused=True)
+        return _eager(torch.optim.Adam)(
+            groups, lr=self.lr, betas=(self.beta1, self.beta2), eps=self.eps, fused=True
+        )
 
 
 class AdamW(Adam):
@@ -196,7 +213,9 @@ class AdamW(Adam):
     weight_decay: NonNegativeFloat = 0.01
 
     def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(groups, lr=self.lr, betas=(self.beta1, self.beta2), eps=self.eps, fused=True)
+        return _eager(torch.optim.AdamW)(
+            groups, lr=self.lr, betas=(self.beta1, self.beta2), eps=self.eps, fused=True
+        )
 
 
 OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", [Sgd, Lars, Rmsprop, Adam, AdamW])

@@ -20,7 +20,7 @@ def lean_backward(loss: Tensor) -> None:
 
 def lean_step(optimizer: torch.optim.Optimizer) -> Callable[[], None]:
     """It gives the same bits as `optimizer.step`, while the rates stay and every parameter has a gradient."""
-    if type(optimizer) is torch.optim.SGD and optimizer.defaults["fused"]:
+    if isinstance(optimizer, torch.optim.SGD) and optimizer.defaults["fused"]:
         calls = [_sgd_call(optimizer, group) for group in optimizer.param_groups]
     else:
         calls = [partial(inspect.unwrap(type(optimizer).step), optimizer)]
