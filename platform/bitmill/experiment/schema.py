@@ -184,6 +184,19 @@ class Experiment(Settings):
         return self.recipe if isinstance(self.recipe, LowBit) else self.low_bit
 
     @property
+    def low_bit_key(self) -> str:
+        """The key under which an override sets its low-bit method."""
+        is_short = isinstance(self.recipe, LowBit) or self.recipe == Supervised()
+        return "recipe" if is_short and not self.low_bit else "low_bit"
+
+    def uses(self, key: str) -> bool:
+        """Whether its recipe has any use for that setting."""
+        return self.recipe.trains or key not in (*_TRAINING_KEYS, "epochs")
+
+    def within_budget(self, data: ImageData) -> ImageData:
+        return within_budget(self, data)
+
+    @property
     def why_no_decay(self) -> str | None:
         return self.low_bit_method.why_no_decay if self.low_bit_method else None
 

@@ -21,6 +21,8 @@ from bitmill.runs.placement import Placement
 class DataFacts:
     fingerprint: str
     classes: int
+    learned_labels: int
+    """How many labels the loss reads."""
     validates_on_test: bool
     skipped_images: int
     scored_on: str

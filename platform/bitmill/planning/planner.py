@@ -148,6 +148,7 @@ class Planner:
         facts = DataFacts(
             fingerprint=data.fingerprint,
             classes=len(data.classes),
+            learned_labels=experiment.recipe.learned_labels(data),
             validates_on_test=data.validates_on_test,
             skipped_images=data.skipped,
             scored_on=_scored_on(experiment, data),

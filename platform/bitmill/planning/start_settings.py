@@ -1,6 +1,7 @@
 """Settings that the user left open, and that the starting weights or the pictures decide."""
 
 import statistics
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -14,6 +15,15 @@ from bitmill.models.hugging_face import Transformers
 from bitmill.weights.pretrained import read_published
 from bitmill.weights.starting import StartingWeights
 from bitmill.weights.teacher import read_teacher
+
+
+def fitted_to_start(
+    experiment: Experiment, start: StartingWeights | None, out: Path, load: Callable[[Experiment], ImageData]
+) -> tuple[Experiment, ImageData]:
+    experiment = resized_as_before(experiment, start)
+    data = load(experiment)
+    experiment = with_model_for(normalised_as_before(experiment, data, start), data, start, out)
+    return experiment, load(experiment)
 
 
 def resized_as_before(experiment: Experiment, start: StartingWeights | None) -> Experiment:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Protocol
+from typing import Annotated, Any, ClassVar, Literal, Protocol
 
 import numpy as np
 import torch
@@ -92,6 +92,7 @@ class FeatureProbe(Recipe):
     metric: ClassVar[str] = Supervised.metric
     ranking_metrics: ClassVar[tuple[str, ...]] = ("val/top1", "val/top5", "val/balanced_top1", "val/loss")
     trains: ClassVar[bool] = False
+    takes: ClassVar[Literal["frozen layers"]] = "frozen layers"
     why_no_teacher: ClassVar[str | None] = "it is fitted to classes alone, so set teacher=null"
     why_no_low_bit: ClassVar[str | None] = (
         "its network is frozen. To probe a low-bit run, name it as init_from"
@@ -99,6 +100,9 @@ class FeatureProbe(Recipe):
 
     penalty: PositiveFloat = 0.01
     """The L2 penalty: half of this times the squared weights is added to the summed loss."""
+
+    def check_foreign_weights(self) -> None:
+        raise InputError("needs training. Use bitmill run with init_from.", "recipe")
 
     def build(self, network: nn.Module, task: Task) -> Learner:
         return FittedClassifier(network, task)
@@ -136,6 +140,9 @@ class LabelPropagation(FeatureProbe):
     """How many links far a label spreads."""
     fitted_images: PositiveInt = 5000
     """Beside the labelled images, the layer is fitted to at most this many of the others."""
+
+    def for_few_labels(self, has_features: bool) -> None:
+        return None
 
     def targets(self, rows: Indices, labels: Indices, graphs: Graphs, seed: int) -> tuple[Indices, Indices]:
         from bitmill.labels.propagation import neighbour_graph, propagate  # SciPy is slow to import.

@@ -166,6 +166,9 @@ class FixMatch(Supervised):
     def epoch_images(self, labelled: int, everything: int) -> int:
         return everything // self.unlabelled_ratio
 
+    def for_few_labels(self, has_features: bool) -> None:
+        return None
+
     def build(self, network: nn.Module, task: Task) -> Learner:
         return PseudoLabelClassifier(network, task, self)
 

@@ -106,5 +106,8 @@ class LinearProbe(Supervised):
         "lars": {"lr_batch_size": 256},
     }
 
+    def check_foreign_weights(self) -> None:
+        raise InputError("needs training. Use bitmill run with init_from.", "recipe")
+
     def build(self, network: nn.Module, task: Task) -> Learner:
         return FrozenClassifier(network, task, self)

@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import Field
 from torch import Tensor, nn
 
+from bitmill.data.images import ImageData
 from bitmill.lowbit.blocks import find_blocks
 from bitmill.lowbit.layers import Grid
 from bitmill.lowbit.post_training import fit_steps
@@ -47,6 +48,10 @@ class PostTraining(QuantizerSettings, Recipe):
     metric: ClassVar[str] = Supervised.metric
     ranking_metrics: ClassVar[tuple[str, ...]] = ("val/top1", "val/top5", "val/balanced_top1", "val/loss")
     trains: ClassVar[bool] = False
+    takes: ClassVar[Literal["classifier"]] = "classifier"
+    unfinished_warning: ClassVar[str | None] = (
+        "This run is unfinished: its later blocks are still rounded to the nearest level."
+    )
     converts_classifier: ClassVar[bool] = True
     why_no_teacher: ClassVar[str | None] = "it trains nothing, so set teacher=null"
 
@@ -79,6 +84,9 @@ class PostTraining(QuantizerSettings, Recipe):
             "bits": self.max_bytes and self.activation_bits and 1 < self.bits <= 8,
         }
         return {key: value for key, value in super().identity().items() if not is_idle.get(key)}
+
+    def learned_labels(self, data: ImageData) -> int:
+        return 0
 
     def build(self, network: nn.Module, task: Task) -> Learner:
         learner = Classifier(network, task, Supervised())

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
 from fractions import Fraction
-from typing import Any, ClassVar, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Literal, Protocol, Self, TypeVar
 
 from torch import Tensor, nn
 
@@ -146,6 +146,13 @@ class Recipe(Component):
     """The validation metric whose highest value marks the best epoch."""
     ranking_metrics: ClassVar[tuple[str, ...]]
     """Those of its metrics by which a sweep may be ranked."""
+    output: ClassVar[Literal["classes", "features"]] = "classes"
+    """What its trained network gives for an image."""
+    takes: ClassVar[Literal["weights", "classifier", "frozen layers"]] = "weights"
+    """What it takes from starting weights: those that fit, to train on; the whole classifier, with its last
+    layer; or the layers as they were run, low-bit ones too."""
+    unfinished_warning: ClassVar[str | None] = None
+    """For whoever uses its weights before its first epoch has ended."""
     uses_labels: ClassVar[bool] = True
     """If not, it makes pairs of views of its own, learns no classifier, and has `baselines`."""
     trains: ClassVar[bool] = True
@@ -162,6 +169,21 @@ class Recipe(Component):
     """Whether `sync_batch_norm` is on by default."""
     optimizer_defaults: ClassVar[dict[str, dict[str, Any]]] = {}
     """By optimizer, its published settings."""
+
+    def as_read(self, source: DataSource) -> DataSource:
+        """The source, as it reads it."""
+        return source
+
+    def learned_labels(self, data: ImageData) -> int:
+        """How many labels its loss reads."""
+        return len(data.train)
+
+    def for_few_labels(self, has_features: bool) -> str | None:
+        """The recipe that could take its place, and learn from unlabelled images too."""
+        return "label-propagation" if has_features else None
+
+    def check_foreign_weights(self) -> None:
+        """Raise an `InputError` if another program's weights cannot be scored under it as they are."""
 
     def load_data(self, source: DataSource, seen: ImageRecord) -> ImageData:
         return source.load(seen)

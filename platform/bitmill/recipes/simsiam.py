@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping
 from itertools import pairwise
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
@@ -133,6 +133,7 @@ class SimSiam(Recipe):
     # Never the loss: a collapsed encoder has the best one.
     ranking_metrics: ClassVar[tuple[str, ...]] = ("val/knn_top1", "val/spread", "val/effective_rank")
     uses_labels: ClassVar[bool] = False
+    output: ClassVar[Literal["features"]] = "features"
     why_no_teacher: ClassVar[str | None] = "it has no logits to compare with a teacher's"
     syncs_batch_norm: ClassVar[bool] = True
     optimizer_defaults: ClassVar[dict[str, dict[str, Any]]] = {
@@ -167,6 +168,12 @@ class SimSiam(Recipe):
         if self.knn_data:
             refuse_ignored_settings(self.knn_data)
         return self
+
+    def as_read(self, source: DataSource) -> DataSource:
+        return source.allowing_no_labels()
+
+    def learned_labels(self, data: ImageData) -> int:
+        return 0
 
     def load_data(self, source: DataSource, seen: ImageRecord) -> ImageData:
         return load_for_pretraining(source, self.knn_data, self.knn_bank_size, seen)

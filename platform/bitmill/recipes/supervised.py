@@ -138,5 +138,8 @@ class Supervised(Recipe):
     mixup: Annotated[float, Field(ge=0, le=1000)] = 0.0
     """The alpha of the Beta distribution that weighs the two images."""
 
+    def for_few_labels(self, has_features: bool) -> str | None:
+        return super().for_few_labels(has_features) or "fixmatch"
+
     def build(self, network: nn.Module, task: Task) -> Learner:
         return Classifier(network, task, self)
