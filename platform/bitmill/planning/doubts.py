@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from bitmill.config.errors import InputError
+from bitmill.data.augmentation.strong_views import StrongViews
 from bitmill.data.images import ImageData
 from bitmill.data.photos.imagenet import Imagenet, Imagenette, TinyImagenet
-from bitmill.data.strong_views import StrongViews
 from bitmill.exchanges.federated import Federated
 from bitmill.experiment.schema import Experiment
 from bitmill.recipes.distillation import Distillation

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bitmill.data import keyed
-from bitmill.data.crops import mirror_in_place
+from bitmill.data.augmentation.crops import mirror_in_place
 from bitmill.data.images import Batch, Split
 from bitmill.data.keyed import Indices
 from bitmill.recipes.recipe import MEAN_UNIT, TALLY, Learner

@@ -6,13 +6,13 @@ import numpy as np
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Registry
-from bitmill.data.division import rows_digest
-from bitmill.data.holding_out import stratified_order
 from bitmill.data.images import ImageData, Split
-from bitmill.data.kinship import Kinship
 from bitmill.data.photos.source import PhotoSource
 from bitmill.data.registry import SOURCES
 from bitmill.data.source import DataSource
+from bitmill.data.splitting.division import rows_digest
+from bitmill.data.splitting.holding_out import stratified_order
+from bitmill.data.splitting.kinship import Kinship
 from bitmill.runs.image_record import NOTHING, ImageRecord, distinct
 from bitmill.runs.left_out import LeftOut
 
@@ -42,9 +42,8 @@ def load_for_pretraining(
             pool=None,
             normalization=data.normalization,
             fingerprint=f"{data.fingerprint}+{scored.fingerprint}",
-            skipped=data.skipped + scored.skipped,
-            marks=data.marks,
-            record=replace(scored.record, trained=distinct(data.marks, seen.trained)),
+            find_marks=data.find_marks,
+            record=replace(scored.record, trained=distinct(data.find_marks(), seen.trained)),
             left_out=(*data.left_out, *(each for each in scored.left_out if each.split != "unlabelled")),
         )
     return replace(data, bank=_at_most(data.bank or data.train, bank_size) if data.classes else None)
@@ -52,8 +51,8 @@ def load_for_pretraining(
 
 def _without_scored(data: ImageData, scored: ImageData, keeps: bool) -> ImageData:
     """Features that were learned from an image, even without its label, must not be scored on it."""
-    known = ImageRecord(trained=scored.off_limits, val=scored.marks)
-    is_scored, _ = Kinship(data.marks).met(known)
+    marks, known = data.find_marks(), ImageRecord(trained=scored.find_off_limits(), val=scored.find_marks())
+    is_scored, _ = Kinship(marks).met(known)
     if not (count := int(is_scored.sum())):
         return data
     example = next(iter(data.train.subset(np.flatnonzero(is_scored)[:1]).files), None)
@@ -63,7 +62,7 @@ def _without_scored(data: ImageData, scored: ImageData, keeps: bool) -> ImageDat
     if not len(rows := np.flatnonzero(~is_scored)):
         raise InputError("has no images besides those that it is scored on.", "data")
     fingerprint = f"{data.fingerprint}~{rows_digest(rows)}"
-    return replace(data, train=data.train.subset(rows), marks=data.marks[rows], fingerprint=fingerprint)
+    return replace(data, train=data.train.subset(rows), find_marks=lambda: marks[rows], fingerprint=fingerprint)
 
 
 def _load_like(labelled: DataSource, data: ImageData, seen: ImageRecord) -> ImageData:

@@ -10,9 +10,9 @@ from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bitmill.data.augmentation.views import Views
 from bitmill.data.images import Batch, ImageData, Sampling, Split
 from bitmill.data.source import DataSource
-from bitmill.data.views import Views
 from bitmill.models.backbone import remove_classifier, silence_residual_blocks
 from bitmill.recipes.collapse import collapse_warnings, effective_rank, output_spread
 from bitmill.recipes.knn import knn_predict

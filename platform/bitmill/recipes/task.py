@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from bitmill.data.augment import Augment
+from bitmill.data.augmentation.augment import Augment
 from bitmill.data.images import ImageData
 
 

@@ -15,12 +15,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from bitmill.config.errors import InputError
+from bitmill.data.cache import cache_entry, data_home, short_hash
 from bitmill.data.images import ImageData, Split
 from bitmill.data.keyed import Indices
 from bitmill.data.loader import Loader
-from bitmill.data.photos.inspection import cache_entry, short_hash, with_progress
+from bitmill.data.progress import with_progress
 from bitmill.data.seeding import borrowed_globals
-from bitmill.data.source import data_home
 from bitmill.experiment.schema import Experiment
 from bitmill.labels.embedding import Matrix, embed
 from bitmill.recipes.feature_probes import FeaturesAlone, FittedClassifier

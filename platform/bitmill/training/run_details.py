@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.images import Split
 from bitmill.data.keyed import Indices
-from bitmill.data.photos.inspection import content_hash
-from bitmill.data.photos.thumbnail import thumbnail
+from bitmill.data.pictures.inspection import content_hash
+from bitmill.data.pictures.thumbnail import thumbnail
 from bitmill.runs.details_file import Cells, Details, Layer, Mistake, Photo
 
 _MOST_MISTAKES, _MOST_USERS = 12, 100
