@@ -17,7 +17,7 @@ from bitmill.data.listings.reading import one_reading
 from bitmill.data.photos.folder import Folder
 from bitmill.data.pictures.decode import BadImage, decode
 from bitmill.data.splitting.holding_out import held_out_by_default
-from bitmill.experiment.schema import read_experiment
+from bitmill.experiment.reading import read_experiment
 from bitmill.stats.power import unpaired_resolution
 
 PRETRAINED = "timm/resnet18.a1_in1k"

@@ -15,15 +15,16 @@ from bitmill.cluster.capacity import this_machine
 from bitmill.commands.init import PRETRAINED
 from bitmill.config.errors import InputError, located
 from bitmill.config.sources import ExperimentSource, Overrides, expand_path, read_source
-from bitmill.data.images import Framing
+from bitmill.data.images import Framing, ImageData
 from bitmill.data.photos.folder import Folder
 from bitmill.data.photos.pool import Pool, read_pool
-from bitmill.experiment.schema import Experiment, read_experiment
+from bitmill.experiment.reading import read_experiment
+from bitmill.experiment.schema import Experiment
 from bitmill.labels.choice import MOST_CANDIDATES, typical_order, uniform_order
 from bitmill.labels.embedding import Matrix
 from bitmill.labels.sheet import PAGE_TITLE, page_bytes, sheet_bytes
 from bitmill.planning.planner import out_folder
-from bitmill.planning.start_settings import normalised_as_before, resized_as_before, with_model_for
+from bitmill.planning.start_settings import fitted_to_start
 from bitmill.runs.files import replacing
 from bitmill.training.features import FeatureCache
 from bitmill.training.replicas.replica import open_loader
@@ -133,18 +134,21 @@ def _fits_a_cell(path: str) -> bool:
 def _embedding(experiment: Experiment, root: Path, paths: list[str]) -> tuple[Matrix, list[str], Framing]:
     """With the paths of the photos that can be read. No label has a say, so later rounds find it cached."""
     start = read_start(experiment, out := out_folder("runs"))
-    experiment = resized_as_before(experiment, start)
-    splits, paths = cast(Folder, experiment.data).read_files(root, paths)
-    data = experiment.data.divide_any(splits, is_scored=False)
-    experiment = with_model_for(normalised_as_before(experiment, data, start), data, start, out)
-    # A model is built with a last layer, which is not used.
-    data = replace(experiment.data.divide_any(splits, is_scored=False), classes=("0", "1"))
+    splits = None
+
+    def load(fitted: Experiment) -> ImageData:
+        nonlocal splits  # Read once, so that a bad photo is named once.
+        splits = splits or cast(Folder, fitted.data).read_files(root, paths)[0]
+        return fitted.data.divide_any(splits, is_scored=False)
+
+    experiment, data = fitted_to_start(experiment, start, out, load)
+    data = replace(data, classes=("0", "1"))  # A model is built with a last layer, which is not used.
     if start is None:
         log.warning("The model has no trained weights, so the photos are compared by their pixels.")
     device = torch.device(this_machine().place(1, None, experiment.device).device)
     with open_loader(experiment, data, device) as loader:
         points = FeatureCache.of_start(experiment, data, loader, start, device).embedding()
-    return points, paths, data.train.framing
+    return points, data.train.files, data.train.framing
 
 
 def _write(sheet: Path, picks: list[str], pool: Pool, framing: Framing, max_pixels: int) -> dict[str, Any]:
