@@ -15,8 +15,8 @@ import numpy as np
 
 from bitmill.config.minimize_settings import BASELINE, MinimizeSettings
 from bitmill.runs.correctness import Correct, Groups
-from bitmill.search.minimize.power import images_needed
 from bitmill.search.minimize.procedure import Procedure, Trial
+from bitmill.stats.power import images_needed
 
 ACCURACY = 90.0
 _POOL, _TYPICAL_DRAWS = 2**22, 4001

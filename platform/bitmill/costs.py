@@ -52,11 +52,12 @@ class Cost:
     """Sentences on the figures of a folder's finished runs, given their usual conditions."""
 
     measure: Callable[[Bench, list[RunFolder], list[RunFolder]], Figures] | None = None
-    """Where training does not give it. It gets the runs without a figure, and those that have one."""
+    """Where training does not give it. It gets the runs that lack a figure, and those that have one.
+
+    Unless the cost has its own `read`, what it returns is kept in each run's summary, under the cost's name.
+    """
     hardware: Callable[[Summary], str | None] | None = None
     """Where a measured figure depends on the machine: the one that a run was measured on."""
-    file: Callable[[Summary], str] | None = None
-    """Where it is the cost of an exported model: the ending of that file's name."""
 
     def of(self, run: Summary) -> float | None:
         """None is unknown, which is not to say 0: runs of earlier releases have not counted their labels."""
@@ -132,7 +133,6 @@ MODEL_BYTES = register(
         less="a smaller model",
         saving="smaller",
         column="always",
-        file=lambda run: ".safetensors",
     )
 )
 LABELS = register(Cost(name="labels", title="Labels", less="fewer labels", saving="fewer labels"))
@@ -154,7 +154,6 @@ LATENCY = register(
         notes=latency.latency_notes,
         measure=lambda bench, runs, beside: bench.time(runs, beside),
         hardware=lambda run: latency.recorded(run, "hardware"),
-        file=lambda run: ".onnx" if latency.recorded(run, "engine") == "onnxruntime" else ".safetensors",
     )
 )
 ROUNDS_TO_TARGET = register(_until_target(Cost(name="round", title="Rounds")))

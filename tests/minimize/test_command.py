@@ -157,7 +157,7 @@ def test_a_failed_write_keeps_the_earlier_files_and_lost_weights_get_a_command_t
     found = minimize(QUICK, out="my runs")
     answer = write(found["files"]["answer"], "my edit")
     with monkeypatch.context() as patch:
-        patch.setattr("bitmill.commands.minimize.export", full_disk)
+        patch.setattr("bitmill.commands.measuring.export", full_disk)
         with pytest.raises(bitmill.InputError, match=r"cannot write answer\.yaml.*No space"):
             minimize(QUICK, out="my runs")
     assert answer.read_text() == "my edit"
@@ -452,7 +452,9 @@ def test_a_frozen_backbones_small_first_layer_keeps_its_bits():
     planned = MinimizePlan(
         read_source(TINY | {"model": "cnn", "freeze": "backbone", "recipe": "supervised"}), "runs", True
     )
-    assert planned.settings["2 bits, post-training"].plan.experiment.recipe.layer_bits == {"last": 2}
+    assert planned.settings["2 bits, post-training"].plan.experiment.resolved()["recipe"]["layer_bits"] == {
+        "last": 2
+    }
 
 
 def test_one_search_of_a_name_at_a_time():

@@ -10,7 +10,7 @@ from typing import Any
 
 from bitmill import readable
 from bitmill.commands.correctness import correct_images
-from bitmill.commands.export import export
+from bitmill.commands.measuring import is_exported, measure
 from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import BASELINE, with_goal
 from bitmill.config.sources import ExperimentLike, ExperimentSource, Overrides, read_source
@@ -21,19 +21,17 @@ from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_displa
 from bitmill.log_once import each_message_once
 from bitmill.planning.nodes import check_host
 from bitmill.report.render.minimize_text import conclusion
-from bitmill.runs.errors import ExportFailed, ImagesChanged, Interrupted, RunFailed
+from bitmill.runs.errors import ImagesChanged, Interrupted, RunFailed
 from bitmill.runs.files import replacing
-from bitmill.runs.folder import LATENCY, RunFolder
-from bitmill.runs.latency import latency_record
 from bitmill.runs.minimize_file import searching
 from bitmill.runs.mirror import Mirror, mirroring
 from bitmill.runs.replaced import replacing_files
+from bitmill.search.minimize.ladders import LADDERS
 from bitmill.search.minimize.plan import MinimizePlan, without_routine_notes
 from bitmill.search.minimize.policy import MinimizePolicy
 from bitmill.search.minimize.procedure import Trial
 from bitmill.search.minimize.result import describe_result
 
-_ANSWER_FILES = ("answer.yaml", "baseline.yaml", "answer.safetensors", "answer.onnx")
 _FIGURE_FILE = "minimize.png"
 
 log = logging.getLogger(__name__)
@@ -111,8 +109,14 @@ def minimize(
     return result
 
 
+def _answer_files() -> list[str]:
+    """Of any cost, since an earlier search's model must not pass for this one's."""
+    endings = sorted({ending for ladder in LADDERS.values() for ending in ladder.endings})
+    return ["answer.yaml", "baseline.yaml", *(f"answer{each}" for each in endings)]
+
+
 def _refuse_own_files(source: ExperimentSource, home: Path) -> None:
-    own = {(home / name).resolve() for name in _ANSWER_FILES}
+    own = {(home / name).resolve() for name in _answer_files()}
     for file in (each.origin.source for each in source.files):
         if Path(file).resolve() in own:
             raise InputError(f"this search would replace {file}. Give it another name, as in name=smaller.")
@@ -171,35 +175,28 @@ def _search(policy: MinimizePolicy, dispatcher: Dispatcher, mirror: Mirror | Non
         if failed := dispatcher.train(policy, progress, minutes):
             _record(policy, describe_result(policy, "failed"))
             raise RunFailed(failed[0])
-        if dispatcher.stop.is_requested or policy.is_finished or not (untimed := policy.untimed()):
+        if dispatcher.stop.is_requested or policy.is_finished or not (runs := policy.unmeasured()):
             return
         dispatcher.end_ray()  # Its processes would slow the measurement.
-        policy.keep_latencies(_latencies(untimed))
+        policy.keep_figures(runs, measure(planned.cost, runs, []))
         if mirror:
-            for run in untimed:
+            for run in runs:
                 mirror.follow(run)
-
-
-def _latencies(runs: list[RunFolder]) -> dict[str, float | None]:
-    """Side by side. None for a run that cannot be exported."""
-    from bitmill.commands.bench import bench_runs
-
-    measured = {row["file"]: row[LATENCY] for row in bench_runs(runs, [])}
-    return {run.id: measured.get(str(run.path)) for run in runs}
 
 
 def _write_files(policy: MinimizePolicy, result: dict[str, Any]) -> dict[str, str]:
     from bitmill.report.render.minimize_figure import draw_search  # Matplotlib is slow to import.
 
-    home, names = policy.planned.home, {}
-    with replacing_files(home, _ANSWER_FILES) as staged:
+    home, ladder, names = policy.planned.home, policy.planned.ladder, {}
+    with replacing_files(home, _answer_files()) as staged:
         if result["answer"]:
             # The first fresh seed's, since picking the best by its test score would flatter it.
             trial = Trial(result["answer"]["name"], policy.procedure.fresh_seeds[0])
             _write_experiment(policy, trial, staged / "answer.yaml", result["sentence"])
             names["answer"] = "answer.yaml"
-            if result["cost"] in ("model_bytes", LATENCY):
-                names |= _export(policy.folder(trial), result["cost"], staged)
+            if ladder.endings:
+                model = f"answer{ladder.ending(policy.planned.plan(trial).summary())}"
+                names |= {"model": model} if is_exported(policy.folder(trial), staged / model) else {}
     with replacing_files(home, [_FIGURE_FILE]) as staged:
         _write(staged / _FIGURE_FILE, draw_search(result))
     return {kind: str(home / name) for kind, name in (names | {"figure": _FIGURE_FILE}).items()}
@@ -208,25 +205,12 @@ def _write_files(policy: MinimizePolicy, result: dict[str, Any]) -> dict[str, st
 def _write_experiment(policy: MinimizePolicy, trial: Trial, file: Path, heading: str) -> None:
     plan = policy.planned.plan(trial)
     settings = plan.experiment.for_run_folder(f"{plan.folder.id}/")
-    for key in policy.planned.settings[trial.setting].keys_naming_baseline:
+    for key in policy.planned.settings[trial.setting].setting.keys_naming_baseline:
         needed = Trial(BASELINE, trial.seed)
         _write_experiment(policy, needed, file.with_name("baseline.yaml"), "The run that answer.yaml needs.")
         settings[key] = "baseline.yaml"
     comment = "".join(each if each.isprintable() else " " for each in heading)
     _write(file, f"# {comment}\n{to_yaml(settings)}".encode())
-
-
-def _export(run: RunFolder, cost: str, folder: Path) -> dict[str, str]:
-    """In the form in which its cost was measured."""
-    timed = latency_record(run.summary() or {}) if cost == LATENCY else None
-    is_onnx = timed is not None and timed["engine"] == "onnxruntime"
-    file = folder / ("answer.onnx" if is_onnx else "answer.safetensors")
-    try:
-        export(run.path, file)
-    except (ExportFailed, InputError) as error:  # The answer still stands.
-        log.warning("%s is not exported: %s", run.path, error)
-        return {}
-    return {"model": file.name}
 
 
 def _write(file: Path, content: bytes) -> None:

@@ -8,6 +8,7 @@ from bitmill.config.errors import InputError, located
 from bitmill.config.grid import require_grid
 from bitmill.config.sources import ExperimentLike, Overrides, read_source
 from bitmill.config.yaml_text import to_yaml
+from bitmill.costs import COSTS, Cost, smaller_is_better
 from bitmill.execution.dispatcher import Dispatcher
 from bitmill.execution.options import LaunchOptions
 from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_display
@@ -17,8 +18,7 @@ from bitmill.planning.planner import Planner
 from bitmill.report.analysis.ranking import with_ranks
 from bitmill.runs.checkpoints import restore_best
 from bitmill.runs.errors import Interrupted
-from bitmill.runs.folder import LATENCY, RunFolder, Summary, smaller_is_better
-from bitmill.runs.latency import common_conditions, conditions_of
+from bitmill.runs.folder import RunFolder, Summary
 from bitmill.runs.mirror import Mirror, mirroring
 from bitmill.runs.provenance import hardware_name
 from bitmill.runs.replaced import replacing_files
@@ -81,8 +81,8 @@ def sweep(
                     raise Interrupted([], error.signal_number) from None
             summaries = _sweep(policy, dispatcher)
         try:
-            if policy.planned.measures_latency and not dispatcher.stop.is_requested:
-                summaries = _with_latency(summaries, copy)  # Only now, since Ray has ended.
+            for cost in () if dispatcher.stop.is_requested else policy.planned.measured:
+                summaries = _with_figures(cost, summaries, copy)  # Only now, since Ray has ended.
         except KeyboardInterrupt:
             raise Interrupted(summaries) from None
         finally:
@@ -113,27 +113,31 @@ def _sweep(policy: SweepPolicy, dispatcher: Dispatcher) -> list[Summary]:
     policy.start()
     left = None if planned.stops_early else planned.most_trials - len(policy.finished)
     progress = SweepProgress(planned.metric, planned.mode, left)
-    if planned.metric == LATENCY:  # No trial has one yet.
+    if COSTS.get(planned.metric) in planned.measured:  # No trial has one yet.
         shown = planned.plans[0].experiment.recipe.metric
         progress = SweepProgress(shown, "min" if smaller_is_better(shown) else "max", left)
     with sweeping(planned.home), located(planned.grid.origins):
         return dispatcher.train(policy, progress, planned.grid.settings.max_minutes, planned.callbacks)
 
 
-def _with_latency(summaries: list[Summary], mirror: Mirror | None) -> list[Summary]:
+def _with_figures(cost: Cost, summaries: list[Summary], mirror: Mirror | None) -> list[Summary]:
     """Ranked again. All finished runs are measured side by side, unless all were measured alike here."""
     finished = {RunFolder(Path(each["run_dir"])): each for each in summaries if each["status"] == "finished"}
-    conditions = common_conditions(finished.values())
-    is_from_here = conditions is not None and conditions.hardware == hardware_name()
-    measured = [run for run, each in finished.items() if is_from_here and conditions_of(each) == conditions]
+    conditions = cost.usual_conditions(finished.values())
+    measured = [
+        run
+        for run, each in finished.items()
+        if cost.under(each, conditions) is not None
+        and (not cost.hardware or cost.hardware(each) == hardware_name())
+    ]
     if len(measured) == len(finished):
         return summaries
-    from bitmill.commands.bench import bench_runs
+    from bitmill.commands.measuring import measure
 
     try:
-        bench_runs([run for run in finished if run not in measured], measured)
+        measure(cost, [run for run in finished if run not in measured], measured)
     except InputError as error:  # The trials' results are still worth showing.
-        log.warning("Latency is not measured: %s", error)
+        log.warning("%s is not measured: %s", cost.title, error)
     fresh = {str(run.path): run.summary() or {} for run in finished}
     if mirror:
         for run in finished:

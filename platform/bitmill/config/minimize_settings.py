@@ -4,18 +4,16 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from bitmill.config.binding import bind
 from bitmill.config.errors import InputError, Origin, fold
 from bitmill.config.grid import VARIANT, Choice, Point, assignments_of, read_spaces, read_variants
-from bitmill.config.nodes import Entry, Mapping, Scalar, Sequence, describe, is_null, render
+from bitmill.config.nodes import Entry, Mapping, Scalar, Sequence, describe, is_null, plain, render
 from bitmill.config.settings import Settings
 from bitmill.config.sources import Assignment, ExperimentSource
-
-Cost = Literal["model_bytes", "bytes/up", "labels", "latency_ms"]
 
 BASELINE = "baseline"
 """The name of the experiment as written. Under `init_from` or `teacher`, its run with the same seed."""
@@ -23,7 +21,7 @@ MOST_SETTINGS, MOST_SEEDS = 256, 1000
 
 
 class MinimizeSettings(Settings):
-    cost: Cost = "model_bytes"
+    cost: str = "model_bytes"
     """What to lower."""
     within: Annotated[float, Field(gt=0, lt=100)] = 1.0
     """The points of accuracy that the answer may lose."""
@@ -59,6 +57,19 @@ class Setting:
 
     name: str
     changes: tuple[Assignment, ...]
+
+    @property
+    def plain_changes(self) -> dict[str, Any]:
+        return {".".join(leaf.target): plain(leaf.value) for each in self.changes for leaf in each.leaves()}
+
+    @property
+    def keys_naming_baseline(self) -> list[str]:
+        return [each.target[0] for each in self.changes if names_baseline(each)]
+
+
+def names_baseline(change: Assignment) -> bool:
+    is_word = isinstance(change.value, Scalar) and fold(change.value.text) == BASELINE
+    return is_word and change.target in (("init_from",), ("teacher",))
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,6 @@ A command holds the folder's lock and takes the next attempt number. Its workers
 and check it before each commit, so workers that outlive their command cannot write.
 """
 
-import fcntl
 import os
 import socket
 import uuid
@@ -14,16 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from filelock import FileLock, Timeout
-
 from bitmill.config.errors import InputError
 from bitmill.runs.files import json_bytes, read_json, replacing
 from bitmill.runs.folder import RunFolder, Summary
+from bitmill.runs.locks import WAIT_SECONDS, is_locked, locked
 from bitmill.runs.provenance import now
 from bitmill.runs.replaced import place_aside
-
-# Long enough to sit out another process's `is_held`.
-_LOCK_WAIT_SECONDS = 1.0
 
 
 class Superseded(RuntimeError):
@@ -83,30 +78,19 @@ def _keep(path: Path, other_name: Path) -> None:
             path.replace(other_name)
 
 
-@contextmanager
-def _locked(folder: RunFolder, seconds: float = _LOCK_WAIT_SECONDS) -> Iterator[None]:
-    lock = FileLock(folder.lock_file, timeout=seconds)
-    try:
-        folder.path.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
+def _locked(folder: RunFolder, seconds: float = WAIT_SECONDS) -> AbstractContextManager[None]:
+    def busy() -> str:
         holder = read_json(folder.attempt_file) or {}
-        who = (
-            f"process {holder.get('pid', '?')} on {holder.get('host', '?')} since {holder.get('since', '?')}"
-        )
-        raise InputError(f"{folder.path} is being trained by {who}. Wait for it, or stop it.") from None
-    except OSError as error:
-        raise InputError(f"cannot write to {folder.path}: {error.strerror}. Choose another --out.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+        pid, host, since = (holder.get(key, "?") for key in ("pid", "host", "since"))
+        return f"{folder.path} is being trained by process {pid} on {host} since {since}"
+
+    return locked(folder.lock_file, busy, seconds)
 
 
 @contextmanager
 def claim(folder: RunFolder, waits: bool = False) -> Iterator[Attempt]:
     """Hold the folder. If it `waits`, another holder is no error. A holder that dies frees the lock."""
-    with _locked(folder, -1 if waits else _LOCK_WAIT_SECONDS):
+    with _locked(folder, -1 if waits else WAIT_SECONDS):
         try:
             attempt = _next_attempt(folder)
         except OSError as error:
@@ -126,16 +110,6 @@ def _next_attempt(folder: RunFolder) -> Attempt:
 
 def is_held(folder: RunFolder) -> bool:
     return is_locked(folder.lock_file)
-
-
-def is_locked(lock_file: Path) -> bool:
-    """Writes nothing, so it also works in a folder that is read-only."""
-    try:
-        with lock_file.open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
-    except OSError as error:
-        return not isinstance(error, FileNotFoundError)
-    return False
 
 
 def attempts_under(out: Path) -> dict[RunFolder, object]:

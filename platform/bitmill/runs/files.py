@@ -10,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from bitmill.config.errors import InputError
+
 
 @contextmanager
 def replacing(
@@ -28,6 +30,16 @@ def replacing(
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_to(folder: Path) -> Iterator[None]:
+    """Makes a folder under `--out`, and blames that option for what cannot be written."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write to {folder}: {error.strerror}. Choose another --out.") from None
 
 
 def is_whole_archive(file: Path | BinaryIO) -> bool:

@@ -1,24 +1,22 @@
 """`minimize.json`: what the searches of a name have frozen and confirmed, and the latest one's result."""
 
 import heapq
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from filelock import FileLock, Timeout
 from pydantic import Field, TypeAdapter, ValidationError
 
 from bitmill.config.errors import InputError
-from bitmill.runs.attempt import is_locked
-from bitmill.runs.files import json_bytes, read_json, replacing
+from bitmill.runs.files import json_bytes, read_json, replacing, writing_to
 from bitmill.runs.folder import FORMAT, require_known_format
+from bitmill.runs.locks import is_locked, locked
 
 MINIMIZE_FILE = "minimize.json"
 
 _LOCK_FILE = ".minimize.lock"
-_LOCK_WAIT_SECONDS = 2
 _SAMPLED_IMAGES = 1000
 
 
@@ -46,7 +44,7 @@ class MinimizeRecord:
     frozen: dict[str, list[str]] = field(default_factory=dict)
     """For each search, the settings that it confirms, in their order."""
     latencies: dict[str, dict[str, float | None]] = field(default_factory=dict)
-    """For each search, the milliseconds of its runs, by id."""
+    """For each search of a measured cost, such as latency, the figures of its runs by id."""
     confirmations: dict[str, str] = field(default_factory=dict)
     """For each claim that was ever put to the test, a hash of the test images."""
     samples: dict[str, ImageSample] = field(default_factory=dict)
@@ -75,12 +73,8 @@ class MinimizeRecord:
         self.confirmations |= stored.confirmations
         self.samples |= stored.samples
         self.result = self.result or stored.result
-        try:
-            home.mkdir(parents=True, exist_ok=True)
-            with replacing(home / MINIMIZE_FILE) as file:
-                file.write(json_bytes({"format": FORMAT} | asdict(self)))
-        except OSError as error:
-            raise InputError(f"cannot write to {home}: {error.strerror}. Choose another --out.") from None
+        with writing_to(home), replacing(home / MINIMIZE_FILE) as file:
+            file.write(json_bytes({"format": FORMAT} | asdict(self)))
 
 
 def damaged(file: Path, cause: str = "") -> InputError:
@@ -88,21 +82,9 @@ def damaged(file: Path, cause: str = "") -> InputError:
     return InputError(f"{file} is damaged{cause and ': '}{cause}. {remedy}")
 
 
-@contextmanager
-def searching(home: Path) -> Iterator[None]:
+def searching(home: Path) -> AbstractContextManager[None]:
     """One search of a name at a time, since they share the baseline's runs and the answer's files."""
-    lock = FileLock(home / _LOCK_FILE, timeout=_LOCK_WAIT_SECONDS)
-    try:
-        home.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise InputError(f"another search is at work in {home}. Wait for it, or stop it.") from None
-    except OSError as error:
-        raise InputError(f"cannot write to {home}: {error.strerror}. Choose another --out.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+    return locked(home / _LOCK_FILE, lambda: f"another search is at work in {home}")
 
 
 def is_searching(home: Path) -> bool:

@@ -11,14 +11,13 @@ from pydantic import TypeAdapter, ValidationError
 from typing_extensions import TypedDict
 
 from bitmill.config.errors import InputError
-from bitmill.runs.attempt import is_locked
-from bitmill.runs.files import json_bytes, read_json, replacing
+from bitmill.runs.files import json_bytes, read_json, replacing, writing_to
 from bitmill.runs.folder import FORMAT, require_known_format
+from bitmill.runs.locks import WAIT_SECONDS, is_locked
 
 SWEEP_FILE, BEST_FILE = "sweep.json", "best.yaml"
 """A sweep's own files, beside its runs' folders."""
 _LOCK_FILE = ".sweep.lock"
-_LOCK_WAIT_SECONDS = 1.0
 
 
 class Member(TypedDict):
@@ -78,12 +77,8 @@ class SweepRecord:
         return {"format": FORMAT} | asdict(self)
 
     def write(self, home: Path) -> None:
-        try:
-            home.mkdir(parents=True, exist_ok=True)
-            with replacing(home / SWEEP_FILE) as file:
-                file.write(json_bytes(self.content()))
-        except OSError as error:
-            raise InputError(f"cannot write to {home}: {error.strerror}. Choose another --out.") from None
+        with writing_to(home), replacing(home / SWEEP_FILE) as file:
+            file.write(json_bytes(self.content()))
 
 
 @contextmanager
@@ -91,7 +86,7 @@ def sweeping(home: Path) -> Iterator[None]:
     """Tells readers that a command is at work. It shuts no other out, since each run has its own lock."""
     with ExitStack() as held:
         with suppress(OSError):  # Its Timeout is one too.
-            held.enter_context(FileLock(home / _LOCK_FILE, timeout=_LOCK_WAIT_SECONDS))
+            held.enter_context(FileLock(home / _LOCK_FILE, timeout=WAIT_SECONDS))
         yield
 
 

@@ -10,16 +10,15 @@ from typing import TYPE_CHECKING, Any, Literal
 from bitmill.config.errors import InputError, fold, located, suggest
 from bitmill.config.grid import Grid, Point, assignments_of, spelled
 from bitmill.config.nodes import plain
-from bitmill.config.settings import PluginComponent
 from bitmill.config.sweep_components import Asha
-from bitmill.inference.onnx_session import require_packages
+from bitmill.costs import COSTS, LATENCY, ROUNDS_TO_TARGET, Cost, smaller_is_better
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
 from bitmill.report.analysis.label_costs import BUDGET_KEYS
 from bitmill.report.analysis.names import point_label
 from bitmill.report.analysis.targets import describe_target
 from bitmill.report.analysis.verdicts import is_in_points
-from bitmill.runs.folder import COSTS, LATENCY, TARGET_COSTS, RunFolder, smaller_is_better
+from bitmill.runs.folder import RunFolder
 from bitmill.runs.sweep_file import Member
 from bitmill.search.stopping import Budget
 
@@ -115,8 +114,11 @@ class SweepPlan:
         return self.grid.settings.early_stopping is not None and self.first_fair_epoch < self.epochs
 
     @property
-    def measures_latency(self) -> bool:
-        return self.grid.settings.latency or self.metric == LATENCY
+    def measured(self) -> dict[Cost, str]:
+        """The costs that are measured after the last trial, each with the key that asks for it."""
+        asked = {LATENCY: "sweep.latency"} if self.grid.settings.latency else {}
+        cost = COSTS.get(self.metric)
+        return asked | ({cost: "sweep.metric"} if cost and cost.measure else {})
 
     @property
     def callbacks(self) -> "CallbackSettings | None":
@@ -153,8 +155,8 @@ def plan_sweep(planner: Planner, grid: Grid) -> SweepPlan:
         planned = SweepPlan(grid, planner, points, metric, grid.settings.mode or _mode(metric, firsts))
         if grid.settings.early_stopping:
             _check_early_stopping(planned)
-        if planned.measures_latency:
-            _check_latency(planned)
+        for cost, key in planned.measured.items():
+            _check_measurement(planned, cost, key)
         if callbacks := planned.callbacks:
             callbacks.build()
     if len({plan.data.scored_on for plan in firsts}) > 1:
@@ -165,7 +167,7 @@ def plan_sweep(planner: Planner, grid: Grid) -> SweepPlan:
 def _mode(metric: str, plans: list[Plan]) -> Literal["max", "min"]:
     if smaller_is_better(metric):
         return "min"
-    has_own_recipe = any(isinstance(plan.experiment.recipe, PluginComponent) for plan in plans)
+    has_own_recipe = any(any(plan.experiment.recipe.plugins()) for plan in plans)
     if has_own_recipe and not is_in_points(metric):
         problem = f"is needed, since {metric} is your recipe's own number. Say whether max or min is best."
         raise InputError(problem, "sweep.mode")
@@ -173,7 +175,7 @@ def _mode(metric: str, plans: list[Plan]) -> Literal["max", "min"]:
 
 
 def _check_early_stopping(planned: SweepPlan) -> None:
-    if planned.metric in (*COSTS, *TARGET_COSTS):
+    if planned.metric in COSTS:
         raise InputError(
             f"needs a metric that training improves, not {planned.metric}.", "sweep.early_stopping"
         )
@@ -186,17 +188,15 @@ def _check_early_stopping(planned: SweepPlan) -> None:
         )
 
 
-def _check_latency(planned: SweepPlan) -> None:
-    key = "sweep.metric" if planned.metric == LATENCY else "sweep.latency"
-    if planned.metric == LATENCY and planned.grid.is_adaptive:
+def _check_measurement(planned: SweepPlan, cost: Cost, key: str) -> None:
+    if planned.metric == cost.name and planned.grid.is_adaptive:
         raise InputError(
-            f"cannot be guided by {LATENCY}, which is measured only after the last trial. "
-            "Search by a validation metric, and set sweep.latency: true.",
+            f"cannot be guided by {cost.name}, which is measured only after the last trial. "
+            "Search by a validation metric. sweep.latency: true then measures latency too.",
             "sweep.search",
         )
     if not all(plan.experiment.checkpoints.enabled for plan in planned.plans):
-        raise InputError("needs checkpoints, since latency is measured on each run's exported weights.", key)
-    require_packages("onnx", "onnxscript", "onnxruntime", key=key)
+        raise InputError(f"needs checkpoints, since {cost.name} is measured on each run's export.", key)
 
 
 def _warn_of_twins(points: list[SweepPoint]) -> None:
@@ -210,13 +210,13 @@ def _warn_of_twins(points: list[SweepPoint]) -> None:
             )
 
 
-def _check_target(metric: str, plans: list[Plan]) -> None:
-    targets = sorted({describe_target(plan.experiment.target) for plan in plans})
+def _check_target(cost: Cost, plans: list[Plan]) -> None:
+    metric, targets = cost.name, sorted({describe_target(plan.experiment.target) for plan in plans})
     if "" in targets:
         problem = f"is {metric}, so every point needs a target, such as target: {{val/top1: 97}}."
     elif len(targets) > 1:
         problem = f"is {metric}, and the points' targets differ: {'; '.join(targets)}. Sweep each alone."
-    elif metric == "target/round" and any(plan.experiment.exchange.name != "federated" for plan in plans):
+    elif cost is ROUNDS_TO_TARGET and not all(plan.experiment.is_federated for plan in plans):
         problem = "is target/round, and only the federated exchange has rounds. Rank by target/step."
     else:
         return
@@ -224,15 +224,16 @@ def _check_target(metric: str, plans: list[Plan]) -> None:
 
 
 def _metric(asked: str | None, plans: list[Plan]) -> str:
-    if asked and fold(asked) in TARGET_COSTS:
-        _check_target(fold(asked), plans)
-        return fold(asked)
+    if asked and (cost := COSTS.get(fold(asked))) and cost.until_target:
+        _check_target(cost, plans)
+        return cost.name
     recipes, offered = (
         [plan.experiment.recipe for plan in plans],
         [plan.dry_run.ranking_metrics for plan in plans],
     )
     shared = [name for name in offered[0] if all(name in each for each in offered)]
-    valid = [*shared, *COSTS, *(TARGET_COSTS if all(plan.experiment.target for plan in plans) else ())]
+    have_targets = all(plan.experiment.target for plan in plans)
+    valid = [*shared, *(name for name, cost in COSTS.items() if have_targets or not cost.until_target)]
     if not all(plan.experiment.validation.per_epoch for plan in plans):
         valid = [name for name in valid if not name.startswith("val/")]
         if asked is None:

@@ -10,15 +10,9 @@ from matplotlib.figure import Figure
 
 from bitmill import readable
 from bitmill.config.errors import shorten
+from bitmill.costs import COSTS
 from bitmill.report.render.figures import STYLE
-from bitmill.report.render.minimize_text import amount
 
-_COST_TITLES = {
-    "model_bytes": "Size of the model",
-    "bytes/up": "Bytes uploaded",
-    "labels": "Labels",
-    "latency_ms": "Latency",
-}
 _VALIDATION, _CONFIRMED, _NOT_SHOWN, _GREY = "#3566b0", "#17804d", "#c2410c", "#6b7280"
 _TOLERANCES_SHOWN = 4
 """A setting that loses more is drawn at the edge, since it would flatten all others."""
@@ -48,9 +42,9 @@ def _draw_costs(axes: Axes, result: dict[str, Any]) -> None:
     answer, rows = (result["answer"] or {}).get("name"), [result["baseline"], *result["ladder"]]
     colours = [_CONFIRMED if row["name"] == answer else "#b8c0cc" for row in rows]
     bars = axes.barh(range(len(rows)), [row["cost"] or 0 for row in rows], 0.6, color=colours)
-    axes.bar_label(bars, [amount(result["cost"], row["cost"]) for row in rows], padding=3)
+    axes.bar_label(bars, [readable.amount(result["cost"], row["cost"]) for row in rows], padding=3)
     axes.set_yticks(range(len(rows)), [shorten(row["name"], 40) for row in rows])
-    axes.set(xlabel=_COST_TITLES[result["cost"]], ylim=(len(rows) - 0.5, -0.5))
+    axes.set(xlabel=COSTS[result["cost"]].title, ylim=(len(rows) - 0.5, -0.5))
     axes.margins(x=0.35)
     axes.xaxis.set_major_locator(ticker.NullLocator())
     axes.grid(False)

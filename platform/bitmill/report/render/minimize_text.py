@@ -5,31 +5,15 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bitmill import readable
+from bitmill.costs import COSTS
+from bitmill.readable import times as times
 from bitmill.stats.paired import one_seed_in
 
-_SAVINGS = {
-    "model_bytes": "smaller",
-    "bytes/up": "fewer bytes uploaded",
-    "labels": "fewer labels",
-    "latency_ms": "as fast",
-}
 _ACTIVITIES = {
     "screening": "each setting is being trained once, to put them in order",
     "search": "{} is being tried on validation",
     "confirmation": "{} is being confirmed on the test images, with fresh seeds",
 }
-
-
-def times(saving: float) -> str:
-    """Rounded down, so that it never overstates."""
-    tenths = math.floor(10 * saving + 1e-9) / 10
-    return f"{tenths:g}x" if saving < 100 else f"{math.floor(tenths):,}x"
-
-
-def amount(cost: str, value: float | None) -> str:
-    if value is not None and cost == "labels":
-        return f"{value:,.0f}"
-    return readable.metric(cost, value) + (" ms" if value and cost == "latency_ms" else "")
 
 
 def signed(points: float | None, is_bound: bool = False) -> str:
@@ -63,8 +47,8 @@ def conclusion(result: dict[str, Any]) -> str:
         runs = readable.count(result["runs"], "run")
         return f"No answer yet: the search {ending} after {runs}. The same command continues it."
     if answer := result["answer"]:
-        saving = f"{times(result['saving'])} {_SAVINGS[result['cost']]}"
-        if result["cost"] == "labels" and (inherited := result["inherited_labels"]):
+        saving = f"{readable.times(result['saving'])} {COSTS[result['cost']].saving}"
+        if inherited := result["inherited"]:
             saving += f", not counting the {inherited:,} behind its starting weights or teacher"
         most = result["claimed_loss"]
         loss = "no worse" if most <= 0 else f"at most {_rounded_up(most)} worse"

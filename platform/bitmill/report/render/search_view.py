@@ -8,7 +8,7 @@ from bitmill import readable
 from bitmill.config.minimize_settings import BASELINE
 from bitmill.report.analysis.search_result import LadderRow, SearchResult
 from bitmill.report.analysis.studies import Study, searched_runs
-from bitmill.report.render.minimize_text import amount, describe_collapse, signed, times
+from bitmill.report.render.minimize_text import describe_collapse, signed
 from bitmill.report.render.table import Table
 
 
@@ -57,20 +57,25 @@ def _notes(search: SearchResult) -> list[str]:
     return notes + [f"Left out: {name}: {reason}" for name, reason in search["left_out"].items()]
 
 
-def _remarks(search: SearchResult) -> list[str]:
+def setbacks(search: SearchResult) -> list[str]:
+    """The failures and collapses that its sentence does not name."""
     failures = (f"{row['name']} failed at {row['error']}" for row in search["ladder"] if row["error"])
     collapses = (describe_collapse(row) for row in search["ladder"] if row.get("collapse"))
-    return [*search["notes"], *failures, *(each for each in collapses if each not in search["sentence"])]
+    return [*failures, *(each for each in collapses if each not in search["sentence"])]
 
 
-def _rows(search: SearchResult) -> list[dict[str, Any]]:
+def describe_changes(changes: dict[str, Any]) -> str:
+    return " ".join(f"{key}={readable.setting(value)}" for key, value in changes.items())
+
+
+def ladder_rows(search: SearchResult) -> list[dict[str, Any]]:
     cost = search["baseline"]["cost"]
     rows: list[dict[str, Any]] = [{"name": BASELINE, "state": BASELINE, "cost": cost, "changes": ""}]
     for row in search["ladder"]:
         own = {"state": _state(search, row), "cost": row["cost"], "saving": row["saving"]}
         if own["state"] == "answer" and search["answer"]:  # The sentence has what the confirmation measured.
             own |= {"cost": search["answer"]["cost"], "saving": search["saving"]}
-        changes = " ".join(f"{key}={readable.setting(value)}" for key, value in row["changes"].items())
+        changes = describe_changes(row["changes"])
         rows.append(
             {"name": row["name"], "changes": changes, "validation": row["validation"], "test": row["test"]}
             | own
@@ -78,8 +83,8 @@ def _rows(search: SearchResult) -> list[dict[str, Any]]:
     for each in rows:
         validation, test = each.get("validation") or {}, each.get("test") or {}
         each["texts"] = {
-            search["cost"]: amount(search["cost"], each["cost"]),
-            "saving": times(each["saving"]) if each.get("saving") else "",
+            search["cost"]: readable.amount(search["cost"], each["cost"]),
+            "saving": readable.times(each["saving"]) if each.get("saving") else "",
             "validation": signed(validation.get("difference")),
             "test": signed(test.get("difference")),
             "bound": signed(test.get("bound"), is_bound=True),
@@ -93,7 +98,7 @@ def _title(study: Study, search: SearchResult) -> str:
 
 def search_text(study: Study) -> SearchText:
     search = cast(SearchResult, study.search)
-    rows = _rows(search)
+    rows = ladder_rows(search)
     headers = ["setting", *rows[0]["texts"], "result"]
     table = Table(
         headers,
@@ -101,7 +106,11 @@ def search_text(study: Study) -> SearchText:
         [[row["name"], *row["texts"].values(), row["state"]] for row in rows],
     )
     return SearchText(
-        _title(study, search), search_conclusion(search), table, _notes(search), _remarks(search)
+        _title(study, search),
+        search_conclusion(search),
+        table,
+        _notes(search),
+        search["notes"] + setbacks(search),
     )
 
 
@@ -125,9 +134,9 @@ def search_data(study: Study) -> dict[str, Any]:
                     if names[each] == row["name"]
                 )
             }
-            for row in _rows(search)
+            for row in ladder_rows(search)
         ],
         "files": {kind: str(study.home / Path(file).name) for kind, file in search["files"].items()},
         "notes": _notes(search),
-        "remarks": _remarks(search),
+        "remarks": search["notes"] + setbacks(search),
     }

@@ -8,38 +8,34 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
-from typing import Any
-
-import torch
 
 from bitmill import readable
 from bitmill.cluster.capacity import this_machine
 from bitmill.config import binding
-from bitmill.config.errors import InputError, fold, located
-from bitmill.config.minimize_settings import BASELINE, Setting, read_goal
-from bitmill.config.nodes import Scalar, plain
-from bitmill.config.sources import Assignment, ExperimentSource, read_source
-from bitmill.experiment.label_budget import label_counts
-from bitmill.experiment.schema import Experiment, read_experiment
-from bitmill.planning.estimates import estimate_run
+from bitmill.config.errors import InputError, located
+from bitmill.config.minimize_settings import BASELINE, Setting, names_baseline, read_goal
+from bitmill.config.nodes import Scalar
+from bitmill.config.sources import ExperimentSource, read_source
+from bitmill.experiment.reading import read_experiment
+from bitmill.experiment.schema import Experiment
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
 from bitmill.report.render.minimize_text import seeds_covered
 from bitmill.runs.errors import ImagesChanged
-from bitmill.runs.folder import LABELS, LATENCY, run_id
+from bitmill.runs.folder import run_id
 from bitmill.runs.placement import Placement
 from bitmill.runs.provenance import hardware_name
-from bitmill.search.minimize.ladders import Baseline, built_in_ladder
-from bitmill.search.minimize.power import tolerance_advice, usual_tolerance
+from bitmill.search.minimize.ladder import Forecast
+from bitmill.search.minimize.ladders import ladder_of
 from bitmill.search.minimize.procedure import Trial, fewest_runs, is_cheaper, rungs_by_cost, seed_ranges
 from bitmill.search.minimize.requirements import (
-    require_cost,
     require_enough_images,
     require_held_out_scores,
     require_same_scores,
-    require_weights,
+    tolerance_advice,
 )
 from bitmill.stats.paired import one_seed_in
+from bitmill.stats.power import usual_tolerance
 from bitmill.weights import starting
 
 log = logging.getLogger(__name__)
@@ -59,27 +55,13 @@ class PlannedSetting:
     """None if only its run can tell."""
     seconds: float
 
-    @property
-    def changes(self) -> dict[str, Any]:
-        leaves = (leaf for each in self.setting.changes for leaf in each.leaves())
-        return {".".join(leaf.target): plain(leaf.value) for leaf in leaves}
-
-    @property
-    def keys_naming_baseline(self) -> list[str]:
-        return [each.target[0] for each in self.setting.changes if _names_baseline(each)]
-
-
-def _names_baseline(change: Assignment) -> bool:
-    is_word = isinstance(change.value, Scalar) and fold(change.value.text) == BASELINE
-    return is_word and change.target in (("init_from",), ("teacher",))
-
 
 def _as_base(source: ExperimentSource) -> ExperimentSource:
     """The same experiment, with its default components named, so that naming another drops their keys."""
     source = source.with_overrides_as_files()
     experiment, names = read_experiment(source)[0], {}
-    for key in ("recipe", "optimizer", "schedule", "exchange") if experiment.recipe.trains else ():
-        if type(getattr(experiment, key)) is type(default := Experiment.model_fields[key].default):
+    for key in filter(experiment.uses, ("recipe", "optimizer", "schedule", "exchange")):
+        if experiment.resolved()[key]["name"] == (default := Experiment.model_fields[key].default).name:
             names[key] = default.name
     return replace(source, files=(*source.files, *read_source(names, origin=source.files[-1].origin).files))
 
@@ -89,26 +71,29 @@ class MinimizePlan:
 
     def __init__(self, source: ExperimentSource, out: str | os.PathLike[str], local: bool) -> None:
         goal = read_goal(source)
-        self.goal, self._local = goal.settings, local
+        with located(goal.origins):
+            self.ladder = ladder_of(goal.settings.cost)
+        self.cost, self._local = self.ladder.cost, local
+        self.goal = goal.settings.model_copy(update={"cost": self.cost.name})
         self._planner = Planner(_as_base(source), out, local)
         self._plans: dict[Trial, Plan] = {}
         first = self._planner.plan()
         self.first_seed, self.home = first.experiment.seed, first.folder.path.parent
         with located(first.origins | goal.origins):
-            require_held_out_scores(first)
-            require_cost(first, self.goal.cost)
+            self._require_fit(first)
+            self.ladder.check_baseline(first)
             data = self._planner.data(first.experiment)
             self.groups = {"val": data.val.groups, "test": data.test.groups}
             """By split. Every setting is scored on the baseline's images."""
             if first.data.test_groups == first.data.test_images:
                 self.groups["test"] = None
             require_enough_images(first, self.groups["test"], self.goal)
-            self._try_seeds(first)
-            self.baseline, layer_sizes = self._priced(Setting(BASELINE, ()), first)
+            self.baseline = self._priced(Setting(BASELINE, ()), forecast := self._forecast(first))
             self.settings = {BASELINE: self.baseline}
             self.left_out: dict[str, str] = {}
             """By name, why a setting is not tried."""
-            ladder = goal.own or built_in_ladder(self.goal.cost, Baseline(first, data, layer_sizes))
+            rungs = () if goal.own else self.ladder.rungs(forecast)
+            ladder = goal.own or [Setting(name, read_source({}, each).overrides) for name, each in rungs]
             log.info("Checking %s, and what each would cost.", readable.count(len(ladder), "setting"))
             for each in ladder:
                 self._admit(each, is_own=bool(goal.own))
@@ -137,7 +122,7 @@ class MinimizePlan:
         known = self._plans.get(trial)
         if known is None or (known.is_provisional and not known.unfinished_prerequisites()):
             planned = self.settings[trial.setting]
-            if planned.plan.is_provisional or planned.keys_naming_baseline:
+            if planned.plan.is_provisional or planned.setting.keys_naming_baseline:
                 known = self._plan(planned.setting, trial.seed)
                 self.require_paired(known.data.scored_on)
             else:
@@ -163,7 +148,7 @@ class MinimizePlan:
     def _plan(self, setting: Setting, seed: int) -> Plan:
         changes, group = list(setting.changes), None
         for place, change in enumerate(setting.changes):
-            if _names_baseline(change):
+            if names_baseline(change):
                 self._planner.expect(baseline := self.plan(Trial(BASELINE, seed)))
                 changes[place] = replace(change, value=Scalar(str(baseline.folder.path), change.origin, True))
                 group = baseline.blank_summary()["group"]
@@ -171,7 +156,7 @@ class MinimizePlan:
             plan = self._planner.with_seed(self._planner.plan(changes), seed)
         if group is None:
             return plan
-        named = [change.target[0] for change in setting.changes if _names_baseline(change)]
+        named = setting.keys_naming_baseline
         start = group if "init_from" in named else plan.start_fingerprint
         teacher = group if "teacher" in named else plan.teacher_fingerprint
         return replace(plan, shared_group=plan.experiment.group(plan.data.fingerprint, start, teacher))
@@ -179,28 +164,15 @@ class MinimizePlan:
     def _admit(self, setting: Setting, is_own: bool) -> None:
         try:
             plan = self._plan(setting, self.first_seed)
-            is_budgeted = self.goal.cost == LABELS and plan.experiment.data.label_budget
-            if is_budgeted and "data.label_choice" not in plan.origins:
-                # The usual choice balances the classes, by reading the labels that are said to be saved.
-                origin = plan.origins["data.label_budget"]
-                blind = Assignment(("data", "label_choice"), Scalar("uniform", origin), origin)
-                plan = self._plan(
-                    setting := replace(setting, changes=(*setting.changes, blind)), self.first_seed
-                )
+            defaults = self.ladder.defaults(plan)
+            if unset := {key: each for key, each in defaults.items() if key not in plan.origins}:
+                setting = replace(setting, changes=(*setting.changes, *read_source({}, unset).overrides))
+                plan = self._plan(setting, self.first_seed)
             with located(plan.origins):
-                require_held_out_scores(plan)
+                self._require_fit(plan)
                 require_same_scores(plan, self.baseline.plan)
-                if self.goal.cost in ("model_bytes", LATENCY):
-                    require_weights(plan)
-                if self.goal.cost == LABELS and (
-                    named := next(filter(_names_baseline, setting.changes), None)
-                ):
-                    problem = (
-                        "cannot be the baseline: that has learned from all labels, so none would be saved."
-                    )
-                    raise InputError(problem, named.target[0])
-            self._try_seeds(plan)
-            planned, _ = self._priced(setting, plan)
+                self.ladder.check_setting(setting.keys_naming_baseline)
+            planned = self._priced(setting, self._forecast(plan))
         except InputError as error:
             if is_own:
                 raise InputError(
@@ -219,27 +191,20 @@ class MinimizePlan:
         else:
             self.settings[setting.name] = planned
 
-    def _try_seeds(self, plan: Plan) -> None:
-        """A partition that suits the first seed may leave a user without images at another."""
+    def _require_fit(self, plan: Plan) -> None:
+        require_held_out_scores(plan)
+        if self.ladder.endings and not plan.experiment.checkpoints.enabled:
+            raise InputError("must be true, since the answer is an exported model.", "checkpoints.enabled")
+
+    def _forecast(self, plan: Plan) -> Forecast:
+        # A partition that suits the first seed may leave a user without images at another.
         for seed in chain(*seed_ranges(self.goal, self.first_seed)):
             self._planner.with_seed(plan, seed)
+        return Forecast(plan, self._planner.data(plan.experiment), self._placement_here(plan))
 
-    def _priced(self, setting: Setting, plan: Plan) -> tuple[PlannedSetting, list[int]]:
-        """With the number of weights in each of its layers."""
-        experiment, data = plan.experiment, self._planner.data(plan.experiment)
-        placement = self._placement_here(plan)
-        found = estimate_run(plan, data, placement, torch.device(placement.device))
-        # These make the bytes of a run differ from those of its first steps.
-        varies = experiment.patience or experiment.stop_at_target or experiment.max_bytes
-        varies = varies or getattr(experiment.exchange, "warmup_epochs", 0)
-        steps = found.replica.steps_per_epoch * experiment.epochs
-        costs: dict[str, float | None] = {
-            "model_bytes": found.model_bytes,
-            "bytes/up": None if varies else steps * found.bytes_per_step["bytes/up"],
-            LABELS: label_counts(experiment, data).get(LABELS),
-        }
-        seconds, sizes = found.seconds / placement.concurrency, [layer["weights"] for layer in found.layers]
-        return PlannedSetting(setting, plan, costs.get(self.goal.cost), seconds), sizes
+    def _priced(self, setting: Setting, run: Forecast) -> PlannedSetting:
+        seconds = run.estimate.seconds / run.placement.concurrency
+        return PlannedSetting(setting, run.plan, self.ladder.price(run), seconds)
 
     def _placement_here(self, plan: Plan) -> Placement:
         """This machine may be only the head of a cluster, and too small for the run as it is written."""
@@ -264,7 +229,7 @@ class MinimizePlan:
         goal = self.goal.model_dump(exclude={"max_minutes", "concurrency"})
         ladder = [(name, repr(self.settings[name].plan.experiment.identity())) for name in self.names]
         baseline = self.plan(Trial(BASELINE, self.first_seed)).folder.id
-        machine = hardware_name() if self.goal.cost == LATENCY else None
+        machine = hardware_name() if self.cost.hardware else None
         return run_id({"baseline": baseline, "goal": goal, "ladder": ladder, "machine": machine})
 
     def usual_runs(self) -> tuple[int, float]:

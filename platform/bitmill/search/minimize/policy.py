@@ -4,15 +4,16 @@ from collections.abc import Callable, Iterator
 
 from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import BASELINE
+from bitmill.costs import Figures
 from bitmill.experiment.failures import own_failure
 from bitmill.planning.plan import Plan
-from bitmill.report.analysis.ranking import score
-from bitmill.runs.correctness import Correct, Groups
-from bitmill.runs.folder import LATENCY, RunFolder, Summary, run_id
+from bitmill.runs.correctness import Correct
+from bitmill.runs.folder import RunFolder, Summary, run_id
 from bitmill.runs.minimize_file import MINIMIZE_FILE, ImageSample, MinimizeRecord, damaged
 from bitmill.search.minimize.plan import MinimizePlan
 from bitmill.search.minimize.procedure import Procedure, Step, Trial
 from bitmill.search.policy import Candidate, SearchPolicy
+from bitmill.stats.paired import Groups
 
 
 class MinimizePolicy(SearchPolicy):
@@ -32,7 +33,7 @@ class MinimizePolicy(SearchPolicy):
         yield from (
             procedure.of_space(planned.names) if planned.screens else procedure.of_ladder(planned.rungs)
         )
-        if procedure.answer:  # Timed anew, since the lowest of many timings is too low.
+        if procedure.answer:  # Measured anew, since the lowest of many timings is too low.
             trials = [Trial(name, procedure.fresh_seeds[0]) for name in (BASELINE, procedure.answer)]
             yield Step("confirmation", trials, needs_costs=True)
 
@@ -54,7 +55,7 @@ class MinimizePolicy(SearchPolicy):
 
     def is_waiting(self, trial: Trial) -> bool:
         """For the baseline's weights."""
-        starts_from_it = self.planned.settings[trial.setting].keys_naming_baseline
+        starts_from_it = self.planned.settings[trial.setting].setting.keys_naming_baseline
         return bool(starts_from_it) and not self.folder(Trial(BASELINE, trial.seed)).finished_summary()
 
     def has_ended(self, trial: Trial) -> bool:
@@ -62,26 +63,26 @@ class MinimizePolicy(SearchPolicy):
             self.folder(trial).finished_summary() or self.error_of(trial)
         )
 
-    def untimed(self) -> list[RunFolder]:
-        """The runs whose latency is all that the search waits for."""
-        step, is_timed = self.step, self.planned.goal.cost == LATENCY
-        if not (is_timed and step and step.needs_costs and all(map(self.has_ended, step.trials))):
+    def unmeasured(self) -> list[RunFolder]:
+        """The runs whose measurement is all that the search waits for."""
+        step, is_measured = self.step, self.planned.cost.measure
+        if not (is_measured and step and step.needs_costs and all(map(self.has_ended, step.trials))):
             return []
         folders = [self.folder(each) for each in step.trials if not self.error_of(each)]
         known = self.record.latencies.get(self.planned.key(), {})
         return [] if all(each.id in known for each in folders) else folders
 
-    def keep_latencies(self, milliseconds: dict[str, float | None]) -> None:
-        """By id. They are kept, so that the same command orders the settings as before."""
-        if self.step and milliseconds[(baseline := self.folder(self.step.trials[0])).id] is None:
-            raise InputError(
-                f"is {LATENCY}, and {baseline.path} cannot be exported and timed.", "minimize.cost"
-            )
-        self.record.latencies.setdefault(self.planned.key(), {}).update(milliseconds)
+    def keep_figures(self, runs: list[RunFolder], figures: Figures) -> None:
+        """So that the same command orders the settings as before. The first run is the baseline's."""
+        if runs[0] not in figures:
+            problem = f"is {self.planned.cost.name}, and {runs[0].path} cannot be exported and measured."
+            raise InputError(problem, "minimize.cost")
+        known = self.record.latencies.setdefault(self.planned.key(), {})
+        known |= {run.id: figures.get(run) for run in runs}
         self.record.write(self.planned.home)
 
     def _advance(self) -> None:
-        while self.step and all(map(self.has_ended, self.step.trials)) and not self.untimed():
+        while self.step and all(map(self.has_ended, self.step.trials)) and not self.unmeasured():
             self.step = next(self._steps, None)
             self.on_step()
 
@@ -121,11 +122,11 @@ class MinimizePolicy(SearchPolicy):
         return self.planned.groups[split]
 
     def cost(self, trial: Trial) -> float | None:
-        folder, cost = self.folder(trial), self.planned.goal.cost
-        if cost == LATENCY:
+        folder, cost = self.folder(trial), self.planned.cost
+        if cost.measure:
             return self.record.latencies.get(self.planned.key(), {}).get(folder.id)
         summary = folder.finished_summary()
-        measured = score(summary, cost) if summary else None
+        measured = cost.of(summary) if summary else None
         # A run of the first release has not counted its labels.
         return self.planned.settings[trial.setting].cost if summary and measured is None else measured
 

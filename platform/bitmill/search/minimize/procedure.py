@@ -11,17 +11,13 @@ from typing import Literal, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from bitmill.config.minimize_settings import BASELINE, MOST_SEEDS, MinimizeSettings
-from bitmill.runs.correctness import Correct, Groups
-from bitmill.stats.paired import PairedDifference
-from bitmill.stats.seeds import pareto_front
+from bitmill.runs.correctness import Correct
+from bitmill.stats.paired import Groups, PairedDifference
+from bitmill.stats.ranking import pareto_front
+from bitmill.stats.seeds import ROUNDING
 
 _SAME_COST = 0.97
 """Settings whose costs have at least this ratio share a rung."""
-_ROUNDING = 1e-9
-_COLLAPSE_POINTS, _COLLAPSE_BY_CHANCE = 3, 0.001
-"""A run has collapsed if it is shown to lose more than this, and more than the tolerance."""
-_PLAIN_POINTS, _PLAIN_TOLERANCES, _PLAIN_IMAGES = 20, 3, 5
-"""A few images or groups can show little, so a loss of at least all of these counts as it is seen."""
 
 Stage = Literal["screening", "search", "confirmation"]
 ResultT = TypeVar("ResultT")
@@ -151,7 +147,7 @@ class Procedure:
     def is_promising(self, name: str) -> bool:
         """The other half of the tolerance is left for the confirmation's uncertainty."""
         found = None if name in self.collapses else self.probes.get(name)
-        return found is not None and found.mean >= -self._settings.within / 2 - _ROUNDING
+        return found is not None and found.mean >= -self._settings.within / 2 - ROUNDING
 
     def _search(self, rungs: list[list[str]]) -> Steps[list[str]]:
         """By bisection. Returns the pick, after a dearer setting to fall back on."""
@@ -205,12 +201,8 @@ class Procedure:
             return None
         baseline, setting = np.split(np.stack(rows), 2)
         found = PairedDifference.of(setting, baseline, self._evidence.groups(split))
-        bounds, within = found.upper_bounds_by_seed(_COLLAPSE_BY_CHANCE), self._settings.within
-        has_collapsed = bounds[worst := int(np.argmin(bounds))] < -max(within, _COLLAPSE_POINTS)
-        plain = max(_PLAIN_POINTS, _PLAIN_TOLERANCES * within, 100 * _PLAIN_IMAGES / found.images)
-        if min(found.by_seed) <= -plain:
-            has_collapsed, worst = True, int(np.argmin(found.by_seed))
-        if has_collapsed and found.upper_bound(self._settings.alpha) > -within:  # Else it fails anyway.
+        worst = found.collapsed_seed(within := self._settings.within)
+        if worst is not None and found.upper_bound(self._settings.alpha) > -within:  # Else it fails anyway.
             self.collapses[name] = Collapse(seeds[worst], split, found.by_seed[worst])
         return found
 

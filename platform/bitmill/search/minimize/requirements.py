@@ -5,11 +5,9 @@ import math
 from bitmill import readable
 from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import MinimizeSettings
-from bitmill.inference.onnx_session import require_packages
 from bitmill.planning.plan import Plan
-from bitmill.runs.correctness import Groups
-from bitmill.runs.folder import LABELS, LATENCY
-from bitmill.search.minimize.power import least_tolerance, tolerance_advice
+from bitmill.stats.paired import Groups
+from bitmill.stats.power import ASSUMED_DISAGREEMENT, images_needed, least_tolerance, usual_tolerance
 
 
 def require_held_out_scores(plan: Plan) -> None:
@@ -69,21 +67,12 @@ def require_same_scores(plan: Plan, baseline: Plan) -> None:
         raise InputError(problem, "recipe")
 
 
-def require_weights(plan: Plan) -> None:
-    if not plan.experiment.checkpoints.enabled:
-        raise InputError("must be true, since the answer is an exported model.", "checkpoints.enabled")
-
-
-def require_cost(baseline: Plan, cost: str) -> None:
-    experiment = baseline.experiment
-    if cost in ("model_bytes", LATENCY):
-        require_weights(baseline)
-    if cost == LATENCY:
-        require_packages("onnx", "onnxscript", "onnxruntime", key="minimize.cost")
-    is_alone = experiment.exchange.name == "allreduce" and experiment.users.count == 1
-    if cost == "bytes/up" and (is_alone or not experiment.recipe.trains):
-        problem = "is bytes/up, and this experiment sends nothing."
-        raise InputError(f"{problem} Train it with several users, as in exchange.users=8.", "minimize.cost")
-    if cost == LABELS and (experiment.recipe.converts_classifier or not experiment.recipe.uses_labels):
-        problem = f"is labels, and {experiment.recipe.name} learns from none."
-        raise InputError(f"{problem} Minimize the experiment that does.", "minimize.cost")
+def tolerance_advice(images: int, groups: Groups | None, goal: MinimizeSettings) -> str:
+    unit = "test images" if groups is None else "groups of test photos"
+    needed = (
+        f"Showing a loss under {readable.points(goal.within)} takes about "
+        f"{images_needed(goal.within, goal.alpha):,} {unit}, if the models disagree on "
+        f"{ASSUMED_DISAGREEMENT:.0%} of them."
+    )
+    usual = math.ceil(10 * usual_tolerance(images, groups, goal.alpha)) / 10
+    return f"{needed} These are enough for about --within {usual:g}." if usual < 100 else needed

@@ -7,15 +7,14 @@ from typing import Any
 from bitmill.config.minimize_settings import BASELINE
 from bitmill.report.analysis.ranking import score
 from bitmill.report.render.minimize_text import conclusion, remarks
-from bitmill.runs.folder import LABELS, LATENCY
 from bitmill.runs.left_out import as_json
 from bitmill.runs.minimize_file import count_confirmations
-from bitmill.runs.provenance import hardware_name, now
+from bitmill.runs.provenance import now
 from bitmill.search.minimize.plan import MinimizePlan
 from bitmill.search.minimize.policy import MinimizePolicy
-from bitmill.search.minimize.power import images_needed, would_settle
 from bitmill.search.minimize.procedure import Trial, is_cheaper
 from bitmill.stats.paired import PairedDifference
+from bitmill.stats.power import images_needed, would_settle
 
 
 def describe_plan(planned: MinimizePlan) -> dict[str, Any]:
@@ -24,7 +23,8 @@ def describe_plan(planned: MinimizePlan) -> dict[str, Any]:
     return goal.resolved() | {
         "baseline": {"cost": baseline.cost},
         "ladder": [
-            {"name": each.setting.name, "changes": each.changes} | _priced(each.cost, baseline.cost)
+            {"name": each.setting.name, "changes": each.setting.plain_changes}
+            | _priced(each.cost, baseline.cost)
             for each in ladder
         ],
         "left_out": planned.left_out,
@@ -81,7 +81,7 @@ def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
             )
         ),
         "is_out_of_runs": procedure.is_out_of_runs,
-        "inherited_labels": _inherited_labels(policy, answer["name"]) if answer else 0,
+        "inherited": _inherited(policy, answer["name"]) if answer else 0,
         "baseline": baseline,
         "answer": answer,
         "ladder": [_row(policy, name) for rung in planned.rungs for name in rung],
@@ -124,7 +124,7 @@ def _side(policy: MinimizePolicy, name: str) -> dict[str, Any]:
     return {
         "name": name,
         "settings": plan.experiment.resolved(),
-        "changes": planned.settings[name].changes,
+        "changes": planned.settings[name].setting.plain_changes,
         "cost": _mean_cost(policy, name, "confirmation") or _search_cost(policy, name),
         "accuracy": statistics.fmean(scores) if procedure.tests and scores else None,
         "run_dirs": [each["run_dir"] for each in summaries],
@@ -150,7 +150,7 @@ def _row(policy: MinimizePolicy, name: str) -> dict[str, Any]:
     errors = (f"seed {each.seed}: {error}" for each in ended if (error := policy.error_of(each)))
     return {
         "name": name,
-        "changes": policy.planned.settings[name].changes,
+        "changes": policy.planned.settings[name].setting.plain_changes,
         **_priced(_search_cost(policy, name), _search_cost(policy, BASELINE)),
         "validation": validation,
         "test": test,
@@ -168,9 +168,10 @@ def _run_ids(policy: MinimizePolicy, name: str) -> list[str]:
     return [plan.folder.id for plan in map(policy.planned.plan, trials) if not plan.is_provisional]
 
 
-def _inherited_labels(policy: MinimizePolicy, name: str) -> int:
+def _inherited(policy: MinimizePolicy, name: str) -> int:
+    """Of the cost, what lies behind its starting weights or teacher, where runs count that."""
     summary = policy.folder(Trial(name, policy.procedure.fresh_seeds[0])).finished_summary()
-    return int(score(summary, "labels/inherited") or 0) if summary else 0
+    return int(score(summary, f"{policy.planned.cost.name}/inherited") or 0) if summary else 0
 
 
 def _caveats(planned: MinimizePlan, name: str) -> Iterator[str]:
@@ -183,20 +184,11 @@ def _caveats(planned: MinimizePlan, name: str) -> Iterator[str]:
             ("init_from", each.plan.start_fingerprint),
             ("teacher", each.plan.teacher_fingerprint),
         )
-        if key not in each.keys_naming_baseline
+        if key not in each.setting.keys_naming_baseline
     ]
     if any(shared):
         yield "All seeds start or learn from the same trained weights, so the claim holds for those weights."
-    if planned.goal.cost == LATENCY:
-        yield f"Latency is that of one image on one thread of {hardware_name()}."
-    if planned.goal.cost != LABELS:
-        return
-    yield "These labels train a model. Finding their number also took the validation and test labels."
-    ours, theirs = answer.plan.experiment.data, baseline.plan.experiment.data
-    if ours.label_budget and ours.label_choice == "balanced":
-        yield "Its labels were balanced by reading hidden ones. data.label_choice: uniform reads none."
-    if (ours.train_size, ours.train_fraction) != (theirs.train_size, theirs.train_fraction):
-        yield "All seeds train on the same subset, so the claim holds for that. data.label_budget draws anew."
+    yield from planned.ladder.caveats(baseline.plan, answer.plan)
 
 
 def _notices(policy: MinimizePolicy, names: list[str]) -> list[str]:

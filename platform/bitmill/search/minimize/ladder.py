@@ -1,0 +1,68 @@
+"""What `minimize` must know of a cost beside its record: how to lower it, and how to foresee it."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import torch
+
+from bitmill.costs import Cost
+from bitmill.data.images import ImageData
+from bitmill.planning.estimates import RunEstimate, estimate_run
+from bitmill.planning.plan import Plan
+from bitmill.runs.folder import Summary
+from bitmill.runs.placement import Placement
+
+Changes = dict[str, Any]
+Rungs = Iterator[tuple[str, Changes]]
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """A run before it is trained."""
+
+    plan: Plan
+    data: ImageData
+    placement: Placement
+
+    @cached_property
+    def estimate(self) -> RunEstimate:
+        return estimate_run(self.plan, self.data, self.placement, torch.device(self.placement.device))
+
+
+class Ladder:
+    cost: ClassVar[Cost]
+    endings: ClassVar[tuple[str, ...]] = ()
+    """If the answer is an exported model: those that its file's name may have."""
+
+    @abstractmethod
+    def rungs(self, baseline: Forecast) -> Rungs:
+        """Named changes to the baseline. Planning them tells which do not suit it.
+
+        Of those that cost the same, the one that is quicker to train comes first. The other is tried only if
+        that one loses too much.
+        """
+
+    def price(self, run: Forecast) -> float | None:
+        """None if only training can tell. Each setting is then first trained once."""
+        return None
+
+    def check_baseline(self, plan: Plan) -> None:
+        """Raises an `InputError` if this experiment has none of the cost."""
+
+    def check_setting(self, keys_naming_baseline: list[str]) -> None:
+        """Raises an `InputError` if a setting would save nothing that is real."""
+
+    def defaults(self, plan: Plan) -> Changes:
+        """What a setting gets, where neither it nor the baseline says otherwise."""
+        return {}
+
+    def ending(self, run: Summary) -> str:
+        """That of the form in which this run's cost was measured."""
+        return self.endings[0]
+
+    def caveats(self, baseline: Plan, answer: Plan) -> Iterator[str]:
+        """What a claim of this saving depends on."""
+        yield from ()
