@@ -1,7 +1,6 @@
 import gc
 import json
 import shutil
-import sys
 import time
 from itertools import groupby
 from pathlib import Path
@@ -15,8 +14,8 @@ from typer.testing import CliRunner
 import bitmill
 from bitmill import InputError
 from bitmill.cli.main import app
-from bitmill.commands import bench as bench_module
 from bitmill.config.yaml_text import to_yaml
+from bitmill.deployment import latency as measuring
 from bitmill.inference import timing
 from bitmill.runs.attempt import claim
 from bitmill.runs.folder import RunFolder
@@ -111,7 +110,7 @@ def test_a_busy_machine_is_named(monkeypatch, caplog):
         (["fixed.onnx", "--batch", 10**9], "--batch: must be a whole number from 1 to 4,096"),
         (["fixed.onnx", "--threads", 10**6], "the number of CPUs here"),
         (["fixed.onnx", "--engine", "xor"], "Did you mean 'xnor'?"),
-        (["fixed.onnx", "model=fcn"], "ONNX files take no overrides"),
+        (["fixed.onnx", "model=fcn"], ".onnx files take no overrides"),
         (["damaged.safetensors", "threads=2"], "Use --threads"),
     ],
 )
@@ -162,14 +161,14 @@ def test_runs_are_not_measured_beside_a_training(run, monkeypatch):
         with claim(other):
             return timing.time_in_turns(calls)
 
-    monkeypatch.setattr(bench_module, "time_in_turns", time_beside_a_short_training)
+    monkeypatch.setattr(measuring, "time_in_turns", time_beside_a_short_training)
     with pytest.raises(InputError, match="was trained during the measurement"):
         bitmill.bench(run.path, engine="torch")
     assert "latency" not in run.summary()
 
 
 def test_models_that_do_not_fit_in_memory_together_are_measured_in_groups(monkeypatch, caplog):
-    monkeypatch.setattr(bench_module, "_memory_limit", lambda: 0)
+    monkeypatch.setattr(measuring, "_memory_limit", lambda: 0)
     files = [foreign_file(f"{name}.onnx", [1, 4]) for name in "abc"]
     assert [row["file"] for row in bitmill.bench(files)] == files and "in groups" in caplog.text
 
@@ -224,9 +223,3 @@ def test_a_sweep_that_cannot_measure_is_refused_before_training(overrides, probl
     with pytest.raises(InputError, match=problem):
         bitmill.sweep(QUICK | {"sweep": {"space": {"optimizer.lr": [0.1, 0.2]}}}, overrides, local=True)
     assert not Path("runs").exists()
-
-
-def test_a_sweep_without_the_onnx_packages_is_refused(monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(InputError, match=r"sweep.latency: .*pip install onnxscript"):
-        bitmill.sweep(QUICK | {"sweep": {"latency": True}}, local=True)

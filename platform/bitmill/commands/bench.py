@@ -1,44 +1,24 @@
 """`bitmill bench`."""
 
-import logging
 import os
-import statistics
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import psutil
-import torch
-
-from bitmill import readable
 from bitmill.cluster.capacity import this_machine
-from bitmill.commands.bench_models import ON_CPU, TimedModel, open_file, open_run
-from bitmill.commands.bench_runs import TrainingWatch, finished_runs, record_latency
-from bitmill.config.errors import InputError, suggest
+from bitmill.config.errors import InputError
 from bitmill.config.sources import Overrides, expand_path, read_source
-from bitmill.data.seeding import borrowed_globals
-from bitmill.inference.onnx_session import is_onnx
-from bitmill.inference.timing import time_in_turns
+from bitmill.deployment.latency import File, bench_runs, measure  # noqa: F401
+from bitmill.deployment.timed_runs import finished_runs
+from bitmill.inference.formats.registry import FORMATS, find_engine, format_of
 from bitmill.runs.errors import ExportFailed
-from bitmill.runs.folder import LATENCY, RunFolder
+from bitmill.runs.folder import RunFolder
 from bitmill.runs.latency import Conditions
-from bitmill.runs.provenance import hardware_name, now
-from bitmill.training.evaluation import percentile
+from bitmill.runs.provenance import hardware_name
 
 Pathlike = str | os.PathLike[str]
 
-_ENGINES = ("torch", "onnxruntime", "xnor")
 _LARGEST_BATCH = 4096
-
-log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class _File:
-    name: str
-    """As it was typed."""
-    path: Path
 
 
 def bench(
@@ -77,20 +57,16 @@ def bench(
         >>> [(row["file"], row["engine"]) for row in bitmill.bench(["model.safetensors"])]
         [('model.safetensors', 'torch')]
     """
-    _check_options(batch, threads, engine)
+    _check_options(batch, threads)
+    engine = None if engine is None else find_engine(str(engine))
     subjects = _subjects([files] if isinstance(files, str | os.PathLike) else files)
     conditions = Conditions(hardware_name(), batch, threads, engine)
-    if not (rows := _measure(subjects, _for_loading(overrides, subjects), conditions)):
+    if not (rows := measure(subjects, _for_loading(overrides, subjects), conditions)):
         raise ExportFailed("no run could be measured.")
     return rows
 
 
-def bench_runs(unmeasured: list[RunFolder], others: list[RunFolder]) -> list[dict[str, Any]]:
-    """Measure and record them all, unless none of `unmeasured` can be exported, which would add nothing."""
-    return _measure([*unmeasured, *others], (), Conditions(hardware_name()), needs_one_of=len(unmeasured))
-
-
-def _check_options(batch: int, threads: int, engine: str | None) -> None:
+def _check_options(batch: int, threads: int) -> None:
     cpus = this_machine().nodes[0].cpus
     for option, value, most, reason in (
         ("--batch", batch, _LARGEST_BATCH, ""),
@@ -98,19 +74,17 @@ def _check_options(batch: int, threads: int, engine: str | None) -> None:
     ):
         if type(value) is not int or not 1 <= value <= most:
             raise InputError(f"must be a whole number from 1 to {most:,}{reason}.", option)
-    if engine is not None and engine not in _ENGINES:
-        raise InputError(f"there is no engine '{engine}'. {suggest(str(engine), _ENGINES)}", "--engine")
 
 
-def _subjects(places: Iterable[Pathlike]) -> list[_File | RunFolder]:
-    subjects: list[_File | RunFolder] = []
+def _subjects(places: Iterable[Pathlike]) -> list[File | RunFolder]:
+    subjects: list[File | RunFolder] = []
     for place in places:
         path = expand_path(name := os.fspath(place), Path())
         # Path's own tests raise on a long name.
         if name and os.path.isdir(path):  # noqa: PTH112
             subjects += finished_runs(path)
         elif os.path.isfile(path):  # noqa: PTH113
-            subjects.append(_File(name, path))
+            subjects.append(File(name, path))
         else:
             raise InputError(f"there is no file or folder '{name}'.")
     if not subjects:
@@ -118,102 +92,15 @@ def _subjects(places: Iterable[Pathlike]) -> list[_File | RunFolder]:
     return subjects
 
 
-def _for_loading(overrides: Overrides, subjects: list[_File | RunFolder]) -> Overrides:
+def _for_loading(overrides: Overrides, subjects: list[File | RunFolder]) -> Overrides:
     if not isinstance(overrides, Mapping):
         overrides = [overrides] if isinstance(overrides, str) else list(overrides)
-    is_used = any(isinstance(each, _File) and not is_onnx(each.path) for each in subjects)
+    formats = [format_of(each.path) for each in subjects if isinstance(each, File)]
+    is_used = any(kind is None or not kind.is_standalone for kind in formats)
     reasons = {"device": "Latency is measured on the CPU.", "threads": "Use --threads."}
     for each in read_source({}, overrides).overrides:
         if each.target[0] in reasons or not is_used:
-            reason = reasons.get(each.target[0], "Runs and ONNX files take no overrides.")
+            endings = " or ".join(kind.ending for kind in FORMATS if kind.is_standalone)
+            reason = reasons.get(each.target[0], f"Runs and {endings} files take no overrides.")
             raise InputError(f"has no effect here. {reason}", ".".join(each.path), each.origin)
-    return {**overrides, **ON_CPU} if isinstance(overrides, Mapping) else [*overrides, "device=cpu"]
-
-
-def _measure(
-    subjects: Sequence[_File | RunFolder], overrides: Overrides, conditions: Conditions, needs_one_of: int = 0
-) -> list[dict[str, Any]]:
-    """Gives up if none of the first `needs_one_of` subjects can be opened."""
-    runs = [each for each in subjects if isinstance(each, RunFolder)]
-    (watch := TrainingWatch(runs)).verify()
-    # Files are opened first, so that a bad one is refused before the slow exports.
-    order = sorted(range(len(subjects)), key=lambda place: isinstance(subjects[place], RunFolder))
-    rows: dict[int, dict[str, Any]] = {}
-    opened: dict[int, tuple[TimedModel, Callable[[], object]]] = {}
-    if runs:
-        log.info("Exporting %s, to measure latency.", readable.count(len(runs), "run"))
-    with borrowed_globals(conditions.threads), torch.no_grad():
-        most_memory = _memory_limit()
-        for count, place in enumerate(order, 1):
-            if found := _open(subjects[place], overrides, conditions):
-                opened[place] = found
-            if count == needs_one_of and not (opened or rows):
-                return []
-            is_full = count < len(order) and psutil.Process().memory_info().rss > most_memory
-            if opened and (is_full or count == len(order)):
-                if is_full:
-                    log.warning("The models do not all fit in memory, so they are measured in groups.")
-                watch.verify()
-                rows |= zip(opened, _rows(list(opened.values()), conditions), strict=True)
-                opened, most_memory = {}, _memory_limit()
-    watch.verify()
-    shared = {"requested_engine": conditions.requested_engine, "measured": now()}
-    for place, row in rows.items():
-        if isinstance(run := subjects[place], RunFolder):
-            record_latency(run, {key: each for key, each in row.items() if key != "file"} | shared)
-    return [rows[place] for place in sorted(rows)]
-
-
-def _memory_limit() -> float:
-    """What this process has now, and half of what is free."""
-    own = psutil.Process().memory_info().rss
-    return own + min(psutil.virtual_memory().available, this_machine().nodes[0].memory - own) / 2
-
-
-def _open(
-    subject: _File | RunFolder, overrides: Overrides, conditions: Conditions
-) -> tuple[TimedModel, Callable[[], object]] | None:
-    """None for a run that cannot be exported."""
-    engine, batch = conditions.requested_engine, conditions.batch
-    if isinstance(subject, _File):
-        model = open_file(subject.name, subject.path, overrides, engine, batch)
-        return model, model.warmed_up(batch)
-    try:
-        model = open_run(subject, engine, batch)
-        return model, model.warmed_up(batch)
-    except (ExportFailed, InputError) as error:
-        key = error.key if isinstance(error, InputError) else ""
-        if key == "--batch":
-            raise
-        # What precedes these options is the temporary file's name.
-        cause = str(error).partition(f"{key}: ")[2] if key in ("-o", "--engine") else error
-        log.warning("%s is not measured: %s", subject.path, cause)
-        return None
-
-
-def _rows(
-    opened: list[tuple[TimedModel, Callable[[], object]]], conditions: Conditions
-) -> list[dict[str, Any]]:
-    timings = time_in_turns([call for _, call in opened])
-    if timings.was_busy:
-        log.warning(
-            "Other programs kept %.1f CPUs busy, so these latencies may be too high. "
-            "Measure again when the machine is idle.",
-            timings.other_cpus,
-        )
-    return [
-        {
-            "file": model.name,
-            "engine": model.engine,
-            "bytes": model.bytes,
-            LATENCY: statistics.median(milliseconds),
-            "latency_p95_ms": percentile(milliseconds, 0.95),
-            "calls": len(milliseconds),
-            "batch": conditions.batch,
-            "threads": conditions.threads,
-            "hardware": conditions.hardware,
-            "busy": timings.was_busy,
-        }
-        | model.layers
-        for (model, _), milliseconds in zip(opened, timings.milliseconds, strict=True)
-    ]
+    return overrides

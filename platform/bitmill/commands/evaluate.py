@@ -1,32 +1,20 @@
 """`bitmill eval`."""
 
-import logging
 import os
 from typing import Any
 
 import numpy as np
-import torch
 
-from bitmill.cluster.capacity import this_machine
-from bitmill.config.errors import InputError, located
+from bitmill.config.errors import InputError
 from bitmill.config.sources import Overrides
-from bitmill.data.images import ImageData
-from bitmill.data.photos.class_names import are_numbers, by_value
-from bitmill.data.seeding import borrowed_globals
-from bitmill.data.source import DataSource
-from bitmill.exchanges.group import WorkerGroup
-from bitmill.recipes.recipe import Learner
+from bitmill.deployment.scoring import score_split
 from bitmill.recipes.supervised import Classifier
-from bitmill.runs.folder import Metrics
 from bitmill.runs.left_out import as_json
-from bitmill.training.evaluation import Evaluator, prefixed
-from bitmill.training.replicas.replica import open_loader
-from bitmill.weights.scored_images import data_for
-from bitmill.weights.trained import Trained, open_trained
+from bitmill.training.evaluation import prefixed
+from bitmill.weights.reader import Checkpoint, read_weights
+from bitmill.weights.trained import Trained
 
 _MOST_CLASSES = 5000
-
-log = logging.getLogger(__name__)
 
 
 def evaluate(
@@ -61,50 +49,16 @@ def evaluate(
     """
     if split not in ("val", "test"):
         raise InputError(f"cannot be '{split}'. Valid: val, test.", "--split")
-    trained = open_trained(run_or_file, overrides, needs_data=True, with_recipe_plugin=True)
-    if per_class and not trained.experiment.recipe.uses_labels:
+    trained = Trained.of(read_weights(run_or_file), overrides, needs_data=True, with_recipe_plugin=True)
+    if per_class and trained.experiment.recipe.output != "classes":
         raise InputError("needs a classifier, and this model gives features.", "--per-class")
     scores, learner, data = score_split(trained, split, engine)
-    if trained.is_exported or not trained.checkpoint:
+    if not isinstance(trained.weights, Checkpoint):
         # SimSiam's projector, on which these are measured, is not known.
         scores = {name: each for name, each in scores.items() if name not in ("spread", "effective_rank")}
     details = _per_class(learner, data.classes) if per_class and isinstance(learner, Classifier) else {}
     said = {"left_out": as_json(data.left_out), "notices": list(data.notices)}
     return prefixed(split, scores) | details | {key: each for key, each in said.items() if each}
-
-
-def score_split(
-    trained: Trained, split: str, engine: str | None = None
-) -> tuple[Metrics, Learner, ImageData]:
-    """The learner then knows its answer for each image."""
-    settings = trained.experiment
-    with located(trained.origins):
-        engine = trained.engine(engine)
-        placement = this_machine().place(1, settings.threads, trained.device(engine))
-        data = data_for(trained, split)
-        if not trained.checkpoint:
-            _mention_class_order(settings.data, data.classes)
-        device = torch.device(placement.device)
-        learner = trained.placed_learner(data, device, engine)
-        # The other engines have no half precision.
-        precision = settings.precision if engine == "torch" else "fp32"
-    with borrowed_globals(placement.threads), open_loader(settings, data, device) as loader:
-        evaluator = Evaluator(settings, loader, WorkerGroup(device=device))
-        scores, times = evaluator.score(learner, getattr(data, split), precision)
-        scores |= evaluator.baselines(data, getattr(data, split))
-    return scores | times, learner, data
-
-
-def _mention_class_order(source: DataSource, classes: tuple[str, ...]) -> None:
-    """Another program's weights do not say which output is which class."""
-    if (
-        getattr(source, "class_order", "fixed") is None
-        and are_numbers(classes)
-        and by_value(classes) != sorted(classes)
-    ):
-        other = "text" if list(classes) == by_value(classes) else "number"
-        order = f"The outputs are taken for the classes {', '.join(classes[:4])} and so on."
-        log.warning("%s If the weights have them in the other order, set data.class_order=%s.", order, other)
 
 
 def _per_class(learner: Classifier, classes: tuple[str, ...]) -> dict[str, Any]:

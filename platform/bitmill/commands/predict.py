@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,12 +18,13 @@ from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError, located
 from bitmill.config.sources import Overrides
 from bitmill.data.images import CPU, Framing, Normalization
-from bitmill.data.photos.blanks import loss_of
-from bitmill.data.photos.decode import MAX_PIXELS, BadImage, Picture
-from bitmill.data.photos.framing import decode_for, plain_view
-from bitmill.data.photos.scan import images_under
+from bitmill.data.listings.scan import images_under
+from bitmill.data.pictures.blanks import loss_of
+from bitmill.data.pictures.decode import MAX_PIXELS, BadImage, Picture
+from bitmill.data.pictures.framing import decode_for, plain_view
 from bitmill.tf32 import without_tf32
-from bitmill.weights.trained import open_trained
+from bitmill.weights.reader import read_weights
+from bitmill.weights.trained import Trained
 
 Pathlike = str | os.PathLike[str]
 ImageLike = Pathlike | Image.Image | NDArray[Any] | Tensor
@@ -187,20 +188,15 @@ def load(run_or_file: Pathlike, overrides: Overrides = (), *, engine: str | None
         >>> bitmill.load(run).classes[:3]
         ('0', '1', '2')
     """
-    trained = open_trained(run_or_file, overrides, needs_data=False)
-    settings = trained.experiment
+    trained = Trained.of(read_weights(run_or_file), overrides)
     with located(trained.origins):
-        engine = trained.engine(engine)
-        if trained.checkpoint:
-            framing, is_prepared = trained.framing, trained.checkpoint["data"]["prepared"]
-            data = trained.noise_data()
-        else:
-            data = settings.load_data()
-            framing, is_prepared = data.train.framing, data.train.is_prepared
-            data = data if is_prepared else replace(data, normalization=trained.normalization)
+        engine, data = trained.engine(engine), trained.example_data()
         device = torch.device(this_machine().place(1, None, trained.device(engine)).device)
         network = trained.placed_learner(data, device, engine).network
-    classes = data.classes if settings.recipe.uses_labels else None
+    framing, is_prepared = data.train.framing, data.train.is_prepared
+    if trained.about:
+        framing, is_prepared = trained.framing, trained.about["data"]["prepared"]
+    classes = data.classes if trained.experiment.recipe.output == "classes" else None
     return TrainedModel(
         network, classes, None if is_prepared else framing, data.normalization, engine, data.image_shape
     )

@@ -1,1 +1,1 @@
-"""Networks in the forms that are shipped: ONNX files, and the XNOR engine."""
+"""Networks in the forms that are shipped: the export formats, the XNOR engine, and timing."""

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import torch
-from scipy.optimize import Bounds, LinearConstraint, milp
 from torch import Tensor, nn
 
 from bitmill.lowbit.layers import Levels, channel_dim, middle
@@ -51,6 +50,8 @@ def least_error_within(
     errors: Sequence[Sequence[float]], sizes: Sequence[Sequence[int]], budget: int
 ) -> list[int]:
     """For each row, the column to take. The first column must fit, and the errors' sum is the least."""
+    from scipy.optimize import Bounds, LinearConstraint, milp  # It is slow to import.
+
     table, lengths = np.array(errors), np.array(sizes)
     rows, columns = table.shape
     # The solver's tolerances are absolute, so the unit is the error of the widest uniform choice that fits.

@@ -9,7 +9,7 @@ import json
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import safetensors
@@ -37,39 +37,6 @@ def _checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> str:
     return hashlib.sha256((json.dumps(header, sort_keys=True) + weights_sha256(tensors)).encode()).hexdigest()
 
 
-def pack(network: nn.Module, about: dict[str, Any] | None = None) -> bytes:
-    """The file's content. `about` is plain values that a reader needs, such as the architecture's name."""
-    tensors = {name: each for name, each in network.state_dict().items() if isinstance(each, Tensor)}
-    weights, inputs, input_grids = dict[str, dict[str, Any]](), dict[str, int](), dict[str, str]()
-    for name, layer in network.named_modules(remove_duplicate=False):
-        if isinstance(layer, QuantizedLayer):
-            for key in ("weight_step", "quantizer_bits"):
-                tensors.pop(_joined(name, key), None)
-            if layer.input_bits != FLOAT_BITS:
-                inputs[name] = layer.input_bits
-                input_grids |= {name: "zero"} if layer.grid == "zero" else {}
-        if has_binary_input(layer):
-            inputs[name], input_grids[name] = 1, "sign"
-        if isinstance(layer, LowBitLayer) and (levels := layer.levels()):
-            key = _joined(name, "weight")
-            weights[key] = {"bits": levels.bits, "shape": list(tensors.pop(key).shape)}
-            weights[key] |= {"grid": "zero"} if levels.grid == "zero" else {}
-            bits = np.unpackbits(levels.codes.cpu().numpy().reshape(-1, 1), 1, levels.bits, "little")
-            tensors[f"{key}.codes"] = torch.from_numpy(np.packbits(bits, bitorder="little"))
-            tensors[f"{key}.step"] = levels.step
-    # Copies, since safetensors refuses tied tensors.
-    tensors = {
-        name: each.to("cpu", memory_format=torch.contiguous_format, copy=True)
-        for name, each in tensors.items()
-    }
-    header = {"format": 1, "weights": weights, "inputs": inputs, "about": about or {}}
-    if input_grids or any("grid" in layout for layout in weights.values()):
-        header |= {"format": FORMAT, "input_grids": input_grids}
-    header = json.loads(json.dumps(header))
-    header["sha256"] = _checksum(header, tensors)
-    return safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(header, separators=(",", ":"))})
-
-
 @dataclass(frozen=True)
 class Packed:
     about: dict[str, Any]
@@ -81,9 +48,38 @@ class Packed:
     input_grids: dict[str, Any]
     """`zero` or `sign`, for the layers whose low-bit input is not on the symmetric grid."""
 
-    @property
-    def packed_weights(self) -> tuple[str, ...]:
-        return tuple(self.levels)
+    @classmethod
+    def of(cls, network: nn.Module, about: dict[str, Any]) -> Self:
+        """As it would be read from its file."""
+        state = {name: each for name, each in network.state_dict().items() if isinstance(each, Tensor)}
+        levels, inputs, input_grids = dict[str, Levels](), dict[str, int](), dict[str, str]()
+        for name, layer in network.named_modules(remove_duplicate=False):
+            if isinstance(layer, QuantizedLayer):
+                for key in ("weight_step", "quantizer_bits"):
+                    state.pop(_joined(name, key), None)
+                if layer.input_bits != FLOAT_BITS:
+                    inputs[name] = layer.input_bits
+                    input_grids |= {name: "zero"} if layer.grid == "zero" else {}
+            if has_binary_input(layer):
+                inputs[name], input_grids[name] = 1, "sign"
+            if isinstance(layer, LowBitLayer) and (own := layer.levels()):
+                levels[_joined(name, "weight")] = replace(own, codes=_copy(own.codes), step=_copy(own.step))
+        state = {key: levels[key].values() if key in levels else _copy(each) for key, each in state.items()}
+        return cls(json.loads(json.dumps(about)), state, inputs, levels, input_grids)
+
+    def content(self) -> bytes:
+        tensors, weights = dict(self.state), dict[str, dict[str, Any]]()
+        for key, levels in self.levels.items():
+            weights[key] = {"bits": levels.bits, "shape": list(tensors.pop(key).shape)}
+            weights[key] |= {"grid": "zero"} if levels.grid == "zero" else {}
+            bits = np.unpackbits(levels.codes.numpy().reshape(-1, 1), 1, levels.bits, "little")
+            tensors[f"{key}.codes"] = torch.from_numpy(np.packbits(bits, bitorder="little"))
+            tensors[f"{key}.step"] = levels.step
+        header = {"format": 1, "weights": weights, "inputs": self.input_bits, "about": self.about}
+        if self.input_grids or any("grid" in layout for layout in weights.values()):
+            header |= {"format": FORMAT, "input_grids": self.input_grids}
+        header["sha256"] = _checksum(header, tensors)
+        return safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(header, separators=(",", ":"))})
 
     def with_float_inputs(self) -> "Packed":
         state = {key: each for key, each in self.state.items() if not is_quantizer_state(key)}
@@ -92,7 +88,7 @@ class Packed:
     def load_into(self, network: nn.Module) -> None:
         """Make a plain, unconverted network compute as the packed one did."""
         modules, state = dict(network.named_modules(remove_duplicate=False)), dict(self.state)
-        layers = [key.rpartition(".")[0] for key in self.packed_weights]
+        layers = [key.rpartition(".")[0] for key in self.levels]
         if absent := [name for name in (*layers, *self.input_bits) if name not in modules]:
             raise RuntimeError(f"it has no layer '{absent[0]}'")
         for name in layers:  # Layers that shared a latent weight may each have rounded it in their own way.
@@ -106,6 +102,16 @@ class Packed:
             state[_joined(name, "quantizer_bits")] = modules[name].get_buffer("quantizer_bits")
         extra = {name: each for name, each in network.state_dict().items() if not isinstance(each, Tensor)}
         network.load_state_dict(extra | state)
+
+
+def pack(network: nn.Module, about: dict[str, Any] | None = None) -> bytes:
+    """The file's content. `about` is plain values that a reader needs, such as the architecture's name."""
+    return Packed.of(network, about or {}).content()
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    """Since safetensors refuses tied tensors."""
+    return tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
 
 
 def is_quantizer_state(key: str) -> bool:

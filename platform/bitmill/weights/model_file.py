@@ -32,7 +32,7 @@ def about_model(experiment: Experiment, checkpoint: dict[str, Any]) -> dict[str,
     stored = checkpoint["experiment"]
     recipe, kept = Supervised.name, ["data", "model", "seed"]
     kept += ["group_norm"] if experiment.group_norm else []
-    if not experiment.recipe.uses_labels:
+    if experiment.recipe.output == "features":
         # The untrained encoder, against which features are read, depends on `init`.
         recipe, kept = stored["recipe"], [*kept, "init"]
     return {

@@ -11,10 +11,10 @@ from bitmill.experiment.schema import Experiment
 from bitmill.lowbit.frozen import frozen_state
 from bitmill.models.model import Model
 from bitmill.models.pretrained import Published
-from bitmill.recipes.feature_probes import FeatureProbe
 from bitmill.weights.published_copy import copy_of, read_copy, write_copy
-from bitmill.weights.starting import StartingWeights, read_starting_weights
-from bitmill.weights.trained import open_trained
+from bitmill.weights.reader import read_file, read_starting_weights
+from bitmill.weights.starting import StartingWeights
+from bitmill.weights.trained import Trained
 
 _fetched: dict[str, Published] = {}
 """By name, what this process has fetched."""
@@ -60,17 +60,15 @@ def with_low_bit_state(start: StartingWeights) -> StartingWeights:
     if start.is_placeholder or start.low_bit_state or not (start.is_low_bit or start.is_rounded):
         return start
     with blamed_on("init_from"):
-        trained = open_trained(start.path, (), needs_data=False, remedy="Name a run folder of bitmill's.")
+        trained = Trained.of(read_file(start.path), remedy="Name a run folder of bitmill's.")
         network = trained.learner(trained.noise_data()).network
-    return replace(
-        start, low_bit_state=frozen_state(network, trained.packed.levels if trained.packed else {})
-    )
+    return replace(start, low_bit_state=frozen_state(network, start.levels))
 
 
 def read_start(experiment: Experiment, out: Path) -> StartingWeights | None:
     """`init_from` wins, so that a file which extends a fine-tuning can start from its result."""
     if start := read_starting_weights(experiment.init_from):
-        return with_low_bit_state(start) if isinstance(experiment.recipe, FeatureProbe) else start
+        return with_low_bit_state(start) if experiment.recipe.takes == "frozen layers" else start
     if (published := read_published(experiment.model, out)) is None or not published.tensors:
         return None
     name, about = str(experiment.model.published_name), published.about

@@ -18,12 +18,11 @@ from bitmill.data.images import (
     source_fingerprints,
     without_division,
 )
-from bitmill.data.numbered import Numbered
 from bitmill.data.photos.source import PhotoSource
 from bitmill.data.registry import SOURCES
-from bitmill.data.sieve import Sieve
 from bitmill.data.source import DataSource
-from bitmill.experiment.label_budget import within_budget
+from bitmill.data.splitting.numbered import Numbered
+from bitmill.data.splitting.sieve import Sieve
 from bitmill.runs.image_record import NOTHING, ImageRecord, Marks
 from bitmill.runs.left_out import LeftOut
 from bitmill.weights.seen_images import data_settings, divided_again, recorded_here, sampled
@@ -34,8 +33,8 @@ log = logging.getLogger(__name__)
 
 def data_for(trained: Trained, split: str) -> ImageData:
     """Prepared and labelled as the weights expect, whatever data the overrides name."""
-    source, known = _framed_source(trained), trained.checkpoint and trained.checkpoint["data"]
-    if trained.experiment.recipe.uses_labels:
+    source, known = _framed_source(trained), trained.about.get("data")
+    if trained.experiment.recipe.output == "classes":
         finder = _Finder(trained, source, split)
         splits = finder.images()
         classes = trained.classes if known else splits.classes
@@ -70,12 +69,12 @@ def training_images(trained: Trained) -> Split:
 
 
 def _record(trained: Trained) -> ImageRecord | None:
-    return recorded_here(trained.file, trained.checkpoint) if trained.checkpoint else None
+    return recorded_here(trained.file, trained.about) if trained.about else None
 
 
 def _as_in_its_run(trained: Trained, source: DataSource) -> tuple[DataSource, ImageRecord]:
     """What `load_data` needs to divide the run's own data as the run did."""
-    if trained.checkpoint and "~" not in trained.checkpoint["data"]["fingerprint"]:
+    if trained.about and "~" not in trained.about["data"]["fingerprint"]:
         return source.plainly_divided(), NOTHING
     return source, _record(trained) or NOTHING
 
@@ -95,8 +94,8 @@ def _data_with_neighbours(trained: Trained, source: DataSource) -> ImageData:
             f"{len(data.bank or ()):,}",
         )
         return data
-    data = within_budget(trained.experiment, recipe.load_data(*_as_in_its_run(trained, source)))
-    if trained.checkpoint and data.fingerprint != trained.checkpoint["data"]["fingerprint"]:
+    data = trained.experiment.within_budget(recipe.load_data(*_as_in_its_run(trained, source)))
+    if trained.about and data.fingerprint != trained.about["data"]["fingerprint"]:
         problem = "has changed since the run, so the images that it held out are no longer known."
         raise InputError(f"{problem} Name the images with data.root or recipe.knn_data.", "data")
     return data
@@ -111,7 +110,7 @@ class _Finder:
     """Of a classifier's scored images. They are returned as the `train` of some `Splits`."""
 
     def __init__(self, trained: Trained, source: DataSource, split: str) -> None:
-        self.about, self.source, self.split = trained.checkpoint, source, split
+        self.about, self.source, self.split = trained.about, source, split
         self.record, self.is_other = _record(trained), _names_other_data(trained)
         self.was_held_out = split == "val" and bool(source.val_size)
         self.is_asked = trained.is_overridden("data", "copies")
@@ -203,7 +202,7 @@ class _Finder:
         """For weights without a record: that they were trained on any training images that this data has."""
         known = sampled(self.about) if self.about else NOTHING
         is_whole = 0 < len(known.trained) < TRAINING_MARKS
-        kind = SOURCES.find(str(data_settings(self.about or {}).get("name")))
+        kind = SOURCES.find(str(data_settings(self.about).get("name")))
         is_of_published = kind is not None and kind.origin != "own"
         if self.source.origin == "own" and not (is_whole or is_of_published) and (self.about or not splits):
             self.notices.append(
@@ -228,11 +227,13 @@ def _framed_source(trained: Trained) -> DataSource:
     """Any source prepares its images as the run's did."""
     source = trained.experiment.data
     folder = getattr(source, "unlabelled", None)
-    if folder and not folder.is_dir() and trained.experiment.recipe.uses_labels:  # No score depends on it.
+    if (
+        folder and not folder.is_dir() and trained.experiment.recipe.output == "classes"
+    ):  # No score depends on it.
         source = source.model_copy(update={"unlabelled": None})
-    if trained.checkpoint and isinstance(source, PhotoSource):
+    if trained.about and isinstance(source, PhotoSource):
         source = source.framed_as(trained.framing).with_classes(trained.classes)
-    if not (trained.checkpoint and trained.is_overridden("data")):
+    if not (trained.about and trained.is_overridden("data")):
         return source
     framing = trained.framing
     channels, height, width = framing.shape

@@ -14,14 +14,14 @@ import numpy as np
 from torch import Tensor
 
 from bitmill.config.errors import InputError
+from bitmill.data.cache import data_home, short_hash
 from bitmill.data.images import TRAINING_MARKS, ImageData, Splits, source_fingerprints, without_division
-from bitmill.data.photos.inspection import short_hash
 from bitmill.data.registry import SOURCES
-from bitmill.data.source import DataSource, data_home
+from bitmill.data.source import DataSource
 from bitmill.experiment.schema import Experiment
 from bitmill.runs.folder import RunFolder
 from bitmill.runs.image_record import NOTHING, RECORD_FILE, ImageRecord, class_key, marks_of, read_record
-from bitmill.weights.starting import read_starting_weights
+from bitmill.weights.reader import read_starting_weights
 from bitmill.weights.teacher import read_teacher
 
 About = Mapping[str, Any]
@@ -39,7 +39,7 @@ def seen_by(experiment: Experiment, out: Path) -> ImageRecord:
         else:
             records.append(ImageRecord(unknown=frozenset(map(class_key, _output_widths(start.tensors)))))
     if teacher := read_teacher(experiment.teacher):
-        records.append(_behind(teacher.trained.file, teacher.trained.checkpoint or {}, experiment, out))
+        records.append(_behind(teacher.trained.file, teacher.trained.about, experiment, out))
     return reduce(or_, records) if records else NOTHING
 
 
@@ -112,7 +112,7 @@ def data_settings(about: About) -> dict[str, Any]:
 def _behind(file: Path, about: About, experiment: Experiment, out: Path) -> ImageRecord:
     if record := recorded(file, about, out):
         return record
-    source = experiment.data if experiment.recipe.uses_labels else experiment.data.allowing_no_labels()
+    source = experiment.recipe.as_read(experiment.data)
     splits = source.read()
     if data := divided_again(about, source, splits):
         return data.record

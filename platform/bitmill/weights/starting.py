@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +12,14 @@ from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
 from bitmill.data.images import Normalization
-from bitmill.inference.onnx_session import is_onnx
-from bitmill.lowbit.packed import is_quantizer_state, read_packed
+from bitmill.lowbit.layers import Levels
+from bitmill.lowbit.packed import is_quantizer_state
 from bitmill.models.pretrained import fit_channels
-from bitmill.recipes.plugin import without_extras
 from bitmill.recipes.recipe import STATE
 from bitmill.runs.checkpoints import (
-    checkpoint_file_of,
-    eval_weights,
-    is_checkpoint,
-    load_checkpoint,
     weights_sha256,
 )
 from bitmill.weights.simsiam_heads import split_off_heads
-from bitmill.weights.weights_file import read_weights_file
 
 # Where training scripts keep the weights. An average of them, if there is one, is what they judged.
 _CONTAINERS = ("state_dict_ema", "state_dict", "model_state_dict", "net", "model", "weights")
@@ -49,8 +43,8 @@ class StartingWeights:
     """For a frozen network, the low-bit layers as they were run."""
     is_low_bit: bool = False
     """Whether they are latent weights, which were never run as they are."""
-    is_rounded: bool = False
-    """Whether they are a packed file's, and lie on few levels."""
+    levels: Mapping[str, Levels] = field(default_factory=dict)
+    """Of those that a packed file has rounded."""
     is_placeholder: bool = False
     """Whether they only have the shapes of weights that are yet to be trained."""
     is_published: bool = False
@@ -62,6 +56,10 @@ class StartingWeights:
     about: dict[str, Any] = field(default_factory=dict)
     """Its run's `id`, `settings` and `data`."""
     image_shape: tuple[int, ...] | None = None
+
+    @property
+    def is_rounded(self) -> bool:
+        return bool(self.levels)
 
     def whole(self) -> "StartingWeights":
         """For scoring, where a new classifier would give a meaningless result."""
@@ -192,33 +190,7 @@ def _some(keys: Any) -> str:
     return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
-def read_starting_weights(place: Path | None) -> StartingWeights | None:
-    if place is None:
-        return None
-    try:
-        try:  # Each point of a sweep asks, so the file is first checked only as it is read.
-            return _read_once(checkpoint_file_of(place, is_thorough=False))
-        except InputError:
-            return _read_once(checkpoint_file_of(place))
-    except InputError as error:
-        raise InputError(error.problem, "init_from") from None
-
-
-def _read_once(file: Path) -> StartingWeights:
-    return _read(file, file.stat().st_size, file.stat().st_mtime_ns)
-
-
-@lru_cache(maxsize=1)
-def _read(file: Path, size: int, modified: int) -> StartingWeights:
-    if is_onnx(file):
-        raise InputError(f"{file} cannot be trained on. Name its run, or its .safetensors file.")
-    if packed := read_packed(file):
-        start = own_weights(file, packed.state, packed.about)
-        return replace(start, is_low_bit=bool(packed.input_bits), is_rounded=bool(packed.levels))
-    content = read_weights_file(file)
-    if is_checkpoint(content):
-        content = load_checkpoint(file)
-        return own_weights(file, without_extras(eval_weights(content)), content)
+def foreign_weights(file: Path, content: Mapping[str, Any]) -> StartingWeights:
     for name in _CONTAINERS:
         if tensors := _tensors(content.get(name)):
             return _with_heads_apart(StartingWeights(file, f" ['{name}']", tensors))
@@ -265,3 +237,9 @@ def own_weights(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]
 def _tensors(content: Any) -> dict[str, Tensor]:
     items = content.items() if isinstance(content, Mapping) else ()
     return {key: value for key, value in items if isinstance(key, str) and isinstance(value, Tensor)}
+
+
+def read_starting_weights(place: Path | None) -> StartingWeights | None:  # MOVED
+    from importlib import import_module
+
+    return import_module("bitmill.weights.reader").read_starting_weights(place)

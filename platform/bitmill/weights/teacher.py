@@ -4,7 +4,6 @@ import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
-from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,10 @@ from torch import nn
 from bitmill.config.errors import InputError, suggest
 from bitmill.data.images import CPU, ImageData
 from bitmill.recipes.distillation import Distillation, Teacher
-from bitmill.runs.checkpoints import checkpoint_file_of, weights_sha256
+from bitmill.runs.checkpoints import checkpoint_file_of
 from bitmill.runs.folder import run_id
-from bitmill.weights.trained import Trained, open_trained
+from bitmill.weights.reader import read_weights
+from bitmill.weights.trained import Trained
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class TeacherFile:
 
     def for_student(self, data: ImageData, settings: Distillation, device: torch.device) -> Teacher:
         trained = self.trained
-        check_fit((trained.checkpoint or {})["data"], data)
-        is_moved = device != CPU and not trained.onnx
+        check_fit(trained.about["data"], data)
+        is_moved = device != CPU and trained.engine(None) == "torch"
         return Teacher(
             copy.deepcopy(self.network).to(device) if is_moved else self.network,
             settings,
@@ -55,8 +55,8 @@ def check_fit(known: Mapping[str, Any], data: ImageData) -> None:
         raise InputError("and this run differ in whether a plug-in Dataset prepares their images.", "teacher")
 
 
-def require_classifier(uses_labels: bool, name: object) -> None:
-    if not uses_labels:
+def require_classifier(gives_classes: bool, name: object) -> None:
+    if not gives_classes:
         raise InputError(f"{name} gives features, not classes. Train a classifier from it first.", "teacher")
 
 
@@ -73,17 +73,12 @@ def read_teacher(place: Path | None) -> TeacherFile | None:
 @lru_cache(maxsize=1)
 def _read(place: Path, size: int, modified: int) -> TeacherFile:
     """Each point of a sweep asks."""
-    trained = open_trained(place, (), needs_data=False, remedy="Name a run folder of bitmill's.")
-    require_classifier(trained.experiment.recipe.uses_labels, place)
-    learner = trained.placed_learner(trained.noise_data(), CPU, trained.engine(None))
-    known, packed = (trained.checkpoint or {})["data"], trained.packed
-    facts = {
-        "weights": sha256(trained.file.read_bytes()).hexdigest()
-        if trained.onnx
-        else weights_sha256(learner.network.state_dict()),
+    trained = Trained.of(read_weights(place), remedy="Name a run folder of bitmill's.")
+    require_classifier(trained.experiment.recipe.output == "classes", place)
+    learner = trained.cpu_learner()
+    facts = trained.weights.identity(learner) | {
         "model": trained.experiment.model.identity()
         | ({"groups": groups} if (groups := trained.experiment.group_norm) else {}),
-        "low_bit": [packed.input_bits, packed.input_grids] if packed else learner.low_bit.description(),
-        "data": {key: known[key] for key in ("classes", "shape", "mean", "std")},
+        "data": {key: trained.about["data"][key] for key in ("classes", "shape", "mean", "std")},
     }
     return TeacherFile(trained, learner.network.requires_grad_(False), run_id(facts))

@@ -8,12 +8,12 @@ from typing import Any
 import onnx
 from torch import Tensor, nn
 
+from bitmill.inference.onnx_export import ABOUT_KEY
 from bitmill.inference.onnx_export.graph import Graph
 from bitmill.inference.onnx_export.lowering import Allowed, Lowering
 from bitmill.inference.onnx_export.ranges import Term, measure_ranges
 from bitmill.inference.onnx_export.rounding import input_roundings
 from bitmill.inference.onnx_export.tracing import mark, require_size, trace
-from bitmill.inference.onnx_session import ABOUT_KEY
 from bitmill.lowbit.layers import weight_layers
 from bitmill.lowbit.packed import Packed
 

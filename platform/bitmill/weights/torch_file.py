@@ -1,4 +1,4 @@
-"""Reading any program's weights file without running anything in it."""
+"""Reading what any program saved with torch, without running anything in it."""
 
 import argparse
 import pickle
@@ -8,11 +8,9 @@ from pathlib import Path, PosixPath, PurePosixPath, PureWindowsPath
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from bitmill.config.errors import InputError
-from bitmill.lowbit.packed import is_safetensors
 
 # Scripts often save their arguments, paths and NumPy scores too. Building these runs no code.
 _HARMLESS: list[Any] = [
@@ -42,24 +40,14 @@ def _objects_in(file: Path) -> str:
     return ""
 
 
-def read_weights_file(file: Path) -> Mapping[str, Any]:
-    """A safetensors or torch file, told apart by content. Nothing in it is run."""
-    if file.suffix.lower() == ".onnx":
-        raise InputError(
-            f"{file} is ONNX, which bitmill only writes. Use the run, or its .safetensors export."
-        )
+def read_torch_file(file: Path) -> Mapping[str, Any]:
     try:
-        if is_safetensors(file):
-            return safetensors.torch.load_file(file)
         with torch.serialization.safe_globals(_HARMLESS):
             content = torch.load(file, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         remedy = "If you trust it, load it yourself and save its state_dict()."
         problem = f"{file} is not plain weights{_objects_in(file)}, and loading it could run code."
         raise InputError(f"{problem} {remedy}") from None
-    except Exception as error:
-        cause = str(error).partition("\n")[0] or type(error).__name__
-        raise InputError(f"{file} is damaged, or no weights file ({cause}).") from None
     if not isinstance(content, Mapping):
         raise InputError(f"{file} holds a {type(content).__name__}, not a state dict.")
     return content

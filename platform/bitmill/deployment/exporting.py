@@ -1,0 +1,152 @@
+"""Exporting trained weights in any format, and checking the file as it is read back."""
+
+import logging
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bitmill.config.errors import InputError, located
+from bitmill.config.sources import Overrides, expand_path, read_source
+from bitmill.data import keyed
+from bitmill.data.images import ImageData
+from bitmill.data.loader import make_batch
+from bitmill.data.seeding import borrowed_globals
+from bitmill.inference.agreement import comparison, is_identical
+from bitmill.inference.formats.format import Draft, Format, Original
+from bitmill.inference.formats.registry import PACKED, format_named
+from bitmill.lowbit.packed import Packed, is_quantizer_state
+from bitmill.runs.errors import ExportFailed
+from bitmill.runs.files import replacing
+from bitmill.weights.model_file import about_model
+from bitmill.weights.reader import Checkpoint, PackedWeights, Weights, read_file
+from bitmill.weights.scored_images import data_for, training_images
+from bitmill.weights.seen_images import note_export
+from bitmill.weights.trained import Trained
+
+_MOST_IMAGES, _MOST_PIXELS = 256, 5_000_000
+_CALIBRATION_IMAGES, _CALIBRATION_BATCHES = 256, 16
+_USUAL_AGREEMENT = 0.98
+
+log = logging.getLogger(__name__)
+
+
+def export_target(output: str | os.PathLike[str], option: str) -> Path:
+    format_named(target := expand_path(os.fspath(output), Path()), option)
+    return target.absolute()
+
+
+def export_weights(
+    weights: Weights, target: Path, overrides: Overrides = (), as_float: bool = False
+) -> dict[str, Any]:
+    """Returns what `bitmill.export` does."""
+    names_data = any(each.target[0] == "data" for each in read_source({}, overrides).overrides)
+    run = Trained.of(weights, overrides, needs_data=names_data)
+    if not isinstance(weights, Checkpoint | PackedWeights) or weights.format is format_named(target):
+        raise InputError(f"{run.file} is no run or checkpoint of bitmill's, so it cannot be packed.")
+
+    def network_of(packed: Packed) -> nn.Module:
+        return _as_read(PackedWeights(run.file, PACKED, packed.about, packed), run)
+
+    with borrowed_globals(), torch.no_grad(), located(run.origins):
+        learner = run.cpu_learner()
+        if not learner.low_bit.is_whole():
+            log.warning("These weights are from before the recipe had converted all of its layers.")
+        data = _own_data(weights, overrides, is_needed=names_data)
+        images = _images_to_check(data or run.noise_data())
+        expected, calibration = learner.network(images), _calibration_batches(data) if data else None
+        if isinstance(weights, PackedWeights):
+            packed = weights.packed
+        else:
+            packed = Packed.of(learner.network, about_model(run.experiment, run.about))
+        try:
+            draft, got = _write(
+                Original(packed, network_of, images, expected, calibration, as_float), run, target
+            )
+        except OSError as error:
+            raise InputError(f"cannot write {target}: {error.strerror}.", "-o") from None
+    note_export(run.file, run.about)
+    floats = sum(
+        each.numel()
+        for key, each in learner.network.state_dict().items()
+        if torch.is_tensor(each) and each.is_floating_point() and not is_quantizer_state(key)
+    )
+    check: dict[str, Any] = comparison(expected, got) | {"source": "validation" if data else "noise"}
+    if check["agreeing"] < _USUAL_AGREEMENT * check["images"]:
+        changed = f"{check['images'] - check['agreeing']} of {check['images']} images"
+        log.warning(
+            "The file changes the answer for %s. Score it with bitmill eval before you publish.", changed
+        )
+    return {
+        "file": str(target),
+        "bytes": target.stat().st_size,
+        "float_bytes": 4 * floats,
+        "check": check,
+    } | draft.report
+
+
+def _as_read(weights: Weights, run: Trained) -> nn.Module:
+    """By way of the file's own header, as a reader would. Only a plug-in's code is the run's."""
+    return Trained.of(weights, run.named_plugins()).cpu_learner().network
+
+
+def _write(original: Original, run: Trained, target: Path) -> tuple[Draft, Tensor]:
+    """The first draft that passes its check, and its outputs."""
+    kind, images, expected = format_named(target), original.images, original.outputs
+    # Another engine's check is loose, so what it starts from gets an exact one.
+    if kind.is_standalone and not is_identical(expected, got := original.network_of(original.packed)(images)):
+        raise _differing(PACKED, expected, got)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
+        file = Path(scratch, f"model{kind.ending}")
+        for draft in kind.drafts(original):
+            file.write_bytes(draft.content)
+            try:
+                got = _as_read(read_file(file), run)(images)
+            except InputError as error:
+                raise ExportFailed(error.problem.replace(str(file), "this model")) from None
+            if draft.accepts(expected, got):
+                with replacing(target) as stream:
+                    stream.write(draft.content)
+                return draft, got
+    raise _differing(kind, expected, got)
+
+
+def _own_data(weights: Weights, overrides: Overrides, is_needed: bool) -> ImageData | None:
+    """Its training images, if they are at hand, and its validation images."""
+    try:
+        trained = Trained.of(weights, overrides, needs_data=True)
+        with located(trained.origins):
+            return replace(data_for(trained, "val"), train=training_images(trained))
+    except InputError as error:
+        if is_needed:
+            raise
+        cause = str(InputError(error.problem, error.key)).partition("\n")[0]
+        log.info("The file is checked on noise, since the run's data is not at hand. %s", cause)
+        return None
+
+
+def _images_to_check(data: ImageData) -> Tensor:
+    count = min(len(data.val), _MOST_IMAGES, max(2, _MOST_PIXELS // int(np.prod(data.image_shape))))
+    return data.normalization(make_batch(data.val, np.arange(count) * len(data.val) // count).images)
+
+
+def _calibration_batches(data: ImageData) -> Iterator[Tensor]:
+    """Never of the images that the file is then checked or scored on."""
+    order = keyed.permutation(keyed.derive("ranges"), len(data.train))[:_CALIBRATION_IMAGES]
+    for samples in np.array_split(order, min(len(order), _CALIBRATION_BATCHES)):
+        yield data.normalization(make_batch(data.train, samples).images)
+
+
+def _differing(kind: Format, expected: Tensor, got: Tensor) -> ExportFailed:
+    is_alike = got.shape == expected.shape
+    how = f"by up to {float((got - expected).abs().max()):.3g}" if is_alike else "in shape"
+    return ExportFailed(
+        f"as {kind.called}, its outputs differ from the checkpoint's {how}, so nothing was written."
+    )

@@ -1,0 +1,122 @@
+"""Measuring the latency of files and runs, side by side."""
+
+import logging
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+import torch
+
+from bitmill import readable
+from bitmill.cluster.capacity import this_machine
+from bitmill.config.errors import InputError
+from bitmill.config.sources import Overrides
+from bitmill.data.seeding import borrowed_globals
+from bitmill.deployment.timed_model import TimedModel, open_file, open_run
+from bitmill.deployment.timed_runs import TrainingWatch, record_latency
+from bitmill.inference.timing import time_in_turns
+from bitmill.runs.errors import ExportFailed
+from bitmill.runs.folder import RunFolder
+from bitmill.runs.latency import MILLISECONDS, Conditions
+from bitmill.runs.provenance import hardware_name, now
+from bitmill.training.evaluation import percentile
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    """As it was typed."""
+    path: Path
+
+
+def bench_runs(unmeasured: list[RunFolder], others: list[RunFolder]) -> list[dict[str, Any]]:
+    """Measure and record them all, unless none of `unmeasured` can be exported, which would add nothing."""
+    return measure([*unmeasured, *others], (), Conditions(hardware_name()), needs_one_of=len(unmeasured))
+
+
+def measure(
+    subjects: Sequence[File | RunFolder], overrides: Overrides, conditions: Conditions, needs_one_of: int = 0
+) -> list[dict[str, Any]]:
+    """Gives up if none of the first `needs_one_of` subjects can be opened."""
+    runs = [each for each in subjects if isinstance(each, RunFolder)]
+    (watch := TrainingWatch(runs)).verify()
+    # Files are opened first, so that a bad one is refused before the slow exports.
+    order = sorted(range(len(subjects)), key=lambda place: isinstance(subjects[place], RunFolder))
+    rows: dict[int, dict[str, Any]] = {}
+    opened: dict[int, TimedModel] = {}
+    if runs:
+        log.info("Exporting %s, to measure latency.", readable.count(len(runs), "run"))
+    with borrowed_globals(conditions.threads), torch.no_grad():
+        most_memory = _memory_limit()
+        for count, place in enumerate(order, 1):
+            if found := _open(subjects[place], overrides, conditions):
+                opened[place] = found
+            if count == needs_one_of and not (opened or rows):
+                return []
+            is_full = count < len(order) and psutil.Process().memory_info().rss > most_memory
+            if opened and (is_full or count == len(order)):
+                if is_full:
+                    log.warning("The models do not all fit in memory, so they are measured in groups.")
+                watch.verify()
+                rows |= zip(opened, _rows(list(opened.values()), conditions), strict=True)
+                opened, most_memory = {}, _memory_limit()
+    watch.verify()
+    shared = {"requested_engine": conditions.requested_engine, "measured": now()}
+    for place, row in rows.items():
+        if isinstance(run := subjects[place], RunFolder):
+            record_latency(run, {key: each for key, each in row.items() if key != "file"} | shared)
+    return [rows[place] for place in sorted(rows)]
+
+
+def _memory_limit() -> float:
+    """What this process has now, and half of what is free."""
+    own = psutil.Process().memory_info().rss
+    return own + min(psutil.virtual_memory().available, this_machine().nodes[0].memory - own) / 2
+
+
+def _open(subject: File | RunFolder, overrides: Overrides, conditions: Conditions) -> TimedModel | None:
+    """None for a run that cannot be exported."""
+    engine, batch = conditions.requested_engine, conditions.batch
+    if isinstance(subject, File):
+        return open_file(subject.name, subject.path, overrides, engine, batch)
+    try:
+        return open_run(subject, engine, batch)
+    except (ExportFailed, InputError) as error:
+        key = error.key if isinstance(error, InputError) else ""
+        if key == "--batch":
+            raise
+        # What precedes these options is the temporary file's name.
+        cause = str(error).partition(f"{key}: ")[2] if key in ("-o", "--engine") else error
+        log.warning("%s is not measured: %s", subject.path, cause)
+        return None
+
+
+def _rows(models: list[TimedModel], conditions: Conditions) -> list[dict[str, Any]]:
+    timings = time_in_turns([model.call for model in models])
+    if timings.was_busy:
+        log.warning(
+            "Other programs kept %.1f CPUs busy, so these latencies may be too high. "
+            "Measure again when the machine is idle.",
+            timings.other_cpus,
+        )
+    return [
+        {
+            "file": model.name,
+            "engine": model.engine,
+            "bytes": model.bytes,
+            MILLISECONDS: statistics.median(milliseconds),
+            "latency_p95_ms": percentile(milliseconds, 0.95),
+            "calls": len(milliseconds),
+            "batch": conditions.batch,
+            "threads": conditions.threads,
+            "hardware": conditions.hardware,
+            "busy": timings.was_busy,
+        }
+        | model.layers
+        for model, milliseconds in zip(models, timings.milliseconds, strict=True)
+    ]

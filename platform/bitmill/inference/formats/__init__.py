@@ -1,0 +1,1 @@
+"""The formats that a model is exported in, one to a module."""

@@ -1,0 +1,96 @@
+"""`.onnx`: a graph of standard operators, which onnxruntime runs."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from bitmill.config.errors import InputError, shorten
+from bitmill.inference.agreement import Tolerance
+from bitmill.inference.formats.format import Draft, Format, Original, Standalone
+from bitmill.inference.onnx_export import ABOUT_KEY
+
+
+class OnnxNetwork(Standalone):
+    """Computes with as many threads as torch has, and returns the file's first output."""
+
+    def __init__(self, file: Path, content: bytes | None = None) -> None:
+        """`content` is the graph, if the file is not just that."""
+        super().__init__()
+        self._file, self._source = file, file if content is None else content
+        self._open()
+        inputs = self._session.get_inputs()
+        if len(inputs) != 1 or inputs[0].type != "tensor(float)" or not inputs[0].shape:
+            raise InputError(f"{file} must have one input, a batch of float32 images.")
+        self._input_name, self._input_shape = inputs[0].name, inputs[0].shape
+        try:
+            self.about = json.loads(self._session.get_modelmeta().custom_metadata_map[ABOUT_KEY])
+        except (KeyError, ValueError):
+            self.about = None
+
+    def _open(self) -> None:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self._threads = torch.get_num_threads()
+        options.log_severity_level = 4  # Errors are raised anyway.
+        # Else its idle threads keep the cores from whatever runs between two calls.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        try:
+            self._session = onnxruntime.InferenceSession(self._source, options, ["CPUExecutionProvider"])
+        except Exception as error:  # Its errors have no common base.
+            raise InputError(f"onnxruntime cannot open {self._file}: {_cause(error)}") from None
+
+    def image_shape(self, batch: int) -> tuple[int, ...]:
+        fixed_batch, *shape = self._input_shape
+        if isinstance(fixed_batch, int) and fixed_batch != batch:
+            raise InputError(f"{self._file} only takes batches of {fixed_batch}, not of {batch}.", "--batch")
+        if not all(isinstance(size, int) for size in shape):
+            raise InputError(
+                f"{self._file} does not fix the size of its images. Export it with a fixed size."
+            )
+        return tuple(shape)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self._threads != torch.get_num_threads():
+            self._open()
+        try:
+            outputs = self._session.run(None, {self._input_name: images.detach().cpu().contiguous().numpy()})
+        except Exception as error:
+            raise InputError(f"onnxruntime cannot run {self._file}: {_cause(error)}") from None
+        return torch.from_numpy(outputs[0]).to(images.device)
+
+
+def _cause(error: Exception) -> str:
+    return shorten(" ".join(str(error).split()), 400)
+
+
+class OnnxFile(Format):
+    ending: ClassVar[str] = ".onnx"
+    called: ClassVar[str] = "an ONNX file"
+    engines: ClassVar[tuple[str, ...]] = ("onnxruntime",)
+    options: ClassVar[tuple[str, ...]] = ("--float",)
+
+    def open(self, file: Path) -> OnnxNetwork:
+        return OnnxNetwork(file)
+
+    def drafts(self, original: Original) -> Iterator[Draft]:
+        """The fastest graph first."""
+        # It imports onnx and onnxscript, which are slow.
+        from bitmill.inference.onnx_export.candidates import float_candidate, packed_candidates
+
+        packed, images, tolerance = original.packed, original.images, Tolerance()
+        if packed.input_bits:
+            tolerance = Tolerance.of_rounding(original.network_of(packed), images, original.outputs)
+        if original.as_float or not packed.levels:
+            candidates = iter([float_candidate(original.network_of(packed), images, packed.about)])
+        else:
+            plain = original.network_of(packed.with_float_inputs())
+            candidates = packed_candidates(plain, packed, images, original.calibration)
+        for each in candidates:
+            layers = {key: getattr(each, key) for key in ("integer_layers", "float_layers", "is_fallback")}
+            yield Draft(each.content, partial(tolerance.accepts, rounds_more=each.rounds_more), layers)
