@@ -6,8 +6,8 @@ import stat
 from functools import lru_cache
 from pathlib import Path
 
-from bitmill.data.photos.decode import BadImage, decode
-from bitmill.data.photos.thumbnail import THUMBNAIL_SIDE, thumbnail
+from bitmill.data.pictures.decode import BadImage, decode
+from bitmill.data.pictures.thumbnail import THUMBNAIL_SIDE, thumbnail
 from bitmill.runs.details_file import Photo
 
 _CHANGED = {"absence": "The photo has changed since"}
