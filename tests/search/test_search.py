@@ -182,10 +182,13 @@ def test_optuna_works_with_early_stopping_failures_and_a_small_space():
 
 
 def test_a_time_budget_checkpoints_and_the_same_command_goes_on():
-    stopped = sweep({"seeds": 3, "max_minutes": 0.001}, epochs=100_000)
-    assert {each["status"] for each in stopped} == {"interrupted"}
+    # On a slow machine the shortest budgets end before the first step.
+    tries = (sweep({"seeds": 3, "max_minutes": 0.001 * 2**times}, epochs=100_000) for times in range(12))
+    stopped = next(each for each in tries if each[0]["steps"])
+    assert {each["status"] for each in stopped} == {"interrupted"} and stopped[0]["has_checkpoints"]
     assert not Path("runs/tiny/best.yaml").exists()
-    assert not stopped[0]["steps"] or stopped[0]["has_checkpoints"]
+    [again] = sweep({"seeds": 1}, epochs=100_000, stop_after_steps=1)
+    assert (again["id"], again["steps"]) == (stopped[0]["id"], stopped[0]["steps"] + 1)
 
 
 def test_the_best_settings_are_a_file_that_runs_even_after_its_plugin_changes():
