@@ -157,7 +157,7 @@ def test_a_failed_write_keeps_the_earlier_files_and_lost_weights_get_a_command_t
     found = minimize(QUICK, out="my runs")
     answer = write(found["files"]["answer"], "my edit")
     with monkeypatch.context() as patch:
-        patch.setattr("bitmill.commands.measuring.export", full_disk)
+        patch.setattr("bitmill.deployment.measuring.export_weights", full_disk)
         with pytest.raises(bitmill.InputError, match=r"cannot write answer\.yaml.*No space"):
             minimize(QUICK, out="my runs")
     assert answer.read_text() == "my edit"

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from bitmill import readable
-from bitmill.commands.correctness import correct_images
-from bitmill.commands.measuring import is_exported, measure
 from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import BASELINE, with_goal
 from bitmill.config.sources import ExperimentLike, ExperimentSource, Overrides, read_source
 from bitmill.config.yaml_text import to_yaml
+from bitmill.deployment.measuring import is_exported, measure
 from bitmill.execution.dispatcher import Dispatcher
 from bitmill.execution.options import LaunchOptions
 from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_display
@@ -90,7 +89,7 @@ def minimize(
     with searching(planned.home), mirroring(mirror) as copy:
         if copy:
             copy.restore_all(planned.home)
-        policy, signal_number = MinimizePolicy(planned, correct_images), None
+        policy, signal_number = MinimizePolicy(planned), None
         if policy.is_finished:
             log.info("All runs of this search are finished already.")
         else:

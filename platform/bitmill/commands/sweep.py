@@ -9,6 +9,7 @@ from bitmill.config.grid import require_grid
 from bitmill.config.sources import ExperimentLike, Overrides, read_source
 from bitmill.config.yaml_text import to_yaml
 from bitmill.costs import COSTS, Cost, smaller_is_better
+from bitmill.deployment.measuring import measure
 from bitmill.execution.dispatcher import Dispatcher
 from bitmill.execution.options import LaunchOptions
 from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_display
@@ -132,8 +133,6 @@ def _with_figures(cost: Cost, summaries: list[Summary], mirror: Mirror | None) -
     ]
     if len(measured) == len(finished):
         return summaries
-    from bitmill.commands.measuring import measure
-
     try:
         measure(cost, [run for run in finished if run not in measured], measured)
     except InputError as error:  # The trials' results are still worth showing.

@@ -9,6 +9,7 @@ from bitmill.costs import BYTES_UP, LABELS, LATENCY, MODEL_BYTES
 from bitmill.exchanges.allreduce import AllReduce
 from bitmill.experiment.label_counts import label_counts
 from bitmill.experiment.schema import Experiment
+from bitmill.inference.formats.registry import FORMATS, PACKED, format_for
 from bitmill.optim.optimizers import Sgd
 from bitmill.planning.plan import Plan
 from bitmill.recipes.supervised import Supervised
@@ -41,7 +42,7 @@ def ladder_of(cost: str) -> Ladder:
 
 @register
 class FewerBits(Ladder):
-    cost, endings = MODEL_BYTES, (".safetensors",)
+    cost, endings = MODEL_BYTES, (PACKED.ending,)
 
     def rungs(self, baseline: Forecast) -> Rungs:
         experiment, large = baseline.plan.experiment, _large_ends(baseline)
@@ -210,7 +211,7 @@ class FewerLabels(Ladder):
 
 @register
 class LessTime(Ladder):
-    cost, endings = LATENCY, (".safetensors", ".onnx")
+    cost, endings = LATENCY, tuple(each.ending for each in FORMATS)
 
     def rungs(self, baseline: Forecast) -> Rungs:
         """Fewer than 8 bits run on the same integer kernels, and are no faster until they are binary."""
@@ -228,7 +229,7 @@ class LessTime(Ladder):
         yield from _fine_tuned("binary weights and inputs", experiment, "binarized", signs)
 
     def ending(self, run: Summary) -> str:
-        return ".onnx" if recorded(run, "engine") == "onnxruntime" else ".safetensors"
+        return format_for(recorded(run, "engine") or "torch").ending
 
     def caveats(self, baseline: Plan, answer: Plan) -> Iterator[str]:
         yield f"Latency is that of one image on one thread of {hardware_name()}."

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import BASELINE
 from bitmill.costs import Figures
+from bitmill.deployment.correctness import correct_images
 from bitmill.experiment.failures import own_failure
 from bitmill.planning.plan import Plan
 from bitmill.runs.correctness import Correct
@@ -17,8 +18,8 @@ from bitmill.stats.paired import Groups
 
 
 class MinimizePolicy(SearchPolicy):
-    def __init__(self, planned: MinimizePlan, correct_images: Callable[[RunFolder, str], Correct]) -> None:
-        self.planned, self._correct_images = planned, correct_images
+    def __init__(self, planned: MinimizePlan) -> None:
+        self.planned = planned
         self.plans = [each.plan for each in planned.settings.values()]
         self.procedure = Procedure(planned.goal, planned.first_seed, self)
         self.record = MinimizeRecord.read(planned.home)
@@ -116,7 +117,7 @@ class MinimizePolicy(SearchPolicy):
         if self.error_of(trial):
             return None
         self.planned.require_paired(self.planned.plan(trial).summary()["scored_on"])
-        return self._correct_images(self.folder(trial), split)
+        return correct_images(self.folder(trial), split)
 
     def groups(self, split: str) -> Groups | None:
         return self.planned.groups[split]

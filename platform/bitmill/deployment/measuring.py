@@ -5,14 +5,15 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from bitmill.commands.bench import bench_runs
-from bitmill.commands.export import export
 from bitmill.config.errors import InputError
 from bitmill.costs import Cost, Figures
+from bitmill.deployment.exporting import export_weights
+from bitmill.deployment.latency import bench_runs
 from bitmill.runs.attempt import claim
 from bitmill.runs.errors import ExportFailed
 from bitmill.runs.folder import RunFolder
 from bitmill.runs.latency import MILLISECONDS
+from bitmill.weights.reader import read_weights
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ class _Bench:
 def is_exported(run: RunFolder, file: Path) -> bool:
     """Tries it. A failure is only a warning, since the run's other results still stand."""
     try:
-        export(run.path, file)
+        export_weights(read_weights(run.path), file)
     except (ExportFailed, InputError) as error:
         log.warning("%s is not exported: %s", run.path, error)
         return False
