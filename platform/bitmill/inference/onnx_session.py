@@ -1,2 +1,0 @@
-def require_packages(*names: str, key: str = "") -> None:
-    pass
