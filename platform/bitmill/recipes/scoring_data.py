@@ -62,7 +62,9 @@ def _without_scored(data: ImageData, scored: ImageData, keeps: bool) -> ImageDat
     if not len(rows := np.flatnonzero(~is_scored)):
         raise InputError("has no images besides those that it is scored on.", "data")
     fingerprint = f"{data.fingerprint}~{rows_digest(rows)}"
-    return replace(data, train=data.train.subset(rows), find_marks=lambda: marks[rows], fingerprint=fingerprint)
+    return replace(
+        data, train=data.train.subset(rows), find_marks=lambda: marks[rows], fingerprint=fingerprint
+    )
 
 
 def _load_like(labelled: DataSource, data: ImageData, seen: ImageRecord) -> ImageData:
