@@ -146,7 +146,7 @@ def test_times_from_other_hardware_stay_out_of_the_front():
 def test_curves_are_means_with_bands():
     write_group("a", [10, 20])
     index = Index(Path("runs"))
-    [curve] = charts.curves(index, compare_groups(index)[0])["val/top1"]
+    [curve] = charts.curves(compare_groups(index)[0])["val/top1"]
     assert (curve["x"], curve["y"]) == ([1, 2, 3, 4], [12, 13, 14, 15])
     assert curve["margin"] == pytest.approx([5 * 12.706] * 4, rel=1e-4)
 

@@ -28,7 +28,7 @@ def section(**options):
 
 
 def effects():
-    return effects_data(Index(Path("runs")), section())
+    return effects_data(section())
 
 
 def write_variants(settings=SENDING, **variants):

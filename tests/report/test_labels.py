@@ -9,7 +9,9 @@ from rich.console import Console
 
 import bitmill
 from bitmill import InputError
-from bitmill.cli.tables import show_report, show_run, show_runs, show_sweep
+from bitmill.cli.report_tables import show_report, show_runs
+from bitmill.cli.run_tables import show_run
+from bitmill.cli.sweep_tables import show_sweep
 from bitmill.report.analysis.comparison import compare_groups
 from bitmill.report.analysis.index import Index, list_runs
 from bitmill.report.render.charts import log_ticks
@@ -21,7 +23,7 @@ from bitmill.runs.folder import RunFolder
 from bitmill.runs.sweep_file import SweepRecord
 from bitmill.search.halving import Halving
 from bitmill.search.stopping import RungScores
-from support.reports import LABEL_COUNTS, write_federated, write_labelled
+from support.reports import LABEL_COUNTS, report_of, write_federated, write_labelled
 
 BUDGET = "data.label_budget"
 UNCOUNTED = dict.fromkeys(LABEL_COUNTS)
@@ -77,7 +79,7 @@ def test_each_row_is_compared_with_the_baseline_at_its_budget():
         assert found["plain label_budget=100"]["val_verdict"] == "baseline"
         alone = found["alone label_budget=40"]
         assert (alone["val_difference"], alone["val_verdict"]) == (None, "no baseline at its budget")
-    assert r"| clever label\_budget=100 | 2 | plain label\_budget=100 |" in as_markdown([section()], [])
+    assert r"| clever label\_budget=100 | 2 | plain label\_budget=100 |" in as_markdown(report_of(section()))
     one = "plain label_budget=1000"
     assert {row["baseline"] for row in rows(baseline=one).values()} == {one}
     assert "compared with" not in results_table(section(baseline=one)).headers
@@ -122,7 +124,7 @@ def test_equal_labels_are_a_sentence_and_no_column():
         "Comparing these settings used 300 more labels, for validation.",
         "The starting weights or teacher of heir had learned from 5,000 more labels.",
     ]
-    for each in (text, as_markdown([section()], []), as_latex([section()], [])):
+    for each in (text, as_markdown(report_of(section())), as_latex(report_of(section()))):
         assert all(note in each for note in notes)
     assert "labels" not in text.partition("Ranked")[0] + shown(show_runs, list_runs(Path("runs")))
     assert "labels" not in results_table(section()).headers and label_chart(section()) is None
@@ -176,7 +178,7 @@ def test_a_wide_table_is_split_so_that_no_cell_folds():
     for name, sent in (("dense", 100_000), ("sparse", 1000)):
         for seed in (0, 1):
             write_federated(name, seed, 10 + 4 * seed, sent)
-    data = section_data(Index(Path("runs")), section(baseline="kind=dense", metric="target/bytes/up"))
+    data = section_data(section(baseline="kind=dense", metric="target/bytes/up"))
     report = {"searches": [], "sections": [data], "unreadable": [], "files": ["report.html"]}
     text = shown(show_report, report, width=80)
     assert all(cell in text for row in (data["results"]["headers"], *data["results"]["rows"]) for cell in row)

@@ -12,6 +12,7 @@ from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.ranking import rank
 from bitmill.report.dashboard.live import Live
 from bitmill.report.render import charts
+from bitmill.report.render.notes import section_notes
 from bitmill.report.render.table import results_table
 from bitmill.report.render.text_formats import records
 from support.reports import HOSTILE, write_group, write_run
@@ -35,7 +36,7 @@ def test_a_report_without_latencies_does_not_mention_them():
     write_group("old", [80, 81])
     write_group("damaged", [80, 81], latency={"latency_ms": "fast"})
     assert "latency" not in json.dumps(Live(Path("runs")).comparison(None) | rows()).lower()
-    with pytest.raises(InputError, match=r"no run has a latency yet\. To measure them: bitmill bench runs$"):
+    with pytest.raises(InputError, match=r"no run has a latency yet\. To measure .*: bitmill bench runs$"):
         section(metric="latency_ms")
 
 
@@ -72,7 +73,7 @@ def test_unlike_latencies_are_never_ranked_averaged_or_drawn_together(unlike):
     }
     assert [point["cost"] for point in charts.tradeoffs(shown)[-1]["points"]] == [4, 5]
     assert [row[-1] for row in results_table(shown).rows[2:]] == ["", "not comparable"]
-    notes = " ".join(shown.notes())
+    notes = " ".join(section_notes(shown))
     assert "the latency of 2 of 7 runs" in notes and "No latency is recorded for 1 of 7" in notes
     assert notes.endswith("bitmill bench runs --batch 8")
 
@@ -89,12 +90,11 @@ def test_a_sweep_ranks_only_like_latencies():
 def test_doubtful_measurements_are_noted_and_a_runs_page_shows_its_conditions():
     folder = write_run("one", 0, 80, latency=record(1.234, busy=True))
     write_run("two", 0, 80, latency=record(2, measured="yesterday"))
-    notes = " ".join(section().notes())
+    notes = " ".join(section_notes(section()))
     assert "was busy" in notes and "from 2 occasions" in notes
-    assert Live(Path("runs")).run(f"exp/{folder.name}")["latency"] == {
-        "text": "1.23 ms",
-        "conditions": "Latency in onnxruntime, at batch 1, 1 thread, on chip",
-    }
+    [found] = Live(Path("runs")).run(f"exp/{folder.name}")["measured"]
+    assert (found["title"], found["text"]) == ("latency", "1.23 ms")
+    assert found["notes"][0].endswith("in onnxruntime, at batch 1, 1 thread, on chip.")
 
 
 def test_a_run_that_sent_no_gradients_stays_off_the_logarithmic_axis_and_its_front():
@@ -102,4 +102,4 @@ def test_a_run_that_sent_no_gradients_stays_off_the_logarithmic_axis_and_its_fro
         write_run(name, 0, score, sent=sent)
     chart = charts.tradeoffs(section())[0]
     assert chart["is_log"] and [chart["points"][place]["cost"] for place in chart["front"]] == [10, 10**6]
-    assert any("sent no gradients" in note for note in section().notes())
+    assert any("sent no gradients" in note for note in section_notes(section()))

@@ -1,5 +1,3 @@
-import pytest
-
 from bitmill.report.analysis.ranking import rank
 
 
@@ -23,15 +21,13 @@ def places(rows):
 def test_points_are_ranked_by_the_mean_of_their_best_epochs():
     rows = rank(runs({"a": [90, 70], "b": [81, 83], "c": [80, 80], "d": [10]}))
     assert places(rows) == [("b", 1), ("a", 2), ("c", 2), ("d", 4)]
-    assert rows[0].spread("val/top1").mean == 82
-    assert rows[0].spread("val/top1").deviation == pytest.approx(2**0.5)
-    assert rows[3].spread("val/top1").deviation is None
+    assert (rows[0].scores("val/top1"), rows[3].scores("val/top1")) == ([81, 83], [10])
 
 
 def test_a_point_with_a_failed_seed_has_no_rank():
     rows = rank(runs({"lucky": [99, None], "steady": [80, 80]}))
     assert places(rows) == [("steady", 1), ("lucky", None)]
-    assert rows[1].spread("val/top1").mean == 99
+    assert rows[1].scores("val/top1") == [99]
 
 
 def test_costs_are_the_whole_runs():

@@ -8,12 +8,13 @@ from rich.console import Console
 
 import bitmill
 from bitmill import InputError
-from bitmill.cli.tables import show_run, show_sweep
+from bitmill.cli.run_tables import show_run
+from bitmill.cli.sweep_tables import show_sweep
 from bitmill.report.analysis.comparison import compare_groups
 from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.ranking import with_ranks
+from bitmill.report.render.charts import traffic_charts
 from bitmill.report.render.table import results_table
-from bitmill.report.render.traffic import traffic_charts
 from bitmill.runs.folder import RunFolder
 from bitmill.runs.sweep_file import SweepRecord
 from support.experiments import TINY, train
@@ -74,7 +75,7 @@ def test_different_targets_are_not_compared():
 def test_runs_that_exchange_nothing_have_no_traffic_or_target():
     train()
     [section] = compare_groups(index := Index(Path("runs")))
-    assert traffic_charts(index, section) == []
+    assert traffic_charts(section) == []
     assert "met target" not in results_table(section).headers
     with pytest.raises(InputError, match="no run has a target"):
         compare_groups(index, metric="target/step")
@@ -83,7 +84,7 @@ def test_runs_that_exchange_nothing_have_no_traffic_or_target():
 def test_every_seed_and_validation_is_drawn_against_bytes():
     write_runs()
     index = Index(Path("runs"))
-    up, both = traffic_charts(index, compare_groups(index, metric="target/round")[0])
+    up, both = traffic_charts(compare_groups(index, metric="target/round")[0])
     assert [len(line["x"]) for line in up["lines"]] == [10, 14, 30, 50, 2, 60]
     assert up["lines"][0]["x"] == [100_000 * number for number in range(1, 11)]
     assert both["lines"][0]["x"][:2] == [300_000, 600_000]

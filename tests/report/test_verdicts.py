@@ -18,12 +18,13 @@ from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.verdicts import verdict
 from bitmill.report.dashboard.live import Live
 from bitmill.report.render.conclusion import conclude
+from bitmill.report.render.notes import section_notes
 from bitmill.report.render.text_formats import as_latex, as_markdown, records
 from bitmill.stats.difference import Difference
 from bitmill.stats.paired import PairedDifference
 from bitmill.stats.seeds import estimate
 from support.experiments import folder_of, train
-from support.reports import change_summary, write_group, write_recorded
+from support.reports import change_summary, report_of, write_group, write_recorded
 
 
 def section(**options):
@@ -74,7 +75,7 @@ def test_the_table_is_corrected_for_its_comparisons():
     rival = rows(within=1)["rival"]
     assert (rival["comparisons"], rows()["rival"]["test_verdict"]) == (10, "too few seeds: cannot tell")
     assert rival["test_lower_bound"] == pytest.approx(2.5 - stats.t.ppf(1 - 0.005, 2) * 0.5 / 3**0.5)
-    assert "table's 10 comparisons (Bonferroni)" in " ".join(section().notes())
+    assert "table's 10 comparisons (Bonferroni)" in " ".join(section_notes(section()))
 
 
 def test_too_few_seeds_are_told_from_as_good_and_a_tolerance_adds_no_worse():
@@ -121,7 +122,7 @@ def test_twenty_photos_of_each_patient_say_as_much_as_one():
     found, alone = rows(within=50), PairedDifference.of(setting, baseline).lower_bound(0.05)
     assert 1.05 * alone < found["many"]["test_lower_bound"] <= alone
     assert found["base"]["test_shown_margin"] > 10
-    assert "600 test photos of 30 groups" in " ".join(section().notes())
+    assert "600 test photos of 30 groups" in " ".join(section_notes(section()))
     assert "over seeds and 30 groups of photos" in conclude(section(within=50)).text
 
 
@@ -163,7 +164,7 @@ def test_a_gain_on_a_few_images_is_no_longer_better_and_every_output_says_so():
     assert [row[-1] for row in data["results"]["rows"] if row[1] != "kind=older"] == ["", ""]
     point = next(each for each in data["tradeoffs"][0]["points"] if each["label"] == "kind=lucky")
     assert point["test"] == [lucky["test"], lucky["test_shown_margin"]]
-    for text in (str(data), as_markdown([section()], []), as_latex([section()], [])):
+    for text in (str(data), as_markdown(report_of(section())), as_latex(report_of(section()))):
         assert re.search(rf"\+1\.00 \S+ {margin:.2f}", text) and "rows marked 'seeds only'" in text
         assert re.search("missing for 1 run.*bitmill report .* --rescore", text)
     reads = live.index.reads
@@ -177,7 +178,7 @@ def test_other_metrics_and_records_that_contradict_a_score_keep_to_seeds():
         "seeds",
     ]
     shutil.copy(first / "correct.json", second)
-    assert rows()["exp"]["val_covers"] == "seeds" and "seeds only" in section().notes()[0]
+    assert rows()["exp"]["val_covers"] == "seeds" and "seeds only" in section_notes(section())[0]
 
 
 def test_rescoring_gives_older_runs_their_records_and_survives_one_without_weights(monkeypatch):

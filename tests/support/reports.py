@@ -5,6 +5,7 @@ import zlib
 from functools import cache
 from pathlib import Path
 
+from bitmill.report.render.page import section_data
 from bitmill.runs.correctness import file_content, pack, with_groups
 from bitmill.runs.minimize_file import MinimizeRecord
 from bitmill.runs.sweep_file import SweepRecord
@@ -101,6 +102,10 @@ def write_recorded(setting, correct, groups=None, **options):
         counts = {"val/count": len(row), "test/count": len(row)}
         change_summary(folder, best=summary["best"] | counts, metrics=summary["metrics"] | counts)
     return folders
+
+
+def report_of(section):
+    return {"searches": [], "sections": [section_data(section)], "unreadable": []}
 
 
 def change_summary(folder, **changes):

@@ -7,7 +7,7 @@ from rich.console import Console
 from rich.table import Table
 
 from bitmill import readable
-from bitmill.cli.tables import plain_table, short_path
+from bitmill.cli.tables import plain_table, say, short_path
 
 _MOST_CLASSES = 30
 _MOST_CONFUSION_COLUMNS = 12
@@ -53,10 +53,9 @@ def show_init(console: Console, found: dict[str, Any]) -> None:
     if (more := len(counts["train"]) - _MOST_CLASSES) > 0:
         table.add_row(f"and {more:,} more")
     console.print(table)
-    for remark in found["remarks"]:
-        console.print(remark, soft_wrap=True)
+    say(console, *found["remarks"])
     file = short_path(found["file"])
-    console.print(f"Wrote {file}. Next: {shlex.join(['bitmill', 'run', file])}", style="bold", soft_wrap=True)
+    say(console, f"Wrote {file}. Next: {shlex.join(['bitmill', 'run', file])}", style="bold")
 
 
 def show_suggestion(console: Console, found: dict[str, Any]) -> None:
@@ -66,13 +65,12 @@ def show_suggestion(console: Console, found: dict[str, Any]) -> None:
         for key, each in found["data"].items()
         if key not in ("name", "train")
     ]
-    lines = [
+    say(
+        console,
         *found["remarks"],
         f"{found['labelled']:,} photos have a label, and {found['unlabelled']:,} have none.",
-        *([f"The earlier {file} is kept as {short_path(found['backup'])}."] if found["backup"] else []),
+        f"The earlier {file} is kept as {short_path(found['backup'])}." if found["backup"] else "",
         f"Wrote {file}, whose first {len(found['picks']):,} rows are to be filled in.",
         f"{page} shows their photos.",
-    ]
-    for line in lines:
-        console.print(line, soft_wrap=True)
-    console.print(f"Then: {shlex.join(['bitmill', 'init', file, *settings])}", style="bold", soft_wrap=True)
+    )
+    say(console, f"Then: {shlex.join(['bitmill', 'init', file, *settings])}", style="bold")

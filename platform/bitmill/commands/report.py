@@ -8,17 +8,18 @@ from typing import Any
 
 from bitmill.config.errors import InputError
 from bitmill.config.sources import expand_path
+from bitmill.costs import COSTS
 from bitmill.report.analysis.comparison import compare_groups
 from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.studies import find_studies
-from bitmill.report.render.page import report_page, section_data, unreadable_runs
+from bitmill.report.render.charts import figure_name
+from bitmill.report.render.notes import unreadable_runs
+from bitmill.report.render.page import report_page, section_data
 from bitmill.report.render.search_view import search_data, search_text
 from bitmill.report.render.text_formats import as_csv, as_latex, as_markdown, records
 from bitmill.runs.files import replacing
 
 Pathlike = str | os.PathLike[str]
-
-_OUR_FIGURE = re.compile(r"(\d+-)?(curves|traffic|bytes-sent|model-bytes|labels|seconds|latency)\.(pdf|png)")
 
 
 def compare(
@@ -61,34 +62,32 @@ def compare(
         )
     from bitmill.report.render.figures import figure_files  # matplotlib is slow to import.
 
-    shown, unreadable = [section_data(index, section) for section in sections], unreadable_runs(index)
-    ladders = [search_text(each) for each in searches]
-    page = {"sections": shown, "searches": [search_data(each) for each in searches], "unreadable": unreadable}
+    shown, rows = list(map(section_data, sections)), list(map(records, sections))
+    ladders, unreadable = [asdict(search_text(each)) for each in searches], unreadable_runs(index)
+    report = {"sections": shown, "searches": ladders, "unreadable": unreadable}
     texts = {
-        "report.html": report_page(index.root.name, page),
-        "table.md": as_markdown(sections, unreadable, ladders),
-        "table.csv": as_csv(sections),
-        "table.tex": as_latex(sections, unreadable, ladders),
+        "report.html": report_page(index.root.name, report | {"searches": list(map(search_data, searches))}),
+        "table.md": as_markdown(report),
+        "table.csv": as_csv([row for own in rows for row in own]),
+        "table.tex": as_latex(report),
     }
     files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
-    for number, (section, data) in enumerate(zip(sections, shown, strict=True), 1):
-        prefix = f"figures/{number}-" if len(sections) > 1 else "figures/"
-        files |= {prefix + name: each for name, each in figure_files(section, data).items()}
+    for number, data in enumerate(shown, 1):
+        prefix = f"figures/{number}-" if len(shown) > 1 else "figures/"
+        files |= {prefix + name: each for name, each in figure_files(data).items()}
     target = index.root / "report" if output is None else expand_path(os.fspath(output), Path()).absolute()
     _write(target, files)
-    return {
-        "files": [str(target / name) for name in files],
-        "sections": [
-            {"title": section.title, "rows": records(section)}
-            | {key: data[key] for key in ("conclusion", "results", "notes", "remarks", "grouped_remarks")}
-            for section, data in zip(sections, shown, strict=True)
-        ],
-        "searches": [asdict(each) for each in ladders],
-        "unreadable": unreadable,
-    }
+    returned = [
+        {"title": data["title"], "rows": own}
+        | {key: data[key] for key in ("conclusion", "results", "notes", "remarks")}
+        for data, own in zip(shown, rows, strict=True)
+    ]
+    return {"files": [str(target / name) for name in files]} | report | {"sections": returned}
 
 
 def _write(target: Path, files: dict[str, bytes]) -> None:
+    names = "|".join(["curves", "traffic", *(figure_name(cost.title) for cost in COSTS.values())])
+    our_figure = re.compile(rf"(\d+-)?({names})\.(pdf|png)")
     try:
         (target / "figures").mkdir(parents=True, exist_ok=True)
         for name, content in files.items():
@@ -96,7 +95,7 @@ def _write(target: Path, files: dict[str, bytes]) -> None:
                 stream.write(content)
         # An earlier report's figures would pass for this one's.
         for file in (target / "figures").iterdir():
-            if _OUR_FIGURE.fullmatch(file.name) and f"figures/{file.name}" not in files:
+            if our_figure.fullmatch(file.name) and f"figures/{file.name}" not in files:
                 file.unlink()
     except OSError as error:
         raise InputError(f"cannot write to {target}: {error.strerror}. Name another folder.", "-o") from None

@@ -6,10 +6,11 @@ from pathlib import Path
 from bitmill.cluster.tune.results import ResultGrid, result_grid
 from bitmill.config.errors import InputError
 from bitmill.config.sources import expand_path
+from bitmill.costs import COSTS
 from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.ranking import score
-from bitmill.runs.folder import LATENCY, RunFolder
-from bitmill.runs.latency import common_conditions
+from bitmill.report.analysis.run_costs import usual_conditions
+from bitmill.runs.folder import RunFolder
 from bitmill.runs.sweep_file import SWEEP_FILE, SweepRecord
 
 _SCORE = "score"
@@ -41,14 +42,15 @@ def results(folder: str | os.PathLike[str]) -> ResultGrid:
         hint = "".join(f" Did you mean {home}?" for home in list(index.sweeps)[:1])
         raise InputError(f"{index.root} has no {SWEEP_FILE}, so it is no sweep's folder.{hint}")
     folders = {RunFolder(index.root / member["id"]) for member in record.members}
-    runs, conditions = {}, common_conditions(each for run, each in index.runs.items() if run in folders)
+    runs, conditions = {}, usual_conditions([each for run, each in index.runs.items() if run in folders])
+    added = {_SCORE: record.metric} | {name: name for name in COSTS}
     for member in record.members:
         run = RunFolder(index.root / member["id"])
         if run in index.runs and run not in runs:  # Points that come to the same run are one trial.
             summary = index.runs[run]
             lines = [] if summary["status"] == "unreadable" else run.curve()
             if lines and summary["status"] == "finished":
-                for key, metric in ((_SCORE, record.metric), (LATENCY, LATENCY)):
+                for key, metric in added.items():
                     if (value := score(summary, metric, conditions)) is not None:
                         lines[-1][key] = value
             runs[run] = summary, member["point"] | {"seed": member["seed"]}, lines

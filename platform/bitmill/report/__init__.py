@@ -1,1 +1,1 @@
-"""Tables and statistics over run folders."""
+"""A folder of runs: `analysis` compares them, `render` words and draws that, and `dashboard` serves it."""

@@ -6,13 +6,13 @@ from typing import TypeVar
 
 KeyT = TypeVar("KeyT")
 
-_DIGITS = 10
+DIGITS = 10
 """Rounding lets equal counts of hits tie, however they were split among the seeds."""
 
 
 def ranks(means: Mapping[KeyT, float], is_descending: bool) -> dict[KeyT, int]:
     """From 1 for the best. Equal means share a rank."""
-    values = {key: round(-mean if is_descending else mean, _DIGITS) for key, mean in means.items()}
+    values = {key: round(-mean if is_descending else mean, DIGITS) for key, mean in means.items()}
     ordered = sorted(values.values())
     return {key: 1 + bisect_left(ordered, value) for key, value in values.items()}
 

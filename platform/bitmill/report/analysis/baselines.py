@@ -7,10 +7,10 @@ from bitmill import readable
 from bitmill.config.errors import InputError, fold, suggest
 from bitmill.config.grid import VARIANT
 from bitmill.config.nodes import interpret
+from bitmill.costs import smaller_is_better
 from bitmill.report.analysis.groups import SeedGroup
-from bitmill.report.analysis.label_costs import BUDGET_KEYS
 from bitmill.report.analysis.names import Flat
-from bitmill.runs.folder import smaller_is_better
+from bitmill.report.analysis.run_costs import BUDGET_KEYS
 
 
 @dataclass(frozen=True)

@@ -1,24 +1,25 @@
 """Runs that differ only by their seed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from bitmill.costs import COSTS
 from bitmill.report.analysis.image_noise import Record, margin_of_score, paired_difference, records_of
 from bitmill.report.analysis.index import Index
-from bitmill.report.analysis.label_costs import BUDGET_KEYS
 from bitmill.report.analysis.names import label_groups
 from bitmill.report.analysis.ranking import score
+from bitmill.report.analysis.run_costs import BUDGET_KEYS, Conditions, describe_target, target_costs
 from bitmill.report.analysis.studies import settings_by_run
 from bitmill.report.analysis.sweep_state import absent_runs, eliminated_runs
-from bitmill.report.analysis.targets import describe_target, target_of
-from bitmill.runs.folder import TARGET_COSTS, RunFolder, Summary
-from bitmill.runs.latency import Conditions, latency_record
+from bitmill.runs.folder import RunFolder, Summary, machine_of, target_of
 from bitmill.stats.difference import Difference
 from bitmill.stats.seeds import ALPHA, Estimate, estimate
+
+ValueT = TypeVar("ValueT", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,8 @@ class SeedGroup:
     index: Index
     is_eliminated: bool = False
     """Whether early stopping has ended it for good."""
-    conditions: Conditions | None = None
-    """Those of the latencies that count, which all groups of a section share."""
+    conditions: Conditions = field(default_factory=dict)
+    """All groups of a section share them."""
     _estimates: dict[str, Estimate | None] = field(default_factory=dict, init=False)
     _shown: dict[str, Estimate | None] = field(default_factory=dict, init=False)
 
@@ -109,7 +110,7 @@ class SeedGroup:
         scores = {run["seed"]: score(run, metric, self.conditions) for run in self.finished.values()}
         found = {seed: each for seed, each in scores.items() if each is not None}
         # The mean of only those that met the target would reward a miss.
-        return {} if metric in TARGET_COSTS and len(found) < self.seed_count else found
+        return {} if metric in target_costs() and len(found) < self.seed_count else found
 
     def estimate(self, metric: str) -> Estimate | None:
         """Over seeds alone."""
@@ -143,16 +144,15 @@ class SeedGroup:
             self._shown[metric] = found
         return self._shown[metric]
 
-    def _scored_on(self) -> dict[int, str]:
-        return {run["seed"]: run["scored_on"] for run in self.finished.values()}
-
     def against(self, baseline: "SeedGroup", metric: str) -> Difference | None:
         """Paired by seed: equal seeds share their order of images, and often their start.
 
         Runs that were scored on other images are no pair.
         """
         ours, theirs = self.by_seed(metric), baseline.by_seed(metric)
-        here, there = self._scored_on(), baseline._scored_on()
+        here, there = (
+            {run["seed"]: run["scored_on"] for run in each.finished.values()} for each in (self, baseline)
+        )
         seeds = [seed for seed in ours if seed in theirs and here[seed] == there[seed]]
         if (over_seeds := estimate([ours[seed] - theirs[seed] for seed in seeds])) is None:
             return None
@@ -160,26 +160,26 @@ class SeedGroup:
         noise = paired_difference(own, other) if own and other and own[0].images == other[0].images else None
         return Difference(over_seeds, noise, sum(theirs.values()) / len(theirs))
 
+    def saving(self, reference: "SeedGroup", name: str) -> float | None:
+        """The reference's cost over its own. None where the two cannot be compared."""
+        ours, theirs = self.estimate(name), reference.estimate(name)
+        if self is reference or not (ours and theirs and ours.mean > 0 and theirs.mean > 0):
+            return None
+        # The estimates of a measured cost hold only figures that were measured alike.
+        if (cost := COSTS.get(name)) and not cost.measure:
+            own = self._shared(cost.conditions)
+            if own is None or own != reference._shared(cost.conditions):
+                return None
+        return theirs.mean / ours.mean if self.is_whole and reference.is_whole else None
+
     @cached_property
     def machine(self) -> str | None:
-        """What its times were measured on, unless that varied."""
-        machines = {each for run in self.finished.values() for each in _machines(run)}
-        return machines.pop() if len(machines) == 1 else None
+        return self._shared(machine_of)
 
-
-def _machines(run: Summary) -> set[str | None]:
-    try:
-        attempts = [each["hardware"] for each in run["provenance"]["attempts"]]
-        return {describe_machine(each) for each in attempts}
-    except (KeyError, TypeError, AttributeError):
-        return {None}
-
-
-def describe_machine(hardware: dict[str, Any]) -> str:
-    chip = hardware.get("gpu") or hardware["processor"]
-    return (
-        f"{chip}, {hardware['workers']} x {hardware['threads']} threads, {hardware['concurrency']} at a time"
-    )
+    def _shared(self, value_of: Callable[[Summary], ValueT | None]) -> ValueT | None:
+        """None unless all of its finished runs have the same."""
+        values = set(map(value_of, self.finished.values()))
+        return values.pop() if len(values) == 1 else None
 
 
 def find_groups(index: Index) -> list[SeedGroup]:
@@ -232,6 +232,7 @@ def _variants(index: Index, folders: Iterable[RunFolder]) -> frozenset[str]:
     return frozenset(name for folder in folders for name in (index.member(folder) or {}).get("variants", ()))
 
 
-def _claim(index: Index, folder: RunFolder, run: Summary) -> tuple[bool, bool, int, bool]:
+def _claim(index: Index, folder: RunFolder, run: Summary) -> tuple[bool, bool, int, int]:
     is_member = index.member(folder) is not None
-    return run["status"] == "finished", is_member, run["steps"], latency_record(run) is not None
+    measured = sum(cost.of(run) is not None for cost in COSTS.values() if cost.measure)
+    return run["status"] == "finished", is_member, run["steps"], measured

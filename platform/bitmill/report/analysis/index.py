@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from bitmill.config.errors import InputError
+from bitmill.costs import MODEL_BYTES
 from bitmill.report.analysis.search_result import SearchResult, read_search
 from bitmill.runs.attempt import is_held
 from bitmill.runs.files import read_json
@@ -27,7 +28,7 @@ _KINDS: dict[str, Any] = {
     **dict.fromkeys(("warnings", "notices"), list),
     "best": dict | None,
     "error": str | None,
-    "model_bytes": int | None,
+    MODEL_BYTES.name: int | None,
 }
 
 

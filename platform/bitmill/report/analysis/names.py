@@ -1,4 +1,4 @@
-"""Short names that tell groups of runs apart."""
+"""The settings that tell groups of runs apart, and short names from them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -34,6 +34,15 @@ def differing_keys(settings: list[Flat]) -> list[str]:
         return len(values) > 1
 
     return list(filter(differs, keys))
+
+
+def shared_settings(settings: list[Flat]) -> dict[str, Any]:
+    """Without the seed."""
+    shared = {key: each for key, each in settings[0].items() if key != "seed"} if settings else {}
+    for own in settings:
+        if not shared.items() <= own.items():
+            shared = {key: each for key, each in shared.items() if own.get(key, ...) == each}
+    return shared
 
 
 def label_groups(groups: Mapping[str, tuple[str, Flat, Flat | None]]) -> dict[str, str]:

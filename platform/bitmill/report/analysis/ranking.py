@@ -1,49 +1,54 @@
-"""Ranking the points of a sweep by the mean over their seeds."""
+"""A run's scores, and the points of a sweep ranked by the mean over their seeds."""
 
 import statistics
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
-from bitmill.report.analysis.targets import seeds_at_target, targets_among
-from bitmill.runs.folder import LATENCY, TARGET_COSTS, Metrics, Summary, of_average
-from bitmill.runs.latency import Conditions, common_conditions, latency_under
+from bitmill.costs import COSTS
+from bitmill.report.analysis.run_costs import (
+    Conditions,
+    seeds_at_target,
+    target_costs,
+    targets_among,
+    usual_conditions,
+)
+from bitmill.runs.folder import Metrics, Summary, of_average
+from bitmill.stats.ranking import ranks
 
 
 def score(summary: Summary, metric: str, conditions: Conditions | None = None) -> float | None:
     """Validation and training metrics are the best epoch's. Costs and test scores are the whole run's.
 
-    A run with a moving average is scored by that, as its best epoch was chosen. A latency counts only
-    if it was measured under `conditions`.
+    A measured cost counts only under its `conditions`.
     """
-    if metric == LATENCY:
-        return latency_under(summary, conditions)
-    if metric == "model_bytes":
-        return summary[metric]
+    if cost := COSTS.get(metric):
+        return cost.under(summary, (conditions or {}).get(metric))
     of_best = metric.startswith(("val/", "train/")) and (
         summary["best"] or summary.get("validation") != "none"
     )
-    line = summary["best" if of_best else "metrics"] or {}
-    return line.get(of_average(metric), line.get(metric))
+    return score_at(summary["best" if of_best else "metrics"] or {}, metric)
 
 
 def score_at(line: Metrics, metric: str) -> float | None:
-    """In one epoch. A plug-in's own number may be missing."""
+    """In one epoch. A plug-in's own number may be missing.
+
+    A run with a moving average is scored by that, as its best epoch was chosen.
+    """
     return line.get(of_average(metric), line.get(metric))
 
 
-@dataclass(frozen=True)
-class Spread:
-    mean: float
-    deviation: float | None
-    """The sample standard deviation. One seed has none."""
+def on_test(metric: str) -> str:
+    """The name of a validation metric when it is measured on the test split."""
+    return f"test/{metric.partition('/')[2]}"
 
 
 @dataclass(frozen=True)
 class Row:
     point: dict[str, Any]
     runs: list[Summary]
-    conditions: Conditions | None = None
-    """Those of the latencies that count, which all rows share."""
+    conditions: Conditions
+    """All rows share them."""
     rank: int | None = None
     """Equal means share a rank. A point with an unfinished seed has none."""
 
@@ -51,14 +56,10 @@ class Row:
     def finished(self) -> list[Summary]:
         return [run for run in self.runs if run["status"] == "finished"]
 
-    def spread(self, metric: str) -> Spread | None:
-        """Over the finished runs only. A cost to the target needs every seed, or a miss would lower it."""
-        values = [
-            value for run in self.finished if (value := score(run, metric, self.conditions)) is not None
-        ]
-        if not values or (metric in TARGET_COSTS and len(values) < len(self.runs)):
-            return None
-        return Spread(statistics.fmean(values), statistics.stdev(values) if len(values) > 1 else None)
+    def scores(self, metric: str) -> list[float]:
+        """Of the finished runs only. A cost to the target needs every seed, or a miss would lower it."""
+        found = [each for run in self.finished if (each := score(run, metric, self.conditions)) is not None]
+        return [] if metric in target_costs() and len(found) < len(self.runs) else found
 
 
 def rank(summaries: list[Summary]) -> list[Row]:
@@ -69,27 +70,26 @@ def rank(summaries: list[Summary]) -> list[Row]:
     """
     if not summaries:
         return []
-    rows: dict[str, Row] = {}
-    conditions = common_conditions(summaries)
+    by_point, conditions = defaultdict(list), usual_conditions(summaries)
     for summary in summaries:
-        point = summary["sweep"]["point"]
-        rows.setdefault(repr(point), Row(point, [], conditions)).runs.append(summary)
-    metric, sign = summaries[0]["sweep"]["metric"], -1 if summaries[0]["sweep"]["mode"] == "max" else 1
-    scored, incomplete = [], []
-    are_comparable = metric not in TARGET_COSTS or len(targets_among(summaries)) < 2
-    for row in rows.values():
-        if are_comparable and len(row.finished) == len(row.runs) and (spread := row.spread(metric)):
-            # Rounding lets equal counts of hits tie, however they were split among the seeds.
-            scored.append((round(sign * spread.mean, 10), row))
-        else:
-            incomplete.append(row)
-    scored.sort(key=lambda pair: pair[0])
-    places: dict[float, int] = {}
-    ranked = [replace(row, rank=places.setdefault(key, place)) for place, (key, row) in enumerate(scored, 1)]
-    incomplete.sort(key=lambda row: -max(run.get("epochs", 0) for run in row.runs))
-    if metric in TARGET_COSTS:
-        incomplete.sort(key=lambda row: -seeds_at_target(row.runs))
-    return ranked + incomplete
+        by_point[repr(summary["sweep"]["point"])].append(summary)
+    rows = [Row(runs[0]["sweep"]["point"], runs, conditions) for runs in by_point.values()]
+    metric, is_descending = summaries[0]["sweep"]["metric"], summaries[0]["sweep"]["mode"] == "max"
+    is_to_target = metric in target_costs()
+    are_comparable = not is_to_target or len(targets_among(summaries)) < 2
+    means = {
+        place: statistics.fmean(scores)
+        for place, row in enumerate(rows)
+        if are_comparable and len(row.finished) == len(row.runs) and (scores := row.scores(metric))
+    }
+    found = ranks(means, is_descending)
+
+    def order(row: Row) -> tuple[bool, int, int]:
+        if row.rank:
+            return False, row.rank, 0
+        return True, -seeds_at_target(row.runs) * is_to_target, -max(run.get("epochs", 0) for run in row.runs)
+
+    return sorted((replace(row, rank=found.get(place)) for place, row in enumerate(rows)), key=order)
 
 
 def with_ranks(summaries: list[Summary]) -> list[Summary]:

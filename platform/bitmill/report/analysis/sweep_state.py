@@ -6,7 +6,6 @@ from pathlib import Path
 
 from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.names import point_label
-from bitmill.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -22,12 +21,13 @@ def member_statuses(index: Index, home: Path) -> dict[str, str]:
     return {
         folder.id: run["status"]
         for folder, run in index.runs.items()
-        if folder.id in members and folder == RunFolder(home / folder.id)
+        if folder.id in members and folder.path.parent == home
     }
 
 
-def _eliminated(index: Index, home: Path, statuses: dict[str, str]) -> set[str]:
-    sweep = index.sweeps[home]
+def eliminated_runs(index: Index, home: Path) -> set[str]:
+    """The ids of those that early stopping has ended for good."""
+    sweep, statuses = index.sweeps[home], member_statuses(index, home)
     stopped = {run_id for run_id, status in statuses.items() if status == "stopped"}
     if sweep.eliminated is not None:
         return stopped & sweep.eliminated
@@ -38,15 +38,10 @@ def _eliminated(index: Index, home: Path, statuses: dict[str, str]) -> set[str]:
     return stopped & firsts if is_over else set()
 
 
-def eliminated_runs(index: Index, home: Path) -> set[str]:
-    """The ids of those that early stopping has ended for good."""
-    return _eliminated(index, home, member_statuses(index, home))
-
-
 def absent_runs(index: Index, home: Path) -> dict[str, str]:
     """By id, the members without a readable run: `unreadable`, `not started`, or `skipped` for good."""
     sweep, statuses = index.sweeps[home], member_statuses(index, home)
-    ended = _eliminated(index, home, statuses)
+    ended = eliminated_runs(index, home)
     if sweep.stops_early:
         ended |= {run_id for run_id, status in statuses.items() if status == "failed"}
     return {

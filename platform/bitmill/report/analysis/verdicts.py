@@ -1,7 +1,7 @@
 """What may be claimed from a group's difference from its baseline."""
 
 from bitmill.config.errors import InputError
-from bitmill.runs.folder import smaller_is_better
+from bitmill.costs import smaller_is_better
 from bitmill.stats.difference import Difference
 
 CLOSE_POINTS, CLOSE_SHARE = 1.0, 0.05

@@ -15,7 +15,8 @@ from bitmill.report.dashboard.run_page import run_page
 from bitmill.report.dashboard.run_rows import RunRows
 from bitmill.report.render import charts
 from bitmill.report.render.conclusion import conclude
-from bitmill.report.render.page import section_data, unreadable_runs
+from bitmill.report.render.notes import unreadable_runs
+from bitmill.report.render.page import section_data
 from bitmill.report.render.search_view import search_conclusion, search_data
 from bitmill.runs.folder import RunFolder
 
@@ -134,7 +135,7 @@ class Live:
         sections = compare_groups(index, baseline, metric, interpret(within) if within else None)
         searches = [] if study else [search_data(each) for each in self._studies.values() if each.search]
         return self._links() | {
-            "sections": [section_data(index, each, cost) for each in sections],
+            "sections": [section_data(each, cost or "") for each in sections],
             "searches": searches,
             "unreadable": unreadable_runs(index),
         }

@@ -8,25 +8,24 @@ from pathlib import Path
 from typing import Any
 
 from bitmill import readable
-from bitmill.report.analysis.groups import describe_machine
+from bitmill.costs import BYTES_DOWN, BYTES_UP, COSTS, MODEL_BYTES
 from bitmill.report.analysis.index import Index
-from bitmill.report.analysis.label_costs import describe_labels
 from bitmill.report.analysis.ranking import score
 from bitmill.report.dashboard import photos
 from bitmill.report.dashboard.progress import CONTINUABLE, run_command
-from bitmill.report.render.traffic import run_traffic
+from bitmill.report.render.charts import run_traffic
+from bitmill.report.render.cost_notes import describe_labels
 from bitmill.runs.details_file import DETAILS_FILE, Cells, Details, Mistake, read_details
-from bitmill.runs.folder import LATENCY, RunFolder, Summary
-from bitmill.runs.latency import conditions_of, latency_record
+from bitmill.runs.folder import RunFolder, Summary, describe_machine
 
 _TAIL_BYTES, _TAIL_LINES = 16_000, 40
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _BYTE_COUNTS = {
-    "bytes/up": "Sent by users",
-    "bytes/down": "Received by users",
+    BYTES_UP.name: "Sent by users",
+    BYTES_DOWN.name: "Received by users",
     "bytes/dense": "Sent, as float32",
     "bytes/ratio": "Compression ratio",
-    "model_bytes": "Exported model",
+    MODEL_BYTES.name: "Exported model",
 }
 _MOST_CLASSES, _MOST_MISTAKES = 24, 12
 _THUMBNAIL = re.compile(r"data:image/(png|jpeg);base64,[A-Za-z0-9+/=]*")
@@ -61,7 +60,7 @@ def run_page(index: Index, folder: RunFolder) -> dict[str, Any]:
             for name, title in _BYTE_COUNTS.items()
             if (value := score(run, name)) is not None
         ],
-        "latency": _latency(run),
+        "measured": _measured(run, folder),
         "traffic": run_traffic(index, folder),
         "pictures": _pictures(run, details or {}),
     }
@@ -74,7 +73,7 @@ def _pictures(run: Summary, details: Details) -> dict[str, Any]:
         return classes[label] if label < len(classes) else str(label)
 
     layers = [{**each, "name": each["name"].removesuffix(".weight")} for each in details.get("layers", ())]
-    rest = (run["model_bytes"] or 0) - sum(each["bytes"] for each in details.get("layers", ()))
+    rest = (MODEL_BYTES.of(run) or 0) - sum(each["bytes"] for each in details.get("layers", ()))
     pictures: dict[str, Any] = {
         "layers": layers,
         "other_bytes": max(rest, 0),
@@ -121,12 +120,14 @@ def _matrix(cells: Cells, rows: list[int], columns: list[int]) -> dict[str, Any]
     }
 
 
-def _latency(run: Summary) -> dict[str, str] | None:
-    """It is no column of the table of runs, which would sort latencies from unlike machines together."""
-    if (record := latency_record(run)) is None:
-        return None
-    conditions = f"Latency in {record['engine']}, at {conditions_of(run)}"
-    return {"text": f"{readable.metric(LATENCY, record[LATENCY])} ms", "conditions": conditions}
+def _measured(run: Summary, folder: RunFolder) -> list[dict[str, Any]]:
+    """The costs that depend on the machine, which are no columns of the table of runs."""
+    return [
+        {"title": cost.title.lower(), "text": readable.amount(name, figure)}
+        | {"notes": cost.notes([run], cost.conditions(run), folder.path)}
+        for name, cost in COSTS.items()
+        if cost.hardware and (figure := cost.of(run)) is not None
+    ]
 
 
 def _tail(file: Path) -> str:

@@ -8,14 +8,13 @@ from bitmill import readable
 from bitmill.config.grid import VARIANT
 from bitmill.report.analysis.groups import SeedGroup, find_groups
 from bitmill.report.analysis.index import is_number
-from bitmill.report.analysis.names import Flat, differing_keys, point_label
-from bitmill.report.analysis.ranking import score
+from bitmill.report.analysis.names import Flat, differing_keys, point_label, shared_settings
+from bitmill.report.analysis.ranking import on_test, score
+from bitmill.report.analysis.run_costs import table_costs
 from bitmill.report.analysis.studies import Study, searched_runs
 from bitmill.report.dashboard.progress import member_states, pace_of
 from bitmill.report.render.search_view import tested_settings
-from bitmill.runs.folder import LABELS, RunFolder, Summary
-
-_COSTS = {"labels": LABELS, "sent": "bytes/up", "model": "model_bytes", "time": "seconds"}
+from bitmill.runs.folder import RunFolder, Summary
 
 
 def _plain(settings: Flat) -> dict[str, Any]:
@@ -33,11 +32,7 @@ class RunRows:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The `shared` ones, each group's `own`, and the keys worth a column, the swept ones first."""
-        shared = dict(self._groups[0].settings if self._groups else {})
-        for group in self._groups:
-            if not shared.items() <= group.settings.items():
-                shared = {key: each for key, each in shared.items() if group.settings.get(key, ...) == each}
-        shared.pop("seed", None)
+        shared = shared_settings([group.settings for group in self._groups])
         own = {group.id: self._own_settings(group, shared) for group in self._groups}
         members = self.study.sweep.members if self.study.sweep else {}
         swept = list(dict.fromkeys(key for each in members.values() for key in each["point"]))
@@ -92,12 +87,13 @@ class RunRows:
 
 def _figures(run: Summary, hides_test: bool) -> dict[str, Any]:
     metric = run["metric"]
-    columns = {"val": metric, "test": f"test/{metric.partition('/')[2]}"} | _COSTS
-    values = {column: score(run, name) for column, name in columns.items()}
-    values |= {"test": None} if hides_test else {}
+    values = {"val": score(run, metric), "test": None if hides_test else score(run, on_test(metric))}
+    texts = {split: readable.metric(metric, value) for split, value in values.items()}
+    # A column would sort the figures of unlike machines together.
+    costs = {cost.name: cost.of(run) for cost in table_costs() if not cost.hardware}
     return {
         **{key: run[key] for key in ("seed", "epochs", "planned_epochs", "metric", "group")},
         "warnings": [str(each) for each in run["warnings"]],
-        "values": values,
-        "texts": {column: readable.metric(columns[column], value) for column, value in values.items()},
+        "values": values | costs,
+        "texts": texts | {name: readable.metric(name, value) for name, value in costs.items()},
     }

@@ -1,13 +1,17 @@
 """What the charts show, as plain values. The page and the figure files both draw these."""
 
 import math
+import re
 import statistics
 from typing import Any
 
-from bitmill.report.analysis.comparison import Section
+from bitmill.costs import BYTES_DOWN, BYTES_UP, LABELS, Cost
 from bitmill.report.analysis.groups import SeedGroup
 from bitmill.report.analysis.index import Index
-from bitmill.runs.folder import LABELS, LATENCY, Metrics, of_average
+from bitmill.report.analysis.ranking import score_at
+from bitmill.report.analysis.run_costs import varies
+from bitmill.report.analysis.section import Section
+from bitmill.runs.folder import Metrics, RunFolder, has_exchanged, target_of
 from bitmill.stats.seeds import estimate
 
 COLOURS = (
@@ -27,7 +31,7 @@ GREY = "#b6bfcc"
 _MOST_TICKS = 6
 _HIGHEST_USUAL_LOSS = 8
 """Guessing among 1,000 classes has a cross-entropy of 6.9."""
-_TIME_UNITS = {"seconds": "s", LATENCY: "ms"}
+_DIRECTIONS = {"Bytes uploaded": (BYTES_UP,), "Bytes both ways": (BYTES_UP, BYTES_DOWN)}
 
 
 def coloured_groups(section: Section) -> dict[str, str]:
@@ -36,6 +40,10 @@ def coloured_groups(section: Section) -> dict[str, str]:
     if baseline and not any(each is baseline for each in chosen):
         chosen = [*chosen[:-1], baseline]
     return {group.id: colour for group, colour in zip(chosen, COLOURS, strict=False)}
+
+
+def figure_name(title: str) -> str:
+    return re.sub(r"\W+", "-", title.lower())
 
 
 def log_ticks(low: float, high: float) -> list[float]:
@@ -49,14 +57,13 @@ def log_ticks(low: float, high: float) -> list[float]:
 
 
 def series(lines: list[Metrics], metric: str) -> dict[float, float]:
-    """By epoch. A run with a moving average is shown by that, as it is judged."""
-    values = {line["epoch"]: line.get(of_average(metric), line.get(metric)) for line in lines}
-    return {epoch: value for epoch, value in values.items() if value is not None}
+    """By epoch."""
+    return {line["epoch"]: value for line in lines if (value := score_at(line, metric)) is not None}
 
 
-def _curve(index: Index, group: SeedGroup, metric: str) -> dict[str, Any]:
+def _curve(group: SeedGroup, metric: str) -> dict[str, Any]:
     """The finished runs' mean and interval, for as long as all of them ran. Without any, one run as it is."""
-    runs = [series(index.lines(folder), metric) for folder in group.finished or list(group.runs)[:1]]
+    runs = [series(group.index.lines(folder), metric) for folder in group.finished or list(group.runs)[:1]]
     runs = [run for run in runs if run] or [{}]  # A damaged file costs only its own run.
     means = {
         epoch: estimate([run[epoch] for run in runs])
@@ -80,51 +87,102 @@ def with_divergence(metric: str, curves: list[dict[str, Any]]) -> list[dict[str,
     return [each | {"has_diverged": peak > limit} for each, peak in zip(curves, peaks, strict=True)]
 
 
-def curves(index: Index, section: Section) -> dict[str, list[dict[str, Any]]]:
+def curves(section: Section) -> dict[str, list[dict[str, Any]]]:
     colours = coloured_groups(section)
     shown = [group for group in section.groups if group.id in colours]
     return {
         metric: with_divergence(
-            metric, [_curve(index, group, metric) | {"colour": colours[group.id]} for group in shown]
+            metric, [_curve(group, metric) | {"colour": colours[group.id]} for group in shown]
         )
         for metric in (section.metric, "train/loss")
     }
 
 
-def tradeoffs(section: Section) -> list[dict[str, Any]]:
-    """For each cost, the groups' scores against it. `front` has places in `points`.
+def scores_of(section: Section, group: SeedGroup) -> dict[str, Any]:
+    """By split, its mean and margin."""
+    shown = {split: group.shown(metric) for split, metric in section.metrics.items()}
+    return {split: each and [each.mean, each.margin] for split, each in shown.items()}
 
-    Labels have a chart of their own.
+
+def tradeoffs(section: Section) -> list[dict[str, Any]]:
+    """For each cost, the groups' scores against it. Labels have a chart of their own."""
+    return [_tradeoff(section, cost) for cost in section.plotted_costs if cost is not LABELS]
+
+
+def _tradeoff(section: Section, cost: Cost) -> dict[str, Any]:
+    """`front` has places in `points`."""
+    colours, points = coloured_groups(section), dict[str, dict[str, Any]]()
+    for group in section.groups:
+        if (price := group.estimate(cost.name)) and price.mean > 0:
+            point = {"label": group.label, "colour": colours.get(group.id, GREY), "cost": price.mean}
+            counts = group.is_whole and not section.is_timed_elsewhere(group, cost.name)
+            points[group.id] = point | {"counts": counts} | scores_of(section, group)
+    prices, ids = [each["cost"] for each in points.values()] or [1], list(points)
+    return {
+        "cost": cost.name,
+        "title": cost.title,
+        "unit": cost.unit,
+        "varies": varies(prices),
+        "is_log": max(prices) > 8 * min(prices),
+        "points": list(points.values()),
+        "front": [ids.index(group.id) for group in section.front(cost) if group.id in points],
+    }
+
+
+def _traffic(index: Index, folder: RunFolder, metric: str, costs: tuple[Cost, ...]) -> dict[str, Any]:
+    pairs = [
+        (sum(line.get(cost.name, 0) for cost in costs), score)
+        for line in index.validations(folder)
+        if (score := score_at(line, metric)) is not None
+    ]
+    pairs = [pair for pair in pairs if pair[0] > 0]  # A logarithmic axis has no place for the others.
+    return {"x": [sent for sent, _ in pairs], "y": [score for _, score in pairs]}
+
+
+def _traffic_chart(
+    title: str, metric: str, targets: list[dict[str, float]], lines: list[dict[str, Any]]
+) -> dict[str, Any] | None:
+    if not (lines := [line for line in lines if line["x"]]):
+        return None
+    sizes = [size for line in lines for size in line["x"]]
+    levels = sorted({target[metric] for target in targets if metric in target})
+    is_log = max(sizes) > 30 * min(sizes)
+    return {"title": title, "metric": metric, "is_log": is_log, "targets": levels, "lines": lines}
+
+
+def traffic_charts(section: Section) -> list[dict[str, Any]]:
+    """Validation against the bytes so far, for each direction. Empty if no leading group exchanged any.
+
+    Each seed has its own line. A mean would end with the first seed to stop, short of the others' target.
     """
-    colours, charts = coloured_groups(section), []
-    for cost, title in section.plotted_costs.items():
-        if cost == LABELS:
-            continue
-        points, places, unlike = (
-            list[dict[str, Any]](),
-            {},
-            section.timed_elsewhere() if cost == "seconds" else set(),
-        )
-        for group in section.groups:
-            scores = {"val": group.shown(section.metric), "test": group.shown(section.test_metric)}
-            if (price := group.estimate(cost)) and price.mean > 0:
-                places[group.id] = len(points)
-                point = {"label": group.label, "colour": colours.get(group.id, GREY), "cost": price.mean}
-                point |= {"counts": group.is_whole and group.id not in unlike}
-                points.append(
-                    point | {split: each and [each.mean, each.margin] for split, each in scores.items()}
-                )
-        prices = [each["cost"] for each in points] or [1]
-        front = [places[group.id] for group in section.front(cost) if group.id in places]
-        charts.append(
-            {
-                "cost": cost,
-                "title": title,
-                "unit": _TIME_UNITS.get(cost, "B"),
-                "varies": max(prices) > 1.01 * min(prices),  # A file's header varies by a few bytes.
-                "is_log": max(prices) > 8 * min(prices),
-                "points": points,
-                "front": front,
-            }
-        )
-    return charts
+    colours = coloured_groups(section)
+    runs = [
+        (group, folder, run)
+        for group in section.groups
+        for folder, run in group.runs.items()
+        if group.id in colours and has_exchanged(run)
+    ]
+    targets = [target_of(run) for _, _, run in runs]
+    aimed_at = {name for target in targets for name in target if name.startswith("val/")}
+    metric = min(aimed_at) if aimed_at and section.metric not in aimed_at else section.metric
+    charts = []
+    for title, costs in _DIRECTIONS.items():
+        lines = [
+            {"label": group.label, "seed": run["seed"], "colour": colours[group.id]}
+            | {"is_whole": run["status"] == "finished"}
+            | _traffic(section.index, folder, metric, costs)
+            for group, folder, run in runs
+        ]
+        charts.append(_traffic_chart(title, metric, targets, lines))
+    return list(filter(None, charts))
+
+
+def run_traffic(index: Index, folder: RunFolder) -> dict[str, Any] | None:
+    """One run's chart, with a line for each direction. None if it exchanged nothing."""
+    run = index.runs[folder]
+    lines = [
+        {"label": title, "colour": colour, "is_whole": True} | _traffic(index, folder, run["metric"], costs)
+        for (title, costs), colour in zip(_DIRECTIONS.items(), COLOURS, strict=False)
+        if has_exchanged(run)
+    ]
+    return _traffic_chart("Bytes so far", run["metric"], [target_of(run)], lines)

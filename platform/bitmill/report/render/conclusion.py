@@ -4,22 +4,13 @@ import math
 from dataclasses import dataclass, field
 
 from bitmill import readable
-from bitmill.report.analysis.comparison import Section
+from bitmill.costs import COSTS, Cost
 from bitmill.report.analysis.groups import SeedGroup
+from bitmill.report.analysis.section import Section
 from bitmill.report.analysis.verdicts import CLOSE_POINTS, is_in_points, verdict
-from bitmill.report.render.minimize_text import times
 from bitmill.report.render.table import with_margin
-from bitmill.runs.folder import LABELS, LATENCY, has_exchanged
 from bitmill.stats.difference import Difference
 
-_COSTS = {
-    LABELS: ("fewer labels", "{} fewer labels"),
-    "model_bytes": ("a smaller model", "{} smaller"),
-    "target/bytes/up": ("a smaller upload until the target", "{} fewer bytes uploaded until the target"),
-    "bytes/up": ("a smaller upload", "{} fewer bytes uploaded"),
-    LATENCY: ("a lower latency", "{} as fast"),
-}
-"""Each with the words for having less of it, and for a saving."""
 _LEAST_SAVING = 1.1
 
 
@@ -37,28 +28,14 @@ class Conclusion:
         return " ".join(self.sentences)
 
 
-def saving(group: SeedGroup, reference: SeedGroup, cost: str) -> float | None:
-    """The reference's cost over the group's. None where the two cannot be compared."""
-    ours, theirs = group.estimate(cost), reference.estimate(cost)
-    if group is reference or not (ours and theirs and ours.mean > 0 and theirs.mean > 0):
-        return None
-    if "bytes/" in cost and not (has_exchanged(group.first) and has_exchanged(reference.first)):
-        return None
-    if cost == "seconds" and (group.machine is None or group.machine != reference.machine):
-        return None
-    if cost.startswith("target/") and group.target != reference.target:
-        return None
-    return theirs.mean / ours.mean if group.is_whole and reference.is_whole else None
-
-
 def describe_saving(ratio: float) -> str:
     """For a table's cell. Empty if the costs are about equal."""
     if 1 / _LEAST_SAVING < ratio < _LEAST_SAVING:
         return ""
-    return f"{times(ratio)} less" if ratio > 1 else f"{times(1 / ratio)} more"
+    return f"{readable.times(ratio)} less" if ratio > 1 else f"{readable.times(1 / ratio)} more"
 
 
-def conclude(section: Section, cost: str | None = None) -> Conclusion:
+def conclude(section: Section, cost: str = "") -> Conclusion:
     """`cost` defaults to the one that ranks, or else to the one that some setting lowers most."""
     ranked = [group for group in section.groups if group.id in section.ranks]
     if not ranked:
@@ -67,15 +44,19 @@ def conclude(section: Section, cost: str | None = None) -> Conclusion:
         return Conclusion(["No conclusion yet: no setting has finished all its runs."])
     sentences, baseline = _about_best(section, ranked), section.baseline
     reference = baseline or max(ranked, key=lambda each: _merit(section, each))
-    most = {name: max((saving(each, reference, name) or 0 for each in ranked), default=0) for name in _COSTS}
+    # Of costs that fall alike, the first is named: fewer labels also send fewer bytes.
+    named = sorted(COSTS.values(), key=lambda each: (bool(each.unit), not each.until_target))
+    most = {
+        each.name: max(group.saving(reference, each.name) or 0 for group in ranked)
+        for each in named
+        if each.less
+    }
     costs = [name for name, ratio in most.items() if ratio >= _LEAST_SAVING]
     if not costs or not is_in_points(section.metric):
         return Conclusion(sentences)
-    cost = next(
-        (each for each in (cost, section.ranked_by) if each in costs), max(costs, key=most.__getitem__)
-    )
-    assert cost is not None
-    cheapest, about = _about_cheapest(section, ranked, reference, cost)
+    if cost not in costs:
+        cost = section.ranked_by if section.ranked_by in costs else max(costs, key=most.__getitem__)
+    cheapest, about = _about_cheapest(section, ranked, reference, COSTS[cost])
     return Conclusion([*sentences, about], cheapest.id if cheapest else None, cost, costs)
 
 
@@ -118,12 +99,11 @@ def _about_best(section: Section, ranked: list[SeedGroup]) -> list[str]:
 
 
 def _about_cheapest(
-    section: Section, ranked: list[SeedGroup], reference: SeedGroup, cost: str
+    section: Section, ranked: list[SeedGroup], reference: SeedGroup, cost: Cost
 ) -> tuple[SeedGroup | None, str]:
     """The bounds of all settings hold together, so the cheapest that passes may be picked from them."""
     within, comparisons = section.within or CLOSE_POINTS, section.setting_count - 1
-    name, words = _COSTS[cost]
-    savings = {each.id: saving(each, reference, cost) or 0 for each in ranked}
+    savings = {each.id: each.saving(reference, cost.name) or 0 for each in ranked}
     cheaper = sorted(
         (each for each in ranked if savings[each.id] >= _LEAST_SAVING), key=lambda each: -savings[each.id]
     )
@@ -139,16 +119,13 @@ def _about_cheapest(
         if (paired := found.with_images) and paired.groups < paired.images:
             covers = f"seeds and {readable.count(paired.groups, 'group')} of photos"
         basis = f"on {split} for a typical seed (95% confidence, over {covers})"
-        saved = words.format(times(savings[group.id]))
+        saved = f"{readable.times(savings[group.id])} {cost.saving}"
         if found.is_no_worse(comparisons, within):
             worse = "no worse" if bound >= 0 else f"at most {loss} worse"
-            so_far = " so far" * bool(section.awaited)
-            return (
-                group,
-                f"The cheapest setting{so_far} {claim} is {group.label}: {saved}, and {worse} {basis}.",
-            )
+            which = "The cheapest setting" + " so far" * bool(section.awaited)
+            return group, f"{which} {claim} is {group.label}: {saved}, and {worse} {basis}."
         judged.append(
             (bound, f"The closest is {group.label}: {saved}, but it may be up to {loss} worse {basis}.")
         )
     why = max(judged)[1] if judged else "That takes more seeds."
-    return None, f"No setting with {name} is {claim}. {why}"
+    return None, f"No setting with {cost.less} is {claim}. {why}"

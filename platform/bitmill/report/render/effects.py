@@ -1,34 +1,30 @@
 """How much each swept key moves the score, as plain values for the page."""
 
 import math
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
 
 from bitmill import readable
-from bitmill.report.analysis.comparison import Section
 from bitmill.report.analysis.groups import SeedGroup
-from bitmill.report.analysis.index import Index, is_number
-from bitmill.report.analysis.ranking import score_at
+from bitmill.report.analysis.index import is_number
+from bitmill.report.analysis.section import Section
+from bitmill.report.render.charts import series
 from bitmill.stats.effects import Effect, main_effects
 
 _MOST_LEVELS, _RANGES = 6, 3
 """A number with more values than the first is divided into so many ranges."""
 
 
-def _scores(index: Index, section: Section, groups: list[SeedGroup]) -> tuple[str, list[list[float]]]:
+def _scores(section: Section, groups: list[SeedGroup]) -> tuple[str, list[list[float]]]:
     """What is compared, and each group's values of it, of which it may have none."""
     metric = section.ranked_by
     if not any(each.is_eliminated for each in groups) or not metric.startswith(("val/", "train/")):
         return metric, [list(each.by_seed(metric).values()) if each.is_whole else [] for each in groups]
     # The points that finished are the lucky few, so all are compared where they all still ran.
     epoch = min(each.first["epochs"] for each in groups if each.is_eliminated or each.is_whole)
-    lines = (
-        [line for line in index.lines(next(iter(each.runs))) if line["epoch"] == epoch] for each in groups
-    )
-    found = [[score for line in own if (score := score_at(line, metric)) is not None] for own in lines]
-    return f"{metric} after epoch {epoch}", found
+    curves = (series(section.index.lines(next(iter(each.runs))), metric) for each in groups)
+    return f"{metric} after epoch {epoch}", [[curve[epoch]] if epoch in curve else [] for curve in curves]
 
 
 def _number(value: float) -> str:
@@ -48,27 +44,21 @@ def _axis(key: str, values: list[Any]) -> tuple[dict[str, Any], list[int], list[
         return axis, [distinct.index(each) for each in values], [readable.setting(each) for each in distinct]
     ranges = [[distinct[place] for place in part] for part in np.array_split(range(len(distinct)), _RANGES)]
     places = {value: place for place, own in enumerate(ranges) for value in own}
-    return (
-        axis,
-        [places[each] for each in values],
-        [f"{_number(own[0])} to {_number(own[-1])}" for own in ranges],
-    )
+    names = [f"{_number(own[0])} to {_number(own[-1])}" for own in ranges]
+    return axis, [places[each] for each in values], names
 
 
-def effects_data(index: Index, section: Section) -> dict[str, Any] | None:
+def effects_data(section: Section) -> dict[str, Any] | None:
     """None unless the section has one sweep's points, and at least two of them have a score."""
     swept = [each for each in section.groups if each.point]
     homes = {folder.path.parent for each in swept for folder in each.runs if each.index.member(folder)}
     if len(homes) != 1:
         return None
-    order = {run_id: place for place, run_id in enumerate(index.sweeps[homes.pop()].members)}
+    order = {run_id: place for place, run_id in enumerate(section.index.sweeps[homes.pop()].members)}
     swept.sort(key=lambda each: order.get(each.first["id"], len(order)))
-    title, scores = _scores(index, section, swept)
+    title, scores = _scores(section, swept)
     scored = [(group, own) for group, own in zip(swept, scores, strict=True) if own]
-    columns: dict[str, list[Any]] = defaultdict(list)
-    for group, _ in scored:
-        for key in dict.fromkeys(key for each in swept[:1] for key in each.point or ()):
-            columns[key].append((group.point or {}).get(key))
+    columns = {key: [(group.point or {}).get(key) for group, _ in scored] for key in swept[0].point or ()}
     found = [_axis(key, values) for key, values in columns.items() if len(set(map(repr, values))) > 1]
     found = [each for each in found if len(each[2]) > 1]
     if not found:
@@ -88,6 +78,7 @@ def effects_data(index: Index, section: Section) -> dict[str, Any] | None:
         tuple(tuple(row[place] for place, _ in units) for row in levels),
         tuple(sign * each for _, each in units),
     )
+    left_out = section.setting_count - len(section.groups) + len(swept) - len(scored)
     rows = [
         {
             "key": axis["key"],
@@ -112,11 +103,7 @@ def effects_data(index: Index, section: Section) -> dict[str, Any] | None:
         "scores": means,
         "seeds": [own for _, own in scored],
         "effects": sorted(rows, key=lambda row: -row["size"]),
-        "notes": _notes(
-            title != section.ranked_by,
-            section.setting_count - len(section.groups) + len(swept) - len(scored),
-            effects,
-        ),
+        "notes": _notes(title != section.ranked_by, left_out, effects),
     }
 
 

@@ -11,9 +11,8 @@ from matplotlib import rc_context, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bitmill.report.analysis.comparison import Section
 from bitmill.report.analysis.verdicts import is_in_points
-from bitmill.report.render.charts import GREY
+from bitmill.report.render.charts import GREY, figure_name
 
 STYLE: Any = {
     "text.usetex": False,
@@ -30,19 +29,19 @@ STYLE: Any = {
 _LONGEST_LABEL = 60
 
 
-def figure_files(section: Section, data: dict[str, Any]) -> dict[str, bytes]:
-    """Of the charts in the page's `data`. By name, each as PDF and PNG."""
+def figure_files(data: dict[str, Any]) -> dict[str, bytes]:
+    """Of the charts in a section's `data`. By name, each as PDF and PNG."""
     files = {}
     with rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for name, figure in _figures(section, data):
+        for name, figure in _figures(data):
             for kind in ("pdf", "png"):
                 figure.savefig(content := io.BytesIO(), format=kind, dpi=200, bbox_inches="tight")
                 files[f"{name}.{kind}"] = content.getvalue()
     return files
 
 
-def _figures(section: Section, data: dict[str, Any]) -> Iterator[tuple[str, Figure]]:
+def _figures(data: dict[str, Any]) -> Iterator[tuple[str, Figure]]:
     curves, tradeoffs, traffic = data["curves"], data["tradeoffs"], data["traffic"]
     figure, panels = _panels()
     for axes, (metric, lines) in zip(panels, curves.items(), strict=True):
@@ -51,9 +50,9 @@ def _figures(section: Section, data: dict[str, Any]) -> Iterator[tuple[str, Figu
     yield "curves", _with_legend(figure, handles, "Bands are 95% intervals over seeds only." * has_bands)
     for chart in (chart for chart in tradeoffs if chart["points"]):
         figure, panels = _panels()
-        handles = _draw_tradeoff(panels[0], chart, "val", section.metric)
-        _draw_tradeoff(panels[1], chart, "test", section.test_metric)
-        yield chart["title"].lower().replace(" ", "-"), _with_legend(figure, handles, data["chart_note"])
+        handles = _draw_tradeoff(panels[0], chart, "val", data["metrics"]["val"])
+        _draw_tradeoff(panels[1], chart, "test", data["metrics"]["test"])
+        yield figure_name(chart["title"]), _with_legend(figure, handles, data["chart_note"])
     if chart := data["labels"]:
         figure, panels = _panels(len(chart["metrics"]))
         handles = {}
@@ -138,7 +137,7 @@ def _draw_labels(axes: Axes, chart: dict[str, Any], split: str) -> dict[str, Any
         [handles["Pareto front, by validation"]] = axes.plot(
             *_positions(front, split), "o", color="#64748b", mfc="none", markersize=8, markeredgewidth=0.6
         )
-    _log_axis(axes, chart["ticks"])
+    _log_axis(axes, ticker.FixedLocator(chart["ticks"]))
     axes.xaxis.set_major_formatter("{x:,.0f}")
     _name_axes(axes, "Labels", chart["metrics"][split])
     return handles
@@ -148,10 +147,10 @@ def _positions(points: list[dict[str, Any]], split: str) -> tuple[list[float], l
     return [each["labels"] for each in points], [each[split][0] for each in points]
 
 
-def _log_axis(axes: Axes, ticks: list[float]) -> None:
+def _log_axis(axes: Axes, locator: ticker.Locator) -> None:
     axes.set_xscale("log")
     axes.xaxis.set_minor_formatter(ticker.NullFormatter())
-    axes.xaxis.set_major_locator(ticker.FixedLocator(ticks))
+    axes.xaxis.set_major_locator(locator)
 
 
 def _draw_traffic(axes: Axes, chart: dict[str, Any]) -> dict[str, Any]:
@@ -163,9 +162,7 @@ def _draw_traffic(axes: Axes, chart: dict[str, Any]) -> dict[str, Any]:
     for level in chart["targets"]:
         handles["Target"] = axes.axhline(level, linestyle=":", color="#64748b", linewidth=1)
     if chart["is_log"]:
-        axes.set_xscale("log")
-        axes.xaxis.set_minor_formatter(ticker.NullFormatter())
-        axes.xaxis.set_major_locator(ticker.LogLocator(numticks=6))
+        _log_axis(axes, ticker.LogLocator(numticks=6))
     else:
         axes.set_xlim(left=0)
         axes.xaxis.set_major_locator(ticker.MaxNLocator(5))
@@ -177,19 +174,9 @@ def _draw_traffic(axes: Axes, chart: dict[str, Any]) -> dict[str, Any]:
 def _draw_tradeoff(axes: Axes, chart: dict[str, Any], split: str, metric: str) -> dict[str, Any]:
     handles = {}
     for point in (point for point in chart["points"] if point[split]):
-        (mean, margin), colour = point[split], point["colour"]
-        face = colour if point["counts"] else "white"
-        drawn = axes.errorbar(
-            point["cost"],
-            mean,
-            margin,
-            fmt="o",
-            color=colour,
-            mfc=face,
-            markersize=4.5,
-            linewidth=0.9,
-            zorder=3,
-        )
+        colour = point["colour"]
+        style: dict[str, Any] = {"color": colour, "mfc": colour if point["counts"] else "white", "zorder": 3}
+        drawn = axes.errorbar(point["cost"], *point[split], fmt="o", markersize=4.5, linewidth=0.9, **style)
         if colour != GREY:
             handles[point["label"]] = drawn.lines[0]
     if front := [each for place in chart["front"] if (each := chart["points"][place])[split]]:
@@ -198,9 +185,7 @@ def _draw_tradeoff(axes: Axes, chart: dict[str, Any], split: str, metric: str) -
             costs, scores, ":", where="post", color="#64748b", linewidth=1
         )
     if chart["is_log"]:
-        axes.set_xscale("log")
-        axes.xaxis.set_minor_formatter(ticker.NullFormatter())
-        axes.xaxis.set_major_locator(ticker.LogLocator(subs=(1, 3), numticks=6))
+        _log_axis(axes, ticker.LogLocator(subs=(1, 3), numticks=6))
     else:
         axes.set_xlim(0, 1.1 * max(each["cost"] for each in chart["points"]))
         axes.xaxis.set_major_locator(ticker.MaxNLocator(5))

@@ -3,12 +3,13 @@
 from collections import defaultdict
 from typing import Any
 
-from bitmill.report.analysis.comparison import Section
+from bitmill.costs import LABELS
 from bitmill.report.analysis.groups import SeedGroup
-from bitmill.report.analysis.label_costs import BUDGET_KEYS, INHERITED, more_labels
 from bitmill.report.analysis.names import Flat, label_groups
-from bitmill.report.render.charts import COLOURS, GREY, log_ticks
-from bitmill.runs.folder import LABELS
+from bitmill.report.analysis.run_costs import BUDGET_KEYS
+from bitmill.report.analysis.section import Section
+from bitmill.report.render.charts import COLOURS, GREY, log_ticks, scores_of
+from bitmill.report.render.cost_notes import INHERITED, more_labels
 
 _BUDGET = "data.label_budget"
 _SET_BY_A_BUDGET = ("data.label_choice", "validation.keep", *BUDGET_KEYS)
@@ -53,17 +54,15 @@ def _names(methods: list[list[SeedGroup]]) -> list[str]:
 def label_chart(section: Section) -> dict[str, Any] | None:
     """None unless labels differ. A logarithmic axis has no place for a group without any."""
     counts = {
-        group.id: found.mean for group in section.groups if (found := group.estimate(LABELS)) and found.mean
+        each.id: found.mean for each in section.groups if (found := each.estimate(LABELS.name)) and found.mean
     }
     if len(set(counts.values())) < 2:
         return None
-    metrics = {"val": section.metric, "test": section.test_metric}
     front = {group.id for group in section.front(LABELS)}
 
     def point(group: SeedGroup) -> dict[str, Any]:
         about = {"labels": counts[group.id], "is_whole": group.is_whole, "is_on_front": group.id in front}
-        scores = {split: group.shown(metric) for split, metric in metrics.items()}
-        return about | {split: each and [each.mean, each.margin] for split, each in scores.items()}
+        return about | scores_of(section, group)
 
     methods, lines = _methods([group for group in section.groups if group.id in counts]), []
     for place, (own, name) in enumerate(zip(methods, _names(methods), strict=True)):
@@ -79,7 +78,7 @@ def label_chart(section: Section) -> dict[str, Any] | None:
         )
     scored = {
         split: metric
-        for split, metric in metrics.items()
+        for split, metric in section.metrics.items()
         if any(group.estimate(metric) for group in section.groups if group.id in counts)
     }
     ticks = log_ticks(min(counts.values()), max(counts.values()))

@@ -3,19 +3,16 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 from bitmill import readable
-from bitmill.report.analysis.comparison import Section
+from bitmill.costs import COSTS
 from bitmill.report.analysis.groups import SeedGroup
-from bitmill.report.analysis.label_costs import INHERITED, MONITORING
 from bitmill.report.analysis.names import differing_keys
-from bitmill.report.analysis.targets import seeds_at_target
-from bitmill.report.render.conclusion import conclude, saving
-from bitmill.report.render.search_view import SearchText
-from bitmill.report.render.table import Table, costs_of, grouped_remarks, results_table, settings_table
-from bitmill.runs.folder import COSTS, LATENCY, TARGET_COSTS
+from bitmill.report.analysis.run_costs import seeds_at_target, target_costs
+from bitmill.report.analysis.section import Section
+from bitmill.report.render.cost_notes import INHERITED, MONITORING
 from bitmill.stats.seeds import Estimate
 
 _OF_THE_SECTION = ("section", "metric", "comparisons", "within", "is_provisional")
@@ -40,66 +37,62 @@ def _markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$@#!]|:(?=//))", r"\\\1", _one_line(text))
 
 
-def _markdown_table(table: Table) -> str:
-    rule = ["---:" if is_numeric else "---" for is_numeric in table.is_numeric]
-    header, *rows = ([_markdown_text(cell) for cell in row] for row in (table.headers, *table.rows))
+def _markdown_table(table: dict[str, Any]) -> str:
+    rule = ["---:" if is_numeric else "---" for is_numeric in table["is_numeric"]]
+    header, *rows = ([_markdown_text(cell) for cell in row] for row in (table["headers"], *table["rows"]))
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 
 
-def as_markdown(sections: list[Section], unreadable: list[str], searches: Sequence[SearchText] = ()) -> str:
-    def blocks() -> Iterator[str]:
-        for search in searches:
-            yield f"## {_markdown_text(search.title)}"
-            yield _markdown_text(search.conclusion)
-            yield _markdown_table(search.results)
-            yield "\n".join(f"- {_markdown_text(each)}" for each in (*search.notes, *search.remarks))
-        for section in sections:
-            yield f"## {_markdown_text(section.title)}"
-            yield _markdown_text(conclude(section).text)
-            yield _markdown_table(results_table(section))
-            yield "\n".join(
-                f"- {_markdown_text(each)}" for each in (*section.notes(), *grouped_remarks(section))
-            )
-            if (settings := settings_table(section)).rows:
-                yield _markdown_table(settings)
-        yield from map(_markdown_text, unreadable)
-
-    return "\n\n".join(blocks()) + "\n"
+def as_markdown(report: dict[str, Any]) -> str:
+    """From the `searches`, `sections` and `unreadable` that the terminal shows."""
+    blocks = []
+    for part in (*report["searches"], *report["sections"]):
+        blocks += [
+            f"## {_markdown_text(part['title'])}",
+            _markdown_text(part["conclusion"]),
+            _markdown_table(part["results"]),
+            "\n".join(f"- {_markdown_text(each)}" for each in (*part["notes"], *part["remarks"])),
+        ]
+        if "settings" in part and part["settings"]["rows"]:
+            blocks.append(_markdown_table(part["settings"]))
+    return "\n\n".join([*blocks, *map(_markdown_text, report["unreadable"])]) + "\n"
 
 
 def _latex_text(text: str) -> str:
     return "".join(_LATEX.get(letter, letter) for letter in _one_line(text))
 
 
-def as_latex(sections: list[Section], unreadable: list[str], searches: Sequence[SearchText] = ()) -> str:
-    def cell(text: str, is_numeric: bool) -> str:
-        is_negative = is_numeric and re.match(r"-\d", text)
-        return f"$-${_latex_text(text[1:])}" if is_negative else _latex_text(text)
+def _latex_cell(text: str, is_numeric: bool) -> str:
+    return f"$-${_latex_text(text[1:])}" if is_numeric and re.match(r"-\d", text) else _latex_text(text)
 
-    def lines() -> Iterator[str]:
-        yield r"% Needs \usepackage{booktabs}. For a narrow page, drop columns or use \resizebox."
-        yield from (f"% {_one_line(each)}" for each in unreadable)
-        tables = [
-            (each.results, [each.title, each.conclusion, *each.notes, *each.remarks]) for each in searches
-        ]
-        tables += [(results_table(each), [each.title, *each.notes()]) for each in sections]
-        for table, comments in tables:
-            header, *rows = (
-                " & ".join(map(cell, row, table.is_numeric)) + r" \\" for row in (table.headers, *table.rows)
-            )
-            yield from (f"% {_one_line(each)}" for each in comments)
-            yield rf"\begin{{tabular}}{{{''.join('r' if each else 'l' for each in table.is_numeric)}}}"
-            yield from (r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", "")
 
-    return "\n".join(lines())
+def _latex_table(table: dict[str, Any], *comments: str) -> Iterator[str]:
+    kinds = table["is_numeric"]
+    header, *rows = (
+        " & ".join(map(_latex_cell, row, kinds)) + r" \\" for row in (table["headers"], *table["rows"])
+    )
+    yield from (f"% {_one_line(each)}" for each in comments)
+    yield rf"\begin{{tabular}}{{{''.join('r' if each else 'l' for each in kinds)}}}"
+    yield from (r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", "")
+
+
+def as_latex(report: dict[str, Any]) -> str:
+    lines = [r"% Needs \usepackage{booktabs}. For a narrow page, drop columns or use \resizebox."]
+    lines += (f"% {_one_line(each)}" for each in report["unreadable"])
+    for part in report["searches"]:
+        comments = part["title"], part["conclusion"], *part["notes"], *part["remarks"]
+        lines += _latex_table(part["results"], *comments)
+    for part in report["sections"]:
+        lines += _latex_table(part["results"], part["title"], *part["notes"])
+    return "\n".join(lines)
 
 
 def records(section: Section) -> list[dict[str, Any]]:
     """A flat row of unrounded values for each group."""
-    fronts = {cost: {group.id for group in section.front(cost)} for cost in section.plotted_costs}
-    target_costs = TARGET_COSTS if section.targets else ()
-    costs = dict.fromkeys([*(cost for cost in COSTS if cost != LATENCY), *target_costs, *costs_of(section)])
-    keys = differing_keys([group.first["settings"] for group in section.groups])
+    fronts = {cost.name: {group.id for group in section.front(cost)} for cost in section.plotted_costs}
+    counted = (name for name, cost in COSTS.items() if not (cost.measure or cost.until_target))
+    costs = dict.fromkeys([*counted, *(target_costs() if section.targets else ()), *section.costs])
+    keys = differing_keys([group.settings for group in section.groups])
 
     def spread(name: str, value: Estimate | None) -> dict[str, Any]:
         return {name: value and value.mean, f"{name}_margin": value and value.margin}
@@ -121,7 +114,7 @@ def records(section: Section) -> list[dict[str, Any]]:
         so_far = group.score_so_far(section.metric)
         # `_margin` is over seeds alone, whatever the table shows, since scripts rely on that.
         intervals: dict[str, Any] = {"comparisons": section.comparisons, "within": section.within}
-        for split, metric in (("val", section.metric), ("test", section.test_metric)):
+        for split, metric in section.metrics.items():
             found, name = section.difference(group, metric), f"{split}_difference"
             row |= spread(split, group.estimate(metric)) | spread(name, found.over_seeds if found else None)
             row[f"{split}_verdict"] = section.verdict(group, metric)
@@ -130,19 +123,21 @@ def records(section: Section) -> list[dict[str, Any]]:
         paired = section.difference(group, section.metric)
         baseline = section.baseline_of(group)
         row |= {"pairs": paired and paired.over_seeds.count, "baseline": baseline and baseline.label}
-        if target_costs:
+        if section.targets:
             row["target"] = group.target or None
             row["met_target"] = seeds_at_target(group.runs.values()) if group.target else None
         for cost in costs:
             row |= spread(cost, group.estimate(cost))
         row |= {name: (used := group.estimate(name)) and used.mean for name in (MONITORING, INHERITED)}
         row |= {f"{cost}_front": group.id in front for cost, front in fronts.items()}
-        if section.conditions:
-            row["latency_conditions"] = str(section.conditions) if group.estimate(LATENCY) else None
+        for name, conditions in section.conditions.items():
+            if COSTS[name].hardware:
+                text = str(conditions) if group.estimate(name) else None
+                row[f"{COSTS[name].title.lower()}_conditions"] = text
         row |= {"machine": group.machine, "runs": " ".join(run["id"] for run in group.finished.values())}
         row |= intervals | {"is_provisional": bool(section.awaited), "val_so_far": so_far and so_far[0]}
-        row |= {f"{cost}_saving": baseline and saving(group, baseline, cost) for cost in costs}
-        return row | {f"settings.{key}": group.first["settings"].get(key) for key in keys}
+        row |= {f"{cost}_saving": baseline and group.saving(baseline, cost) for cost in costs}
+        return row | {f"settings.{key}": group.settings.get(key) for key in keys}
 
     rows = [record(group) for group in section.groups]
     blank = dict.fromkeys(rows[0]) | {key: rows[0][key] for key in _OF_THE_SECTION}
@@ -159,8 +154,7 @@ def _csv_cell(value: Any) -> Any:
     return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", text)
 
 
-def as_csv(sections: list[Section]) -> str:
-    rows = [row for section in sections for row in records(section)]
+def as_csv(rows: list[dict[str, Any]]) -> str:
     columns, text = list(dict.fromkeys(key for row in rows for key in row)), io.StringIO()
     writer = csv.writer(text)
     writer.writerow(map(_csv_cell, columns))

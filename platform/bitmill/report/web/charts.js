@@ -3,7 +3,7 @@
 
 const MOST_BANDS = 3; // More would hide each other.
 const formatNumber = (value) => Number(value.toPrecision(4)).toLocaleString("en", { maximumFractionDigits: 20 });
-const formatScore = (metric, value) => (/bytes/.test(metric) ? formatBytes(value) : formatNumber(value));
+const formatScore = (metric, value) => (isInBytes(metric) ? formatBytes(value) : formatNumber(value));
 const withBars = (points, split) => points.flatMap(({ [split]: [mean, margin] }) => [mean - margin, mean + margin]);
 
 function lineTrace({ x, y, colour, is_whole }, hover, width) {
@@ -58,7 +58,7 @@ const RINGS = { marker: { symbol: "circle-open", size: 17, color: NEUTRAL }, cli
 function tradeoffChart(key, data, split, metric) {
   const points = data.points.filter((point) => point[split]);
   const front = data.front.map((place) => data.points[place]).filter((point) => point[split]);
-  const format = data.unit === "B" ? formatBytes : (value) => `${formatNumber(value)} ${data.unit}`;
+  const format = data.unit === "B" ? formatBytes : (value) => `${formatNumber(value)} ${data.unit}`.trim();
   const hover = (point) => `${plain(point.label)}<br>${formatNumber(point[split][0])} for ${format(point.cost)}`;
   const dots = [...new Set(points.map((point) => point.colour))].reverse().map((colour) =>
     dotTrace(points.filter((point) => point.colour === colour), "cost", split, colour, (point) => point.counts, hover),

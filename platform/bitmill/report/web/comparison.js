@@ -1,9 +1,8 @@
 // The comparison of settings: all of the report, and the results of a study in the dashboard.
 "use strict";
 
-const COLUMN_TITLES = { "bytes/up": "uploaded", model_bytes: "model size", seconds: "time", latency_ms: "latency, ms", n: "finished" };
 const FEWEST_FILTERED_ROWS = 9;
-const titleOf = (header) => COLUMN_TITLES[header] ?? header;
+const titleOf = (header) => (header === "n" ? "finished" : (COSTS[header]?.heading ?? header));
 
 function withMargin(text) {
   const [, mean, rest] = text.match(/^(.*?)( ± .*| by epoch .*)?$/s);
@@ -133,7 +132,7 @@ function sectionView(section, place, live) {
       dataTable(`${key}results.`, columns, rows, about),
       !rows.length && el("p.empty", {}, "No setting fits the filter."),
       notes(section.notes),
-      alerts("warning", section.grouped_remarks.slice(0, PAGE_ROWS)),
+      alerts("warning", section.remarks.slice(0, PAGE_ROWS)),
     ),
     chartCards(section, key),
     section.settings.rows.length > 0 &&

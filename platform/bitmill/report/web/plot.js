@@ -7,6 +7,7 @@ const PLOT_CONFIG = { displayModeBar: false, showTips: false, doubleClick: false
 // Plotly reads some tags and entities in its texts.
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
 const isPercentage = (metric) => /top1|top5/.test(metric);
+const isInBytes = (metric) => COSTS[metric]?.unit === "B" || /bytes/.test(metric);
 const extent = (values) => values.reduce(([low, high], each) => [Math.min(low, each), Math.max(high, each)], [Infinity, -Infinity]);
 
 function paddedRange(values, share = 0.07) {
@@ -19,7 +20,7 @@ function paddedRange(values, share = 0.07) {
 function scoreAxis(metric, values, title = metric) {
   const [low, high] = paddedRange(values);
   const floor = values.some((each) => each < 0) ? low : Math.max(low, 0);
-  return { title, range: isPercentage(metric) ? [floor, Math.min(high, 100)] : [floor, high], format: /bytes/.test(metric) && formatBytes };
+  return { title, range: isPercentage(metric) ? [floor, Math.min(high, 100)] : [floor, high], format: isInBytes(metric) && formatBytes };
 }
 
 function amountAxis(title, values, isLog, format) {

@@ -29,10 +29,10 @@ function runHeading(run) {
         ".tiles",
         {},
         tile(`${run.metric}, at epoch ${run.best_epoch}`, run.texts.val),
-        ["test", "labels", "sent", "model", "time", "left"].map((column) => tile(NUMBER_COLUMNS[column], run.texts[column])),
-        tile("latency", run.latency?.text),
+        ["test", ...Object.keys(COSTS), "left"].map((column) => tile(NUMBER_COLUMNS[column], run.texts[column])),
+        run.measured.map((cost) => tile(cost.title, cost.text)),
       ),
-    (run.labels || run.latency) && facts(run.labels, run.latency?.conditions),
+    (run.labels || run.measured?.length > 0) && facts(run.labels, run.measured.map((cost) => cost.notes)),
   ];
 }
 

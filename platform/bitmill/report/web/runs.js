@@ -6,7 +6,7 @@ const CURVES_BY_DEFAULT = 5;
 const MOST_SETTING_COLUMNS = 4;
 // What needs the reader comes first.
 const STATUSES = ["running", "failed", "died", "unreadable", "interrupted", "finished", "stopped", "stopped early", "pending", "not started", "skipped"];
-const NUMBER_COLUMNS = { left: "time left", val: "validation", test: "test", labels: "labels", sent: "uploaded", model: "model size", time: "time" };
+const NUMBER_COLUMNS = { left: "time left", val: "validation", test: "test", ...Object.fromEntries(Object.keys(COSTS).map((name) => [name, titleOf(name)])) };
 
 const statusOf = (row) => (row.is_eliminated ? "stopped early" : row.status);
 const studyName = (key, folder) => key.replace(/^\w+\//, "").replace(/^\.$/, () => folder.split("/").pop());
@@ -64,7 +64,7 @@ class RunTable {
     };
     const valuesOf = (key) => new Set(this.rows.map((row) => row.values?.[key]).filter((each) => each != null));
     // A search's test scores belong to its ladder.
-    const isWorthShowing = (key) => valuesOf(key).size > (key === "labels") && !(key === "test" && this.listing.search);
+    const isWorthShowing = (key) => valuesOf(key).size > (COSTS[key]?.column === "if it differs") && !(key === "test" && this.listing.search);
     const number = ([key, title]) =>
       ({ key, title, kind: "number", startsHigh: key === "val" || key === "test", value: (row) => row.values?.[key], cell: (row) => row.texts?.[key] });
     return [

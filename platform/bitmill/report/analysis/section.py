@@ -1,0 +1,171 @@
+"""Which group wins, whether the difference is real, and what it costs."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from bitmill.costs import COSTS, Cost, smaller_is_better
+from bitmill.report.analysis.baselines import Baselines
+from bitmill.report.analysis.groups import SeedGroup
+from bitmill.report.analysis.index import Index
+from bitmill.report.analysis.ranking import on_test
+from bitmill.report.analysis.run_costs import BUDGET_KEYS, Conditions, shown_costs, shown_target_costs
+from bitmill.report.analysis.sweep_state import UnstartedPoint
+from bitmill.report.analysis.verdicts import verdict
+from bitmill.runs.folder import Summary, machine_of
+from bitmill.stats.difference import Difference
+from bitmill.stats.ranking import DIGITS, pareto_front
+
+
+@dataclass(frozen=True)
+class Section:
+    """Groups that are scored in the same way on the same images. Others cannot be compared with them."""
+
+    title: str
+    metric: str
+    """A validation metric. Nothing else selects."""
+    ranked_by: str
+    """The same, or a cost."""
+    is_descending: bool
+    groups: list[SeedGroup]
+    baselines: Baselines
+    ranks: dict[str, int]
+    within: float | None
+    """The points of accuracy that a group may lose, and still be "no worse"."""
+    study: str = ""
+    """The name of its sweep, where the folder holds other runs too."""
+    unstarted: list[UnstartedPoint] = field(default_factory=list)
+    undrawn_points: int = 0
+    """Those that a searcher has yet to suggest."""
+    _differences: dict[tuple[str, str], Difference | None] = field(default_factory=dict, init=False)
+    _verdicts: dict[tuple[str, str], str] = field(default_factory=dict, init=False)
+
+    @property
+    def index(self) -> Index:
+        return self.groups[0].index
+
+    @property
+    def conditions(self) -> Conditions:
+        return self.groups[0].conditions
+
+    @cached_property
+    def finished(self) -> list[Summary]:
+        return [run for group in self.groups for run in group.finished.values()]
+
+    @property
+    def setting_count(self) -> int:
+        return len(self.groups) + len(self.unstarted) + self.undrawn_points
+
+    @cached_property
+    def awaited(self) -> int:
+        """How many of its sweep's settings may yet change the ranks."""
+        return sum(each.is_awaited for each in self.groups) + len(self.unstarted) + self.undrawn_points
+
+    @property
+    def baseline(self) -> SeedGroup | None:
+        """That of all groups. None also where each has its own."""
+        return None if self.baselines.keys else self.baseline_of(self.groups[0])
+
+    def baseline_of(self, group: SeedGroup) -> SeedGroup | None:
+        return self.baselines.by_group.get(group.id)
+
+    @cached_property
+    def plotted_costs(self) -> list[Cost]:
+        """Each has a column, a chart and a front."""
+        return shown_costs(self.finished, self.conditions)
+
+    @cached_property
+    def costs(self) -> list[str]:
+        """The columns after its scores, among which is whatever else ranks it."""
+        to_target = shown_target_costs(group.first for group in self.groups)
+        ranked = [self.ranked_by] if self.ranked_by != self.metric else []
+        return list(dict.fromkeys([*to_target, *(cost.name for cost in self.plotted_costs), *ranked]))
+
+    @cached_property
+    def targets(self) -> list[str]:
+        return sorted({group.target for group in self.groups} - {""})
+
+    @property
+    def test_metric(self) -> str:
+        return on_test(self.metric)
+
+    @property
+    def metrics(self) -> dict[str, str]:
+        """By split."""
+        return {"val": self.metric, "test": self.test_metric}
+
+    @property
+    def sign(self) -> int:
+        return -1 if smaller_is_better(self.metric) else 1
+
+    @cached_property
+    def machine(self) -> str | None:
+        """That on which most groups were timed."""
+        counts = Counter(group.machine for group in self.groups if group.machine)
+        return counts.most_common(1)[0][0] if counts else None
+
+    def is_timed_elsewhere(self, group: SeedGroup, cost: str) -> bool:
+        is_timed = cost in COSTS and COSTS[cost].conditions is machine_of and bool(group.finished)
+        return is_timed and (self.machine is None or group.machine != self.machine)
+
+    @cached_property
+    def comparisons(self) -> int:
+        """Unfinished groups count too: early stopping chose the others from among them."""
+        started = sum(each.id != key for key, each in self.baselines.by_group.items())
+        return started + (self.setting_count - len(self.groups) if self.baselines.by_group else 0)
+
+    def difference(self, group: SeedGroup, metric: str) -> Difference | None:
+        if (key := (group.id, metric)) not in self._differences:
+            baseline = self.baseline_of(group)
+            self._differences[key] = (
+                group.against(baseline, metric) if baseline and group is not baseline else None
+            )
+        return self._differences[key]
+
+    def lower_bound(self, group: SeedGroup, metric: str) -> float | None:
+        """That which decides on "no worse than"."""
+        baseline, difference = self.baseline_of(group), self.difference(group, metric)
+        if not (self.within and difference and baseline and baseline.is_whole and group.is_whole):
+            return None
+        return difference.lower_bound(self.comparisons)
+
+    def verdict(self, group: SeedGroup, metric: str) -> str:
+        if not self.baselines.by_group or not group.finished:
+            return ""
+        if (baseline := self.baseline_of(group)) is None:
+            return (
+                f"no baseline at its {'budget' if {*self.baselines.keys} <= {*BUDGET_KEYS} else 'settings'}"
+            )
+        if group is baseline:
+            return "baseline"
+        if not (group.is_whole and baseline.is_whole):
+            return "incomplete: cannot tell"
+        if (difference := self.difference(group, metric)) is None:
+            return "no seed in common"
+        if (key := (group.id, metric)) not in self._verdicts:
+            self._verdicts[key] = verdict(difference, metric, self.comparisons, self.within)
+        return self._verdicts[key]
+
+    def kinds_of(self, group: SeedGroup) -> set[bool]:
+        """For each interval of its scores and differences, whether it covers images."""
+        metrics = self.metrics.values()
+        differences = (found.shown for each in metrics if (found := self.difference(group, each)))
+        shown = (*map(group.shown, metrics), *differences)
+        return {each.covers_images for each in shown if each and each.margin is not None}
+
+    @cached_property
+    def interval_kinds(self) -> set[bool]:
+        return {kind for group in self.groups for kind in self.kinds_of(group)}
+
+    def front(self, cost: Cost) -> list[SeedGroup]:
+        """The whole groups that none beats on both validation and this cost, cheapest first."""
+        rivals, points = [], []
+        for group in self.groups:
+            price, merit = group.estimate(cost.name), group.estimate(self.metric)
+            counts = group.is_whole and not self.is_timed_elsewhere(group, cost.name)
+            if counts and merit and price and (price.mean > 0 or not cost.unit):
+                rivals.append(group)
+                # Three digits, since a file's header makes equal models differ by a few bytes.
+                amount = float(f"{price.mean:.3g}") if cost.unit else price.mean
+                points.append((amount, round(self.sign * merit.mean, DIGITS)))
+        return [rivals[place] for place in pareto_front(points)]

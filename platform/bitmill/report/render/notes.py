@@ -1,0 +1,146 @@
+"""The notes under a report's table: what its intervals cover, its verdicts claim, and it leaves out."""
+
+import shlex
+from collections.abc import Iterator
+
+from bitmill import readable
+from bitmill.costs import BYTES_UP, LABELS
+from bitmill.report.analysis.image_noise import recorded_metrics
+from bitmill.report.analysis.index import Index
+from bitmill.report.analysis.run_costs import seeds_at_target
+from bitmill.report.analysis.section import Section
+from bitmill.report.analysis.verdicts import CLOSE_POINTS, CLOSE_SHARE, is_in_points
+from bitmill.report.render.cost_notes import cost_notes, label_notes, target_notes
+from bitmill.report.render.remarks import once_each, score_notices
+
+SEEDS_ONLY = "seeds only"
+"""Marks a row whose intervals cover less than others in its table."""
+
+
+def section_notes(section: Section) -> list[str]:
+    return [*_on_intervals(section), *_on_verdicts(section), *_on_rows(section), *_on_costs(section)]
+
+
+def section_remarks(section: Section) -> list[str]:
+    """What the runs themselves say went wrong."""
+    said = (
+        (f"{group.label}, seed {run['seed']}", sentence)
+        for group in section.groups
+        for run in group.runs.values()
+        for sentence in (*filter(None, [run["error"]]), *run["warnings"])
+    )
+    return list(once_each(said))
+
+
+def unreadable_runs(index: Index) -> list[str]:
+    lost = "Without it the baseline, variants and missing seeds are unknown, so the ranking may be wrong."
+    left_out = [f"Left out: {run['error']}" for run in index.runs.values() if run["status"] == "unreadable"]
+    return [*(f"{problem} {lost}" for problem in index.sweep_problems), *index.search_problems, *left_out]
+
+
+def chart_note(section: Section) -> str:
+    """A chart travels without its table's notes."""
+    kinds = section.interval_kinds
+    if len(kinds) > 1:
+        return "Bars are 95% intervals over seeds, and for some points over images too."
+    return f"Bars are 95% intervals over seeds {'and images' if True in kinds else 'only'}." if kinds else ""
+
+
+def _on_intervals(section: Section) -> Iterator[str]:
+    kinds = section.interval_kinds
+    if True not in kinds:
+        note = "Mean ± 95% interval (Student's t) over finished seeds only, not over the choice of images."
+    else:
+        rest = f", but over seeds alone in rows marked '{SEEDS_ONLY}'" if False in kinds else ""
+        note = f"Mean ± 95% interval over finished seeds and the choice of images{rest}."
+    yield f"{note} One seed gives no interval."
+    grouped = {
+        metric: record
+        for group in section.groups
+        for records in group.records.values()
+        for metric, record in records.items()
+        if record.groups
+    }
+    counts = [
+        readable.images_of_groups(record.images, record.group_count, split)
+        for split, metric in (("validation", section.metric), ("test", section.test_metric))
+        if (record := grouped.get(metric))
+    ]
+    if counts:
+        yield f"The photos of a group count as one draw: {', and '.join(counts)}."
+    runs = [
+        run
+        for group in section.groups
+        for folder, run in group.finished.items()
+        if section.metric in recorded_metrics(run)
+        and any(
+            metric not in group.records[folder] and group.estimate(metric) for metric in recorded_metrics(run)
+        )
+    ]
+    if runs and False in kinds:
+        note = f"The per-image record is missing for {readable.count(len(runs), 'run')}"
+        if any(run.get("has_checkpoints") for run in runs):
+            command = shlex.join(["bitmill", "report", str(section.index.root), "--rescore"])
+            yield f"{note}. To compute it from the weights: {command}"
+        else:
+            yield f"{note}, and so are the weights from which it could be computed."
+
+
+def _on_verdicts(section: Section) -> Iterator[str]:
+    yield f"Ranks use {section.ranked_by}, never a test score."
+    if not section.baselines.by_group:
+        return
+    note = "Differences are paired by seed. They describe typical seeds, not rare bad ones."
+    if section.comparisons > 1:
+        note += (
+            f" Verdicts are corrected for the table's {section.comparisons:,} comparisons (Bonferroni), so"
+            " the chance of any false one in a column is at most 5%. The intervals are not corrected."
+        )
+    yield note
+    verdicts = (section.verdict(group, each) for group in section.groups for each in section.metrics.values())
+    if within := section.within:
+        yield (
+            f"'No worse than -{within:g}': the difference's one-sided lower bound is above -{within:g} points"
+            f" (95% confidence{', corrected too' * (section.comparisons > 1)})."
+        )
+    elif "not distinguishable" in verdicts:
+        claim = f"±{CLOSE_POINTS:g} point. To claim 'no worse', use --within"
+        close = claim if is_in_points(section.metric) else f"±{CLOSE_SHARE:.0%} of the baseline's score"
+        yield f"'Not distinguishable': the interval holds 0 and stays within {close}."
+    if keys := section.baselines.keys:
+        note = f"There is a baseline for each {' and '.join(keys)}, and each row names its own."
+        yield f"{note} To compare all rows with one, give its label to --baseline."
+    if section.baselines.has_stand_ins:
+        yield "Where the search finished no baseline at a row's settings, the strongest one stands in."
+
+
+def _on_rows(section: Section) -> Iterator[str]:
+    groups = section.groups
+    yield from score_notices({each.label: each.runs.values() for each in groups})
+    yield from label_notes({each.label: list(each.finished.values()) for each in groups if each.finished})
+    if LABELS in section.plotted_costs and 0 in map(LABELS.of, section.finished):
+        yield "Groups without labels have no place on the chart's logarithmic axis."
+    if not all(group.is_whole for group in groups):
+        yield "Unfinished runs count in no mean, and a group that has any is not ranked."
+    if any(group.score_so_far(section.metric) for group in groups):
+        yield "A score 'by epoch 3' is one unfinished run's best until then."
+    if section.awaited and section.ranks:
+        left = f"{section.awaited:,} of {section.setting_count:,} settings"
+        yield f"Ranks in brackets are provisional: the sweep has yet to finish {left}."
+    has_misses = any(each.target and seeds_at_target(each.runs.values()) < each.seed_count for each in groups)
+    yield from target_notes(section.targets, has_misses, section.ranked_by, "group")
+    if any(group.first["validation"] == "test" for group in groups):
+        yield "The test images also served for validation, so the test scores are optimistic."
+
+
+def _on_costs(section: Section) -> Iterator[str]:
+    if section.machine:
+        yield f"Timed on {section.machine}."
+    if any(section.is_timed_elsewhere(group, cost) for group in section.groups for cost in section.costs):
+        yield "* Timed on other hardware or with other threads, and so left out of the front for time."
+    for cost in section.plotted_costs:
+        prices = [price.mean for group in section.groups if (price := group.estimate(cost.name))]
+        if cost.unit and any(prices) and not all(prices):
+            which = "that sent no gradients" if cost is BYTES_UP else "at 0"
+            yield f"Groups {which} are left out of the chart and front for {cost.title.lower()}."
+    yield from cost_notes(section.costs, section.finished, section.conditions, section.index.root)
