@@ -14,7 +14,7 @@ from PIL import Image
 import bitmill
 from bitmill.config.sources import read_source
 from bitmill.data.loader import make_batch
-from bitmill.experiment.schema import read_experiment
+from bitmill.experiment.reading import read_experiment
 from bitmill.report.dashboard.live import Live
 from bitmill.runs.details_file import read_details
 from support.experiments import train, write

@@ -10,12 +10,10 @@ from numpy.typing import NDArray
 
 from bitmill.runs.files import json_bytes, read_json
 from bitmill.runs.folder import RunFolder, Summary
+from bitmill.stats.paired import Groups
 
 Correct = NDArray[np.bool_]
 """For each image of a split, in its order."""
-
-Groups = NDArray[np.int64]
-"""For each image of a split, a number that it shares with those of the same patient or object."""
 
 Packed = dict[str, int | str | list[int]]
 

@@ -46,12 +46,3 @@ def estimate(values: Sequence[float]) -> Estimate | None:
         return Estimate(mean, None, 1)
     variance = math.fsum((value - mean) ** 2 for value in values) / (count - 1)
     return Estimate(mean, student_quantile(count - 1, 1 - ALPHA / 2) * math.sqrt(variance / count), count)
-
-
-def pareto_front(points: Sequence[tuple[float, float]]) -> list[int]:
-    """Of (cost, merit) pairs, the places of those that no other dominates, cheapest first."""
-    front: list[int] = []
-    for place in sorted(range(len(points)), key=lambda each: (points[each][0], -points[each][1])):
-        if not front or points[place][1] > points[front[-1]][1] or points[place] == points[front[-1]]:
-            front.append(place)
-    return front
