@@ -14,8 +14,9 @@ from statistics import NormalDist
 import numpy as np
 
 from bitmill.config.minimize_settings import BASELINE, MinimizeSettings
-from bitmill.runs.correctness import Correct, Groups
+from bitmill.runs.correctness import Correct
 from bitmill.search.minimize.procedure import Procedure, Trial
+from bitmill.stats.paired import Groups
 from bitmill.stats.power import images_needed
 
 ACCURACY = 90.0

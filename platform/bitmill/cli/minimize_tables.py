@@ -6,7 +6,8 @@ from typing import Any, cast
 from rich.console import Console
 
 from bitmill import readable
-from bitmill.cli.tables import plain_table, short_path, show_run
+from bitmill.cli.run_tables import show_run
+from bitmill.cli.tables import plain_table, say, short_path
 from bitmill.report.analysis.search_result import SearchResult
 from bitmill.report.render.search_view import describe_changes, ladder_rows, setbacks
 
@@ -25,18 +26,15 @@ def show_ladder(console: Console, planned: dict[str, Any]) -> None:
             row["name"], describe_changes(row["changes"]), readable.amount(cost, row["cost"]), saving
         )
     console.print(table)
-    for name, reason in planned["left_out"].items():
-        console.print(f"Left out: {name}: {reason}", style="dim", soft_wrap=True)
-    if planned["screens"]:
-        console.print("Each setting is first trained once, which puts them in order.", soft_wrap=True)
+    say(console, *(f"Left out: {name}: {why}" for name, why in planned["left_out"].items()), style="dim")
     tolerance, seconds = readable.points(planned["within"]), readable.duration(planned["estimated_seconds"])
-    console.print(
+    say(
+        console,
+        "Each setting is first trained once, which puts them in order." * planned["screens"],
         f"bitmill minimize would lower {cost} within {tolerance}, in about {planned['runs']} runs. "
         f"Their training takes about {seconds} on this machine, without validation and start-up.",
-        soft_wrap=True,
     )
-    for warning in planned["warnings"]:
-        console.print(warning, style="yellow", soft_wrap=True)
+    say(console, *planned["warnings"], style="yellow")
 
 
 def show_search(console: Console, result: dict[str, Any]) -> None:
@@ -52,8 +50,6 @@ def show_search(console: Console, result: dict[str, Any]) -> None:
         table.add_row(row["name"], *row["texts"].values(), words.get(state, state), style=_STYLES.get(state))
     console.print(table)
     files = (f"{_FILES[key]}: {shlex.quote(short_path(file))}" for key, file in result["files"].items())
-    for line in (_LEGEND, *setbacks(search), *files):
-        console.print(line, style="dim", soft_wrap=True)
-    for note in result["notes"]:
-        console.print(note, style="yellow", soft_wrap=True)
-    console.print(f"\n{result['sentence']}", style="bold", soft_wrap=True)
+    say(console, _LEGEND, *setbacks(search), *files, style="dim")
+    say(console, *result["notes"], style="yellow")
+    say(console, f"\n{result['sentence']}", style="bold")

@@ -22,18 +22,8 @@ Metrics: TypeAlias = dict[str, float]
 _SUMMARY_KEYS = {"id", "name", "status", "epochs", "planned_epochs", "steps", "metric", "metrics", "best"}
 
 
-LATENCY = "latency_ms"
-"""The one cost that training does not give. `bitmill bench` measures it afterwards."""
-LABELS = "labels"
-"""All that shaped a run's weights. Runs of earlier releases lack it, which is not to say 0."""
-COSTS = ("bytes/up", "bytes/down", "model_bytes", LABELS, "seconds", LATENCY)
-"""Of a whole run."""
-TARGET_COSTS = ("target/round", "target/step", "target/bytes/up", "target/bytes/down")
-"""Until a run first met its `target`. One that never did has none of them."""
-
-
 def smaller_is_better(metric: str) -> bool:
-    return metric in COSTS or metric.endswith("/loss") or metric.startswith(("target/", "labels/"))
+    return metric.endswith("/loss") or metric.startswith(("target/", "labels/"))
 
 
 def has_exchanged(summary: Summary) -> bool:

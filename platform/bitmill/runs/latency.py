@@ -1,10 +1,8 @@
 """The latency that `bitmill bench` records in a run's summary, and which records can be compared."""
 
 import shlex
-from collections import Counter
-from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -41,37 +39,22 @@ class Conditions:
         return f"batch {self.batch}, {threads}{engine}, on {self.hardware}"
 
 
-def latency_record(summary: Summary) -> dict[str, Any] | None:
-    """None if the run was never measured, or its record is damaged."""
-    record = summary.get("latency")
-    is_sound = isinstance(record, dict) and all(
-        key in record and isinstance(record[key], kind) for key, kind in _KINDS.items()
-    )
-    return record if record and is_sound and 0 < record[MILLISECONDS] < 1e100 else None
-
-
 def recorded(summary: Summary, key: str) -> Any:
-    return (latency_record(summary) or {}).get(key)
+    """None if the run was never measured, or its record is damaged."""
+    record: Any = summary.get("latency")
+    is_sound = isinstance(record, dict) and all(
+        each in record and isinstance(record[each], kind) for each, kind in _KINDS.items()
+    )
+    return record[key] if is_sound and 0 < record[MILLISECONDS] < 1e100 else None
 
 
 def conditions_of(summary: Summary) -> Conditions | None:
-    if (record := latency_record(summary)) is None:
+    if recorded(summary, MILLISECONDS) is None:
         return None
-    return Conditions(record["hardware"], record["batch"], record["threads"], record["requested_engine"])
+    return Conditions(**{each.name: summary["latency"][each.name] for each in fields(Conditions)})
 
 
-def common_conditions(summaries: Iterable[Summary]) -> Conditions | None:
-    """Those under which the most runs were measured. A tie does not depend on the order of the runs."""
-    counts = Counter(filter(None, map(conditions_of, summaries)))
-    return min(counts, key=lambda each: (-counts[each], str(each)), default=None)
-
-
-def latency_under(summary: Summary, conditions: Conditions | None) -> float | None:
-    """None unless the run was measured under these conditions."""
-    return summary["latency"][MILLISECONDS] if conditions and conditions_of(summary) == conditions else None
-
-
-def bench_command(folder: Path, conditions: Conditions | None = None) -> str:
+def _bench_command(folder: Path, conditions: Conditions | None) -> str:
     """The command that measures all runs under a folder alike."""
     with suppress(ValueError):
         folder = folder.relative_to(Path.cwd())
@@ -104,5 +87,5 @@ def latency_notes(finished: list[Summary], conditions: Conditions | None, folder
     if absent := found.count(None):
         notes.append(f"No latency is recorded for {absent} of {len(found)} runs.")
     if len(notes) > bool(conditions):
-        notes.append(f"To measure all runs side by side: {bench_command(folder, conditions)}")
+        notes.append(f"To measure all runs side by side: {_bench_command(folder, conditions)}")
     return notes

@@ -14,9 +14,8 @@ from bitmill.config.sweep_components import Asha
 from bitmill.costs import COSTS, LATENCY, ROUNDS_TO_TARGET, Cost, smaller_is_better
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
-from bitmill.report.analysis.label_costs import BUDGET_KEYS
 from bitmill.report.analysis.names import point_label
-from bitmill.report.analysis.targets import describe_target
+from bitmill.report.analysis.run_costs import BUDGET_KEYS, describe_target
 from bitmill.report.analysis.verdicts import is_in_points
 from bitmill.runs.folder import RunFolder
 from bitmill.runs.sweep_file import Member

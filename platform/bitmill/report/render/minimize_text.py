@@ -6,7 +6,6 @@ from typing import Any
 
 from bitmill import readable
 from bitmill.costs import COSTS
-from bitmill.readable import times as times
 from bitmill.stats.paired import one_seed_in
 
 _ACTIVITIES = {
