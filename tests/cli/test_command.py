@@ -11,7 +11,8 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 from bitmill.cli.main import app
-from bitmill.cli.tables import show_export, show_run
+from bitmill.cli.model_tables import show_export
+from bitmill.cli.run_tables import show_run
 from bitmill.commands.catalog import REGISTRIES
 from bitmill.config.yaml_text import to_yaml
 from support.command import start, wait_for

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import bitmill
 from bitmill.cli.main import app
 from bitmill.config.yaml_text import to_yaml
-from bitmill.report.analysis.run_warnings import once_each
+from bitmill.report.render.remarks import once_each
 from support.experiments import TINY, write
 
 IDLE = "patience has no effect"
@@ -55,5 +55,5 @@ def test_warnings_that_differ_by_more_than_a_number_are_all_printed():
         "  The same, with other numbers, in 1 other run: c.",
         "b: layer2 scores 9.5%.",
         "a: No gain.",
-        "  The same in 5 other runs: b; c; d; and 2 more, which --json lists.",
+        "  The same in 5 other runs: b; c; d; and 2 more, which ls --json lists.",
     ]

@@ -12,7 +12,7 @@ from bitmill.config.errors import InputError
 from bitmill.config.grid import read_grid
 from bitmill.config.minimize_settings import read_goal
 from bitmill.config.sources import read_source, shipped_experiments
-from bitmill.experiment.schema import read_experiment
+from bitmill.experiment.reading import read_experiment
 from support.experiments import DROPOUT_NET, train, write
 
 RELEASED = Path(__file__).parents[1] / "compatibility/format-1"

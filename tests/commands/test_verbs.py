@@ -7,7 +7,7 @@ import bitmill
 from bitmill.config.grid import assignments_of, read_grid
 from bitmill.config.sources import read_source, shipped_experiments
 from bitmill.config.yaml_text import to_yaml
-from bitmill.experiment.schema import read_experiment
+from bitmill.experiment.reading import read_experiment
 from bitmill.report.analysis.index import list_runs
 from bitmill.runs.checkpoints import weights_sha256
 from support.experiments import TINY, checkpoint, folder_of, outcome, train, write, write_idx_set

@@ -10,8 +10,7 @@ import torch
 import bitmill
 from bitmill.config.grid import assignments_of, read_grid
 from bitmill.config.sources import read_source
-from bitmill.experiment.schema import read_experiment
-from bitmill.recipes.quantized import Quantization
+from bitmill.experiment.reading import read_experiment
 from bitmill.report.analysis.index import list_runs
 from support.experiments import assert_close, checkpoint, folder_of
 from support.tune import assert_grid_agrees
@@ -35,7 +34,8 @@ def test_every_point_of_the_shipped_experiments_keeps_its_id_unless_it_is_quanti
         points = grid.points() if (grid := read_grid(source)) else [()]
         for point, old in zip(points, ids, strict=True):
             experiment = read_experiment(source, assignments_of(point))[0]
-            assert (experiment.id("data") == old) != isinstance(experiment.low_bit_method, Quantization)
+            method = experiment.resolved()[experiment.low_bit_key] or {}
+            assert (experiment.id("data") == old) != (method.get("name") == "quantized")
 
 
 def test_a_finished_run_is_found_and_today_gives_the_same():

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import bitmill
-from bitmill.commands.correctness import correct_images
+from bitmill.deployment.correctness import correct_images
 from bitmill.report.analysis.index import list_runs
 from bitmill.report.analysis.ranking import score
 from bitmill.runs.correctness import read_correct

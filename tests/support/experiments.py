@@ -15,7 +15,7 @@ from bitmill.config.sources import read_source
 from bitmill.exchanges.exchange import LocalServer
 from bitmill.exchanges.group import WorkerGroup
 from bitmill.exchanges.registry import EXCHANGES
-from bitmill.experiment.schema import read_experiment
+from bitmill.experiment.reading import read_experiment
 from bitmill.recipes.registry import RECIPES
 from bitmill.runs.checkpoints import load_checkpoint
 from bitmill.runs.folder import RunFolder
@@ -93,9 +93,6 @@ def exchange_id(exchange):
     return f"{exchange['name']}-{exchange.get('compressor', '')}".rstrip("-")
 
 
-TRAINING_RECIPES = [name for name, recipe in RECIPES.components.items() if recipe.trains]
-
-
 def pairs(first, second):
     """Each of both at least once, in about as many pairs as the longer has members."""
     first, second = list(first), list(second)
@@ -119,6 +116,11 @@ def train(out="runs", **settings):
 
 def settings_of(experiment, overrides=()):
     return read_experiment(read_source(experiment, overrides))[0]
+
+
+TRAINING_RECIPES = [
+    name for name in RECIPES.components if settings_of(TINY | {"recipe": name}).uses("optimizer")
+]
 
 
 def replica(data=None, **settings):
