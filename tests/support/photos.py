@@ -34,7 +34,7 @@ def write_photo_set(root="photos", count=8):
     """Returns the `data` block of an experiment on it."""
     for split, size in (("train", count), ("val", 3), ("test", 2)):
         write_classes(Path(root, split), count=size)
-    return {"name": "folder", "root": root, "image_size": 16}
+    return {"name": "folder", "root": root, "image_size": 16, "loader_workers": 0}
 
 
 def load_folder(root="photos", **settings):
