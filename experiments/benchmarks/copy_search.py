@@ -13,9 +13,9 @@ from PIL import Image
 from turns import ratio
 
 from bitmill.data.images import Framing
-from bitmill.data.photos.decode import MAX_PIXELS
-from bitmill.data.photos.inspection import inspect_files
-from bitmill.data.photos.scan import images_under
+from bitmill.data.listings.scan import images_under
+from bitmill.data.pictures.decode import MAX_PIXELS
+from bitmill.data.pictures.inspection import inspect_files
 
 FRAMING = Framing((3, 128, 128), 146)  # What `init` chooses on a CPU.
 SAMPLED = 500

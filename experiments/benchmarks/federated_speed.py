@@ -28,7 +28,7 @@ from turns import ratio, spread
 
 import bitmill
 from bitmill.config.sources import read_source
-from bitmill.experiment.schema import read_experiment
+from bitmill.experiment.reading import read_experiment
 
 Result = tuple[list[float], float]
 """When each round ended, and the last one's training loss."""

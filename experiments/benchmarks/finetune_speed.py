@@ -85,7 +85,7 @@ def main() -> None:
         ratios.append(seconds["timm script"] / seconds["bitmill --local"])
         names.reverse()  # A machine's speed drifts.
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    print(f"bitmill is {statistics.median(ratios):.2f} times as fast ({spread}; target: at least 1)")
+    print(f"bitmill is {statistics.median(ratios):.2f} times as fast ({spread})")
 
 
 if __name__ == "__main__":

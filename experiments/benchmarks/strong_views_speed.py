@@ -15,8 +15,8 @@ from torch import Tensor
 from torchvision.transforms import v2
 from turns import best_of, in_turns, ratio
 
+from bitmill.data.augmentation.strong_views import StrongViews
 from bitmill.data.images import Normalization
-from bitmill.data.strong_views import StrongViews
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 BATCH_SIZE, SIDE = 448, 32  # FixMatch's unlabelled batch on CIFAR-10.
@@ -67,7 +67,7 @@ def main() -> None:
         "bitmill": partial(with_bitmill, images),
     }
     speed = in_turns(rivals, options.repeats)
-    print(f"{SIDE} pixels: {ratio(speed['bitmill'], speed['torchvision'])} times torchvision (target: 10)")
+    print(f"{SIDE} pixels: {ratio(speed['bitmill'], speed['torchvision'])} times torchvision")
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ def main() -> None:
         seconds = {name: timed(name, arguments.epochs) for name in names}
         ratios.append(seconds["bitmill sweep"] / seconds["bare pool"])
     spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-    print(f"ratio {statistics.median(ratios):.2f} ({spread}; target: at most 1.15)")
+    print(f"ratio {statistics.median(ratios):.2f} ({spread})")
 
 
 if __name__ == "__main__":

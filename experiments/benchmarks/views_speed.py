@@ -21,10 +21,10 @@ from turns import best_of, in_turns, ratio
 
 from bitmill.data import keyed
 from bitmill.data.arrays.split import ArraySplit
+from bitmill.data.augmentation.views import Views
 from bitmill.data.fractals.source import Fractals
 from bitmill.data.images import Normalization, Split
 from bitmill.data.loader import Loader
-from bitmill.data.views import Views
 
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # By the images' side: the batch size, and the batches of a pass.
@@ -112,7 +112,7 @@ def main() -> None:
         ),
     }
     speed = in_turns(rivals, options.repeats)
-    print(f"32 pixels: {ratio(speed['bitmill'], speed['torchvision'])} times torchvision (target: 8)")
+    print(f"32 pixels: {ratio(speed['bitmill'], speed['torchvision'])} times torchvision")
 
     folder = datasets.ImageFolder(options.root / "train", two_views(224))
     fractals = {
@@ -124,7 +124,7 @@ def main() -> None:
     }
     speed = in_turns(rivals, options.repeats)
     for name in fractals:
-        print(f"224 pixels, {name}: {ratio(speed[name], speed['ImageFolder'])} times ImageFolder (target: 1)")
+        print(f"224 pixels, {name}: {ratio(speed[name], speed['ImageFolder'])} times ImageFolder")
 
 
 if __name__ == "__main__":

@@ -4,13 +4,14 @@ Commands import their verb only after reading the experiment file, so that help 
 are answered without waiting for torch.
 """
 
+import atexit
 import gc
 import os
 import re
 import signal
 import sys
 import threading
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -18,12 +19,29 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
-from bitmill.cli import class_tables, tables
+from bitmill.cli import class_tables, listings, model_tables, report_tables, run_tables, sweep_tables
 from bitmill.cli.description import show_description
 from bitmill.cli.minimize_tables import show_search
-from bitmill.cli.options import EachOptionOnce
+from bitmill.cli.options import (
+    Address,
+    Cost,
+    EachOptionOnce,
+    Engine,
+    Experiment,
+    Fresh,
+    Json,
+    Local,
+    Mirror,
+    Out,
+    Overrides,
+    RunOrFile,
+    Runs,
+    WeightsOverrides,
+    Within,
+)
 from bitmill.cli.output import answer
 from bitmill.cli.progress import watch
+from bitmill.cluster.driver_process import DriverProcess
 from bitmill.cluster.launcher_file import check_launcher_file, describes_cluster
 from bitmill.config.grid import read_grid, require_grid
 from bitmill.config.minimize_settings import read_goal, with_goal
@@ -40,63 +58,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-Experiment = Annotated[
-    str, typer.Argument(help="A YAML file, a run folder, or a shipped experiment's name from `bitmill list`.")
-]
-RunOrFile = Annotated[
-    str, typer.Argument(help="A run folder, whose best weights are used, a checkpoint, or an exported model.")
-]
-Overrides = Annotated[
-    list[str] | None, typer.Argument(help="Settings that win over the file's, such as optimizer.lr=0.01.")
-]
-WeightsOverrides = Annotated[
-    list[str] | None,
-    typer.Argument(help="Settings such as data.root=FOLDER, or model=my_net.py:build for your own model."),
-]
-Runs = Annotated[Path, typer.Argument(help="A folder that holds runs, at any depth.")]
-Out = Annotated[str, typer.Option(metavar="FOLDER", help="Where runs are kept, each in FOLDER/NAME/ID.")]
-Local = Annotated[bool, typer.Option("--local", help="Train in this process, without Ray.")]
-Address = Annotated[
-    str | None,
-    typer.Option(
-        metavar="HOST:PORT", help="Use a Ray cluster that is already running. 'auto' finds this node's."
-    ),
-]
-Mirror = Annotated[
-    str | None,
-    typer.Option(
-        metavar="URL",
-        help="Back the runs up to this URL, such as s3://bucket/runs, and restore them from it.",
-    ),
-]
-Fresh = Annotated[
-    bool,
-    typer.Option("--fresh", help="Start again. An earlier run with these settings is moved to .replaced/."),
-]
-Engine = Annotated[
-    str | None,
-    typer.Option(
-        metavar="torch|onnxruntime|xnor",
-        help="What runs the model. The default is torch, or onnxruntime for an ONNX file.",
-    ),
-]
-Cost = Annotated[
-    str | None,
-    typer.Option(
-        metavar="COST",
-        help="The cost to minimize: model_bytes (the exported file), bytes/up (the users' uploads), labels "
-        "or latency_ms. The default is the file's minimize.cost, or else model_bytes.",
-    ),
-]
-Within = Annotated[
-    float | None,
-    typer.Option(
-        metavar="POINTS",
-        help="How many percentage points of accuracy a cheaper setting may lose. "
-        "The default is the file's minimize.within, or else 1.",
-    ),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print the result, and nothing else, as JSON.")]
+
+def _ray_ahead(local: bool, address: str | None) -> AbstractContextManager[None]:
+    return nullcontext() if local else DriverProcess.ahead(is_embedded=address is None)
 
 
 @app.command()
@@ -170,26 +134,23 @@ def run(
 
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
-        from bitmill.commands.export import export as export_model
-        from bitmill.commands.export import export_target
-        from bitmill.commands.run import run
+        with _ray_ahead(local, address):
+            from bitmill.commands.run import run
 
-        if export:
-            export_target(export, "--export")
-        summary = run(
-            source,
-            out=out,
-            local=local,
-            address=address,
-            mirror=mirror,
-            fresh=fresh,
-            watch=partial(watch, console),
-        )
+            if export:
+                from bitmill.commands.export import export as export_model
+                from bitmill.deployment.exporting import export_target
+
+                export_target(export, "--export")
+            shown = partial(watch, console)
+            summary = run(
+                source, out=out, local=local, address=address, mirror=mirror, fresh=fresh, watch=shown
+            )
         if export and summary["status"] == "finished":
             summary["export"] = export_model(summary["run_dir"], export)
         return summary
 
-    answer(work, tables.show_run, as_json)
+    answer(work, run_tables.show_run, as_json)
 
 
 @app.command()
@@ -207,13 +168,13 @@ def sweep(
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
         require_grid(source)
-        from bitmill.commands.sweep import sweep
+        with _ray_ahead(local, address):
+            from bitmill.commands.sweep import sweep
 
-        return sweep(
-            source, out=out, local=local, address=address, mirror=mirror, watch=partial(watch, console)
-        )
+            shown = partial(watch, console)
+            return sweep(source, out=out, local=local, address=address, mirror=mirror, watch=shown)
 
-    if any(summary["status"] == "failed" for summary in answer(work, tables.show_sweep, as_json)):
+    if any(summary["status"] == "failed" for summary in answer(work, sweep_tables.show_sweep, as_json)):
         raise typer.Exit(1)
 
 
@@ -238,11 +199,11 @@ def minimize(
     def work(console: Console) -> Any:
         source = with_goal(read_source(experiment, overrides or ()), cost, within)
         read_goal(source)
-        from bitmill.commands.minimize import minimize
+        with _ray_ahead(local, address):
+            from bitmill.commands.minimize import minimize
 
-        return minimize(
-            source, out=out, local=local, address=address, mirror=mirror, watch=partial(watch, console)
-        )
+            shown = partial(watch, console)
+            return minimize(source, out=out, local=local, address=address, mirror=mirror, watch=shown)
 
     answer(work, show_search, as_json)
 
@@ -312,7 +273,7 @@ def submit(
 
         return submit(verb, source, out=out, address=address, mirror=mirror, fresh=fresh)
 
-    answer(work, tables.show_job, as_json)
+    answer(work, listings.show_job, as_json)
 
 
 @app.command("eval")
@@ -354,7 +315,7 @@ def predict(
     files, overrides = _files_and_overrides(images)
     answer(
         lambda _: load(run_or_file, overrides, engine=engine).predict(files, top),
-        tables.show_predictions,
+        model_tables.show_predictions,
         as_json,
     )
 
@@ -387,7 +348,9 @@ def export(
     from bitmill.commands.export import export
 
     answer(
-        lambda _: export(run_or_file, output, overrides or (), as_float=as_float), tables.show_export, as_json
+        lambda _: export(run_or_file, output, overrides or (), as_float=as_float),
+        model_tables.show_export,
+        as_json,
     )
 
 
@@ -417,7 +380,7 @@ def bench(
     places, overrides = _files_and_overrides(files)
     answer(
         lambda _: bench(places, overrides, batch=batch, threads=threads, engine=engine),
-        tables.show_bench,
+        model_tables.show_bench,
         as_json,
     )
 
@@ -426,7 +389,7 @@ def bench(
 def ls(folder: Runs = Path("runs"), as_json: Json = False) -> None:
     """List the runs under a folder, with their status and scores."""
     is_first_use = folder == Path("runs") and not folder.exists()
-    answer(lambda _: [] if is_first_use else list_runs(folder), tables.show_runs, as_json)
+    answer(lambda _: [] if is_first_use else list_runs(folder), report_tables.show_runs, as_json)
 
 
 @app.command()
@@ -467,14 +430,15 @@ def report(
 ) -> None:
     """Say which runs differ by more than luck, and what each costs. Writes a page, tables and figures."""
     from bitmill.commands.report import compare
-    from bitmill.commands.rescore import add_missing_records
 
     def work(_: Console) -> dict[str, Any]:
         if rescore:
+            from bitmill.deployment.correctness import add_missing_records
+
             add_missing_records(folder)
         return compare(folder, baseline=baseline, metric=metric, output=output, within=within)
 
-    answer(work, tables.show_report, as_json)
+    answer(work, report_tables.show_report, as_json)
 
 
 @app.command()
@@ -493,12 +457,11 @@ def dashboard(
     """Watch the runs under a folder in a browser, until Ctrl-C."""
     from bitmill.report.dashboard.server import serving
 
-    gc.set_threshold(50_000)  # At the default, a fifth of the start goes into rescanning the summaries.
     for number in (signal.SIGINT, signal.SIGTERM):  # A shell's background job would ignore the first.
         signal.signal(number, signal.default_int_handler)
     with ExitStack() as servers, suppress(KeyboardInterrupt):
         start = partial(serving, folder, host, port, tensorboard)
-        answer(lambda _: servers.enter_context(start()), tables.show_addresses, as_json)
+        answer(lambda _: servers.enter_context(start()), report_tables.show_addresses, as_json)
         sys.stdout.flush()
         threading.Event().wait()
 
@@ -508,7 +471,7 @@ def list_registered(as_json: Json = False) -> None:
     """Show the recipes, data sets, models and other components, and the shipped experiments."""
     from bitmill.commands.catalog import catalog
 
-    answer(lambda _: catalog(), tables.show_catalog, as_json)
+    answer(lambda _: catalog(), listings.show_catalog, as_json)
 
 
 @app.command()
@@ -521,8 +484,10 @@ def schema(as_json: Json = False) -> None:
     """
     from bitmill.commands.schema import experiment_schema
 
-    answer(lambda _: experiment_schema(), tables.show_schema, as_json)
+    answer(lambda _: experiment_schema(), listings.show_schema, as_json)
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # At the default, a fifth of the start goes into rescanning what was imported.
+    atexit.register(gc.freeze)  # And the exit would scan it all again.
     app(prog_name="bitmill")

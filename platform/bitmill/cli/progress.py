@@ -18,7 +18,7 @@ from bitmill import readable
 from bitmill.cli.tables import plain_table
 from bitmill.execution.progress import SweepProgress
 from bitmill.report.analysis.ranking import score
-from bitmill.report.analysis.run_warnings import without_numbers
+from bitmill.report.render.remarks import without_numbers
 from bitmill.runs.folder import Metrics, RunFolder, Summary, of_average
 
 _POLL_SECONDS = 0.25

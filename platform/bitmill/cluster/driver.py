@@ -1,5 +1,6 @@
 """Ray's driver process: the other end of a `RaySession`."""
 
+import gc
 import os
 import shutil
 import signal
@@ -7,23 +8,22 @@ import sys
 import threading
 import traceback
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from bitmill.cluster import fork_server
 from bitmill.cluster.autoscaling import node_with, startable_workers
 from bitmill.cluster.capacity import Capacity
-from bitmill.cluster.environment import EMBEDDED_FOLDER, JOB_SETTINGS, USER_HOME, WAIT_MINUTES
+from bitmill.cluster.environment import EMBEDDED_FOLDER, JOB_SETTINGS, WAIT_MINUTES
 from bitmill.cluster.processes import end_session
 from bitmill.runs.errors import LostContact, RayFailed
 
-# None of Ray's own, which `ray.init` might meet half imported.
-_SLOW_IMPORTS = {"train": ("bitmill.training.loop", "pandas"), "tune": ("pandas", "pyarrow.dataset")}
 _HEAD = "node:__internal_head__"
 _MINUTES_TO_GROW = 30
 
-# Imported on demand: a sweep's driver has no use for torch.
 _VERBS = {
     "connect": ("bitmill.cluster.driver", "connect"),
     "log_to": ("bitmill.cluster.driver", "log_to"),
@@ -33,17 +33,10 @@ _VERBS = {
 }
 
 
-def connect(
-    address: str | None, offered: Capacity | None, first_verb: str | None
-) -> tuple[Capacity, str, str | None]:
+def connect(address: str | None, offered: Capacity | None) -> tuple[Capacity, str, str | None]:
     """Join a cluster, or start the embedded one. Returns its capacity, address and dashboard."""
     import ray
 
-    # Starting Ray is mostly waiting, and these take seconds.
-    warm_up = threading.Thread(
-        target=lambda: [import_module(each) for each in _SLOW_IMPORTS.get(first_verb or "", ())]
-    )
-    warm_up.start()
     if offered is None:
         growth = startable_workers()
         # Starting a node, and installing on it, takes far longer than waiting for a busy one should.
@@ -60,18 +53,19 @@ def connect(
         nodes = (node_with(own), *growth) if growth and _HEAD in own else map(node_with, alive.values())
         offered = Capacity(tuple(nodes), "the cluster")
     else:
+        folder, home = os.environ[EMBEDDED_FOLDER], str(Path.home())
+        os.environ["HOME"] = folder
         context = ray.init(
             "local",
             num_cpus=offered.nodes[0].cpus,
             num_gpus=offered.nodes[0].gpus,
             include_dashboard=True,
             dashboard_host="127.0.0.1",
-            _temp_dir=os.environ[EMBEDDED_FOLDER],
+            _temp_dir=folder,
             # Ray's own processes have a private HOME. The user's code gets the real one.
-            runtime_env={"env_vars": JOB_SETTINGS | {"HOME": os.environ[USER_HOME]}},
+            runtime_env={"env_vars": JOB_SETTINGS | {"HOME": home}} | fork_server.runtime_env(folder),
         )
-        os.environ["HOME"] = os.environ[USER_HOME]
-    warm_up.join()
+        os.environ["HOME"] = home
     # A scheduler may signal every process of a job. Stopping is for the command to arrange.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     return offered, str(ray.get_runtime_context().gcs_address), context.dashboard_url
@@ -83,10 +77,28 @@ def log_to(file: Path) -> None:
             os.dup2(log.fileno(), stream.fileno())
 
 
+def _import_ahead(*modules: str) -> None:
+    # Ray gives a worker one thread until it knows its CPUs. Libraries read this when they are imported.
+    is_ours = "OMP_NUM_THREADS" not in os.environ
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+    gc.disable()  # It would take a fifth of the time, and find nothing.
+    with suppress(Exception):  # The verb will meet the error again, when there is a log to tell.
+        for module in modules:
+            import_module(module)
+    gc.freeze()  # Forks then share these pages.
+    gc.enable()
+    if is_ours:
+        del os.environ["OMP_NUM_THREADS"]
+
+
+def _prepare_forks(pipe: int) -> None:
+    os.close(pipe)  # Else the command would not notice the driver's death.
+    _import_ahead("torch._dynamo")  # DDP and timm import it. Ray is starting meanwhile.
+
+
 def _end_with_command() -> None:
     while os.read(sys.stdin.fileno(), 1):
         pass
-    # All that matters is in the run folder, so Ray needs no slow and orderly shutdown.
     end_session(os.getpid())
     if folder := os.environ.get(EMBEDDED_FOLDER):
         shutil.rmtree(folder, ignore_errors=True)
@@ -117,11 +129,17 @@ def _serve(connection: Connection) -> None:
 
 
 if __name__ == "__main__":
-    os.set_inheritable(int(sys.argv[1]), False)
+    os.set_inheritable(pipe := int(sys.argv[1]), False)
+    _import_ahead(_VERBS["tune"][0])
+    if private_folder := os.environ.get(EMBEDDED_FOLDER):
+        _import_ahead(
+            _VERBS["train"][0]
+        )  # With it come torch and the loop.
+        fork_server.start(private_folder, partial(_prepare_forks, pipe))
     watchdog = threading.Thread(target=_end_with_command, daemon=True)
     watchdog.start()
     try:
-        with Connection(int(sys.argv[1])) as command:
+        with Connection(pipe) as command:
             _serve(command)
     except (EOFError, BrokenPipeError):
         watchdog.join()

@@ -9,7 +9,6 @@ from pathlib import Path
 
 EMBEDDED_FOLDER = "BITMILL_EMBEDDED_RAY"
 """Set in every process of an embedded Ray, to its private folder."""
-USER_HOME = "BITMILL_USER_HOME"
 WAIT_MINUTES = "BITMILL_WAIT_MINUTES"
 """How long a run waits for room on a cluster."""
 _DEFAULT_WAIT_MINUTES = 3
@@ -61,6 +60,7 @@ def driver_environment() -> dict[str, str]:
 def embedded_environment(folder: Path) -> dict[str, str]:
     """For a Ray that listens on 127.0.0.1, wants a token, and keeps all its files in `folder`."""
     # Ray asks the cloud's metadata addresses where it runs, unless HOME holds this file.
+    # The driver makes `folder` the HOME of Ray's own processes.
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
     token_file(folder).touch(mode=0o600)
     token_file(folder).write_text(secrets.token_hex(32))
@@ -75,8 +75,6 @@ def embedded_environment(folder: Path) -> dict[str, str]:
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     return inherited | {
         EMBEDDED_FOLDER: str(folder),
-        USER_HOME: str(Path.home()),
-        "HOME": str(folder),
         "PYTHONUSERBASE": site.getuserbase(),  # Packages installed with `pip --user` stay in view.
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN_PATH": str(token_file(folder)),

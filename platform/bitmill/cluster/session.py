@@ -1,20 +1,10 @@
-"""A command's connection to Ray.
+"""A command's connection to Ray."""
 
-Ray's driver is a child process in a session of its own. The user's process therefore keeps its
-environment, output and signal handlers; a signal to its process group does not reach Ray; and when
-it dies, in whatever way, the driver sees its standard input close and ends everything it started.
-"""
-
-import multiprocessing
 import os
 import re
-import shutil
 import socket
-import subprocess
-import sys
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, Self
@@ -22,7 +12,7 @@ from urllib.parse import urlsplit
 
 from bitmill.cluster import environment
 from bitmill.cluster.capacity import Capacity, this_machine
-from bitmill.cluster.processes import end_session
+from bitmill.cluster.driver_process import DriverProcess
 from bitmill.config.errors import InputError
 from bitmill.runs.errors import LostContact, RayFailed
 from bitmill.runs.folder import Metrics
@@ -34,7 +24,6 @@ if TYPE_CHECKING:
 
 _CONNECT_SECONDS = 5
 _POLL_SECONDS = 0.1
-_SHUTDOWN_SECONDS = 15
 # After a stop, for callbacks to hear of the end, and for Tune to collect their files.
 _CALLBACK_SECONDS = 30
 
@@ -79,33 +68,20 @@ class RaySession:
         log_file: Path,
         abandon: Callable[[], bool] = lambda: False,
         capacity: Capacity | None = None,
-        first_verb: str | None = None,
     ) -> None:
-        """A call raises KeyboardInterrupt once `abandon` is true. An embedded Ray offers `capacity`.
-
-        The driver imports what `first_verb`, `train` or `tune`, needs while it waits for Ray.
-        """
+        """A call raises KeyboardInterrupt once `abandon` is true. An embedded Ray offers `capacity`."""
         self.log_file, self._abandon = log_file, abandon
-        self.folder: Path | None = None
-        self._start = (address, None if address else capacity or this_machine(), first_verb)
+        self._start = (address, None if address else capacity or this_machine())
 
     def __enter__(self) -> Self:
-        variables = environment.driver_environment()
-        if self._start[0] is None:
-            self.folder = environment.make_private_folder()
-            variables = environment.embedded_environment(self.folder)
-        self._connection, theirs = multiprocessing.Pipe()
-        with theirs, self.log_file.open("ab") as log:
-            self._driver = subprocess.Popen(
-                [sys.executable, "-P", "-m", "bitmill.cluster.driver", str(theirs.fileno())],
-                stdin=subprocess.PIPE,
-                stdout=log,
-                stderr=log,
-                env=variables,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
+        self._driver = DriverProcess.take(is_embedded=self._start[0] is None)
+        self.folder = self._driver.folder
         try:
+            try:
+                self._call("log_to", self.log_file)
+            finally:
+                with self.log_file.open("ab") as log:
+                    log.write(self._driver.first_output())
             self.capacity, self.address, self.dashboard = self._call("connect", *self._start)
         except BaseException as error:
             self.__exit__()
@@ -115,14 +91,7 @@ class RaySession:
         return self
 
     def __exit__(self, *error: object) -> None:
-        with suppress(subprocess.TimeoutExpired):
-            self._driver.communicate(timeout=_SHUTDOWN_SECONDS)  # Closes its standard input.
-        # The driver does the same, unless it crashed or hangs.
-        end_session(self._driver.pid)
-        self._driver.wait()
-        self._connection.close()
-        if self.folder:
-            shutil.rmtree(self.folder, ignore_errors=True)
+        self._driver.end()
 
     def log_to(self, file: Path) -> None:
         if file != self.log_file:
@@ -160,13 +129,13 @@ class RaySession:
     def _exchange(self, message: Any, grace: float) -> tuple[str, Any]:
         deadline = time.monotonic() + grace
         try:
-            self._connection.send(message)
-            while not self._connection.poll(_POLL_SECONDS):
+            self._driver.connection.send(message)
+            while not self._driver.connection.poll(_POLL_SECONDS):
                 if not self._abandon():
                     deadline = time.monotonic() + grace
                 elif time.monotonic() >= deadline:
                     raise KeyboardInterrupt
-            return self._connection.recv()
+            return self._driver.connection.recv()
         except (EOFError, OSError):
             return "error", "Ray's driver ended unexpectedly."
 

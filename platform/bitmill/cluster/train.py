@@ -10,9 +10,6 @@ import pyarrow.fs
 import ray
 import ray.train
 import torch
-from ray.data._internal.cluster_autoscaler.default_autoscaling_coordinator import (
-    get_or_create_autoscaling_coordinator,
-)
 from ray.train.torch import TorchTrainer, get_device
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError, WorkerHealthCheckFailedError
 from ray.train.v2.api.config import FailureConfig
@@ -128,8 +125,6 @@ def fit(job: Job) -> None:
             failure_config=FailureConfig(max_failures=0, controller_failure_limit=minutes - 1),
         ),
     )
-    # Train's controller would start this helper only once it is up itself, and then wait for it.
-    get_or_create_autoscaling_coordinator()
     try:
         trainer.fit()
     except WorkerGroupError as error:

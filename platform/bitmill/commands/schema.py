@@ -5,6 +5,7 @@ from bitmill.config.minimize_settings import MinimizeSettings
 from bitmill.config.sources import shipped_experiments
 from bitmill.config.sweep_settings import SweepSettings
 from bitmill.experiment.schema import Experiment
+from bitmill.search.minimize.ladders import LADDERS
 
 _BLOCK: Schema = {"type": "object"}
 _RANGE: Schema = {"type": "array", "items": NUMBER, "minItems": 2, "maxItems": 2}
@@ -61,9 +62,11 @@ def _minimize(builder: SchemaBuilder) -> Schema:
             "anyOf": [reference("space")],
         },
     }
+    settings = builder.properties(MinimizeSettings)
+    settings["cost"] |= {"enum": list(LADDERS)}
     return {
         "description": "Which cost `bitmill minimize` lowers, and how much accuracy it may lose.",
-        "anyOf": [closed(builder.properties(MinimizeSettings) | axes), NULL],
+        "anyOf": [closed(settings | axes), NULL],
     }
 
 

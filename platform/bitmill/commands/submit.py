@@ -13,10 +13,11 @@ from bitmill.config.errors import InputError
 from bitmill.config.grid import assignments_of, require_grid
 from bitmill.config.minimize_settings import read_goal
 from bitmill.config.sources import ExperimentLike, Overrides, read_source
-from bitmill.experiment.schema import read_experiment
+from bitmill.experiment.reading import read_experiment
 from bitmill.planning.bundle import Bundle
 from bitmill.runs.provenance import SUBMITTED_GIT, git_state
 from bitmill.runs.remote import check_url
+from bitmill.search.minimize.ladders import ladder_of
 
 DEFAULT_ADDRESS = "http://127.0.0.1:8265"
 
@@ -67,7 +68,7 @@ def submit(
         check_url(mirror)
     source = read_source(experiment, overrides)
     if verb == "minimize":
-        read_goal(source)
+        ladder_of(read_goal(source).settings.cost)
     points = require_grid(source).points() if verb == "sweep" else [()]
     experiments = [read_experiment(source, assignments_of(point))[0] for point in points]
     [name] = {each.name for each in experiments}

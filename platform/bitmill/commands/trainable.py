@@ -14,7 +14,7 @@ from bitmill.config.sources import ExperimentLike, ExperimentSource, Overrides, 
 from bitmill.execution.attempts import ActiveRun
 from bitmill.execution.dispatcher import Dispatcher
 from bitmill.execution.options import LaunchOptions
-from bitmill.experiment.schema import read_experiment
+from bitmill.experiment.reading import read_experiment
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner, out_folder
 from bitmill.runs.errors import RunFailed

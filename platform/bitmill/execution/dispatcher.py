@@ -4,7 +4,6 @@ import logging
 import signal
 from collections.abc import Callable, Generator
 from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 import torch
@@ -12,7 +11,6 @@ import torch
 from bitmill.cluster.capacity import this_machine
 from bitmill.cluster.environment import token_file
 from bitmill.cluster.session import RaySession
-from bitmill.config.errors import InputError
 from bitmill.exchanges.exchange import LocalServer
 from bitmill.exchanges.group import WorkerGroup
 from bitmill.execution.attempts import Host
@@ -25,6 +23,7 @@ from bitmill.log_once import each_message_once
 from bitmill.planning.nodes import check_nodes
 from bitmill.planning.plan import Plan
 from bitmill.runs.errors import Interrupted, RayFailed, RunFailed
+from bitmill.runs.files import writing_to
 from bitmill.runs.folder import Metrics, Summary
 from bitmill.runs.placement import Placement
 from bitmill.search.policy import Candidate, FixedRuns, SearchPolicy
@@ -159,13 +158,13 @@ class Dispatcher:
     def _connect(self, candidate: Candidate) -> RaySession:
         """Its nodes are known to be able to train the policy's runs. Its output goes beside the candidate."""
         is_alone, folder = candidate.config is None, candidate.plan.folder.path
-        log_folder = _writable(folder if is_alone else folder.parent)
+        with writing_to(log_folder := folder if is_alone else folder.parent):
+            (log_folder / "ray.log").touch()
         if self._ray is None:
             session = RaySession(
                 self._options.address,
                 log_folder / "ray.log",
                 abandon=lambda: self._queue.has_nothing_to_save,
-                first_verb="train" if is_alone else "tune",
             )
             self._ray = self._ray_exit.enter_context(session)
             if session.dashboard:
@@ -176,11 +175,3 @@ class Dispatcher:
             check_nodes(self._ray, self._queue.policy.plans, log_folder)
             self._checked = self._queue.policy
         return self._ray
-
-
-def _writable(folder: Path) -> Path:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"cannot write to {folder}: {error.strerror}. Choose another --out.") from None
-    return folder

@@ -77,12 +77,16 @@ def load_newest(folder: RunFolder) -> tuple[dict[str, Any] | None, str | None]:
     return content, f"{notice}, at step {content['step']:,}. The damaged file is now {aside.name}."
 
 
+def require_whole(path: Path) -> None:
+    if not is_whole_archive(path):
+        run = path.parent.parent
+        advice = f" {retraining_advice(run)}" if RunFolder(run).summary_file.exists() else ""
+        raise DamagedCheckpoint(f"{path} is damaged or missing.{advice}")
+
+
 def load_checkpoint(path: Path) -> dict[str, Any]:
     try:
-        if not is_whole_archive(path):
-            run = path.parent.parent
-            advice = f" {retraining_advice(run)}" if RunFolder(run).summary_file.exists() else ""
-            raise DamagedCheckpoint(f"{path} is damaged or missing.{advice}")
+        require_whole(path)
         content = dict(torch.load(path, map_location="cpu", weights_only=True))
     except InputError:
         raise
