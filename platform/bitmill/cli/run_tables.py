@@ -31,10 +31,8 @@ def show_run(console: Console, summary: Summary) -> None:
     status = f"{summary['status'].capitalize()} after {readable.count(summary['steps'], 'step')}"
     say(console, f"{status}: {short_path(summary['run_dir'])}", style="bold")
     if summary["status"] in ("interrupted", "stopped"):
-        say(
-            console,
-            f"The same command {'continues it' if summary.get('has_checkpoints') else 'starts it again'}.",
-        )
+        effect = "continues it" if summary.get("has_checkpoints") else "starts it again"
+        say(console, f"The same command {effect}.")
     if "export" in summary:
         show_export(console, summary["export"])
 

@@ -202,15 +202,12 @@ class PairedDifference:
     def upper_bound(self, alpha: float) -> float:
         return -self.reverse.lower_bound(alpha)
 
-    def upper_bounds_by_seed(self, alpha: float) -> list[float]:
-        """For each seed's own pair of models, over new images."""
-        z, noise = NormalDist().inv_cdf(1 - alpha), self.reverse
-        return [z * error - mean for mean, error in zip(noise.by_seed, noise.seed_errors, strict=True)]
-
     def collapsed_seed(self, within: float) -> int | None:
         """The place of the worst seed, if it lost far more than the tolerance."""
         plain = max(_PLAIN_POINTS, _PLAIN_TOLERANCES * within, 100 * _PLAIN_IMAGES / self.images)
         if min(self.by_seed) <= -plain:
             return int(np.argmin(self.by_seed))
-        bounds = self.upper_bounds_by_seed(_COLLAPSE_BY_CHANCE)
+        # Upper bounds for each seed's own pair of models, over new images.
+        z, noise = NormalDist().inv_cdf(1 - _COLLAPSE_BY_CHANCE), self.reverse
+        bounds = z * np.array(noise.seed_errors) - noise.by_seed
         return int(np.argmin(bounds)) if min(bounds) < -max(within, _COLLAPSE_POINTS) else None

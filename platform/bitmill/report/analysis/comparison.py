@@ -150,9 +150,8 @@ def _checked_metric(asked: str, groups: list[SeedGroup], folder: Path) -> str:
         reason = " Choosing by test scores would inflate them." if metric.startswith("test/") else ""
         problem = f"cannot rank by '{asked}'.{reason} {suggest(asked, valid)}"
     elif cost and cost.measure and metric not in usual_conditions(finished):
-        problem = " ".join(
-            [f"no run has a {cost.title.lower()} yet.", *cost.notes(finished, None, folder)[-1:]]
-        )
+        how = cost.notes(finished, None, folder)[-1:]
+        problem = " ".join([f"no run has a {cost.title.lower()} yet.", *how])
     elif cost and cost.column == "if it differs" and all(cost.of(run) is None for run in finished):
         problem = f"cannot rank by {metric}, since no finished run has counted them."
     else:

@@ -1,12 +1,13 @@
 """Runs that differ only by their seed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+from bitmill.config.grid import VARIANT
 from bitmill.costs import COSTS
 from bitmill.report.analysis.image_noise import Record, margin_of_score, paired_difference, records_of
 from bitmill.report.analysis.index import Index
@@ -28,12 +29,10 @@ class SeedGroup:
     label: str
     point: dict[str, Any] | None
     runs: dict[RunFolder, Summary]
-    variants: frozenset[str]
-    """Several, if they come to the same runs."""
     absent: Counter[str]
     """Seeds that its sweep lists, and that are `not started` or `unreadable`."""
     index: Index
-    is_eliminated: bool = False
+    is_eliminated: bool
     """Whether early stopping has ended it for good."""
     conditions: Conditions = field(default_factory=dict)
     """All groups of a section share them."""
@@ -52,6 +51,12 @@ class SeedGroup:
     def points(self) -> list[dict[str, Any]]:
         """All of its sweep's points that come to these runs."""
         return next((member["points"] for each in self.runs if (member := self.index.member(each))), [])
+
+    @cached_property
+    def variants(self) -> set[str]:
+        """Several, if they come to the same runs."""
+        members = filter(None, map(self.index.member, self.runs))
+        return {str(point[VARIANT]) for each in members for point in each["points"] if VARIANT in point}
 
     @property
     def is_searched(self) -> bool:
@@ -202,34 +207,16 @@ def find_groups(index: Index) -> list[SeedGroup]:
     searched = {
         run_id: name for each in index.searches.values() for run_id, name in settings_by_run(each).items()
     }
-    descriptions, points, missing = {}, {}, {}
+    descriptions, groups = {}, []
     for group, runs in members.items():
-        folder, point = next(
-            ((each, member["point"]) for each in runs if (member := index.member(each))),
-            (next(iter(runs)), None),
-        )
-        on_ladder = next(({"variant": searched[each.id]} for each in runs if each.id in searched), None)
+        swept = ((each, member["point"]) for each in runs if (member := index.member(each)))
+        folder, point = next(swept, (next(iter(runs)), None))
+        on_ladder = next(({VARIANT: searched[each.id]} for each in runs if each.id in searched), None)
         descriptions[group] = runs[folder]["name"], runs[folder]["settings"], point or on_ladder
-        points[group] = point
-        missing[group] = absent[folder.path.parent, repr(point)]
+        missing, is_eliminated = absent[folder.path.parent, repr(point)], not eliminated.isdisjoint(runs)
+        groups.append(SeedGroup(group, "", point, runs, missing, index, is_eliminated))
     labels = label_groups(descriptions)
-    return [
-        SeedGroup(
-            group,
-            labels[group],
-            points[group],
-            runs,
-            _variants(index, runs),
-            missing[group],
-            index,
-            is_eliminated=not eliminated.isdisjoint(runs),
-        )
-        for group, runs in members.items()
-    ]
-
-
-def _variants(index: Index, folders: Iterable[RunFolder]) -> frozenset[str]:
-    return frozenset(name for folder in folders for name in (index.member(folder) or {}).get("variants", ()))
+    return [replace(group, label=labels[group.id]) for group in groups]
 
 
 def _claim(index: Index, folder: RunFolder, run: Summary) -> tuple[bool, bool, int, int]:

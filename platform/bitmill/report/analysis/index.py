@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,8 +40,7 @@ class Sweep:
     mode: str
     baseline: str | None
     members: dict[str, dict[str, Any]]
-    """By id, each with its `point`, `seed` and `variants`, all the `points` that come to it, and the id of
-    its point's `first` seed."""
+    """By id, each with its `point` and `seed`, all `points` that come to it, and its point's `first` run."""
     is_search: bool = False
     """Whether a searcher or early stopping chose which points to finish."""
     stops_early: bool = False
@@ -51,14 +50,6 @@ class Sweep:
     deadline: float | None = None
     is_locked: bool = False
     """Whether its command is at work. That of the first release took no lock."""
-
-
-@dataclass
-class _Files:
-    """What each file held, with the stamp that it had then."""
-
-    known: dict[Path, tuple[object, Any]] = field(default_factory=dict)
-    reads: int = 0
 
 
 def is_number(value: Any) -> bool:
@@ -96,14 +87,13 @@ def _read_sweep(file: Path) -> Sweep | str:
     try:
         record, members = SweepRecord.parse(read_json(file), file), dict[str, dict[str, Any]]()
     except (InputError, OSError) as error:
-        return str(error)
+        lost = "Without it the baseline, variants and missing seeds are unknown, so the ranking may be wrong."
+        return f"{error} {lost}"
     firsts: dict[str, str] = {}
     for each in record.members:
         point = each["point"]
-        member = members.setdefault(each["id"], {"point": point, "seed": each["seed"], "variants": []})
-        member.setdefault("first", firsts.setdefault(repr(point), each["id"]))
-        member.setdefault("points", []).append(point)
-        member["variants"] += [str(point["variant"])] if "variant" in point else []
+        own = {"point": point, "seed": each["seed"], "first": firsts.setdefault(repr(point), each["id"])}
+        members.setdefault(each["id"], own | {"points": []})["points"].append(point)
     is_search = bool(record.rungs or members.keys() & {*record.searched, *record.stopped})
     return Sweep(
         record.metric,
@@ -130,20 +120,16 @@ class Index:
         self.sweeps: dict[Path, Sweep] = {}
         self.searches: dict[Path, SearchResult] = {}
         """Those of `bitmill minimize`."""
-        self.sweep_problems: list[str] = []
-        self.search_problems: list[str] = []
-        self._files = _Files()
+        self.problems: list[str] = []
+        """With the files of sweeps and searches."""
+        self._known: dict[Path, tuple[object, Any]] = {}
+        """What each file held, after the stamp that it had then."""
         self.refresh()
-
-    @property
-    def reads(self) -> int:
-        """How many files it has read."""
-        return self._files.reads
 
     @property
     def state(self) -> tuple[object, ...]:
         """Equal as long as no run, sweep or search has changed."""
-        return self.runs, self.sweeps, self.searches, self.sweep_problems, self.search_problems
+        return self.runs, self.sweeps, self.searches, self.problems
 
     def part(self, folders: Iterable[RunFolder], sweep: Path | None = None) -> "Index":
         """Of only these runs, and at most one sweep. It is not to be refreshed."""
@@ -157,24 +143,17 @@ class Index:
         return "/".join(path.parts[len(self.root.parts) :]) or "."
 
     def refresh(self) -> None:
-        runs, sweeps, searches = {}, {}, {}
+        self.runs, self.sweeps, self.searches, self.problems = {}, {}, {}, []
         for folder, is_run in self._folders(self.root):
             if is_run:
-                runs[RunFolder(folder)] = self._summary(RunFolder(folder))
+                self.runs[RunFolder(folder)] = self._summary(RunFolder(folder))
                 continue
-            if sweep := self.remembered(folder / SWEEP_FILE, _read_sweep):
-                sweeps[folder] = sweep
-            if search := self._search(folder):
-                searches[folder] = search
-        self.runs = runs
-        self.sweeps = {
-            home: replace(each, is_locked=is_sweeping(home))
-            for home, each in sweeps.items()
-            if isinstance(each, Sweep)
-        }
-        self.searches = {home: each for home, each in searches.items() if not isinstance(each, str)}
-        self.sweep_problems = [each for each in sweeps.values() if isinstance(each, str)]
-        self.search_problems = [each for each in searches.values() if isinstance(each, str)]
+            sweep, search = self.remembered(folder / SWEEP_FILE, _read_sweep), self._search(folder)
+            if isinstance(sweep, Sweep):
+                self.sweeps[folder] = replace(sweep, is_locked=is_sweeping(folder))
+            if isinstance(search, dict):
+                self.searches[folder] = search
+            self.problems += [each for each in (sweep, search) if isinstance(each, str)]
 
     def _search(self, home: Path) -> SearchResult | str | None:
         # The lock is asked first, so that a search which ends in between is not taken for dead.
@@ -218,9 +197,8 @@ class Index:
         except OSError:
             return None
         stamp = status.st_ino, status.st_size, status.st_mtime_ns
-        if file not in (known := self._files.known) or known[file][0] != stamp:
+        if file not in (known := self._known) or known[file][0] != stamp:
             known[file] = stamp, read(file) if self.is_inside(file) else None
-            self._files.reads += 1
         return known[file][1]
 
     def lines(self, folder: RunFolder) -> list[Metrics]:

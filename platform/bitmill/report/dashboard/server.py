@@ -6,7 +6,7 @@ import os
 import socket
 import socketserver
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -18,13 +18,15 @@ from bitmill.config.errors import InputError
 from bitmill.report.dashboard.access import Access
 from bitmill.report.dashboard.live import Live, NotFound
 from bitmill.report.dashboard.tensorboard_server import tensorboard_serving
-from bitmill.report.render.page import SHARED_SCRIPTS, asset
+from bitmill.report.render.page import asset, script
 
-_OWN_SCRIPTS = ("server.js", "runs.js", "pictures.js", "run.js", "studies.js", "dashboard.js")
-_ASSETS = {"/": "dashboard.html"} | {
-    f"/{name}": name for name in (*SHARED_SCRIPTS, *_OWN_SCRIPTS, "plotly.js", "style.css")
+_OWN_SCRIPTS = ("server", "runs", "pictures", "run", "studies", "dashboard")
+_FILES: dict[str, tuple[str, Callable[[], str]]] = {
+    "/": ("text/html", lambda: asset("dashboard.html")),
+    "/style.css": ("text/css", lambda: asset("style.css")),
+    "/plotly.js": ("text/javascript", lambda: asset("plotly.js")),
+    "/dashboard.js": ("text/javascript", lambda: script(*_OWN_SCRIPTS)),
 }
-_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data: blob:; frame-ancestors 'none'"
 
 log = logging.getLogger(__name__)
@@ -58,8 +60,9 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(HTTPStatus.FORBIDDEN, "text/plain", refusal.encode())
         if refusal:
             return self._reply(HTTPStatus.FORBIDDEN, {"error": refusal})
-        if name := _ASSETS.get(url.path):
-            return self._send(HTTPStatus.OK, _TYPES[Path(name).suffix], asset(name))
+        if url.path in _FILES:
+            kind, text = _FILES[url.path]
+            return self._send(HTTPStatus.OK, kind, text().encode())
         try:
             with self.server.live.lock:
                 answer = self._answer(url.path, parse_qs(url.query))
@@ -113,9 +116,8 @@ def serving(root: Path, host: str, port: int, tensorboard: bool = False) -> Iter
     try:
         server = _Server(host, port)
     except OSError as error:
-        raise InputError(
-            f"cannot listen on {host}:{port}: {error.strerror}. Choose another.", "--port"
-        ) from None
+        problem = f"cannot listen on {host}:{port}: {error.strerror}."
+        raise InputError(f"{problem} Choose another.", "--port") from None
     if not os.path.lexists(live.index.root):
         log.warning("There is no folder %s yet. Its runs will appear as they start.", root)
     with server, ExitStack() as cleanup:

@@ -33,9 +33,8 @@ def section_remarks(section: Section) -> list[str]:
 
 
 def unreadable_runs(index: Index) -> list[str]:
-    lost = "Without it the baseline, variants and missing seeds are unknown, so the ranking may be wrong."
     left_out = [f"Left out: {run['error']}" for run in index.runs.values() if run["status"] == "unreadable"]
-    return [*(f"{problem} {lost}" for problem in index.sweep_problems), *index.search_problems, *left_out]
+    return [*index.problems, *left_out]
 
 
 def chart_note(section: Section) -> str:

@@ -21,27 +21,14 @@ from bitmill.report.render.label_curves import label_chart
 from bitmill.report.render.notes import chart_note, section_notes, section_remarks
 from bitmill.report.render.table import results_table, settings_table
 
-SHARED_SCRIPTS = (
-    "costs.js",
-    "dom.js",
-    "address.js",
-    "filter.js",
-    "table.js",
-    "plot.js",
-    "charts.js",
-    "effects.js",
-    "comparison.js",
-    "search.js",
-)
+_SCRIPTS = ("dom", "address", "filter", "table", "plot", "charts", "effects", "comparison", "search")
 """Those of both the report and the dashboard."""
 
 
-def asset(name: str) -> bytes:
+def asset(name: str) -> str:
     if name == "plotly.js":
-        return resources.files("plotly").joinpath("package_data/plotly.min.js").read_bytes()
-    if name == "costs.js":
-        return _costs_script().encode()
-    return resources.files("bitmill.report").joinpath("web", name).read_bytes()
+        return resources.files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8")
+    return resources.files("bitmill.report").joinpath("web", name).read_text("utf-8")
 
 
 def _as_script(value: Any) -> str:
@@ -49,13 +36,14 @@ def _as_script(value: Any) -> str:
     return json.dumps(value, allow_nan=False).replace("<", "\\u003c")
 
 
-def _costs_script() -> str:
-    """All that the other scripts know of costs, in the order of a table's columns."""
+def script(*more: str) -> str:
+    """A page's scripts as one. `COSTS` is all that they know of costs, in the order of a table's columns."""
     costs = {
         cost.name: {"heading": cost.heading or cost.name, "unit": cost.unit, "column": cost.column}
         for cost in (*table_costs(), *COSTS.values())
     }
-    return f"const COSTS = {_as_script(costs)};"
+    parts = (asset(f"{name}.js") for name in (*_SCRIPTS, *more))
+    return "\n".join(['"use strict";', f"const COSTS = {_as_script(costs)};", *parts])
 
 
 def _open_variants(section: Section) -> list[str]:
@@ -80,7 +68,7 @@ def _group_data(section: Section, group: SeedGroup) -> dict[str, Any]:
 
 def section_data(section: Section, cost: str = "") -> dict[str, Any]:
     """`cost` is the one whose saving the conclusion states."""
-    colours, found, baseline = charts.coloured_groups(section), conclude(section, cost), section.baseline
+    colours, found = charts.coloured_groups(section), conclude(section, cost)
     shared = shared_settings([group.settings for group in section.groups])
     return {
         "title": section.title,
@@ -98,7 +86,6 @@ def section_data(section: Section, cost: str = "") -> dict[str, Any]:
             _group_data(section, each) | {"colour": colours.get(each.id, charts.GREY)}
             for each in section.groups
         ],
-        "baseline": baseline and baseline.id,
         "variants": _open_variants(section),
         "results": asdict(results_table(section)),
         "settings": asdict(settings_table(section)),
@@ -123,9 +110,6 @@ def _rankings(section: Section) -> list[str]:
 
 def report_page(title: str, data: dict[str, Any]) -> str:
     """Everything is inside it, and its policy forbids fetching anything."""
-    scripts = "\n".join(
-        f"<script>{asset(name).decode()}</script>" for name in ("plotly.js", *SHARED_SCRIPTS, "report.js")
-    )
     return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -133,11 +117,12 @@ def report_page(title: str, data: dict[str, Any]) -> str:
 <meta http-equiv="Content-Security-Policy"
   content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:">
 <title>{html.escape(title)} · bitmill report</title>
-<style>{asset("style.css").decode()}</style>
+<style>{asset("style.css")}</style>
 <link rel="icon" href="data:,">
 <header><span class="brand">bitmill</span><span class="place">{html.escape(title)}</span></header>
 <main id="view"></main>
-{scripts}
-<script>showReport({_as_script(data)});</script>
+<script>{asset("plotly.js")}</script>
+<script>{script()}</script>
+<script>const report = {_as_script(data)}; mount(() => comparisonView(report));</script>
 </html>
 """

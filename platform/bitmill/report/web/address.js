@@ -1,5 +1,4 @@
 // The whole view lives in the address: `#page/key?choice=value`. The page is a function of that and of its data.
-"use strict";
 
 const address = {
   get path() {

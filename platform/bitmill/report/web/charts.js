@@ -1,5 +1,4 @@
 // The charts of scores: against epochs, costs, labels and bytes so far.
-"use strict";
 
 const MOST_BANDS = 3; // More would hide each other.
 const formatNumber = (value) => Number(value.toPrecision(4)).toLocaleString("en", { maximumFractionDigits: 20 });

@@ -1,5 +1,4 @@
 // The comparison of settings: all of the report, and the results of a study in the dashboard.
-"use strict";
 
 const FEWEST_FILTERED_ROWS = 9;
 const titleOf = (header) => (header === "n" ? "finished" : (COSTS[header]?.heading ?? header));

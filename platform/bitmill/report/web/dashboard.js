@@ -1,5 +1,4 @@
 // Choosing the page, and the header around it.
-"use strict";
 
 const TABS = { "": "Studies", runs: "Runs", compare: "Compare" };
 

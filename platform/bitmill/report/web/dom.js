@@ -1,6 +1,5 @@
 // Building elements, and bringing the page into line with them.
 // Text only ever becomes text nodes, so no run's name can be markup.
-"use strict";
 
 const byId = (id) => document.getElementById(id);
 const asNodes = (children) =>

@@ -1,5 +1,4 @@
 // What matters in a sweep: each key's effect, the score against each key, and parallel coordinates.
-"use strict";
 
 const MOST_LINES = 300;
 const MOST_TICKED_VALUES = 6;

@@ -1,5 +1,4 @@
 // Filters such as `fcn lr=0.1 epochs>5 variant="top k"`. A row must fit every term.
-"use strict";
 
 const fold = (text) => String(text).toLowerCase().replaceAll("-", "_");
 const asNumber = (value) => (String(value).trim() === "" ? NaN : Number(value));

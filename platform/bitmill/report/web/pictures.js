@@ -1,5 +1,4 @@
 // A finished run's pictures: its layers, its confusions and mistakes, and its users' classes.
-"use strict";
 
 const MOST_NUMBERED_COLUMNS = 16;
 

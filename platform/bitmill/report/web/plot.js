@@ -1,5 +1,4 @@
 // Drawing with Plotly. The colours of texts and grids come from the style sheet, and a zoom lives in the address.
-"use strict";
 
 const NEUTRAL = "#8793a6";
 const PLOT_CONFIG = { displayModeBar: false, showTips: false, doubleClick: false, showAxisDragHandles: false };

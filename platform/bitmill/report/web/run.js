@@ -1,5 +1,4 @@
 // The dashboard's page of one run.
-"use strict";
 
 const pairList = (pairs) => el("dl", {}, pairs.map(([name, value]) => el("", { key: name }, el("dt", {}, name), el("dd", {}, value))));
 const facts = (...items) => el("p.facts", {}, asNodes(items).map((item) => el("span", {}, item)));

@@ -1,5 +1,4 @@
 // The dashboard's table of runs, with the chosen ones' curves above it.
-"use strict";
 
 const MOST_CURVES = 10;
 const CURVES_BY_DEFAULT = 5;

@@ -1,5 +1,4 @@
 // A search of `bitmill minimize`: its ladder, as it is narrowed on validation and then confirmed on test.
-"use strict";
 
 const TOLERANCES_SHOWN = 3; // A setting that loses more is drawn at the edge, since it would flatten the others.
 const STAGES = { screening: "Screen each setting", search: "Narrow on validation", confirmation: "Confirm on test", end: "Conclude" };

@@ -1,5 +1,4 @@
 // The server's answers. A page asks for them while it is built, and is built again when they arrive or change.
-"use strict";
 
 const MILLISECONDS_BETWEEN_REFRESHES = 2000;
 const MOST_KEPT_ANSWERS = 20;

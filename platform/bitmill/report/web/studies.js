@@ -1,5 +1,4 @@
 // The dashboard's front page, and the page of one sweep or search.
-"use strict";
 
 const KIND_NAMES = { sweep: "sweep", search: "minimize", runs: "single runs" };
 const MOST_TRAINING_SHOWN = 8;

@@ -1,5 +1,4 @@
 // Tables that sort by any column. A column has a `key`, a `title`, a row's `value` and perhaps its `cell`.
-"use strict";
 
 const PAGE_ROWS = 100;
 const collator = new Intl.Collator("en", { numeric: true });
