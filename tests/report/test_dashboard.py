@@ -78,15 +78,15 @@ def test_beyond_loopback_it_and_tensorboard_need_the_printed_token():
         assert fetch(theirs, "/data/runs", Cookie=cookie)[0] == 200
 
 
-def test_a_refresh_rereads_only_what_changed():
+def test_a_refresh_rereads_only_what_changed(opened):
     folders = write_group("a", range(20))
     live = Live(Path("runs"))
     live.comparison(None)
-    reads = live.index.reads
-    (folders[3] / "summary.json").write_text("{")
+    (changed := folders[3] / "summary.json").write_text("{")
+    opened.clear()
     assert sum(row["status"] == "unreadable" for row in live.runs()["rows"]) == 1
     live.comparison(None)
-    assert live.index.reads == reads + 1
+    assert opened == [changed.resolve()]
 
 
 def test_the_command_starts_a_tensorboard_whose_hparams_tab_has_every_run():

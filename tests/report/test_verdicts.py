@@ -140,7 +140,7 @@ def test_a_damaged_record_is_not_used(damage):
     assert (rows()["exp"]["val_covers"], rows()["exp"]["test_covers"]) == ("seeds and images", "seeds")
 
 
-def test_a_gain_on_a_few_images_is_no_longer_better_and_every_output_says_so():
+def test_a_gain_on_a_few_images_is_no_longer_better_and_every_output_says_so(opened):
     baseline = np.tile(np.arange(400) >= 40, (6, 1))
     setting = np.tile((np.arange(400) >= 30) & (np.arange(400) < 394), (6, 1))
     write_recorded("base", baseline)
@@ -167,8 +167,8 @@ def test_a_gain_on_a_few_images_is_no_longer_better_and_every_output_says_so():
     for text in (str(data), as_markdown(report_of(section())), as_latex(report_of(section()))):
         assert re.search(rf"\+1\.00 \S+ {margin:.2f}", text) and "rows marked 'seeds only'" in text
         assert re.search("missing for 1 run.*bitmill report .* --rescore", text)
-    reads = live.index.reads
-    assert live.comparison("kind=base")["sections"] == [data] and live.index.reads == reads
+    opened.clear()
+    assert live.comparison("kind=base")["sections"] == [data] and not opened
 
 
 def test_other_metrics_and_records_that_contradict_a_score_keep_to_seeds():

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from bitmill.config.errors import InputError
-from bitmill.costs import MODEL_BYTES
+from bitmill.costs import COSTS, MODEL_BYTES
 from bitmill.report.analysis.search_result import SearchResult, read_search
 from bitmill.runs.attempt import is_held
 from bitmill.runs.files import read_json
@@ -61,7 +61,8 @@ def _is_sound(summary: Summary) -> bool:
         key in summary and isinstance(summary[key], kind) for key, kind in _KINDS.items()
     ):
         return False
-    return all(map(is_number, (*summary["metrics"].values(), *(summary["best"] or {}).values())))
+    figures = (figure for cost in COSTS.values() if (figure := cost.of(summary)) is not None)
+    return all(map(is_number, (*summary["metrics"].values(), *(summary["best"] or {}).values(), *figures)))
 
 
 def _read_summary(folder: RunFolder) -> Summary:
