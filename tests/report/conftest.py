@@ -16,3 +16,9 @@ def opened(monkeypatch):
 
     monkeypatch.setattr(Path, "open", open_and_note)
     return files
+
+
+@pytest.fixture
+def empty_figures(monkeypatch):
+    """Figures are put together, but their files stay empty: drawing each takes most of a second."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bitmill.report.analysis.comparison import compare_groups
 from bitmill.report.analysis.index import Index
+from bitmill.report.render.notes import section_notes
 from bitmill.report.render.text_formats import records
 from bitmill.runs.sweep_file import SweepRecord
 from support.reports import write_labelled
@@ -64,4 +65,4 @@ def test_in_a_search_the_strongest_baseline_stands_in_for_a_missing_or_stopped_o
     stopped = write_sweep(SCORES | {("plain", 4): 40}, rungs=[1])[0] / "summary.json"
     stopped.write_text(json.dumps(json.loads(stopped.read_text()) | {"status": "stopped"}))
     assert by_score() == {90: None, 40: None, 89: -1, 70: -20, 56: -34, None: None}
-    assert "the strongest one stands in" in " ".join(compare_groups(Index(Path("runs")))[0].notes())
+    assert "the strongest one stands in" in " ".join(section_notes(compare_groups(Index(Path("runs")))[0]))

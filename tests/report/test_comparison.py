@@ -165,6 +165,7 @@ def test_real_runs_group_by_what_they_compute_whatever_their_folders():
     assert len({group.label for group in first.groups}) == 2
 
 
+@pytest.mark.usefixtures("empty_figures")
 def test_a_sweeps_variants_metric_and_baseline_carry_over_to_every_file():
     block = {
         "variants": {"plain": {}, "slow": {"optimizer.lr": 1e-4}},
@@ -205,6 +206,7 @@ def test_a_sweeps_variants_metric_and_baseline_carry_over_to_every_file():
     assert rows()["slow"]["unfinished"] == "1 not started"
 
 
+@pytest.mark.usefixtures("empty_figures")
 def test_users_text_stays_text():
     write_group("plain", [1, 2], name="@SUM(A1)")
     write_group(HOSTILE, [3, 4], name="@SUM(A1)")
@@ -223,7 +225,14 @@ def test_users_text_stays_text():
 
 @pytest.mark.parametrize(
     "change",
-    [{"metrics": "x"}, {"best": {"val/top1": float("nan")}}, {"seed": None}, {"status": []}, {"format": 9}],
+    [
+        {"metrics": "x"},
+        {"best": {"val/top1": float("nan")}},
+        {"seed": None},
+        {"status": []},
+        {"format": 9},
+        {"labels": "x"},
+    ],
 )
 def test_a_damaged_summary_spoils_only_its_own_run(change):
     good, bad = write_group("a", [1, 2])

@@ -90,6 +90,7 @@ def test_a_lone_baseline_does_not_serve_other_budgets():
     assert rows()["clever label_budget=100"]["val_verdict"] == "no baseline at its budget"
 
 
+@pytest.mark.usefixtures("empty_figures")
 def test_a_line_for_each_method_ends_without_a_budget():
     write_sweep(budget_points())
     assert lines() == {"plain": [100, 1000, 1200], "clever": [100, 1000]}

@@ -40,6 +40,7 @@ def test_a_report_without_latencies_does_not_mention_them():
         section(metric="latency_ms")
 
 
+@pytest.mark.usefixtures("empty_figures")
 def test_latency_ranks_and_has_a_column_a_front_and_a_figure():
     write_group("slow", [90, 91], latency=record(20))
     write_group("fast", [80, 81], latency=record(0.5, engine="xnor"))

@@ -5,10 +5,11 @@ import re
 from pathlib import Path
 
 import bitmill
+from bitmill.costs import COSTS
 from bitmill.runs.minimize_file import searching
 from support.browser import column, refresh
 from support.experiments import train, write
-from support.reports import HOSTILE, change_summary, write_group, write_run, write_search, write_sweep
+from support.reports import HOSTILE, MEMORY, change_summary, write_group, write_run, write_search, write_sweep
 
 SETTINGS = {"model": "fcn", "exchange": "parameter-server"}
 OUT_OF_VIEW = """() => [...document.querySelectorAll("main :is(td, th, p, select, input, .chart)")]
@@ -37,7 +38,7 @@ LOWEST_CONTRAST = """() => {
 def write_grid():
     scores = {(0.1, 0): [99, 100], (0.1, 1e-4): [98, 99.5], (0.01, 0): [80, 82], (0.01, 1e-4): [70, 71]}
     points = [
-        ({"optimizer.lr": lr, "optimizer.weight_decay": decay}, own, {"sent": sent})
+        ({"optimizer.lr": lr, "optimizer.weight_decay": decay}, own, {"sent": sent, MEMORY.name: sent / 1000})
         for ((lr, decay), own), sent in zip(scores.items(), (2e6, 5e5, 1e6, 1e6), strict=True)
     ]
     return write_sweep(points, settings=SETTINGS)
@@ -132,7 +133,8 @@ def test_the_table_of_runs_filters_sorts_and_ticks_and_all_of_it_survives_a_relo
     assert page.locator("input:checked").count() == 0
 
 
-def test_from_the_empty_folder_through_a_study_to_its_runs(page, url):
+def test_from_the_empty_folder_through_a_study_to_its_runs(page, url, monkeypatch):
+    monkeypatch.setitem(COSTS, MEMORY.name, MEMORY)
     page.goto(url)
     assert page.inner_text("code") == f"bitmill sweep quickstart --out {Path('runs').absolute()}"
     assert page.locator(".chart").count() == 0
@@ -153,8 +155,13 @@ def test_from_the_empty_folder_through_a_study_to_its_runs(page, url):
     page.goto(page.url.replace("/#", "/?copied#"))
     page.wait_for_selector("text=4x less")
     assert column(page, "uploaded") == ["500 kB\n4x less", "1 MB\n2x less", "1 MB\n2x less", "2 MB"]
+    assert column(page, "memory")[0] == "500 B\n4x less"
     found = {each["name"]: each for each in charts(page)}
-    assert {"Parallel coordinates", "val/top1 against optimizer.lr"} <= found.keys()
+    assert {
+        "Parallel coordinates",
+        "val/top1 against optimizer.lr",
+        "val/top1 against Peak memory",
+    } <= found.keys()
     assert "val/top1 against Model bytes" not in found
     assert max(each["yaxis"]["range"][1] for name, each in found.items() if "top1" in name) == 100
     assert all(
@@ -163,6 +170,7 @@ def test_from_the_empty_folder_through_a_study_to_its_runs(page, url):
     )
     page.get_by_role("link", name="The run with seed 1").first.click()
     page.wait_for_selector("h1:text-is('lr=0.1 weight_decay=0.0001')")
+    assert page.inner_text(".tile:has-text('memory') b") == "500 B"
 
     dead = write_run("dead", 0, 80, name="dead", status="running")
     write(dead / "error.txt", HOSTILE)
@@ -179,7 +187,9 @@ def test_from_the_empty_folder_through_a_study_to_its_runs(page, url):
     write_group("cut", [1], name="cut")[0].joinpath("summary.json").write_text('{"format": 1, "id')
     page.goto(f"{url}/?copied#runs")
     page.wait_for_selector("td.name")
-    assert column(page, "status")[:3] == ["died", "unreadable", "finished"]
+    assert column(page, "status")[:3] == ["died", "unreadable", "finished"] and "2 kB" in column(
+        page, "memory"
+    )
     page.click("nav >> text=Compare")
     page.wait_for_selector("h2.study")
     assert page.locator("h2.study").all_inner_texts() == ["search", "exp", "runs outside sweeps"]

@@ -35,6 +35,7 @@ def shown(show, content):
     return " ".join(text.getvalue().split())
 
 
+@pytest.mark.usefixtures("empty_figures")
 def test_a_group_with_a_missed_seed_has_no_cost_to_the_target():
     write_runs()
     report = bitmill.compare("runs", metric="target/bytes/up")

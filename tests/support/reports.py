@@ -5,6 +5,7 @@ import zlib
 from functools import cache
 from pathlib import Path
 
+from bitmill.costs import Cost
 from bitmill.report.render.page import section_data
 from bitmill.runs.correctness import file_content, pack, with_groups
 from bitmill.runs.minimize_file import MinimizeRecord
@@ -12,6 +13,15 @@ from bitmill.runs.sweep_file import SweepRecord
 from support.experiments import folder_of, train
 
 HOSTILE = "=1+1 <img src=x onerror=window.hacked=1></script> 50%_&#${a}\\b | [x](y)\nz"
+MEMORY = Cost(
+    name="peak_bytes",
+    title="Peak memory",
+    heading="memory",
+    unit="B",
+    less="less memory",
+    saving="less memory",
+)
+"""Not registered. A run has it under its name."""
 LABEL_COUNTS = ("labels", "labels/training", "labels/picking", "labels/monitoring")
 
 
