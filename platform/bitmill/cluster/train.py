@@ -10,10 +10,10 @@ import pyarrow.fs
 import ray
 import ray.train
 import torch
+from ray.train import ControllerError, WorkerGroupError
 from ray.train.torch import TorchTrainer, get_device
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError, WorkerHealthCheckFailedError
 from ray.train.v2.api.config import FailureConfig
-from ray.train.v2.api.exceptions import ControllerError, WorkerGroupError
 
 from bitmill.cluster.environment import wait_minutes
 from bitmill.cluster.rendezvous import RendezvousConfig
