@@ -1,7 +1,6 @@
 """The integer graph of small networks, against the networks themselves."""
 
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,14 +9,15 @@ import pytest
 import torch
 from torch import nn
 
+from bitmill.inference.formats.format import Original
+from bitmill.inference.formats.onnx_file import OnnxFile
 from bitmill.inference.onnx_export import kernels
-from bitmill.inference.onnx_export.candidates import packed_candidates
 from bitmill.inference.onnx_export.graph import Builder
 from bitmill.inference.onnx_export.rounding import Affine
 from bitmill.inference.onnx_export.weights import add_codes
 from bitmill.lowbit import binarize, quantize
 from bitmill.lowbit.layers import Levels
-from bitmill.lowbit.packed import pack, read_packed
+from bitmill.lowbit.packed import Packed
 
 
 def images(seed, count=48):
@@ -66,14 +66,16 @@ def residual():
 
 def candidates(build, convert, has_images=True):
     torch.manual_seed(0)
-    network, plain = build(), build().eval()
-    convert(network)
-    Path("m").write_bytes(pack(network.eval()))
-    packed = read_packed("m")
-    packed.with_float_inputs().load_into(plain)
+    convert(network := build())
+
+    def network_of(packed):
+        packed.load_into(plain := build().eval())
+        return plain
+
     with torch.no_grad():
-        made = list(packed_candidates(plain, packed, images(1), [images(2, 256)] if has_images else None))
-        return made, network(images(1)).numpy()
+        outputs, calibration = network.eval()(images(1)), [images(2, 256)] if has_images else None
+        original = Original(Packed.of(network, {}), network_of, images(1), outputs, calibration, False)
+        return list(OnnxFile().drafts(original)), outputs.numpy()
 
 
 def run(content):
@@ -110,7 +112,7 @@ def test_a_chain_on_the_grid_with_zero_is_all_integers_and_needs_no_images(capfd
 
     (fast, in_float), expected = candidates(chain, convert, has_images=False)
     model = onnx.load_from_string(fast.content)
-    assert {node.domain for node in model.graph.node} == {""} and fast.float_layers == {}
+    assert {node.domain for node in model.graph.node} == {""} and fast.report["float_layers"] == {}
     outputs, operators = run(fast.content)
     assert (operators["QLinearConv"], operators["MatMulInteger"]) == (2, 3)
     assert not operators.keys() & {"Conv", "FusedConv", "Gemm", "MatMul", "If", "BitShift", "MaxPool"}
@@ -132,7 +134,10 @@ def test_the_symmetric_grid_is_exact_up_to_7_bits_and_its_8_stay_float():
         quantize(network, [images(0)], 7, layer_bits={"first": 3})
 
     (fast, _), expected = candidates(chain, convert, has_images=False)
-    assert fast.integer_layers == ["0", "4", "8", "10"] and "grid: zero" in fast.float_layers["11"]
+    assert (
+        fast.report["integer_layers"] == ["0", "4", "8", "10"]
+        and "grid: zero" in fast.report["float_layers"]["11"]
+    )
     assert error(run(fast.content)[0], expected) < 1e-5
 
 
@@ -141,7 +146,7 @@ def test_a_residual_network_is_rounded_before_its_sums_or_else_exact():
         quantize(network, [images(0)] * 50, 4, 8, layer_bits={"first": 32, "last": 32}, grid="zero")
 
     (fast, exact, in_float), expected = candidates(residual, convert)
-    assert fast.float_layers == {
+    assert fast.report["float_layers"] == {
         "0": "its weights are float",
         "5": "onnxruntime has no integer kernel for it",
         "7": "its weights are float",
@@ -150,8 +155,11 @@ def test_a_residual_network_is_rounded_before_its_sums_or_else_exact():
     assert (operators["QLinearConv"], operators["QLinearAdd"]) == (2, 2) and 0 < error(
         outputs, expected
     ) < 0.03
-    assert exact.integer_layers == [] and "rounding its output" in exact.float_layers["3.branch.0"]
-    assert error(run(exact.content)[0], expected) < 1e-3 and in_float.integer_layers == []
+    assert (
+        exact.report["integer_layers"] == []
+        and "rounding its output" in exact.report["float_layers"]["3.branch.0"]
+    )
+    assert error(run(exact.content)[0], expected) < 1e-3 and in_float.report["integer_layers"] == []
 
 
 def test_binary_weights_are_packed_and_binary_inputs_are_integers():
@@ -159,7 +167,7 @@ def test_binary_weights_are_packed_and_binary_inputs_are_integers():
         binarize(network, ["last"], scale=True, example=images(0), activations="binary")
 
     (fast, *_, in_float), expected = candidates(chain, convert)
-    assert fast.float_layers == {"0": "its input is float", "11": "its weights are float"}
+    assert fast.report["float_layers"] == {"0": "its input is float", "11": "its weights are float"}
     assert error(run(fast.content)[0], expected) < 0.05 and error(run(in_float.content)[0], expected) < 1e-5
 
 

@@ -48,8 +48,6 @@ class TrainedModel:
     """None if a plug-in Dataset prepared the training images itself."""
     normalization: Normalization
     engine: str = "torch"
-    input_shape: tuple[int, ...] = ()
-    """Of one image: channels, height and width."""
 
     def prepare(self, images: ImageLike | Iterable[ImageLike]) -> Tensor:
         """Turn images into a batch for `network`, resized and normalised as in validation.
@@ -192,11 +190,9 @@ def load(run_or_file: Pathlike, overrides: Overrides = (), *, engine: str | None
     with located(trained.origins):
         engine, data = trained.engine(engine), trained.example_data()
         device = torch.device(this_machine().place(1, None, trained.device(engine)).device)
-        network = trained.placed_learner(data, device, engine).network
+        network = trained.learner(data, device, engine).network
     framing, is_prepared = data.train.framing, data.train.is_prepared
     if trained.about:
         framing, is_prepared = trained.framing, trained.about["data"]["prepared"]
     classes = data.classes if trained.experiment.recipe.output == "classes" else None
-    return TrainedModel(
-        network, classes, None if is_prepared else framing, data.normalization, engine, data.image_shape
-    )
+    return TrainedModel(network, classes, None if is_prepared else framing, data.normalization, engine)

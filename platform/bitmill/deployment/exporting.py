@@ -59,7 +59,7 @@ def export_weights(
         if not learner.low_bit.is_whole():
             log.warning("These weights are from before the recipe had converted all of its layers.")
         data = _own_data(weights, overrides, is_needed=names_data)
-        images = _images_to_check(data or run.noise_data())
+        images = _images_to_check(data or run.example_data())
         expected, calibration = learner.network(images), _calibration_batches(data) if data else None
         if isinstance(weights, PackedWeights):
             packed = weights.packed

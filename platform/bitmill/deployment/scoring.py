@@ -33,7 +33,7 @@ def score_split(
         if not trained.about:
             _mention_class_order(settings.data, data.classes)
         device = torch.device(placement.device)
-        learner = trained.placed_learner(data, device, engine)
+        learner = trained.learner(data, device, engine)
         # The other engines have no half precision.
         precision = settings.precision if engine == "torch" else "fp32"
     with borrowed_globals(placement.threads), open_loader(settings, data, device) as loader:

@@ -51,7 +51,7 @@ def open_file(name: str, file: Path, overrides: Overrides, engine: str | None, b
         trained = Trained.of(weights, overrides)
         with located(trained.origins):
             asked, data = engine and trained.engine(engine), trained.example_data()
-            network, shape = trained.placed_learner(data, CPU, "torch").network, data.image_shape
+            network, shape = trained.learner(data, CPU, "torch").network, data.image_shape
             engine = asked or (weights.format.timed_in(network) if weights.format else "torch")
             network = in_engine(network, engine)
     return TimedModel(name, engine, file.stat().st_size, _warmed_up(name, network, (batch, *shape)))

@@ -1,10 +1,9 @@
 """Timing several functions in turns, so that a machine whose speed drifts treats them all alike."""
 
-import gc
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+import timeit
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import psutil
@@ -34,28 +33,24 @@ def time_in_turns(calls: Sequence[Callable[[], object]]) -> Timings:
     milliseconds: list[list[float]] = [[] for _ in calls]
     began, others = time.perf_counter(), _others_cpu_seconds()
     deadline = began + min(_MOST_SECONDS, _SECONDS_FOR_EACH * len(calls))
-    with _without_garbage_collection():
-        for number in range(_MOST_ROUNDS):
-            if number >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
-                break
-            for turn in range(len(calls)):
-                place = (number + turn) % len(calls)
-                _wait_for_idle_threads()
-                _burst(calls[place], _WARM_UP_SECONDS)  # The one before has filled the caches.
-                milliseconds[place] += _burst(calls[place], _BURST_SECONDS)
+    for number in range(_MOST_ROUNDS):
+        if number >= _FEWEST_ROUNDS and time.perf_counter() > deadline:
+            break
+        for turn in range(len(calls)):
+            place = (number + turn) % len(calls)
+            _wait_for_idle_threads()
+            _burst(calls[place], _WARM_UP_SECONDS)  # The one before has filled the caches.
+            milliseconds[place] += _burst(calls[place], _BURST_SECONDS)
     return Timings(milliseconds, (_others_cpu_seconds() - others) / (time.perf_counter() - began))
 
 
 def _burst(call: Callable[[], object], seconds: float) -> list[float]:
-    """The milliseconds of one call or more."""
-    milliseconds, deadline = [], time.perf_counter() + seconds
-    while True:
-        began = time.perf_counter()
-        call()
-        ended = time.perf_counter()
-        milliseconds.append(1000 * (ended - began))
-        if ended >= deadline:
-            return milliseconds
+    """The milliseconds of one call or more, none with garbage collection."""
+    timer, deadline = timeit.Timer(call), time.perf_counter() + seconds
+    milliseconds = [1000 * timer.timeit(1)]
+    while time.perf_counter() < deadline:
+        milliseconds.append(1000 * timer.timeit(1))
+    return milliseconds
 
 
 def _wait_for_idle_threads() -> None:
@@ -65,17 +60,6 @@ def _wait_for_idle_threads() -> None:
         time.sleep(_IDLE_SECONDS)
         if time.process_time() - used < _IDLE_SECONDS / 4:
             return
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _own_cpus() -> set[int]:

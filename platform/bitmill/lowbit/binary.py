@@ -5,8 +5,6 @@ weights are never overwritten. An input of 0 has the sign -1, so that a ReLU's o
 """
 
 from collections.abc import Container, Iterable
-from contextlib import ExitStack
-from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -16,6 +14,7 @@ from bitmill.lowbit.layers import (
     FLOAT_BITS,
     Levels,
     LowBitLayer,
+    hooked,
     mix_in,
     modes_kept,
     require_convertible,
@@ -189,8 +188,6 @@ def _input_ranges(network: nn.Module, example: Tensor, mark_outputs: bool) -> di
             ranges.setdefault(name, []).append(torch.stack(x.aminmax()))
         return torch.full_like(output, torch.nan) if mark_outputs and isinstance(output, Tensor) else None
 
-    with ExitStack() as hooks, modes_kept(network), torch.no_grad():
-        for name, layer in weight_layers(network).items():
-            hooks.enter_context(layer.register_forward_hook(partial(note, name), with_kwargs=True))
+    with hooked(weight_layers(network), note, with_kwargs=True), modes_kept(network), torch.no_grad():
         network.eval()(example.clone())
     return ranges

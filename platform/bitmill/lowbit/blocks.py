@@ -1,16 +1,16 @@
 """Cutting any network into blocks of a few layers, each of which can be run alone."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.jit import ScriptModule
 from torch.utils._pytree import tree_leaves
 
-from bitmill.lowbit.layers import weight_layers
+from bitmill.lowbit.layers import hooked, weight_layers
 
 # A bottleneck has up to 4 layers, and so has a transformer's block if its projections are joined, or else 6.
 _MOST_LAYERS = 6
@@ -50,10 +50,8 @@ def find_blocks(network: nn.Module, example: Tensor) -> list[Block]:
             for child, each in module.named_children():
                 yield from within(f"{name}.{child}".lstrip("."), each)
 
-    with ExitStack() as hooks:
-        for name, module in network.named_modules():
-            if not isinstance(module, torch.jit.ScriptModule):
-                hooks.enter_context(module.register_forward_hook(partial(note, name), with_kwargs=True))
+    modules = {name: each for name, each in network.named_modules() if not isinstance(each, ScriptModule)}
+    with hooked(modules, note, with_kwargs=True):
         network(example)
     chosen = set(within("", network))
     return [block for name, own in calls.items() if name in chosen and (block := own[0])]

@@ -2,10 +2,10 @@
 
 import logging
 from abc import abstractmethod
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any, Literal, cast
 
 from torch import Tensor, nn
@@ -120,3 +120,15 @@ def modes_kept(network: nn.Module) -> Iterator[None]:
     finally:
         for module, mode in modes.items():
             module.training = mode
+
+
+@contextmanager
+def hooked(
+    modules: Mapping[str, nn.Module], hook: Callable[..., Any], before: bool = False, **options: bool
+) -> Iterator[None]:
+    """With a forward hook on each, or a pre-hook, that also gets the module's name first."""
+    with ExitStack() as hooks:
+        for name, module in modules.items():
+            register = module.register_forward_pre_hook if before else module.register_forward_hook
+            hooks.enter_context(register(partial(hook, name), **options))
+        yield

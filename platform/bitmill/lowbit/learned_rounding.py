@@ -6,8 +6,6 @@ steps do. Input steps are learned at the same time.
 """
 
 from collections.abc import Mapping
-from contextlib import ExitStack
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from bitmill.lowbit.blocks import Block, values_at
-from bitmill.lowbit.layers import FLOAT_BITS, middle
+from bitmill.lowbit.layers import FLOAT_BITS, hooked, middle
 from bitmill.lowbit.post_training import Batches
 from bitmill.lowbit.quantized import QuantizedLayer
 from bitmill.lowbit.quantizer import fake_quantize, positive
@@ -73,10 +71,8 @@ class _Reconstruction:
 
     def error(self, weights: Mapping[str, Tensor], x: Tensor, target: Tensor) -> Tensor:
         named = {f"{name}.weight".lstrip("."): each for name, each in weights.items()}
-        with ExitStack() as hooks:
-            for name in self.log_factors:
-                layer = self._module.get_submodule(name)
-                hooks.enter_context(layer.register_forward_pre_hook(partial(self._round_input, name)))
+        rounded = {name: self._module.get_submodule(name) for name in self.log_factors}
+        with hooked(rounded, self._round_input, before=True):
             output = torch.func.functional_call(
                 self._module, named, (x, *self._block.arguments), self._block.keywords, tie_weights=False
             )

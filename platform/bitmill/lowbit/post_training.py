@@ -1,14 +1,11 @@
 """Setting a converted network's steps from its float original, without labels or training."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import ExitStack
-from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from bitmill.lowbit.layers import FLOAT_BITS, channel_dim, middle
+from bitmill.lowbit.layers import FLOAT_BITS, channel_dim, hooked, middle
 from bitmill.lowbit.least_squares import least_squares_steps, weight_steps
 from bitmill.lowbit.quantized import QuantizedLayer
 
@@ -18,34 +15,23 @@ Batches = Callable[[], Iterable[Tensor]]
 _BINS = 8192
 
 
-def _watch_inputs(
-    network: nn.Module, names: Iterable[str], batches: Batches, note: Callable[[str, Tensor], None]
-) -> None:
-    def hook(name: str, layer: nn.Module, inputs: tuple[Any, ...]) -> None:
-        note(name, inputs[0].float())
-
-    with ExitStack() as hooks:
-        for name in names:
-            hooks.enter_context(network.get_submodule(name).register_forward_pre_hook(partial(hook, name)))
-        for batch in batches():
-            network(batch)
-
-
 def _histograms(network: nn.Module, names: list[str], batches: Batches) -> dict[str, tuple[Tensor, Tensor]]:
     """Of each layer's input, the middles of the bins and their counts. A first pass finds the ranges."""
     ranges, counts = dict.fromkeys(names, (0.0, 0.0)), {name: torch.zeros(_BINS).double() for name in names}
 
-    def widen(name: str, x: Tensor) -> None:
-        low, high = x.aminmax()
+    def widen(name: str, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        low, high = inputs[0].float().aminmax()
         if not (low.isfinite() and high.isfinite()):
             raise ValueError(f"the input of '{name}' is not finite")
         ranges[name] = min(ranges[name][0], float(low)), max(ranges[name][1], float(high))
 
-    def count(name: str, x: Tensor) -> None:
-        counts[name] += x.histc(_BINS, *ranges[name]).cpu()
+    def count(name: str, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        counts[name] += inputs[0].float().histc(_BINS, *ranges[name]).cpu()
 
     for note in (widen, count) if names else ():
-        _watch_inputs(network, names, batches, note)
+        with hooked({name: network.get_submodule(name) for name in names}, note, before=True):
+            for batch in batches():
+                network(batch)
     edges = {name: torch.linspace(*ranges[name], _BINS + 1) for name in names}
     # The first bin stands at its lower end, which shows whether any value is negative.
     return {

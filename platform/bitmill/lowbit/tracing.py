@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakTensorKeyDictionary
 
-from bitmill.lowbit.layers import TRANSPOSED, modes_kept, weight_layers
+from bitmill.lowbit.layers import TRANSPOSED, hooked, modes_kept, weight_layers
 
 _ADDITIONS = ("add", "add_", "__add__", "__radd__", "__iadd__")
 _INPUT = "(input)"
@@ -83,12 +82,7 @@ def _tensors(tree: Any) -> list[Tensor]:
 
 def trace_layers(network: nn.Module, example: Tensor) -> Trace:
     """`example` is a batch. The pass is in eval mode, and changes nothing."""
-    tracer, layers = _Tracer(example), weight_layers(network)
-    hooks = [layer.register_forward_hook(partial(tracer.after_layer, name)) for name, layer in layers.items()]
-    try:
-        with modes_kept(network), torch.no_grad(), tracer:
-            network.eval()(example)
-    finally:
-        for hook in hooks:
-            hook.remove()
+    tracer = _Tracer(example)
+    with hooked(weight_layers(network), tracer.after_layer), modes_kept(network), torch.no_grad(), tracer:
+        network.eval()(example)
     return tracer.trace

@@ -14,8 +14,7 @@ from torch import Tensor, nn
 from bitmill.config.errors import InputError
 from bitmill.models.image_processor import Preparation
 from bitmill.models.libraries import LibraryModel, fit_first_convolution
-from bitmill.models.model import ImageShape
-from bitmill.models.pretrained import Published
+from bitmill.models.model import ImageShape, Published
 
 _REPOSITORY = re.compile(r"[\w-][\w.-]*/[\w-][\w.-]*", re.ASCII)
 # These name code to fetch, or say nothing of the architecture.

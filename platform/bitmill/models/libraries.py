@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Family, Incidental
-from bitmill.models.model import ImageShape, Model
-from bitmill.models.pretrained import Published
+from bitmill.models.model import ImageShape, Model, Published
 
 _TRANSFORM_INPUT = ("googlenet", "inception_v3")
 _OLD_DENSE_LAYER = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12]\.)")

@@ -3,16 +3,25 @@
 from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Component, PluginComponent
-from bitmill.models.pretrained import Published
 
 ImageShape = tuple[int, int, int]
 """Channels, height and width."""
+
+
+@dataclass(frozen=True)
+class Published:
+    """What a library has under a model's name."""
+
+    tensors: dict[str, Tensor]
+    about: dict[str, Any]
+    """Plain values: any `mean`, `std` and `interpolation` of its images, and `settings` for its model."""
 
 
 class Model(Component):

@@ -9,8 +9,7 @@ from bitmill.data.images import Normalization
 from bitmill.data.seeding import borrowed_globals
 from bitmill.experiment.schema import Experiment
 from bitmill.lowbit.frozen import frozen_state
-from bitmill.models.model import Model
-from bitmill.models.pretrained import Published
+from bitmill.models.model import Model, Published
 from bitmill.weights.published_copy import copy_of, read_copy, write_copy
 from bitmill.weights.reader import read_file, read_starting_weights
 from bitmill.weights.starting import StartingWeights
@@ -61,7 +60,7 @@ def with_low_bit_state(start: StartingWeights) -> StartingWeights:
         return start
     with blamed_on("init_from"):
         trained = Trained.of(read_file(start.path), remedy="Name a run folder of bitmill's.")
-        network = trained.learner(trained.noise_data()).network
+        network = trained.cpu_learner().network
     return replace(start, low_bit_state=frozen_state(network, start.levels))
 
 

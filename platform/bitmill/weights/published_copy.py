@@ -12,7 +12,7 @@ import yaml
 from safetensors import SafetensorError, safe_open
 
 from bitmill.models.hugging_face import was_misread
-from bitmill.models.pretrained import Published
+from bitmill.models.model import Published
 from bitmill.runs.checkpoints import weights_sha256
 from bitmill.runs.files import read_json, replacing
 

@@ -2,12 +2,13 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from hashlib import sha256
+from operator import methodcaller
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -35,6 +36,9 @@ from bitmill.weights.learners import build_learner, model_errors
 from bitmill.weights.starting import StartingWeights, foreign_weights, own_weights
 from bitmill.weights.torch_file import read_torch_file
 
+UseT = TypeVar("UseT")
+
+_AS_START = methodcaller("starting_weights")
 _EPOCHS_FOR_ANY_SCHEDULE = 1_000_000
 
 
@@ -200,22 +204,25 @@ def read_file(file: Path) -> Weights:
     return ForeignWeights(file, kind, {}, content)
 
 
-def read_starting_weights(place: Path | None) -> StartingWeights | None:
-    if place is None:
-        return None
+def read_named(place: Path, key: str, use: Callable[[Weights], UseT]) -> UseT:
+    """What is made of the weights that a setting names. Each point of a sweep asks, so it is kept."""
+
+    def read(file: Path) -> UseT:
+        return _kept(use, file, file.stat().st_size, file.stat().st_mtime_ns)
+
     try:
-        try:  # Each point of a sweep asks, so the file is first checked only as it is read.
-            return _read_once(checkpoint_file_of(place, is_thorough=False))
+        try:  # The file is first checked only as it is read.
+            return read(checkpoint_file_of(place, is_thorough=False))
         except InputError:
-            return _read_once(checkpoint_file_of(place))
+            return read(checkpoint_file_of(place))
     except InputError as error:
-        raise InputError(error.problem, "init_from") from None
+        raise InputError(error.problem, key) from None
 
 
-def _read_once(file: Path) -> StartingWeights:
-    return _starting_weights(file, file.stat().st_size, file.stat().st_mtime_ns)
+@lru_cache(maxsize=2)
+def _kept(use: Callable[[Weights], Any], file: Path, size: int, modified: int) -> Any:
+    return use(read_file(file))
 
 
-@lru_cache(maxsize=1)
-def _starting_weights(file: Path, size: int, modified: int) -> StartingWeights:
-    return read_file(file).starting_weights()
+def read_starting_weights(place: Path | None) -> StartingWeights | None:
+    return read_named(place, "init_from", _AS_START) if place else None

@@ -14,7 +14,6 @@ from bitmill.config.errors import InputError
 from bitmill.data.images import Normalization
 from bitmill.lowbit.layers import Levels
 from bitmill.lowbit.packed import is_quantizer_state
-from bitmill.models.pretrained import fit_channels
 from bitmill.recipes.recipe import STATE
 from bitmill.runs.checkpoints import (
     weights_sha256,
@@ -162,13 +161,21 @@ def _for_other_data(
     misfits = [key for key in wanted if key in offered and offered[key].shape != wanted[key].shape]
     first = next((key for key, each in wanted.items() if each.ndim == 4 and key.endswith("weight")), None)
     if first in misfits and offered[first].shape[2:] == wanted[first].shape[2:]:
-        offered = offered | {first: fit_channels(offered[first], wanted[first].shape[1])}
+        offered = offered | {first: _fit_channels(offered[first], wanted[first].shape[1])}
     heads = [
         key.rpartition(".")[0]
         for key in misfits
         if key != first and wanted[key].ndim == 2 and len(wanted[key]) == classes
     ]
     return offered, classifier + heads
+
+
+def _fit_channels(weight: Tensor, channels: int) -> Tensor:
+    """A first convolution's weight for other inputs, such that a grey image gives about the same response."""
+    if channels == 1:
+        return weight.sum(1, keepdim=True)
+    own = weight.shape[1]
+    return weight.repeat(1, -(-channels // own), 1, 1)[:, :channels] * (own / channels)
 
 
 def _is_in_an_absent_layer(key: str, network: nn.Module) -> bool:

@@ -3,7 +3,6 @@
 import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +12,8 @@ from torch import nn
 from bitmill.config.errors import InputError, suggest
 from bitmill.data.images import CPU, ImageData
 from bitmill.recipes.distillation import Distillation, Teacher
-from bitmill.runs.checkpoints import checkpoint_file_of
 from bitmill.runs.folder import run_id
-from bitmill.weights.reader import read_weights
+from bitmill.weights.reader import Weights, read_named
 from bitmill.weights.trained import Trained
 
 
@@ -61,22 +59,14 @@ def require_classifier(gives_classes: bool, name: object) -> None:
 
 
 def read_teacher(place: Path | None) -> TeacherFile | None:
-    if place is None:
-        return None
-    try:
-        file = checkpoint_file_of(place, is_thorough=False)
-        return _read(place, file.stat().st_size, file.stat().st_mtime_ns)
-    except InputError as error:
-        raise InputError(error.problem, "teacher") from None
+    return read_named(place, "teacher", _as_teacher) if place else None
 
 
-@lru_cache(maxsize=1)
-def _read(place: Path, size: int, modified: int) -> TeacherFile:
-    """Each point of a sweep asks."""
-    trained = Trained.of(read_weights(place), remedy="Name a run folder of bitmill's.")
-    require_classifier(trained.experiment.recipe.output == "classes", place)
+def _as_teacher(weights: Weights) -> TeacherFile:
+    trained = Trained.of(weights, remedy="Name a run folder of bitmill's.")
+    require_classifier(trained.experiment.recipe.output == "classes", weights.file)
     learner = trained.cpu_learner()
-    facts = trained.weights.identity(learner) | {
+    facts = weights.identity(learner) | {
         "model": trained.experiment.model.identity()
         | ({"groups": groups} if (groups := trained.experiment.group_norm) else {}),
         "data": {key: trained.about["data"][key] for key in ("classes", "shape", "mean", "std")},

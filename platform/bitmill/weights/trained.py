@@ -123,14 +123,9 @@ class Trained:
             raise InputError(f"cannot be cuda: {engine} computes on the CPU.", "device")
         return self.experiment.device if engine == "torch" else "cpu"
 
-    def placed_learner(self, data: ImageData, device: torch.device, engine: str) -> Learner:
-        learner = place_learner(self.learner(data), self.experiment, device)
-        learner.network = in_engine(learner.network, engine)
-        return learner
-
     def cpu_learner(self) -> Learner:
         """In its file's own engine, and without its data."""
-        return self.placed_learner(self.noise_data(), CPU, self.engine(None))
+        return self.learner(self.example_data(), CPU, self.engine(None))
 
     def named_plugins(self) -> dict[str, str]:
         """As overrides, without which its exported file runs none."""
@@ -139,7 +134,7 @@ class Trained:
     def is_overridden(self, *target: str) -> bool:
         return any(override.target == target for override in self.source.overrides)
 
-    def learner(self, data: ImageData) -> Learner:
+    def learner(self, data: ImageData, device: torch.device, engine: str) -> Learner:
         """With the weights loaded, and as it was in their epoch."""
         try:
             learner = self.weights.learner(self.experiment, data)
@@ -151,20 +146,18 @@ class Trained:
         if ledger and not ledger["history"] and (warning := self.experiment.recipe.unfinished_warning):
             log.warning("%s", warning)
         learner.start_epoch(self.about.get("epoch", self.experiment.epochs) - 1)
-        return learner.eval()
+        place_learner(learner.eval(), self.experiment, device)
+        learner.network = in_engine(learner.network, engine)
+        return learner
 
-    def noise_data(self) -> ImageData:
-        """Noise in the shape of its own data."""
+    def example_data(self) -> ImageData:
+        """Noise in the shape of its own data. Only another program's weights need real images."""
+        if not self.about:
+            data = self.experiment.load_data()
+            return data if data.train.is_prepared else replace(data, normalization=self.normalization)
         noise = np.random.RandomState(0).randint(0, 256, (_NOISE_IMAGES, *self.framing.shape), np.uint8)
         split = ArraySplit.of(torch.from_numpy(noise), torch.zeros(len(noise), dtype=torch.long))
         return ImageData(split, split, split, self.classes, self.normalization, "")
-
-    def example_data(self) -> ImageData:
-        """From which its model is built. Only another program's weights need real images for that."""
-        if self.about:
-            return self.noise_data()
-        data = self.experiment.load_data()
-        return data if data.train.is_prepared else replace(data, normalization=self.normalization)
 
 
 def in_engine(network: nn.Module, engine: str) -> nn.Module:

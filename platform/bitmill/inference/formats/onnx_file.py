@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -10,7 +9,6 @@ import torch
 from torch import Tensor
 
 from bitmill.config.errors import InputError, shorten
-from bitmill.inference.agreement import Tolerance
 from bitmill.inference.formats.format import Draft, Format, Original, Standalone
 from bitmill.inference.onnx_export import ABOUT_KEY
 
@@ -79,18 +77,6 @@ class OnnxFile(Format):
         return OnnxNetwork(file)
 
     def drafts(self, original: Original) -> Iterator[Draft]:
-        """The fastest graph first."""
-        # It imports onnx and onnxscript, which are slow.
-        from bitmill.inference.onnx_export.candidates import float_candidate, packed_candidates
+        from bitmill.inference.onnx_export.candidates import candidates  # onnxscript is slow to import.
 
-        packed, images, tolerance = original.packed, original.images, Tolerance()
-        if packed.input_bits:
-            tolerance = Tolerance.of_rounding(original.network_of(packed), images, original.outputs)
-        if original.as_float or not packed.levels:
-            candidates = iter([float_candidate(original.network_of(packed), images, packed.about)])
-        else:
-            plain = original.network_of(packed.with_float_inputs())
-            candidates = packed_candidates(plain, packed, images, original.calibration)
-        for each in candidates:
-            layers = {key: getattr(each, key) for key in ("integer_layers", "float_layers", "is_fallback")}
-            yield Draft(each.content, partial(tolerance.accepts, rounds_more=each.rounds_more), layers)
+        return candidates(original)

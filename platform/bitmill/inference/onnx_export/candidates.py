@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
 
 import onnx
-from torch import Tensor, nn
+from torch import Tensor
 
+from bitmill.inference.agreement import Tolerance
+from bitmill.inference.formats.format import Draft, Original
 from bitmill.inference.onnx_export import ABOUT_KEY
 from bitmill.inference.onnx_export.graph import Graph
 from bitmill.inference.onnx_export.lowering import Allowed, Lowering
@@ -15,40 +16,29 @@ from bitmill.inference.onnx_export.ranges import Term, measure_ranges
 from bitmill.inference.onnx_export.rounding import input_roundings
 from bitmill.inference.onnx_export.tracing import mark, require_size, trace
 from bitmill.lowbit.layers import weight_layers
-from bitmill.lowbit.packed import Packed
 
 _NO_IMAGES = "its output must be rounded to 8 bits, which needs the run's images. Name them with data.root"
 _TOO_COARSE = "rounding its output to 8 bits changed the model's answers too much"
 _TOO_DIFFERENT = "integer kernels changed the model's answers too much"
 
 
-@dataclass(frozen=True)
-class Candidate:
-    content: bytes
-    integer_layers: list[str] = field(default_factory=list)
-    float_layers: dict[str, str] = field(default_factory=dict)
-    """Of a low-bit model: by name, why the layer computes in float."""
-    rounds_more: bool = False
+def candidates(original: Original) -> Iterator[Draft]:
+    packed, images, tolerance = original.packed, original.images, Tolerance()
+    if packed.input_bits:
+        tolerance = Tolerance.of_rounding(original.network_of(packed), images, original.outputs)
 
-    @property
-    def is_fallback(self) -> bool:
-        """Whether a faster graph was impossible without images, or failed the check."""
-        return not {_NO_IMAGES, _TOO_COARSE, _TOO_DIFFERENT}.isdisjoint(self.float_layers.values())
+    def draft(model: onnx.ModelProto, whole: list[str], floats: dict[str, str], rounds_more: bool) -> Draft:
+        """`floats` says of a low-bit model, by name, why a layer computes in float."""
+        onnx.helper.set_model_props(model, {ABOUT_KEY: json.dumps(packed.about)})
+        # Whether a faster graph was impossible without images, or failed the check.
+        is_fallback = not {_NO_IMAGES, _TOO_COARSE, _TOO_DIFFERENT}.isdisjoint(floats.values())
+        report = {"integer_layers": whole, "float_layers": floats, "is_fallback": is_fallback}
+        return Draft(model.SerializeToString(), partial(tolerance.accepts, rounds_more=rounds_more), report)
 
-
-def _content(model: onnx.ModelProto, about: dict[str, Any]) -> bytes:
-    onnx.helper.set_model_props(model, {ABOUT_KEY: json.dumps(about)})
-    return model.SerializeToString()
-
-
-def float_candidate(network: nn.Module, images: Tensor, about: dict[str, Any]) -> Candidate:
-    return Candidate(_content(trace(network, images), about))
-
-
-def packed_candidates(
-    plain: nn.Module, packed: Packed, images: Tensor, calibration: Iterable[Tensor] | None
-) -> Iterator[Candidate]:
-    """`plain` is the network without its quantizers, and is used up. `calibration` has real images."""
+    if original.as_float or not packed.levels:
+        yield draft(trace(original.network_of(packed), images), [], {}, False)
+        return
+    plain = original.network_of(packed.with_float_inputs())
     names, roundings = list(weight_layers(plain)), input_roundings(packed)
     levels = {key.rpartition(".")[0]: each for key, each in packed.levels.items()}
     require_size(sum(each.codes.numel() * each.bits // 8 for each in levels.values()))
@@ -66,13 +56,14 @@ def packed_candidates(
         return lowering.reasons.get(name, "onnxruntime has no integer kernel for it")
 
     tiers = [Allowed(why_no_rounding=_NO_IMAGES), Allowed(why_no_integers=_TOO_DIFFERENT)]
-    if calibration is not None:
-        tiers[:1] = Allowed(range_of=_ranges(graph, lower, calibration)), Allowed(why_no_rounding=_TOO_COARSE)
+    if original.calibration is not None:
+        range_of = _ranges(graph, lower, original.calibration)
+        tiers[:1] = Allowed(range_of=range_of), Allowed(why_no_rounding=_TOO_COARSE)
     for tier in tiers:
         lowering = lower(tier)
         whole = lowering.integer_layers - lowering.reasons.keys()
-        yield Candidate(
-            _content(lowering.builder.finish(graph.model), packed.about),
+        yield draft(
+            lowering.builder.finish(graph.model),
             [name for name in names if name in whole],
             {name: reason(name, lowering) for name in names if name not in whole},
             tier.range_of is not None,
