@@ -1,8 +1,6 @@
 """What the tables that close a command are made of."""
 
-from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from rich import box
 from rich.cells import cell_len
@@ -55,22 +53,3 @@ def print_in_parts(console: Console, table: Table, repeated: int) -> None:
         for number, row in enumerate(table.rows):
             shown.add_row(*(cells[place][number] for place in places), style=row.style)
         console.print(shown)
-
-
-def __getattr__(name: str) -> Any:
-    moved = {
-        "show_run": "run_tables",
-        "show_export": "model_tables",
-        "show_bench": "model_tables",
-        "show_predictions": "model_tables",
-        "show_sweep": "sweep_tables",
-        "show_report": "report_tables",
-        "show_runs": "report_tables",
-        "show_addresses": "report_tables",
-        "show_job": "listings",
-        "show_schema": "listings",
-        "show_catalog": "listings",
-    }
-    if name not in moved:
-        raise AttributeError(name)
-    return getattr(import_module(f"bitmill.cli.{moved[name]}"), name)
