@@ -258,8 +258,9 @@ def test_no_family_is_on_two_sides_and_a_run_from_this_one_gets_the_same_splits(
         Wish(val_size, True),
     )
     before = ImageRecord(marks[:200][random.random(200) < share])
+    plain = plain_division(layout, wish)
     try:
-        found = divide(layout, wish, before, keeps=False)
+        found = divide(layout, wish, plain, before, keeps=False)
     except InputError:
         assert grouped and share == 0.3  # Nearly all are then related.
         return
@@ -269,7 +270,7 @@ def test_no_family_is_on_two_sides_and_a_run_from_this_one_gets_the_same_splits(
     assert not np.isin(marks["picture"][np.concatenate(scored)], before.trained["picture"]).any()
     assert not any(layout.kinship.are_repeats(each).any() for each in scored)
     if not (grouped or share):
-        assert found.digest() == plain_division(layout, wish).digest()
+        assert found.digest() == plain.digest()
     picked = NOTHING.picked if found.val is None else marks[found.val]
     after = before | ImageRecord(marks[found.train], picked)
-    assert divide(layout, wish, after, keeps=False).digest() == found.digest()
+    assert divide(layout, wish, plain, after, keeps=False).digest() == found.digest()

@@ -131,12 +131,7 @@ def test_names_stay_text_and_bad_photos_are_skipped(caplog):
     assert len(found["picks"]) == 4 and "broken.jpg" in caplog.text and "lines.jpg" in caplog.text
     assert not any(cell[:1] in ("=", "+", "-", "@") for row in rows_of(found["file"]) for cell in row)
     page = Path(found["page"]).read_text("utf-8")
-    assert (
-        page.count("data:image/jpeg") == 4
-        and "&lt;b&gt;" in page
-        and "<i>" not in page
-        and "http" not in page
-    )
+    assert page.count("data:image/") == 4 and "&lt;b&gt;" in page and "<i>" not in page and "http" not in page
     again = suggest(9, output="photos/to_label.csv")
     assert again["picks"] == found["picks"] and rows_of(found["file"])[-1] == ["known.jpg", " =<i>"]
 

@@ -3,6 +3,7 @@
 import math
 import os
 import textwrap
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -88,10 +89,8 @@ def init(
 def _sampled_sizes(paths: list[str]) -> list[tuple[int, int]]:
     sizes = []
     for path in paths[:: max(1, len(paths) // _SAMPLED_IMAGES)]:
-        try:
+        with suppress(BadImage):  # Reading the data names it.
             sizes.append(decode(path, 1, shorter_side=1, value_range=(0, 1))[1])
-        except BadImage:
-            continue  # Reading the data names it.
     return sizes or [(1, 1)]
 
 
@@ -157,16 +156,10 @@ def _settings(
 
 
 def _describe(data: ImageData) -> dict[str, Any]:
-    counts = {
-        split: dict(
-            zip(
-                data.classes,
-                np.bincount(getattr(data, split).labels, minlength=len(data.classes)).tolist(),
-                strict=True,
-            )
-        )
-        for split in ("train", "val", "test")
-    }
+    counts = {}
+    for split in ("train", "val", "test"):
+        by_class = np.bincount(getattr(data, split).labels, minlength=len(data.classes))
+        counts[split] = dict(zip(data.classes, by_class.tolist(), strict=True))
     sizes = {split: sum(each.values()) for split, each in counts.items()}
     independent = {"val": data.val.group_count, "test": data.test.group_count}
     resolution = {

@@ -17,11 +17,12 @@ from bitmill.config.errors import InputError, located
 from bitmill.config.sources import ExperimentSource, Overrides, expand_path, read_source
 from bitmill.data.images import Framing, ImageData
 from bitmill.data.photos.folder import Folder
-from bitmill.data.photos.pool import Pool, read_pool
+from bitmill.data.source import reading_files
 from bitmill.experiment.reading import read_experiment
 from bitmill.experiment.schema import Experiment
 from bitmill.labels.choice import MOST_CANDIDATES, typical_order, uniform_order
 from bitmill.labels.embedding import Matrix
+from bitmill.labels.pool import Pool, read_pool
 from bitmill.labels.sheet import PAGE_TITLE, page_bytes, sheet_bytes
 from bitmill.planning.planner import out_folder
 from bitmill.planning.start_settings import fitted_to_start
@@ -34,12 +35,12 @@ _MOST_PICKS = 2000
 _KEYS = ("data", "model", "init_from", "device")
 _IDLE_DATA_KEYS = (
     "root",
+    "augment",
     "val_size",
     "train_size",
     "train_fraction",
     "label_budget",
     "label_choice",
-    "augment",
 )
 
 log = logging.getLogger(__name__)
@@ -79,10 +80,8 @@ def suggest(
     experiment, origins = read_experiment(_settings(root, overrides))
     source = cast(Folder, experiment.data)
     with located(origins):
-        try:
+        with reading_files():
             pool = read_pool(source, root, sheet)
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}.") from None
         if not (listable := sorted(filter(_fits_a_cell, pool.images))) or pool.labels.keys() >= {*listable}:
             raise InputError(f"{root} has no photo left to label. {' '.join(pool.remarks)}".strip())
         if unfit := sorted(pool.images - {*listable}):

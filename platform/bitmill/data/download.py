@@ -10,6 +10,7 @@ import urllib.request
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 
 def download(target: Path, md5: str, mirrors: Iterable[str]) -> None:
     """Take `target`'s name from the first mirror that serves it whole. A broken transfer leaves no file."""
+    if target.is_file():
+        return
     with _taking_turns(target):
         if not target.is_file():
             _fetch(target, md5, mirrors)
@@ -62,8 +65,7 @@ def download_and_unpack(root: Path, url: str, md5: str) -> None:
     """Unpack the archive's one folder into `root`. It appears there whole or not at all."""
     mirror, _, name = url.rpartition("/")
     archive = root / name
-    if not archive.is_file():
-        download(archive, md5, [f"{mirror}/"])
+    download(archive, md5, [f"{mirror}/"])
     try:
         with tempfile.TemporaryDirectory(prefix=".unpacking-", dir=root) as scratch:
             with tarfile.open(archive) as content:
@@ -76,14 +78,33 @@ def download_and_unpack(root: Path, url: str, md5: str) -> None:
         raise InputError(f"cannot unpack {archive}: {error}.", "data.root") from None
 
 
-def find_files(folders: Iterable[Path], names: Sequence[str]) -> list[Path] | None:
-    """The files, from the first folder that has any of them. That folder must have all."""
-    for folder in folders:
-        missing = [name for name in names if not (folder / name).is_file()]
-        if not missing:
-            return [folder / name for name in names]
-        if len(missing) < len(names):
-            raise InputError(
-                f"{folder} holds part of the data set, and lacks {', '.join(missing)}.", "data.root"
-            )
+def as_published(name: str) -> Any:
+    """torchvision's class for the data set, which has its addresses and checksums."""
+    import torchvision  # Slow to import.
+
+    return getattr(torchvision.datasets, name)
+
+
+def unpacked_files(root: Path, name: str, *layouts: Sequence[str]) -> list[Path]:
+    """Those of a data set that is published as one archive. A layout is its folder, and then its files."""
+    if (files := _find_files(root, layouts)) is None:
+        published = as_published(name.upper())
+        download_and_unpack(root, published.url, published.tgz_md5)
+        if (files := _find_files(root, layouts)) is None:
+            raise InputError(f"the archive in {root} does not hold {name}.", "data.root")
+    return files
+
+
+def _find_files(root: Path, layouts: Iterable[Sequence[str]]) -> list[Path] | None:
+    """From the first folder that has any of them. That folder must have all."""
+    for own, *names in layouts:
+        for folder in (root / own, root):
+            if not (missing := [name for name in names if not (folder / name).is_file()]):
+                return [folder / name for name in names]
+            if len(missing) < len(names):
+                raise lacking(folder, missing)
     return None
+
+
+def lacking(folder: Path, names: Iterable[str]) -> InputError:
+    return InputError(f"{folder} holds part of the data set, and lacks {', '.join(names)}.", "data.root")

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, asdict, astuple, dataclass, field, fields, replace
 from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
@@ -28,9 +28,8 @@ Policy = Literal["imagenet", "cifar10", "svhn"]
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """From pinned memory, since any other copy waits for all the work that the GPU has queued."""
-    return (tensor.pin_memory() if device.type == "cuda" and tensor.is_cpu else tensor).to(
-        device, non_blocking=True
-    )
+    needs_pinning = device.type == "cuda" and tensor.is_cpu
+    return (tensor.pin_memory() if needs_pinning else tensor).to(device, non_blocking=True)
 
 
 @dataclass(frozen=True)
@@ -143,19 +142,14 @@ class Framing:
         return {key: each for key, each in asdict(self).items() if each != getattr(usual, key)}
 
     def description(self) -> dict[str, Any]:
-        return {
-            "shape": self.shape,
-            "resize": self.resize,
-            "interpolation": self.interpolation,
-        } | self.choices()
+        always = {"shape": self.shape, "resize": self.resize, "interpolation": self.interpolation}
+        return always | self.choices()
 
     @classmethod
     def described(cls, known: Mapping[str, Any]) -> Self:
         """From a checkpoint's or an exported file's account of its data."""
-        given = {each.name: known[each.name] for each in fields(cls) if each.name in known}
-        plain: dict[str, Any] = {
-            key: tuple(each) if isinstance(each, list) else each for key, each in given.items()
-        }
+        given = ((each.name, known[each.name]) for each in fields(cls) if each.name in known)
+        plain: dict[str, Any] = {key: tuple(each) if isinstance(each, list) else each for key, each in given}
         return cls(**plain)
 
 
@@ -190,6 +184,15 @@ class Split(ABC):
 
     labels: Tensor
     framing: Framing
+    _: KW_ONLY
+    marks: Marks | None = None
+    """None if its source does not hash its images one by one."""
+    groups: Indices | None = None
+    """A number for each image, shared by those of one patient or object. None if all are independent."""
+    owners: Owners | None = None
+    """None unless its source says whose each image is."""
+    blanks: tuple[str, ...] = ()
+    """Sentences that name the source's pictures which preparation makes blank."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -202,12 +205,7 @@ class Split(ABC):
     @property
     def content_hashes(self) -> NDArray[np.uint64]:
         """One for each image, or none if its source does not hash them one by one."""
-        return np.zeros(0, np.uint64) if (marks := self.marks) is None else marks["content"]
-
-    @property
-    def marks(self) -> Marks | None:
-        """None if its source does not hash its images one by one."""
-        return None
+        return np.zeros(0, np.uint64) if self.marks is None else self.marks["content"]
 
     @property
     def files(self) -> list[str]:
@@ -215,26 +213,18 @@ class Split(ABC):
         return []
 
     @property
-    def groups(self) -> Indices | None:
-        """A number for each image, shared by those of one patient or object. None if all are independent."""
-        return None
-
-    @property
     def group_count(self) -> int:
         """How many of its images are independent."""
         return len(self) if self.groups is None else len(np.unique(self.groups))
 
     def in_groups(self, groups: Indices | None) -> Self:
-        """Only a source that has `marks` can have any."""
-        return self
+        return replace(self, groups=groups)
 
-    @property
-    def owners(self) -> Owners | None:
-        """None unless its source says whose each image is."""
-        return None
-
-    @abstractmethod
-    def subset(self, samples: Indices) -> Self: ...
+    def subset(self, samples: Indices) -> Self:
+        """A subclass adds what it has for each image."""
+        marks, groups = (None if each is None else each[samples] for each in (self.marks, self.groups))
+        owners = self.owners and self.owners.subset(samples)
+        return replace(self, labels=self.labels[samples], marks=marks, groups=groups, owners=owners)
 
     @abstractmethod
     def views(self, samples: Indices, sampling: Sampling, device: torch.device) -> tuple[Tensor, ...]:
@@ -255,8 +245,6 @@ class Splits:
     classes: tuple[str, ...]
     fingerprint: str
     """A hash of the images and labels, wherever they are stored."""
-    skipped: int = 0
-    """Unreadable images that were left out."""
     whole: Split | None = None
     """If the source has unlabelled images too: `train`, followed by those. Their labels are -1."""
     unlabelled_fingerprint: str = ""

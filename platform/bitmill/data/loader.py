@@ -57,14 +57,12 @@ class _Maker(Dataset[Any]):
             batches = [make_batch(self._splits[order.split], each, order.sampling) for each in order.shards]
         except InputError as error:
             return error  # Raised here, it would arrive wrapped in a traceback.
-        return [(batch.views, batch.labels) for batch in batches], _Unconverted(order.shards)
+        return [(batch.views, batch.labels, batch.samples) for batch in batches]
 
 
-@dataclass(frozen=True)
-class _Unconverted:
+def _unconverted(made: Any) -> Any:
     """Keeps the DataLoader from turning the samples' positions into tensors."""
-
-    shards: Sequence[Indices]
+    return made
 
 
 class _Orders:
@@ -117,10 +115,8 @@ class Loader:
             pixels = sum(map(len, first)) * math.prod(split.framing.shape)
             chunk = [first, *itertools.islice(steps, _CHUNK_PIXELS // pixels)]
             shards = [samples for step in chunk for samples in step]
-            whole, sizes = (
-                make_batch(split, np.concatenate(shards), sampling, self._device),
-                [*map(len, shards)],
-            )
+            whole = make_batch(split, np.concatenate(shards), sampling, self._device)
+            sizes = [*map(len, shards)]
             parts = zip(whole.images.split(sizes), whole.labels.split(sizes), shards, strict=True)
             batches = iter([Batch((images,), labels, samples) for images, labels, samples in parts])
             yield from [list(itertools.islice(batches, len(step))) for step in chunk]
@@ -133,11 +129,7 @@ class Loader:
         for made in self._start_pass():
             if isinstance(made, InputError):
                 raise made
-            contents, positions = made
-            yield [
-                Batch(tuple(views), labels, samples).to(self._device)
-                for (views, labels), samples in zip(contents, positions.shards, strict=True)
-            ]
+            yield [Batch(tuple(views), labels, samples).to(self._device) for views, labels, samples in made]
 
     def _start_pass(self) -> Iterator[Any]:
         with warnings.catch_warnings():
@@ -147,6 +139,7 @@ class Loader:
                     _Maker(self._splits),
                     batch_size=None,
                     sampler=self._orders,
+                    collate_fn=_unconverted,
                     num_workers=self._workers,
                     persistent_workers=True,
                     pin_memory=self._device.type == "cuda",

@@ -119,7 +119,7 @@ class DatasetSplit(InspectedSplit):
             raise InputError(
                 "gives other labels than when it was checked. Its items must keep their order.", "data"
             )
-        self._verify(rows, images, sampling.key)
+        self._verify(samples % len(self), images, sampling.key)
         if not self.is_prepared:
             sizes = np.array([image.shape[:2] for image in images])
             views = cut_views(lambda place, _: images[place], sizes, samples, sampling, self.framing)
@@ -129,11 +129,11 @@ class DatasetSplit(InspectedSplit):
             raise InputError(problem, "data")
         return (to_device(torch.from_numpy(np.stack(images)), device),)
 
-    def _verify(self, rows: keyed.Indices, images: tuple[np.ndarray, ...], key: int) -> None:
+    def _verify(self, samples: keyed.Indices, images: tuple[np.ndarray, ...], key: int) -> None:
         """An augmented item can only be compared by making it again, so one of each batch is."""
-        if self.all_marks is None:
+        if self.marks is None:
             return
-        for row, image, then in zip(rows, images, self.all_marks["content"][rows], strict=True):
+        for row, image, then in zip(self.rows[samples], images, self.content_hashes[samples], strict=True):
             if content_hash(image.tobytes()) != then:
                 if key == 0 or content_hash(self.items.get(row, 0)[0].tobytes()) != then:
                     raise InputError(
@@ -148,9 +148,9 @@ class DatasetSplit(InspectedSplit):
 def refuse_augmented_scoring(data: ImageData) -> None:
     """bitmill cannot take a Dataset's own augmentation off the images that it holds out of it."""
     for name, split in (("val", data.val), ("test", data.test)):
-        if isinstance(split, DatasetSplit) and split.items.differ(
-            split.rows[split.rows < len(split.items.rows["train"])], 1
-        ):
+        if not isinstance(split, DatasetSplit):
+            continue
+        if split.items.differ(split.rows[split.rows < len(split.items.rows["train"])], 1):
             raise InputError(
                 f"augments its items at random, so the {name} images that are held out of them would be "
                 "scored distorted. Return 'val' and 'test' Datasets without augmentation and set no "
@@ -179,16 +179,14 @@ class PluginSource(PluginComponent, DataSource):
                 framing, found = self._inspect(items)
         hashes = found.hashes if is_repeatable else np.zeros_like(found.hashes)
         labels = items.labels = np.array(found.notes["labels"])
-        all_marks = found.marks(labels) if is_repeatable else None
-        classes = _classes(items, labels)
-        splits = {
-            name: DatasetSplit(torch.from_numpy(labels[rows]), framing, rows, found.sums, all_marks, items)
-            for name, rows in items.rows.items()
-        }
-        marks = fingerprint(
-            hashes, labels, items.rows, classes if is_repeatable else (*classes, str(self.version))
+        marks, classes = found.marks(labels) if is_repeatable else None, _classes(items, labels)
+        every = DatasetSplit(
+            torch.from_numpy(labels), framing, np.arange(len(items)), found.sums, items, marks=marks
         )
-        return Splits(splits["train"], splits.get("val"), splits.get("test"), classes, marks)
+        splits = {name: every.subset(rows) for name, rows in items.rows.items()}
+        names = classes if is_repeatable else (*classes, str(self.version))
+        digest = fingerprint(hashes, labels, items.rows, names)
+        return Splits(splits["train"], splits.get("val"), splits.get("test"), classes, digest)
 
     def _check_randomness(self, items: _Items) -> bool:
         """Returns whether the items follow from the global generators alone."""

@@ -2,6 +2,8 @@
 
 import logging
 from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -20,6 +22,15 @@ from bitmill.runs.image_record import NOTHING, ImageRecord
 _NEARLY_BLACK, _NEARLY_FLAT = 0.1, 0.02
 
 log = logging.getLogger(__name__)
+
+
+@contextmanager
+def reading_files(key: str = "") -> Iterator[None]:
+    """Lays a file that cannot be read at this setting."""
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}.", key) from None
 
 
 class DataSource(Component):
@@ -100,9 +111,7 @@ class DataSource(Component):
 
     def load(self, seen: ImageRecord = NOTHING) -> ImageData:
         """`seen` is what the run's starting weights and teacher have met."""
-        return self.divide(self.read(), seen)
-
-    def divide(self, splits: Splits, seen: ImageRecord = NOTHING) -> ImageData:
+        splits = self.read()
         if len(splits.classes) < 2:
             has = f"a single class, '{splits.classes[0]}'" if any(splits.classes) else "no labels"
             raise InputError(f"has {has}. Only the simsiam recipe needs no two classes.", "data")
@@ -113,7 +122,7 @@ class DataSource(Component):
         images, wish = Numbered(splits, self.origin), Wish(self.val_size, is_scored)
         division = plain = plain_division(images.layout, wish)
         if is_scored and self.origin != "generated" and not self._is_plain:
-            division = divide(images.layout, wish, seen, self.copies == "keep")
+            division = divide(images.layout, wish, plain, seen, self.copies == "keep")
         if self.train_size and self.train_size > (left := len(division.train)):
             problem = f"{self.train_size:,} is more than the {left:,} images that validation leaves."
             raise InputError(problem, "data.train_size")
@@ -131,9 +140,8 @@ class DataSource(Component):
             return Normalization(self.mean, self.std)
         measured = train.normalization()
         is_black = max(measured.mean) + 3 * max(measured.std) < _NEARLY_BLACK
-        if (is_black or max(measured.std) < _NEARLY_FLAT) and not (
-            train.is_prepared or getattr(train, "blanks", None)
-        ):
+        is_blank = is_black or max(measured.std) < _NEARLY_FLAT
+        if is_blank and not (train.is_prepared or train.blanks):
             log.warning(
                 "The images are nearly blank once prepared. Scale up 12-bit values that are stored in 16 "
                 "bits, and lay a Dataset's transparent images on a background that shows them."

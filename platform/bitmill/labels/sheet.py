@@ -1,6 +1,5 @@
 """The files of `bitmill suggest`: a CSV to fill in, and a page that shows its photos."""
 
-import base64
 import csv
 import html
 import io
@@ -9,11 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from PIL import Image
-
 from bitmill.data.images import Framing
-from bitmill.data.photos.pool import Pool
 from bitmill.data.pictures.framing import decode_for
+from bitmill.data.pictures.thumbnail import thumbnail
+from bitmill.labels.pool import Pool
 
 PAGE_TITLE = "<title>Photos to label</title>"
 
@@ -72,7 +70,4 @@ The most useful photos come first. A row that you leave blank stays unlabelled.<
 
 def _thumbnail(path: str, framing: Framing, max_pixels: int) -> str:
     in_colour = replace(framing, shape=(3, *framing.shape[1:]))
-    image = Image.fromarray(decode_for(path, in_colour, max_pixels, _THUMBNAIL_SIDE)[0])
-    image.thumbnail((_THUMBNAIL_SIDE, _THUMBNAIL_SIDE))
-    image.save(content := io.BytesIO(), "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{base64.b64encode(content.getvalue()).decode()}"
+    return thumbnail(decode_for(path, in_colour, max_pixels, _THUMBNAIL_SIDE)[0], _THUMBNAIL_SIDE)

@@ -7,10 +7,9 @@ from typing import ClassVar
 import numpy as np
 from pydantic import NonNegativeInt
 
-from bitmill.config.errors import InputError
 from bitmill.data.arrays.split import Arrays, ArraySource, checked, damaged
 from bitmill.data.augmentation.augment import Augment
-from bitmill.data.download import download_and_unpack, find_files
+from bitmill.data.download import unpacked_files
 from bitmill.data.safe_pickle import ArraysOnly
 from bitmill.data.source import StoredSource
 
@@ -28,30 +27,15 @@ class Cifar(ArraySource, StoredSource):
     augment: Augment = Augment(crop_padding=4, flip=True)
 
     def files(self) -> list[Path]:
-        root = self.folder()
-        if (files := self._find(root)) is None:
-            import torchvision  # Slow to import, and only needed for its address and checksum.
-
-            published = getattr(torchvision.datasets, self.name.upper())
-            download_and_unpack(root, published.url, published.tgz_md5)
-            if (files := self._find(root)) is None:
-                raise InputError(f"the archive in {root} does not hold {self.name}.", "data.root")
-        return files
-
-    def _find(self, root: Path) -> list[Path] | None:
-        for folder, *names in (self.python_layout, self.binary_layout):
-            if files := find_files([root / folder, root], names):
-                return files
-        return None
+        return unpacked_files(self.folder(), self.name, self.python_layout, self.binary_layout)
 
     def decode(self, files: list[Path]) -> tuple[Arrays, Arrays, tuple[str, ...]]:
         *batch_files, names_file = files
         if names_file.suffix == ".txt":
             classes = tuple(names_file.read_text(errors="replace").split())
         else:
-            classes = tuple(
-                map(os.fsdecode, _unpickle(names_file, f"{self.label_prefix}label_names")[0].tolist())
-            )
+            [names] = _unpickle(names_file, f"{self.label_prefix}label_names")
+            classes = tuple(map(os.fsdecode, names.tolist()))
         *train, test = (checked(*self._batch(file), len(classes), file) for file in batch_files)
         images, labels = map(np.concatenate, zip(*train, strict=True))
         return (images, labels), test, classes

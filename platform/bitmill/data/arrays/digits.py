@@ -20,19 +20,11 @@ class Digits(ArraySource):
     val_size: NonNegativeInt | None = 200
 
     def decode(self, files: list[Path]) -> tuple[Arrays, Arrays, tuple[str, ...]]:
-        pixels, labels = _read_table()
+        # Importing scikit-learn would cost every worker over a second, so its file is read directly.
+        package = importlib.util.find_spec("sklearn")
+        file = Path(str(package and package.origin)).parent / "datasets" / "data" / "digits.csv.gz"
+        table = np.loadtxt(file, delimiter=",")
+        pixels, labels = table[:, :-1], table[:, -1]
         images = np.round(pixels * (255 / _BRIGHTEST)).astype(np.uint8).reshape(-1, 1, 8, 8)
         cut = len(labels) - _TEST_SIZE
         return (images[:cut], labels[:cut]), (images[cut:], labels[cut:]), tuple("0123456789")
-
-
-def _read_table() -> tuple[np.ndarray, np.ndarray]:
-    # Importing scikit-learn would cost every worker over a second, so its file is read directly.
-    package = importlib.util.find_spec("sklearn")
-    file = Path(str(package and package.origin)).parent / "datasets" / "data" / "digits.csv.gz"
-    if file.is_file():
-        table = np.loadtxt(file, delimiter=",")
-        return table[:, :-1], table[:, -1]
-    from sklearn.datasets import load_digits
-
-    return load_digits(return_X_y=True)

@@ -9,7 +9,7 @@ from pydantic import NonNegativeInt
 from bitmill.config.errors import InputError
 from bitmill.data.arrays.idx import read_idx
 from bitmill.data.arrays.split import Arrays, ArraySource, checked
-from bitmill.data.download import download
+from bitmill.data.download import as_published, download, lacking
 from bitmill.data.source import StoredSource
 
 _FILES = (
@@ -49,14 +49,11 @@ class IdxSource(ArraySource, StoredSource):
                 return [files[name] for name in _FILES]
         for folder, files in found.items():
             if files and folder != own:
-                missing = ", ".join(name for name in _FILES if name not in files)
-                raise InputError(f"{folder} holds part of the data set, and lacks {missing}.", "data.root")
+                raise lacking(folder, (name for name in _FILES if name not in files))
         return self._download(own, found[own])
 
     def _download(self, folder: Path, present: dict[str, Path]) -> list[Path]:
-        import torchvision  # Slow to import, and only needed for its addresses and checksums.
-
-        published = getattr(torchvision.datasets, self.torchvision_name)
+        published = as_published(self.torchvision_name)
         for name, md5 in published.resources:
             if name.removesuffix(".gz") not in present:
                 download(folder / name, md5, published.mirrors)

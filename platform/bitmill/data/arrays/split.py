@@ -18,7 +18,7 @@ from bitmill.config.errors import InputError
 from bitmill.data.augmentation.crops import crop_boxes, resized_crop
 from bitmill.data.images import Framing, Normalization, Sampling, Split, Splits, to_device
 from bitmill.data.keyed import Indices
-from bitmill.data.source import DataSource
+from bitmill.data.source import DataSource, reading_files
 
 Arrays = tuple[NDArray[np.uint8], NDArray[np.integer]]
 """Images as (samples, channels, height, width), and their labels."""
@@ -35,7 +35,7 @@ class ArraySplit(Split):
         return cls(labels, Framing((channels, height, width), min(height, width)), images)
 
     def subset(self, samples: Indices) -> Self:
-        return replace(self, images=self._rows(samples), labels=self.labels[samples])
+        return replace(super().subset(samples), images=self._rows(samples))
 
     def _rows(self, samples: Indices) -> Tensor:
         return torch.from_numpy(self.images.numpy().take(samples, axis=0))
@@ -63,11 +63,9 @@ class ArraySource(DataSource):
         """The training split, the test split and the class names, as published."""
 
     def read(self) -> Splits:
-        try:
+        with reading_files("data.root"):
             stamps = tuple((file, file.stat().st_size, file.stat().st_mtime_ns) for file in self.files())
             return _read(type(self), self.image_size, stamps)
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}.", "data.root") from None
 
 
 @lru_cache(maxsize=2)  # The trials of a sweep mostly share their data.

@@ -6,13 +6,12 @@ from typing import ClassVar
 import numpy as np
 from pydantic import NonNegativeInt
 
-from bitmill.config.errors import InputError
 from bitmill.data.arrays.split import Arrays, ArraySource, checked, damaged
 from bitmill.data.augmentation.augment import Augment
-from bitmill.data.download import download_and_unpack, find_files
+from bitmill.data.download import unpacked_files
 from bitmill.data.source import StoredSource
 
-_FILES = ("train_X.bin", "train_y.bin", "test_X.bin", "test_y.bin")
+_LAYOUT = ("stl10_binary", "train_X.bin", "train_y.bin", "test_X.bin", "test_y.bin")
 _CLASSES = ("airplane", "bird", "car", "cat", "deer", "dog", "horse", "monkey", "ship", "truck")
 
 
@@ -25,15 +24,7 @@ class Stl10(ArraySource, StoredSource):
     augment: Augment = Augment(crop_padding=4, flip=True)
 
     def files(self) -> list[Path]:
-        root = self.folder()
-        folders = [root / "stl10_binary", root]
-        if (files := find_files(folders, _FILES)) is None:
-            import torchvision  # Slow to import, and only needed for its address and checksum.
-
-            download_and_unpack(root, torchvision.datasets.STL10.url, torchvision.datasets.STL10.tgz_md5)
-            if (files := find_files(folders, _FILES)) is None:
-                raise InputError(f"the archive in {root} does not hold {self.name}.", "data.root")
-        return files
+        return unpacked_files(self.folder(), self.name, _LAYOUT)
 
     def decode(self, files: list[Path]) -> tuple[Arrays, Arrays, tuple[str, ...]]:
         return _read_split(*files[:2]), _read_split(*files[2:]), _CLASSES

@@ -8,7 +8,7 @@ from pydantic import NonNegativeInt
 
 from bitmill.data.arrays.split import Arrays, ArraySource, checked, damaged
 from bitmill.data.augmentation.augment import Augment
-from bitmill.data.download import download
+from bitmill.data.download import as_published, download
 from bitmill.data.source import StoredSource
 
 
@@ -26,9 +26,7 @@ class Svhn(ArraySource, StoredSource):
         files = {split: folder / f"{split}_32x32.mat" for split in ("train", "test")}
         for split, file in files.items():
             if not file.is_file():
-                import torchvision  # Slow to import, and only needed for its address and checksum.
-
-                url, _, md5 = torchvision.datasets.SVHN.split_list[split]
+                url, _, md5 = as_published("SVHN").split_list[split]
                 download(file, md5, [url.removesuffix(file.name)])
         return list(files.values())
 

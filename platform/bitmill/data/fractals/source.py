@@ -46,7 +46,7 @@ class FractalSplit(Split):
     canvases: int
 
     def subset(self, samples: keyed.Indices) -> Self:
-        return replace(self, items=self.items[samples], labels=self.labels[samples])
+        return replace(super().subset(samples), items=self.items[samples])
 
     def views(self, samples: keyed.Indices, sampling: Sampling, device: torch.device) -> tuple[Tensor, ...]:
         laps, rows = np.divmod(samples, len(self))
@@ -161,7 +161,6 @@ class Fractals(DataSource):
 
     def divide_any(self, splits: Splits, seen: ImageRecord = NOTHING, is_scored: bool = True) -> ImageData:
         """`val_size` has sized the generated splits, so nothing is held out."""
-        data = DataSource.divide_any(
-            self.model_copy(update={"val_size": None}) if self.val_size else self, splits, seen
-        )
+        source = self.model_copy(update={"val_size": None}) if self.val_size else self
+        data = DataSource.divide_any(source, splits, seen)
         return replace(data, bank=self._unseen(splits.train, 3, min(len(splits.train), _MOST_IN_BANK)))

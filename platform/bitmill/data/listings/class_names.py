@@ -3,6 +3,7 @@
 import logging
 import re
 from collections import Counter
+from collections.abc import Sequence
 from typing import Literal
 
 from bitmill.config.errors import InputError, suggest
@@ -14,11 +15,11 @@ ClassOrder = Literal["text", "number"]
 log = logging.getLogger(__name__)
 
 
-def are_numbers(names: list[str] | tuple[str, ...]) -> bool:
+def are_numbers(names: Sequence[str]) -> bool:
     return all(name.isascii() and name.isdigit() for name in names)
 
 
-def by_value(names: list[str] | tuple[str, ...]) -> list[str]:
+def by_value(names: Sequence[str]) -> list[str]:
     return sorted(names, key=lambda name: (len(name), name))
 
 

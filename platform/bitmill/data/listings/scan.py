@@ -101,6 +101,19 @@ def entries(folder: str | Path) -> list[os.DirEntry[str]]:
     return sorted(kept, key=lambda each: class_name(each.name))
 
 
+def subfolders(folder: str | Path) -> list[Path]:
+    return [Path(each.path) for each in entries(folder) if each.is_dir()]
+
+
+def image_folders(folder: Path) -> list[Path]:
+    return list(filter(holds_images, subfolders(folder)))
+
+
+def absolute(path: str | Path) -> str:
+    """Links are kept, as a folder of links is what its owner sees."""
+    return os.path.abspath(path)  # noqa: PTH100
+
+
 def has_image_ending(name: str) -> bool:
     _, dot, ending = name.lower().rpartition(".")
     return bool(dot) and ending in _IMAGE_ENDINGS
@@ -136,7 +149,7 @@ def loose_images(folder: Path) -> list[str]:
 
 def is_flat(folder: Path) -> bool:
     """Whether it has no class folders."""
-    return not any(entry.is_dir() and holds_images(entry.path) for entry in entries(folder))
+    return not any(map(holds_images, subfolders(folder)))
 
 
 def scan_unlabelled(folder: Path, key: str) -> Listing:
@@ -163,12 +176,12 @@ def scan_classes(folder: Path, key: str) -> Listing:
     paths: list[str] = []
     labels: list[str] = []
     others: Counter[str] = Counter()
-    for entry in (entry for entry in entries(folder) if entry.is_dir()):
-        found = list(images_under(entry.path, others, (os.path.realpath(folder),)))
+    for inner in subfolders(folder):
+        found = list(images_under(inner, others, (os.path.realpath(folder),)))
         if not found:
-            log.warning("%s has no images, and is passed over.", entry.path)
+            log.warning("%s has no images, and is passed over.", inner)
         paths += found
-        labels += [class_name(entry.name)] * len(found)
+        labels += [class_name(inner.name)] * len(found)
     if others:
         kinds = ", ".join(f"{count:,} {ending}" for ending, count in others.most_common(5))
         log.info("Passed over files in %s that are no images: %s.", folder, kinds)

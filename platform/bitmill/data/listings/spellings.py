@@ -108,13 +108,9 @@ def class_changes(
 def with_one_spelling(listings: dict[str, Listing], meant: Collection[str] = ()) -> dict[str, Listing]:
     """Of each class and user, in all splits. The first is the training split, if there is one."""
     first, *others = listings.values()
-    changes = (
-        {}
-        if first.class_names  # Those that a file declares are meant.
-        else class_changes(
-            first.labels, [label for each in others for label in each.labels], first.origin, meant
-        )
-    )
+    elsewhere = [label for each in others for label in each.labels]
+    # The names that a file declares are meant.
+    changes = {} if first.class_names else class_changes(first.labels, elsewhere, first.origin, meant)
     users = respelled(first.users or (), (), first.origin, "user")
     return {
         split: replace(

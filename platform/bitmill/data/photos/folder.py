@@ -36,9 +36,11 @@ _OMITTED_IF_UNSET = ("user_column", "user_folder", "group_column", "group_folder
 log = logging.getLogger(__name__)
 
 
-def _has_few_images(folder: Path) -> bool:
-    """A repository of Parquet files may have some for its README."""
-    return next(islice(images_under(folder), _MOST_ILLUSTRATIONS, None), None) is None
+def _shards_in(folder: Path) -> dict[str, list[Path]]:
+    """Unless it has more images than a repository of Parquet files may have for its README."""
+    if not folder.is_dir() or next(islice(images_under(folder), _MOST_ILLUSTRATIONS, None), None):
+        return {}
+    return find_shards(folder)
 
 
 class Folder(PhotoSource):
@@ -121,13 +123,9 @@ class Folder(PhotoSource):
 
     def _lacks_labels(self, place: Path) -> bool:
         if self._names_a_column_of_ids:
-            files = (
-                [place]
-                if place.is_file()
-                else label_files(place)
-                if place.is_dir() and lacks_classes(place)
-                else []
-            )
+            files = [place] if place.is_file() else []
+            if place.is_dir() and lacks_classes(place):
+                files = label_files(place)
             if files or self.user_column is not None:
                 return len(files) == 1 and not any(self._training_list(files[0]).labels)
         if not place.is_dir():
@@ -137,14 +135,18 @@ class Folder(PhotoSource):
         return is_flat(place) and bool(loose_images(place)) and not label_files(place)
 
     def _training_list(self, file: Path) -> Listing:
-        return read_list(file, self.root, self.columns, True, True).by_split("train")["train"]
+        return self._list(file).by_split("train")["train"]
 
-    def _training_place(self) -> Path:
-        if self.train:
-            return self.train
+    def _list(self, file: Path) -> Listing:
+        return read_list(file, self.root, self.columns, needs_users=True, is_for_training=True)
+
+    def _given_root(self) -> Path:
         if self.root is None:
             raise InputError("is required: the folder with your images.", "data.root")
-        return find_training_place(self.root, self.unlabelled)
+        return self.root
+
+    def _training_place(self) -> Path:
+        return self.train or find_training_place(self._given_root(), self.unlabelled)
 
     def _without_labels(self) -> tuple[dict[str, Listing], list[Path]]:
         """With the label files at hand."""
@@ -157,8 +159,8 @@ class Folder(PhotoSource):
         shards = None
         if place.is_file():
             listed = self._training_list(place)
-        elif place.is_dir() and _has_few_images(place) and (shards := find_shards(place).get("train")):
-            listed = Listing.joined([read_list(each, self.root, self.columns, True, True) for each in shards])
+        elif shards := _shards_in(place).get("train"):
+            listed = Listing.joined(list(map(self._list, shards)))
         elif self._level:
             listed = self._level.scan_unlabelled(place, key)
         elif self.user_column is not None and place.is_dir() and (files := label_files(place)):
@@ -172,7 +174,7 @@ class Folder(PhotoSource):
         ]
         listings = with_one_spelling({"train": replace(listed, labels=[""] * len(listed.paths))})
         if listed.origin.is_file() and not shards:
-            whole = read_list(listed.origin, self.root, self.columns, True, True)
+            whole = self._list(listed.origin)
             around = {"train": list(images_around(whole, self.root))}
             listings = with_unlisted(listings, around, whole.paths, self._other_places({}))
         return listings, files
@@ -187,22 +189,19 @@ class Folder(PhotoSource):
         named = {split: [place] for split in _SPLITS if (place := getattr(self, split))}
         if self.train or (named and not needs_train):
             return named, []
-        if self.root is None:
-            raise InputError("is required: the folder with your images.", "data.root")
-        if self.root.is_dir() and _has_few_images(self.root) and (shards := find_shards(self.root)):
+        if shards := _shards_in(root := self._given_root()):
             if needs_train and "train" not in shards:
-                raise InputError(
-                    f"{self.root} has no Parquet file for train. Name one with data.train.", "data.root"
-                )
+                problem = f"{root} has no Parquet file for train. Name one with data.train."
+                raise InputError(problem, "data.root")
             return shards | named, []
         # Beside a file with classes and users, the folders may be the users' too.
-        is_listed = self.root.is_dir() and any(
-            has_label_column(file) and (self._names_a_column_of_ids or ids_in(file, self.root, self.columns))
-            for file in label_files(self.root)
+        is_listed = root.is_dir() and any(
+            has_label_column(file) and (self._names_a_column_of_ids or ids_in(file, root, self.columns))
+            for file in label_files(root)
         )
-        found = find_splits(self.root, needs_train, is_listed or bool(self._level), self.unlabelled)
+        found = find_splits(root, needs_train, is_listed or bool(self._level), self.unlabelled)
         places = {split: [place] for split, place in found.items()} | named
-        return places, [file for file in label_files(self.root) if [file] not in places.values()]
+        return places, [file for file in label_files(root) if [file] not in places.values()]
 
     @one_reading()
     def listings(self, needs_train: bool = True) -> dict[str, Listing]:
@@ -249,15 +248,10 @@ class Folder(PhotoSource):
 
     def _scored_listing(self, listings: dict[str, Listing], split: str) -> Listing | None:
         """New images need no users or groups to be scored, and without any they are not the run's own."""
-        if (
-            (self._level or self._names_a_column_of_ids)
-            and [*listings] == ["train"]
-            and not self._can_train()
-        ):
-            log.info(
-                "This data has no splits, so all of its %s images are scored.",
-                f"{len(listings['train'].paths):,}",
-            )
+        names_ids = self._level or self._names_a_column_of_ids
+        if names_ids and [*listings] == ["train"] and not self._can_train():
+            count = f"{len(listings['train'].paths):,}"
+            log.info("This data has no splits, so all of its %s images are scored.", count)
             return listings["train"]
         return super()._scored_listing(listings, split)
 
@@ -275,13 +269,8 @@ class Folder(PhotoSource):
         for split in (each for each in _SPLITS if each in places):
             is_named, [place, *_] = bool(getattr(self, split)), places[split]
             key, train = f"data.{split if is_named else 'root'}", places.get("train", [place])[0]
-            if (
-                is_named
-                and split != "train"
-                and "train" in places
-                and place.is_dir()
-                and place.is_relative_to(train)
-            ):
+            is_beside_train = is_named and split != "train" and "train" in places
+            if is_beside_train and place.is_dir() and place.is_relative_to(train):
                 raise InputError(f"lies inside the training folder {train}.", key)
             is_optional = not is_named and (split in listings or (split == "test" and needs_train))
             needs_users = needs_train and split == "train"
@@ -289,21 +278,14 @@ class Folder(PhotoSource):
                 [labeller.read(each, key, split, is_optional, needs_users) for each in places[split]]
             )
             parts = read.by_split(split)
-            if not any(parts[split].labels) and not is_optional:
+            has_labels = any(parts[split].labels)
+            if not has_labels and not is_optional:
                 remedy = "Fill them in, or name their column with data.label_column."
                 raise InputError(f"{place} has no labels for {split}. {remedy}", key)
-            if (
-                split in listings
-                and any(parts[split].labels)
-                and set(listings[split].paths) != set(parts[split].paths)
-            ):
-                log.warning(
-                    "%s is the %s split, so the rows that %s marks so are left out.",
-                    place,
-                    split,
-                    listings[split].origin,
-                )
-            if any(parts[split].labels) or split not in listings:
+            if split in listings and has_labels and set(listings[split].paths) != set(parts[split].paths):
+                problem = "%s is the %s split, so the rows that %s marks so are left out."
+                log.warning(problem, place, split, listings[split].origin)
+            if has_labels or split not in listings:
                 listings[split] = parts[split]
             listings = parts | listings
         listings = with_one_spelling(
@@ -316,16 +298,11 @@ class Folder(PhotoSource):
                 )
                 raise InputError(problem, "data")
         if "test" in listings and not any(listings["test"].labels):
-            stand_in = (
-                "The validation images serve for the test too"
-                if "val" in listings
-                else "A test split is held out from the training images"
-            )
-            log.warning(
-                "The test images of %s lack labels, and are passed over. %s.",
-                listings.pop("test").origin,
-                stand_in,
-            )
+            stand_in = "A test split is held out from the training images"
+            if "val" in listings:
+                stand_in = "The validation images serve for the test too"
+            origin = listings.pop("test").origin
+            log.warning("The test images of %s lack labels, and are passed over. %s.", origin, stand_in)
         # Without the training split, its images cannot be told from those that nothing lists.
         around = labeller.around if "train" in listings or not self.root else {}
         listings = with_unlisted(listings, around, labeller.listed, self._other_places(places))

@@ -8,17 +8,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
-from bitmill.config.errors import InputError, suggest
+from bitmill.config.errors import InputError
 from bitmill.data.listings.ids import FEWEST_GROUPS, group_name, id_noun, may_be_groups, names_people, says_id
-from bitmill.data.listings.scan import Listing
+from bitmill.data.listings.scan import Listing, absolute
 from bitmill.data.listings.user_folders import UserFolder, folders_of
 from bitmill.data.photos.unlabelled import UNLABELLED
-from bitmill.data.tables.columns import NamedColumns, choose_columns, folded, is_label_or_split, with_header
-from bitmill.data.tables.finder import ImageFinder
+from bitmill.data.tables.columns import (
+    NamedColumns,
+    choose_columns,
+    column_hint,
+    is_label_or_split,
+    read_headed,
+)
 from bitmill.data.tables.lists import row_splits
-from bitmill.data.tables.table import read_table
-
-_absolute = os.path.abspath
+from bitmill.data.tables.table import folded
 
 log = logging.getLogger(__name__)
 
@@ -27,26 +30,23 @@ class GroupFile:
     """A table that may give images their groups, whether or not it gives them their classes."""
 
     def __init__(self, file: Path, root: Path | None, named: NamedColumns) -> None:
-        self.file, self._find = file, ImageFinder(file, root)
-        self._table = with_header(read_table(file, self._find, named.are_numbered), named, self._find)
-        if not self._table.rows:
-            raise self._table.error("lists no images.")
-        self.header = self._table.header or []
-        self._columns = choose_columns(self._table, named, self._find, needs_label=False)
+        self.table = read_headed(file, root, named)
+        self.header = self.table.header or []
+        self._columns = choose_columns(self.table, named, needs_label=False)
 
     @cached_property
     def _images(self) -> list[list[str]]:
         """For each row. Such a table may well list images that are not there."""
-        splits: list[str | None] = [None] * len(self._table.rows)
+        splits: list[str | None] = [None] * len(self.table.rows)
         with suppress(InputError):
-            splits = [*(row_splits(self._table, self._columns) or splits)]
-        rows = zip(self._table.column(self._columns.path), self._table.rows.values(), splits, strict=True)
+            splits = [*(row_splits(self.table, self._columns) or splits)]
+        rows = zip(self.table.column(self._columns.path), self.table.rows.values(), splits, strict=True)
         return [self._named_by(*row) for row in rows]
 
     def _named_by(self, name: str, cells: list[str], split: str | None) -> list[str]:
         """Of namesakes, it is the one in the folder that another cell names, such as its class's."""
-        found = self._find(name, split) or self._find(name, "test")
-        inside = (self._find(f"{cell}/{name}", split) for cell in cells if cell and len(found) > 1)
+        found = self.table.find(name, split) or self.table.find(name, "test")
+        inside = (self.table.find(f"{cell}/{name}", split) for cell in cells if cell and len(found) > 1)
         return next((each for each in inside if len(each) == 1), found)
 
     def place(self, column: int | str) -> int | None:
@@ -55,7 +55,7 @@ class GroupFile:
             places = [column - 1] * (1 <= column <= self._columns.width)
             places = [each for each in places if not (self.header and is_label_or_split(self.header[each]))]
         else:
-            places = [place for place, name in enumerate(self.header) if folded(name) == folded(column)]
+            places = [place for place, name in enumerate(self.table.headings) if name == folded(column)]
             if noun := id_noun(column):
                 places += [place for place, name in enumerate(self.header) if id_noun(name) == noun]
         return next((place for place in places if place != self._columns.path), None)
@@ -63,11 +63,11 @@ class GroupFile:
     def groups(self, place: int) -> dict[str, str]:
         """By the image's absolute path."""
         found: dict[str, str] = {}
-        for line, images, cell in zip(self._table.rows, self._images, self._table.column(place), strict=True):
-            for image in map(_absolute, images) if (name := group_name(cell)) else ():
+        for line, images, cell in zip(self.table.rows, self._images, self.table.column(place), strict=True):
+            for image in map(absolute, images) if (name := group_name(cell)) else ():
                 if found.setdefault(image, name) != name:
                     problem = f"puts {image} in the group '{name}', and an earlier row in '{found[image]}'."
-                    raise self._table.error(f"{problem} Write its path, and give it one group.", line)
+                    raise self.table.error(f"{problem} Write its path, and give it one group.", line)
         return found
 
 
@@ -99,7 +99,7 @@ class GroupColumn:
         return replace(self, of_image=spare | self.of_image) if self.of_image else self
 
     def given_to(self, listing: Listing) -> Listing:
-        groups = [self.of_image.get(_absolute(path), "") for path in listing.paths]
+        groups = [self.of_image.get(absolute(path), "") for path in listing.paths]
         return replace(listing, groups=groups, group_column=self.header) if any(groups) else listing
 
 
@@ -113,7 +113,7 @@ def find_group_column(
     """The one that is named, or else one that is plainly an id. If it `is_needed`, a named one must exist."""
     tables = _tables(files, root, named)
     labels = {
-        _absolute(path): label
+        absolute(path): label
         for each in (listings.values() if named.group is not None or _id_headers(tables) else ())
         for path, label in zip(each.paths, each.labels, strict=True)
     }
@@ -151,18 +151,18 @@ def _read(tables: list[GroupFile], column: int | str, labels: dict[str, str]) ->
     header = None
     files: list[Path] = []
     of_image: dict[str, str] = {}
-    for table in tables:
-        if (place := table.place(column)) is None:
+    for each in tables:
+        if (place := each.place(column)) is None:
             continue
-        found = {path: name for path, name in table.groups(place).items() if path in labels}
+        found = {path: name for path, name in each.groups(place).items() if path in labels}
         # In a file without groups, their number may fall on the classes.
         is_other = isinstance(column, int) and (
             all(name == group_name(labels[path]) for path, name in found.items())
             or (bool(files) and set(found.values()) <= {"0", "1"} and len(set(of_image.values())) > 2)
         )
         if found and not is_other:
-            header = header or (table.header[place] if table.header else None)
-            files.append(table.file)
+            header = header or (each.header[place] if each.header else None)
+            files.append(each.table.file)
             of_image = found | of_image
     return GroupColumn(header, files, of_image)
 
@@ -212,13 +212,12 @@ def _why_none(tables: list[GroupFile], column: int | str, origin: Path) -> str:
     if not tables:
         remedy = "Name one with data.train or, if folders are the groups, set data.group_folder instead."
         return f"names a column, and no label file lists the images of {origin}. {remedy}"
-    file, header = tables[0].file, tables[0].header
+    first = tables[0].table
     if isinstance(column, int):
-        return f"is {column}, and that column of {file} holds no groups. They count from 1."
-    if any(folded(column) in map(folded, table.header) for table in tables):
+        return f"is {column}, and that column of {first.file} holds no groups. They count from 1."
+    if any(folded(column) in each.table.headings for each in tables):
         return f"is '{column}', and that column gives no training image a group."
-    hint = suggest(column, header) if header else "It has no header, so give a number, from 1."
-    return f"{file} has no column '{column}'. {hint}"
+    return f"{first.file} has no column '{column}'. {column_hint(column, first)}"
 
 
 def with_folder_groups(
@@ -251,12 +250,12 @@ def with_folder_groups(
 
 
 def _folder_above(image: str, depth: int) -> str:
-    return group_name("".join(_absolute(image).split(os.sep)[-1 - depth : -depth]))  # noqa: PTH206
+    return group_name("".join(absolute(image).split(os.sep)[-1 - depth : -depth]))  # noqa: PTH206
 
 
 def _outermost_depth(listing: Listing) -> int:
     """How far above the images lies the first folder in which their paths differ."""
-    paths = [*map(_absolute, listing.paths)]
+    paths = [*map(absolute, listing.paths)]
     top = Path(os.path.commonpath(paths or [os.sep]))
     if len(depths := {len(folders_of(path, top)): path for path in paths}) > 1:
         first, second, *_ = depths.values()

@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar
 from pydantic import Field, PositiveFloat
 
 from bitmill.config.errors import InputError
-from bitmill.data.download import download_and_unpack
+from bitmill.data.download import as_published, download_and_unpack
 from bitmill.data.listings.scan import Listing, is_flat, loose_images, scan_classes, scan_unlabelled
 from bitmill.data.photos.source import PhotoSource
 from bitmill.data.splitting.numbered import Origin
@@ -118,9 +118,7 @@ class Imagenette(ImagenetFamily):
 
     def home(self, *splits: str) -> Path:
         if self.find_home(*splits) is None:
-            import torchvision  # Slow to import, and only needed for its address and checksum.
-
-            download_and_unpack(self.folder(), *torchvision.datasets.Imagenette._ARCHIVES["full"])
+            download_and_unpack(self.folder(), *as_published("Imagenette")._ARCHIVES["full"])
         return super().home(*splits)
 
 

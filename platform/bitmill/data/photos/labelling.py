@@ -10,7 +10,15 @@ from pathlib import Path
 
 from bitmill.config.errors import InputError
 from bitmill.data.listings.ids import group_name
-from bitmill.data.listings.scan import Listing, entries, images_under, is_flat, loose_images, scan_classes
+from bitmill.data.listings.scan import (
+    Listing,
+    entries,
+    images_under,
+    is_flat,
+    loose_images,
+    scan_classes,
+    subfolders,
+)
 from bitmill.data.listings.split_names import split_hinted_by
 from bitmill.data.listings.user_folders import FolderLevel
 from bitmill.data.photos.unlisted import images_around
@@ -21,6 +29,7 @@ from bitmill.data.tables.twins import twins_of
 from bitmill.data.tables.workbook import WORKBOOK_ENDINGS, is_workbook
 
 _STANDARD_NAMES = ("metadata", "_classes", "labels")
+_STANDARD_FILES = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv", "labels.csv")
 _NO_CLASS = re.compile(r"images?|imgs?|unknown|unlabell?ed", re.IGNORECASE)
 _SHARD = re.compile(r"\D*(batch|shard|part|chunk)\D*\d+", re.IGNORECASE)
 _UNREAD = re.compile(
@@ -38,13 +47,11 @@ def lacks_classes(folder: Path) -> bool:
 
 def _inner(folder: Path, classes: Collection[str] = ()) -> Path:
     """Archives often unpack as `train/train`."""
-    inside = [each.name for each in entries(folder) if each.is_dir()]
+    inside = [each.name for each in subfolders(folder)]
     is_wrapper = len(inside) == 1 and (inside[0] == folder.name or _NO_CLASS.fullmatch(inside[0]))
-    return (
-        _inner(folder / inside[0])
-        if is_wrapper and inside[0] not in classes and not loose_images(folder)
-        else folder
-    )
+    if is_wrapper and inside[0] not in classes and not loose_images(folder):
+        return _inner(folder / inside[0])
+    return folder
 
 
 def only_one(files: list[Path], key: str) -> Path:
@@ -65,7 +72,7 @@ class Labeller:
         level: FolderLevel | None = None,
     ) -> None:
         """`spare_files` are the root's label files that are no split's own."""
-        self._level, self._needs_users, self._is_for_training = level, False, False
+        self._level, self._needs_users = level, False
         self._root, self._columns, self._spare = root, columns, spare_files
         self._read: dict[Path, Listing] = {}
         self._used: set[Path] = set()
@@ -79,8 +86,7 @@ class Labeller:
     def read(
         self, place: Path, key: str, split: str, may_lack_labels: bool = False, needs_users: bool = False
     ) -> Listing:
-        self._needs_users, self._is_for_training = needs_users, split == "train"
-        self._split = split
+        self._needs_users, self._split = needs_users, split
         try:
             listing = self._use(place) if place.is_file() else self._read_folder(place, key, may_lack_labels)
             self.around[split] += images_around(listing, self._root) if place.is_file() else ()
@@ -119,12 +125,8 @@ class Labeller:
         if may_lack_labels and is_flat(inner):
             return Listing(place, [], [])
         scanned = self._level.scan(inner, key, self._needs_users) if self._level else scan_classes(inner, key)
-        below = [Path(each.path) for each in entries(inner) if each.is_dir()]
-        self._folders += [
-            place,
-            *below,
-            *(Path(each.path) for each in entries(self._root or place) if each.is_dir()),
-        ]
+        below = subfolders(inner)
+        self._folders += [place, *below, *subfolders(self._root or place)]
         within = [file for folder in below if (file := _standard_file(folder))]
         self._within += within
         candidates = [*([file] for file in dict.fromkeys(self._spare)), *([within] if within else [])]
@@ -155,9 +157,8 @@ class Labeller:
 
     def _list(self, file: Path) -> Listing:
         if file not in self._read:
-            self._read[file] = read_list(
-                file, self._root, self._columns, self._needs_users, self._is_for_training
-            )
+            is_for_training = self._split == "train"
+            self._read[file] = read_list(file, self._root, self._columns, self._needs_users, is_for_training)
         return self._read[file]
 
     def _use(self, file: Path) -> Listing:
@@ -208,9 +209,7 @@ class Labeller:
     def mention_unused(self, group_files: list[Path]) -> None:
         self._used.update(group_files)
         self._used.update([twin for file in self._used for twin in twins_of(file)])
-        folders = list(
-            dict.fromkeys([*self._folders, *([self._root] if self._folders and self._root else [])])
-        )
+        folders = dict.fromkeys([*self._folders, *([self._root] if self._folders and self._root else [])])
         nearby = [
             Path(each.path)
             for folder in folders
@@ -219,15 +218,12 @@ class Labeller:
             or each.name.lower().endswith((".csv", ".jsonl", ".parquet", *WORKBOOK_ENDINGS))
         ]
         nearby = [file for file in nearby if file.parent != self._root or _UNREAD.fullmatch(file.name)]
-        for file in [each for each in dict.fromkeys((*self._spare, *nearby)) if each not in self._used][
-            :_MOST_MENTIONED
-        ]:
+        unused = [each for each in dict.fromkeys((*self._spare, *nearby)) if each not in self._used]
+        for file in unused[:_MOST_MENTIONED]:
             remedy = f"set data.{split_hinted_by(file.stem) or 'train'} to it, and perhaps data.label_column"
-            log.warning(
-                "%s is not used. If it holds the labels, %s.",
-                file,
-                "save it as CSV" if _UNREAD.fullmatch(file.name) and not is_workbook(file) else remedy,
-            )
+            if _UNREAD.fullmatch(file.name) and not is_workbook(file):
+                remedy = "save it as CSV"
+            log.warning("%s is not used. If it holds the labels, %s.", file, remedy)
         if not self._used and (self._columns.label, self._columns.path) != (None, None):
             log.warning("data.label_column and data.path_column have no effect: no label file was found.")
 
@@ -241,8 +237,4 @@ def _with_users_of(scanned: Listing, listed: Listing) -> Listing:
 
 
 def _standard_file(folder: Path) -> Path | None:
-    files = (
-        folder / name
-        for name in ("metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv", "labels.csv")
-    )
-    return next(filter(Path.is_file, files), None)
+    return next(filter(Path.is_file, (folder / name for name in _STANDARD_FILES)), None)

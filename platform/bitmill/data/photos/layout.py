@@ -4,7 +4,7 @@ import logging
 from pathlib import Path
 
 from bitmill.config.errors import InputError
-from bitmill.data.listings.scan import entries, holds_images, is_flat, loose_images
+from bitmill.data.listings.scan import entries, image_folders, is_flat, loose_images, subfolders
 from bitmill.data.listings.split_names import SPLIT_BY_NAME, other_words, split_hinted_by
 from bitmill.data.photos.labelling import lacks_classes, only_one
 from bitmill.data.tables.discovery import label_files
@@ -22,10 +22,10 @@ def find_splits(
     """The class folders or list file of each split that `root` has. It may itself be the only one."""
     if not root.is_dir():
         raise InputError(f"there is no folder {root}.", "data.root")
-    folders = [Path(entry.path) for entry in entries(root) if entry.is_dir() and holds_images(entry.path)]
-    for entry in entries(root):
-        if entry.is_dir() and entry.name.lower() in SPLIT_BY_NAME and Path(entry.path) not in folders:
-            log.warning("%s has no images, and is passed over.", entry.path)
+    folders = image_folders(root)
+    for folder in subfolders(root):
+        if folder.name.lower() in SPLIT_BY_NAME and folder not in folders:
+            log.warning("%s has no images, and is passed over.", folder)
     lists = [Path(entry.path) for entry in entries(root) if entry.name.lower().endswith(LIST_ENDINGS)]
     lists += [file for file in label_files(root) if is_workbook(file) and not _has_classes_for(file, folders)]
     candidates: dict[str, list[Path]] = {}
@@ -119,9 +119,7 @@ def _choose(split: str, places: list[Path]) -> Path:
 def _refuse_splits_within_classes(folders: list[Path]) -> None:
     """Read as plain class folders, `cat/train` and `cat/test` would be mixed without a word."""
     for folder in folders:
-        inner = [
-            entry.name for entry in entries(folder) if entry.is_dir() and entry.name.lower() in SPLIT_BY_NAME
-        ]
+        inner = [each.name for each in subfolders(folder) if each.name.lower() in SPLIT_BY_NAME]
         if len(inner) > 1:
             problem = f"{folder} has {' and '.join(inner)} inside it, and splits must be above the classes."
             raise InputError(f"{problem} Name that folder as data.root, or use list files.", "data.root")
@@ -130,7 +128,7 @@ def _refuse_splits_within_classes(folders: list[Path]) -> None:
 def _refuse_splits_as_classes(root: Path, folders: list[Path], has_user_folders: bool) -> None:
     """`training_set` and `test_set` would otherwise be what the model learns to tell apart."""
     hinted = {split_hinted_by(folder.name) for folder in folders} - {None}
-    inside = {frozenset(each.name for each in entries(folder) if each.is_dir()) for folder in folders}
+    inside = {frozenset(each.name for each in subfolders(folder)) for folder in folders}
     have_same_subfolders = len(folders) > 1 and len(inside) == 1 and len(min(inside)) > 1
     if (have_same_subfolders and not has_user_folders) or (len(hinted) > 1 and len(folders) <= 4):
         names = " and ".join(folder.name for folder in folders[:2])

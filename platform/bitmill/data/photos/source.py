@@ -4,7 +4,7 @@ import hashlib
 import json
 import logging
 from abc import abstractmethod
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -41,9 +41,8 @@ from bitmill.data.pictures.decode import MAX_PIXELS, Pixels
 from bitmill.data.pictures.framing import cut_views, default_resize
 from bitmill.data.pictures.inspection import Inspection, inspect_files, narrow_range, remembered
 from bitmill.data.pictures.stores import DecodedStore, FileStore
-from bitmill.data.source import StoredSource
+from bitmill.data.source import StoredSource, reading_files
 from bitmill.data.splitting.numbered import Origin
-from bitmill.runs.image_record import Marks
 from bitmill.runs.left_out import LeftOut
 
 _MOST_NAMED = 5
@@ -61,24 +60,10 @@ class InspectedSplit(Split):
 
     rows: Indices
     sums: NDArray[np.int64]
-    """The inspection's, for all of the source's rows, as are the marks."""
-    all_marks: Marks | None
-    group_numbers: Indices | None = field(default=None, kw_only=True)
-
-    @property
-    def marks(self) -> Marks | None:
-        return None if self.all_marks is None else self.all_marks[self.rows]
-
-    @property
-    def groups(self) -> Indices | None:
-        return self.group_numbers
-
-    def in_groups(self, groups: Indices | None) -> Self:
-        return replace(self, group_numbers=groups)
+    """The inspection's, for all of the source's rows."""
 
     def subset(self, samples: Indices) -> Self:
-        groups = None if self.groups is None else self.groups[samples]
-        return replace(self, rows=self.rows[samples], labels=self.labels[samples], group_numbers=groups)
+        return replace(super().subset(samples), rows=self.rows[samples])
 
     def normalization(self) -> Normalization:
         _, height, width = self.framing.shape
@@ -88,20 +73,10 @@ class InspectedSplit(Split):
 @dataclass(frozen=True)
 class PhotoSplit(InspectedSplit):
     store: FileStore | DecodedStore
-    blanks: tuple[str, ...]
-    """Sentences that name the source's pictures which preparation makes blank."""
-    owned_by: Owners | None = None
 
     @property
     def files(self) -> list[str]:
         return self.store.paths(self.rows)
-
-    @property
-    def owners(self) -> Owners | None:
-        return self.owned_by
-
-    def subset(self, samples: Indices) -> Self:
-        return replace(super().subset(samples), owned_by=self.owned_by and self.owned_by.subset(samples))
 
     def views(self, samples: Indices, sampling: Sampling, device: torch.device) -> tuple[Tensor, ...]:
         rows = self.rows[samples % len(self)]
@@ -200,10 +175,8 @@ class PhotoSource(StoredSource):
         """Under those of `train`, `val`, `test` and `unlabelled` that it has."""
 
     def listed(self, needs_train: bool = True) -> dict[str, Listing]:
-        try:
+        with reading_files("data.root"):
             return self.listings(needs_train)
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}.", "data.root") from None
 
     def read(self) -> Splits:
         listings = self.listed(needs_train=True)
@@ -230,20 +203,14 @@ class PhotoSource(StoredSource):
 
     def read_files(self, origin: Path, paths: list[str]) -> tuple[Splits, list[str]]:
         """Just these images, without labels, and the paths of those that can be read."""
-        splits = self.model_copy(update={"cache": False})._read(
-            {"train": Listing(origin, paths, [""] * len(paths))}, {"": 0}
-        )
+        listings = {"train": Listing(origin, paths, [""] * len(paths))}
+        splits = self.model_copy(update={"cache": False})._read(listings, {"": 0})
         return splits, splits.train.files
 
     def _read(self, listings: dict[str, Listing], classes: dict[str, int]) -> Splits:
         paths = [path for listing in listings.values() for path in listing.paths]
-        labels = np.array(
-            [
-                -1 if name == UNLABELLED else classes[label]
-                for name, each in listings.items()
-                for label in each.labels
-            ]
-        )
+        named = ((name, label) for name, each in listings.items() for label in each.labels)
+        labels = np.array([-1 if name == UNLABELLED else classes[label] for name, label in named])
         state = stamp(paths)
         framing, subject, found = self._inspect(listings, paths, state)
         blanks = tuple(name_blanks(found.losses, paths.__getitem__))
@@ -261,52 +228,34 @@ class PhotoSource(StoredSource):
             raise InputError(f"no image of {listings[empty[0]].origin} can be read.", "data")
         if self.cache:
             store = DecodedStore(store, framing, subject, state)
-        all_marks = found.marks(labels)
-        hashes, labels, sums = found.hashes[good], labels[good], found.sums[good]
-        given = rows.pop(UNLABELLED, good[:0])
+        marks = found.marks(labels)
+        marks["group"] = _group_hashes([*listings.values()])
+        marks, labels, sums = marks[good], labels[good], found.sums[good]
+        every = PhotoSplit(
+            torch.from_numpy(labels), framing, np.arange(len(good)), sums, store, marks=marks, blanks=blanks
+        )
+        hashes, given = every.content_hashes, rows.pop(UNLABELLED, good[:0])
         # Any labelled image may come to be scored, and must then not have been trained on.
         unlabelled = given[~np.isin(hashes[given], hashes[np.concatenate([*rows.values()])])]
-        all_marks["group"] = _group_hashes([*listings.values()])
-        all_marks = all_marks[good]
-        rows_of_split = rows | {"whole": np.concatenate([rows["train"], unlabelled])}
-        splits = {
-            name: PhotoSplit(torch.from_numpy(labels[each]), framing, each, sums, all_marks, store, blanks)
-            for name, each in rows_of_split.items()
-        }
-        more_marks = fingerprint(hashes, labels, {UNLABELLED: unlabelled}, ())
-        marks = fingerprint(hashes, labels, rows, tuple(classes))
-        if users := listings["train"].users:
-            # The training images come first among the paths.
-            owners = Owners.from_names(users).subset(good[rows["train"]])
-            splits["train"], marks = replace(splits["train"], owned_by=owners), _with_owners(marks, owners)
-            if len(unlabelled) and listings[UNLABELLED].users:
-                names = [user for each in listings.values() for user in each.users or [""] * len(each.paths)]
-                owners = Owners.from_names(names).subset(good[rows_of_split["whole"]])
-                splits["whole"], more_marks = (
-                    replace(splits["whole"], owned_by=owners),
-                    _with_owners(more_marks, owners),
-                )
-        left_out = (
-            LeftOut(
-                None, "unreadable", len(found.notes), next((paths[int(row)] for row in found.notes), None)
-            ),
+        splits = {name: every.subset(each) for name, each in rows.items()}
+        train, of_labelled = splits["train"], fingerprint(hashes, labels, rows, tuple(classes))
+        users = [user for each in listings.values() for user in each.users or [""] * len(each.paths)]
+        if listings["train"].users:
+            train, of_labelled = _owned(train, of_labelled, users, good)
+        whole, of_unlabelled = None, ""
+        if len(unlabelled):
+            whole = every.subset(np.concatenate([rows["train"], unlabelled]))
+            of_unlabelled = fingerprint(hashes, labels, {UNLABELLED: unlabelled}, ())
+            if train.owners and listings[UNLABELLED].users:
+                whole, of_unlabelled = _owned(whole, of_unlabelled, users, good)
+        unreadable = next((paths[int(row)] for row in found.notes), None)
+        counts = (
+            LeftOut(None, "unreadable", len(found.notes), unreadable),
             LeftOut(None, "unlisted", sum(each.unlisted for each in listings.values())),
             LeftOut(UNLABELLED, "copy_of_labelled", len(given) - len(unlabelled)),
         )
-        read = Splits(
-            splits["train"],
-            splits.get("val"),
-            splits.get("test"),
-            tuple(classes),
-            marks,
-            len(found.notes),
-            left_out=tuple(each for each in left_out if each.images),
-        )
-        return (
-            replace(read, whole=splits["whole"], unlabelled_fingerprint=more_marks)
-            if len(unlabelled)
-            else read
-        )
+        val, test, left_out = splits.get("val"), splits.get("test"), [each for each in counts if each.images]
+        return Splits(train, val, test, tuple(classes), of_labelled, whole, of_unlabelled, tuple(left_out))
 
     def _inspect(
         self, listings: dict[str, Listing], paths: list[str], state: str
@@ -353,9 +302,11 @@ def _group_hashes(listings: list[Listing]) -> NDArray[np.uint64] | int:
     return np.array([hashes[name] for name in names], np.uint64)
 
 
-def _with_owners(marks: str, owners: Owners) -> str:
-    content = repr((marks, owners.names)).encode() + owners.of_image.astype("<i8").tobytes()
-    return hashlib.sha256(content).hexdigest()[:16]
+def _owned(split: PhotoSplit, fingerprint: str, users: list[str], good: Indices) -> tuple[PhotoSplit, str]:
+    """With its owners, which count in its fingerprint. `good` are the source's rows among the `users`."""
+    owners = Owners.from_names(users).subset(good[split.rows])
+    content = repr((fingerprint, owners.names)).encode() + owners.of_image.astype("<i8").tobytes()
+    return replace(split, owners=owners), hashlib.sha256(content).hexdigest()[:16]
 
 
 def fingerprint(
@@ -363,9 +314,6 @@ def fingerprint(
 ) -> str:
     digest = hashlib.sha256(repr(classes).encode())
     for name in sorted(rows):
-        digest.update(
-            name.encode()
-            + hashes[rows[name]].astype("<u8").tobytes()
-            + labels[rows[name]].astype("<i8").tobytes()
-        )
+        digest.update(name.encode() + hashes[rows[name]].astype("<u8").tobytes())
+        digest.update(labels[rows[name]].astype("<i8").tobytes())
     return digest.hexdigest()[:16]

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bitmill.config.errors import InputError
-from bitmill.data.listings.scan import Listing, scan_unlabelled
+from bitmill.data.listings.scan import Listing, absolute, scan_unlabelled
 
 UNLABELLED = "unlabelled"
 """Their name among a source's listings."""
@@ -24,8 +24,8 @@ def with_unlabelled(listings: dict[str, Listing], folder: Path | None, is_needed
     listings = listings | {"train": train}
     if folder and is_needed:
         found = scan_unlabelled(folder, _KEY)
-        listed = {os.path.abspath(path) for each in (*listings.values(), *parts) for path in each.paths}  # noqa: PTH100
-        parts.append(found.rows([os.path.abspath(path) not in listed for path in found.paths]))  # noqa: PTH100
+        listed = {absolute(path) for each in (*listings.values(), *parts) for path in each.paths}
+        parts.append(found.rows([absolute(path) not in listed for path in found.paths]))
         if not any(each.paths for each in parts):
             raise InputError(f"all images of {folder} are in the labelled splits already.", _KEY)
     parts = [each for each in parts if each.paths]

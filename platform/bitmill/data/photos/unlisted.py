@@ -8,34 +8,31 @@ from dataclasses import replace
 from pathlib import Path
 
 from bitmill.config.errors import InputError
-from bitmill.data.listings.scan import Listing, entries, images_under, loose_images
+from bitmill.data.listings.scan import Listing, absolute, images_under, loose_images, subfolders
 from bitmill.data.listings.split_names import split_hinted_by
 from bitmill.data.tables.parquet import UNPACKED_ENDING
-
-_absolute = os.path.abspath
 
 log = logging.getLogger(__name__)
 
 
 def images_around(listing: Listing, root: Path | None) -> Iterator[str]:
     """Those in the folders that a label file's images are in, and in the folders beside these."""
-    folders = {os.path.dirname(_absolute(path)) for path in listing.paths}  # noqa: PTH120
+    folders = {os.path.dirname(absolute(path)) for path in listing.paths}  # noqa: PTH120
     folders = {each for each in folders if not each.endswith(UNPACKED_ENDING)}
     if not folders:
         return
     top = Path(os.path.commonpath(folders))
-    bases = [Path(_absolute(each)) for each in (listing.origin.parent, root) if each]
+    bases = [Path(absolute(each)) for each in (listing.origin.parent, root) if each]
     base = next((each for each in bases if top.is_relative_to(each)), None)
     if base is None or folders == {str(base)}:  # What else lies there may be the user's whole disk.
         yield from (path for folder in sorted(folders) for path in loose_images(Path(folder)))
         return
     own = {Path(folder).relative_to(base).parts[:1] for folder in folders}
     yield from loose_images(base) if () in own else ()
-    for entry in entries(base):
-        is_beside = top == base and not split_hinted_by(entry.name)
-        if entry.is_dir() and ((entry.name,) in own or is_beside):
+    for inner in subfolders(base):
+        if (inner.name,) in own or (top == base and not split_hinted_by(inner.name)):
             with suppress(OSError, InputError):  # A folder that is not used need not be readable.
-                yield from images_under(entry.path)
+                yield from images_under(inner)
 
 
 def with_unlisted(
@@ -47,19 +44,15 @@ def with_unlisted(
     """Each image `around` a split counts once, unless it is `listed` or lies in another split's place."""
     if not any(around.values()):
         return listings
-    seen = {*map(_absolute, listed), *(_absolute(path) for each in listings.values() for path in each.paths)}
+    seen = {*map(absolute, listed), *(absolute(path) for each in listings.values() for path in each.paths)}
     for split, images in around.items():
         if not (listing := listings.get(split)):
             continue
-        others = tuple(f"{_absolute(place)}{os.sep}" for name, place in places.items() if name != split)
-        if lacking := sorted(
-            each for each in {*map(_absolute, images)} - seen if not each.startswith(others)
-        ):
+        others = tuple(f"{absolute(place)}{os.sep}" for name, place in places.items() if name != split)
+        if lacking := [each for each in {*map(absolute, images)} - seen if not each.startswith(others)]:
             seen.update(lacking)
-            count = f"{len(lacking):,} images"
-            log.warning(
-                "The labels of %s lack %s, such as %s. They are left out.", listing.origin, count, lacking[0]
-            )
+            problem = "The labels of %s lack %s images, such as %s. They are left out."
+            log.warning(problem, listing.origin, f"{len(lacking):,}", min(lacking))
             listings = listings | {split: replace(listing, unlisted=listing.unlisted + len(lacking))}
     return listings
 
@@ -69,10 +62,6 @@ def only_labelled(listing: Listing) -> Listing:
     if not (lacking := listing.labels.count("")):
         return listing
     example = listing.paths[listing.labels.index("")]
-    log.warning(
-        "%s images of %s, such as %s, have no label to be scored by. They are left out.",
-        f"{lacking:,}",
-        listing.origin,
-        example,
-    )
+    problem = "%s images of %s, such as %s, have no label to be scored by. They are left out."
+    log.warning(problem, f"{lacking:,}", listing.origin, example)
     return replace(listing.rows(list(map(bool, listing.labels))), unlisted=listing.unlisted + lacking)

@@ -65,12 +65,8 @@ def decode(
                 image.draft(None, (math.ceil(width / shrink), math.ceil(height / shrink)))
             stored_is_tall = height > width
             image.load()
-            pixels = to_pixels(
-                ImageOps.exif_transpose(image) if _is_turned(image) else image,
-                channels,
-                value_range,
-                background,
-            )
+            upright = ImageOps.exif_transpose(image) if _is_turned(image) else image
+            pixels = to_pixels(upright, channels, value_range, background)
     except UnidentifiedImageError:
         raise BadImage("is not a JPEG, PNG, BMP, GIF, TIFF, WebP, PPM, JPEG 2000 or AVIF image") from None
     except BadImage:

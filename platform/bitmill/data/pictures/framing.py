@@ -35,11 +35,8 @@ def resize(pixels: Pixels, height: int, width: int, interpolation: Interpolation
         return pixels
     # torch's kernel for channels-last uint8 gives Pillow's result several times faster.
     image = torch.from_numpy(np.require(pixels, requirements=("C", "W")))[None].permute(0, 3, 1, 2)
-    return (
-        functional.interpolate(image, (height, width), mode=interpolation, antialias=True)[0]
-        .permute(1, 2, 0)
-        .numpy()
-    )
+    resized = functional.interpolate(image, (height, width), mode=interpolation, antialias=True)
+    return resized[0].permute(1, 2, 0).numpy()
 
 
 def _centre(pixels: Pixels, height: int, width: int) -> Pixels:

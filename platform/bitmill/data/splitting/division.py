@@ -82,12 +82,12 @@ def plain_division(layout: Layout, wish: Wish, rows: Indices | None = None) -> D
     )
 
 
-def divide(layout: Layout, wish: Wish, seen: ImageRecord, keeps: bool) -> Division:
-    """The `plain_division` wherever that is sound.
+def divide(layout: Layout, wish: Wish, plain: Division, seen: ImageRecord, keeps: bool) -> Division:
+    """The `plain` division wherever that is sound.
 
     A run that starts from another on the same data gets that run's validation and test images.
     """
-    return _Divider(layout, wish, seen, keeps).division()
+    return _Divider(layout, wish, plain, seen, keeps).division()
 
 
 def _are_too_few(left: int, wanted: int) -> bool:
@@ -95,11 +95,11 @@ def _are_too_few(left: int, wanted: int) -> bool:
 
 
 class _Divider:
-    def __init__(self, layout: Layout, wish: Wish, seen: ImageRecord, keeps: bool) -> None:
+    def __init__(self, layout: Layout, wish: Wish, plain: Division, seen: ImageRecord, keeps: bool) -> None:
         self.layout, self.kinship, self.sieve = layout, layout.kinship, Sieve(layout, seen, keeps)
         self.given, self.notices = layout.rows["train"], list[str]()
         self.rows = self._of_one_class()
-        self.plain = plain_division(layout, wish, self.rows)
+        self.plain = plain if len(self.rows) == len(self.given) else plain_division(layout, wish, self.rows)
         self.test_size, self.val_size = wish.sizes(layout, self._pictures(self.rows))
         self.anything = np.ones(len(layout.labels), bool)
         self.is_suspect = bool(layout.classes) and seen.may_have_learned(layout.classes)
@@ -115,11 +115,8 @@ class _Divider:
             found = self._with_own_splits(self._held_out())
         val = found.val if found.val is not None and len(found.val) else None
         scored = {"val": found.test if val is None else val, "test": found.test}
-        if (
-            val is not None
-            and np.isin(self.kinship.marks["content"][found.test], self.validated).any()
-            and not self.sieve.keeps
-        ):
+        was_validated = np.isin(self.kinship.marks["content"][found.test], self.validated).any()
+        if val is not None and was_validated and not self.sieve.keeps:
             self.notices.append(
                 "The run of its starting weights or teacher validated on these test images. "
                 "If that picked its epoch, the test score is a little high."
@@ -145,9 +142,8 @@ class _Divider:
         return self.rows[stratified_order(self.layout.labels[self.rows])]
 
     def _of_one_class(self) -> Indices:
-        rows = self.sieve.without(
-            "train", self.given, {"two_classes": self.sieve.have_two_classes(self.given)}
-        )
+        is_in_two = self.kinship.have_two_classes(self.given, self.layout.labels)
+        rows = self.sieve.without("train", self.given, {"two_classes": is_in_two})
         if len(lost := np.setdiff1d(self.layout.labels[self.given], self.layout.labels[rows])):
             problem = f"every training image of '{self.layout.classes[lost[0]]}' is in another class too"
             example = f", such as {files}" if (files := self.sieve.left_out[0].example) else ""

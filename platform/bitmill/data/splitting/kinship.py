@@ -53,9 +53,10 @@ class Kinship:
         return is_repeat
 
     def have_two_classes(self, rows: Indices, labels: Indices) -> Mask:
+        """`labels` are for all rows."""
         pictures, low, high = self.pictures[rows], *(np.full(len(self.marks), each) for each in (2**62, -1))
-        np.minimum.at(low, pictures, labels)
-        np.maximum.at(high, pictures, labels)
+        np.minimum.at(low, pictures, labels[rows])
+        np.maximum.at(high, pictures, labels[rows])
         return low[pictures] < high[pictures]
 
     def groups(self, rows: Indices) -> Indices | None:

@@ -80,7 +80,6 @@ class Numbered:
             self.layout.classes,
             measure(pool or train),
             fingerprint,
-            splits.skipped,
             pool=pool,
             marks=self.marks[every] if len(self.marks) else self.marks,
             off_limits=self._with_kin(division.val, division.test),

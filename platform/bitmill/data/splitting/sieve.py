@@ -57,21 +57,17 @@ class Sieve:
 
     def _under_other_class(self, row: int, rows: Indices) -> str | None:
         pictures, labels = self.kinship.pictures, self.layout.labels
-        return self.layout.file_of(
-            int(rows[(pictures[rows] == pictures[row]) & (labels[rows] != labels[row])][0])
-        )
-
-    def have_two_classes(self, rows: Indices) -> Mask:
-        return self.kinship.have_two_classes(rows, self.layout.labels[rows])
+        others = rows[(pictures[rows] == pictures[row]) & (labels[rows] != labels[row])]
+        return self.layout.file_of(int(others[0]))
 
     def scored(self, split: str, rows: Indices, earlier: dict[str, Indices]) -> Indices:
         """Of the user's own split, what is new beside the `earlier` ones and to the weights."""
-        reasons = {f"copy_of_{name}": self.kinship.are_copies(rows, each) for name, each in earlier.items()}
-        reasons |= {
-            f"group_in_{name}": self.kinship.are_related(rows, each) for name, each in earlier.items()
-        }
+        kinship = self.kinship
+        reasons = {f"copy_of_{name}": kinship.are_copies(rows, each) for name, each in earlier.items()}
+        reasons |= {f"group_in_{name}": kinship.are_related(rows, each) for name, each in earlier.items()}
         reasons |= self.met(split, rows)
-        reasons |= {"two_classes": self.have_two_classes(rows), "repeat": self.kinship.are_repeats(rows)}
+        reasons["two_classes"] = kinship.have_two_classes(rows, self.layout.labels)
+        reasons["repeat"] = kinship.are_repeats(rows)
         return self.without(split, rows, reasons)
 
     def met(self, split: str, rows: Indices) -> dict[str, Mask]:

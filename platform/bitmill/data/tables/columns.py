@@ -5,6 +5,7 @@ from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
+from pathlib import Path
 from typing import NamedTuple
 
 from bitmill.config.errors import InputError, suggest
@@ -12,9 +13,8 @@ from bitmill.data.listings.ids import id_noun, is_never_a_class, is_no_class
 from bitmill.data.listings.scan import has_image_ending
 from bitmill.data.listings.split_names import SPLIT_BY_NAME, split_marked_by
 from bitmill.data.tables.delimited import SAMPLED_ROWS
-from bitmill.data.tables.finder import ImageFinder
 from bitmill.data.tables.label_studio import own_columns
-from bitmill.data.tables.table import Table
+from bitmill.data.tables.table import Table, folded, read_table
 
 _PATH = re.compile(r"(image|img)|((image|img|file)_?)?(path|file|name|filename|id)|fname|id_code")
 _LABEL = re.compile(r"labels?|class(_name)?|category|target")
@@ -44,6 +44,9 @@ class NamedColumns:
         return any(isinstance(each, int) for each in (self.label, self.user, self.group))
 
 
+UNNAMED = NamedColumns()
+
+
 @dataclass(frozen=True)
 class Columns:
     path: int
@@ -71,19 +74,22 @@ class _Fitness(NamedTuple):
     is_no_id: bool
 
 
-def folded(cell: str) -> str:
-    return re.sub(r"[ -]", "_", cell.strip().lower())
-
-
 def is_label_or_split(heading: str) -> bool:
     return bool(_LABEL.fullmatch(folded(heading)) or _SPLIT.fullmatch(folded(heading)))
 
 
-def with_header(table: Table, named: NamedColumns, find: ImageFinder) -> Table:
+def read_headed(file: Path, root: Path | None, named: NamedColumns) -> Table:
+    table = with_header(read_table(file, root, named.are_numbered), named)
+    if not table.rows:
+        raise table.error("lists no images.")
+    return table
+
+
+def with_header(table: Table, named: NamedColumns) -> Table:
     """Without any title above the header."""
     if table.header:
         return table
-    found = _with_header_row(table, named, find)
+    found = _with_header_row(table, named)
     first = next(iter(found.rows), 0)
     above = [cells for line, cells in table.comments.items() if line < first]
     if found.header or not above or len(above[-1]) != len(found.rows[first]):
@@ -94,14 +100,14 @@ def with_header(table: Table, named: NamedColumns, find: ImageFinder) -> Table:
     return replace(found, header=header) if is_named or (header[0] == "#" and len(header) > 2) else found
 
 
-def _with_header_row(table: Table, named: NamedColumns, find: ImageFinder) -> Table:
+def _with_header_row(table: Table, named: NamedColumns) -> Table:
     top, header_line = list(islice(table.rows.items(), SAMPLED_ROWS)), None
     names = {
         folded(each) for each in (named.path, named.label, named.user, named.group) if isinstance(each, str)
     }
     for place, (line, cells) in enumerate(top):
         is_named = any(_PATH.fullmatch(folded(cell)) or folded(cell) in names for cell in cells)
-        if any(map(has_image_ending, cells)) or (not is_named and any(map(find, cells))):
+        if any(map(has_image_ending, cells)) or (not is_named and any(map(table.find, cells))):
             above = top[place - 1] if place and header_line is None else None
             if above and not _is_like_a_row(above[1], table):
                 header_line = above[0]
@@ -128,7 +134,7 @@ def _is_like_a_row(cells: list[str], table: Table) -> bool:
     )
 
 
-def _split_column(table: Table, header: list[str], others: list[int]) -> int | None:
+def _split_column(table: Table, others: list[int]) -> int | None:
     """By its values, or else by its header. A file's only other column is its classes, unless headed so."""
 
     def holds_splits(place: int, name: str) -> bool:
@@ -142,6 +148,7 @@ def _split_column(table: Table, header: list[str], others: list[int]) -> int | N
         varies = len({*marks.values()}) > 1 or (bool(blanks) and len(marks) == len(counts))
         return is_mostly and varies and len(others) > 1 and not _LABEL.fullmatch(name)
 
+    header = table.headings
     names = {place: header[place] if header else "" for place in others}
     headed = [place for place in others if _SPLIT.fullmatch(names[place])]
     flags = [place for place in headed if names[place].startswith("is_")]
@@ -152,43 +159,40 @@ def _split_column(table: Table, header: list[str], others: list[int]) -> int | N
 
 
 def choose_columns(
-    table: Table, named: NamedColumns, find: ImageFinder, needs_user: bool = False, needs_label: bool = True
+    table: Table, named: NamedColumns, needs_user: bool = False, needs_label: bool = True
 ) -> Columns:
     """Unless it `needs_user`, the file may lack the users' column."""
     if not needs_label:
         try:
-            return choose_columns(table, named, find)
+            return choose_columns(table, named)
         except InputError:
-            return _columns(table, replace(named, label=None, user=None), find, needs_label=False)
+            return _columns(table, replace(named, label=None, user=None), needs_label=False)
     if named.user is None or needs_user:
-        return _columns(table, named, find)
+        return _columns(table, named)
     with suppress(NoSuchColumn):
-        columns = _columns(table, named, find)
+        columns = _columns(table, named)
         if isinstance(named.user, str):
             return columns
         # In a file without users, their number falls on another column.
         is_other = table.header and is_label_or_split(table.header[named.user - 1])
-        is_one_hot = (len(columns.labels) > 1 or columns.is_guess) and _are_flags(
-            table, [*columns.labels, named.user - 1]
-        )
+        may_be_one_hot = len(columns.labels) > 1 or columns.is_guess
+        is_one_hot = may_be_one_hot and _are_flags(table, [*columns.labels, named.user - 1])
         if columns.labels and not is_other and not is_one_hot:
             return columns
-    return _columns(table, replace(named, user=None), find)
+    return _columns(table, replace(named, user=None))
 
 
-def _columns(table: Table, named: NamedColumns, find: ImageFinder, needs_label: bool = True) -> Columns:
-    sample = list(islice(table.rows.values(), SAMPLED_ROWS))
-    header = list(map(folded, table.header or ()))
+def _columns(table: Table, named: NamedColumns, needs_label: bool = True) -> Columns:
+    sample, header = table.sample, table.headings
     # The first rows may be unlabelled.
     widths = (len(_without_empty_end(cells)) for cells in table.rows.values())
     width = len(header) or (next((each for each in widths if each > 1), 1) if len(sample[0]) > 1 else 1)
-
     recorded = own_columns(header)
 
     def fitness(place: int) -> _Fitness:
         cells, name = [row[place] for row in sample if place < len(row)], header[place] if header else ""
         is_named = bool(_PATH.fullmatch(name)) or (not header and place == 0)
-        found = sum(bool(find(cell)) for cell in set(cells))
+        found = sum(bool(table.find(cell)) for cell in set(cells))
         is_whole = any(has_image_ending(cell) or "/" in cell for cell in cells)
         # Where the names of files find nothing, the rows' numbers may still be those of files by chance.
         are_files = any(has_image_ending(cell) and (is_named or "://" not in cell) for cell in cells)
@@ -214,7 +218,7 @@ def _columns(table: Table, named: NamedColumns, find: ImageFinder, needs_label: 
         path = other if fitness(other).found and not fitness(path).are_paths else path
     if user == path:
         raise _taken(table, named, "paths")
-    split = _split_column(table, header, [each for each in range(width) if each not in (path, user)])
+    split = _split_column(table, [each for each in range(width) if each not in (path, user)])
     if named.label is not None:
         if (label := _place(table, named.label, "label", width)) == path:
             raise table.error(
@@ -230,15 +234,8 @@ def _columns(table: Table, named: NamedColumns, find: ImageFinder, needs_label: 
         return Columns(path, (), split, width)
     ids = _id_columns(table, named, header, rest, group)
     labels = _label_columns(table, header, [place for place in rest if place not in ids])
-    return Columns(
-        path,
-        labels,
-        split,
-        width,
-        len(labels) == 1 and bool(header) and not _LABEL.fullmatch(header[labels[0]]),
-        user,
-        ids,
-    )
+    is_guess = len(labels) == 1 and bool(header) and not _LABEL.fullmatch(header[labels[0]])
+    return Columns(path, labels, split, width, is_guess, user, ids)
 
 
 def _named_group(named: NamedColumns, header: list[str], width: int) -> int | None:
@@ -253,9 +250,8 @@ def _id_columns(
     """A file's only other column is its classes, unless it is sure to be something else."""
     others = [place for place in rest if not (header and _NO_LABEL.fullmatch(header[place]))]
     given = [place for place in rest if place == group]
-    if (
-        isinstance(named.group, int) and given
-    ):  # In a file without groups, the number falls on another column.
+    # In a file without groups, the number falls on another column.
+    if isinstance(named.group, int) and given:
         is_other = (header and is_label_or_split(header[given[0]])) or _are_flags(table, others)
         given = [] if is_other or others == given else given
     plain = [
@@ -267,10 +263,10 @@ def _id_columns(
     return tuple({*given, *(plain if set(others) - {*given, *plain} else sure)})
 
 
-def _taken(table: Table, named: NamedColumns, content: str) -> NoSuchColumn:
+def _taken(table: Table, named: NamedColumns, content: str) -> InputError:
     hint = " They count from 1." if isinstance(named.user, int) else ""
     problem = f"data.user_column is {named.user}, the column of the {content}.{hint}"
-    return NoSuchColumn(*table.error(problem).args)
+    return table.error(problem, kind=NoSuchColumn)
 
 
 def _are_flags(table: Table, places: list[int]) -> bool:
@@ -283,17 +279,19 @@ def _without_empty_end(cells: list[str]) -> list[str]:
 
 
 def _place(table: Table, column: int | str, role: str, width: int) -> int:
-    header, key = list(map(folded, table.header or ())), f"data.{role}_column"
+    header, key = table.headings, f"data.{role}_column"
     if isinstance(column, int):
         if not 1 <= column <= width:
-            raise NoSuchColumn(*table.error(f"{key} is {column}, and its columns are 1 to {width}.").args)
+            raise table.error(f"{key} is {column}, and its columns are 1 to {width}.", kind=NoSuchColumn)
         return column - 1
     if folded(column) not in header:
-        hint = (
-            suggest(column, table.header) if table.header else "It has no header, so give a number, from 1."
-        )
-        raise NoSuchColumn(*table.error(f"has no column '{column}', which {key} names. {hint}").args)
+        hint = column_hint(column, table)
+        raise table.error(f"has no column '{column}', which {key} names. {hint}", kind=NoSuchColumn)
     return header.index(folded(column))
+
+
+def column_hint(column: str, table: Table) -> str:
+    return suggest(column, table.header) if table.header else "It has no header, so give a number, from 1."
 
 
 def _label_columns(table: Table, header: list[str], rest: list[int]) -> tuple[int, ...]:

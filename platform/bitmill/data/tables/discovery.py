@@ -1,16 +1,13 @@
 """Telling label files from the other tables and texts in a folder."""
 
 import re
-from itertools import islice
 from pathlib import Path
 
 from bitmill.config.errors import InputError
 from bitmill.data.listings.ids import group_name
 from bitmill.data.listings.reading import once
 from bitmill.data.listings.scan import entries
-from bitmill.data.tables.columns import NamedColumns, choose_columns, with_header
-from bitmill.data.tables.delimited import SAMPLED_ROWS
-from bitmill.data.tables.finder import ImageFinder
+from bitmill.data.tables.columns import UNNAMED, NamedColumns, choose_columns, read_headed, with_header
 from bitmill.data.tables.label_studio import is_json_export
 from bitmill.data.tables.table import LIST_ENDINGS, NoImages, read_table
 from bitmill.data.tables.twins import without_twins
@@ -20,7 +17,6 @@ _NO_LABEL_FILE = re.compile(r"readme|licen[cs]e|submission|prediction|^sample_",
 _LABELS = re.compile(r"label|annotation|metadata|train", re.IGNORECASE)
 _TWIN_ENDINGS = (".html", ".numbers", ".json", *WORKBOOK_ENDINGS)
 """Of files that may lie beside a label file under its name: its page of thumbnails, or its spreadsheet."""
-_UNNAMED = NamedColumns()
 
 
 def label_files(folder: Path) -> list[Path]:
@@ -40,41 +36,31 @@ def _label_files(folder: Path) -> list[Path]:
 
 def _names_images(file: Path) -> bool:
     try:
-        table = read_table(file, find := ImageFinder(file, None))
+        table = read_table(file, None)
     except NoImages:
         return False
     except InputError:  # So that its damage is reported.
         return bool(_LABELS.search(file.stem)) if is_workbook(file) else file.suffix.lower() != ".txt"
-    rows = list(islice(table.rows.values(), SAMPLED_ROWS))
-    header = with_header(table, _UNNAMED, find).header
-    return any(find(cell) for cells in rows for cell in cells) or (
-        file.suffix.lower() != ".txt" and bool(header) and not table.header
-    )
+    if any(table.find(cell) for cells in table.sample for cell in cells):
+        return True
+    return file.suffix.lower() != ".txt" and not table.header and bool(with_header(table, UNNAMED).header)
 
 
 def has_label_column(file: Path) -> bool:
     """One that is named so, or one-hot columns."""
     try:
-        table = with_header(read_table(file, find := ImageFinder(file, None)), _UNNAMED, find)
-        columns = choose_columns(table, _UNNAMED, find) if table.header and table.rows else None
+        columns = choose_columns(table := read_headed(file, None, UNNAMED), UNNAMED)
     except InputError:
         return False
     # A table of the classes' numbers and names has such a column too, and no images.
-    rows = islice(table.rows.values(), SAMPLED_ROWS)
-    return bool(
-        columns
-        and columns.labels
-        and not columns.is_guess
-        and any(find(cell) for cells in rows for cell in cells[columns.path : columns.path + 1])
-    )
+    paths = (cell for cells in table.sample for cell in cells[columns.path : columns.path + 1])
+    return bool(table.header and columns.labels and not columns.is_guess and any(map(table.find, paths)))
 
 
 def ids_in(file: Path, root: Path | None, named: NamedColumns) -> list[set[str]]:
     """The names in each column that is passed over for the class, since it holds ids."""
-    find = ImageFinder(file, root)
     try:
-        table = with_header(read_table(file, find, named.are_numbered), named, find)
-        places = choose_columns(table, named, find).ids if table.rows else ()
+        places = choose_columns(table := read_headed(file, root, named), named).ids
     except InputError:
         return []
     return [set(map(group_name, table.column(place))) for place in places]

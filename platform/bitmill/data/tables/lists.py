@@ -12,14 +12,12 @@ from bitmill.config.errors import InputError, shorten
 from bitmill.data.listings.scan import Listing, class_name
 from bitmill.data.listings.spellings import PLURALS, is_missing
 from bitmill.data.listings.split_names import SPLIT_BY_NAME, split_marked_by
-from bitmill.data.tables.columns import Columns, NamedColumns, choose_columns, folded, with_header
-from bitmill.data.tables.finder import ImageFinder
+from bitmill.data.tables.columns import UNNAMED, Columns, NamedColumns, choose_columns, read_headed
 from bitmill.data.tables.label_studio import choices, own_columns
-from bitmill.data.tables.table import Table, read_table
+from bitmill.data.tables.table import RECORD_ENDINGS, Table, folded
 from bitmill.data.tables.twins import read_latest
 
 _FLAGS = dict.fromkeys(("true", "yes", "1", "1.0"), True) | dict.fromkeys(("false", "no", "0", "0.0"), False)
-_UNNAMED = NamedColumns()
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +29,7 @@ class UnclearSplit(InputError):
 def read_list(
     file: Path,
     root: Path | None,
-    named: NamedColumns = _UNNAMED,
+    named: NamedColumns = UNNAMED,
     needs_users: bool = False,
     is_for_training: bool = False,
 ) -> Listing:
@@ -46,24 +44,19 @@ def read_list(
 def _read_list(
     file: Path, root: Path | None, named: NamedColumns, needs_users: bool, is_for_training: bool
 ) -> Listing:
-    find = ImageFinder(file, root)
-    table = with_header(read_table(file, find, named.are_numbered), named, find)
-    if not table.rows:
-        raise table.error("lists no images.")
-    columns = choose_columns(table, named, find, needs_users)
+    table = read_headed(file, root, named)
+    columns = choose_columns(table, named, needs_users)
     if table.header and columns.labels == (columns.width - 1,):  # Spreadsheets may drop an empty last cell.
         rows = {line: [*cells, ""][: max(len(cells), columns.width)] for line, cells in table.rows.items()}
         table = replace(table, rows=rows)
     for line, cells in table.rows.items():
         if len(cells) < columns.width or any(cells[columns.width :]) or not cells[columns.path]:
             content = "a path and a class" if columns.user is None else "a path, any class and a user"
-            raise table.error(
-                f"expected {content} in {columns.width} cells, got '{shorten(' | '.join(cells))}'.",
-                line,
-            )
+            got = shorten(" | ".join(cells))
+            raise table.error(f"expected {content} in {columns.width} cells, got '{got}'.", line)
     if is_for_training and len(columns.labels) == 1:
-        table = _without_absent_blanks(table, columns, find)
-    if own_columns(list(map(folded, table.header or ()))):
+        table = _without_absent_blanks(table, columns)
+    if own_columns(table.headings):
         table = _one_row_for_each_task(table, columns)
     splits = row_splits(table, columns)
     labels = [_label(table, columns, line) for line in table.rows]
@@ -80,7 +73,7 @@ def _read_list(
             raise table.error(f"expected a path and a class, and '{shorten(name)}' has no class.", line)
         if needs_users and users and is_missing(users[place]) and split in (None, "train"):
             raise table.error(f"'{shorten(name)}' has no user: its cell in data.user_column is empty.", line)
-        if not (found := find(name, split)):
+        if not (found := table.find(name, split)):
             raise table.error(f"there is no file '{shorten(name)}' under {file.parent}.{hint}", line)
         if len(found) > 1:
             raise table.error(f"'{shorten(name)}' could be {found[0]} or {found[1]}. Write its path.", line)
@@ -99,23 +92,18 @@ def _read_list(
     )
 
 
-def _without_absent_blanks(table: Table, columns: Columns, find: ImageFinder) -> Table:
+def _without_absent_blanks(table: Table, columns: Columns) -> Table:
     """Whoever labels photos also deletes or moves some. No label is lost with such a row."""
     absent = {
         line: cells[columns.path]
         for line, cells in table.rows.items()
         if not cells[columns.labels[0]]
-        and not any(find(cells[columns.path], each) for each in (None, "test"))
+        and not any(table.find(cells[columns.path], each) for each in (None, "test"))
     }
     if not absent or len(absent) == len(table.rows):
         return table
-    example = shorten(next(iter(absent.values())))
-    log.warning(
-        "%s: %d rows without a label name no file, such as '%s'. They are passed over.",
-        table.file,
-        len(absent),
-        example,
-    )
+    problem = "%s: %d rows without a label name no file, such as '%s'. They are passed over."
+    log.warning(problem, table.file, len(absent), shorten(next(iter(absent.values()))))
     return replace(table, rows={line: cells for line, cells in table.rows.items() if line not in absent})
 
 
@@ -145,7 +133,7 @@ def _label(table: Table, columns: Columns, line: int) -> str:
 def _name(table: Table, line: int, kind: str, *places: int) -> str:
     """Of a row's class or user."""
     text = "".join(table.rows[line][place] for place in places)
-    is_typed = table.file.suffix.lower() in (".json", ".jsonl", ".parquet")
+    is_typed = table.file.suffix.lower() in RECORD_ENDINGS
     if re.match(r"""\[?\{["'](choices|taxonomy)["']|\[["'\]]""", text) or (is_typed and text[:1] == "["):
         names = [text]
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
@@ -169,7 +157,7 @@ def row_splits(table: Table, columns: Columns) -> list[str] | None:
             and len(set(tops)) > 1
         )
         return [SPLIT_BY_NAME[top] for top in tops] if is_by_folder else None
-    name, values = folded(table.header[columns.split]) if table.header else "", table.column(columns.split)
+    name, values = table.headings[columns.split] if table.header else "", table.column(columns.split)
     if (flagged := SPLIT_BY_NAME.get(name.removeprefix("is_").removesuffix("_image"))) and (
         name.startswith("is_") or {each.lower() for each in values} <= _FLAGS.keys()
     ):
@@ -184,13 +172,7 @@ def row_splits(table: Table, columns: Columns) -> list[str] | None:
         return None
     for (line, cells), value in zip(table.rows.items(), values, strict=True):
         if value not in split_of:
-            problem = (
-                f"'{shorten(value)}' is no split"
-                if value
-                else f"'{shorten(cells[columns.path])}' has no split"
-            )
-            error = table.error(
-                f"{problem}. Write {valid} in {f'the column {name}' if name else 'its cell'}.", line
-            )
-            raise UnclearSplit(*error.args) if split_of else error
+            subject = f"'{shorten(value or cells[columns.path])}' {'is' if value else 'has'}"
+            problem = f"{subject} no split. Write {valid} in {f'the column {name}' if name else 'its cell'}."
+            raise table.error(problem, line, UnclearSplit if split_of else InputError)
     return [split_of[value] for value in values]

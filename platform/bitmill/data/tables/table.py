@@ -18,6 +18,7 @@ from bitmill.data.tables.workbook import is_workbook, read_sheets
 
 TEXT_ENDINGS = (".txt", ".csv", ".tsv", ".lst", ".list")
 LIST_ENDINGS = (*TEXT_ENDINGS, ".jsonl", ".parquet")
+RECORD_ENDINGS = (".parquet", ".jsonl", ".json")
 _SEARCHED_ROWS = 1000
 _LARGE_BYTES = 1 << 25
 _HEAD_BYTES = 1 << 18
@@ -30,6 +31,7 @@ class NoImages(InputError):
 @dataclass(frozen=True)
 class Table:
     file: Path
+    find: ImageFinder
     rows: dict[int, list[str]]
     """By line or record, counted from 1. In a text file, the header is among them."""
     header: list[str] | None = None
@@ -38,25 +40,38 @@ class Table:
     comments: dict[int, list[str]] = field(default_factory=dict)
     """The lines that start with `#` and are no rows. One may be the header."""
 
+    @property
+    def sample(self) -> list[list[str]]:
+        return list(islice(self.rows.values(), SAMPLED_ROWS))
+
+    @property
+    def headings(self) -> list[str]:
+        """The header's cells, `folded`."""
+        return list(map(folded, self.header or ()))
+
     def column(self, place: int) -> list[str]:
         return [cells[place] if place < len(cells) else "" for cells in self.rows.values()]
 
-    def error(self, problem: str, line: int | None = None) -> InputError:
-        return InputError(problem, "", Origin(str(self.file), self.file.parent, line))
+    def error(self, problem: str, line: int | None = None, kind: type[InputError] = InputError) -> InputError:
+        return kind(problem, "", Origin(str(self.file), self.file.parent, line))
 
 
-def read_table(file: Path, find: ImageFinder, has_numbered_columns: bool = False) -> Table:
+def folded(cell: str) -> str:
+    return re.sub(r"[ -]", "_", cell.strip().lower())
+
+
+def read_table(file: Path, root: Path | None, has_numbered_columns: bool = False) -> Table:
     """Unless the user has numbered its columns, a line is split at one space at most."""
-    ending = file.suffix.lower()
+    empty = Table(file, find := ImageFinder(file, root), {})
     if is_workbook(file):
-        return _sheet_of_images(file, find)
+        return _sheet_of_images(empty)
     if not _starts_with_images(file, find):
         problem = f"its first rows hold no image, and name none that is under {file.parent}."
-        raise NoImages(*Table(file, {}).error(problem).args)
-    if ending in (".parquet", ".jsonl", ".json"):
-        return once(_table_of_records, file)
+        raise empty.error(problem, kind=NoImages)
+    if file.suffix.lower() in RECORD_ENDINGS:
+        return replace(once(_table_of_records, file), find=find)
     rows, comments = read_rows(file, find, has_numbered_columns)
-    return Table(file, rows, comments=comments)
+    return replace(empty, rows=rows, comments=comments)
 
 
 def _starts_with_images(file: Path, find: ImageFinder) -> bool:
@@ -74,60 +89,55 @@ def _starts_with_images(file: Path, find: ImageFinder) -> bool:
     return any(map(find, words))
 
 
-def _sheet_of_images(file: Path, find: ImageFinder) -> Table:
-    def merit(rows: dict[int, list[str]]) -> int:
+def _sheet_of_images(empty: Table) -> Table:
+    def merit(table: Table) -> int:
         """A table of the classes may have numbers that are those of files."""
-        cells = [cell for each in islice(rows.values(), SAMPLED_ROWS) for cell in each if find(cell)]
+        cells = [cell for each in table.sample for cell in each if table.find(cell)]
         return bool(cells) + any(not cell.isdigit() for cell in cells)
 
-    sheets = once(read_sheets, file)
-    merits = {name: merit(rows) for name, rows in sheets.items()}
+    sheets = {name: replace(empty, rows=rows) for name, rows in once(read_sheets, empty.file).items()}
+    merits = {name: merit(table) for name, table in sheets.items()}
     names = [name for name in sheets if merits[name] == max(1, *merits.values())]
     if not names:
-        raise NoImages(*Table(file, {}).error(f"names no image that is under {file.parent}.").args)
+        raise empty.error(f"names no image that is under {empty.file.parent}.", kind=NoImages)
     if len(names) > 1:
         problem = f"lists images on the sheets '{names[0]}' and '{names[1]}'."
-        raise Table(file, {}).error(f"{problem} Put them on one, with a column for any splits, or hide one.")
-    return Table(file, sheets[names[0]])
+        raise empty.error(f"{problem} Put them on one, with a column for any splits, or hide one.")
+    return sheets[names[0]]
 
 
 def _table_of_records(file: Path) -> Table:
+    empty = Table(file, ImageFinder(file, None), {})
     if file.suffix.lower() == ".parquet":
         records, names = read_records(file)
-        return replace(_from_records(file, enumerate(records, 1)), class_names=names)
+        return _with_records(replace(empty, class_names=names), enumerate(records, 1))
     if file.suffix.lower() == ".jsonl":
-        return _from_records(
-            file, ((line, _record(file, line, text)) for line, text in read_lines(file).items())
-        )
+        lines = read_lines(file).items()
+        return _with_records(empty, ((line, _record(empty, line, text)) for line, text in lines))
     try:
         records = [record for task in json.loads(read_text(file)) for record in flattened(task)]
     except (ValueError, AttributeError, TypeError, KeyError, RecursionError):
-        raise Table(file, {}).error("expected a JSON list with an object for each image.") from None
-    return _from_records(file, enumerate(records, 1))
+        raise empty.error("expected a JSON list with an object for each image.") from None
+    return _with_records(empty, enumerate(records, 1))
 
 
-def _record(file: Path, number: int, line: str) -> dict[str, Any]:
+def _record(table: Table, number: int, line: str) -> dict[str, Any]:
     try:
         return dict(json.loads(line).items())
     except (ValueError, AttributeError, RecursionError):
-        raise Table(file, {}).error(f"expected a JSON object, got '{shorten(line)}'.", number) from None
+        raise table.error(f"expected a JSON object, got '{shorten(line)}'.", number) from None
 
 
-def _from_records(file: Path, numbered: Iterable[tuple[int, dict[str, Any]]]) -> Table:
+def _with_records(empty: Table, numbered: Iterable[tuple[int, dict[str, Any]]]) -> Table:
     records = dict(numbered)
     header = list(dict.fromkeys(key for record in records.values() for key in record))
-    return Table(
-        file, {number: [_cell(each.get(key)) for key in header] for number, each in records.items()}, header
-    )
+    rows = {number: [_cell(each.get(key)) for key in header] for number, each in records.items()}
+    return replace(empty, rows=rows, header=header)
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, list) and len(value) < 2:
         return _cell(value[0] if value else None)
-    return (
-        ""
-        if value is None
-        else json.dumps(value, default=str)
-        if isinstance(value, list | dict)
-        else str(value).strip()
-    )
+    if isinstance(value, list | dict):
+        return json.dumps(value, default=str)
+    return "" if value is None else str(value).strip()

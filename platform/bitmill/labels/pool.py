@@ -9,9 +9,9 @@ from bitmill.config.errors import InputError
 from bitmill.data.listings.reading import one_reading
 from bitmill.data.listings.scan import (
     Listing,
+    absolute,
     class_name,
-    entries,
-    holds_images,
+    image_folders,
     images_under,
     scan_classes,
     scan_unlabelled,
@@ -29,11 +29,6 @@ _NO_CLASS = re.compile(r"unknown|unsorted|to[-_ ]?label", re.IGNORECASE)
 _SCORED = ("val", "test")
 
 
-def _absolute(path: str | Path) -> str:
-    """Links are kept, as a folder of links is what its owner sees."""
-    return os.path.abspath(path)  # noqa: PTH100
-
-
 @dataclass
 class Pool:
     images: set[str]
@@ -49,7 +44,7 @@ class Pool:
     _origins: dict[str, Path] = field(default_factory=dict)
 
     def add_labels(self, listing: Listing) -> None:
-        for path, label in zip(map(_absolute, listing.paths), listing.labels, strict=True):
+        for path, label in zip(map(absolute, listing.paths), listing.labels, strict=True):
             self.images.add(path)
             if is_missing(label):
                 continue
@@ -63,10 +58,10 @@ class Pool:
 @one_reading()
 def read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
     """`sheet` is the file to be written. If it exists, it has labels too."""
-    pool = Pool({*map(_absolute, scan_unlabelled(root, "").paths)})
+    pool = Pool({*map(absolute, scan_unlabelled(root, "").paths)})
     if source.unlabelled:
-        pool.images.update(map(_absolute, scan_unlabelled(source.unlabelled, "data.unlabelled").paths))
-    folders = {SPLIT_BY_NAME.get(each.name.lower()): each for each in _subfolders(root)}
+        pool.images.update(map(absolute, scan_unlabelled(source.unlabelled, "data.unlabelled").paths))
+    folders = {SPLIT_BY_NAME.get(each.name.lower()): each for each in image_folders(root)}
     files = [
         *label_files(root),
         *(file for each in folders.keys() - {None} for file in label_files(folders[each])),
@@ -100,10 +95,10 @@ def read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
         pool.add_labels(parts.pop("train"))
         for split, part in parts.items():
             pool.held_rows |= {
-                _absolute(path): (label, split) for path, label in zip(part.paths, part.labels, strict=True)
+                absolute(path): (label, split) for path, label in zip(part.paths, part.labels, strict=True)
             }
     held += pool.held_rows
-    pool.images -= {*map(_absolute, held)}
+    pool.images -= {*map(absolute, held)}
     train = folders.get("train", root)
     is_all_in_train = all(path.startswith(f"{train}{os.sep}") for path in pool.images)
     pool.places["unlabelled"] = source.unlabelled or (train if is_all_in_train else root)
@@ -119,25 +114,21 @@ def read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
     for column in id_columns(known, [each.origin for each in listings], root, source.columns):
         pool.ids.setdefault(column.header or "group", column.of_image)
     if held:
-        pool.remarks.append(f"The {len({*map(_absolute, held)}):,} validation and test photos are left out.")
+        pool.remarks.append(f"The {len({*map(absolute, held)}):,} validation and test photos are left out.")
     return pool
-
-
-def _subfolders(folder: Path) -> list[Path]:
-    return [Path(each.path) for each in entries(folder) if each.is_dir() and holds_images(each.path)]
 
 
 def _add_class_folders(pool: Pool, place: Path, source: Folder) -> None:
     """Folders may as well be dates or cameras. They are classes if some photos have yet to be sorted in."""
-    folders, unlabelled = _subfolders(place), source.unlabelled
+    folders, unlabelled = image_folders(place), source.unlabelled
     if "outer" in (source.group_folder, source.user_folder):
-        folders = [each for folder in folders for each in _subfolders(folder)]
+        folders = [each for folder in folders for each in image_folders(folder)]
     inside = {
         path: class_name(folder.name)
         for folder in folders
         if not (_NO_CLASS.fullmatch(folder.name) or is_missing(folder.name))
         and not (unlabelled and folder.samefile(unlabelled))
-        for path in map(_absolute, images_under(folder))
+        for path in map(absolute, images_under(folder))
         if path in pool.images
     }
     if len(names := sorted(set(inside.values()))) < 2:
