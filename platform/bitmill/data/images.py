@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, astuple, dataclass, field, fields, replace
+from dataclasses import KW_ONLY, asdict, astuple, dataclass, fields, replace
 from functools import cache
 from typing import Any, ClassVar, Literal, Self
 
@@ -275,18 +275,15 @@ class ImageData:
 
     After `~` is a hash of how the images are divided, unless that is the `plain_division`.
     """
-    skipped: int = 0
     bank: Split | None = None
     """The labelled images that vote in kNN scoring, if they are not `train`."""
     pool: Split | None = None
     """If `train` has only the labelled ones, all training images. Its labels are not to be read."""
     labelled: Indices | None = None
     """Where `train` lies in `pool`."""
-    marks: Marks = field(default_factory=marks_of)
     find_marks: Callable[[], Marks] = marks_of
     """Of `all_images`, unless they are generated."""
     find_off_limits: Callable[[], Marks] = marks_of
-    off_limits: Marks = field(default_factory=marks_of)
     """The source's scored images, and all others of their pictures and groups."""
     record: ImageRecord = NOTHING
     left_out: tuple[LeftOut, ...] = ()
@@ -295,9 +292,10 @@ class ImageData:
     may_be_seen: tuple[str, ...] = ()
     """The splits that weights of unknown origin may have been trained on."""
 
-    def __post_init__(self) -> None:
-        count = sum(each.images for each in self.left_out if each.reason == "unreadable")
-        object.__setattr__(self, "skipped", count)
+    @property
+    def skipped(self) -> int:
+        """How many images were left out as unreadable."""
+        return sum(each.images for each in self.left_out if each.reason == "unreadable")
 
     @property
     def all_images(self) -> Split:

@@ -81,8 +81,6 @@ class Numbered:
             measure(pool or train),
             fingerprint,
             pool=pool,
-            marks=self.marks[every] if len(self.marks) else self.marks,
-            off_limits=self._with_kin(division.val, division.test),
             find_marks=lambda: self.marks[every] if len(self.marks) else self.marks,
             find_off_limits=lambda: self._with_kin(division.val, division.test),
             record=self._record(division, every, seen),
