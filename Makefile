@@ -3,20 +3,26 @@ BIN := .venv/bin
 # Without an NVIDIA card, torch's CPU build saves gigabytes. If that index is out of reach, PyPI's build serves.
 TORCH_INDEX ?= $(if $(shell command -v nvidia-smi),,https://download.pytorch.org/whl/cpu)
 
-.PHONY: demo test test-on-ray test-without-ray test-weights test-faults test-hosts test-gpu lint setup torch
+# The processes share the cores, so each gets one thread.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses=2 --dist=worksteal
+
+.PHONY: compiled demo test test-on-ray test-without-ray test-weights test-faults test-hosts test-gpu lint setup torch
 
 demo: setup
 	$(BIN)/bitmill minimize minimize-digits
 
-# The tests on Ray mostly wait for processes to start, so the others run beside them.
-test: setup
-	$(MAKE) --jobs=2 --keep-going test-on-ray test-without-ray
+test: compiled
+	$(PYTEST)
 
-test-on-ray:
+test-on-ray: compiled
 	$(BIN)/python -m pytest -q -m ray
 
-test-without-ray:
-	$(BIN)/python -m pytest -q -m "not ray"
+test-without-ray: compiled
+	$(PYTEST) -m "not ray"
+
+# Where Python may not write its bytecode, each of the tests' many processes would compile the package again.
+compiled: setup
+	$(BIN)/python -m compileall -q platform
 
 # Fetches the real pretrained weights, without which their tests are skipped.
 test-weights: setup

@@ -1,3 +1,5 @@
+import gc
+import json
 import logging
 import os
 import sys
@@ -7,6 +9,7 @@ import pytest
 import torch
 from hypothesis import settings
 
+from bitmill.cluster import fork_server
 from bitmill.cluster.capacity import Capacity, Node
 from bitmill.cluster.environment import token_file
 from bitmill.cluster.session import RaySession
@@ -16,6 +19,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ["HF_HUB_OFFLINE"] = "1"  # Real weights come from the cache, or their tests are skipped.
+os.fsync = lambda descriptor: None  # It only matters when the power fails, and a small run waits for a dozen.
+
+
+def pytest_collection_modifyitems(items):
+    """Ray's tests come first. One process then gets them all, and an idle one takes from the other end."""
+    items.sort(key=lambda item: item.get_closest_marker("ray") is None)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # No collection then walks through all that was imported.
 
 
 @pytest.fixture(autouse=True)
@@ -40,6 +53,12 @@ def _plain_logger():
     log.setLevel(logging.NOTSET)
 
 
+@pytest.fixture
+def undrawn(monkeypatch):
+    """For tests that make a report, and are not about its figures. Drawing those takes seconds."""
+    monkeypatch.setattr("bitmill.report.render.figures.figure_files", lambda data: {})
+
+
 @pytest.fixture(scope="session")
 def pool():
     with WorkerPool(3) as workers:
@@ -52,6 +71,7 @@ def _shared_ray(tmp_path_factory):
     os.environ["PATH"] = (
         f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"  # For a job's `python`.
     )
+    os.environ["RAY_worker_niceness"] = "0"  # noqa: SIM112 (Else its workers starve beside the other tests.)
     with RaySession(None, log, capacity=Capacity((Node(cpus=3, gpus=1),), "this machine")) as session:
         yield session
 
@@ -62,4 +82,7 @@ def address(_shared_ray, monkeypatch):
     monkeypatch.setenv("RAY_AUTH_MODE", "token")
     monkeypatch.setenv("RAY_AUTH_TOKEN_PATH", str(token_file(_shared_ray.folder)))
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    # A driver that joins by address would start each worker afresh. A submitted job's still does.
+    forks = {"runtime_env": fork_server.runtime_env(str(_shared_ray.folder))}
+    monkeypatch.setenv("RAY_JOB_CONFIG_JSON_ENV_VAR", json.dumps(forks))
     return _shared_ray.address

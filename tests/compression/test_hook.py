@@ -1,17 +1,16 @@
 """The hook in a script such as a user would write, on two processes."""
 
 import json
-import os
-import subprocess
-import sys
+import runpy
 from pathlib import Path
 
 import pytest
 
 from support.experiments import CODEC_PLUGIN, write
+from support.workers import FORKS, LOOPBACK
 
 SCRIPT = """
-    import copy, io, json, sys, threading
+    import copy, io, json, os, pathlib, sys, threading
     import torch
     from torch import distributed, nn
     from torch.nn.parallel import DistributedDataParallel
@@ -19,10 +18,12 @@ SCRIPT = """
     from bitmill.compression.codecs.topk import TopK
     from bitmill.compression.hook import CompressionState, compression_hook
     from bitmill.compression.registry import CODECS
+
+    sys.path.insert(0, os.getcwd())
     from mine import Threshold
 
-    rank, rendezvous = int(sys.argv[1]), sys.argv[2]
-    distributed.init_process_group("gloo", rendezvous, rank=rank, world_size=2)
+    os.environ["GLOO_SOCKET_IFNAME"] = interface
+    distributed.init_process_group("gloo", f"file://{os.getcwd()}/rendezvous", rank=rank, world_size=2)
     torch.set_num_threads(1)
     torch.manual_seed(0)
     START = nn.Sequential(nn.Linear(40, 50), nn.Tanh(), nn.Linear(50, 50), nn.Tanh(), nn.Linear(50, 1))
@@ -111,7 +112,8 @@ SCRIPT = """
         return means
 
     results = {"ddp": train(None), "mine": train(Threshold(0.5))}
-    results |= {name: train(name) for name in CODECS.components}
+    # In one bucket, which takes a third of the collectives. The runs below have many.
+    results |= {name: train(name, bucket_mb=25) for name in CODECS.components}
     for name, codec, options in (
         ("hsq", "hsq", {"error_feedback": True}),
         ("powersgd", "powersgd", {"error_feedback": True}),
@@ -123,21 +125,22 @@ SCRIPT = """
     rules = {"ef21": worked(error_feedback="ef21")}
     rules["scaled"] = worked(torch.amp.GradScaler("cpu", growth_interval=1), error_feedback="ef21")
     rules["dgc"] = worked(error_feedback="dgc", feedback_momentum=0.75)
-    print(json.dumps({"runs": results, "rules": rules, "overlaps": overlaps(), "error": error()}))
+    found = {"runs": results, "rules": rules, "overlaps": overlaps(), "error": error()}
+    pathlib.Path(f"{rank}.json").write_text(json.dumps(found))
     distributed.destroy_process_group()
 """
 
 
 def test_a_plain_ddp_script_trains_with_every_codec():
     write("train.py", SCRIPT), write("mine.py", CODEC_PLUGIN)
-    variables = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    commands = ([sys.executable, "train.py", rank, Path("rendezvous").absolute().as_uri()] for rank in "01")
-    processes = [subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) for command in commands]
-    try:
-        first, second = (json.loads(each.communicate(timeout=300)[0].splitlines()[-1]) for each in processes)
-    finally:
-        for process in processes:
-            process.kill()
+    ranks = [{"rank": rank, "interface": LOOPBACK} for rank in (0, 1)]
+    processes = [FORKS.Process(target=runpy.run_path, args=("train.py", each)) for each in ranks]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join(300)
+        process.kill()
+    first, second = (json.loads(Path(f"{rank}.json").read_text()) for rank in (0, 1))
 
     assert first["overlaps"] == second["overlaps"] == [True]
     assert first["error"].startswith("RuntimeError: compression failed on rank 1")

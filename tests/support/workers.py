@@ -1,6 +1,6 @@
 """Long-lived processes that run the real loop in a real gloo group.
 
-A TorchTrainer takes half a minute to start, so the many cases that need several workers but not
+A TorchTrainer takes seconds to start, so the many cases that need several workers but not
 Ray run here. The tests marked `ray` cover the same loop on Ray Train.
 """
 
@@ -21,6 +21,11 @@ from bitmill.planning.planner import Planner
 from bitmill.runs.placement import Placement
 from bitmill.training.loop import train
 from support.experiments import TINY
+
+# Each process is a fork of one that has done the slow imports.
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["bitmill.planning.planner", "bitmill.training.loop", "torch._dynamo"])
+LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 class GlooServer(LocalServer):
@@ -44,7 +49,9 @@ class GlooServer(LocalServer):
 
 
 def _serve(rank, connection):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
+    os.environ["GLOO_SOCKET_IFNAME"] = LOOPBACK
+    os.fsync = lambda descriptor: None  # As in conftest.py.
+    torch.set_num_threads(1)
     while order := connection.recv():
         job, rendezvous, os.environ["BITMILL_DATA"] = order
         group = WorkerGroup(rank, job.placement.workers)
@@ -62,11 +69,10 @@ def _serve(rank, connection):
 
 class WorkerPool:
     def __init__(self, size):
-        context = multiprocessing.get_context("spawn")
-        pipes = [context.Pipe() for _ in range(size)]
+        pipes = [FORKS.Pipe() for _ in range(size)]
         self.connections = [ours for ours, _ in pipes]
         self.processes = [
-            context.Process(target=_serve, args=(rank, theirs), daemon=True)
+            FORKS.Process(target=_serve, args=(rank, theirs), daemon=True)
             for rank, (_, theirs) in enumerate(pipes)
         ]
 
