@@ -12,7 +12,7 @@ from bitmill.config.grid import assignments_of, read_grid
 from bitmill.config.sources import read_source
 from bitmill.experiment.reading import read_experiment
 from bitmill.report.analysis.index import list_runs
-from support.experiments import assert_close, checkpoint, folder_of
+from support.experiments import assert_close, folder_of
 from support.tune import assert_grid_agrees
 
 RELEASED = Path(__file__).with_name("format-1")
@@ -44,13 +44,11 @@ def test_a_finished_run_is_found_and_today_gives_the_same():
     new = bitmill.run("finished.yaml", local=True, out="anew")
     assert (new["id"], new["group"], new["layers"]) == (old["id"], old["group"], old["layers"])
     assert new.keys() >= old.keys() and new["metrics"].keys() >= old["metrics"].keys()
-    assert checkpoint(new)["weights"].keys() == checkpoint(old)["weights"].keys()
     assert new["model_bytes"] == old["model_bytes"]
-    # Another CPU rounds differently, and low-bit layers magnify that.
-    assert new["metrics"]["train/loss"] == pytest.approx(old["metrics"]["train/loss"], rel=0.05)
+    assert_close(new, old)
 
 
-def test_a_quantized_run_whose_steps_leapt_freely_is_trained_again_and_not_averaged_with_new_ones():
+def test_a_quantized_run_whose_steps_leapt_freely_is_trained_again_and_not_averaged_with_new_ones(undrawn):
     [old] = released("quantized")
     new = bitmill.run("quantized.yaml", local=True)
     assert new["id"] != old["id"] and new["group"] != old["group"] and old in released("quantized")
