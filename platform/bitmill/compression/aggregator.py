@@ -42,16 +42,13 @@ class Aggregator:
         mean = np.zeros(formats.up.size, np.float32)
         with np.errstate(over="ignore", invalid="ignore"):
             for user in range(scheme.users):
-                try:
-                    formats.up.add_decoded(messages[user], 1.0, mean)
-                except BadMessage as error:
-                    raise BadMessage(f"the message of user {user} was refused: {error}") from None
+                formats.up.add_from(user, messages[user], 1.0, mean)
             mean /= scheme.users  # Last, so that a tied vote is exactly zero.
             if self.residual is not None:
                 mean += self.residual
         if not is_finite(mean):
             raise BadMessage("a message holds a value that is not finite, or their sum is not")
         decoded, left_out = time.perf_counter(), mean if scheme.keeps_server_residual else None
-        reply = formats.down.encode_mean(mean, scheme.key(step, "server"), left_out)
+        reply = formats.down.encode(mean, scheme.key(step, "server"), left_out, is_reply=True)
         self.residual = left_out
         return Reply(reply, decoded - began, time.perf_counter() - decoded)

@@ -41,6 +41,10 @@ def float_bytes(values: Any) -> bytes:
     return np.asarray(values, "<f4").tobytes()
 
 
+def orthonormal(columns: Vector) -> Vector:
+    return np.linalg.qr(columns.astype(np.float64))[0].astype(np.float32)
+
+
 _thread_pools = cache(lambda: ThreadpoolController().select(user_api="blas"))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import accumulate
 
 from bitmill.compression.arrays import Array
 from bitmill.compression.low_rank import open_senders
@@ -17,7 +16,6 @@ class Bucket:
         shapes = tuple(whole.scheme.shapes[place] for place in places)
         self._own = open_senders(replace(whole.scheme, shapes=shapes, places=places), [user], like)
         self.scheme = self._own.scheme
-        self._starts = [0, *accumulate(whole.scheme.sizes)]
 
     def average(self, step: int, gradient: Array, transport: Transport) -> None:
         """Replace the tensors' flat `gradient` with the mean of all users'."""
@@ -42,7 +40,5 @@ class Bucket:
         if count := self.scheme.user_vectors:
             vectors += zip(*(each.residuals[user].reshape(count, -1) for each in (own, whole)), strict=True)
         for here, there in vectors:
-            start = 0
-            for place, size in zip(self._places, self.scheme.sizes, strict=True):
-                yield here[start : start + size], there[self._starts[place] :][:size]
-                start += size
+            for place, span in zip(self._places, self.scheme.spans, strict=True):
+                yield here[span], there[whole.scheme.spans[place]]

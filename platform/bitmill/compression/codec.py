@@ -120,6 +120,14 @@ def read_floats(payload: Payload, count: int, what: str, least: float = -np.inf)
     return values
 
 
+def read_bounds(payload: Payload, floor: float = -np.inf) -> tuple[float, float]:
+    """The least and the greatest value, between which the payload's levels lie."""
+    least, greatest = read_floats(payload, 2, "bounds", floor).tolist()
+    if least > greatest:
+        raise BadMessage("its bounds are out of order")
+    return least, greatest
+
+
 class Uncompressed(Codec):
     """Plain float32."""
 

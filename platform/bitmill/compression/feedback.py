@@ -8,8 +8,6 @@ A user's state is flat. With `d` its update and `Q` the codec:
   and `v += u`, it sends `Q(v)`, takes that from `v`, and zeroes `u` where it sent something.
 """
 
-from itertools import accumulate
-
 from bitmill.compression.arrays import Array, zeros_beside
 from bitmill.compression.scheme import Scheme
 
@@ -58,9 +56,9 @@ def _encode_with_momentum(scheme: Scheme, update: Array, state: Array, key: int)
     update += residual
     message, sent = message_format.encode(update, key), zeros_beside(update, scheme.size)
     message_format.add_decoded(message, 1.0, sent)
-    for size, stop in zip(scheme.sizes, accumulate(scheme.sizes), strict=True):
+    for size, span in zip(scheme.sizes, scheme.spans, strict=True):
         if size > scheme.bypass_size:  # The others are sent whole, and masking would take all their momentum.
-            velocity[stop - size : stop][sent[stop - size : stop] != 0] = 0
+            velocity[span][sent[span] != 0] = 0
     residual[:] = update
     residual -= sent
     state[scheme.size :] = velocity

@@ -6,12 +6,11 @@ A' P, the new V. The result is P V'.
 """
 
 from collections.abc import Iterable
-from itertools import accumulate
 from typing import cast
 
 import numpy as np
 
-from bitmill.compression.arrays import Array, Vector, beside, is_finite, one_blas_thread, to_host
+from bitmill.compression.arrays import Array, Vector, beside, is_finite, one_blas_thread, orthonormal, to_host
 from bitmill.compression.codec import NonFiniteGradient, Tables
 from bitmill.compression.codecs.powersgd import PowerSgd
 from bitmill.compression.scheme import Scheme
@@ -22,7 +21,6 @@ class LowRankSenders(Senders):
     def __init__(self, scheme: Scheme, hosted: Iterable[int], like: Array) -> None:
         super().__init__(scheme, hosted, like)
         self._rank = cast(PowerSgd, scheme.codec).rank
-        self._stops = list(accumulate(scheme.sizes))
         random = np.random.RandomState(scheme.key(0, "factors") % 2**32)  # Its stream is frozen.
         self._right = {
             place: random.standard_normal((columns, self._rank)).astype(np.float32)
@@ -52,10 +50,8 @@ class LowRankSenders(Senders):
 
     def _split(self, flat: Array) -> list[Array]:
         """Views of the tensors: the matrices in their shape, and the others flat."""
-        return [
-            flat[stop - size : stop].reshape(self.scheme.matrices.get(place, -1))
-            for place, (size, stop) in enumerate(zip(self.scheme.sizes, self._stops, strict=True))
-        ]
+        matrices = self.scheme.matrices
+        return [flat[span].reshape(matrices.get(place, -1)) for place, span in enumerate(self.scheme.spans)]
 
     def _message(self, number: int, parts: list[Array]) -> bytes:
         return self.scheme.rounds[number].up.encode(np.concatenate([to_host(part).ravel() for part in parts]))
@@ -80,8 +76,7 @@ class LowRankSenders(Senders):
             for place, part in enumerate(self._split(mean)):
                 own, values = np.split(values, [len(part) * (self._rank if place in self._right else 1)])
                 if place in self._right:
-                    columns = np.linalg.qr(own.reshape(len(part), -1).astype(np.float64))[0]
-                    left[place] = beside(mean, columns.astype(np.float32))
+                    left[place] = beside(mean, orthonormal(own.reshape(len(part), -1)))
                 else:
                     part[:] = beside(mean, own)
         return left

@@ -1,13 +1,17 @@
 """One user's gradient for a whole model, as bytes."""
 
-from collections.abc import Iterator, Sequence
-from itertools import accumulate
+from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
-from bitmill.compression.arrays import Array, Vector, is_finite
+from bitmill.compression.arrays import Array, is_finite
 from bitmill.compression.codec import BadMessage, Codec, NonFiniteGradient, Uncompressed
 from bitmill.data import keyed
 
 _LENGTH_BYTES = 4
+
+
+def spans_of(sizes: Sequence[int]) -> list[slice]:
+    return [slice(start, stop) for start, stop in pairwise([0, *accumulate(sizes)])]
 
 
 class MessageFormat:
@@ -32,34 +36,23 @@ class MessageFormat:
             codec = [codec] * len(sizes)
         self._places = places or range(len(sizes))
         self._parts: list[tuple[Codec, slice, int | None]] = []
-        for own, size, stop in zip(codec, sizes, accumulate(sizes), strict=True):
+        for own, size, span in zip(codec, sizes, spans_of(sizes), strict=True):
             chosen = own if size > bypass_size else Uncompressed()
-            self._parts.append((chosen, slice(stop - size, stop), chosen.payload_bytes(size)))
+            self._parts.append((chosen, span, chosen.payload_bytes(size)))
 
-    def encode(self, gradient: Array, key: int = 0, left_out: Array | None = None) -> bytes:
+    def encode(
+        self, gradient: Array, key: int = 0, left_out: Array | None = None, is_reply: bool = False
+    ) -> bytes:
         """`left_out` is filled with the gradient less what the message decodes to, and may be `gradient`."""
-        if not is_finite(gradient):
+        if not (is_reply or is_finite(gradient)):  # A server has checked its mean.
             raise NonFiniteGradient("a gradient is not finite")
-        payloads = (
-            codec.encode_flat(gradient[entries], own) for codec, entries, own in self._keyed_parts(key)
-        )
-        return self._finish(payloads, gradient, left_out)
-
-    def encode_mean(self, mean: Vector, key: int = 0, left_out: Vector | None = None) -> bytes:
-        """The same for a server's reply, which must be finite."""
-        payloads = (codec.encode_mean(mean[entries], own) for codec, entries, own in self._keyed_parts(key))
-        return self._finish(payloads, mean, left_out)
-
-    def _keyed_parts(self, key: int) -> Iterator[tuple[Codec, slice, int]]:
-        for place, (codec, entries, _) in zip(self._places, self._parts, strict=False):
-            yield codec, entries, keyed.derive(key, place)
-
-    def _finish(self, payloads: Iterator[bytes], gradient: Array, left_out: Array | None) -> bytes:
         pieces = []
-        for (_, _, length), payload in zip(self._parts, payloads, strict=True):
-            pieces += (
-                [len(payload).to_bytes(_LENGTH_BYTES, "little"), payload] if length is None else [payload]
-            )
+        for place, (codec, entries, length) in zip(self._places, self._parts, strict=False):
+            encode = codec.encode_mean if is_reply else codec.encode_flat
+            payload = encode(gradient[entries], keyed.derive(key, place))
+            if length is None:
+                pieces.append(len(payload).to_bytes(_LENGTH_BYTES, "little"))
+            pieces.append(payload)
         message = b"".join(pieces)
         if left_out is not None:
             left_out[:] = gradient
@@ -77,3 +70,10 @@ class MessageFormat:
             raise BadMessage(f"it has {len(message):,} bytes instead of {end:,}")
         for (codec, entries, _), span in zip(self._parts, spans, strict=True):
             codec.add_decoded(view[span], weight, total[entries])
+
+    def add_from(self, user: int, message: bytes, weight: float, total: Array) -> None:
+        """`add_decoded` for a server, whose refusal names the sender."""
+        try:
+            self.add_decoded(message, weight, total)
+        except BadMessage as error:
+            raise BadMessage(f"the message of user {user} was refused: {error}") from None

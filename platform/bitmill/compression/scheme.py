@@ -11,7 +11,7 @@ from bitmill.compression.codec import Codec, Uncompressed
 from bitmill.compression.codecs.factors import Factors
 from bitmill.compression.codecs.powersgd import PowerSgd
 from bitmill.compression.codecs.sparsifier import Sparsifier
-from bitmill.compression.message import MessageFormat
+from bitmill.compression.message import MessageFormat, spans_of
 from bitmill.config.errors import InputError
 from bitmill.data import keyed
 
@@ -87,6 +87,11 @@ class Scheme:
         return sum(self.sizes)
 
     @cached_property
+    def spans(self) -> list[slice]:
+        """Each tensor's entries in a flat vector."""
+        return spans_of(self.sizes)
+
+    @cached_property
     def matrices(self) -> dict[int, tuple[int, int]]:
         """By their place, the tensors that travel as low-rank factors in two rounds."""
         return {} if self.single_round else self._factored
@@ -115,12 +120,8 @@ class Scheme:
         return 2 if self.error_feedback == "dgc" else 1
 
     @property
-    def keeps_residuals(self) -> bool:
-        return self.user_vectors > 0
-
-    @property
     def keeps_server_residual(self) -> bool:
-        return self.keeps_residuals and bool(self.compressed_sizes) and self.two_phase and not self.matrices
+        return bool(self.error_feedback and self.compressed_sizes) and self.two_phase and not self.matrices
 
     @cached_property
     def rounds(self) -> list[Round]:

@@ -4,7 +4,15 @@ from typing import ClassVar
 
 import numpy as np
 
-from bitmill.compression.arrays import Array, Payload, Vector, beside, float_bytes, one_blas_thread, to_host
+from bitmill.compression.arrays import (
+    Array,
+    Payload,
+    beside,
+    float_bytes,
+    one_blas_thread,
+    orthonormal,
+    to_host,
+)
 from bitmill.compression.codec import Codec, read_floats
 
 # With no factor from the last step to start from, one iteration would give little more than a random plane.
@@ -29,7 +37,7 @@ class Factors(Codec):
         right = random.standard_normal((self.columns, self.rank)).astype(np.float32)
         with one_blas_thread():
             for _ in range(_ITERATIONS):
-                left = _orthonormal(matrix @ _orthonormal(right))
+                left = orthonormal(matrix @ orthonormal(right))
                 right = matrix.T @ left
         return float_bytes(left) + float_bytes(right)
 
@@ -39,7 +47,3 @@ class Factors(Codec):
         with one_blas_thread():
             values = np.dot(left, right.T).ravel()
         total += beside(total, values if weight == 1 else weight * values)
-
-
-def _orthonormal(columns: Vector) -> Vector:
-    return np.linalg.qr(columns.astype(np.float64))[0].astype(np.float32)

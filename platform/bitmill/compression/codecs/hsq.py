@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from pydantic import Field, field_validator, model_validator
 
 from bitmill.compression.arrays import Array, Payload, Vector, float_bytes, one_blas_thread
-from bitmill.compression.codec import BadMessage, Codec, Tables, read_floats
+from bitmill.compression.codec import BadMessage, Codec, Tables, read_bounds, read_floats
 from bitmill.compression.codecs.codebook import generate_codebook
 from bitmill.compression.codecs.levels import Rounding
 from bitmill.compression.kernels import cpu_kernels, kernels_for, packed_bytes
@@ -126,9 +126,7 @@ class Hsq(Codec):
     def _decode_coefficients(self, payload: Payload, count: int) -> Vector:
         if self.coefficient_bits == _FLOAT_BITS:
             return read_floats(payload, count, "coefficients")
-        least, greatest = read_floats(payload, 2, "bounds").tolist()
-        if least > greatest:
-            raise BadMessage("its coefficients' bounds are out of order")
+        least, greatest = read_bounds(payload)
         levels = cpu_kernels().unpack(payload[8:], count, self.coefficient_bits)
         return (least + levels * ((greatest - least) / (2**self.coefficient_bits - 1))).astype(np.float32)
 

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from bitmill.compression.arrays import Payload, Vector, float_bytes
-from bitmill.compression.codec import BadMessage, read_floats
+from bitmill.compression.codec import read_bounds, read_floats
 from bitmill.compression.codecs.sparsifier import Sparsifier
 from bitmill.compression.kernels import cpu_kernels, packed_bytes
 
@@ -64,9 +64,7 @@ class TopK(Sparsifier):
     def decode_values(self, payload: Payload, kept: int) -> Vector:
         if self.value_bits == _FLOAT_BITS:
             return read_floats(payload, kept, "values")
-        least, greatest = read_floats(payload, 2, "bounds", least=0).tolist()
-        if least > greatest:
-            raise BadMessage("its values' bounds are out of order")
+        least, greatest = read_bounds(payload, floor=0)
         codes = cpu_kernels().unpack(payload[8:], kept, self.value_bits)
         magnitudes = least + (codes >> 1) / self._intervals * (greatest - least)
         return np.where(codes & 1, -magnitudes, magnitudes).astype(np.float32)

@@ -16,11 +16,7 @@ from bitmill.data.keyed import Indices
 
 
 def keeps_state(scheme: Scheme, optimizer: ServerOptimizer) -> bool:
-    return optimizer.has_state or scheme.keeps_server_residual or _sends_differences(scheme)
-
-
-def _sends_differences(scheme: Scheme) -> bool:
-    return scheme.error_feedback == "ef21"
+    return optimizer.has_state or scheme.keeps_server_residual or scheme.error_feedback == "ef21"
 
 
 @dataclass
@@ -47,11 +43,8 @@ class FederatedAggregator:
 
     def average(self, turn: int, messages: Mapping[int, bytes]) -> Reply:
         """The sums are in user order, so the workers' number is moot."""
-        began, scheme, kept = (
-            time.perf_counter(),
-            self.scheme.at_epoch(turn // self.rounds_per_epoch),
-            dict(self.kept),
-        )
+        began, kept = time.perf_counter(), dict(self.kept)
+        scheme = self.scheme.at_epoch(turn // self.rounds_per_epoch)
         if not messages or messages.keys() != self.senders(turn):
             raise BadMessage(f"expected a message from each of the users {sorted(self.senders(turn))}")
         formats, present = scheme.rounds[0], int(self.images[list(messages)].sum())
@@ -60,15 +53,10 @@ class FederatedAggregator:
             for user in sorted(messages):
                 message, images = messages[user], int(self.images[user])
                 cut = max(0, len(message) - 4 * self.averaged)
-                try:
-                    # Each user has one vote, as its sign has no size to weigh.
-                    formats.up.add_decoded(
-                        message[:cut], 1.0 if scheme.codec.votes else float(images), update
-                    )
-                except BadMessage as error:
-                    raise BadMessage(f"the message of user {user} was refused: {error}") from None
+                # Each user has one vote, as its sign has no size to weigh.
+                formats.up.add_from(user, message[:cut], 1.0 if scheme.codec.votes else float(images), update)
                 values += images * np.frombuffer(message, "<f4", offset=cut).astype(np.float64)
-            if _sends_differences(scheme):  # The mean over all users of what each last sent.
+            if scheme.error_feedback == "ef21":  # The mean over all users of what each last sent.
                 update = kept["estimate"] = kept.get("estimate", 0) + update / int(self.images.sum())  # type: ignore[assignment]
             else:
                 update /= len(messages) if scheme.codec.votes else present
@@ -78,7 +66,7 @@ class FederatedAggregator:
         decoded = time.perf_counter()
         if scheme.keeps_server_residual:
             kept["residual"] = step
-        reply = formats.down.encode_mean(step, scheme.key(turn, "server"), kept.get("residual"))
+        reply = formats.down.encode(step, scheme.key(turn, "server"), kept.get("residual"), is_reply=True)
         self.kept = kept
         return Reply(reply + float_bytes(values / present), decoded - began, time.perf_counter() - decoded)
 

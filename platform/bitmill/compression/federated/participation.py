@@ -20,9 +20,7 @@ class Participation:
 
     def chosen(self, number: int) -> list[int]:
         """In rising order. Floyd's algorithm takes no longer among more users."""
-        draws = keyed.uniform(keyed.derive("participants", self.seed, number), np.arange(self.per_round), 1)[
-            0
-        ]
+        [draws] = keyed.uniform(keyed.derive("participants", self.seed, number), np.arange(self.per_round), 1)
         chosen: set[int] = set()
         for last, draw in enumerate(draws.tolist(), self.users - self.per_round):
             user = int(draw * (last + 1))

@@ -124,9 +124,8 @@ def choose_codewords(
             )
             coefficients.append(torch.where(scores.gather(1, chosen) < 0, -total, total).float())
         indices.append(chosen)
-    return torch.cat(indices)[:, 0].cpu().numpy().astype(np.uint32), torch.cat(coefficients)[
-        :, 0
-    ].cpu().numpy()
+    chosen_rows, factors = (torch.cat(each)[:, 0].cpu().numpy() for each in (indices, coefficients))
+    return chosen_rows.astype(np.uint32), factors
 
 
 def add_codewords(

@@ -41,7 +41,8 @@ def largest(gradient: Vector, count: int) -> Positions:
 
 
 @kernel
-def _floyd(size: int, draws: NDArray[np.float64]) -> Positions:
+def distinct_positions(size: int, draws: NDArray[np.float64]) -> Positions:
+    """A uniform subset with one member for each uniform draw, by Floyd's algorithm."""
     taken, positions = np.zeros(size // 8 + 1, np.uint8), np.empty(len(draws), np.int64)
     for place, draw in enumerate(draws):
         last = size - len(draws) + place
@@ -49,11 +50,6 @@ def _floyd(size: int, draws: NDArray[np.float64]) -> Positions:
         positions[place] = chosen = last if taken[chosen >> 3] >> (chosen & 7) & 1 else chosen
         taken[chosen >> 3] |= 1 << (chosen & 7)
     return positions
-
-
-def distinct_positions(size: int, draws: NDArray[np.float64]) -> Positions:
-    """A uniform subset with one member for each uniform draw, by Floyd's algorithm."""
-    return _floyd(size, draws)
 
 
 def take(gradient: Vector, positions: Positions) -> Vector:
