@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 import bitmill
 from bitmill.cli.main import app
 from support.experiments import settings_of, train, write
-from support.photos import save, write_classes, write_photo_set
+from support.photos import NO_LOADER, save, write_classes, write_photo_set
 
 
 def invoke(*arguments):
@@ -30,7 +30,7 @@ def test_its_file_trains_untouched_and_moves_with_the_photos():
     assert "3 classes, with 22 training, 5 validation and 9 test images" in shown and "imbalanced" in shown
     assert "by about 37.2 points for the validation images to tell them apart, and by 27.7 for" in shown
     shutil.move("project", "moved")
-    summary = bitmill.run("moved/my.yaml", ["epochs=20", "threads=1"], local=True)
+    summary = bitmill.run("moved/my.yaml", ["epochs=20", "threads=1", NO_LOADER], local=True)
     assert (summary["validation"], summary["metrics"]["test/top1"], summary["warnings"]) == (
         "held-out",
         100,
@@ -76,7 +76,7 @@ def test_results_by_class_are_those_of_scikit_learn():
 
 def test_escape_characters_in_names_are_shown_as_text():
     write_classes("photos", ["a\x1b[2J", "b\x9b1m"], count=10)
-    results = [invoke("init", "photos", "-o", "my.yaml", "--scratch")]
+    results = [invoke("init", "photos", "-o", "my.yaml", "--scratch", NO_LOADER)]
     Path("my.yaml").write_text(Path("my.yaml").read_text() + 'sweep: {variants: {"x\\e[31m": {}}}')
     results.append(invoke("sweep", "my.yaml", "epochs=6", "threads=1", "--local"))
     [run] = Path("runs/my").glob("*/summary.json")
@@ -102,7 +102,7 @@ def test_an_export_holds_no_path_and_its_size_ignores_where_the_photos_are():
         == bitmill.export(there["run_dir"], "m.safetensors")["bytes"]
     )
     assert str(Path.cwd()).encode() not in Path("m.safetensors").read_bytes()
-    assert bitmill.evaluate("m.safetensors", ["data.root=photos"])["test/loss"] == pytest.approx(
+    assert bitmill.evaluate("m.safetensors", ["data.root=photos", NO_LOADER])["test/loss"] == pytest.approx(
         here["metrics"]["test/loss"]
     )
 

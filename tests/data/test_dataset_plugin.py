@@ -35,9 +35,9 @@ def load(source, function="build", **arguments):
 
 
 def test_a_dataset_that_draws_its_own_augmentation_resumes_exactly():
-    data = {"name": f"{write('mine.py', NOISY)}:with_splits"}
+    data = {"name": f"{write('mine.py', NOISY)}:with_splits", "loader_workers": 0}
     train(data=data | {"loader_workers": 2}, stop_after_steps=6)
-    assert outcome(train(data=data)) == outcome(train(out="whole", data=data | {"loader_workers": 0}))
+    assert outcome(train(data=data)) == outcome(train(out="whole", data=data))
 
 
 def test_floats_reach_the_model_as_they_are_and_count_in_the_fingerprint():
@@ -55,7 +55,12 @@ def test_torchvisions_image_folder_works_with_its_splits_and_class_names():
         def build(root):
             return {split: ImageFolder(root / split) for split in ("train", "val", "test")}
     """
-    data = {"name": f"{write('mine.py', source)}:build", "root": "photos", "image_size": 8}
+    data = {
+        "name": f"{write('mine.py', source)}:build",
+        "root": "photos",
+        "image_size": 8,
+        "loader_workers": 0,
+    }
     summary = train(data=data | {"augment": {"min_area": 0.5}}, batch_size=8)
     assert (summary["metrics"]["test/count"], summary["metrics"]["test/top1"]) == (6, 100)
     assert checkpoint(summary)["data"]["classes"] == ("a", "b", "c")
@@ -112,4 +117,7 @@ def test_random_scored_images_and_generators_of_its_own_are_reported(caplog):
     unseeded = NOISY.replace("np.random.rand()", "np.random.default_rng().random()")
     with pytest.raises(bitmill.InputError, match="a generator of its own"):
         load(unseeded, "Blobs")
-    assert train(data={"name": "mine.py:with_splits", "version": "v1"})["status"] == "finished"
+    assert (
+        train(data={"name": "mine.py:with_splits", "version": "v1", "loader_workers": 0})["status"]
+        == "finished"
+    )

@@ -20,7 +20,7 @@ from support.experiments import folder_of, settings_of, train
 from support.photos import load_folder, save, sizes_of, write_classes
 from support.scenes import halved, left_out, scene, seeds_of, write_scenes
 
-DATA = {"name": "folder", "root": "photos", "image_size": 8}
+DATA = {"name": "folder", "root": "photos", "image_size": 8, "loader_workers": 0}
 
 
 def test_a_pictures_versions_stay_on_one_side_and_are_scored_once():

@@ -12,7 +12,7 @@ from bitmill.data.cache import data_home
 from bitmill.data.images import CPU, Crop, Sampling
 from bitmill.lowbit.packed import read_packed
 from support.experiments import train
-from support.photos import load_folder, pixels_of, save, write_photo_set
+from support.photos import NO_LOADER, load_folder, pixels_of, save, write_photo_set
 
 PROBE = {"recipe": "logistic-probe", "model": "cnn"}
 
@@ -51,7 +51,7 @@ def write(draw, root="photos"):
     for split in ("train", "val", "test"):
         for number in range(12):
             save(f"{root}/{split}/{'ab'[number % 2]}/{number}.png", Image.fromarray(draw(number % 2, rng)))
-    return {"name": "folder", "root": root, "image_size": 16}
+    return {"name": "folder", "root": root, "image_size": 16, "loader_workers": 0}
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_pictures_keep_their_content_or_are_named(draw, key, chosen, usual):
     assert read_packed("model.safetensors").about["data"][key] == chosen
     answers = bitmill.load("model.safetensors").predict("photos/test")
     assert all(each["class"] == Path(each["image"]).parent.name for each in answers)
-    scores = bitmill.evaluate("model.safetensors", ["data=folder", "data.root=photos/test"])
+    scores = bitmill.evaluate("model.safetensors", ["data=folder", "data.root=photos/test", NO_LOADER])
     assert scores["test/loss"] == pytest.approx(kept["metrics"]["test/loss"], abs=1e-4)
 
 

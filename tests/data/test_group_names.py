@@ -12,7 +12,7 @@ import bitmill
 from bitmill import InputError
 from bitmill.data.photos.folder import Folder
 from support.experiments import settings_of, write
-from support.photos import save, write_classes
+from support.photos import NO_LOADER, save, write_classes
 
 ROWS = [{"n": n, "who": f"p{n // 4}", "half": f"l{n // 2}", "label": "ab"[n % 2]} for n in range(24)]
 
@@ -220,6 +220,8 @@ def test_mistakes_are_named():
 def test_the_sheet_of_suggest_keeps_the_groups(header, settings):
     photos("{n}.png"), table("mine.csv", f"file,{header},label", "{n}.png,{who},{label}", ROWS[:20])
     for _ in range(2):
-        found = bitmill.suggest("photos", 2, "to_label.csv", ["model=cnn", "data.image_size=16", *settings])
+        found = bitmill.suggest(
+            "photos", 2, "to_label.csv", ["model=cnn", "data.image_size=16", NO_LOADER, *settings]
+        )
         Path("photos/mine.csv").unlink(missing_ok=True)
     assert_right(settings_of({"model": "cnn", "data": found["data"]}).data.listed()["train"], ROWS[:20])

@@ -262,6 +262,7 @@ def test_files_that_change_during_a_run_leave_no_mark(loader_workers):
     with pytest.raises(bitmill.RunFailed, match=r"a/0\.jpg is not used, as it has changed"):
         train(**settings)
     armed.unlink(), Path("photos/train/a/0.jpg").write_bytes(original)
+    settings["data"] = data | {"loader_workers": 0}
     assert outcome(train(**settings)) == outcome(train(out="clean", **settings))
 
 

@@ -16,7 +16,7 @@ from bitmill import InputError
 from bitmill.data.photos.folder import Folder
 from bitmill.data.tables import delimited, parquet
 from support.experiments import write
-from support.photos import save, write_classes
+from support.photos import NO_LOADER, save, write_classes
 
 LABELS = ["ash", "birch", "cedar"] * 4
 TRUTH = dict(enumerate(LABELS))
@@ -320,7 +320,9 @@ def test_suggest_carries_on_from_a_sheet_that_was_saved_as_a_workbook():
         workbook([*LABELS[:9], "#N/A", "Ash"], "photos/to_label.xlsx"),
     )
     for _ in range(2):
-        found = bitmill.suggest("photos", 2, "photos/to_label.csv", ["model=cnn", "data.image_size=16"])
+        found = bitmill.suggest(
+            "photos", 2, "photos/to_label.csv", ["model=cnn", "data.image_size=16", NO_LOADER]
+        )
         assert sorted(Path(each).name for each in found["picks"]) == ["11.png", "9.png"]
     assert labels_of(listed()["train"]) == dict(enumerate(LABELS[:9])) | {10: "ash"}
 

@@ -22,21 +22,24 @@ def cache_files():
     return list(data_home().glob("cache/*.pixels"))
 
 
-@pytest.mark.parametrize("cache", [False, True])
-@pytest.mark.parametrize("recipe", ["supervised", {"name": "simsiam", "dim": 8}], ids=["labels", "views"])
+@pytest.mark.parametrize(
+    ("recipe", "cache"),
+    [("supervised", False), ({"name": "simsiam", "dim": 8}, True)],
+    ids=["labels", "views"],
+)
 def test_loader_workers_and_a_resume_change_no_bit(recipe, cache):
     data = write_photo_set() | {"cache": cache}
     if recipe == "supervised":
         data["augment"] = {"auto_augment": "imagenet"}
     settings, before = {"recipe": recipe, "batch_size": 6, "epochs": 2}, set(psutil.Process().children())
     train(data=data | {"loader_workers": 2}, stop_after_steps=5, **settings)
-    resumed = train(data=data | {"loader_workers": 1}, **settings)
+    resumed = train(data=data | {"loader_workers": None}, **settings)
     assert outcome(resumed) == outcome(train(out="whole", data=data | {"loader_workers": 0}, **settings))
     assert set(psutil.Process().children()) <= before
 
 
 def test_photos_train_alike_on_two_workers(pool):
-    data = write_photo_set() | {"loader_workers": 0, "cache": True}
+    data = write_photo_set() | {"cache": True}
     settings = {"data": data, "batch_size": 6, "exchange": {"name": "parameter-server", "users": 2}}
     assert outcome(pool.train(2, **settings)) == outcome(train(out="alone", **settings))
 

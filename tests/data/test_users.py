@@ -13,7 +13,7 @@ from bitmill import InputError
 from bitmill.data.photos.folder import Folder
 from bitmill.recipes.scoring_data import load_for_pretraining
 from support.experiments import train, write
-from support.photos import COLOURS, load_folder, picture, pixels_of, save, write_classes
+from support.photos import COLOURS, NO_LOADER, load_folder, picture, pixels_of, save, write_classes
 
 WIDTHS = {"ann": 20, "bo": 24, "cy": 28}
 """An image's width gives away its user, and its colour its class."""
@@ -170,11 +170,10 @@ def test_mistakes_are_named():
 def test_runs_and_exports_are_scored_with_or_without_users():
     photos("{user}/{label}/{n}.jpg")
     write_classes("new")
-    run = train(
-        data={"name": "folder", "root": "photos", "image_size": 16, "user_folder": "outer"}, batch_size=4
-    )
+    data = {"name": "folder", "root": "photos", "image_size": 16, "user_folder": "outer", "loader_workers": 0}
+    run = train(data=data, batch_size=4)
     bitmill.export(run["run_dir"], "model.safetensors")
     expected = {key: run["metrics"][key] for key in ("test/count", "test/top1")}
     assert expected.items() <= bitmill.evaluate(run["run_dir"]).items()
-    assert expected.items() <= bitmill.evaluate("model.safetensors", {"data.root": "photos"}).items()
-    assert bitmill.evaluate("model.safetensors", {"data.root": "new"})["test/count"] == 12
+    assert expected.items() <= bitmill.evaluate("model.safetensors", ["data.root=photos", NO_LOADER]).items()
+    assert bitmill.evaluate("model.safetensors", ["data.root=new", NO_LOADER])["test/count"] == 12

@@ -78,6 +78,7 @@ def test_typical_images_cover_the_largest_clusters_that_lack_a_label():
 )
 def test_hidden_and_monitoring_labels_change_no_weight(choice, recipe):
     data = {"name": f"{write('digits.py', DIGITS)}:build", "label_budget": 15, "label_choice": choice}
+    data["loader_workers"] = 0
     settings = {"recipe": recipe, "epochs": 3, "steps_per_epoch": 2, "batch_size": 8}
     honest = train(data=data, **settings)
     if choice == "typical":

@@ -12,9 +12,18 @@ import bitmill
 from bitmill import InputError
 from bitmill.cli.main import app
 from support.experiments import settings_of, train, write
-from support.photos import COLOURS, load_folder, picture, save, sizes_of, write_classes, write_photo_set
+from support.photos import (
+    COLOURS,
+    NO_LOADER,
+    load_folder,
+    picture,
+    save,
+    sizes_of,
+    write_classes,
+    write_photo_set,
+)
 
-PIXELS = ["model=cnn", "data.image_size=16"]
+PIXELS = ["model=cnn", "data.image_size=16", NO_LOADER]
 
 
 def write_unsorted(folder="photos", count=10):
@@ -63,7 +72,7 @@ def test_the_command_leads_to_a_trained_model():
     command = shlex.split(said.partition("Then: bitmill")[2])
     assert command == ["init", "to_label.csv", "data.unlabelled=photos"]
     assert "30 more training images have no label" in CliRunner().invoke(app, [*command, "--scratch"]).stdout
-    summary = bitmill.run("experiment.yaml", ["epochs=1", "steps_per_epoch=2"], local=True)
+    summary = bitmill.run("experiment.yaml", ["epochs=1", "steps_per_epoch=2", NO_LOADER], local=True)
     assert settings_of("experiment.yaml").recipe.name == "fixmatch" and summary["status"] == "finished"
 
 
@@ -91,7 +100,9 @@ def test_blank_rows_are_unlabelled(blank):
     data = load_folder(**places)
     assert (sizes_of(data), len(data.all_images), data.classes) == ((3, 9, 6), 15, ("a", "b", "c"))
     recipe = {"name": "label-propagation", "neighbours": 3}
-    metrics = train(data={"name": "folder", "image_size": 16} | places, recipe=recipe)["metrics"]
+    metrics = train(data={"name": "folder", "image_size": 16, "loader_workers": 0} | places, recipe=recipe)[
+        "metrics"
+    ]
     assert (metrics["labels"], metrics["test/top1"]) == (3, 100)
 
 
@@ -159,7 +170,7 @@ def test_what_cannot_be_is_refused(arguments, options, part):
 def test_a_run_is_scored_again_also_once_its_unlabelled_photos_are_gone(caplog):
     write_classes("photos", count=10)
     write_unsorted("more", 2)
-    data = {"name": "folder", "root": "photos", "unlabelled": "more", "image_size": 16}
+    data = {"name": "folder", "root": "photos", "unlabelled": "more", "image_size": 16, "loader_workers": 0}
     summary = train(data=data, recipe="logistic-probe")
     for _ in range(2):
         assert bitmill.evaluate(summary["run_dir"])["test/loss"] == pytest.approx(

@@ -9,6 +9,8 @@ from PIL import Image
 from bitmill.data.loader import make_batch
 from bitmill.data.photos.folder import Folder
 
+NO_LOADER = "data.loader_workers=0"
+"""Forking a loader process takes longer than these few pictures do."""
 COLOURS = {"a": (200, 40, 40), "b": (40, 200, 40), "c": (40, 40, 200)}
 
 
