@@ -3,7 +3,7 @@ import pytest
 from bitmill import InputError
 from bitmill.config.grid import assignments_of, require_grid
 from bitmill.config.sources import read_source
-from bitmill.experiment.schema import read_experiment
+from bitmill.experiment.reading import read_experiment
 from support.experiments import settings_of, write
 
 BASE = "data: digits\nmodel: fcn\n"

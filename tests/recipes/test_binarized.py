@@ -221,7 +221,7 @@ def test_inputs_turn_binary_with_their_layers_weights():
 
 def test_binary_activations_keep_the_usual_layers_float_unless_told_otherwise():
     def recipe(**given):
-        return settings_of(TINY | binarized(**given)).recipe
+        return settings_of(TINY | binarized(**given)).low_bit
 
     usual = ["first", "last", "shortcuts"]
     assert order_of("bireal8", activations="binary") == [f"blocks.{place}.conv" for place in range(6)]

@@ -156,7 +156,7 @@ def test_a_started_run_keeps_its_bits(trained, monkeypatch):
     recipe = LEARNED | {"max_bytes": 17_000, "rounding_steps": 2}
     whole = quantized(trained, **recipe)
     quantized(trained, "broken", {"stop_after_steps": 1}, **recipe)
-    monkeypatch.setattr("bitmill.planning.bits.least_error_within", lambda errors, *_: [0] * len(errors))
+    monkeypatch.setattr("bitmill.recipes.bit_budget.least_error_within", lambda errors, *_: [0] * len(errors))
     assert outcome(quantized(trained, "broken", **recipe)) == outcome(whole)
 
 

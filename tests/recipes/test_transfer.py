@@ -18,7 +18,7 @@ from bitmill.config.yaml_text import to_yaml
 from bitmill.optim.optimizers import Lars
 from bitmill.recipes import linear_probe
 from bitmill.weights.learners import build_learner
-from bitmill.weights.starting import read_starting_weights
+from bitmill.weights.reader import read_starting_weights
 from support.experiments import (
     TINY,
     assert_close,

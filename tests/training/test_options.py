@@ -1,6 +1,8 @@
 """The trainer's options, each against its definition."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ from torch import nn
 
 import bitmill
 from bitmill.exchanges.users import UserBuffers
+from bitmill.optim.optimizers import OPTIMIZERS
 from bitmill.optim.precision import LossScale
 from bitmill.recipes.supervised import mix
 from bitmill.training.evaluation import percentile
@@ -185,6 +188,30 @@ def test_channels_last_changes_only_rounding_and_may_change_in_a_resume():
     settings = {"model": "cnn", "epochs": 1}
     train(channels_last=False, stop_after_steps=2, **settings)
     assert_close(train(**settings), train(out="whole", channels_last=False, **settings))
+
+
+@pytest.mark.parametrize("name", ["sgd", "rmsprop", "adam", "adamw"])
+def test_an_optimizer_gives_the_bits_and_the_state_of_torchs_own(name):
+    weights = [nn.Parameter(torch.arange(6.0)) for _ in range(2)]
+    ours = OPTIMIZERS.find(name)().create([{"params": weights[:1], "weight_decay": 0.1}])
+    theirs = getattr(torch.optim, type(ours).__name__)([ours.param_groups[0] | {"params": weights[1:]}])
+    for _ in range(3):
+        for weight, optimizer in zip(weights, (ours, theirs), strict=True):
+            weight.grad = weight.detach().sin()
+            optimizer.step()
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    torch.testing.assert_close(ours.state_dict()["state"], theirs.state_dict()["state"], rtol=0, atol=0)
+
+
+def test_a_run_that_compiles_nothing_does_not_import_the_compiler():
+    script = f"""if True:
+        import sys, bitmill
+        for name in {list(OPTIMIZERS.components)}:
+            for _ in range(2):
+                bitmill.run({TINY}, {{"optimizer": name, "stop_after_steps": 1}}, local=True)
+        assert "torch._dynamo" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_a_compiled_model_follows_its_recipe():

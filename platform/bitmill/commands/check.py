@@ -20,7 +20,7 @@ from bitmill.data.images import ImageData
 from bitmill.data.keyed import Indices
 from bitmill.exchanges.federated import Federated
 from bitmill.exchanges.partitions import Natural
-from bitmill.experiment.label_budget import label_counts
+from bitmill.experiment.label_counts import label_counts
 from bitmill.experiment.schema import Experiment
 from bitmill.log_once import each_message_once
 from bitmill.optim.optimizers import trainable
@@ -127,7 +127,7 @@ def _describe(
     preview = partial(write_preview, file=picture) if picture else None
     found = estimate_run(plan, data, placement, device, preview)
     settings, replica = found.experiment, found.replica
-    rates = itertools.groupby(range(settings.epochs if settings.recipe.trains else 0), settings.rate)
+    rates = itertools.groupby(range(settings.epochs if settings.uses("schedule") else 0), settings.rate)
     summary, owned, exchange = plan.folder.summary(), settings.owned_images(data.train), settings.exchange
     return {
         "id": None if plan.is_provisional else plan.folder.id,
@@ -142,7 +142,7 @@ def _describe(
             "unlabelled": len(data.all_images) - len(data.train),
             "val": len(data.val),
             "test": len(data.test),
-            "knn_bank": None if settings.recipe.uses_labels else len(data.bank or ()),
+            "knn_bank": None if settings.recipe.output == "classes" else len(data.bank or ()),
             "validation": plan.validation(),
             "skipped": data.skipped,
             "left_out": as_json(data.left_out),

@@ -16,7 +16,7 @@ from bitmill.planning.planner import Planner
 from bitmill.runs.attempt import set_aside
 from bitmill.runs.checkpoints import restore_best
 from bitmill.runs.errors import Interrupted, RunFailed
-from bitmill.runs.folder import Summary
+from bitmill.runs.folder import RunFolder, Summary
 from bitmill.runs.mirror import mirroring
 from bitmill.search.policy import Candidate, FixedRuns
 
@@ -67,11 +67,13 @@ def run(
     with mirroring(mirror) as copy:
         options = LaunchOptions(local=local, address=address, mirror=copy, display=watch)
         with Dispatcher(options) as dispatcher:
-            while (plan := Planner(source, out, local).plan()).is_provisional:
-                check_host([plan], local, address)
+            while (found := (planner := Planner(source, out, local)).resolve()).coming:
+                check_host([plan := planner.try_out(found)], local, address)
                 fetch_prerequisites(options, plan)
                 dispatcher.train_prerequisites([plan])
-            summary = _run(plan, dispatcher, options, fresh)
+            # A mirror also keeps a run's prerequisites, which only its plan names.
+            finished = None if fresh or copy else _finished(found.folder)
+            summary = finished or _run(planner.try_out(found), dispatcher, options, fresh)
         if summary["status"] == "failed":
             raise RunFailed(summary)
         if dispatcher.stop.signal_number:
@@ -79,6 +81,13 @@ def run(
     if watch is no_display:  # Nothing else would show them.
         for sentence in (*summary["notices"], *summary["warnings"]):
             log.warning("%s", sentence)
+    return summary
+
+
+def _finished(folder: RunFolder) -> Summary | None:
+    if summary := folder.finished_summary():
+        restore_best(folder)
+        log.info("This run is already finished. --fresh trains it again.")
     return summary
 
 
@@ -91,12 +100,9 @@ def _run(plan: Plan, dispatcher: Dispatcher, options: LaunchOptions, fresh: bool
     if mirror:
         (mirror.set_aside if fresh else mirror.restore)(folder)
         fetch_prerequisites(options, plan)
-    if summary := folder.finished_summary():
-        restore_best(folder)
-        if mirror:
+        if summary := _finished(folder):
             mirror.follow(folder)
-        log.info("This run is already finished. --fresh trains it again.")
-        return summary
+            return summary
     check_host([plan], options.local, options.address)
     _mention_run_with_other_users(plan)
     if probes := plan.unfinished_prerequisites():

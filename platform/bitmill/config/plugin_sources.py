@@ -102,6 +102,7 @@ class SnapshotImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self.main_module = main_module
         self._path = Path()
         self._sources: dict[str, bytes] = {}
+        self._found: set[str] = set()
 
     def load(self, path: Path, sources: dict[str, bytes], afresh: bool) -> ModuleType:
         if afresh or (path, sources) != (self._path, self._sources):
@@ -114,9 +115,9 @@ class SnapshotImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def _forget_earlier_imports(self) -> None:
         """Drop what we loaded before, and neighbours that someone else did, perhaps before an edit."""
-        for name, module in list(sys.modules.items()):
-            spec = vars(module).get("__spec__") if isinstance(module, ModuleType) else None
-            if spec is None:
+        stems = (name.removesuffix(".py").removesuffix("/__init__") for name in self._sources)
+        for name in {self.main_module, *self._found, *(stem.replace("/", ".") for stem in stems)}:
+            if (spec := getattr(sys.modules.get(name), "__spec__", None)) is None:
                 continue
             file = self._file_of(name)
             is_ours = file and (
@@ -143,6 +144,7 @@ class SnapshotImporter(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         origin = str(self._path.parent / file) if file else None
         spec = ModuleSpec(fullname, self, origin=origin, is_package=is_package)
         spec.has_location = file is not None
+        self._found.add(fullname)
         return spec
 
     def exec_module(self, module: ModuleType) -> None:

@@ -3,10 +3,10 @@
 import hashlib
 import inspect
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -30,6 +30,23 @@ class Settings(BaseModel):
         ignored_types=(cached_property,),
     )
 
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with these values, by dotted key. Nothing is validated again."""
+        copy = self
+        for key, value in changes.items():
+            block, _, inner = key.partition(".")
+            new = getattr(copy, block).changed({inner: value}) if inner else value
+            copy = copy.model_copy(update={block: new})
+        return copy
+
+    def default_of(self, key: str) -> Any:
+        block, _, inner = key.partition(".")
+        return getattr(self, block).default_of(inner) if inner else type(self).model_fields[key].default
+
+    def reset(self, keys: Iterable[str]) -> Self:
+        """A copy with these dotted keys at their defaults."""
+        return self.changed({key: self.default_of(key) for key in keys})
+
     def resolved(self) -> dict[str, Any]:
         """Every setting as plain values, in a form that reads back the same."""
         return {key: _resolved(value) for key, value in self}
@@ -40,16 +57,22 @@ class Settings(BaseModel):
         Those at their default are left out, so that adding a setting leaves old ids alone. Changing
         a default therefore needs a new `revision`.
         """
-        identity = {}
+        identity, idle = {}, self.idle_keys()
         for key, field in type(self).model_fields.items():
             value = _identity(getattr(self, key))
             at_default = not field.is_required() and value == _identity(field.default)
             # A component counts even at its default, since its revision may be raised.
-            if Incidental not in field.metadata and (
-                isinstance(getattr(self, key), Component) or not at_default
-            ):
+            counts = isinstance(getattr(self, key), Component) or not at_default
+            if counts and Incidental not in field.metadata and not idle.get(key):
                 identity[key] = value
         return identity
+
+    def idle_keys(self) -> dict[str, Any]:
+        """By key, whether its other settings leave that one without effect. It then stays out of the id.
+
+        Such keys are allowed, so that a sweep can vary the others.
+        """
+        return {}
 
     def counted(self, prefix: str = "") -> dict[str, Any]:
         """The settings that decide the result, defaults included, under dotted keys."""

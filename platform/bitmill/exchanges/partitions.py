@@ -20,6 +20,8 @@ _MOST_DRAWS = 200
 
 class ShardSampler(ABC):
     users: Users
+    owned: list[keyed.Indices]
+    """Each user's images. Empty if they share them."""
 
     @abstractmethod
     def samples(self, step: int, user: int) -> keyed.Indices:
@@ -41,7 +43,7 @@ class _IidSampler(ShardSampler):
 
     def __init__(self, users: Users, images: int, steps_per_epoch: int, seed: int) -> None:
         self.users, self._images, self._steps_per_epoch, self._seed = users, images, steps_per_epoch, seed
-        self._order = lru_cache(2)(self._shuffled)
+        self.owned, self._order = [], lru_cache(2)(self._shuffled)
 
     def _shuffled(self, epoch: int, lap: int) -> keyed.Indices:
         key = keyed.derive("order", self._seed, epoch, *([lap] if lap else []))

@@ -1,17 +1,24 @@
 """The schema of an experiment file."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import (
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    PrivateAttr,
+    field_validator,
+    model_validator,
+)
 
-from bitmill.config.binding import bind
-from bitmill.config.errors import InputError, Origin
-from bitmill.config.nodes import Scalar, nest
+from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental, Settings
-from bitmill.config.sources import Assignment, ExperimentSource
 from bitmill.data.images import ImageData, Split
 from bitmill.data.keyed import Indices
 from bitmill.data.registry import SOURCES
@@ -22,19 +29,18 @@ from bitmill.exchanges.federated import Federated
 from bitmill.exchanges.partitions import Iid, Natural, ShardSampler
 from bitmill.exchanges.registry import EXCHANGES
 from bitmill.exchanges.users import Users
-from bitmill.experiment.conflicts import refuse_ignored, refuse_impossible
-from bitmill.experiment.label_budget import within_budget
 from bitmill.experiment.options import Checkpoints, Validation
+from bitmill.labels.budget import LabelBudget
 from bitmill.models.model import Model
 from bitmill.models.registry import MODELS
 from bitmill.optim.optimizers import OPTIMIZERS, Optimizer, Sgd
 from bitmill.optim.precision import LossScale, Precision
-from bitmill.optim.schedules import SCHEDULES, Constant, Cosine, Schedule
+from bitmill.optim.schedules import SCHEDULES, Cosine, Schedule
 from bitmill.recipes.distillation import Distillation
-from bitmill.recipes.low_bit import LowBit, ProbeRun
-from bitmill.recipes.quantized import QuantizerSettings
+from bitmill.recipes.low_bit import LowBit
 from bitmill.recipes.recipe import Recipe
 from bitmill.recipes.registry import LOW_BITS, RECIPES
+from bitmill.recipes.shorthand import Shorthand
 from bitmill.recipes.supervised import Supervised
 from bitmill.runs.folder import Metrics, of_average, run_id
 from bitmill.runs.image_record import NOTHING, ImageRecord
@@ -43,24 +49,12 @@ LOOP_REVISION = 1
 """Raise it when the loop's results change, or a top-level default does."""
 
 _FOLDER_NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*")
-_TRAINING_KEYS = (
-    *("optimizer", "schedule", "exchange", "batch_size", "workers", "accumulate", "max_steps_per_epoch"),
-    *(
-        "steps_per_epoch",
-        "precision",
-        "loss_scale",
-        "compile",
-        "sync_batch_norm",
-        "ema",
-        "patience",
-        "init",
-        "freeze",
-        "stop_at_target",
-    ),
-)
 
 
 class Experiment(Settings):
+    _is_shorthand: bool = PrivateAttr(False)
+    """Whether its low-bit method was typed under `recipe`."""
+
     name: Annotated[str, Incidental]
     """Runs go to `<out>/<name>/<id>/`. The default is the file's name without its ending."""
     recipe: Annotated[Recipe, RECIPES] = Supervised()
@@ -157,48 +151,56 @@ class Experiment(Settings):
             raise ValueError("must be a folder name of at most 200 bytes, without slashes or a leading dot")
         return name
 
-    def check_users(self) -> None:
-        if self.is_federated and not self.exchange.users:
-            raise InputError("is required: how many users own the training images.", "exchange.users")
-        users = self.users.count
-        if users < self.workers:
-            problem = f"is {users}, but each of the {self.workers} workers must host at least one user."
-            raise InputError(problem, "exchange.users")
-        if users > self.users.batch_size:
-            key = "exchange.users" if self.exchange.users else "workers"
-            raise InputError(f"a batch_size of {self.batch_size} cannot be cut into {users:,} shards.", key)
-        if not self.users.smallest_part:
-            images = self.users.batch_size // users
-            problem = f"a user's {images} images cannot be cut into {self.accumulate:,} parts."
-            raise InputError(problem, "accumulate")
+    @model_validator(mode="wrap")
+    @classmethod
+    def _in_one_form(cls, given: Any, build: Callable[[Any], Self]) -> Self:
+        if not (isinstance(given, dict) and isinstance(short := given.get("recipe"), Shorthand)):
+            return build(given)
+        if given.get("low_bit"):
+            problem = f"cannot go with the recipe {short.name}, which has low-bit layers of its own."
+            raise InputError(f"{problem} Use recipe: supervised.", "low_bit")
+        experiment = build(given | dict(zip(("recipe", "low_bit"), short.parts, strict=True)))
+        experiment._is_shorthand = True
+        return experiment
 
-    @model_validator(mode="after")
-    def _has_no_conflicts(self) -> Self:
-        refuse_impossible(self)
-        refuse_ignored(self)
-        return self
+    def _as_typed(self) -> Self:
+        """To be written out, so that overrides and comparisons find each key where the user put it."""
+        if not (self._is_shorthand and self.low_bit):
+            return self
+        short = RECIPES.components[self.low_bit.name].model_construct(
+            **dict(self.recipe), **dict(self.low_bit)
+        )
+        return self.changed({"recipe": short, "low_bit": None})
 
-    @property
-    def low_bit_method(self) -> LowBit | None:
-        """Under whichever key it was written."""
-        return self.recipe if isinstance(self.recipe, LowBit) else self.low_bit
+    def resolved(self) -> dict[str, Any]:
+        return Settings.resolved(self._as_typed())
+
+    def counted(self, prefix: str = "") -> dict[str, Any]:
+        return Settings.counted(self._as_typed(), prefix)
 
     @property
     def low_bit_key(self) -> str:
         """The key under which an override sets its low-bit method."""
-        is_short = isinstance(self.recipe, LowBit) or self.recipe == Supervised()
-        return "recipe" if is_short and not self.low_bit else "low_bit"
+        is_short = self._is_shorthand if self.low_bit else self.recipe == Supervised()
+        return "recipe" if is_short else "low_bit"
+
+    @contextmanager
+    def low_bit_errors(self) -> Iterator[None]:
+        """Those of its low-bit method then name the key that the user typed."""
+        try:
+            yield
+        except InputError as error:
+            raise InputError(
+                error.problem, re.sub("^low_bit", self.low_bit_key, error.key), error.origin
+            ) from None
 
     def uses(self, key: str) -> bool:
         """Whether its recipe has any use for that setting."""
-        return self.recipe.trains or key not in (*_TRAINING_KEYS, "epochs")
-
-    def within_budget(self, data: ImageData) -> ImageData:
-        return within_budget(self, data)
+        return key not in self.recipe.ignored_keys
 
     @property
     def why_no_decay(self) -> str | None:
-        return self.low_bit_method.why_no_decay if self.low_bit_method else None
+        return self.low_bit.why_no_decay if self.low_bit else None
 
     @property
     def may_skip_parameters(self) -> bool:
@@ -218,16 +220,11 @@ class Experiment(Settings):
         return isinstance(self.exchange.partition, Natural)
 
     @property
-    def has_typical_labels(self) -> bool:
-        is_typical = self.data.label_choice == "typical" and not self.recipe.converts_classifier
-        return is_typical and self.data.label_budget is not None
-
-    @property
     def picks_by_validation(self) -> bool:
         """Whether validation scores have a say in its final weights."""
         stops = self.stop_at_target and any(name.startswith("val") for name in self.target)
         picks = self.validation.keep == "best" and self.epochs * self.validation.per_epoch > 1
-        return bool(stops or picks or getattr(self.low_bit_method, "is_by_sensitivity", False))
+        return bool(stops or picks or (self.low_bit and self.low_bit.picks_by_validation))
 
     @property
     def uses_channels_last(self) -> bool:
@@ -240,13 +237,16 @@ class Experiment(Settings):
     def new_loss_scale(self) -> LossScale | None:
         return LossScale(self.loss_scale) if self.precision == "fp16" else None
 
+    def epoch_images(self, data: ImageData) -> int:
+        return len(data.train) if (own := self.recipe.epoch_images(data)) is None else own
+
     def epoch_steps(self, data: ImageData) -> int:
-        if not self.recipe.trains:
+        if not self.uses("batch_size"):
             return 1
         if isinstance(self.exchange, Federated):
             steps = self.exchange.rounds_per_epoch
         else:
-            steps = self.recipe.epoch_images(len(data.train), len(data.all_images)) // self.batch_size
+            steps = self.epoch_images(data) // self.batch_size
         return self.steps_per_epoch or min(steps, self.max_steps_per_epoch or steps)
 
     def owned_images(self, train: Split) -> list[Indices] | None:
@@ -255,15 +255,29 @@ class Experiment(Settings):
             return None
         return self.exchange.partition.owned(train, self.users.count, self.seed)
 
+    def images_of_users(self, data: ImageData, owned: list[Indices]) -> list[Indices]:
+        """With the unlabelled ones that each gets, if the recipe learns from any."""
+        deal = partial(self.exchange.partition.with_unlabelled, data, owned, self.seed)
+        return self.recipe.images_of_users(owned, deal)
+
     def sampler(self, data: ImageData) -> ShardSampler:
-        repeats = bool(self.steps_per_epoch or self.recipe.learns_unlabelled)
+        repeats = bool(self.steps_per_epoch) or self.recipe.epoch_images(data) is not None
         return self.exchange.partition.sampler(
             self.users, data.train, self.epoch_steps(data), self.seed, repeats
         )
 
     def load_data(self, seen: ImageRecord = NOTHING) -> ImageData:
         """With only the labels that its budget and seed give it. See `seen_by` for `seen`."""
-        return within_budget(self, self.recipe.load_data(self.data, seen))
+        return self.within_budget(self.recipe.load_data(self.data, seen))
+
+    def within_budget(self, data: ImageData, typical: Callable[[int], Indices] | None = None) -> ImageData:
+        if not (total := self.data.label_budget):
+            return data
+        budget = LabelBudget(total, self.data.label_choice, self.seed, self.picks_by_validation, typical)
+        kept = self.recipe.keep_labels(data, partial(budget.rows, data))
+        if self.has_natural_users:
+            budget.check_users(data.train, kept.train)
+        return kept
 
     @property
     def base_rate(self) -> float:
@@ -274,12 +288,13 @@ class Experiment(Settings):
         """At one of the epoch's `steps`. All count from 0."""
         return self.schedule.rate(self.base_rate, epoch, self.epochs, step, steps)
 
+    def idle_keys(self) -> dict[str, Any]:
+        return {"distillation": not self.teacher}
+
     def identity(self) -> dict[str, Any]:
         identity = super().identity()
-        if self.low_bit and type(self.recipe) is Supervised:  # The same run as its spelling as a recipe.
+        if self.low_bit and (self._is_shorthand or type(self.recipe) is Supervised):  # Both spell one run.
             identity["recipe"] |= identity.pop("low_bit")
-        if not self.teacher:  # It is allowed without one, so that a sweep can vary the teacher.
-            identity.pop("distillation", None)
         return identity
 
     def id(
@@ -292,55 +307,20 @@ class Experiment(Settings):
         given = {key: each for key, each in weights.items() if each}
         return run_id({"loop": LOOP_REVISION, "data": data_fingerprint, "settings": self.identity()} | given)
 
-    def group(
-        self,
-        data_fingerprint: str,
-        start_fingerprint: str | None = None,
-        teacher_fingerprint: str | None = None,
-    ) -> str:
+    def group(self, data_fingerprint: str, *weights: str | None) -> str:
         """What runs share that differ only by their seed."""
-        return self.model_copy(update={"seed": 0}).id(
-            data_fingerprint, start_fingerprint, teacher_fingerprint
-        )
-
-    def with_probe_results(self, results: Mapping[str, Metrics]) -> Self:
-        if (method := self.low_bit_method) is None:
-            return self
-        return self.model_copy(update={method.key: method.with_probe_results(results, self.recipe.metric)})
+        return self.changed({"seed": 0}).id(data_fingerprint, *weights)
 
     @property
     def chosen_bits(self) -> dict[str, int]:
-        return method.chosen_bits if isinstance(method := self.low_bit_method, QuantizerSettings) else {}
+        return self.low_bit.bits_by_layer() if self.low_bit else {}
 
     def with_chosen_bits(self, bits: Mapping[str, int]) -> Self:
-        if not isinstance(method := self.low_bit_method, QuantizerSettings):
-            return self
-        return self.model_copy(update={method.key: method.model_copy(update={"chosen_bits": dict(bits)})})
+        return self.changed({"low_bit": self.low_bit and self.low_bit.with_bits(bits)})
 
-    def without_training(self) -> Self:
-        """For a recipe that trains nothing, so that it can take the place of another in any file."""
-        fields = type(self).model_fields
-        data = self.data.model_copy(update={"augment": type(self.data).model_fields["augment"].default})
-        validation = self.validation.model_copy(
-            update={"per_epoch": min(self.validation.per_epoch, 1), "keep": "best"}
-        )
-        defaults = {key: fields[key].default for key in _TRAINING_KEYS}
-        return self.model_copy(update=defaults | {"epochs": 1, "data": data, "validation": validation})
-
-    def for_probe(self, probe: ProbeRun) -> "Experiment":
-        """At a constant rate, so that runs which differ in their length or schedule share their probes."""
-        return self.model_copy(
-            update={
-                "name": f"{self.name[:45]}-probes",
-                probe.low_bit.key: probe.low_bit,
-                "epochs": probe.epochs,
-                "schedule": Constant(),
-                "validation": self.validation.model_copy(update={"per_epoch": 1}),
-                "checkpoints": self.checkpoints.model_copy(update={"every_epochs": None}),
-            }
-            | {"target": {}, "stop_at_target": False, "max_bytes": None}
-            | dict.fromkeys(("ema", "patience", "stop_after_steps", "stop_after_epochs", "profile_steps"))
-        )
+    def with_probe_results(self, results: Mapping[str, Metrics]) -> Self:
+        method = self.low_bit and self.low_bit.with_probe_results(results, self.recipe.metric)
+        return self.changed({"low_bit": method})
 
     def for_run_folder(self, folder: str = "") -> dict[str, Any]:
         """Settings that carry the run on to its end, from copies of its plug-ins in the run folder.
@@ -355,34 +335,3 @@ class Experiment(Settings):
                 block = block[part]
             block["name"] = f"{folder}plugins/{plugin.role}/{plugin.path.name}:{plugin.function}"
         return settings
-
-
-def read_experiment(
-    source: ExperimentSource, point: Iterable[Assignment] = ()
-) -> tuple[Experiment, dict[str, Origin]]:
-    """The settings, at one point of a sweep if that is given, and where each was typed."""
-    top = source.files[-1].origin
-    default_name = nest(("name",), Scalar(source.default_name, top, quoted=True), top)
-    layers = [default_name, *source.layers(point)]
-    experiment, origins = bind(Experiment, layers, "", ["extends", "sweep", "minimize"])
-    if not experiment.recipe.trains:
-        experiment = experiment.without_training()
-    asks_to_pick = experiment.patience or "keep" in experiment.validation.model_fields_set
-    if experiment.data.label_budget and experiment.recipe.trains and not asks_to_pick:  # That costs labels.
-        last = experiment.validation.model_copy(update={"keep": "last"})
-        experiment = experiment.model_copy(update={"validation": last})
-    # Users are written out, since the result depends on them and must not on the workers.
-    defaults: dict[str, Any] = {"exchange": experiment.exchange.with_defaults(experiment.users.count)}
-    defaults["schedule"] = experiment.schedule.with_defaults(experiment.epochs)
-    recipe, optimizer = experiment.recipe, experiment.optimizer
-    published = recipe.optimizer_defaults.get(optimizer.name, {})
-    left_open = {key: value for key, value in published.items() if key not in optimizer.model_fields_set}
-    no_decay = {"weight_decay": 0.0} if experiment.why_no_decay else {}
-    defaults["optimizer"] = optimizer.model_copy(update=left_open | no_decay)
-    # With users of their own choosing, the result must not depend on whether the workers happen to match.
-    if recipe.syncs_batch_norm and "sync_batch_norm" not in experiment.model_fields_set:
-        are_workers = experiment.exchange.users is None and not isinstance(
-            experiment.exchange.partition, Natural
-        )
-        defaults["sync_batch_norm"] = are_workers and experiment.workers > 1
-    return experiment.model_copy(update=defaults), origins

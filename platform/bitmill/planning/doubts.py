@@ -2,15 +2,13 @@
 
 from collections.abc import Iterator
 
-from bitmill.config.errors import InputError
-from bitmill.data.augmentation.strong_views import StrongViews
+from bitmill import readable
 from bitmill.data.images import ImageData
 from bitmill.data.photos.imagenet import Imagenet, Imagenette, TinyImagenet
 from bitmill.exchanges.federated import Federated
+from bitmill.experiment.label_counts import label_counts
 from bitmill.experiment.schema import Experiment
 from bitmill.recipes.distillation import Distillation
-from bitmill.recipes.feature_probes import FeatureProbe
-from bitmill.recipes.linear_probe import LinearProbe
 from bitmill.runs.folder import RunFolder
 from bitmill.weights.starting import StartingWeights
 
@@ -37,48 +35,32 @@ def idle_settings(experiment: Experiment, data: ImageData) -> Iterator[str]:
         each = exchange.participation_for(0).per_round
         if abs(each - exchange.participation * experiment.users.count) > 0.25 * each:
             yield f"exchange.participation comes to {each:,} of the {experiment.users.count:,} users a round."
-    yield from _idle_label_settings(experiment, data)
+    if data.train.owners and experiment.uses("exchange") and not experiment.has_natural_users:
+        yield "The data's users have no effect without exchange.partition: natural."
+    if experiment.data.label_choice != "balanced" and not experiment.data.label_budget:
+        yield "data.label_choice has no effect without data.label_budget."
     if (tag := experiment.model.idle_tag) and not experiment.init_from:
         yield f"The model starts untrained: '{tag}' names weights, which only model.pretrained=true loads."
-    if isinstance(experiment.recipe, LinearProbe | FeatureProbe) and not (
-        experiment.init_from or experiment.model.published_name
-    ):
-        yield "Without init_from, the probe scores the features of an untrained network."
+    yield from experiment.recipe.doubts(experiment.data, data)
 
 
-def _idle_label_settings(experiment: Experiment, data: ImageData) -> Iterator[str]:
-    source, recipe = experiment.data, experiment.recipe
-    if source.label_choice != "balanced" and not source.label_budget:
-        yield "data.label_choice has no effect without data.label_budget."
-    if source.label_budget and recipe.converts_classifier:
-        yield f"data.label_budget has no effect: {recipe.name} reads no labels."
-    if recipe.learns_unlabelled and len(data.all_images) == len(data.train):
-        yield f"All images have labels, so {recipe.name} has little to add. See data.label_budget."
-    if data.pool and not (source.label_budget or recipe.learns_unlabelled or recipe.converts_classifier):
-        idle = (
-            f"{recipe.name} does not learn from the {len(data.pool) - len(data.train):,} unlabelled images."
-        )
-        yield f"{idle} fixmatch and label-propagation do."
-    if source.augment.strong_views != StrongViews() and not (
-        source.augment.strong_share or recipe.learns_unlabelled
-    ):
-        yield "data.augment.strong_views has no effect without data.augment.strong_share."
+def notices(experiment: Experiment, data: ImageData, start: StartingWeights | None) -> Iterator[str]:
+    """Sentences that stay with the run, in its summary."""
+    yield from (each.sentence() for each in data.left_out)
+    yield from data.notices
+    if data.test.groups is not None:
+        images = f"The {len(data.test):,} test images are of {readable.count(data.test.group_count, 'group')}"
+        yield f"{images}, which intervals and claims count in their place."
+    yield from experiment.recipe.check_start(start, data)
+    if experiment.data.label_budget and (inherited := label_counts(experiment, data).get("labels/inherited")):
+        yield f"Its budget does not count the {inherited:,} labels of the run that it starts or learns from."
+    if start and not start.is_published:
+        for warning in (RunFolder(start.path.parent.parent).summary() or {}).get("warnings", []):
+            yield f"Of the run that it starts from: {warning}"
+    yield from _doubts_about_scores(experiment, data, start)
 
 
-def doubts_about_start(experiment: Experiment, data: ImageData, start: StartingWeights) -> Iterator[str]:
-    if start.is_low_bit and isinstance(experiment.recipe, LinearProbe):
-        problem = f"{start.path} is a low-bit network's, and frozen as a float one it gives other features."
-        raise InputError(f"{problem} Use logistic-probe, or fine-tune it with its own recipe.", "init_from")
-    if start.is_published:
-        return
-    if experiment.recipe.converts_classifier and start.image_shape not in (None, data.image_shape):
-        before, now = ("x".join(map(str, each or ())) for each in (start.image_shape, data.image_shape))
-        yield f"The starting weights were trained on {before} images, not {now}. That can lower the scores."
-    for warning in (RunFolder(start.path.parent.parent).summary() or {}).get("warnings", []):
-        yield f"Of the run that it starts from: {warning}"
-
-
-def doubts_about_scores(
+def _doubts_about_scores(
     experiment: Experiment, data: ImageData, start: StartingWeights | None
 ) -> Iterator[str]:
     """Where nobody can tell which images the weights were trained on."""
@@ -94,15 +76,3 @@ def doubts_about_scores(
     )
     if start and start.is_published and is_from_training:
         yield "It is scored on ImageNet's training photos, on which most published weights are trained."
-
-
-def require_trained_classifier(data: ImageData, start: StartingWeights | None) -> None:
-    """For a recipe that trains nothing."""
-    if start is None:
-        raise InputError("is required: post-training quantizes a trained model.", "init_from")
-    if start.is_low_bit or start.is_rounded:
-        problem = f"{start.path} has low-bit layers already."
-        raise InputError(f"{problem} Start from the float run.", "init_from")
-    if start.heads or start.classes not in (None, data.classes):
-        problem = f"{start.path} has no classifier for this data's classes, and post-training trains none."
-        raise InputError(f"{problem} Fine-tune it first.", "init_from")

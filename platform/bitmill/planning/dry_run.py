@@ -1,6 +1,7 @@
 """One forward and backward pass, so that a model that cannot train is refused before Ray starts."""
 
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
@@ -12,11 +13,19 @@ from bitmill.data.plugin import refuse_augmented_scoring
 from bitmill.data.seeding import borrowed_globals
 from bitmill.experiment.schema import Experiment
 from bitmill.optim.optimizers import trainable
-from bitmill.recipes.low_bit import ProbeRun
+from bitmill.planning.memory import check_memory
+from bitmill.recipes.low_bit import Draft, LowBit, ProbeRun
+from bitmill.recipes.recipe import Learner
 from bitmill.training.replicas.sync_batch_norm import unsynchronizable
 from bitmill.weights.learners import build_learner, model_errors
+from bitmill.weights.model_file import model_file
 from bitmill.weights.starting import StartingWeights
 from bitmill.weights.teacher import TeacherFile
+
+_OTHERS = attrgetter(
+    *("epochs", "sync_batch_norm", "init_partial", "freeze", "group_norm", "is_federated"),
+    *("optimizer.no_decay", "optimizer.lr_factors"),
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,7 @@ class DryRun:
     first_whole_epoch: int
     ranking_metrics: tuple[str, ...]
     """The metrics by which a sweep may rank this run."""
+    chosen_bits: dict[str, int]
 
 
 def _image_count(experiment: Experiment) -> int:
@@ -35,32 +45,41 @@ def _image_count(experiment: Experiment) -> int:
 
 def dry_run_key(experiment: Experiment) -> str:
     """Experiments with the same key, data, starting weights and teacher have the same dry run."""
-    parts = [
-        part and part.identity()
-        for part in (experiment.recipe, experiment.low_bit, experiment.model, experiment.data)
-    ]
-    rest = [
-        getattr(experiment, key)
-        for key in ("epochs", "sync_batch_norm", "init_partial", "freeze", "group_norm", "is_federated")
-    ]
-    return repr(
-        (
-            parts,
-            rest,
-            experiment.optimizer.no_decay,
-            experiment.optimizer.lr_factors,
-            _image_count(experiment),
-        )
-    )
+    parts = experiment.recipe, experiment.low_bit, experiment.model, experiment.data
+    return repr(([part and part.identity() for part in parts], _OTHERS(experiment), _image_count(experiment)))
+
+
+def _choose_bits(experiment: Experiment, data: ImageData, start: StartingWeights | None) -> dict[str, int]:
+    """The same for every seed."""
+    first = experiment.changed({"seed": 0})
+
+    def file_bytes(method: LowBit) -> int:
+        learner = build_learner(settings := first.changed({"low_bit": method}), data)
+        learner.low_bit.calibrate([learner.task.example])
+        return model_bytes(learner, settings, settings.id(""))
+
+    def draft() -> Draft:
+        plain = build_learner(first.changed({"low_bit": None}), data, start).eval()
+        return Draft(plain.network, plain.task, start is not None, file_bytes)
+
+    with experiment.low_bit_errors():
+        return experiment.low_bit.choose_bits(draft) if experiment.low_bit else {}
+
+
+def model_bytes(learner: Learner, experiment: Experiment, run_id: str) -> int:
+    about = {"id": run_id, "experiment": experiment.for_run_folder(), "data": learner.task.data.description()}
+    return len(model_file(learner, experiment, about))
 
 
 def dry_run(
     experiment: Experiment, data: ImageData, start: StartingWeights | None, teacher: TeacherFile | None
 ) -> DryRun:
+    check_memory(experiment, data)
     images = _image_count(experiment)
     with borrowed_globals(), model_errors(experiment, data):
         refuse_augmented_scoring(data)
-        learner = build_learner(experiment, data, start)
+        bits = _choose_bits(experiment, data, start)
+        learner = build_learner(experiment.with_chosen_bits(bits), data, start)
         learner.teacher = teacher.for_student(data, experiment.distillation, CPU) if teacher else None
         experiment.optimizer.parameter_groups(learner)
         if experiment.sync_batch_norm and (own := unsynchronizable(learner.network)):
@@ -84,4 +103,4 @@ def dry_run(
             raise InputError(problem, "batch_size") from None
         metrics = (*experiment.recipe.ranking_metrics, *learner.after_dry_run(batch))
     shapes = tuple(tuple(each.shape) for each in trainable(learner))
-    return DryRun(shapes, learner.low_bit.probes(), learner.low_bit.first_whole_epoch, metrics)
+    return DryRun(shapes, learner.low_bit.probes(), learner.low_bit.first_whole_epoch, metrics, bits)

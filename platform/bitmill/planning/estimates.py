@@ -13,13 +13,12 @@ from bitmill.exchanges.exchange import LocalServer
 from bitmill.exchanges.group import WorkerGroup
 from bitmill.experiment.schema import Experiment
 from bitmill.lowbit.costs import layer_costs
+from bitmill.planning.dry_run import model_bytes
 from bitmill.planning.plan import Plan
-from bitmill.recipes.feature_probes import FeatureProbe
 from bitmill.runs.placement import Placement
 from bitmill.training.replicas.choice import replica_class
 from bitmill.training.replicas.replica import Replica
 from bitmill.weights.learners import model_errors
-from bitmill.weights.model_file import model_file
 from bitmill.weights.pretrained import read_start
 from bitmill.weights.teacher import read_teacher
 
@@ -43,25 +42,29 @@ def estimate_run(
     placement: Placement,
     device: torch.device,
     before_steps: Callable[[Replica], None] | None = None,
+    takes_steps: bool = True,
 ) -> RunEstimate:
+    """Without steps, it has no seconds and no bytes per step."""
     settings = (plan if plan.unfinished_prerequisites() else plan.with_choices()).experiment
     alone = settings.model_copy(update={"sync_batch_norm": False, "compile": False})
     if settings.sync_batch_norm and settings.users.smallest_part == 1:  # Alone, batch-norm needs two images.
         alone = alone.model_copy(update={"batch_size": min(len(data.train), 2 * settings.batch_size)})
     teacher = None if plan.is_provisional else read_teacher(settings.teacher)
-    is_probe = isinstance(settings.recipe, FeatureProbe) and not plan.is_provisional
-    start = read_start(settings, plan.out) if is_probe else None  # It may bring low-bit layers.
+    has_own_layers = settings.recipe.takes == "frozen layers" and not plan.is_provisional
+    start = read_start(settings, plan.out) if has_own_layers else None  # No other would change the costs.
     with borrowed_globals(placement.threads), located(plan.origins), model_errors(settings, data):
         replica = replica_class(alone)(alone, data, WorkerGroup(device=device), LocalServer(), start, teacher)
         if before_steps:
             before_steps(replica)
+        learner, seconds, traffic = replica.learner, 0.0, dict[str, int]()
         with replica.loader:
-            replica.calibrate(batch_count=1)
-            replica.start_epoch(0)
-            seconds, traffic = replica.estimate()
-        learner = replica.learner
+            if takes_steps:
+                replica.calibrate(batch_count=1)
+                replica.start_epoch(0)
+                seconds, traffic = replica.estimate()
+            else:
+                learner.low_bit.calibrate([learner.task.example.to(device)])
         learner.start_epoch(settings.epochs - 1)
         layers = layer_costs(learner.network, learner.task.example.to(device))
-        about = {"id": plan.folder.id, "experiment": settings.for_run_folder(), "data": data.description()}
-        model_bytes = len(model_file(learner, settings, about))
-    return RunEstimate(settings, replica, seconds / placement.workers, traffic, layers, model_bytes)
+        size = model_bytes(learner, settings, plan.folder.id)
+    return RunEstimate(settings, replica, seconds / placement.workers, traffic, layers, size)

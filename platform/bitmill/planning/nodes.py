@@ -11,8 +11,8 @@ from bitmill.cluster.session import RaySession, check_address
 from bitmill.config.errors import InputError
 from bitmill.planning.plan import Plan, with_pretraining
 from bitmill.runs.node_facts import node_facts, software
+from bitmill.weights.reader import read_starting_weights
 from bitmill.weights.seen_images import seen_by
-from bitmill.weights.starting import read_starting_weights
 from bitmill.weights.teacher import read_teacher
 
 

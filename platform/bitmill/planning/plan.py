@@ -11,34 +11,13 @@ from bitmill.cluster.capacity import Capacity
 from bitmill.config.errors import Origin, located
 from bitmill.exchanges.exchange import Footprint
 from bitmill.experiment.schema import Experiment
+from bitmill.optim.schedules import Constant
+from bitmill.planning.data_facts import DataFacts
 from bitmill.planning.dry_run import DryRun
+from bitmill.recipes.low_bit import ProbeRun
 from bitmill.runs.folder import FORMAT, RunFolder, Summary
-from bitmill.runs.left_out import LeftOut, as_json
+from bitmill.runs.left_out import as_json
 from bitmill.runs.placement import Placement
-
-
-@dataclass(frozen=True, kw_only=True)
-class DataFacts:
-    fingerprint: str
-    classes: int
-    learned_labels: int
-    """How many labels the loss reads."""
-    validates_on_test: bool
-    skipped_images: int
-    scored_on: str
-    """A hash of the validation and test images."""
-    tested_on: str
-    """A hash of the test images alone."""
-    test_images: int
-    test_groups: int
-    """How many of them are independent: the patients or objects that they show, or else all."""
-    test_hashes: tuple[int, ...]
-    """Of each one's content, or none if the source does not hash its images."""
-    test_copies: dict[str, int]
-    """How many test images were trained on, and validated on. Only `data.copies: keep` leaves any."""
-    left_out: tuple[LeftOut, ...]
-    may_be_seen: tuple[str, ...]
-    """The splits that weights of unknown origin may have been trained on."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +42,7 @@ class Plan:
     notices: tuple[str, ...]
     start_fingerprint: str | None
     teacher_fingerprint: str | None
-    pretraining: Prerequisite | None
+    pretraining: "Plan | None"
     """The unfinished run that `init_from` stands for, or else that `teacher` does."""
     waits_for: Path | None
     """That run's experiment file."""
@@ -91,15 +70,15 @@ class Plan:
         alone = replace(self.dry_run, probes={})
         return {
             label: replace(
-                self, experiment=self.experiment.for_probe(probe), dry_run=alone, probe_results=None
+                self, experiment=_for_probe(self.experiment, probe), dry_run=alone, probe_results=None
             )
             for label, probe in self.dry_run.probes.items()
         }
 
     @property
     def prerequisites(self) -> list[Prerequisite]:
-        if self.pretraining:
-            return [self.pretraining]
+        if self.pretraining and self.waits_for:
+            return [Prerequisite(f"run of {self.waits_for.name}", self.pretraining, shares_cores=False)]
         return [
             Prerequisite(f"probe run for {label}", plan, True) for label, plan in self.probe_plans.items()
         ]
@@ -183,9 +162,23 @@ class Plan:
             return capacity.place(workers, settings.threads, settings.device, at_once, settings.gpu_share)
 
 
+def _for_probe(experiment: Experiment, probe: ProbeRun) -> Experiment:
+    """At a constant rate, so that runs which differ in their length or schedule share their probes."""
+    ends = ("target", "stop_at_target", "max_bytes", "patience", "stop_after_steps", "stop_after_epochs")
+    return experiment.reset((*ends, "ema", "profile_steps", "checkpoints.every_epochs")).changed(
+        {
+            "name": f"{experiment.name[:45]}-probes",
+            "low_bit": probe.low_bit,
+            "epochs": probe.epochs,
+            "schedule": Constant(),
+            "validation.per_epoch": 1,
+        }
+    )
+
+
 def with_pretraining(plans: Iterable[Plan]) -> Iterator[Plan]:
     """These, and the unfinished runs that they start from. Probe runs need what their own run needs."""
     for plan in plans:
         yield plan
         if plan.pretraining:
-            yield from with_pretraining([plan.pretraining.plan])
+            yield from with_pretraining([plan.pretraining])

@@ -11,7 +11,6 @@ from torch import Tensor
 from bitmill.config.errors import InputError
 from bitmill.data import keyed
 from bitmill.data.loader import make_batch
-from bitmill.recipes.fixmatch import FixMatch
 from bitmill.runs.files import replacing
 from bitmill.training.replicas.replica import Replica
 
@@ -29,20 +28,11 @@ def write_preview(replica: Replica, file: Path) -> None:
     """The run's first training images, as the model gets them. The two views of a pair touch."""
     learner, data = replica.learner, replica.data
     key = keyed.derive("augment", replica.experiment.seed, 0)
-    sampling, shown, views = learner.sampling(key), 0, []
-    wanted = (
-        _COLUMNS
-        * _ROWS
-        // (2 if isinstance(replica.experiment.recipe, FixMatch) else max(1, len(sampling.crops)))
-    )
-    shards = replica.first_samples()
-    for samples in shards:
+    sampling, views = learner.sampling(key), list[Tensor]()
+    for samples in replica.first_samples():
         batch = make_batch(learner.training_split, learner.draw(samples, key), sampling)
-        given = learner.inputs(batch, key)
-        # Of FixMatch's inputs, the weak and the strong view of each sample's first unlabelled image.
-        pairs = [each[:, 0] for each in given if each.ndim == 5]
-        views.append(torch.stack(pairs or [each for each in given if each.ndim == 4], 1))
-        if (shown := shown + len(samples)) >= wanted:
+        views.append(learner.views(learner.inputs(batch, key)))
+        if sum(map(len, views)) >= (wanted := _COLUMNS * _ROWS // views[0].shape[1]):
             break
     inputs = torch.cat(views)[:wanted]
     if data.train.is_prepared:  # Their scale is the plug-in's own.

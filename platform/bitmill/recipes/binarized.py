@@ -64,14 +64,14 @@ class BinaryLayers(LowBitLayers):
         return {"binary_layers": self.binary_layers()} | ({"binary_inputs": inputs} if self.signed else {})
 
     def probes(self) -> dict[str, ProbeRun]:
-        if not self.settings.is_by_sensitivity:
+        if not self.settings.picks_by_validation:
             return {}
         epochs = self.settings.probe_epochs or self.settings.epochs_per_layer
         names = (name for name in weight_layers(self.network) if name in self.layers)
         return {name: ProbeRun(self.settings.of_one_layer(name), epochs) for name in names}
 
     def timeline(self) -> list[str]:
-        is_known = self.settings.ranking or not self.settings.is_by_sensitivity
+        is_known = self.settings.ranking or not self.settings.picks_by_validation
         return [
             f"epoch {epoch + 1}: {name if is_known else f'layer {place} of the ranking'} turns binary"
             + self._note_on_input(name if is_known else None)
@@ -134,28 +134,25 @@ class Binarization(LowBit):
         return self
 
     @property
-    def is_by_sensitivity(self) -> bool:
+    def picks_by_validation(self) -> bool:
+        """Its order is then by sensitivity."""
         return self.order in ("ascending", "descending")
 
     @property
     def pace(self) -> int:
         return 0 if self.order == "all" else self.epochs_per_layer
 
-    def identity(self) -> dict[str, Any]:
-        """Without the keys that its order ignores. They are allowed, so that a sweep can vary the order."""
-        used = {
-            "epochs_per_layer": self.pace,
-            "reverse": self.pace,
-            "order_seed": self.order == "random",
-            "probe_epochs": self.is_by_sensitivity,
+    def idle_keys(self) -> dict[str, Any]:
+        return {
+            "epochs_per_layer": not self.pace,
+            "reverse": not self.pace,
+            "order_seed": self.order != "random",
+            "probe_epochs": not self.picks_by_validation,
         }
-        return {key: value for key, value in super().identity().items() if used.get(key, True)}
 
-    def of_one_layer(self, name: str) -> Self:
+    def of_one_layer(self, name: str) -> "Binarization":
         """For a probe run, which orders that differ share."""
-        fields, kept = Binarization.model_fields, ("scale", "clip", "activations")
-        defaults = {key: field.default for key, field in fields.items() if key not in kept}
-        return self.model_copy(update=defaults | {"order": (name,)})
+        return Binarization(order=(name,), scale=self.scale, clip=self.clip, activations=self.activations)
 
     def with_probe_results(self, results: Mapping[str, Metrics], metric: str) -> Self:
         ranking = sorted(results, key=lambda name: (-results[name][metric], results[name].get("val/loss", 0)))
@@ -163,7 +160,7 @@ class Binarization(LowBit):
 
     def convert(self, network: nn.Module, task: Task) -> LowBitLayers:
         names = self._ordered_names(network, task)
-        with blamed_on(f"{self.key}.activations"):
+        with blamed_on("low_bit.activations"):
             signed = layers_to_sign(network, names, task.example) if self.activations == "binary" else []
         with blamed_on("model"):
             layers = binarize_layers(
@@ -173,7 +170,7 @@ class Binarization(LowBit):
         if task.epochs < (needed := (len(layers) - 1) * self.pace + 1):
             raise InputError(
                 f"{task.epochs} is too few to binarize {len(layers)} layers with "
-                f"{self.key}.epochs_per_layer at {self.epochs_per_layer}. "
+                f"epochs_per_layer at {self.epochs_per_layer}. "
                 f"That needs at least {needed} epochs.",
                 "epochs",
             )
@@ -182,21 +179,21 @@ class Binarization(LowBit):
     def _ordered_names(self, network: nn.Module, task: Task) -> list[str]:
         everything = list(weight_layers(network))
         trace = trace_layers(network, task.example) if self.keep_float else None
-        with blamed_on(f"{self.key}.keep_float"):
+        with blamed_on("low_bit.keep_float"):
             kept = {name for pattern in self.keep_float for name in matching(pattern, everything, trace)}
         names = everything
         if isinstance(self.order, tuple):
-            names = listed_layers(self.order, network, task.layer_positions, f"{self.key}.order")
+            names = listed_layers(self.order, network, task.layer_positions, "low_bit.order")
         elif self.order == "random":
             names = [
                 names[place]
                 for place in keyed.permutation(keyed.derive("layers", self.order_seed), len(names))
             ]
-        elif self.is_by_sensitivity and self.ranking:
+        elif self.picks_by_validation and self.ranking:
             names = list(self.ranking)
         names = [name for name in names if name not in kept]
         if everything and not names:
             is_default = self.activations == "binary" and self.keep_float == ROLES
             remedy = " With binary activations it defaults to [first, last, shortcuts]." if is_default else ""
-            raise InputError(f"leaves no layer to binarize.{remedy}", f"{self.key}.keep_float")
+            raise InputError(f"leaves no layer to binarize.{remedy}", "low_bit.keep_float")
         return names[::-1] if self.reverse != (self.order in ("reverse", "descending")) else names

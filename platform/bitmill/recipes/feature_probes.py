@@ -1,8 +1,8 @@
 """Fitting a last layer to a frozen network's features, without training steps."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Protocol
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -11,29 +11,26 @@ from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
 from bitmill.data import keyed
-from bitmill.data.images import Split
+from bitmill.data.images import ImageData, Split
 from bitmill.data.keyed import Indices
+from bitmill.data.source import DataSource
 from bitmill.labels.embedding import Matrix
 from bitmill.lowbit.binary import sign_inputs
 from bitmill.lowbit.frozen import convert_to_match, load_frozen_state
-from bitmill.recipes.linear_probe import FrozenClassifier, LinearProbe
-from bitmill.recipes.recipe import Learner, MapBatches, Recipe
-from bitmill.recipes.supervised import Supervised
+from bitmill.recipes.computed import Computation, ComputedRecipe, Features
+from bitmill.recipes.linear_probe import FrozenClassifier, LinearProbe, Probe
+from bitmill.recipes.recipe import Learner, MapBatches, without_unlabelled
 from bitmill.recipes.task import Task
 
-
-class Graphs(Protocol):
-    def embedding(self) -> Matrix: ...
-
-    def neighbours(self, count: int) -> Indices: ...
+_TIMED_IMAGES = 16
 
 
 class FittedClassifier(FrozenClassifier):
     """No setting names its low-bit layers: it takes them from its starting weights, or its checkpoint."""
 
-    def __init__(self, network: nn.Module, task: Task) -> None:
+    def __init__(self, network: nn.Module, task: Task, probe: "FeatureProbe") -> None:
         super().__init__(network, task, LinearProbe())
-        self.state = nn.Module()
+        self.probe, self.state = probe, nn.Module()
         self.state.register_buffer("takes_signs", torch.zeros(len([*network.modules()]), dtype=torch.bool))
 
     def _check_head(self, features: Tensor) -> None:
@@ -88,10 +85,32 @@ class _FeatureExtractor(FittedClassifier):
         """It is not fitted, so anything may follow it."""
 
 
-class FeatureProbe(Recipe):
-    metric: ClassVar[str] = Supervised.metric
-    ranking_metrics: ClassVar[tuple[str, ...]] = ("val/top1", "val/top5", "val/balanced_top1", "val/loss")
-    trains: ClassVar[bool] = False
+class _Fit(Computation):
+    learner: FittedClassifier
+
+    def step(self, number: int) -> float:
+        from bitmill.labels.logistic import fit_logistic  # SciPy is slow to import.
+
+        data, cache, recipe = self.learner.task.data, self.cache, self.learner.probe
+        targets = recipe.targets(data.labelled_rows, data.train.labels.numpy(), cache, self.seed)
+        layer = fit_logistic(
+            cache.features(), *targets, len(data.classes), recipe.penalty, torch.get_num_threads()
+        )
+        self.learner.set_head(layer.weight, layer.bias)
+        return layer.loss
+
+    def before_scoring(self, split: str) -> None:
+        self.learner.use_features(getattr(self.learner.task.data, split), self.cache.features(split))
+
+    def seconds(self) -> float:
+        """The one pass over the images, which later runs are spared."""
+        return self.seconds_per_image(self.learner.features, _TIMED_IMAGES) * len(
+            self.learner.task.data.all_images
+        )
+
+
+class FeatureProbe(Probe, ComputedRecipe):
+    computation: ClassVar[type[Computation]] = _Fit
     takes: ClassVar[Literal["frozen layers"]] = "frozen layers"
     why_no_teacher: ClassVar[str | None] = "it is fitted to classes alone, so set teacher=null"
     why_no_low_bit: ClassVar[str | None] = (
@@ -101,14 +120,16 @@ class FeatureProbe(Recipe):
     penalty: PositiveFloat = 0.01
     """The L2 penalty: half of this times the squared weights is added to the summed loss."""
 
-    def check_foreign_weights(self) -> None:
-        raise InputError("needs training. Use bitmill run with init_from.", "recipe")
+    def explain_guessing(self, about_images: str | None) -> tuple[str, str | None]:
+        return super().explain_guessing(
+            about_images or "Check the labels, or take features from other weights."
+        )
 
     def build(self, network: nn.Module, task: Task) -> Learner:
-        return FittedClassifier(network, task)
+        return FittedClassifier(network, task, self)
 
     @abstractmethod
-    def targets(self, rows: Indices, labels: Indices, graphs: Graphs, seed: int) -> tuple[Indices, Indices]:
+    def targets(self, rows: Indices, labels: Indices, cache: Features, seed: int) -> tuple[Indices, Indices]:
         """From the labelled images: those to which the layer is fitted, and their classes."""
 
 
@@ -117,7 +138,7 @@ class LogisticProbe(FeatureProbe):
 
     name: ClassVar[str] = "logistic-probe"
 
-    def targets(self, rows: Indices, labels: Indices, graphs: Graphs, seed: int) -> tuple[Indices, Indices]:
+    def targets(self, rows: Indices, labels: Indices, cache: Features, seed: int) -> tuple[Indices, Indices]:
         return rows, labels
 
 
@@ -125,14 +146,13 @@ class FeaturesAlone(LogisticProbe):
     """No run's recipe: it builds the network by whose features images are chosen."""
 
     def build(self, network: nn.Module, task: Task) -> Learner:
-        return _FeatureExtractor(network, task)
+        return _FeatureExtractor(network, task, self)
 
 
 class LabelPropagation(FeatureProbe):
     """Logistic regression on cached features, after spreading the labels to similar unlabelled images."""
 
     name: ClassVar[str] = "label-propagation"
-    learns_unlabelled: ClassVar[bool] = True
 
     neighbours: Annotated[int, Field(ge=1, le=100)] = 10
     """How many of its most similar images each image is linked to."""
@@ -141,13 +161,16 @@ class LabelPropagation(FeatureProbe):
     fitted_images: PositiveInt = 5000
     """Beside the labelled images, the layer is fitted to at most this many of the others."""
 
+    def doubts(self, source: DataSource, data: ImageData) -> Iterator[str]:
+        return without_unlabelled(self.name, data)
+
     def for_few_labels(self, has_features: bool) -> None:
         return None
 
-    def targets(self, rows: Indices, labels: Indices, graphs: Graphs, seed: int) -> tuple[Indices, Indices]:
+    def targets(self, rows: Indices, labels: Indices, cache: Features, seed: int) -> tuple[Indices, Indices]:
         from bitmill.labels.propagation import neighbour_graph, propagate  # SciPy is slow to import.
 
-        graph = neighbour_graph(graphs.embedding(), graphs.neighbours(self.neighbours))
+        graph = neighbour_graph(cache.embedding(), cache.neighbours(self.neighbours))
         classes = propagate(graph, rows, labels, self.iterations)
         others = np.setdiff1d(np.flatnonzero(classes >= 0), rows)
         others = others[keyed.permutation(keyed.derive("fitted", seed), len(others))[: self.fitted_images]]

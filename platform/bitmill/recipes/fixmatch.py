@@ -5,7 +5,7 @@ crop of the weak one, and FreeMatch's fairness loss is left out.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
@@ -15,17 +15,24 @@ from pydantic import Field, NonNegativeFloat
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bitmill.config.errors import InputError
 from bitmill.data import keyed
 from bitmill.data.augmentation.crops import mirror_in_place
-from bitmill.data.images import Batch, Split
+from bitmill.data.images import Batch, ImageData, Split
 from bitmill.data.keyed import Indices
-from bitmill.recipes.recipe import MEAN_UNIT, TALLY, Learner
+from bitmill.data.source import DataSource
+from bitmill.recipes.recipe import MEAN_UNIT, TALLY, Learner, without_unlabelled
 from bitmill.recipes.supervised import Classifier, Supervised
 from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
 
 _COLLAPSED = 0.6
 _TOO_FEW_KEPT = 0.01
+
+
+def require_pixels(data: ImageData) -> None:
+    if data.train.is_prepared:
+        raise InputError("gives floats, which are used as they are. Strong views need uint8.", "data")
 
 
 def effective_classes(counts: Iterable[float]) -> float:
@@ -105,6 +112,10 @@ class PseudoLabelClassifier(Classifier):
         views = (self.task.data.normalization(each).unflatten(0, (count, -1)) for each in (weak, strong))
         return *super().inputs(labelled, key), *views
 
+    def views(self, inputs: tuple[Tensor, ...]) -> Tensor:
+        """The weak and the strong view of each sample's first unlabelled image."""
+        return torch.stack([each[:, 0] for each in inputs[2:]], 1)
+
     def forward(self, images: Tensor, targets: Tensor, weak: Tensor, strong: Tensor) -> Tensor:  # type: ignore[override]
         parts = images, strong.flatten(0, 1), weak.flatten(0, 1)
         together = torch.cat(parts)  # In one pass, so that they share batch-norm's statistics.
@@ -140,7 +151,6 @@ class FixMatch(Supervised):
     """Few labels: confident answers on weak views of unlabelled images are learned on strong views."""
 
     name: ClassVar[str] = "fixmatch"
-    learns_unlabelled: ClassVar[bool] = True
 
     unlabelled_ratio: Annotated[int, Field(ge=1, le=100)] = 3
     """A step has this many unlabelled images for each of its `batch_size` labelled ones."""
@@ -155,21 +165,25 @@ class FixMatch(Supervised):
     def adapts(self) -> bool:
         return self.threshold == "adaptive"
 
-    def identity(self) -> dict[str, object]:
-        """Without an idle momentum. It is allowed, so that a sweep can vary the threshold."""
-        return {
-            key: each
-            for key, each in super().identity().items()
-            if self.adapts or key != "threshold_momentum"
-        }
+    def idle_keys(self) -> dict[str, object]:
+        return {"threshold_momentum": not self.adapts}
 
-    def epoch_images(self, labelled: int, everything: int) -> int:
-        return everything // self.unlabelled_ratio
+    def epoch_images(self, data: ImageData) -> int:
+        return len(data.all_images) // self.unlabelled_ratio
+
+    def images_of_users(
+        self, labelled: list[Indices], everything: Callable[[], list[Indices]]
+    ) -> list[Indices]:
+        return everything()
+
+    def doubts(self, source: DataSource, data: ImageData) -> Iterator[str]:
+        return without_unlabelled(self.name, data)
 
     def for_few_labels(self, has_features: bool) -> None:
         return None
 
     def build(self, network: nn.Module, task: Task) -> Learner:
+        require_pixels(task.data)
         return PseudoLabelClassifier(network, task, self)
 
     def warnings(self, metrics: Metrics) -> list[str]:

@@ -1,19 +1,22 @@
 """Linear evaluation: one new layer on a frozen network's features."""
 
+import logging
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
-from bitmill.data.images import Batch, Sampling, Split
+from bitmill.data.images import Batch, ImageData, Sampling, Split
 from bitmill.models.backbone import last_linear_layer
-from bitmill.recipes.recipe import Learner, MapBatches
+from bitmill.recipes.recipe import Learner, MapBatches, Recipe, Start
 from bitmill.recipes.supervised import BatchScore, Classifier, Supervised, score_batch
 from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
 
 _MOST_CACHED_VALUES = 2**29
+
+log = logging.getLogger(__name__)
 
 
 class FrozenClassifier(Classifier):
@@ -96,7 +99,19 @@ class FrozenClassifier(Classifier):
         return self.metrics_of(map_batches(score, split, has_images=False))
 
 
-class LinearProbe(Supervised):
+class Probe(Recipe):
+    """A new classifier on a frozen network's features."""
+
+    def check_start(self, start: Start | None, data: ImageData) -> list[str]:
+        if start is None:
+            log.warning("Without init_from, the probe scores the features of an untrained network.")
+        return []
+
+    def check_foreign_weights(self) -> None:
+        raise InputError("needs training. Use bitmill run with init_from.", "recipe")
+
+
+class LinearProbe(Probe, Supervised):
     """How good are the features of `init_from`? Only a new last layer is trained."""
 
     name: ClassVar[str] = "linear-probe"
@@ -106,8 +121,15 @@ class LinearProbe(Supervised):
         "lars": {"lr_batch_size": 256},
     }
 
-    def check_foreign_weights(self) -> None:
-        raise InputError("needs training. Use bitmill run with init_from.", "recipe")
+    def check_start(self, start: Start | None, data: ImageData) -> list[str]:
+        if start and start.is_low_bit:
+            problem = (
+                f"{start.path} is a low-bit network's, and frozen as a float one it gives other features."
+            )
+            raise InputError(
+                f"{problem} Use logistic-probe, or fine-tune it with its own recipe.", "init_from"
+            )
+        return super().check_start(start, data)
 
     def build(self, network: nn.Module, task: Task) -> Learner:
         return FrozenClassifier(network, task, self)

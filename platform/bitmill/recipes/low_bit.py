@@ -1,9 +1,9 @@
 """The choice of low-bit layers, which goes with any recipe's loss."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from torch import Tensor, nn
 
@@ -18,6 +18,17 @@ class ProbeRun:
 
     low_bit: "LowBit"
     epochs: int
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A run's network as it starts, before any layer is converted."""
+
+    network: nn.Module
+    task: Task
+    is_trained: bool
+    file_bytes: Callable[["LowBit"], int]
+    """The length of its exported file, were it converted by that method."""
 
 
 class LowBitLayers:
@@ -70,8 +81,7 @@ class LowBitLayers:
 
 
 class LowBit(Component):
-    key: ClassVar[str] = "low_bit"
-    """The block of the experiment that holds these settings."""
+    """Its errors name its settings as `low_bit.KEY`. The user is shown the spelling that they chose."""
 
     @abstractmethod
     def convert(self, network: nn.Module, task: Task) -> LowBitLayers:
@@ -81,6 +91,22 @@ class LowBit(Component):
     def why_no_decay(self) -> str | None:
         """If weight decay must be off, the reason."""
         return None
+
+    @property
+    def picks_by_validation(self) -> bool:
+        """Whether validation scores have a say in which layers it converts, or when."""
+        return False
+
+    def choose_bits(self, draft: Callable[[], Draft]) -> dict[str, int]:
+        """By layer, any bits that its settings leave to be chosen before the run."""
+        return {}
+
+    def with_bits(self, chosen: Mapping[str, int]) -> Self:
+        return self
+
+    def bits_by_layer(self) -> dict[str, int]:
+        """Those that `with_bits` gave it."""
+        return {}
 
     def with_probe_results(self, results: Mapping[str, Metrics], metric: str) -> Self:
         """`results` are each probe run's best validation metrics, among them the recipe's `metric`."""

@@ -298,8 +298,6 @@ def _attributes(plugin: Any) -> dict[str, Any]:
 
 
 class PluginRecipe(PluginComponent, Recipe):
-    metric: ClassVar[str] = Supervised.metric
-    ranking_metrics: ClassVar[tuple[str, ...]] = Supervised.ranking_metrics
     supplied: ClassVar[tuple[str, ...]] = ("num_classes",)
     declares_files: ClassVar[bool] = True
 

@@ -1,9 +1,9 @@
 """Quantization-aware training with UniQ (Pham, Abraham and Chung, arXiv 2104.00210)."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, PositiveInt
 from torch import Tensor, nn
@@ -14,7 +14,8 @@ from bitmill.lowbit.layers import Grid, warn_of_float_matrices, weight_layers
 from bitmill.lowbit.quantized import QuantizedLayer, calibrate, convert
 from bitmill.lowbit.tracing import Trace, trace_layers
 from bitmill.lowbit.widths import Width, choose_widths, named_widths, require_width
-from bitmill.recipes.low_bit import LowBit, LowBitLayers
+from bitmill.recipes.bit_budget import bits_within
+from bitmill.recipes.low_bit import Draft, LowBit, LowBitLayers
 from bitmill.recipes.task import Task
 
 Bits = Annotated[int, AfterValidator(require_width)]
@@ -74,11 +75,10 @@ class QuantizerSettings(LowBit):
 
     def _widths(self, network: nn.Module, trace: Trace) -> dict[str, Width]:
         names = weight_layers(network)
-        with blamed_on(f"{self.key}.layer_bits" if names else "model"):
-            widths = choose_widths(
+        with blamed_on("low_bit.layer_bits" if names else "model"):
+            return choose_widths(
                 names, trace, self.bits, self.activation_bits, self.per_channel, self.layer_bits, self.grid
             )
-        return widths
 
     def open_widths(self, network: nn.Module, task: Task) -> dict[str, Width]:
         """Of the layers whose weights' bits `max_bytes` chooses."""
@@ -87,14 +87,26 @@ class QuantizerSettings(LowBit):
         fixed = named_widths(widths, trace, self.layer_bits)
         return {name: each for name, each in widths.items() if name not in fixed}
 
+    def choose_bits(self, draft: Callable[[], Draft]) -> dict[str, int]:
+        if not self.max_bytes:
+            return {}
+        plain = draft()
+        widths = self.open_widths(plain.network, plain.task)
+        return bits_within(self.max_bytes, plain, widths, plain.file_bytes(self.with_bits({})))
+
+    def with_bits(self, chosen: Mapping[str, int]) -> Self:
+        return self.changed({"chosen_bits": dict(chosen)})
+
+    def bits_by_layer(self) -> dict[str, int]:
+        return self.chosen_bits
+
     def convert_layers(self, network: nn.Module, task: Task) -> dict[str, QuantizedLayer]:
         widths = self._widths(network, trace_layers(network, task.example))
         if self.max_bytes:
             for name, width in self.open_widths(network, task).items():
                 widths[name] = replace(width, weight_bits=self.chosen_bits.get(name, 8))
         elif not any(self.bits == each.weight_bits for each in widths.values()) and not self.layer_bits:
-            problem = f"No layer has {self.bits} bits: the first and last are exceptions."
-            log.warning("%s See %s.layer_bits.", problem, self.key)
+            log.warning("No layer has %d bits: the first and last are exceptions. See layer_bits.", self.bits)
         with blamed_on("model"):
             layers = convert(network, widths)
         warn_of_float_matrices(network)

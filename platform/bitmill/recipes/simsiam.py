@@ -2,16 +2,19 @@
 
 import logging
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from itertools import pairwise
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, cast
 
 import torch
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
+from bitmill.config.errors import InputError
 from bitmill.data.augmentation.views import Views
 from bitmill.data.images import Batch, ImageData, Sampling, Split
+from bitmill.data.keyed import Indices
 from bitmill.data.source import DataSource
 from bitmill.models.backbone import remove_classifier, silence_residual_blocks
 from bitmill.recipes.collapse import collapse_warnings, effective_rank, output_spread
@@ -98,7 +101,10 @@ class Siamese(Learner):
 
         if not self.task.data.bank:
             return {}
-        return {"knn_top1_untrained": accuracy(self._features), "knn_top1_pixels": accuracy(self._pixels)}
+        return {
+            "knn_top1_untrained": accuracy(self._features),
+            "knn_top1_pixels": accuracy(self._pixels),
+        }
 
     def _knn(
         self, features: Callable[[Batch], Tensor], map_batches: MapBatches
@@ -132,7 +138,6 @@ class SimSiam(Recipe):
     metric: ClassVar[str] = "val/knn_top1"
     # Never the loss: a collapsed encoder has the best one.
     ranking_metrics: ClassVar[tuple[str, ...]] = ("val/knn_top1", "val/spread", "val/effective_rank")
-    uses_labels: ClassVar[bool] = False
     output: ClassVar[Literal["features"]] = "features"
     why_no_teacher: ClassVar[str | None] = "it has no logits to compare with a teacher's"
     syncs_batch_norm: ClassVar[bool] = True
@@ -172,8 +177,27 @@ class SimSiam(Recipe):
     def as_read(self, source: DataSource) -> DataSource:
         return source.allowing_no_labels()
 
-    def learned_labels(self, data: ImageData) -> int:
-        return 0
+    def scored_source(self, source: DataSource) -> DataSource:
+        return self.knn_data or source
+
+    def keep_labels(self, data: ImageData, choose: Callable[[Split], Indices]) -> ImageData:
+        """Only the kNN score reads any."""
+        labelled = data.bank or data.train
+        return replace(data, bank=labelled.subset(choose(labelled)))
+
+    def check_source(self, source: DataSource) -> None:
+        if source.label_budget and source.label_choice == "typical":
+            problem = f"cannot be typical under {self.name}, which has yet to learn its features."
+            raise InputError(f"{problem} Use balanced or uniform.", "data.label_choice")
+        if source.augment != source.default_of("augment"):
+            raise InputError(f"has no effect on {self.name}. See recipe.views.", "data.augment")
+
+    def output_count(self, data: ImageData) -> int:
+        """A layer that is taken off anyway need not be as wide as 100,000 classes."""
+        return min(len(data.classes) or 10, 1000)
+
+    def label_counts(self, data: ImageData, inherited: list[int]) -> Metrics:
+        return super().label_counts(data, inherited) | {"labels/training": 0}
 
     def load_data(self, source: DataSource, seen: ImageRecord) -> ImageData:
         return load_for_pretraining(source, self.knn_data, self.knn_bank_size, seen)
@@ -187,6 +211,9 @@ class SimSiam(Recipe):
 
     def build(self, network: nn.Module, task: Task) -> Learner:
         return Siamese(network, remove_classifier(network, task.example), task, self)
+
+    def baselines(self, untrained: Callable[[], Learner], split: Split, map_batches: MapBatches) -> Metrics:
+        return cast(Siamese, untrained()).baselines(split, map_batches)
 
     def warnings(self, metrics: Metrics) -> list[str]:
         rivals = {"untrained": "the untrained encoder", "pixels": "raw pixels"}

@@ -14,7 +14,7 @@ from torch.nn import functional
 from bitmill.config.errors import InputError
 from bitmill.data import keyed
 from bitmill.data.images import Batch, Sampling, Split
-from bitmill.recipes.recipe import Learner, MapBatches, Recipe
+from bitmill.recipes.recipe import Learner, MapBatches, Predictions, Recipe
 from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
 
@@ -105,6 +105,9 @@ class Classifier(Learner):
 
         return self.metrics_of(map_batches(score, split))
 
+    def predictions(self) -> Predictions:
+        return Predictions(self.answers[0], self.answers[1], self.probabilities)
+
     def metrics_of(self, batches: list[BatchScore]) -> Metrics:
         self.answers = labels, predicted = torch.cat([each.answers for each in batches], 1).numpy()
         self.probabilities = torch.cat([each.probabilities for each in batches]).numpy()
@@ -124,14 +127,6 @@ class Supervised(Recipe):
     """Cross-entropy on the labels."""
 
     name: ClassVar[str] = "supervised"
-    metric: ClassVar[str] = "val/top1"
-    ranking_metrics: ClassVar[tuple[str, ...]] = (
-        "val/top1",
-        "val/top5",
-        "val/balanced_top1",
-        "val/loss",
-        "train/loss",
-    )
 
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.0
     """The share of each label's weight that is spread evenly over all classes."""

@@ -22,10 +22,6 @@ Metrics: TypeAlias = dict[str, float]
 _SUMMARY_KEYS = {"id", "name", "status", "epochs", "planned_epochs", "steps", "metric", "metrics", "best"}
 
 
-def smaller_is_better(metric: str) -> bool:
-    return metric.endswith("/loss") or metric.startswith(("target/", "labels/"))
-
-
 def has_exchanged(summary: Summary) -> bool:
     """One process alone sends nothing, although it counts its gradients."""
     settings, last = summary["settings"], summary["metrics"]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bitmill.data.images import ImageData, Split
+from bitmill.data.images import ImageData
 from bitmill.data.photos.source import PhotoSplit
 from bitmill.experiment.schema import Experiment
 from bitmill.training.train_state import TrainState
@@ -20,12 +20,15 @@ def learning_warnings(experiment: Experiment, data: ImageData, state: TrainState
     return [*blanks, *_from_scores(experiment, data, state)]
 
 
-def _share_seen(split: Split) -> float:
-    """Of a typical picture's length."""
-    if not isinstance(split, PhotoSplit) or split.framing.view == "whole":
-        return 1.0
+def _remedy_for_images(data: ImageData) -> str | None:
+    if isinstance(data.train, PhotoSplit) and data.train.blanks:
+        return "See first to the pictures that are blank."
+    if not isinstance(split := data.val, PhotoSplit) or split.framing.view == "whole":
+        return None
     sizes, framing = split.store.sizes[split.rows], split.framing
-    return float(np.median(sizes.min(1) / sizes.max(1))) * framing.shape[1] / framing.resize
+    seen = float(np.median(sizes.min(1) / sizes.max(1))) * framing.shape[1] / framing.resize  # Of its length.
+    remedy = f"It is scored on the middle {seen:.0%} of these long pictures: try data.view=whole."
+    return remedy if seen < _LITTLE_SEEN else None
 
 
 def _from_scores(experiment: Experiment, data: ImageData, state: TrainState) -> list[str]:
@@ -33,7 +36,7 @@ def _from_scores(experiment: Experiment, data: ImageData, state: TrainState) -> 
     start, fitted = max(state.first_loss or 0, 1), last.get("train/top1", 0)
     lower = f"optimizer.lr={experiment.optimizer.lr / 10:g}"
     remedy = f"Try {lower}{', or optimizer=adam' if experiment.optimizer.name == 'sgd' else ''}."
-    if experiment.recipe.trains and not state.traffic["bytes/up"]:
+    if experiment.is_federated and not state.traffic["bytes/up"]:
         return ["No user ever answered, so the weights are untrained. See exchange.dropout."]
     if "train/top1" in last and first.get("train/loss", 0) > 2 * start and fitted < _WELL_FITTED:
         rise = f"the loss shot up from {state.first_loss:.3g} to {first['train/loss']:.3g} in the first epoch"
@@ -56,23 +59,15 @@ def _from_scores(experiment: Experiment, data: ImageData, state: TrainState) -> 
         return []
     if best.get("val/balanced_top1", 0) > 100 * (1 + 1 / len(data.classes)) / 2:
         return []
-    if experiment.recipe.converts_classifier:
-        remedy = "Try more recipe.bits or recipe.activation_bits, or recipe.rounding=learned."
-    elif isinstance(data.train, PhotoSplit) and data.train.blanks:
-        remedy = "See first to the pictures that are blank."
-    elif (seen := _share_seen(data.val)) < _LITTLE_SEEN:
-        remedy = f"It is scored on the middle {seen:.0%} of these long pictures: try data.view=whole."
-    elif not experiment.recipe.trains:
-        remedy = "Check the labels, or take features from other weights."
+    verdict, own_remedy = experiment.recipe.explain_guessing(_remedy_for_images(data))
+    if own_remedy:
+        remedy = own_remedy
     elif fitted >= _WELL_FITTED > 100 * share:
         remedy = "It fits its training images, so check the labels, or add images or pretrained weights."
     elif state.step < _FEW_STEPS and "round" not in last:
         remedy = f"It took only {state.step} steps: try more epochs, or a smaller batch_size."
     else:
         remedy += " If the loss hardly moved, try a higher rate. Otherwise check the labels."
-    verdict = (
-        "The quantized model is of no use" if experiment.recipe.converts_classifier else "It failed to learn"
-    )
     return [
         f"{verdict}: {accuracy:.1f}% is about what guessing the commonest class scores, "
         f"{100 * share:.1f}%. {remedy}"

@@ -68,13 +68,13 @@ class Evaluator:
         }
 
     def baselines(self, data: ImageData, split: Split) -> Metrics:
-        """The recipe's, from a float learner as it was before any training or starting weights."""
-        if self.experiment.recipe.uses_labels:
-            return {}
-        learner = new_learner(self.experiment.model_copy(update={"low_bit": None}), data, self.group)
-        with self._evaluating(learner, "fp32"):
+        def untrained() -> Learner:
+            learner = new_learner(self.experiment.changed({"low_bit": None}), data, self.group).eval()
             self._measure_batch_norm(learner.network, data)
-            return learner.baselines(split, self._map_fixed_batches)
+            return learner
+
+        with torch.no_grad(), without_tf32():
+            return self.experiment.recipe.baselines(untrained, split, self._map_fixed_batches)
 
     def _measure_batch_norm(self, network: nn.Module, data: ImageData) -> None:
         """Real statistics alone improve random features, and that gain is none of training's."""

@@ -58,7 +58,9 @@ class FeatureCache:
         """With the features of any recipe's starting weights."""
         if start is None:
             return cls(experiment, data, loader, None)
-        probe = experiment.without_training().model_copy(update={"recipe": FeaturesAlone(), "low_bit": None})
+        probe = experiment.changed({"recipe": FeaturesAlone(), "low_bit": None}).reset(
+            FeaturesAlone.ignored_keys
+        )
         with borrowed_globals():
             learner = place_learner(build_learner(probe, data, with_low_bit_state(start)), probe, device)
         return cls(experiment, data, loader, cast(FittedClassifier, learner))

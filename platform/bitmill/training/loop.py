@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -15,16 +16,16 @@ from bitmill.data.seeding import borrowed_globals
 from bitmill.exchanges.exchange import Server
 from bitmill.exchanges.group import WorkerGroup
 from bitmill.experiment.failures import Diverged, is_lost_contact, record_error
-from bitmill.experiment.label_budget import label_counts
+from bitmill.experiment.label_counts import label_counts
+from bitmill.recipes.recipe import Predictions
 from bitmill.runs.folder import Metrics, Status
 from bitmill.training.job import Job, StopStatus
 from bitmill.training.profiling import profiled
 from bitmill.training.replicas.choice import replica_class
-from bitmill.training.run_details import Predictions
 from bitmill.training.run_writer import RunWriter
 from bitmill.training.targets import ended_by, is_out_of_bytes, target_metrics
 from bitmill.training.train_state import TrainState
-from bitmill.training.typical import with_typical_labels
+from bitmill.training.typical import typical_rows
 from bitmill.weights.pretrained import read_start
 from bitmill.weights.seen_images import seen_by
 from bitmill.weights.teacher import read_teacher
@@ -71,7 +72,7 @@ class _Loop:
         self.job, self.group, self.experiment = job, group, job.experiment
         start = read_start(self.experiment, job.attempt.folder.out)
         seen = seen_by(self.experiment, job.attempt.folder.out)
-        data = self.experiment.load_data(seen)
+        data = self.experiment.recipe.load_data(self.experiment.data, seen)
         teacher = read_teacher(self.experiment.teacher)
         fingerprints = (each.fingerprint if each else None for each in (start, teacher))
         if self.experiment.id(data.fingerprint, *fingerprints) != job.attempt.folder.id:
@@ -79,8 +80,7 @@ class _Loop:
                 f"worker {group.rank} finds other images or starting weights than the command did"
                 f"{', or another teacher' if teacher else ''}."
             )
-        if self.experiment.has_typical_labels:
-            data = with_typical_labels(self.experiment, start, seen, job.attempt, group)
+        data = self.experiment.within_budget(data, partial(typical_rows, job, group, data, start))
         self.labels = label_counts(self.experiment, data)
         self.replica = replica_class(self.experiment)(self.experiment, data, group, server, start, teacher)
         cleanup.enter_context(self.replica.loader)
@@ -125,7 +125,7 @@ class _Loop:
 
     def _write_details(self) -> None:
         # Only a run whose best epoch lies before its last resume must score its validation images again.
-        if self.state.best and self.best_predictions is None and self.replica.predicts_validation:
+        if self.state.best and self.best_predictions is None and self.replica.last_predictions():
             self.best_predictions = self.replica.predict_validation()
         if self.writer:
             self.writer.write_details(self.best_predictions)
@@ -249,8 +249,7 @@ class _Loop:
         is_better |= self.experiment.validation.keep == "last"
         if validation and learner.low_bit.is_whole() and is_better:
             state.best, state.best_correct = line, self.replica.last_correct()
-            if self.replica.predicts_validation:
-                self.best_predictions = self.replica.last_predictions()
+            self.best_predictions = self.replica.last_predictions()
         self._checkpoint(line)
 
     def _test(self) -> Metrics:

@@ -5,28 +5,18 @@ import json
 import math
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.images import Split
 from bitmill.data.keyed import Indices
 from bitmill.data.pictures.inspection import content_hash
 from bitmill.data.pictures.thumbnail import thumbnail
+from bitmill.recipes.recipe import Predictions
 from bitmill.runs.details_file import Cells, Details, Layer, Mistake, Photo
 
 _MOST_MISTAKES, _MOST_USERS = 12, 100
-
-
-class Predictions(NamedTuple):
-    """For each image of a split."""
-
-    labels: Indices
-    predicted: Indices
-    probabilities: NDArray[np.float32]
-    """Of the predicted class."""
 
 
 def stored_layers(model_file: bytes) -> list[Layer]:

@@ -14,6 +14,7 @@ import torch
 from bitmill.config.errors import InputError
 from bitmill.config.yaml_text import to_yaml
 from bitmill.lowbit.packed import pack
+from bitmill.recipes.recipe import Predictions
 from bitmill.runs import provenance
 from bitmill.runs.checkpoints import best_checkpoint, load_newest, save_checkpoint, weights_sha256
 from bitmill.runs.correctness import Packed, file_content, with_groups
@@ -145,7 +146,7 @@ class RunWriter:
             weights_sha256=weights_sha256(checkpoint["weights"]) if checkpoint else None,
         )
 
-    def write_details(self, predictions: run_details.Predictions | None) -> None:
+    def write_details(self, predictions: Predictions | None) -> None:
         """After the test, when the replica has the weights to export."""
         data, owned, network = self._replica.data, self._replica.owned, self._replica.eval_model.network
         layers = run_details.stored_layers(pack(network)) if self._layers is None else self._layers

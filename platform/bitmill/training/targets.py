@@ -2,8 +2,9 @@
 
 from typing import Literal
 
+from bitmill.costs import smaller_is_better
 from bitmill.experiment.schema import Experiment
-from bitmill.runs.folder import Metrics, of_average, smaller_is_better
+from bitmill.runs.folder import Metrics, of_average
 from bitmill.training.train_state import TrainState
 
 _RECORDED = ("step", "round", "bytes/up", "bytes/down", "seconds")

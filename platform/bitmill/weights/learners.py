@@ -34,15 +34,14 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
     count = _PLUGIN_EXAMPLE_IMAGES if isinstance(experiment.model, PluginComponent) else 2
     example = data.normalization(make_batch(data.train, np.arange(count) * len(data.train) // count).images)
     reseed(keyed.derive("weights", experiment.seed), CPU)
-    # A classifier that the recipe takes off anyway need not be as wide as 100,000 classes.
-    outputs = len(data.classes) if experiment.recipe.uses_labels else min(len(data.classes) or 10, 1000)
+    recipe, outputs = experiment.recipe, experiment.recipe.output_count(data)
     network = experiment.model.build(data.image_shape, outputs)
     if experiment.group_norm:
         use_group_norm(network, experiment.group_norm)
     held_in_eval = [module for module in network.modules() if network.training and not module.training]
     with torch.no_grad():
         logits = network.eval()(example)  # This pass also gives lazy layers their weights.
-    if not isinstance(logits, Tensor) or (experiment.recipe.uses_labels and logits.shape != (count, outputs)):
+    if not isinstance(logits, Tensor) or (recipe.output == "classes" and logits.shape != (count, outputs)):
         got = f"shape {tuple(logits.shape)}" if isinstance(logits, Tensor) else f"a {type(logits).__name__}"
         raise InputError(f"must return {outputs} logits an image; {count} images gave {got}.", "model")
     for tensor in (*network.parameters(), *network.buffers()):
@@ -50,21 +49,22 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
         tensor.data = tensor.data.contiguous()
     if experiment.init == "kaiming":
         _kaiming_initialize(network)
-    experiment.recipe.initialize(network)
+    recipe.initialize(network)
     is_named = start or experiment.freeze or experiment.optimizer.lr_factors
     classifier = classifier_modules(network, example) if is_named else []
     if start:
-        start = replace(start, needs_classifier=True) if experiment.recipe.converts_classifier else start
+        start = replace(start, needs_classifier=True) if recipe.takes == "classifier" else start
         start.load_into(
             network, classifier, data.classes, experiment.init_partial, experiment.model.fit_weights
         )
     task = Task(data, experiment.data.augment, experiment.epochs, example, experiment.model.layer_positions)
-    learner = experiment.recipe.build(network, task)
+    learner = recipe.build(network, task)
     learner.held_in_eval += held_in_eval
     learner.classifier_names = classifier
     freeze(learner, experiment.freeze)  # First, so that quantizers' steps are still trained.
-    if method := experiment.low_bit_method:
-        learner.low_bit = method.convert(network, task)
+    if experiment.low_bit:
+        with experiment.low_bit_errors():
+            learner.low_bit = experiment.low_bit.convert(network, task)
     if start and start.heads:
         learner.load_heads(start.heads)
     if start and start.low_bit_state:

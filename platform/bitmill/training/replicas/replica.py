@@ -1,10 +1,11 @@
 """One worker's copy of the model, with all that a step changes."""
 
+import itertools
 import statistics
 import time
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -20,22 +21,20 @@ from bitmill.exchanges.users import UserBuffers
 from bitmill.experiment.schema import Experiment
 from bitmill.optim.optimizers import load_moments
 from bitmill.optim.precision import autocast
-from bitmill.recipes.recipe import Learner
-from bitmill.recipes.supervised import Classifier
+from bitmill.recipes.recipe import Learner, Predictions
 from bitmill.runs.attempt import Attempt
 from bitmill.runs.correctness import Packed, pack
 from bitmill.runs.folder import Metrics
 from bitmill.training.evaluation import Evaluator, prefixed
 from bitmill.training.replicas.ema import Ema
 from bitmill.training.replicas.sync_batch_norm import synchronize_batch_norm, unsynchronized
-from bitmill.training.run_details import Predictions
 from bitmill.training.train_state import TrainState
 from bitmill.weights.learners import build_learner, new_learner, place_learner
 from bitmill.weights.starting import StartingWeights
 from bitmill.weights.teacher import TeacherFile
 
 _MOST_LOADER_WORKERS_BY_DEFAULT = 8
-TIMED_STEPS, TIMED_SECONDS = 20, 1.0
+TIMED_STEPS, _TIMED_SECONDS = 20, 1.0
 
 
 def open_loader(experiment: Experiment, data: ImageData, device: torch.device) -> Loader:
@@ -43,6 +42,17 @@ def open_loader(experiment: Experiment, data: ImageData, device: torch.device) -
     if workers is None:
         workers = min(torch.get_num_threads(), _MOST_LOADER_WORKERS_BY_DEFAULT)
     return Loader(data.splits, workers, device)
+
+
+def time_steps(losses: Iterator[Tensor]) -> tuple[float, int]:
+    """The seconds of a usual step, and how many were taken. The first counts only if it is alone."""
+    seconds, began = list[float](), time.perf_counter()
+    for loss in itertools.islice(losses, TIMED_STEPS):
+        loss.tolist()  # Waits for the device.
+        seconds.append(time.perf_counter() - began - sum(seconds))
+        if sum(seconds[1:]) > _TIMED_SECONDS:
+            break
+    return statistics.median(seconds[1:] or seconds), len(seconds)
 
 
 class Replica:
@@ -69,10 +79,8 @@ class Replica:
         self.optimizer = experiment.optimizer.build(self.learner)
         self.loader = open_loader(experiment, data, group.device)
         self._connect(server)
-        if experiment.recipe.learns_unlabelled and (owned := experiment.owned_images(data.train)):
-            self.learner.divide_images(
-                owned, experiment.exchange.partition.with_unlabelled(data, owned, experiment.seed)
-            )
+        if self.owned:
+            self.learner.divide_images(self.owned, experiment.images_of_users(data, self.owned))
         self.buffers = UserBuffers(self.learner, self.hosted)
         self.ema = None
         if experiment.ema:
@@ -88,7 +96,7 @@ class Replica:
         """Sets `users`, those `hosted` here, and the way to the others."""
         experiment, data, group = self.experiment, self.data, self.group
         self.sampler = experiment.sampler(data)
-        self.users, self.owned = self.sampler.users, getattr(self.sampler, "owned", [])
+        self.users, self.owned = self.sampler.users, self.sampler.owned
         self.hosted = self.users.hosted(group)
         self.channel = experiment.exchange.open(
             ExchangeContext(
@@ -234,16 +242,11 @@ class Replica:
 
     def estimate(self) -> tuple[float, dict[str, int]]:
         """From a few steps: the seconds of all epochs' steps on one worker, and the bytes of a step."""
-        seconds: list[float] = []
-        began = time.perf_counter()
-        for losses in self.steps(range(min(TIMED_STEPS, self.steps_per_epoch))):
-            losses.tolist()  # Waits for the device.
-            seconds.append(time.perf_counter() - began - sum(seconds))
-            if sum(seconds[1:]) > TIMED_SECONDS:
-                break
+        seconds, timed = time_steps(self.steps(range(min(TIMED_STEPS, self.steps_per_epoch))))
         counts, steps = self.take_counts()[0], self.steps_per_epoch * self.experiment.epochs
-        traffic = {name: count // len(seconds) for name, count in counts.items() if name.startswith("bytes/")}
-        return steps * statistics.median(seconds[1:] or seconds), traffic
+        return steps * seconds, {
+            name: each // timed for name, each in counts.items() if name.startswith("bytes/")
+        }
 
     def _average_buffers(self) -> None:
         self.buffers.average(self.group, self.users.weights)
@@ -269,18 +272,11 @@ class Replica:
         precision = "fp32" if self.ema else self.experiment.precision
         return self._evaluator.score(self.eval_model, split, precision)[0]
 
-    @property
-    def predicts_validation(self) -> bool:
-        """Never the test images, since studying their mistakes would tune on them."""
-        is_validated = self.experiment.validation.per_epoch and not self.data.validates_on_test
-        return bool(is_validated) and isinstance(self.eval_model, Classifier)
+    def last_predictions(self) -> Predictions | None:
+        """Never where test images validate, since studying their mistakes would tune on them."""
+        return None if self.data.validates_on_test else self.eval_model.predictions()
 
-    def last_predictions(self) -> Predictions:
-        """Those of a classifier's latest validation or test."""
-        learner = cast(Classifier, self.eval_model)
-        return Predictions(learner.answers[0], learner.answers[1], learner.probabilities)
-
-    def predict_validation(self) -> Predictions:
+    def predict_validation(self) -> Predictions | None:
         self._score(self.data.val)
         return self.last_predictions()
 
@@ -329,19 +325,6 @@ class Replica:
                 tensor.copy_(own["exchange"][name])
         self.channel.load_shared_state(state["exchange"])
         load_moments(self.optimizer, state["optimizer"])
-
-
-class StepsWithoutTraining(Replica):
-    """For the recipes that compute their result: they have no rate, and send nothing."""
-
-    def take_counts(self) -> tuple[Counter[str], float]:
-        return Counter(dict.fromkeys(("bytes/up", "bytes/down", "bytes/dense"), 0)), 0.0
-
-    def training_metrics(self, state: TrainState) -> Metrics:
-        return {"train/loss": state.epoch_sums["loss"] / state.epoch_sums["steps"]}
-
-    def images_per_s(self, steps: int, seconds: float) -> dict[str, float]:
-        return {}
 
 
 def _on_cpu(value: Any) -> Any:

@@ -29,7 +29,7 @@ from bitmill.runs.folder import Metrics
 from bitmill.runs.user_files import UserFiles, Version
 from bitmill.training.replicas.federated.local import LocalTraining, steps_in_round
 from bitmill.training.replicas.federated.weights import GlobalWeights
-from bitmill.training.replicas.replica import TIMED_SECONDS, TIMED_STEPS, Replica
+from bitmill.training.replicas.replica import Replica, time_steps
 from bitmill.training.train_state import TrainState
 
 
@@ -238,14 +238,9 @@ class FederatedReplica(Replica):
 
     def estimate(self) -> tuple[float, dict[str, int]]:
         """From a few steps of one user. The bytes are the first round's, in which all users are new."""
-        user, seconds = self._participation.chosen(0)[0], list[float]()
+        user = self._participation.chosen(0)[0]
         self._weights.take_from_learner()
-        began = time.perf_counter()
-        for loss, *_ in itertools.islice(self._local.steps(0, user, self.owned[user], {}), TIMED_STEPS):
-            loss.item()  # Waits for the device.
-            seconds.append(time.perf_counter() - began - sum(seconds))
-            if sum(seconds[1:]) > TIMED_SECONDS:
-                break
+        seconds, _ = time_steps(loss for loss, *_ in self._local.steps(0, user, self.owned[user], {}))
         message, settings, experiment = self._encode(0, user, {})[0], self._settings, self.experiment
         steps = statistics.fmean(
             steps_in_round(settings, len(each), experiment.batch_size) for each in self.owned
@@ -254,7 +249,7 @@ class FederatedReplica(Replica):
         visits = chosen * (1 - settings.dropout) * self.steps_per_epoch * experiment.epochs
         sizes = {"up": len(message), "down": self._downlink.catch_up(user), "dense": self._dense_bytes}
         traffic = {f"bytes/{name}": chosen * each for name, each in sizes.items()}
-        return visits * steps * statistics.median(seconds[1:] or seconds), traffic
+        return visits * steps * seconds, traffic
 
     def state(self) -> dict[str, Any]:
         if not self.group.leads:
