@@ -138,7 +138,10 @@ def test_from_the_empty_folder_through_a_study_to_its_runs(page, url, monkeypatc
     page.goto(url)
     assert page.inner_text("code") == f"bitmill sweep quickstart --out {Path('runs').absolute()}"
     assert page.locator(".chart").count() == 0
-    write_grid()
+    for folder in write_grid()[3]:
+        lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+        diverged = (json.dumps(each | {"train/loss": 1e9}) + "\n" for each in lines)
+        write(folder / "metrics.jsonl", "".join(diverged))
     write_search()
     with searching(Path("runs/search")):
         refresh(page)
@@ -168,6 +171,11 @@ def test_from_the_empty_folder_through_a_study_to_its_runs(page, url, monkeypatc
         re.fullmatch(r"[\d.]+ [kM]?B", each)
         for each in found["val/top1 against Bytes sent"]["xaxis"]["ticktext"]
     )
+    assert found["train/loss against Epoch"]["yaxis"]["range"][1] < 10
+    page.goto(f"{page.url}&only=fcn")  # The filter also knows the settings that all rows share.
+    for text, count in {"model=fcn": 4, "fcn lr=0.1": 2, "model!=fcn": 0, "cnn": 0, "fcn": 4}.items():
+        page.get_by_label("Filter").fill(text)
+        assert page.locator("table").first.locator("tbody tr").count() == count, text
     page.get_by_role("link", name="The run with seed 1").first.click()
     page.wait_for_selector("h1:text-is('lr=0.1 weight_decay=0.0001')")
     assert page.inner_text(".tile:has-text('memory') b") == "500 B"
@@ -196,18 +204,3 @@ def test_from_the_empty_folder_through_a_study_to_its_runs(page, url, monkeypatc
     page.get_by_label("Compare all studies with").first.select_option(label="lr=0.1 weight_decay=0")
     page.wait_for_selector("h2.study:text-is('exp')", state="detached")
     assert "-29.00" in page.inner_text("tr:has-text('exp lr=0.01 weight_decay=0.0001')")
-
-
-def test_the_results_filter_knows_shared_settings_and_a_diverged_loss_leaves_the_chart(page, url):
-    for folder in write_grid()[3]:
-        lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-        write(
-            folder / "metrics.jsonl", "".join(json.dumps(each | {"train/loss": 1e9}) + "\n" for each in lines)
-        )
-    page.goto(f"{url}/#study/exp?only=fcn")
-    page.wait_for_selector(".scatterlayer .trace", state="attached")
-    [loss] = [each for each in charts(page) if each["name"] == "train/loss against Epoch"]
-    assert loss["yaxis"]["range"][1] < 10
-    for text, count in {"model=fcn": 4, "fcn lr=0.1": 2, "model!=fcn": 0, "cnn": 0}.items():
-        page.get_by_label("Filter").fill(text)
-        assert page.locator("table").first.locator("tbody tr").count() == count, text

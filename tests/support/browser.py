@@ -7,6 +7,11 @@ import pytest
 
 from bitmill.report.dashboard.server import serving
 
+# Even without a window, Chromium spends seconds on each page's own toolbar.
+_UNUSED_FEATURES = ["InitialWebUI", "PreloadTopChromeWebUI", "WebUIOmniboxAimPopup", "WebUIOmniboxPopup"]
+# The list replaces Playwright's, so it repeats those that would use the network.
+_UNUSED_FEATURES += ["HttpsUpgrades", "MediaRouter", "OptimizationHints", "Translate"]
+
 
 @pytest.fixture
 def url():
@@ -23,7 +28,8 @@ def browser():
     if (program := next(filter(None, programs), None)) is None:
         pytest.skip("needs Chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
+        arguments = ["--disable-gpu", f"--disable-features={','.join(_UNUSED_FEATURES)}"]
+        yield playwright.chromium.launch(executable_path=program, args=arguments)
 
 
 @pytest.fixture

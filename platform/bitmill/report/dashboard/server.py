@@ -27,6 +27,7 @@ _FILES: dict[str, tuple[str, Callable[[], str]]] = {
     "/plotly.js": ("text/javascript", lambda: asset("plotly.js")),
     "/dashboard.js": ("text/javascript", lambda: script(*_OWN_SCRIPTS)),
 }
+_SECONDS_TO_STOP = 0.1
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data: blob:; frame-ancestors 'none'"
 
 log = logging.getLogger(__name__)
@@ -125,6 +126,6 @@ def serving(root: Path, host: str, port: int, tensorboard: bool = False) -> Iter
         if tensorboard:
             live.tensorboard_port = cleanup.enter_context(tensorboard_serving(live.index.root, host, access))
             board = access.address(host, live.tensorboard_port)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=(_SECONDS_TO_STOP,), daemon=True).start()
         cleanup.callback(server.shutdown)
         yield {"url": access.address(host, server.server_address[1]), "tensorboard": board}
