@@ -1,7 +1,7 @@
 """The `bitmill` command.
 
-Commands import their verb only after reading the experiment file, so that help and a broken file
-are answered without waiting for torch.
+A verb is loaded on its first use, which follows the reading of the experiment file. So help and a broken
+file are answered without waiting for torch.
 """
 
 import atexit
@@ -11,7 +11,7 @@ import re
 import signal
 import sys
 import threading
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,6 +19,7 @@ from typing import Annotated, Any
 import typer
 from rich.console import Console
 
+import bitmill
 from bitmill.cli import class_tables, listings, model_tables, report_tables, run_tables, sweep_tables
 from bitmill.cli.description import show_description
 from bitmill.cli.minimize_tables import show_search
@@ -45,7 +46,7 @@ from bitmill.cluster.driver_process import DriverProcess
 from bitmill.cluster.launcher_file import check_launcher_file, describes_cluster
 from bitmill.config.grid import read_grid, require_grid
 from bitmill.config.minimize_settings import read_goal, with_goal
-from bitmill.config.sources import read_source
+from bitmill.config.sources import ExperimentSource, read_source
 from bitmill.report.analysis.index import list_runs
 
 app = typer.Typer(
@@ -59,8 +60,10 @@ app = typer.Typer(
 )
 
 
-def _ray_ahead(local: bool, address: str | None) -> AbstractContextManager[None]:
-    return nullcontext() if local else DriverProcess.ahead(is_embedded=address is None)
+def _train(verb: str, source: ExperimentSource, console: Console, **options: Any) -> Any:
+    """Ray's driver starts first, and does its imports while the verb does its own."""
+    with nullcontext() if options["local"] else DriverProcess.ahead(is_embedded=not options["address"]):
+        return getattr(bitmill, verb)(source, watch=partial(watch, console), **options)
 
 
 @app.command()
@@ -86,9 +89,11 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Look at a folder of photos, and write an experiment file with settings that suit them."""
-    from bitmill.commands.init import init
-
-    answer(lambda _: init(folder, output, overrides or (), scratch=scratch), class_tables.show_init, as_json)
+    answer(
+        lambda _: bitmill.init(folder, output, overrides or (), scratch=scratch),
+        class_tables.show_init,
+        as_json,
+    )
 
 
 @app.command()
@@ -108,9 +113,11 @@ def suggest(
     as_json: Json = False,
 ) -> None:
     """Pick the photos most worth labelling next. Writes a CSV to fill in, and a page that shows them."""
-    from bitmill.commands.suggest import suggest
-
-    answer(lambda _: suggest(folder, count, output, overrides or ()), class_tables.show_suggestion, as_json)
+    answer(
+        lambda _: bitmill.suggest(folder, count, output, overrides or ()),
+        class_tables.show_suggestion,
+        as_json,
+    )
 
 
 @app.command()
@@ -134,20 +141,15 @@ def run(
 
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
-        with _ray_ahead(local, address):
-            from bitmill.commands.run import run
+        if export:
+            from bitmill.deployment.exporting import export_target
 
-            if export:
-                from bitmill.commands.export import export as export_model
-                from bitmill.deployment.exporting import export_target
-
-                export_target(export, "--export")
-            shown = partial(watch, console)
-            summary = run(
-                source, out=out, local=local, address=address, mirror=mirror, fresh=fresh, watch=shown
-            )
+            export_target(export, "--export")
+        summary = _train(
+            "run", source, console, out=out, local=local, address=address, mirror=mirror, fresh=fresh
+        )
         if export and summary["status"] == "finished":
-            summary["export"] = export_model(summary["run_dir"], export)
+            summary["export"] = bitmill.export(summary["run_dir"], export)
         return summary
 
     answer(work, run_tables.show_run, as_json)
@@ -168,11 +170,7 @@ def sweep(
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
         require_grid(source)
-        with _ray_ahead(local, address):
-            from bitmill.commands.sweep import sweep
-
-            shown = partial(watch, console)
-            return sweep(source, out=out, local=local, address=address, mirror=mirror, watch=shown)
+        return _train("sweep", source, console, out=out, local=local, address=address, mirror=mirror)
 
     if any(summary["status"] == "failed" for summary in answer(work, sweep_tables.show_sweep, as_json)):
         raise typer.Exit(1)
@@ -199,11 +197,7 @@ def minimize(
     def work(console: Console) -> Any:
         source = with_goal(read_source(experiment, overrides or ()), cost, within)
         read_goal(source)
-        with _ray_ahead(local, address):
-            from bitmill.commands.minimize import minimize
-
-            shown = partial(watch, console)
-            return minimize(source, out=out, local=local, address=address, mirror=mirror, watch=shown)
+        return _train("minimize", source, console, out=out, local=local, address=address, mirror=mirror)
 
     answer(work, show_search, as_json)
 
@@ -236,9 +230,9 @@ def check(
         if describes_cluster(source.files[-1]):
             return check_launcher_file(Path(source.files[-1].origin.source))
         read_grid(source)
-        from bitmill.commands.check import check
-
-        return check(source, out=out, local=local, address=address, preview=preview, cost=cost, within=within)
+        return bitmill.check(
+            source, out=out, local=local, address=address, preview=preview, cost=cost, within=within
+        )
 
     answer(work, show_description, as_json)
 
@@ -269,9 +263,7 @@ def submit(
 
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
-        from bitmill.commands.submit import submit
-
-        return submit(verb, source, out=out, address=address, mirror=mirror, fresh=fresh)
+        return bitmill.submit(verb, source, out=out, address=address, mirror=mirror, fresh=fresh)
 
     answer(work, listings.show_job, as_json)
 
@@ -289,10 +281,10 @@ def evaluate(
     as_json: Json = False,
 ) -> None:
     """Score a trained model on its own test images, or on others, as with data.root=other-photos."""
-    from bitmill.commands.evaluate import evaluate
-
     answer(
-        lambda _: evaluate(run_or_file, overrides or (), split=split, per_class=per_class, engine=engine),
+        lambda _: bitmill.evaluate(
+            run_or_file, overrides or (), split=split, per_class=per_class, engine=engine
+        ),
         class_tables.show_metrics,
         as_json,
     )
@@ -310,11 +302,9 @@ def predict(
     as_json: Json = False,
 ) -> None:
     """Classify images with a trained model, and show each one's likeliest classes."""
-    from bitmill.commands.predict import load
-
     files, overrides = _files_and_overrides(images)
     answer(
-        lambda _: load(run_or_file, overrides, engine=engine).predict(files, top),
+        lambda _: bitmill.load(run_or_file, overrides, engine=engine).predict(files, top),
         model_tables.show_predictions,
         as_json,
     )
@@ -345,10 +335,8 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Write a trained model to one file, with low-bit weights packed, and check its outputs."""
-    from bitmill.commands.export import export
-
     answer(
-        lambda _: export(run_or_file, output, overrides or (), as_float=as_float),
+        lambda _: bitmill.export(run_or_file, output, overrides or (), as_float=as_float),
         model_tables.show_export,
         as_json,
     )
@@ -375,11 +363,9 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Time models side by side on this CPU. A run's latency is also saved, for sweeps and reports."""
-    from bitmill.commands.bench import bench
-
     places, overrides = _files_and_overrides(files)
     answer(
-        lambda _: bench(places, overrides, batch=batch, threads=threads, engine=engine),
+        lambda _: bitmill.bench(places, overrides, batch=batch, threads=threads, engine=engine),
         model_tables.show_bench,
         as_json,
     )
@@ -429,14 +415,13 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Say which runs differ by more than luck, and what each costs. Writes a page, tables and figures."""
-    from bitmill.commands.report import compare
 
     def work(_: Console) -> dict[str, Any]:
         if rescore:
             from bitmill.deployment.correctness import add_missing_records
 
             add_missing_records(folder)
-        return compare(folder, baseline=baseline, metric=metric, output=output, within=within)
+        return bitmill.compare(folder, baseline=baseline, metric=metric, output=output, within=within)
 
     answer(work, report_tables.show_report, as_json)
 
