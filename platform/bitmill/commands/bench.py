@@ -8,7 +8,7 @@ from typing import Any
 from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError
 from bitmill.config.sources import Overrides, expand_path, read_source
-from bitmill.deployment.latency import File, bench_runs, measure  # noqa: F401
+from bitmill.deployment.latency import File, measure
 from bitmill.deployment.timed_runs import finished_runs
 from bitmill.inference.formats.registry import FORMATS, find_engine, format_of
 from bitmill.runs.errors import ExportFailed

@@ -1,9 +1,11 @@
-"""Classifiers from torchvision and timm. Both are slow to import, so that waits until one is named."""
+"""Classifiers from torchvision and timm. Both are slow to import, so that waits until one is built."""
 
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
+from importlib.metadata import version
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import model_validator
@@ -11,7 +13,9 @@ from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Family, Incidental
+from bitmill.data.cache import cache_entry
 from bitmill.models.model import ImageShape, Model, Published
+from bitmill.runs.files import replacing
 
 _TRANSFORM_INPUT = ("googlenet", "inception_v3")
 _OLD_DENSE_LAYER = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12]\.)")
@@ -57,6 +61,16 @@ class LibraryModel(Family, Model):
     def _tag_names_weights(cls, given: Any) -> Any:
         is_tagged = cls.has_tags and isinstance(given, dict) and "." in str(given.get("member"))
         return {"pretrained": True} | given if is_tagged else given
+
+    @classmethod
+    def find(cls, member: str) -> str:
+        """Remembered on disk, so that a command which builds no model need not import the library."""
+        with suppress(OSError), cache_entry((cls.name, member), version(cls.name), ".name") as entry:
+            if not entry.is_file():
+                with replacing(entry) as file:
+                    file.write(super().find(member).encode())
+            return entry.read_text()
+        return super().find(member)
 
     @property
     def published_name(self) -> str | None:

@@ -29,9 +29,10 @@ from bitmill.runs.checkpoints import (
     checkpoint_file_of,
     eval_weights,
     is_checkpoint,
-    load_checkpoint,
+    require_whole,
     weights_sha256,
 )
+from bitmill.runs.folder import require_known_format
 from bitmill.weights.learners import build_learner, model_errors
 from bitmill.weights.starting import StartingWeights, foreign_weights, own_weights
 from bitmill.weights.torch_file import read_torch_file
@@ -190,6 +191,10 @@ def read_file(file: Path) -> Weights:
     """Nothing in it is run."""
     try:
         content = kind.open(file) if (kind := format_of(file)) else read_torch_file(file)
+        if isinstance(content, Mapping) and is_checkpoint(content):
+            require_whole(file)
+            require_known_format(checkpoint := dict(content), file)
+            return Checkpoint(file, kind, checkpoint)
     except InputError:
         raise
     except Exception as error:
@@ -199,8 +204,6 @@ def read_file(file: Path) -> Weights:
         return PackedWeights(file, kind, content.about, content)
     if isinstance(content, Standalone):
         return StandaloneWeights(file, kind, content.about or {}, content)
-    if is_checkpoint(content):
-        return Checkpoint(file, kind, load_checkpoint(file))
     return ForeignWeights(file, kind, {}, content)
 
 

@@ -1,1 +1,0 @@
-from bitmill.deployment.correctness import correct_images  # noqa: F401
