@@ -1,1 +1,0 @@
-from bitmill.data.augmentation.augment import *  # noqa: F403

@@ -1,1 +1,0 @@
-from bitmill.data.augmentation.crops import *  # noqa: F403

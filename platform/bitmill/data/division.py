@@ -1,1 +1,0 @@
-from bitmill.data.splitting.division import *  # noqa: F403

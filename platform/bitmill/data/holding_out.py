@@ -1,1 +1,0 @@
-from bitmill.data.splitting.holding_out import *  # noqa: F403

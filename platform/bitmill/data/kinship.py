@@ -1,1 +1,0 @@
-from bitmill.data.splitting.kinship import *  # noqa: F403

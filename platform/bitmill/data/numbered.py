@@ -1,1 +1,0 @@
-from bitmill.data.splitting.numbered import *  # noqa: F403

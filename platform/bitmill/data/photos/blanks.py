@@ -1,1 +1,0 @@
-from bitmill.data.pictures.blanks import *  # noqa: F403

@@ -1,1 +1,0 @@
-from bitmill.data.listings.class_names import *  # noqa: F403

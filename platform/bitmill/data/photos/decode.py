@@ -1,1 +1,0 @@
-from bitmill.data.pictures.decode import *  # noqa: F403

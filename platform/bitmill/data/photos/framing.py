@@ -1,1 +1,0 @@
-from bitmill.data.pictures.framing import *  # noqa: F403

@@ -1,1 +1,0 @@
-from bitmill.data.listings.scan import *  # noqa: F403

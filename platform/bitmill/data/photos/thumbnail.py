@@ -1,1 +1,0 @@
-from bitmill.data.pictures.thumbnail import *  # noqa: F403

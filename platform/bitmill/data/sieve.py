@@ -1,1 +1,0 @@
-from bitmill.data.splitting.sieve import *  # noqa: F403

@@ -1,1 +1,0 @@
-from bitmill.data.augmentation.strong_views import *  # noqa: F403

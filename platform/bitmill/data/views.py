@@ -1,1 +1,0 @@
-from bitmill.data.augmentation.views import *  # noqa: F403
