@@ -26,10 +26,12 @@ class Forecast:
     plan: Plan
     data: ImageData
     placement: Placement
+    takes_steps: bool
 
     @cached_property
     def estimate(self) -> RunEstimate:
-        return estimate_run(self.plan, self.data, self.placement, torch.device(self.placement.device))
+        device = torch.device(self.placement.device)
+        return estimate_run(self.plan, self.data, self.placement, device, takes_steps=self.takes_steps)
 
 
 class Ladder:
@@ -48,6 +50,10 @@ class Ladder:
     def price(self, run: Forecast) -> float | None:
         """None if only training can tell. Each setting is then first trained once."""
         return None
+
+    def keys_of_equal_time(self, plan: Plan) -> set[str]:
+        """Of settings that differ only in these, one takes steps to be timed. Nor may `price` need any."""
+        return set()
 
     def check_baseline(self, plan: Plan) -> None:
         """Raises an `InputError` if this experiment has none of the cost."""

@@ -62,6 +62,9 @@ class FewerBits(Ladder):
     def price(self, run: Forecast) -> float | None:
         return run.estimate.model_bytes
 
+    def keys_of_equal_time(self, plan: Plan) -> set[str]:
+        return {"bits", "layer_bits"}
+
 
 def _large_ends(baseline: Forecast) -> list[str]:
     """Of the layers that can have fewer bits, frozen or not."""
@@ -184,6 +187,9 @@ class FewerLabels(Ladder):
 
     def price(self, run: Forecast) -> float | None:
         return self.cost.of({"metrics": label_counts(run.plan.experiment, run.data)})
+
+    def keys_of_equal_time(self, plan: Plan) -> set[str]:
+        return {"label_budget"} if plan.experiment.steps_per_epoch else set()
 
     def check_baseline(self, plan: Plan) -> None:
         if not plan.data.learned_labels:

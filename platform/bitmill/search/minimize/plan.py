@@ -77,6 +77,8 @@ class MinimizePlan:
         self.goal = goal.settings.model_copy(update={"cost": self.cost.name})
         self._planner = Planner(_as_base(source), out, local)
         self._plans: dict[Trial, Plan] = {}
+        self._seconds: dict[str, float] = {}
+        """Of a run, by the changes that decide them."""
         first = self._planner.plan()
         self.first_seed, self.home = first.experiment.seed, first.folder.path.parent
         with located(first.origins | goal.origins):
@@ -88,7 +90,7 @@ class MinimizePlan:
             if first.data.test_groups == first.data.test_images:
                 self.groups["test"] = None
             require_enough_images(first, self.groups["test"], self.goal)
-            self.baseline = self._priced(Setting(BASELINE, ()), forecast := self._forecast(first))
+            self.baseline, forecast = self._priced(Setting(BASELINE, ()), first)
             self.settings = {BASELINE: self.baseline}
             self.left_out: dict[str, str] = {}
             """By name, why a setting is not tried."""
@@ -172,7 +174,7 @@ class MinimizePlan:
                 self._require_fit(plan)
                 require_same_scores(plan, self.baseline.plan)
                 self.ladder.check_setting(setting.keys_naming_baseline)
-            planned = self._priced(setting, self._forecast(plan))
+            planned, _ = self._priced(setting, plan)
         except InputError as error:
             if is_own:
                 raise InputError(
@@ -196,15 +198,16 @@ class MinimizePlan:
         if self.ladder.endings and not plan.experiment.checkpoints.enabled:
             raise InputError("must be true, since the answer is an exported model.", "checkpoints.enabled")
 
-    def _forecast(self, plan: Plan) -> Forecast:
+    def _priced(self, setting: Setting, plan: Plan) -> tuple[PlannedSetting, Forecast]:
         # A partition that suits the first seed may leave a user without images at another.
         for seed in chain(*seed_ranges(self.goal, self.first_seed)):
             self._planner.with_seed(plan, seed)
-        return Forecast(plan, self._planner.data(plan.experiment), self._placement_here(plan))
-
-    def _priced(self, setting: Setting, run: Forecast) -> PlannedSetting:
-        seconds = run.estimate.seconds / run.placement.concurrency
-        return PlannedSetting(setting, run.plan, self.ladder.price(run), seconds)
+        idle = self.ladder.keys_of_equal_time(plan)
+        kind = repr([each for each in setting.plain_changes.items() if idle.isdisjoint(each[0].split("."))])
+        data, placement = self._planner.data(plan.experiment), self._placement_here(plan)
+        run = Forecast(plan, data, placement, takes_steps=kind not in self._seconds)
+        seconds = self._seconds.setdefault(kind, run.estimate.seconds / placement.concurrency)
+        return PlannedSetting(setting, plan, self.ladder.price(run), seconds), run
 
     def _placement_here(self, plan: Plan) -> Placement:
         """This machine may be only the head of a cluster, and too small for the run as it is written."""
