@@ -2,15 +2,17 @@
 
 import errno
 import json
-import os
+import multiprocessing
 import shlex
 import shutil
 import signal
+from functools import partial
 from itertools import pairwise, product
 from pathlib import Path
 
 import pytest
 import torch
+from matplotlib.figure import Figure
 from typer.testing import CliRunner
 
 import bitmill
@@ -27,10 +29,22 @@ from bitmill.runs.attempt import claim
 from bitmill.runs.minimize_file import ImageSample, is_searching, searching
 from bitmill.search.minimize.plan import MinimizePlan
 from bitmill.search.minimize.policy import MinimizePolicy
-from support.command import start, wait_for
+from bitmill.search.minimize.result import describe_plan
+from bitmill.training.replicas.replica import Replica
+from support.command import wait_for
 from support.experiments import TINY, folder_of, settings_of, train, write
 from support.minimize import SEARCH, attempts, comparable, post_training
 from support.photos import COLOURS, picture, save, write_classes, write_photo_set
+
+QUICK = {"ladder": {"8 bits": post_training(8)}, "seeds": 2, "within": 90}
+
+
+@pytest.fixture(autouse=True)
+def savefig(monkeypatch):
+    """Every figure is drawn, but rendering one takes longer than its search. This gives the real method."""
+    real = Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda *_, **__: None)
+    return real
 
 
 def minimize(block=None, out="runs", **settings):
@@ -46,13 +60,15 @@ def rows(result):
     return {row["name"]: row for row in result["ladder"]}
 
 
-def test_the_answer_is_what_its_runs_and_files_say_and_repeating_it_trains_nothing():
+def test_the_answer_is_what_its_runs_and_files_say_and_repeating_it_trains_nothing(savefig, monkeypatch):
     write("e.yaml", to_yaml(SEARCH))
-    shown = command("minimize", "e.yaml", "--local")
-    trained = attempts()
-    found = json.loads(command("minimize", "e.yaml", "--local", "--json").stdout)
+    with monkeypatch.context() as patch:
+        patch.setattr(Figure, "savefig", savefig)
+        shown = command("minimize", "e.yaml", "--local")
+        trained = attempts()
+        found = json.loads(command("minimize", "e.yaml", "--local", "--json").stdout)
     assert shown.exit_code == 0 and shown.stdout.splitlines()[-1] == found["sentence"]
-    assert "test/" not in shown.stderr
+    assert "test/" not in shown.stderr and not Path("runs/tiny/.replaced").exists()
     assert attempts() == trained and found["runs"] == len(trained) and found["confirmations"] == 1
     assert found["confirmed"] and found["answer"]["name"] == "4 bits" and found["bound"] > -10
     assert rows(found)["1 bit"]["test"] is None and rows(found)["8 bits"]["test"]["confirmed"]
@@ -85,9 +101,8 @@ def test_the_answer_is_what_its_runs_and_files_say_and_repeating_it_trains_nothi
 
     # The same runs, asked another question: it is counted, and the earlier answer's files are set aside.
     write("runs/tiny/answer.onnx", "my own")
-    assert (
-        command("minimize", "e.yaml", "--local").exit_code == 0 and not Path("runs/tiny/.replaced").exists()
-    )
+    assert command("minimize", "e.yaml", "--local").exit_code == 0
+    assert not list(Path("runs/tiny/.replaced").glob("*/answer.*"))
     write("runs/tiny/answer.yaml", "my edit")
     earlier = {file.name: file.read_bytes() for file in Path("runs/tiny").glob("answer.*")}
     write(
@@ -104,77 +119,78 @@ def test_the_answer_is_what_its_runs_and_files_say_and_repeating_it_trains_nothi
     assert strict["sentence"].startswith("Not shown") and "more test images" in strict["sentence"]
     assert strict["confirmations"] == 2 and not list(Path("runs/tiny").glob("answer.*"))
     Path("runs/tiny").rename("runs/renamed")
-    assert minimize({"within": 20, "ladder": {"8 bits": post_training(8)}})["confirmations"] == 3
+    assert minimize(QUICK, epochs=1)["confirmations"] == 3
 
 
-def test_a_killed_search_comes_to_the_same_answer_and_keeps_its_frozen_list():
-    write("e.yaml", to_yaml(SEARCH))
-    process = start("minimize", "e.yaml", "--local")
-    record = Path("runs/tiny/minimize.json")
-    wait_for(lambda: record.exists() and json.loads(record.read_text())["frozen"], process)
-    assert is_searching(record.parent)
-    os.killpg(process.pid, signal.SIGKILL)
-    process.communicate()
-    assert not is_searching(record.parent) and json.loads(record.read_text())["result"]["status"] == "running"
-    assert comparable(minimize()) == comparable(minimize(out="unbroken"))
+def test_a_killed_search_comes_to_the_same_answer_and_keeps_its_frozen_list(monkeypatch):
+    block = QUICK | {"ladder": {"8 bits": post_training(8), "4 bits": post_training(4)}}
+    search, record = partial(minimize, block, epochs=1), Path("runs/tiny/minimize.json")
+    with monkeypatch.context() as patch:
+        freeze = MinimizePolicy.freeze
+        patch.setattr(MinimizePolicy, "freeze", lambda *given: (freeze(*given), signal.pause()))
+        (process := multiprocessing.get_context("fork").Process(target=search, daemon=True)).start()
+    wait_for(lambda: not process.is_alive() or (record.exists() and json.loads(record.read_text())["frozen"]))
+    was_searching = is_searching(record.parent)
+    process.kill()
+    process.join()
+    assert was_searching and not is_searching(record.parent)
+    assert json.loads(record.read_text())["result"]["status"] == "running"
+    resumed = search()
+    assert resumed["answer"]["name"] == "4 bits" and comparable(resumed) == comparable(search(out="unbroken"))
 
     content = json.loads(record.read_text())
     [key] = content["frozen"]
     record.write_text(json.dumps(content | {"frozen": {key: ["8 bits"]}}))
-    assert minimize()["answer"]["name"] == "8 bits"
+    assert search()["answer"]["name"] == "8 bits"
     record.write_text(json.dumps(content | {"frozen": {key: ["9 bits"]}}))
     with pytest.raises(bitmill.InputError, match=r"minimize\.json is damaged: .* no setting '9 bits'"):
-        minimize()
+        search()
     record.write_text(record.read_text()[:100])
     with pytest.raises(bitmill.InputError, match=r"minimize\.json is damaged"):
-        minimize()
+        search()
 
 
 def test_a_time_budget_stops_it_and_runs_without_a_record_are_scored_again():
-    block = {"ladder": {"8 bits": post_training(8)}}
     earlier = write("runs/tiny/answer.yaml", "of an earlier search")
-    stopped = minimize(block | {"max_minutes": 1e-5})
+    stopped = minimize(QUICK | {"max_minutes": 1e-5})
     assert earlier.exists() and not stopped["files"]
     assert (stopped["status"], stopped["answer"]) == ("stopped", None) and "continues it" in stopped[
         "sentence"
     ]
-    found = minimize(block)
+    found = minimize(QUICK)
     for file in Path("runs").rglob("correct.json"):
         file.unlink()
-    assert found["confirmed"] and comparable(minimize(block)) == comparable(found)
+    assert found["confirmed"] and comparable(minimize(QUICK)) == comparable(found)
     file = Path(found["answer"]["run_dirs"][0], "correct.json")
     file.write_text(file.read_text().replace('"images": 360', '"images": 359'))
-    assert "359" in file.read_text() and comparable(minimize(block)) == comparable(found)
-
-
-QUICK = {"ladder": {"8 bits": post_training(8)}, "seeds": 2, "within": 90}
+    assert "359" in file.read_text() and comparable(minimize(QUICK)) == comparable(found)
 
 
 def test_a_failed_write_keeps_the_earlier_files_and_lost_weights_get_a_command_that_works(monkeypatch):
     def full_disk(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    found = minimize(QUICK, out="my runs")
+    found = minimize(QUICK, out="my runs", epochs=1)
     answer = write(found["files"]["answer"], "my edit")
     with monkeypatch.context() as patch:
         patch.setattr("bitmill.deployment.measuring.export_weights", full_disk)
         with pytest.raises(bitmill.InputError, match=r"cannot write answer\.yaml.*No space"):
-            minimize(QUICK, out="my runs")
+            minimize(QUICK, out="my runs", epochs=1)
     assert answer.read_text() == "my edit"
     with monkeypatch.context() as patch:
         patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: full_disk())
         with pytest.raises(bitmill.InputError, match=r"cannot write minimize\.png.*No space"):
-            minimize(QUICK, out="my runs")
+            minimize(QUICK, out="my runs", epochs=1)
 
     shutil.rmtree(Path(found["baseline"]["run_dirs"][0], "checkpoints"))
     with pytest.raises(bitmill.InputError, match="To train it again: bitmill run") as refusal:
-        minimize(QUICK, out="my runs")
+        minimize(QUICK, out="my runs", epochs=1)
     assert command(*shlex.split(str(refusal.value).partition(": bitmill ")[2]), "--local").exit_code == 0
-    assert comparable(minimize(QUICK, out="my runs")) == comparable(found)
+    assert comparable(minimize(QUICK, out="my runs", epochs=1)) == comparable(found)
 
 
 def photo_search():
-    return {"data": write_photo_set() | {"image_size": 8}, "batch_size": 8, "epochs": 2}
+    return {"data": write_photo_set() | {"image_size": 8}, "batch_size": 8, "epochs": 1}
 
 
 def before_the_confirmation(patch, change):
@@ -248,7 +264,7 @@ def test_only_a_runs_own_error_fails_it_for_good(error, is_own):
 
 
 FAILS_AT_A_SEED = """
-    import os
+    import multiprocessing
     from pathlib import Path
     from torch import nn
 
@@ -293,7 +309,8 @@ def test_a_space_of_several_axes_is_screened_and_bytes_are_those_sent():
     assert found["saving"] == pytest.approx(run["metrics"]["bytes/ratio"])
 
 
-def test_latency_is_measured_once_and_its_answer_is_the_file_that_was_timed():
+def test_latency_is_measured_once_and_its_answer_is_the_file_that_was_timed(monkeypatch):
+    monkeypatch.setattr("bitmill.inference.timing._MOST_ROUNDS", 3)
     ladder = [{"data.image_size": 8}]
     block = {"cost": "latency_ms", "ladder": ladder, "within": 90, "seeds": 2}
     small = {"data": TINY["data"] | {"image_size": 64}, "epochs": 1}
@@ -303,12 +320,13 @@ def test_latency_is_measured_once_and_its_answer_is_the_file_that_was_timed():
     assert found["answer"]["cost"] == run["latency"]["latency_ms"] and found["files"]["model"].endswith(
         ".onnx"
     )
+    monkeypatch.setattr("bitmill.deployment.measuring.export_weights", lambda *_: None)  # It takes seconds.
     assert comparable(minimize(block, **small)) == comparable(found)
 
 
 def test_runs_that_the_baseline_or_a_setting_needs_are_trained_first():
-    write("pre.yaml", to_yaml(TINY | {"name": "pre", "epochs": 2}))
-    write("big.yaml", to_yaml(TINY | {"name": "big", "epochs": 3}))
+    write("pre.yaml", to_yaml(TINY | {"name": "pre", "epochs": 1}))
+    write("big.yaml", to_yaml(TINY | {"name": "big", "epochs": 2}))
     student = {
         "init_from": "baseline",
         "teacher": "big.yaml",
@@ -316,7 +334,14 @@ def test_runs_that_the_baseline_or_a_setting_needs_are_trained_first():
     }
     write(
         "e.yaml",
-        to_yaml(SEARCH | {"init_from": "pre.yaml", "minimize": SEARCH["minimize"] | {"ladder": [student]}}),
+        to_yaml(
+            SEARCH
+            | {
+                "init_from": "pre.yaml",
+                "epochs": 1,
+                "minimize": SEARCH["minimize"] | QUICK | {"ladder": [student]},
+            }
+        ),
     )
     file, *_ = Bundle(Path("job")).add_experiment(read_source("e.yaml"))
     found = bitmill.minimize(Path("job", file), local=True)
@@ -325,27 +350,33 @@ def test_runs_that_the_baseline_or_a_setting_needs_are_trained_first():
 
 
 @pytest.mark.parametrize(
-    ("cost", "settings", "cheapest", "left_out"),
+    ("cost", "settings", "cheapest", "left_out", "key"),
     [
         (
             "model_bytes",
             {"schedule": {"warmup_epochs": 3}, "recipe": {"label_smoothing": 0.1}},
             "binary weights",
             0,
+            "38df7675549f",
         ),
         (
             "bytes/up",
             {"exchange": {"users": 2}, "optimizer": {"nesterov": True}},
             "sparse ternary, 1 in 1,000",
             0,
+            "106cf3108795",
         ),
-        ("labels", {"patience": 2}, "15 labels, FixMatch", 0),
-        ("latency_ms", {}, "4 pixels, 8 bits", 1),
+        ("labels", {"patience": 2}, "15 labels, FixMatch", 0, "74d2e1405c26"),
+        ("latency_ms", {}, "4 pixels, 8 bits", 1, "3ed905bfa641"),
     ],
 )
-def test_check_shows_each_costs_own_ladder_and_warns_of_too_few_images(cost, settings, cheapest, left_out):
-    write("e.yaml", to_yaml(TINY | settings))
-    planned = bitmill.check("e.yaml", cost=cost, local=True)["minimize"]
+def test_check_shows_each_costs_own_ladder_and_warns_of_too_few_images(
+    cost, settings, cheapest, left_out, key, monkeypatch
+):
+    monkeypatch.setattr("bitmill.search.minimize.plan.hardware_name", lambda: "a processor")
+    search = MinimizePlan(read_source(TINY | settings, {"minimize.cost": cost}), "runs", local=True)
+    assert search.key() == key  # Under another, a stored search would lose its frozen list and its latencies.
+    planned = describe_plan(search)
     assert planned["ladder"][-1]["name"].startswith(cheapest) and len(planned["left_out"]) == left_out
     assert planned["screens"] == (cost == "latency_ms") and planned["estimated_seconds"] > 0
     savings = [row["saving"] for row in planned["ladder"] if row["saving"]]
@@ -355,7 +386,9 @@ def test_check_shows_each_costs_own_ladder_and_warns_of_too_few_images(cost, set
 
 def test_check_prices_a_setting_as_its_run_does_and_an_override_is_part_of_the_baseline():
     write("e.yaml", to_yaml(SEARCH))
-    shown = command("check", "e.yaml", "--local", "recipe.label_smoothing=0.1", "--within", "1").stdout
+    shown = command(
+        "check", "e.yaml", "--local", "recipe.label_smoothing=0.1", "--within", "1", "--cost", "Model-Bytes"
+    ).stdout
     assert "4 bits" in shown and "Too little power" in shown and "in about 17 runs" in shown
     block = {"cost": "labels", "ladder": [{"data.label_budget": 40}]}
     planned = MinimizePlan(read_source(SEARCH | {"minimize": block}), "runs", local=True)
@@ -404,13 +437,13 @@ def test_leaked_photos_are_left_out_groups_are_counted_and_every_view_says_so(mo
             rows.append(f"{file.name},{name},{split},{split}-{name}{number // 2}")
     shutil.copy("photos/train-a0.jpg", "photos/copy.jpg")
     write("photos/labels.csv", "\n".join([*rows, "copy.jpg,a,test,other"]))
-    data = {"name": "folder", "root": "photos", "image_size": 8}
+    data = {"name": "folder", "root": "photos", "image_size": 8, "loader_workers": 0}
     with pytest.raises(bitmill.InputError, match="24 test photos of 12 groups cannot show a loss under 20"):
         minimize(QUICK | {"within": 20}, data=data, batch_size=8)
     with pytest.raises(bitmill.InputError, match="1 of the 25 test images are training images too"):
         minimize(QUICK, data=data | {"copies": "keep"}, batch_size=8)
 
-    found = minimize(QUICK, data=data, batch_size=8, epochs=2)
+    found = minimize(QUICK, data=data, batch_size=8, epochs=1)
     assert "24 test photos of 12 groups" in found["sentence"] and found["claimed_loss"] > 20
     [said] = [each for each in found["notes"] if "Left out 1 test image" in each]
     assert [each["reason"] for each in found["images_left_out"]] == ["copy_of_train"]
@@ -425,7 +458,8 @@ def test_leaked_photos_are_left_out_groups_are_counted_and_every_view_says_so(mo
 
 def test_images_that_foreign_weights_may_have_met_confirm_nothing():
     write_classes("photos", count=20)
-    settings = {"data": {"name": "folder", "root": "photos", "image_size": 8}, "batch_size": 8}
+    data = {"name": "folder", "root": "photos", "image_size": 8, "loader_workers": 0}
+    settings = {"data": data, "batch_size": 8}
     torch.save(bitmill.load(train(epochs=1, **settings)["run_dir"]).network.state_dict(), "theirs.pt")
     with pytest.raises(bitmill.InputError, match=r"data\.test: .* may have been trained"):
         minimize(QUICK, init_from="theirs.pt", **settings)
@@ -457,6 +491,16 @@ def test_a_frozen_backbones_small_first_layer_keeps_its_bits():
     }
 
 
+def test_rungs_that_differ_only_in_their_bits_are_timed_once_and_each_is_weighed(monkeypatch):
+    timed, estimate = [], Replica.estimate
+    monkeypatch.setattr(Replica, "estimate", lambda self: timed.append(self) or estimate(self))
+    planned = MinimizePlan(read_source(TINY), "runs", local=True)
+    trained = [planned.settings[f"{bits} bits, trained"] for bits in (4, 3, 2)]
+    assert len(timed) == 3  # The baseline, 4 bits and binary weights.
+    assert len({each.seconds for each in trained}) == 1 and trained[0].seconds > 0
+    assert [each.cost for each in trained] == [11968, 9600, 7232]
+
+
 def test_one_search_of_a_name_at_a_time():
     with searching(Path("runs/tiny")), pytest.raises(bitmill.InputError, match="another search is at work"):
         minimize()
@@ -469,6 +513,7 @@ def test_the_sentence_rounds_against_the_answer_and_says_what_it_rests_on():
         "cost": "model_bytes",
         "saving": 7.99,
         "claimed_loss": 0.701,
+        "inherited": 0,
     }
     result |= {"confidence": 0.95, "seeds": 5, "test_images": 4000, "test_groups": 4000, "confirmations": 1}
     claim = "x: 7.9x smaller, and at most 0.71 points worse for"

@@ -60,6 +60,7 @@ class SmallerArchive(Ladder):
 @pytest.fixture(autouse=True)
 def _registered(monkeypatch):
     monkeypatch.setattr("bitmill.report.render.figures.figure_files", lambda *_: {})  # They take seconds.
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: None)
     for ladder in (FewerEpochs, SmallerArchive):
         costs.register(ladder.cost)
         ladders.register(ladder)
@@ -74,11 +75,11 @@ def minimize(cost):
 
 
 @pytest.mark.parametrize(
-    ("cost", "cheap"), [(UPDATES, {"epochs": 1}), (ZIPPED, {"model": "mlp-8"})], ids=["read", "measured"]
+    ("cost", "dear"), [(UPDATES, {"epochs": 2}), (ZIPPED, {"model": "mlp-200-200"})], ids=["read", "measured"]
 )
-def test_a_sweep_ranks_by_it_and_its_report_shows_and_recommends_it(cost, cheap):
-    block = {"variants": {"dear": {}, "cheap": cheap}, "baseline": "dear", "metric": cost.name, "seeds": 2}
-    ranked = bitmill.sweep(TINY | {"epochs": 2, "sweep": block}, local=True)
+def test_a_sweep_ranks_by_it_and_its_report_shows_and_recommends_it(cost, dear):
+    block = {"variants": {"dear": dear, "cheap": {}}, "baseline": "dear", "metric": cost.name, "seeds": 2}
+    ranked = bitmill.sweep(TINY | {"epochs": 1, "sweep": block}, local=True)
     places = [(run["sweep"]["point"]["variant"], run["sweep"]["rank"]) for run in ranked]
     assert places == [("cheap", 1), ("cheap", 1), ("dear", 2), ("dear", 2)]
     figures = [cost.of(run) for run in ranked]
@@ -90,7 +91,7 @@ def test_a_sweep_ranks_by_it_and_its_report_shows_and_recommends_it(cost, cheap)
         assert row[cost.name] == sum(figures[:2]) / 2 and row[f"{cost.name}_front"]
         assert row[f"{cost.name}_saving"] == pytest.approx(sum(figures[2:]) / sum(figures[:2]))
         assert metric or f"x {cost.saving}, and" in json.dumps(section["conclusion"])
-        assert cost.name in Path("runs/tiny/report/table.md").read_text()
+        assert f"| {cost.name} |" in Path("runs/tiny/report/table.md").read_text().replace("\\", "")
         assert cost.title in Path("runs/tiny/report/report.html").read_text()
 
 

@@ -120,7 +120,7 @@ def test_early_stopping_judges_the_first_seed_and_survivors_run_every_seed():
 def test_early_stopping_keeps_its_place_through_restarts():
     whole = sweep(ASHA, out="whole")
     for _ in range(6):
-        broken = sweep(ASHA, stop_after_steps=3)
+        sweep(ASHA, stop_after_steps=3)
     broken = sweep(ASHA)
     assert [(each["id"], each["steps"], each["weights_sha256"]) for each in broken] == [
         (each["id"], each["steps"], each["weights_sha256"]) for each in whole

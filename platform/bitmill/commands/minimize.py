@@ -21,7 +21,6 @@ from bitmill.log_once import each_message_once
 from bitmill.planning.nodes import check_host
 from bitmill.report.render.minimize_text import conclusion
 from bitmill.runs.errors import ImagesChanged, Interrupted, RunFailed
-from bitmill.runs.files import replacing
 from bitmill.runs.minimize_file import searching
 from bitmill.runs.mirror import Mirror, mirroring
 from bitmill.runs.replaced import replacing_files
@@ -158,7 +157,7 @@ def _announce(planned: MinimizePlan) -> None:
 
 
 def _search(policy: MinimizePolicy, dispatcher: Dispatcher, mirror: Mirror | None) -> None:
-    planned, began = policy.planned, time.monotonic()
+    planned, budget, began = policy.planned, policy.planned.goal.max_minutes, time.monotonic()
     progress = SweepProgress(planned.baseline.plan.experiment.recipe.metric)
 
     def show_step() -> None:
@@ -168,9 +167,7 @@ def _search(policy: MinimizePolicy, dispatcher: Dispatcher, mirror: Mirror | Non
     policy.on_step = show_step
     show_step()
     while True:
-        minutes = planned.goal.max_minutes and max(
-            planned.goal.max_minutes - (time.monotonic() - began) / 60, 1e-9
-        )
+        minutes = budget and max(budget - (time.monotonic() - began) / 60, 1e-9)
         if failed := dispatcher.train(policy, progress, minutes):
             _record(policy, describe_result(policy, "failed"))
             raise RunFailed(failed[0])
@@ -197,7 +194,7 @@ def _write_files(policy: MinimizePolicy, result: dict[str, Any]) -> dict[str, st
                 model = f"answer{ladder.ending(policy.planned.plan(trial).summary())}"
                 names |= {"model": model} if is_exported(policy.folder(trial), staged / model) else {}
     with replacing_files(home, [_FIGURE_FILE]) as staged:
-        _write(staged / _FIGURE_FILE, draw_search(result))
+        (staged / _FIGURE_FILE).write_bytes(draw_search(result))
     return {kind: str(home / name) for kind, name in (names | {"figure": _FIGURE_FILE}).items()}
 
 
@@ -209,9 +206,4 @@ def _write_experiment(policy: MinimizePolicy, trial: Trial, file: Path, heading:
         _write_experiment(policy, needed, file.with_name("baseline.yaml"), "The run that answer.yaml needs.")
         settings[key] = "baseline.yaml"
     comment = "".join(each if each.isprintable() else " " for each in heading)
-    _write(file, f"# {comment}\n{to_yaml(settings)}".encode())
-
-
-def _write(file: Path, content: bytes) -> None:
-    with replacing(file) as stream:
-        stream.write(content)
+    file.write_bytes(f"# {comment}\n{to_yaml(settings)}".encode())

@@ -13,8 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from bitmill.config.errors import InputError
-from bitmill.runs.files import json_bytes, read_json, replacing
+from bitmill.runs.files import json_bytes, read_json, replacing, writing_to
 from bitmill.runs.folder import RunFolder, Summary
 from bitmill.runs.locks import WAIT_SECONDS, is_locked, locked
 from bitmill.runs.provenance import now
@@ -91,10 +90,8 @@ def _locked(folder: RunFolder, seconds: float = WAIT_SECONDS) -> AbstractContext
 def claim(folder: RunFolder, waits: bool = False) -> Iterator[Attempt]:
     """Hold the folder. If it `waits`, another holder is no error. A holder that dies frees the lock."""
     with _locked(folder, -1 if waits else WAIT_SECONDS):
-        try:
+        with writing_to(folder.path):
             attempt = _next_attempt(folder)
-        except OSError as error:
-            raise InputError(f"cannot write to {folder.path}: {error.strerror}.") from None
         yield attempt
 
 

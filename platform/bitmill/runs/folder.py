@@ -79,8 +79,27 @@ def read_lines(file: Path) -> list[Metrics]:
 
 
 @dataclass(frozen=True)
+class _File:
+    """An attribute that is the path of this file in a run's folder."""
+
+    name: str
+
+    def __get__(self, folder: "RunFolder", kind: type) -> Path:
+        return folder.path / self.name
+
+
+@dataclass(frozen=True)
 class RunFolder:
     path: Path
+
+    summary_file = _File("summary.json")
+    metrics_file = _File("metrics.jsonl")
+    mid_epoch_file = _File("mid_epoch.jsonl")
+    correct_file = _File("correct.json")
+    progress_file = _File("progress.json")
+    error_file = _File("error.txt")
+    attempt_file = _File("attempt.json")
+    lock_file = _File(".lock")
 
     @property
     def id(self) -> str:
@@ -89,38 +108,6 @@ class RunFolder:
     @property
     def out(self) -> Path:
         return self.path.parents[1]
-
-    @property
-    def summary_file(self) -> Path:
-        return self.path / "summary.json"
-
-    @property
-    def metrics_file(self) -> Path:
-        return self.path / "metrics.jsonl"
-
-    @property
-    def mid_epoch_file(self) -> Path:
-        return self.path / "mid_epoch.jsonl"
-
-    @property
-    def correct_file(self) -> Path:
-        return self.path / "correct.json"
-
-    @property
-    def progress_file(self) -> Path:
-        return self.path / "progress.json"
-
-    @property
-    def error_file(self) -> Path:
-        return self.path / "error.txt"
-
-    @property
-    def attempt_file(self) -> Path:
-        return self.path / "attempt.json"
-
-    @property
-    def lock_file(self) -> Path:
-        return self.path / ".lock"
 
     def checkpoint_file(self, which: str) -> Path:
         return self.path / "checkpoints" / f"{which}.pt"

@@ -1,5 +1,6 @@
 """A search of `bitmill minimize` as the dashboard and the report show it."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
@@ -92,51 +93,34 @@ def ladder_rows(search: SearchResult) -> list[dict[str, Any]]:
     return rows
 
 
-def _title(study: Study, search: SearchResult) -> str:
-    return f"{study.name}: lowest {search['cost']} within {readable.points(search['within'])}"
+def _texts(study: Study, search: SearchResult) -> dict[str, Any]:
+    return {
+        "title": f"{study.name}: lowest {search['cost']} within {readable.points(search['within'])}",
+        "conclusion": search_conclusion(search),
+        "notes": _notes(search),
+        "remarks": search["notes"] + setbacks(search),
+    }
 
 
 def search_text(study: Study) -> SearchText:
-    search = cast(SearchResult, study.search)
-    rows = ladder_rows(search)
+    rows = ladder_rows(search := cast(SearchResult, study.search))
     headers = ["setting", *rows[0]["texts"], "result"]
-    table = Table(
-        headers,
-        [0 < place < len(headers) - 1 for place in range(len(headers))],
-        [[row["name"], *row["texts"].values(), row["state"]] for row in rows],
-    )
-    return SearchText(
-        _title(study, search),
-        search_conclusion(search),
-        table,
-        _notes(search),
-        search["notes"] + setbacks(search),
-    )
+    is_numeric = [0 < place < len(headers) - 1 for place in range(len(headers))]
+    table = Table(headers, is_numeric, [[row["name"], *row["texts"].values(), row["state"]] for row in rows])
+    return SearchText(results=table, **_texts(study, search))
 
 
 def search_data(study: Study) -> dict[str, Any]:
     search, index = cast(SearchResult, study.search), study.index
-    names = searched_runs(index, search, list(index.runs))
-    return {
+    runs = defaultdict(list)
+    for folder, name in searched_runs(index, search, list(index.runs)).items():
+        runs[name].append([index.runs[folder].get("seed", 0), index.key(folder.path)])
+    return _texts(study, search) | {
         "name": study.name,
-        "title": _title(study, search),
-        "conclusion": search_conclusion(search),
         "status": search["status"],
         "stage": search.get("stage"),
         "cost": search["cost"],
         "within": search["within"],
-        "rows": [
-            row
-            | {
-                "runs": sorted(
-                    [index.runs[each].get("seed", 0), index.key(each.path)]
-                    for each in names
-                    if names[each] == row["name"]
-                )
-            }
-            for row in ladder_rows(search)
-        ],
+        "rows": [row | {"runs": sorted(runs[row["name"]])} for row in ladder_rows(search)],
         "files": {kind: str(study.home / Path(file).name) for kind, file in search["files"].items()},
-        "notes": _notes(search),
-        "remarks": search["notes"] + setbacks(search),
     }

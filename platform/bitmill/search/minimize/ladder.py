@@ -3,17 +3,13 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, ClassVar
-
-import torch
 
 from bitmill.costs import Cost
 from bitmill.data.images import ImageData
-from bitmill.planning.estimates import RunEstimate, estimate_run
+from bitmill.planning.estimates import RunEstimate
 from bitmill.planning.plan import Plan
 from bitmill.runs.folder import Summary
-from bitmill.runs.placement import Placement
 
 Changes = dict[str, Any]
 Rungs = Iterator[tuple[str, Changes]]
@@ -25,13 +21,7 @@ class Forecast:
 
     plan: Plan
     data: ImageData
-    placement: Placement
-    takes_steps: bool
-
-    @cached_property
-    def estimate(self) -> RunEstimate:
-        device = torch.device(self.placement.device)
-        return estimate_run(self.plan, self.data, self.placement, device, takes_steps=self.takes_steps)
+    estimate: RunEstimate
 
 
 class Ladder:

@@ -9,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 
+import torch
+
 from bitmill import readable
 from bitmill.cluster.capacity import this_machine
 from bitmill.config import binding
@@ -18,6 +20,7 @@ from bitmill.config.nodes import Scalar
 from bitmill.config.sources import ExperimentSource, read_source
 from bitmill.experiment.reading import read_experiment
 from bitmill.experiment.schema import Experiment
+from bitmill.planning.estimates import estimate_run
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
 from bitmill.report.render.minimize_text import seeds_covered
@@ -30,8 +33,8 @@ from bitmill.search.minimize.ladders import ladder_of
 from bitmill.search.minimize.procedure import Trial, fewest_runs, is_cheaper, rungs_by_cost, seed_ranges
 from bitmill.search.minimize.requirements import (
     require_enough_images,
-    require_held_out_scores,
     require_same_scores,
+    require_sound_run,
     tolerance_advice,
 )
 from bitmill.stats.paired import one_seed_in
@@ -54,6 +57,12 @@ class PlannedSetting:
     cost: float | None
     """None if only its run can tell."""
     seconds: float
+
+    @property
+    def shares_weights(self) -> bool:
+        """Whether all its seeds start or learn from the same ones."""
+        used = {"init_from": self.plan.start_fingerprint, "teacher": self.plan.teacher_fingerprint}
+        return any(each for key, each in used.items() if key not in self.setting.keys_naming_baseline)
 
 
 def _as_base(source: ExperimentSource) -> ExperimentSource:
@@ -82,7 +91,7 @@ class MinimizePlan:
         first = self._planner.plan()
         self.first_seed, self.home = first.experiment.seed, first.folder.path.parent
         with located(first.origins | goal.origins):
-            self._require_fit(first)
+            require_sound_run(first, self.ladder)
             self.ladder.check_baseline(first)
             data = self._planner.data(first.experiment)
             self.groups = {"val": data.val.groups, "test": data.test.groups}
@@ -116,8 +125,7 @@ class MinimizePlan:
 
     @property
     def at_once(self) -> int:
-        most = max(self.goal.seeds, self.goal.search_seeds)
-        return self.goal.concurrency or most
+        return self.goal.concurrency or max(self.goal.seeds, self.goal.search_seeds)
 
     def plan(self, trial: Trial) -> Plan:
         """A setting that names the baseline has its id only once that is trained with this seed."""
@@ -171,32 +179,24 @@ class MinimizePlan:
                 setting = replace(setting, changes=(*setting.changes, *read_source({}, unset).overrides))
                 plan = self._plan(setting, self.first_seed)
             with located(plan.origins):
-                self._require_fit(plan)
+                require_sound_run(plan, self.ladder)
                 require_same_scores(plan, self.baseline.plan)
                 self.ladder.check_setting(setting.keys_naming_baseline)
             planned, _ = self._priced(setting, plan)
         except InputError as error:
             if is_own:
-                raise InputError(
-                    f"{error.problem}\nAt the setting: {setting.name}", error.key, error.origin
-                ) from None
+                problem = f"{error.problem}\nAt the setting: {setting.name}"
+                raise InputError(problem, error.key, error.origin) from None
             self.left_out[setting.name] = str(InputError(error.problem, error.key))
             return
         cost, dearest = planned.cost, self.baseline.cost
-        if twin := next(
-            (name for name, each in self.settings.items() if each.plan.folder == plan.folder), None
-        ):
-            self.left_out[setting.name] = f"it computes the same as {twin}."
+        if twins := [name for name, each in self.settings.items() if each.plan.folder == plan.folder]:
+            self.left_out[setting.name] = f"it computes the same as {twins[0]}."
         elif cost is not None and dearest is not None and not is_cheaper(cost, dearest):
             amounts = (readable.metric(self.goal.cost, each) for each in (cost, dearest))
             self.left_out[setting.name] = "it saves nothing: {} against the baseline's {}.".format(*amounts)
         else:
             self.settings[setting.name] = planned
-
-    def _require_fit(self, plan: Plan) -> None:
-        require_held_out_scores(plan)
-        if self.ladder.endings and not plan.experiment.checkpoints.enabled:
-            raise InputError("must be true, since the answer is an exported model.", "checkpoints.enabled")
 
     def _priced(self, setting: Setting, plan: Plan) -> tuple[PlannedSetting, Forecast]:
         # A partition that suits the first seed may leave a user without images at another.
@@ -205,7 +205,8 @@ class MinimizePlan:
         idle = self.ladder.keys_of_equal_time(plan)
         kind = repr([each for each in setting.plain_changes.items() if idle.isdisjoint(each[0].split("."))])
         data, placement = self._planner.data(plan.experiment), self._placement_here(plan)
-        run = Forecast(plan, data, placement, takes_steps=kind not in self._seconds)
+        device, is_new = torch.device(placement.device), kind not in self._seconds
+        run = Forecast(plan, data, estimate_run(plan, data, placement, device, takes_steps=is_new))
         seconds = self._seconds.setdefault(kind, run.estimate.seconds / placement.concurrency)
         return PlannedSetting(setting, plan, self.ladder.price(run), seconds), run
 

@@ -22,6 +22,7 @@ class MinimizePolicy(SearchPolicy):
         self.planned = planned
         self.plans = [each.plan for each in planned.settings.values()]
         self.procedure = Procedure(planned.goal, planned.first_seed, self)
+        self.fresh_baselines = [Trial(BASELINE, seed) for seed in self.procedure.fresh_seeds]
         self.record = MinimizeRecord.read(planned.home)
         self.obstacle: Plan | None = None
         """A run whose failure says nothing of a setting, and so ends the command."""
@@ -64,6 +65,9 @@ class MinimizePolicy(SearchPolicy):
             self.folder(trial).finished_summary() or self.error_of(trial)
         )
 
+    def _is_open(self, trial: Trial) -> bool:
+        return not (self.is_waiting(trial) or self.has_ended(trial))
+
     def unmeasured(self) -> list[RunFolder]:
         """The runs whose measurement is all that the search waits for."""
         step, is_measured = self.step, self.planned.cost.measure
@@ -94,9 +98,9 @@ class MinimizePolicy(SearchPolicy):
         stages = dict.fromkeys(self.step.trials, self.step.stage)
         if slots > 1 and not all(map(self.has_ended, stages)):
             # Any confirmation needs these, so they fill idle slots.
-            stages |= {Trial(BASELINE, seed): "confirmation" for seed in self.procedure.fresh_seeds}
+            stages |= dict.fromkeys(self.fresh_baselines, "confirmation")
         for trial, stage in stages.items():
-            if not (self.is_waiting(trial) or self.has_ended(trial)):
+            if self._is_open(trial):
                 label = f"{stage}: {trial.setting}, seed {trial.seed}"
                 yield Candidate(self.planned.plan(trial), label, trial._asdict(), self.planned.at_once)
 
@@ -107,9 +111,7 @@ class MinimizePolicy(SearchPolicy):
     def result(self, outcome: Callable[[Plan], Summary]) -> list[Summary]:
         """The failed runs that ended the command, if any did."""
         trials = self.step.trials if self.step else []
-        left = (
-            self.planned.plan(each) for each in trials if not (self.is_waiting(each) or self.has_ended(each))
-        )
+        left = map(self.planned.plan, filter(self._is_open, trials))
         summaries = map(outcome, [self.obstacle] if self.obstacle else left)
         return [each for each in summaries if each["status"] == "failed"]
 

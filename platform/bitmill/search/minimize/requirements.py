@@ -6,11 +6,12 @@ from bitmill import readable
 from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import MinimizeSettings
 from bitmill.planning.plan import Plan
+from bitmill.search.minimize.ladder import Ladder
 from bitmill.stats.paired import Groups
 from bitmill.stats.power import ASSUMED_DISAGREEMENT, images_needed, least_tolerance, usual_tolerance
 
 
-def require_held_out_scores(plan: Plan) -> None:
+def require_sound_run(plan: Plan, ladder: Ladder) -> None:
     experiment = plan.experiment
     if not plan.data.classes:
         raise InputError("has no labels to measure accuracy on. See recipe.knn_data.", "data")
@@ -40,6 +41,8 @@ def require_held_out_scores(plan: Plan) -> None:
             raise InputError(
                 "would leave the runs unfinished. To pause a search, set minimize.max_minutes.", key
             )
+    if ladder.endings and not experiment.checkpoints.enabled:
+        raise InputError("must be true, since the answer is an exported model.", "checkpoints.enabled")
 
 
 def require_enough_images(plan: Plan, groups: Groups | None, goal: MinimizeSettings) -> None:

@@ -13,7 +13,6 @@ from bitmill.runs.provenance import now
 from bitmill.search.minimize.plan import MinimizePlan
 from bitmill.search.minimize.policy import MinimizePolicy
 from bitmill.search.minimize.procedure import Trial, is_cheaper
-from bitmill.stats.paired import PairedDifference
 from bitmill.stats.power import images_needed, would_settle
 
 
@@ -74,12 +73,7 @@ def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
         "tested": decisive,
         "would_settle": would_settle(found, goal.within, goal.alpha) if found and is_open else [],
         "confirmations": count_confirmations(first.out, first.data.tested_on, first.data.test_hashes),
-        "runs": sum(
-            map(
-                policy.has_ended,
-                {*procedure.trials, *(Trial(BASELINE, each) for each in procedure.fresh_seeds)},
-            )
-        ),
+        "runs": sum(map(policy.has_ended, {*procedure.trials, *policy.fresh_baselines})),
         "is_out_of_runs": procedure.is_out_of_runs,
         "inherited": _inherited(policy, answer["name"]) if answer else 0,
         "baseline": baseline,
@@ -98,10 +92,9 @@ def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
 
 
 def _ended(policy: MinimizePolicy, name: str, *stages: str) -> list[Trial]:
-    trials = policy.procedure.trials.items()
-    return [
-        each for each, stage in trials if each.setting == name and stage in stages and policy.has_ended(each)
-    ]
+    """Of those stages, or else of all."""
+    trials = (each for each, stage in policy.procedure.trials.items() if stage in stages or not stages)
+    return [each for each in trials if each.setting == name and policy.has_ended(each)]
 
 
 def _mean_cost(policy: MinimizePolicy, name: str, *stages: str) -> float | None:
@@ -134,20 +127,21 @@ def _side(policy: MinimizePolicy, name: str) -> dict[str, Any]:
 
 def _row(policy: MinimizePolicy, name: str) -> dict[str, Any]:
     procedure, alpha = policy.procedure, policy.planned.goal.alpha
-    ended = _ended(policy, name, "screening", "search", "confirmation")
     validation, test = None, None
     if probe := procedure.probes.get(name):
         validation = {"difference": probe.mean, "seeds": probe.seeds}
     elif name in procedure.screened:
         validation = {"difference": procedure.screened[name], "seeds": 1}
-    if isinstance(found := procedure.tests.get(name), PairedDifference):
+    if found := procedure.tests.get(name):
         test = {
             "difference": found.mean,
             "bound": found.lower_bound(alpha),
             "upper_bound": found.upper_bound(alpha),
             "confirmed": procedure.is_confirmed(name),
         }
-    errors = (f"seed {each.seed}: {error}" for each in ended if (error := policy.error_of(each)))
+    errors = (
+        f"seed {each.seed}: {error}" for each in _ended(policy, name) if (error := policy.error_of(each))
+    )
     return {
         "name": name,
         "changes": policy.planned.settings[name].setting.plain_changes,
@@ -162,10 +156,9 @@ def _row(policy: MinimizePolicy, name: str) -> dict[str, Any]:
 
 def _run_ids(policy: MinimizePolicy, name: str) -> list[str]:
     """Of all that it was asked for, as far as they have an id yet."""
-    trials = (
-        each for each in policy.procedure.trials if each.setting == name and not policy.is_waiting(each)
-    )
-    return [plan.folder.id for plan in map(policy.planned.plan, trials) if not plan.is_provisional]
+    trials = (each for each in policy.procedure.trials if each.setting == name)
+    plans = (policy.planned.plan(each) for each in trials if not policy.is_waiting(each))
+    return [plan.folder.id for plan in plans if not plan.is_provisional]
 
 
 def _inherited(policy: MinimizePolicy, name: str) -> int:
@@ -177,16 +170,7 @@ def _inherited(policy: MinimizePolicy, name: str) -> int:
 def _caveats(planned: MinimizePlan, name: str) -> Iterator[str]:
     """What the claim for this answer depends on."""
     baseline, answer = planned.baseline, planned.settings[name]
-    shared = [
-        fingerprint
-        for each in (baseline, answer)
-        for key, fingerprint in (
-            ("init_from", each.plan.start_fingerprint),
-            ("teacher", each.plan.teacher_fingerprint),
-        )
-        if key not in each.setting.keys_naming_baseline
-    ]
-    if any(shared):
+    if any(each.shares_weights for each in (baseline, answer)):
         yield "All seeds start or learn from the same trained weights, so the claim holds for those weights."
     yield from planned.ladder.caveats(baseline.plan, answer.plan)
 
@@ -196,8 +180,7 @@ def _notices(policy: MinimizePolicy, names: list[str]) -> list[str]:
     notices = [each.sentence() for each in policy.planned.baseline.plan.data.left_out]
     known = set(notices)
     for name in names:
-        ended = _ended(policy, name, "screening", "search", "confirmation")
-        summaries = (policy.folder(each).finished_summary() or {} for each in ended)
+        summaries = (policy.folder(each).finished_summary() or {} for each in _ended(policy, name))
         said = ([*each.get("notices", ()), *each.get("warnings", ())] for each in summaries)
         own = [
             each
