@@ -6,6 +6,7 @@ import multiprocessing
 import shlex
 import shutil
 import signal
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise, product
 from pathlib import Path
@@ -21,12 +22,14 @@ from bitmill.config.sources import read_source
 from bitmill.config.yaml_text import to_yaml
 from bitmill.experiment.failures import own_failure, record_error
 from bitmill.planning.bundle import Bundle
+from bitmill.planning.estimates import estimate_run
 from bitmill.planning.planner import Planner
 from bitmill.report.analysis.comparison import compare_groups
 from bitmill.report.analysis.index import Index, list_runs
 from bitmill.report.render.minimize_text import conclusion
 from bitmill.runs.attempt import claim
 from bitmill.runs.minimize_file import ImageSample, is_searching, searching
+from bitmill.runs.placement import Placement
 from bitmill.search.minimize.plan import MinimizePlan
 from bitmill.search.minimize.policy import MinimizePolicy
 from bitmill.search.minimize.result import describe_plan
@@ -499,6 +502,19 @@ def test_rungs_that_differ_only_in_their_bits_are_timed_once_and_each_is_weighed
     assert len(timed) == 3  # The baseline, 4 bits and binary weights.
     assert len({each.seconds for each in trained}) == 1 and trained[0].seconds > 0
     assert [each.cost for each in trained] == [11968, 9600, 7232]
+
+
+@pytest.mark.parametrize(
+    ("threads", "seconds", "is_used"), [(1, 0.16, True), (4, 16, True), (4, 0.16, False)]
+)
+def test_a_timing_of_the_baseline_serves_again_unless_short_steps_had_more_threads(threads, seconds, is_used):
+    source = read_source(SEARCH | {"minimize": QUICK})
+    planner, placement = Planner(source, "runs", local=True), Placement(1, threads, "cpu")
+    plan = planner.plan()
+    found = estimate_run(plan, planner.data(plan.experiment), Placement(1, 1, "cpu"), torch.device("cpu"))
+    planned = MinimizePlan(source, "runs", True, (replace(found, seconds=seconds), placement))
+    assert (planned.baseline.seconds == threads * seconds) == is_used
+    assert planned.baseline.cost == found.model_bytes
 
 
 def test_one_search_of_a_name_at_a_time():

@@ -20,7 +20,7 @@ from bitmill.config.nodes import Scalar
 from bitmill.config.sources import ExperimentSource, read_source
 from bitmill.experiment.reading import read_experiment
 from bitmill.experiment.schema import Experiment
-from bitmill.planning.estimates import estimate_run
+from bitmill.planning.estimates import RunEstimate, estimate_run
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
 from bitmill.report.render.minimize_text import seeds_covered
@@ -43,6 +43,10 @@ from bitmill.weights import starting
 
 log = logging.getLogger(__name__)
 
+Timed = tuple[RunEstimate, Placement]
+
+_LONG_STEP_SECONDS = 0.2
+"""Such a step keeps all its threads busy, so its time tells that with fewer of them."""
 _CHANGED = (
     "the images or their labels have changed during the search, so its runs cannot be compared. "
     "Undo the change, and the same command continues. With the change, it starts a new search."
@@ -75,10 +79,21 @@ def _as_base(source: ExperimentSource) -> ExperimentSource:
     return replace(source, files=(*source.files, *read_source(names, origin=source.files[-1].origin).files))
 
 
+def _rescaled(found: RunEstimate, then: Placement, now: Placement) -> RunEstimate | None:
+    """For another placement, unless that must be timed anew."""
+    steps = found.experiment.epochs * found.replica.steps_per_epoch
+    if then.threads != now.threads and (now.device != "cpu" or found.seconds < _LONG_STEP_SECONDS * steps):
+        return None
+    return replace(found, seconds=found.seconds * then.threads / now.threads)
+
+
 class MinimizePlan:
     """Building one raises an `InputError` unless the search can give a sound answer. It writes nothing."""
 
-    def __init__(self, source: ExperimentSource, out: str | os.PathLike[str], local: bool) -> None:
+    def __init__(
+        self, source: ExperimentSource, out: str | os.PathLike[str], local: bool, alone: Timed | None = None
+    ) -> None:
+        """`alone` is the baseline as a run by itself, if that was timed on this machine."""
         goal = read_goal(source)
         with located(goal.origins):
             self.ladder = ladder_of(goal.settings.cost)
@@ -99,7 +114,7 @@ class MinimizePlan:
             if first.data.test_groups == first.data.test_images:
                 self.groups["test"] = None
             require_enough_images(first, self.groups["test"], self.goal)
-            self.baseline, forecast = self._priced(Setting(BASELINE, ()), first)
+            self.baseline, forecast = self._priced(Setting(BASELINE, ()), first, alone)
             self.settings = {BASELINE: self.baseline}
             self.left_out: dict[str, str] = {}
             """By name, why a setting is not tried."""
@@ -198,15 +213,18 @@ class MinimizePlan:
         else:
             self.settings[setting.name] = planned
 
-    def _priced(self, setting: Setting, plan: Plan) -> tuple[PlannedSetting, Forecast]:
+    def _priced(
+        self, setting: Setting, plan: Plan, alone: Timed | None = None
+    ) -> tuple[PlannedSetting, Forecast]:
         # A partition that suits the first seed may leave a user without images at another.
         for seed in chain(*seed_ranges(self.goal, self.first_seed)):
             self._planner.with_seed(plan, seed)
         idle = self.ladder.keys_of_equal_time(plan)
         kind = repr([each for each in setting.plain_changes.items() if idle.isdisjoint(each[0].split("."))])
         data, placement = self._planner.data(plan.experiment), self._placement_here(plan)
+        found = alone and _rescaled(*alone, placement)
         device, is_new = torch.device(placement.device), kind not in self._seconds
-        run = Forecast(plan, data, estimate_run(plan, data, placement, device, takes_steps=is_new))
+        run = Forecast(plan, data, found or estimate_run(plan, data, placement, device, takes_steps=is_new))
         seconds = self._seconds.setdefault(kind, run.estimate.seconds / placement.concurrency)
         return PlannedSetting(setting, plan, self.ladder.price(run), seconds), run
 
