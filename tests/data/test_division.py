@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import bitmill
 from bitmill.config.errors import InputError
 from bitmill.data.photos.folder import Folder
-from bitmill.data.splitting.division import Wish, divide, plain_division
+from bitmill.data.splitting.division import Divider, Wish, plain_division
 from bitmill.data.splitting.kinship import Kinship
 from bitmill.data.splitting.sieve import Layout
 from bitmill.runs.image_record import NOTHING, ImageRecord, marks_of
@@ -260,7 +260,7 @@ def test_no_family_is_on_two_sides_and_a_run_from_this_one_gets_the_same_splits(
     before = ImageRecord(marks[:200][random.random(200) < share])
     plain = plain_division(layout, wish)
     try:
-        found = divide(layout, wish, plain, before, keeps=False)
+        found = Divider(layout, wish, plain, before, keeps=False).division()
     except InputError:
         assert grouped and share == 0.3  # Nearly all are then related.
         return
@@ -273,4 +273,4 @@ def test_no_family_is_on_two_sides_and_a_run_from_this_one_gets_the_same_splits(
         assert found.digest() == plain.digest()
     picked = NOTHING.picked if found.val is None else marks[found.val]
     after = before | ImageRecord(marks[found.train], picked)
-    assert divide(layout, wish, plain, after, keeps=False).digest() == found.digest()
+    assert Divider(layout, wish, plain, after, keeps=False).division().digest() == found.digest()

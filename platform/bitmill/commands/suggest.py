@@ -137,7 +137,7 @@ def _embedding(experiment: Experiment, root: Path, paths: list[str]) -> tuple[Ma
 
     def load(fitted: Experiment) -> ImageData:
         nonlocal splits  # Read once, so that a bad photo is named once.
-        splits = splits or cast(Folder, fitted.data).read_files(root, paths)[0]
+        splits = splits or cast(Folder, fitted.data).read_files(root, paths)
         return fitted.data.divide_any(splits, is_scored=False)
 
     experiment, data = fitted_to_start(experiment, start, out, load)

@@ -24,8 +24,6 @@ log = logging.getLogger(__name__)
 
 def download(target: Path, md5: str, mirrors: Iterable[str]) -> None:
     """Take `target`'s name from the first mirror that serves it whole. A broken transfer leaves no file."""
-    if target.is_file():
-        return
     with _taking_turns(target):
         if not target.is_file():
             _fetch(target, md5, mirrors)

@@ -15,7 +15,7 @@ from bitmill.config.settings import Component, Incidental
 from bitmill.data.augmentation.augment import Augment
 from bitmill.data.cache import data_home
 from bitmill.data.images import ImageData, Normalization, Split, Splits
-from bitmill.data.splitting.division import Wish, divide, plain_division
+from bitmill.data.splitting.division import Divider, Wish, plain_division
 from bitmill.data.splitting.numbered import Numbered, Origin
 from bitmill.runs.image_record import NOTHING, ImageRecord
 
@@ -72,11 +72,8 @@ class DataSource(Component):
 
     def identity(self) -> dict[str, Any]:
         """Without an idle choice. It is allowed, so that a sweep's budgets can include none."""
-        return {
-            key: each
-            for key, each in super().identity().items()
-            if self.label_budget or key != "label_choice"
-        }
+        identity = super().identity()
+        return {key: each for key, each in identity.items() if self.label_budget or key != "label_choice"}
 
     @abstractmethod
     def read(self) -> Splits: ...
@@ -122,7 +119,7 @@ class DataSource(Component):
         images, wish = Numbered(splits, self.origin), Wish(self.val_size, is_scored)
         division = plain = plain_division(images.layout, wish)
         if is_scored and self.origin != "generated" and not self._is_plain:
-            division = divide(images.layout, wish, plain, seen, self.copies == "keep")
+            division = Divider(images.layout, wish, plain, seen, self.copies == "keep").division()
         if self.train_size and self.train_size > (left := len(division.train)):
             problem = f"{self.train_size:,} is more than the {left:,} images that validation leaves."
             raise InputError(problem, "data.train_size")

@@ -4,8 +4,6 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from bitmill.runs.folder import Summary
-
 _REASONS = {
     "unreadable": "cannot be read",
     "unlisted": "without a label",
@@ -65,11 +63,3 @@ class LeftOut:
 
 def as_json(parts: Iterable[LeftOut]) -> list[dict[str, Any]]:
     return list(map(asdict, parts))
-
-
-def left_out_of(summary: Summary) -> list[LeftOut]:
-    """Empty for a run of a release that did not count them."""
-    try:
-        return [LeftOut(**each) for each in summary.get("left_out") or ()]
-    except TypeError:
-        return []

@@ -1,14 +1,18 @@
-"""MNIST (LeCun, Cortes and Burges) and Fashion-MNIST (Xiao, Rasul and Vollgraf)."""
+"""MNIST (LeCun, Cortes and Burges) and Fashion-MNIST (Xiao, Rasul and Vollgraf), in IDX files."""
 
+import gzip
 import hashlib
+import math
+import zlib
 from pathlib import Path
 from typing import ClassVar
 
+import numpy as np
+from numpy.typing import NDArray
 from pydantic import NonNegativeInt
 
 from bitmill.config.errors import InputError
-from bitmill.data.arrays.idx import read_idx
-from bitmill.data.arrays.split import Arrays, ArraySource, checked
+from bitmill.data.arrays.split import Arrays, ArraySource, checked, damaged
 from bitmill.data.download import as_published, download, lacking
 from bitmill.data.source import StoredSource
 
@@ -20,6 +24,8 @@ _FILES = (
 )
 # Both sets use the same file names, so only their content tells them apart.
 _NAME_BY_TEST_LABELS_SHA256 = {"ddeff807876a9661": "mnist", "3d0e6c6ea990b53b": "fashion-mnist"}
+_GZIP_MAGIC = b"\x1f\x8b"
+_UNSIGNED_BYTES = b"\x00\x00\x08"
 
 
 class IdxSource(ArraySource, StoredSource):
@@ -30,7 +36,7 @@ class IdxSource(ArraySource, StoredSource):
 
     def decode(self, files: list[Path]) -> tuple[Arrays, Arrays, tuple[str, ...]]:
         train, test = (
-            checked(read_idx(images, 3)[:, None], read_idx(labels, 1), len(self.classes), labels)
+            checked(_read_idx(images, 3)[:, None], _read_idx(labels, 1), len(self.classes), labels)
             for images, labels in (files[:2], files[2:])
         )
         if train[0].shape[1:] != test[0].shape[1:]:
@@ -69,6 +75,27 @@ def _find_files(folder: Path) -> dict[str, Path]:
         if entry.is_file()
     }
     return {name: named[name] for name in _FILES if name in named}
+
+
+def _read_idx(path: Path, dimensions: int) -> NDArray[np.uint8]:
+    """An array of bytes. Compression is told by content, since browsers unzip files without renaming."""
+    try:
+        content = path.read_bytes()
+        if content.startswith(_GZIP_MAGIC):
+            content = gzip.decompress(content)
+    except (OSError, EOFError, zlib.error) as error:
+        raise damaged(path, f"cannot be read ({error})") from None
+    header = 4 + 4 * dimensions
+    if len(content) < header or content[:4] != _UNSIGNED_BYTES + bytes([dimensions]):
+        raise damaged(path, f"is not an IDX file of {'labels' if dimensions == 1 else 'images'}")
+    shape = np.frombuffer(content, ">u4", dimensions, offset=4).tolist()
+    if len(content) - header != math.prod(shape):
+        raise damaged(
+            path, f"holds {len(content) - header:,} values where its header promises {math.prod(shape):,}"
+        )
+    if not math.prod(shape):
+        raise damaged(path, "is empty")
+    return np.frombuffer(content, np.uint8, offset=header).reshape(shape).copy()
 
 
 class Mnist(IdxSource):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
@@ -67,10 +68,7 @@ def shifted_crop(images: Tensor, padding: int, top: keyed.Indices, left: keyed.I
         )
         return windows[rows, :, tops, lefts]
     # On batches this small, NumPy's indexing is several times faster than torch's.
-    pixels, places = images.numpy(), 2 * padding + 1
-    padded = np.zeros((count, channels, height + 2 * padding, width + 2 * padding), pixels.dtype)
-    padded[:, :, padding:-padding, padding:-padding] = pixels
-    shape, strides = (count, channels, places, places, height, width), padded.strides + padded.strides[2:]
-    return torch.from_numpy(
-        np.ndarray(shape, pixels.dtype, padded, 0, strides)[np.arange(count), :, top, left]
-    )
+    padded = np.zeros((count, channels, height + 2 * padding, width + 2 * padding), images.numpy().dtype)
+    padded[:, :, padding:-padding, padding:-padding] = images.numpy()
+    shifts = sliding_window_view(padded, (height, width), (2, 3))
+    return torch.from_numpy(shifts[np.arange(count), :, top, left])

@@ -58,8 +58,15 @@ class StrongViews(Settings):
 
     def __call__(self, images: Tensor, samples: keyed.Indices, key: int) -> Tensor:
         """From pixels of 0 to 255, which are rounded if they are floats, to new ones in uint8."""
-        height, width = images.shape[2:]
-        return distort(images, *self.steps(samples, key), self.squares(samples, key, height, width))
+        if len(samples) != len(images):  # The kernels check no bounds.
+            raise ValueError(f"{len(images)} images came with {len(samples)} sample numbers")
+        if images.is_floating_point():
+            images = images.detach().round().clamp_(0, 255)
+        # A GPU's images go through the CPU's kernel too, as bytes, so a view has the same bits on any device.
+        views = torch.empty(images.shape, dtype=torch.uint8, device="cpu").copy_(images.to(torch.uint8))
+        changes = *self.steps(samples, key), self.squares(samples, key, *images.shape[2:])
+        strong_kernels.distort(views.numpy(), *map(np.ascontiguousarray, changes))
+        return views.to(images.device)
 
     def steps(self, samples: keyed.Indices, key: int) -> tuple[keyed.Indices, NDArray[np.float64]]:
         """Places in `OPERATIONS` and their amounts, both shaped (samples, operations)."""
@@ -78,17 +85,3 @@ class StrongViews(Settings):
         side = size * self.cutout * min(height, width)
         square = np.stack([down * height - side / 2, across * width - side / 2, np.ceil(side)], axis=1)
         return square.clip(min=0).astype(np.int64)
-
-
-def distort(
-    images: Tensor, operations: keyed.Indices, amounts: NDArray[np.float64], squares: keyed.Indices
-) -> Tensor:
-    """Each image after its row of operations and its square, in uint8 on the images' device."""
-    if len(operations) != len(images):  # The kernels check no bounds.
-        raise ValueError(f"{len(images)} images came with {len(operations)} sample numbers")
-    if images.is_floating_point():
-        images = images.detach().round().clamp_(0, 255)
-    # A GPU's images go through the CPU's kernel too, as bytes, so a view has the same bits on any device.
-    views = torch.empty(images.shape, dtype=torch.uint8, device="cpu").copy_(images.to(torch.uint8))
-    strong_kernels.distort(views.numpy(), *map(np.ascontiguousarray, (operations, amounts, squares)))
-    return views.to(images.device)

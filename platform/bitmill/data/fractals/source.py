@@ -131,11 +131,10 @@ class Fractals(DataSource):
 
     def read(self) -> Splits:
         side = self.image_size
-        systems = (
-            read_systems(self.systems, self.classes)
-            if self.systems
-            else sample_systems(self.systems_seed, self.classes)
-        )
+        if self.systems:
+            systems = read_systems(self.systems, self.classes)
+        else:
+            systems = sample_systems(self.systems_seed, self.classes)
         scenes = Scenes(
             systems,
             side,

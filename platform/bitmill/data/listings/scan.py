@@ -80,9 +80,9 @@ class Listing:
 
 def class_name(text: str) -> str:
     """macOS stores an accent as a separate character, so names are composed before they are compared."""
-    return (
-        text if text.isascii() else unicodedata.normalize("NFC", os.fsencode(text).decode(errors="replace"))
-    )
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", os.fsencode(text).decode(errors="replace"))
 
 
 def _is_litter(name: str) -> bool:

@@ -7,8 +7,6 @@ SPLIT_BY_NAME = {
     **dict.fromkeys(("val", "valid", "validation", "dev", "publictest"), "val"),
     **dict.fromkeys(("test", "testing", "privatetest"), "test"),
 }
-
-
 _ALSO_IN_CELLS = {"holdout": "test", "heldout": "test", "eval": "val", "evaluation": "val"}
 
 

@@ -18,8 +18,13 @@ from bitmill.data.photos.groups import find_group_column, with_folder_groups
 from bitmill.data.photos.labelling import Labeller, lacks_classes, only_one
 from bitmill.data.photos.layout import find_splits, find_training_place
 from bitmill.data.photos.source import PhotoSource
-from bitmill.data.photos.unlabelled import UNLABELLED, with_unlabelled
-from bitmill.data.photos.unlisted import images_around, only_labelled, with_unlisted
+from bitmill.data.photos.unlabelled import (
+    UNLABELLED,
+    images_around,
+    only_labelled,
+    with_unlabelled,
+    with_unlisted,
+)
 from bitmill.data.tables.columns import NamedColumns
 from bitmill.data.tables.discovery import has_label_column, ids_in, label_files
 from bitmill.data.tables.lists import read_list
@@ -90,15 +95,10 @@ class Folder(PhotoSource):
 
     def resolved(self) -> dict[str, Any]:
         """Without some unset keys, which would lengthen the header of every exported file."""
+        resolved = super().resolved()
         return {
-            key: each
-            for key, each in super().resolved().items()
-            if each is not None or key not in _OMITTED_IF_UNSET
+            key: each for key, each in resolved.items() if each is not None or key not in _OMITTED_IF_UNSET
         }
-
-    @property
-    def _has_users(self) -> bool:
-        return self.user_column is not None or self.user_folder is not None
 
     @property
     def columns(self) -> NamedColumns:
@@ -117,9 +117,8 @@ class Folder(PhotoSource):
 
     @one_reading()
     def allowing_no_labels(self) -> Self:
-        return (
-            self.model_copy(update={"labels": False}) if self._lacks_labels(self._training_place()) else self
-        )
+        lacks_labels = self._lacks_labels(self._training_place())
+        return self.model_copy(update={"labels": False}) if lacks_labels else self
 
     def _lacks_labels(self, place: Path) -> bool:
         if self._names_a_column_of_ids:
@@ -210,7 +209,8 @@ class Folder(PhotoSource):
             files = labeller.files
         else:
             (listings, files), labeller = self._without_labels(), None
-        if needs_train and self._has_users and (train := listings["train"]).paths and not train.users:
+        has_users = self.user_column is not None or self.user_folder
+        if needs_train and has_users and (train := listings["train"]).paths and not train.users:
             if self.user_folder:
                 problem = f"is for folders, and the training images are listed in {train.origin}."
                 raise InputError(

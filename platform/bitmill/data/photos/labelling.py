@@ -21,7 +21,7 @@ from bitmill.data.listings.scan import (
 )
 from bitmill.data.listings.split_names import split_hinted_by
 from bitmill.data.listings.user_folders import FolderLevel
-from bitmill.data.photos.unlisted import images_around
+from bitmill.data.photos.unlabelled import images_around
 from bitmill.data.tables.columns import NamedColumns, NoSuchColumn
 from bitmill.data.tables.discovery import has_label_column, ids_in, label_files
 from bitmill.data.tables.lists import UnclearSplit, read_list
@@ -65,11 +65,7 @@ class Labeller:
     """The training split is to be read first."""
 
     def __init__(
-        self,
-        root: Path | None,
-        columns: NamedColumns,
-        spare_files: list[Path],
-        level: FolderLevel | None = None,
+        self, root: Path | None, columns: NamedColumns, spare_files: list[Path], level: FolderLevel | None
     ) -> None:
         """`spare_files` are the root's label files that are no split's own."""
         self._level, self._needs_users = level, False
@@ -127,7 +123,8 @@ class Labeller:
         scanned = self._level.scan(inner, key, self._needs_users) if self._level else scan_classes(inner, key)
         below = subfolders(inner)
         self._folders += [place, *below, *subfolders(self._root or place)]
-        within = [file for folder in below if (file := _standard_file(folder))]
+        standard = ([file for name in _STANDARD_FILES if (file := each / name).is_file()] for each in below)
+        within = [files[0] for files in standard if files]
         self._within += within
         candidates = [*([file] for file in dict.fromkeys(self._spare)), *([within] if within else [])]
         if self._needs_users and self._columns.user is not None:
@@ -202,9 +199,9 @@ class Labeller:
         may_divide = scanned.origin == self._root and split_hinted_by(file.stem)
         if overrules or adds or (pairs and agrees and not may_divide):
             self._used.update(files)
-        return (
-            listed if overrules else replace(listed, origin=scanned.origin, labels=folders) if adds else None
-        )
+        if overrules:
+            return listed
+        return replace(listed, origin=scanned.origin, labels=folders) if adds else None
 
     def mention_unused(self, group_files: list[Path]) -> None:
         self._used.update(group_files)
@@ -234,7 +231,3 @@ def _with_users_of(scanned: Listing, listed: Listing) -> Listing:
     rows = [row_of[os.path.normpath(path)] for path in listed.paths]
     users, groups = (each and [each[row] for row in rows] for each in (scanned.users, scanned.groups))
     return replace(listed, users=users or listed.users, groups=groups)
-
-
-def _standard_file(folder: Path) -> Path | None:
-    return next(filter(Path.is_file, (folder / name for name in _STANDARD_FILES)), None)

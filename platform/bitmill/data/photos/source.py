@@ -3,6 +3,7 @@
 import hashlib
 import json
 import logging
+import os
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import partial
@@ -201,11 +202,10 @@ class PhotoSource(StoredSource):
     def _scored_listing(self, listings: dict[str, Listing], split: str) -> Listing | None:
         return listings.get(split) or listings.get("val")
 
-    def read_files(self, origin: Path, paths: list[str]) -> tuple[Splits, list[str]]:
-        """Just these images, without labels, and the paths of those that can be read."""
+    def read_files(self, origin: Path, paths: list[str]) -> Splits:
+        """Just these images, without labels."""
         listings = {"train": Listing(origin, paths, [""] * len(paths))}
-        splits = self.model_copy(update={"cache": False})._read(listings, {"": 0})
-        return splits, splits.train.files
+        return self.model_copy(update={"cache": False})._read(listings, {"": 0})
 
     def _read(self, listings: dict[str, Listing], classes: dict[str, int]) -> Splits:
         paths = [path for listing in listings.values() for path in listing.paths]
@@ -218,16 +218,13 @@ class PhotoSource(StoredSource):
             log.warning("%s", sentence)
         good = self._good_rows(found, paths)
 
-        store: FileStore | DecodedStore
-        store = FileStore(
-            [paths[row] for row in good], found.sizes[good], found.hashes[good], framing, self.max_pixels
-        )
+        encoded = np.array([os.fsencode(paths[row]) for row in good])
+        files = FileStore(encoded, found.sizes[good], found.hashes[good], framing, self.max_pixels)
         split_of = np.repeat(list(listings), [len(listing.paths) for listing in listings.values()])[good]
         rows = {name: np.flatnonzero(split_of == name) for name in listings}
         if empty := [name for name in rows if not len(rows[name])]:
             raise InputError(f"no image of {listings[empty[0]].origin} can be read.", "data")
-        if self.cache:
-            store = DecodedStore(store, framing, subject, state)
+        store = DecodedStore(files, subject, state) if self.cache else files
         marks = found.marks(labels)
         marks["group"] = _group_hashes([*listings.values()])
         marks, labels, sums = marks[good], labels[good], found.sums[good]

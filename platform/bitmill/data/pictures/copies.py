@@ -8,16 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bitmill.data.keyed import Indices
+from bitmill.data.pictures import likeness
 from bitmill.data.pictures.decode import Pixels
-from bitmill.data.pictures.likeness import (
-    COMPARED_SIDE,
-    SKETCH_LENGTH,
-    SKETCHED_SIDE,
-    Sketches,
-    are_one_picture,
-    looks_of,
-    write_sketch,
-)
+from bitmill.data.pictures.likeness import COMPARED_SIDE, SKETCH_LENGTH, SKETCHED_SIDE, Sketches
 
 _NEAR = 3.5
 """In levels, the root mean square between sketches. Copies differ by about 1, and other photos by over 7."""
@@ -50,7 +43,8 @@ class CopyFinder:
     def show(self, row: int, pixels: Pixels, full_size: tuple[int, int]) -> None:
         if min(pixels.shape[:2]) < min(SKETCHED_SIDE, *full_size):
             pixels, _ = self._decode(row, SKETCHED_SIDE)
-        self._hashes[row], self._is_shown[row] = write_sketch(pixels, full_size, self._sketches[row]), True
+        self._hashes[row] = likeness.write_sketch(pixels, full_size, self._sketches[row])
+        self._is_shown[row] = True
 
     def finish(self) -> tuple[Indices, NDArray[np.bool_], NDArray[np.int16]]:
         """The `pictures`, `doubts` and `looks` of an `Inspection`."""
@@ -60,7 +54,7 @@ class CopyFinder:
         found, is_doubtful = self._join(rows)
         pictures, doubts = np.arange(len(self._hashes)), np.zeros(len(self._hashes), bool)
         pictures[shown], doubts[shown] = rows[found][place_of], is_doubtful[place_of]
-        return pictures, doubts, looks_of(self._sketches)
+        return pictures, doubts, likeness.looks_of(self._sketches)
 
     def _join(self, rows: Indices) -> tuple[Indices, NDArray[np.bool_]]:
         """Of rows with different pixels: each one's picture, and whether it has two that are stored alike."""
@@ -68,11 +62,11 @@ class CopyFinder:
         encoding = cache(lambda place: numbers.setdefault(self._encoding(int(rows[place])), len(numbers)))
         decoded = lru_cache(4)(lambda place: self._decode(int(rows[place]), COMPARED_SIDE))
         pairs, is_crowded = _near_pairs(self._sketches[rows], encoding)
-        pictures, mismatches = _Pictures(len(rows)), [0] * len(rows)
+        parents, mismatches = list(range(len(rows))), [0] * len(rows)
         # One camera's shots can differ by less than a JPEG does from its original. A picture gets only one.
         cameras = {place: {encoding(place)} for place in np.flatnonzero(is_crowded).tolist()}
         for one, other in pairs.tolist():
-            first, second = pictures.find(one), pictures.find(other)
+            first, second = _root(parents, one), _root(parents, other)
             if first == second or max(mismatches[one], mismatches[other]) >= _MOST_MISMATCHES:
                 continue
             if not cameras.get(first, set()).isdisjoint(cameras.get(second, ())):
@@ -80,32 +74,24 @@ class CopyFinder:
             apart = self._sketches[rows[first]].astype(np.int64) - self._sketches[rows[second]]
             if apart @ apart > _NEAR**2 * SKETCH_LENGTH:  # Else small steps would join a whole video.
                 continue
-            if are_one_picture(decoded(one), decoded(other)):
-                pictures.join(first, second)
+            if likeness.are_one_picture(decoded(one), decoded(other)):
+                parents[second] = first
                 if second in cameras:
                     cameras[first] = cameras.get(first, set()) | cameras.pop(second)
             else:
                 mismatches[one] += 1
                 mismatches[other] += 1
-        found = np.array([pictures.find(place) for place in range(len(rows))], np.int64)
+        found = np.array([_root(parents, place) for place in range(len(rows))], np.int64)
         joined = np.flatnonzero(np.bincount(found)[found] > 1)
         kinds = Counter((found[place], encoding(place)) for place in joined.tolist())
         return found, np.isin(found, [picture for (picture, _), count in kinds.items() if count > 1])
 
 
-class _Pictures:
-    """Disjoint sets."""
-
-    def __init__(self, count: int) -> None:
-        self._parents = list(range(count))
-
-    def find(self, place: int) -> int:
-        while (parent := self._parents[place]) != place:
-            self._parents[place], place = self._parents[parent], parent
-        return place
-
-    def join(self, kept: int, other: int) -> None:
-        self._parents[other] = kept
+def _root(parents: list[int], place: int) -> int:
+    """In a forest of disjoint sets, whose paths it shortens."""
+    while (parent := parents[place]) != place:
+        parents[place], place = parents[parent], parent
+    return place
 
 
 def _near_pairs(sketches: Sketches, encoding: Callable[[int], int]) -> tuple[Indices, NDArray[np.bool_]]:

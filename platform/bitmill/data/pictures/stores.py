@@ -3,8 +3,8 @@
 import io
 import os
 import zlib
-from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,38 +24,33 @@ from bitmill.runs.files import replacing
 _CHECK_BYTES = 4
 
 
+@dataclass(frozen=True, eq=False)
 class FileStore:
-    def __init__(
-        self,
-        paths: Sequence[str],
-        sizes: NDArray[np.int32],
-        hashes: NDArray[np.uint64],
-        framing: Framing,
-        max_pixels: int,
-    ) -> None:
-        # One array, not a list: a forked loader process would slowly copy a list by counting references.
-        self._paths = np.array([os.fsencode(path) for path in paths])
-        self.sizes, self.channels, self._max_pixels = sizes, framing.shape[0], max_pixels
-        self._hashes, self._framing = hashes, framing
+    encoded_paths: NDArray[np.bytes_]
+    """One array, not a list: a forked loader process would slowly copy a list by counting references."""
+    sizes: NDArray[np.int32]
+    hashes: NDArray[np.uint64]
+    framing: Framing
+    max_pixels: int
 
     def paths(self, rows: Indices) -> list[str]:
-        return list(map(os.fsdecode, self._paths[rows]))
+        return list(map(os.fsdecode, self.encoded_paths[rows]))
 
     def picture(self, row: int, shorter_side: float) -> Pixels:
         """The bytes that are decoded are those of the run's id, or no step is taken with them."""
-        path = Path(os.fsdecode(self._paths[row]))
+        path = Path(os.fsdecode(self.encoded_paths[row]))
         try:
             content = path.read_bytes()
         except OSError as error:
             raise InputError(
                 f"{path} cannot be read: {error.strerror}. It has changed since it was checked.", "data"
             ) from None
-        if content_hash(content) != self._hashes[row]:
+        if content_hash(content) != self.hashes[row]:
             problem = f"{path} is not used, as it has changed since it was checked."
             raise InputError(
                 f"{problem} Restore it to continue this run. With the new file it is another run.", "data"
             )
-        return decode_for(io.BytesIO(content), self._framing, self._max_pixels, shorter_side)[0]
+        return decode_for(io.BytesIO(content), self.framing, self.max_pixels, shorter_side)[0]
 
 
 class DecodedStore:
@@ -65,14 +60,14 @@ class DecodedStore:
     A checksum follows each picture, since hashing all of a large file would delay every start.
     """
 
-    def __init__(self, files: FileStore, framing: Framing, subject: object, state: str) -> None:
-        self.paths, self._files, self._framing = files.paths, files, framing
+    def __init__(self, files: FileStore, subject: object, state: str) -> None:
+        self.paths, self._files, framing = files.paths, files, files.framing
         shorter = files.sizes.min(1, keepdims=True).astype(np.int64)
         # Rounded down as in `plain_view`, so that validation sees the same pixels, but for long strips.
         self.sizes = (files.sizes * np.minimum(shorter, framing.resize) // shorter).astype(np.int32)
         if framing.view == "whole":
             self.sizes[:] = framing.shape[1:]
-        lengths = self.sizes.prod(1, np.int64) * files.channels + _CHECK_BYTES
+        lengths = self.sizes.prod(1, np.int64) * framing.shape[0] + _CHECK_BYTES
         self._offsets = np.concatenate([[0], np.cumsum(lengths)])
         try:
             with cache_entry(subject, state, ".pixels") as self._file:
@@ -85,7 +80,7 @@ class DecodedStore:
             raise InputError(f"{problem} BITMILL_DATA names another folder.", "data.cache") from None
 
     def _record(self, row: int) -> bytes:
-        (height, width), framing = self.sizes[row].tolist(), self._framing
+        (height, width), framing = self.sizes[row].tolist(), self._files.framing
         pixels = resize(self._files.picture(row, framing.resize), height, width, framing.interpolation)
         return (content := pixels.tobytes()) + _checksum(content, row)
 

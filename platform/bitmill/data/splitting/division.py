@@ -82,19 +82,16 @@ def plain_division(layout: Layout, wish: Wish, rows: Indices | None = None) -> D
     )
 
 
-def divide(layout: Layout, wish: Wish, plain: Division, seen: ImageRecord, keeps: bool) -> Division:
-    """The `plain` division wherever that is sound.
-
-    A run that starts from another on the same data gets that run's validation and test images.
-    """
-    return _Divider(layout, wish, plain, seen, keeps).division()
-
-
 def _are_too_few(left: int, wanted: int) -> bool:
     return left < min(wanted / 2, _FEW)
 
 
-class _Divider:
+class Divider:
+    """Its `division` is the `plain` one wherever that is sound.
+
+    A run that starts from another on the same data gets that run's validation and test images.
+    """
+
     def __init__(self, layout: Layout, wish: Wish, plain: Division, seen: ImageRecord, keeps: bool) -> None:
         self.layout, self.kinship, self.sieve = layout, layout.kinship, Sieve(layout, seen, keeps)
         self.given, self.notices = layout.rows["train"], list[str]()

@@ -9,8 +9,7 @@ from bitmill.data.listings.reading import once
 from bitmill.data.listings.scan import entries
 from bitmill.data.tables.columns import UNNAMED, NamedColumns, choose_columns, read_headed, with_header
 from bitmill.data.tables.label_studio import is_json_export
-from bitmill.data.tables.table import LIST_ENDINGS, NoImages, read_table
-from bitmill.data.tables.twins import without_twins
+from bitmill.data.tables.table import LIST_ENDINGS, TEXT_ENDINGS, NoImages, read_table
 from bitmill.data.tables.workbook import WORKBOOK_ENDINGS, is_workbook
 
 _NO_LABEL_FILE = re.compile(r"readme|licen[cs]e|submission|prediction|^sample_", re.IGNORECASE)
@@ -29,7 +28,9 @@ def _label_files(folder: Path) -> list[Path]:
     stems = {file.stem for file in files if file.suffix.lower() not in (*LIST_ENDINGS, *_TWIN_ENDINGS)}
     files = [file for file in files if not _NO_LABEL_FILE.search(file.stem)]
     tables = [file for file in files if file.suffix.lower() in (*LIST_ENDINGS, *WORKBOOK_ENDINGS)]
-    found = without_twins([file for file in tables if file.stem not in stems and _names_images(file)])
+    found = [file for file in tables if file.stem not in stems and _names_images(file)]
+    texts = {file.stem for file in found if file.suffix.lower() in TEXT_ENDINGS}  # Each stands for its twins.
+    found = [file for file in found if not (is_workbook(file) and file.stem in texts)]
     exports = (file for file in files if file.suffix.lower() == ".json" and file.stem not in stems)
     return found or list(filter(is_json_export, exports))
 

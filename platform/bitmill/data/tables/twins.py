@@ -9,7 +9,7 @@ from bitmill.config.errors import InputError
 from bitmill.data.listings.scan import Listing
 from bitmill.data.listings.spellings import is_missing, spelling_key
 from bitmill.data.tables.table import TEXT_ENDINGS, NoImages
-from bitmill.data.tables.workbook import WORKBOOK_ENDINGS, is_workbook
+from bitmill.data.tables.workbook import WORKBOOK_ENDINGS
 
 _COPIED_WITHIN_S = 10
 """Files that were copied together have times this close, in any order."""
@@ -21,12 +21,6 @@ def twins_of(file: Path) -> list[Path]:
     """The spreadsheets that a text file may have been saved from, or as."""
     endings = WORKBOOK_ENDINGS if file.suffix.lower() in TEXT_ENDINGS else ()
     return [each for each in map(file.with_suffix, endings) if each.is_file()]
-
-
-def without_twins(files: list[Path]) -> list[Path]:
-    """The text file stands for both."""
-    stems = {file.stem for file in files if file.suffix.lower() in TEXT_ENDINGS}
-    return [file for file in files if not (is_workbook(file) and file.stem in stems)]
 
 
 def read_latest(file: Path, read: Callable[[Path], Listing]) -> Listing:
