@@ -222,7 +222,8 @@ class Split(ABC):
 
     def subset(self, samples: Indices) -> Self:
         """A subclass adds what it has for each image."""
-        marks, groups = (None if each is None else each[samples] for each in (self.marks, self.groups))
+        marks = None if self.marks is None else self.marks[samples]
+        groups = None if self.groups is None else self.groups[samples]
         owners = self.owners and self.owners.subset(samples)
         return replace(self, labels=self.labels[samples], marks=marks, groups=groups, owners=owners)
 

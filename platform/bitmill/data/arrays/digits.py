@@ -23,7 +23,7 @@ class Digits(ArraySource):
         # Importing scikit-learn would cost every worker over a second, so its file is read directly.
         package = importlib.util.find_spec("sklearn")
         file = Path(str(package and package.origin)).parent / "datasets" / "data" / "digits.csv.gz"
-        table = np.loadtxt(file, delimiter=",")
+        table = np.loadtxt(file, np.int64, delimiter=",")
         pixels, labels = table[:, :-1], table[:, -1]
         images = np.round(pixels * (255 / _BRIGHTEST)).astype(np.uint8).reshape(-1, 1, 8, 8)
         cut = len(labels) - _TEST_SIZE
