@@ -73,7 +73,7 @@ def test_the_command_leads_to_a_trained_model():
     assert command == ["init", "to_label.csv", "data.unlabelled=photos"]
     assert "30 more training images have no label" in CliRunner().invoke(app, [*command, "--scratch"]).stdout
     summary = bitmill.run(
-        "experiment.yaml", ["epochs=1", "steps_per_epoch=2", "batch_size=4", NO_LOADER], local=True
+        "experiment.yaml", ["epochs=1", "steps_per_epoch=2", "threads=1", NO_LOADER], local=True
     )
     assert settings_of("experiment.yaml").recipe.name == "fixmatch" and summary["status"] == "finished"
 
