@@ -1,4 +1,5 @@
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from bitmill.config.yaml_text import to_yaml
 from bitmill.data.images import CPU
 from bitmill.recipes.distillation import Distillation
 from bitmill.weights.teacher import read_teacher
+from support import experiments
 from support.experiments import (
     TINY,
     assert_resumes_exactly,
@@ -58,7 +60,7 @@ def test_the_loss_is_hintons_on_the_teachers_own_inputs(teacher):
 
 @pytest.mark.parametrize("recipe", ["supervised", "binarized", "quantized", "linear-probe"])
 def test_it_changes_the_run_and_is_neither_saved_nor_exported(teacher, recipe):
-    alone, taught = (train(recipe=small_recipe(recipe), teacher=each) for each in (None, teacher))
+    alone, taught = (train(recipe=small_recipe(recipe), teacher=each, epochs=2) for each in (None, teacher))
     assert alone["id"] != taught["id"] and alone["weights_sha256"] != taught["weights_sha256"]
     assert checkpoint(alone)["weights"].keys() == checkpoint(taught)["weights"].keys()
     assert (alone["model_bytes"], alone["metrics"]["bytes/up"]) == (
@@ -79,6 +81,7 @@ def test_it_resumes_exactly_on_two_workers(teacher, pool):
 
 def test_its_weights_count_and_its_path_does_not(teacher):
     shutil.copytree(teacher, "copy/of/it")
+    train = partial(experiments.train, epochs=1)
     summary = train(teacher="copy/of/it")
     bitmill.export(teacher, "t.safetensors")
     assert (

@@ -80,7 +80,7 @@ def recipe(loss, more=""):
 
 
 def test_the_manuals_sweep_runs_and_exports_without_its_plugin():
-    best, other = bitmill.sweep("focal.yaml", local=True)
+    best, other = bitmill.sweep("focal.yaml", {"threads": 1}, local=True)
     assert best["weights_sha256"] != other["weights_sha256"] and best["metrics"]["test/top1"] > 60
     first, *_, last = folder_of(best).metrics()
     assert 0 < last["train/doubt"] < first["train/doubt"] < 1 and last["bytes/ratio"] > 5

@@ -11,8 +11,7 @@ import bitmill
 from bitmill import InputError
 from bitmill.data.loader import make_batch
 from bitmill.recipes import simsiam
-from bitmill.recipes.collapse import effective_rank, output_spread
-from bitmill.recipes.knn import knn_predict
+from bitmill.recipes.feature_scores import effective_rank, knn_predict, output_spread
 from bitmill.recipes.simsiam import simsiam_loss
 from bitmill.weights.learners import build_learner
 from support.experiments import TINY, assert_close, checkpoint, replica, settings_of, train, write

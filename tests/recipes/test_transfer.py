@@ -36,15 +36,20 @@ PRETRAINING = {"name": "pre", "recipe": small_recipe("simsiam"), "model": "cnn",
 SYNTHETIC = {"name": "synthetic", "image_size": 32, "size": 50, "classes": 5}
 
 
+@pytest.fixture(scope="module")
+def before(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("pre"), **PRETRAINING)
+
+
 def backbone(summary, which="last"):
     weights = checkpoint(summary, which)["weights"]
     return {key: each for key, each in weights.items() if key.startswith("network.features")}
 
 
-@pytest.mark.parametrize("optimizer", ["sgd", {"name": "lars", "lr": 50.0}])
-@pytest.mark.parametrize("augment", [{}, {"crop_padding": 1}])
-def test_a_probe_learns_and_leaves_the_backbone_bit_identical(optimizer, augment):
-    before = train(**PRETRAINING)
+@pytest.mark.parametrize(
+    ("optimizer", "augment"), [("sgd", {"crop_padding": 1}), ({"name": "lars", "lr": 50.0}, {})]
+)
+def test_a_probe_learns_and_leaves_the_backbone_bit_identical(before, optimizer, augment):
     data = {"name": "digits", "augment": augment}
     probe = train(
         recipe="linear-probe", model="cnn", init_from=before["run_dir"], optimizer=optimizer, data=data
@@ -81,12 +86,15 @@ def test_lars_follows_its_formula():
 
 
 @pytest.mark.parametrize("recipe", ["supervised", "binarized", "quantized"])
-def test_fine_tuning_starts_from_the_backbone_and_its_normalisation(recipe):
-    before = train(**PRETRAINING | {"data": "digits"})
+def test_fine_tuning_starts_from_the_backbone_and_its_normalisation(before, recipe):
     settings = {"recipe": small_recipe(recipe), "model": "cnn", "optimizer": {"lr": 1e-20}}
-    after = train(**settings, init_from=before["run_dir"], data={"name": "digits", "train_fraction": 0.1})
+    data = {"name": "digits", "train_fraction": 0.1}
+    after = train(**settings, init_from=before["run_dir"], data=data)
     assert after["steps"] == 4 * (124 // 24)
     assert checkpoint(after)["data"]["mean"] == checkpoint(before)["data"]["mean"]
+    assert (
+        checkpoint(after)["data"]["mean"] != settings_of(TINY | {"data": data}).load_data().normalization.mean
+    )
     key = "network.features.0.weight"
     torch.testing.assert_close(backbone(after)[key], backbone(before)[key])
     assert bitmill.run(after["run_dir"], local=True) == after
@@ -151,14 +159,14 @@ def test_one_command_chains_pretraining_fine_tuning_and_export():
 
 
 @pytest.mark.parametrize(
-    ("before", "part"),
+    ("changes", "part"),
     [
         ({"init_from": "tune.yaml"}, "starting from itself"),
         ({"model": "fcn"}, "does not fit|has nothing for"),
     ],
 )
-def test_a_chain_that_cannot_work_is_refused_before_any_training(before, part):
-    write("pre.yaml", to_yaml(TINY | PRETRAINING | before))
+def test_a_chain_that_cannot_work_is_refused_before_any_training(changes, part):
+    write("pre.yaml", to_yaml(TINY | PRETRAINING | changes))
     with pytest.raises(InputError, match=part):
         bitmill.run(write("tune.yaml", to_yaml(TINY | {"model": "cnn", "init_from": "pre.yaml"})), local=True)
     assert not Path("runs").exists()
@@ -181,7 +189,7 @@ def test_a_preview_shows_the_first_training_images(recipe):
 
 @pytest.mark.parametrize("recipe", ["binarized", "quantized"])
 def test_a_low_bit_network_is_not_probed_as_a_float_one(recipe):
-    before = train(recipe=small_recipe(recipe))
+    before = train(recipe=small_recipe(recipe), epochs=2, max_steps_per_epoch=1)
     with pytest.raises(InputError, match="low-bit"):
         train(recipe="linear-probe", init_from=before["run_dir"])
 

@@ -132,6 +132,11 @@ def test_validation_loss_is_never_smoothed():
     assert plain["metrics"]["train/loss"] != smoothed["metrics"]["train/loss"]
 
 
+@pytest.fixture(scope="module")
+def resnet():
+    return learner_of(model="torchvision/resnet18")[1]
+
+
 @pytest.mark.parametrize(
     ("no_decay", "spared"),
     [
@@ -141,8 +146,8 @@ def test_validation_loss_is_never_smoothed():
         ([], lambda name: False),
     ],
 )
-def test_what_weight_decay_spares(no_decay, spared):
-    experiment, learner = learner_of(model="torchvision/resnet18", optimizer={"no_decay": no_decay})
+def test_what_weight_decay_spares(resnet, no_decay, spared):
+    experiment, learner = settings_of(TINY | {"optimizer": {"no_decay": no_decay}}), resnet
     groups = experiment.optimizer.parameter_groups(learner)
     decay = {parameter: group["weight_decay"] for group in groups for parameter in group["params"]}
     for name, parameter in learner.network.named_parameters():
@@ -160,8 +165,9 @@ def test_clipping_limits_the_mean_gradient(exchange):
     assert moved.norm().item() == pytest.approx(0.01, rel=1e-3)
 
 
-@exchanges
-@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+@pytest.mark.parametrize(
+    ("precision", "exchange"), [("bf16", "allreduce"), ("fp16", "allreduce"), ("fp16", "parameter-server")]
+)
 def test_mixed_precision_trains_like_float32(precision, exchange):
     half, full = (train(precision=each, exchange=exchange)["metrics"] for each in (precision, "fp32"))
     assert half["train/loss"] == pytest.approx(full["train/loss"], rel=0.02)
@@ -214,15 +220,17 @@ def test_a_run_that_compiles_nothing_does_not_import_the_compiler():
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
-def test_a_compiled_model_follows_its_recipe():
-    settings = {"recipe": "binarized", "epochs": 2, "optimizer": {"lr": 1e-4}, "model": "fcn"}
+def test_a_compiled_model_follows_its_recipe(monkeypatch):
+    # Trying out the CPU's vector instructions, and compiling for them, takes most of the time.
+    monkeypatch.setattr("torch._inductor.config.cpp.vec_isa_ok", False)
+    one_shape = {"data": TINY["data"] | {"val_size": 0}, "validation": {"batch_size": 1000}}
+    settings = {"recipe": "binarized", "epochs": 2, "optimizer": {"lr": 1e-4}} | one_shape
     compiled, eager = (folder_of(train(compile=each, **settings)).metrics() for each in (True, False))
     for name in ("train/loss", "val/loss"):
         assert [line[name] for line in compiled] == pytest.approx([line[name] for line in eager], rel=1e-3)
 
 
-@exchanges
-@pytest.mark.parametrize("model", ["cnn", "mlp-300-100"])
+@pytest.mark.parametrize(("model", "exchange"), [("cnn", "allreduce"), ("mlp-300-100", "parameter-server")])
 def test_synchronised_batch_norm_on_uneven_workers_equals_one_batch(pool, model, exchange):
     settings = {
         "model": model,

@@ -16,8 +16,7 @@ from pydantic.fields import FieldInfo
 from bitmill.config.errors import InputError, Origin, fold, located, shorten, suggest
 from bitmill.config.nodes import Entry, Mapping, Node, Scalar, Sequence, describe, interpret, is_null, plain
 from bitmill.config.plugin_arguments import plugin_arguments
-from bitmill.config.plugin_files import hash_files
-from bitmill.config.plugins import Plugin, names_plugin
+from bitmill.config.plugins import Plugin, hash_files, names_plugin
 from bitmill.config.settings import Component, Family, LibraryClass, PluginComponent, Registry, Settings
 from bitmill.config.sources import expand_path, is_literal_path
 

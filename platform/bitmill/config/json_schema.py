@@ -4,10 +4,13 @@ Pydantic gives each value's type and range. The reader's own liberties, such as 
 are added here. The schema is of draft 7, the newest that all common editors know.
 """
 
+import ast
 import inspect
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
+from itertools import pairwise
 from typing import Any, get_origin
 
 from pydantic import TypeAdapter
@@ -166,9 +169,21 @@ def _dotted_fields(settings: type[Settings], prefix: str) -> Iterator[tuple[str,
 
 
 def _description(settings: type[Settings], key: str) -> str:
-    """A subclass that only changes a default keeps its parent's docstring."""
-    fields = (each.model_fields.get(key) for each in inspect.getmro(settings) if issubclass(each, Settings))
-    return " ".join(next((each.description for each in fields if each and each.description), "").split())
+    """A subclass that only changes a default keeps its parent's docstring. A shorthand has its parts'."""
+    owners = (each for kind in getattr(settings, "kinds", [settings]) for each in kind.__mro__)
+    texts = (_docstrings(each).get(key) for each in owners if issubclass(each, Settings))
+    return " ".join(next(filter(None, texts), "").split())
+
+
+@cache
+def _docstrings(owner: type) -> dict[str, str]:
+    """Of its own fields. pydantic could read them, but would do so at every command's start."""
+    found = {}
+    for pair in pairwise(ast.parse(inspect.getsource(owner)).body[0].body):  # type: ignore[attr-defined]
+        match pair:
+            case ast.AnnAssign(ast.Name(key)), ast.Expr(ast.Constant(str(text))):
+                found[key] = text
+    return found
 
 
 def _plain(default: Any) -> Any:

@@ -4,7 +4,6 @@ import hashlib
 import inspect
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -21,14 +20,7 @@ class Incidental:
 class Settings(BaseModel):
     """A block of an experiment file. Validators raise `InputError` with a key relative to the block."""
 
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        strict=True,
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-        ignored_types=(cached_property,),
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """A copy with these values, by dotted key. Nothing is validated again."""

@@ -7,15 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
-    PrivateAttr,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental, Settings
@@ -34,7 +26,7 @@ from bitmill.labels.budget import LabelBudget
 from bitmill.models.model import Model
 from bitmill.models.registry import MODELS
 from bitmill.optim.optimizers import OPTIMIZERS, Optimizer, Sgd
-from bitmill.optim.precision import LossScale, Precision
+from bitmill.optim.precision import Precision
 from bitmill.optim.schedules import SCHEDULES, Cosine, Schedule
 from bitmill.recipes.distillation import Distillation
 from bitmill.recipes.low_bit import LowBit
@@ -52,7 +44,7 @@ _FOLDER_NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*")
 
 
 class Experiment(Settings):
-    _is_shorthand: bool = PrivateAttr(False)
+    _is_shorthand: bool = False
     """Whether its low-bit method was typed under `recipe`."""
 
     name: Annotated[str, Incidental]
@@ -159,7 +151,7 @@ class Experiment(Settings):
         if given.get("low_bit"):
             problem = f"cannot go with the recipe {short.name}, which has low-bit layers of its own."
             raise InputError(f"{problem} Use recipe: supervised.", "low_bit")
-        experiment = build(given | dict(zip(("recipe", "low_bit"), short.parts, strict=True)))
+        experiment = build(given | dict(zip(("recipe", "low_bit"), short.parts(), strict=True)))
         experiment._is_shorthand = True
         return experiment
 
@@ -203,10 +195,6 @@ class Experiment(Settings):
         return self.low_bit.why_no_decay if self.low_bit else None
 
     @property
-    def may_skip_parameters(self) -> bool:
-        return self.model.may_skip_parameters or any(self.recipe.plugins())
-
-    @property
     def users(self) -> Users:
         count = self.exchange.users or self.workers
         return Users(count, self.batch_size * (count if self.is_federated else 1), self.accumulate)
@@ -227,15 +215,8 @@ class Experiment(Settings):
         return bool(stops or picks or (self.low_bit and self.low_bit.picks_by_validation))
 
     @property
-    def uses_channels_last(self) -> bool:
-        return self.model.channels_last if self.channels_last is None else self.channels_last
-
-    @property
     def selection_metric(self) -> str:
         return of_average(self.recipe.metric) if self.ema else self.recipe.metric
-
-    def new_loss_scale(self) -> LossScale | None:
-        return LossScale(self.loss_scale) if self.precision == "fp16" else None
 
     def epoch_images(self, data: ImageData) -> int:
         return len(data.train) if (own := self.recipe.epoch_images(data)) is None else own
@@ -297,13 +278,9 @@ class Experiment(Settings):
             identity["recipe"] |= identity.pop("low_bit")
         return identity
 
-    def id(
-        self,
-        data_fingerprint: str,
-        start_fingerprint: str | None = None,
-        teacher_fingerprint: str | None = None,
-    ) -> str:
-        weights = {"start": start_fingerprint, "teacher": teacher_fingerprint}
+    def id(self, data_fingerprint: str, start: str | None = None, teacher: str | None = None) -> str:
+        """From the fingerprints of its data, its starting weights and its teacher."""
+        weights = {"start": start, "teacher": teacher}
         given = {key: each for key, each in weights.items() if each}
         return run_id({"loop": LOOP_REVISION, "data": data_fingerprint, "settings": self.identity()} | given)
 

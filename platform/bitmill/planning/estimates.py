@@ -32,8 +32,12 @@ class RunEstimate:
     seconds: float
     """Of the training steps alone."""
     bytes_per_step: dict[str, int]
-    layers: list[dict[str, Any]]
     model_bytes: int
+
+    @property
+    def layers(self) -> list[dict[str, Any]]:
+        learner = self.replica.learner
+        return layer_costs(learner.network, learner.task.example.to(self.replica.group.device))
 
 
 def estimate_run(
@@ -65,6 +69,5 @@ def estimate_run(
             else:
                 learner.low_bit.calibrate([learner.task.example.to(device)])
         learner.start_epoch(settings.epochs - 1)
-        layers = layer_costs(learner.network, learner.task.example.to(device))
         size = model_bytes(learner, settings, plan.folder.id)
-    return RunEstimate(settings, replica, seconds / placement.workers, traffic, layers, size)
+    return RunEstimate(settings, replica, seconds / placement.workers, traffic, size)

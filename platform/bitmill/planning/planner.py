@@ -16,10 +16,9 @@ from bitmill.exchanges.partitions import Iid
 from bitmill.experiment.reading import read_experiment
 from bitmill.experiment.schema import Experiment
 from bitmill.planning.data_cache import DataCache
-from bitmill.planning.data_facts import data_facts
 from bitmill.planning.doubts import idle_settings, notices
 from bitmill.planning.dry_run import DryRun, dry_run, dry_run_key
-from bitmill.planning.plan import Plan
+from bitmill.planning.plan import Plan, data_facts
 from bitmill.planning.refusals import check_partition, check_target, refuse_misfits
 from bitmill.planning.resolution import ComingRun, Resolved, resolve
 from bitmill.recipes.plugin import without_extras

@@ -125,13 +125,9 @@ class Binarization(LowBit):
     @field_validator("order")
     @classmethod
     def _read_file(cls, order: NamedOrder | Path | tuple[str, ...]) -> NamedOrder | tuple[str, ...]:
-        return read_layers_file(order) if isinstance(order, Path) else order
-
-    @model_validator(mode="after")
-    def _lists_a_layer(self) -> Self:
-        if not self.order:
+        if not (listed := read_layers_file(order) if isinstance(order, Path) else order):
             raise InputError("lists no layer.", "order")
-        return self
+        return listed
 
     @property
     def picks_by_validation(self) -> bool:

@@ -40,9 +40,10 @@ class PostTrainingLayers(QuantizedLayers):
         self.settings, self.original = settings, copy.deepcopy(network).eval().requires_grad_(False)
         """The float network, which is neither saved nor exported."""
         super().__init__(network, settings.convert_layers(network, task), calibration_batches=1)
+        blocks = find_blocks(self.original, task.example) if settings.rounding == "learned" else []
         self.blocks = [
             block
-            for block in find_blocks(self.original, task.example)
+            for block in blocks
             if any(isinstance(each, QuantizedLayer) for each in network.get_submodule(block.name).modules())
         ]
 
@@ -61,7 +62,6 @@ class PostTraining(QuantizerSettings):
     per_channel: bool = True
     """A weight step for each output channel."""
     grid: Grid = "zero"
-    """With `zero`, 0 is one of the signed levels, and 8 bits fit an int8. `symmetric` has no level at 0."""
     calibration_images: Annotated[int, Field(ge=1, le=100_000)] = 1024
     """The most training images that are used to choose the steps and the rounding."""
     rounding: Literal["nearest", "learned"] = "nearest"
@@ -95,8 +95,7 @@ class _Rounding(Computation):
         self._layers: PostTrainingLayers = self.learner.low_bit
         self._data, self._settings = self.learner.task.data, self._layers.settings
         self._original = self._layers.original.to(self.device)
-        self._learns = self._settings.rounding == "learned" and bool(self._layers.blocks)
-        self.steps = len(self._layers.blocks) if self._learns else 1
+        self._learns, self.steps = bool(self._layers.blocks), len(self._layers.blocks) or 1
         order = keyed.permutation(keyed.derive("calibration", self.seed), len(self._data.train))
         self._samples = order[: self._settings.calibration_images]
 

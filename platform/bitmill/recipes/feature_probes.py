@@ -29,11 +29,14 @@ class FittedClassifier(FrozenClassifier):
     """No setting names its low-bit layers: it takes them from its starting weights, or its checkpoint."""
 
     def __init__(self, network: nn.Module, task: Task, probe: "FeatureProbe") -> None:
+        self.probe = probe
         super().__init__(network, task, LinearProbe())
-        self.probe, self.state = probe, nn.Module()
+        self.state = nn.Module()
         self.state.register_buffer("takes_signs", torch.zeros(len([*network.modules()]), dtype=torch.bool))
 
     def _check_head(self, features: Tensor) -> None:
+        if isinstance(self.probe, FeaturesAlone):  # Its last layer is not fitted, so anything may follow it.
+            return
         super()._check_head(features)
         if self._head.bias is None:
             raise InputError(
@@ -78,11 +81,6 @@ class FittedClassifier(FrozenClassifier):
     def set_head(self, weight: Matrix, bias: Matrix) -> None:
         self._head.weight.copy_(torch.from_numpy(weight))
         self._head.bias.copy_(torch.from_numpy(bias))
-
-
-class _FeatureExtractor(FittedClassifier):
-    def _check_head(self, features: Tensor) -> None:
-        """It is not fitted, so anything may follow it."""
 
 
 class _Fit(Computation):
@@ -144,9 +142,6 @@ class LogisticProbe(FeatureProbe):
 
 class FeaturesAlone(LogisticProbe):
     """No run's recipe: it builds the network by whose features images are chosen."""
-
-    def build(self, network: nn.Module, task: Task) -> Learner:
-        return _FeatureExtractor(network, task, self)
 
 
 class LabelPropagation(FeatureProbe):

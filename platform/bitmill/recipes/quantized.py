@@ -124,11 +124,8 @@ class Quantization(QuantizerSettings):
 
     @property
     def why_no_decay(self) -> str | None:
-        return (
-            "at 1 bit, decay only drives the latent weights to where their signs flip"
-            if self.bits == 1
-            else None
-        )
+        reason = "at 1 bit, decay only drives the latent weights to where their signs flip"
+        return reason if self.bits == 1 else None
 
     def convert(self, network: nn.Module, task: Task) -> LowBitLayers:
         return QuantizedLayers(network, self.convert_layers(network, task), self.calibration_batches)

@@ -77,6 +77,8 @@ class Learner(nn.Module):
         """Sentences for the run's summary."""
         self.correct: Correct | None = None
         """Which images the last evaluation got right, if they have labels."""
+        self.predictions: Predictions | None = None
+        """Those of the last evaluation, if it predicts classes."""
         self.held_in_eval: list[nn.Module] = []
         """Those that the model's builder put in eval mode, such as a frozen backbone."""
 
@@ -121,10 +123,6 @@ class Learner(nn.Module):
     @abstractmethod
     def evaluate(self, split: Split, map_batches: MapBatches) -> Metrics:
         """Called in eval mode and without gradients. Names have no `val/` or `test/` yet."""
-
-    def predictions(self) -> Predictions | None:
-        """Those of the last evaluation, if it predicts classes."""
-        return None
 
     def load_heads(self, heads: Mapping[str, Tensor]) -> None:
         """Called with what starting weights hold beside the network's, if anything."""

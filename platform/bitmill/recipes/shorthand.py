@@ -1,6 +1,5 @@
 """`recipe: quantized`, and the like: one block that spells a recipe and a low-bit method."""
 
-from functools import cached_property
 from typing import Any, ClassVar, Self
 
 from pydantic import create_model, model_validator
@@ -15,14 +14,13 @@ class Shorthand(Component):
 
     kinds: ClassVar[tuple[type[Recipe], type[LowBit]]]
 
-    @cached_property
     def parts(self) -> list[Any]:
         given = {key: getattr(self, key) for key in self.model_fields_set}
         return [kind(**{key: given[key] for key in given.keys() & kind.model_fields}) for kind in self.kinds]
 
     @model_validator(mode="after")
     def _has_valid_parts(self) -> Self:
-        _ = self.parts
+        self.parts()
         return self
 
 

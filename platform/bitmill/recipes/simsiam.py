@@ -17,8 +17,7 @@ from bitmill.data.images import Batch, ImageData, Sampling, Split
 from bitmill.data.keyed import Indices
 from bitmill.data.source import DataSource
 from bitmill.models.backbone import remove_classifier, silence_residual_blocks
-from bitmill.recipes.collapse import collapse_warnings, effective_rank, output_spread
-from bitmill.recipes.knn import knn_predict
+from bitmill.recipes.feature_scores import collapse_warnings, effective_rank, knn_predict, output_spread
 from bitmill.recipes.recipe import Learner, MapBatches, Recipe
 from bitmill.recipes.scoring_data import LABELLED_SOURCES, load_for_pretraining, refuse_ignored_settings
 from bitmill.recipes.task import Task

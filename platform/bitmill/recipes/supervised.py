@@ -60,8 +60,6 @@ class Classifier(Learner):
         self._answers: list[tuple[Tensor, Tensor]] = []
         self.answers = np.zeros((2, 0), np.int64)
         """Of the last evaluation: each image's class, and the predicted one."""
-        self.probabilities = np.zeros(0, np.float32)
-        """Of those predicted classes."""
 
     def sampling(self, key: int) -> Sampling:
         return self.task.augment.sampling(key)
@@ -105,12 +103,10 @@ class Classifier(Learner):
 
         return self.metrics_of(map_batches(score, split))
 
-    def predictions(self) -> Predictions:
-        return Predictions(self.answers[0], self.answers[1], self.probabilities)
-
     def metrics_of(self, batches: list[BatchScore]) -> Metrics:
         self.answers = labels, predicted = torch.cat([each.answers for each in batches], 1).numpy()
-        self.probabilities = torch.cat([each.probabilities for each in batches]).numpy()
+        probabilities = torch.cat([each.probabilities for each in batches]).numpy()
+        self.predictions = Predictions(labels, predicted, probabilities)
         count, sizes, self.correct = len(labels), np.bincount(labels), labels == predicted
         hits = np.bincount(labels[self.correct], minlength=len(sizes))
         metrics = {"top1": 100 * int(hits.sum()) / count}

@@ -21,12 +21,16 @@ from bitmill.data.keyed import Indices
 from bitmill.data.loader import Loader
 from bitmill.data.progress import with_progress
 from bitmill.data.seeding import borrowed_globals
+from bitmill.exchanges.group import WorkerGroup
 from bitmill.experiment.schema import Experiment
+from bitmill.labels.choice import seeded_typical_order
 from bitmill.labels.embedding import Matrix, embed
 from bitmill.recipes.feature_probes import FeaturesAlone, FittedClassifier
 from bitmill.runs.checkpoints import weights_sha256
-from bitmill.runs.files import replacing
+from bitmill.runs.files import json_bytes, read_json, replacing
 from bitmill.tf32 import without_tf32
+from bitmill.training.job import Job
+from bitmill.training.replicas.replica import open_loader
 from bitmill.weights.learners import build_learner, place_learner
 from bitmill.weights.pretrained import with_low_bit_state
 from bitmill.weights.starting import StartingWeights
@@ -58,8 +62,8 @@ class FeatureCache:
         """With the features of any recipe's starting weights."""
         if start is None:
             return cls(experiment, data, loader, None)
-        probe = experiment.changed({"recipe": FeaturesAlone(), "low_bit": None}).reset(
-            FeaturesAlone.ignored_keys
+        probe = experiment.reset((*FeaturesAlone.ignored_keys, "low_bit")).changed(
+            {"recipe": FeaturesAlone()}
         )
         with borrowed_globals():
             learner = place_learner(build_learner(probe, data, with_low_bit_state(start)), probe, device)
@@ -126,6 +130,20 @@ class FeatureCache:
         except OSError as error:
             problem = f"cannot keep features in {data_home()}: {error.strerror}."
             raise InputError(f"{problem} BITMILL_DATA names another folder.") from None
+
+
+def typical_rows(
+    job: Job, group: WorkerGroup, data: ImageData, start: StartingWeights | None, count: int
+) -> Indices:
+    """Another processor might round the features otherwise, so a resume reads the first attempt's choice."""
+    experiment, file = job.experiment, job.attempt.folder.path / "labelled.json"
+    rows = (read_json(file) or {}).get("rows") if group.leads else None
+    if group.leads and rows is None:
+        with open_loader(experiment, data, group.device) as loader:
+            points = FeatureCache.of_start(experiment, data, loader, start, group.device).embedding()
+        rows = seeded_typical_order(points, data.labelled_rows, count, experiment.seed).tolist()
+        job.attempt.write(file, json_bytes({"rows": rows}, indent=None))
+    return np.array(group.from_leader(rows))
 
 
 def _write(file: Path, rows: int, parts: Iterable[NDArray[Any]]) -> None:

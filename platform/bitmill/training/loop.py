@@ -19,13 +19,12 @@ from bitmill.experiment.failures import Diverged, is_lost_contact, record_error
 from bitmill.experiment.label_counts import label_counts
 from bitmill.recipes.recipe import Predictions
 from bitmill.runs.folder import Metrics, Status
+from bitmill.training.features import typical_rows
 from bitmill.training.job import Job, StopStatus
 from bitmill.training.profiling import profiled
 from bitmill.training.replicas.choice import replica_class
 from bitmill.training.run_writer import RunWriter
-from bitmill.training.targets import ended_by, is_out_of_bytes, target_metrics
-from bitmill.training.train_state import TrainState
-from bitmill.training.typical import typical_rows
+from bitmill.training.train_state import TrainState, ended_by, is_out_of_bytes, target_metrics
 from bitmill.weights.pretrained import read_start
 from bitmill.weights.seen_images import seen_by
 from bitmill.weights.teacher import read_teacher

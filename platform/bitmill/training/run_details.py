@@ -1,40 +1,39 @@
 """The content of a finished run's `details.json`."""
 
 import hashlib
-import json
 import math
 from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+from torch import nn
 
 from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.images import Split
 from bitmill.data.keyed import Indices
 from bitmill.data.pictures.inspection import content_hash
 from bitmill.data.pictures.thumbnail import thumbnail
+from bitmill.lowbit.packed import Packed
 from bitmill.recipes.recipe import Predictions
 from bitmill.runs.details_file import Cells, Details, Layer, Mistake, Photo
 
 _MOST_MISTAKES, _MOST_USERS = 12, 100
 
 
-def stored_layers(model_file: bytes) -> list[Layer]:
-    """The weight matrices of a packed model file, as its own header measures them, in no order."""
-    tensors = json.loads(model_file[8 : 8 + int.from_bytes(model_file[:8], "little")])
-    packed = json.loads(tensors.pop("__metadata__")["bitmill"])["weights"]
-    sizes = {key: each["data_offsets"][1] - each["data_offsets"][0] for key, each in tensors.items()}
-    layers: list[Layer] = []
-    for key, layout in packed.items():
-        size = sizes.pop(f"{key}.codes") + sizes.pop(f"{key}.step")
-        layers.append(Layer(name=key, weights=math.prod(layout["shape"]), bits=layout["bits"], bytes=size))
-    for key, size in sizes.items():
-        if len(shape := tensors[key]["shape"]) > 1 and (count := math.prod(shape)) > max(shape):
-            layers.append(Layer(name=key, weights=count, bits=8 * size // count, bytes=size))
+def stored_layers(network: nn.Module) -> list[Layer]:
+    """The weight matrices, as a packed model file holds them."""
+    packed, layers = Packed.of(network, {}), []
+    for key, tensor in packed.state.items():
+        count, levels = tensor.numel(), packed.levels.get(key)
+        if levels:
+            size = math.ceil(count * levels.bits / 8) + levels.step.nbytes
+            layers.append(Layer(name=key, weights=count, bits=levels.bits, bytes=size))
+        elif tensor.ndim > 1 and count > max(tensor.shape):
+            layers.append(Layer(name=key, weights=count, bits=8 * tensor.itemsize, bytes=tensor.nbytes))
     return layers
 
 
-def _cells(rows: Indices, columns: Indices) -> Cells:
+def cells(rows: Indices, columns: Indices) -> Cells:
     pairs, counts = np.unique(np.column_stack([rows, columns]), axis=0, return_counts=True)
     return [
         (row, column, count) for (row, column), count in zip(pairs.tolist(), counts.tolist(), strict=True)
@@ -44,11 +43,7 @@ def _cells(rows: Indices, columns: Indices) -> Cells:
 def describe_users(train: Split, owned: list[Indices]) -> Details:
     shown = owned[:_MOST_USERS]
     owners = np.repeat(np.arange(len(shown)), [len(each) for each in shown])
-    return {"users": len(owned), "holdings": _cells(owners, train.labels.numpy()[np.concatenate(shown)])}
-
-
-def confusion(found: Predictions) -> Cells:
-    return _cells(found.labels, found.predicted)
+    return {"users": len(owned), "holdings": cells(owners, train.labels.numpy()[np.concatenate(shown)])}
 
 
 def confident_mistakes(split: Split, found: Predictions, is_users_own: bool = False) -> list[Mistake]:

@@ -13,13 +13,11 @@ import torch
 
 from bitmill.config.errors import InputError
 from bitmill.config.yaml_text import to_yaml
-from bitmill.lowbit.packed import pack
 from bitmill.recipes.recipe import Predictions
 from bitmill.runs import provenance
 from bitmill.runs.checkpoints import best_checkpoint, load_newest, save_checkpoint, weights_sha256
 from bitmill.runs.correctness import Packed, file_content, with_groups
-from bitmill.runs.details_file import DETAILS_FILE, Details, Layer
-from bitmill.runs.events import Events
+from bitmill.runs.details_file import DETAILS_FILE, Details
 from bitmill.runs.files import json_bytes
 from bitmill.runs.folder import Metrics, Status
 from bitmill.runs.image_record import RECORD_FILE
@@ -29,8 +27,7 @@ from bitmill.training import run_details
 from bitmill.training.diagnosis import learning_warnings
 from bitmill.training.job import Job
 from bitmill.training.replicas.replica import Replica
-from bitmill.training.targets import ended_by
-from bitmill.training.train_state import TrainState
+from bitmill.training.train_state import TrainState, ended_by
 from bitmill.weights.model_file import model_file
 
 
@@ -41,11 +38,11 @@ class RunWriter:
         self._id, self._settings = self._folder.id, job.experiment.checkpoints
         self._best: dict[str, Any] | None = None
         """The content of the best checkpoint."""
-        self._layers: list[Layer] | None = None
-        """Those of the weights to export, unless an earlier attempt trained these."""
 
     def resume(self) -> dict[str, Any] | None:
         """The last checkpoint, if there is one, after bringing the folder into line with it."""
+        from bitmill.runs.events import Events  # TensorBoard is slow to import, and only a leader needs it.
+
         self._attempt.verify()
         last, notice = load_newest(self._folder)
         state = TrainState(**last["ledger"]) if last else TrainState()
@@ -102,8 +99,7 @@ class RunWriter:
             "ledger": vars(state),
         }
         if state.best is None or state.best["step"] == state.step:  # These are the weights to export.
-            content = model_file(self._replica.eval_model, self._job.experiment, checkpoint)
-            self._model_bytes, self._layers = len(content), run_details.stored_layers(content)
+            self._model_bytes = len(model_file(self._replica.eval_model, self._job.experiment, checkpoint))
         checkpoint["model_bytes"] = self._model_bytes
         checkpoint["earlier_best"] = self._best if state.best and state.best["step"] < state.step else None
         if new_line:
@@ -149,16 +145,11 @@ class RunWriter:
     def write_details(self, predictions: Predictions | None) -> None:
         """After the test, when the replica has the weights to export."""
         data, owned, network = self._replica.data, self._replica.owned, self._replica.eval_model.network
-        layers = run_details.stored_layers(pack(network)) if self._layers is None else self._layers
-        order = {key: place for place, key in enumerate(network.state_dict())}
-        details: Details = {
-            "classes": list(data.classes),
-            "layers": sorted(layers, key=lambda layer: order.get(layer["name"], len(order))),
-        }
+        details: Details = {"classes": list(data.classes), "layers": run_details.stored_layers(network)}
         if len(owned) > 1 and data.classes:
             details |= run_details.describe_users(data.train, owned)
         if predictions:
-            details["confusion"] = run_details.confusion(predictions)
+            details["confusion"] = run_details.cells(predictions.labels, predictions.predicted)
             is_users_own = getattr(self._job.experiment.data, "root", None) is not None
             details["mistakes"] = run_details.confident_mistakes(data.val, predictions, is_users_own)
         self._attempt.write(self._folder.path / DETAILS_FILE, json_bytes(details, indent=None), durable=False)

@@ -103,7 +103,7 @@ def model_errors(experiment: Experiment, data: ImageData) -> Iterator[None]:
 
 def place_learner(learner: Learner, experiment: Experiment, device: torch.device) -> Learner:
     learner.to(device)
-    if experiment.uses_channels_last:
+    if experiment.model.channels_last if experiment.channels_last is None else experiment.channels_last:
         for parameter in (parameter for parameter in learner.parameters() if parameter.ndim == 4):
             parameter.data = parameter.data.to(memory_format=torch.channels_last)
     return learner

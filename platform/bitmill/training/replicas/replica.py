@@ -20,7 +20,7 @@ from bitmill.exchanges.group import WorkerGroup
 from bitmill.exchanges.users import UserBuffers
 from bitmill.experiment.schema import Experiment
 from bitmill.optim.optimizers import load_moments
-from bitmill.optim.precision import autocast
+from bitmill.optim.precision import LossScale, autocast
 from bitmill.recipes.recipe import Learner, Predictions
 from bitmill.runs.attempt import Attempt
 from bitmill.runs.correctness import Packed, pack
@@ -104,8 +104,8 @@ class Replica:
                 self.users,
                 group,
                 server,
-                experiment.may_skip_parameters,
-                experiment.new_loss_scale,
+                experiment.model.may_skip_parameters or any(experiment.recipe.plugins()),
+                lambda: LossScale(experiment.loss_scale) if experiment.precision == "fp16" else None,
                 experiment.seed,
             )
         )
@@ -274,7 +274,7 @@ class Replica:
 
     def last_predictions(self) -> Predictions | None:
         """Never where test images validate, since studying their mistakes would tune on them."""
-        return None if self.data.validates_on_test else self.eval_model.predictions()
+        return None if self.data.validates_on_test else self.eval_model.predictions
 
     def predict_validation(self) -> Predictions | None:
         self._score(self.data.val)
