@@ -2,6 +2,8 @@
 
 import os
 import pickle
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -85,3 +87,18 @@ def test_an_image_that_goes_bad_later_is_named(workers):
     Path("photos/train/a/1.jpg").write_bytes(b"")
     with Loader([split], workers) as loader, pytest.raises(InputError, match=r"1\.jpg .* has changed since"):
         list(loader.batches(split, [[np.arange(4)]]))
+
+
+def test_digits_and_a_folder_that_was_checked_before_need_no_slow_library():
+    write_photo_set()
+    load_folder()
+    script = """
+import pathlib, sys
+from bitmill.data.registry import SOURCES
+SOURCES.find("digits")().load()
+SOURCES.find("folder")(root=pathlib.Path("photos").absolute(), image_size=16).load()
+print(*sys.modules)
+"""
+    imported = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+    assert "torch" in imported
+    assert not imported & {"numba", "sklearn", "scipy", "pandas", "pyarrow", "torchvision"}
