@@ -193,7 +193,7 @@ def test_a_sweeps_variants_metric_and_baseline_carry_over_to_every_file():
         "0.0001",
     )
     assert [
-        each.baseline.label
+        each.baseline_of(each.groups[0]).label
         for each in (*sections(baseline="lr=1e-4"), *sections(baseline=second["runs"][:8]))
     ] == ["slow"] * 2
     for wanted, part in (("slwo", "Did you mean 'slow'"), ("epochs=4", "fits several")):

@@ -14,8 +14,7 @@ from bitmill.cli.run_tables import show_run
 from bitmill.cli.sweep_tables import show_sweep
 from bitmill.report.analysis.comparison import compare_groups
 from bitmill.report.analysis.index import Index, list_runs
-from bitmill.report.render.charts import log_ticks
-from bitmill.report.render.label_curves import label_chart
+from bitmill.report.render.charts import label_chart, log_ticks
 from bitmill.report.render.page import section_data
 from bitmill.report.render.table import results_table
 from bitmill.report.render.text_formats import as_latex, as_markdown, records

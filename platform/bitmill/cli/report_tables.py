@@ -67,6 +67,5 @@ def show_runs(console: Console, summaries: list[Summary]) -> None:
 
 
 def show_addresses(console: Console, addresses: dict[str, str | None]) -> None:
-    say(console, f"Dashboard: {addresses['url']}")
-    if addresses["tensorboard"]:
-        say(console, f"TensorBoard: {addresses['tensorboard']}")
+    titles = {"url": "Dashboard", "tensorboard": "TensorBoard"}
+    say(console, *(f"{title}: {addresses[key]}" for key, title in titles.items() if addresses[key]))

@@ -45,10 +45,8 @@ def unpack(record: Any) -> tuple[Correct, Groups | None] | None:
     """None if it is damaged."""
     with suppress(KeyError, TypeError, ValueError, OverflowError):
         bits = np.unpackbits(np.frombuffer(base64.b64decode(record["bits"], validate=True), np.uint8))
-        images, groups = (
-            record["images"],
-            np.array(record["groups"], np.int64) if "groups" in record else None,
-        )
+        images = record["images"]
+        groups = np.array(record["groups"], np.int64) if "groups" in record else None
         if images > 0 and 0 <= len(bits) - images < 8 and (groups is None or groups.shape == (images,)):
             return bits[:images].astype(bool), groups
     return None

@@ -1,13 +1,11 @@
 """Which groups are baselines, and which of them each group is compared with."""
 
-import math
 from dataclasses import dataclass, field
 
 from bitmill import readable
 from bitmill.config.errors import InputError, fold, suggest
 from bitmill.config.grid import VARIANT
 from bitmill.config.nodes import interpret
-from bitmill.costs import smaller_is_better
 from bitmill.report.analysis.groups import SeedGroup
 from bitmill.report.analysis.names import Flat
 from bitmill.report.analysis.run_costs import BUDGET_KEYS
@@ -31,14 +29,9 @@ def match_baselines(
     Of several such, it gets the strongest, since a weak one would flatter it. A single row that the user
     names serves all.
     """
-
-    def merit(group: SeedGroup) -> tuple[bool, float]:
-        found, sign = group.estimate(metric), -1 if smaller_is_better(metric) else 1
-        return group.is_whole, sign * found.mean if found else -math.inf
-
     if not candidates:
         return Baselines()
-    candidates = sorted(candidates, key=merit, reverse=True)
+    candidates = sorted(candidates, key=lambda each: (each.is_whole, each.merit(metric)), reverse=True)
     keys = [key for key in _open_keys(candidates, wanted) if _varies(key, groups)]
     matched = _matches(groups, candidates, keys)
     # A search never meant to finish every point, so there the best baseline that it found stands in.
@@ -80,15 +73,9 @@ def _in_settings(group: SeedGroup, keys: list[str]) -> str:
 
 def _places(group: SeedGroup, keys: list[str]) -> list[str]:
     """Its values of the keys at each of its points."""
-    budget, others = (
-        [key for key in keys if key in BUDGET_KEYS],
-        [key for key in keys if key not in BUDGET_KEYS],
-    )
-    return [
-        repr([*map(group.settings.get, budget), *(point[key] for key in others)])
-        for point in group.points
-        if all(key in point for key in others)
-    ]
+    budget = {key: group.settings.get(key) for key in BUDGET_KEYS}
+    points = (point | budget for point in group.points)
+    return [repr([point[key] for key in keys]) for point in points if point.keys() >= {*keys}]
 
 
 def _matches(groups: list[SeedGroup], candidates: list[SeedGroup], keys: list[str]) -> dict[str, SeedGroup]:

@@ -1,5 +1,6 @@
 """Runs that differ only by their seed."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from bitmill.config.grid import VARIANT
-from bitmill.costs import COSTS
+from bitmill.costs import COSTS, smaller_is_better
 from bitmill.report.analysis.image_noise import Record, margin_of_score, paired_difference, records_of
 from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.names import label_groups
@@ -122,6 +123,11 @@ class SeedGroup:
         if metric not in self._estimates:
             self._estimates[metric] = estimate(list(self.by_seed(metric).values()))
         return self._estimates[metric]
+
+    def merit(self, metric: str) -> float:
+        """Its mean, such that higher is better."""
+        sign = -1 if smaller_is_better(metric) else 1
+        return sign * found.mean if (found := self.estimate(metric)) else -math.inf
 
     @cached_property
     def records(self) -> dict[RunFolder, Mapping[str, Record]]:

@@ -170,12 +170,8 @@ class Index:
         yield folder, is_run
         if not is_run:
             with suppress(OSError), os.scandir(folder) as entries:
-                names = [
-                    each.name
-                    for each in entries
-                    if each.is_dir(follow_symlinks=False) and each.name[0] != "."
-                ]
-                for name in sorted(names):
+                names = (each.name for each in entries if each.is_dir(follow_symlinks=False))
+                for name in sorted(name for name in names if name[0] != "."):
                     yield from self._folders(folder / name)
 
     def _summary(self, folder: RunFolder) -> Summary:

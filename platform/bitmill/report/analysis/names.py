@@ -1,7 +1,7 @@
 """The settings that tell groups of runs apart, and short names from them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from bitmill import readable
@@ -23,7 +23,7 @@ def point_label(point: Flat) -> str:
     )
 
 
-def differing_keys(settings: list[Flat]) -> list[str]:
+def differing_keys(settings: Sequence[Flat]) -> list[str]:
     """Without the seed. A key that only some components have counts only if it differs among those."""
     keys = dict.fromkeys(key for each in settings for key in each if key != "seed")
 

@@ -1,10 +1,11 @@
 """Which group wins, whether the difference is real, and what it costs."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from bitmill.costs import COSTS, Cost, smaller_is_better
+from bitmill.costs import COSTS, Cost
 from bitmill.report.analysis.baselines import Baselines
 from bitmill.report.analysis.groups import SeedGroup
 from bitmill.report.analysis.index import Index
@@ -61,11 +62,6 @@ class Section:
         """How many of its sweep's settings may yet change the ranks."""
         return sum(each.is_awaited for each in self.groups) + len(self.unstarted) + self.undrawn_points
 
-    @property
-    def baseline(self) -> SeedGroup | None:
-        """That of all groups. None also where each has its own."""
-        return None if self.baselines.keys else self.baseline_of(self.groups[0])
-
     def baseline_of(self, group: SeedGroup) -> SeedGroup | None:
         return self.baselines.by_group.get(group.id)
 
@@ -93,10 +89,6 @@ class Section:
     def metrics(self) -> dict[str, str]:
         """By split."""
         return {"val": self.metric, "test": self.test_metric}
-
-    @property
-    def sign(self) -> int:
-        return -1 if smaller_is_better(self.metric) else 1
 
     @cached_property
     def machine(self) -> str | None:
@@ -133,9 +125,8 @@ class Section:
         if not self.baselines.by_group or not group.finished:
             return ""
         if (baseline := self.baseline_of(group)) is None:
-            return (
-                f"no baseline at its {'budget' if {*self.baselines.keys} <= {*BUDGET_KEYS} else 'settings'}"
-            )
+            is_of_budgets = {*self.baselines.keys} <= {*BUDGET_KEYS}
+            return f"no baseline at its {'budget' if is_of_budgets else 'settings'}"
         if group is baseline:
             return "baseline"
         if not (group.is_whole and baseline.is_whole):
@@ -161,11 +152,11 @@ class Section:
         """The whole groups that none beats on both validation and this cost, cheapest first."""
         rivals, points = [], []
         for group in self.groups:
-            price, merit = group.estimate(cost.name), group.estimate(self.metric)
+            price, merit = group.estimate(cost.name), group.merit(self.metric)
             counts = group.is_whole and not self.is_timed_elsewhere(group, cost.name)
-            if counts and merit and price and (price.mean > 0 or not cost.unit):
+            if counts and math.isfinite(merit) and price and (price.mean > 0 or not cost.unit):
                 rivals.append(group)
                 # Three digits, since a file's header makes equal models differ by a few bytes.
                 amount = float(f"{price.mean:.3g}") if cost.unit else price.mean
-                points.append((amount, round(self.sign * merit.mean, DIGITS)))
+                points.append((amount, round(merit, DIGITS)))
         return [rivals[place] for place in pareto_front(points)]

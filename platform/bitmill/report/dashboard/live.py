@@ -2,8 +2,9 @@
 
 import threading
 import time
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from bitmill.config.errors import InputError
 from bitmill.config.nodes import interpret
@@ -18,7 +19,8 @@ from bitmill.report.render.conclusion import conclude
 from bitmill.report.render.notes import unreadable_runs
 from bitmill.report.render.page import section_data
 from bitmill.report.render.search_view import search_conclusion, search_data
-from bitmill.runs.folder import RunFolder
+
+ValueT = TypeVar("ValueT")
 
 _SECONDS_OF_A_CONCLUSION = 30
 """How long the front page keeps that of an unchanged study. Only `--rescore` can outdate it."""
@@ -28,44 +30,36 @@ class NotFound(KeyError):
     pass
 
 
+def found(known: Mapping[str, ValueT], key: str) -> ValueT:
+    if key not in known:
+        raise NotFound(key)
+    return known[key]
+
+
 class Live:
     """Its methods are the dashboard's routes. A key is looked up, and never used as a path."""
 
-    def __init__(self, root: Path, tensorboard_port: int | None = None) -> None:
-        self.index, self.tensorboard_port = Index(root, may_be_absent=True), tensorboard_port
-        self.lock = threading.Lock()
-        self._state: object = None
-        self._studies: dict[str, Study] = {}
-        self._folders: dict[str, RunFolder] = {}
-        self._rows: dict[str, RunRows] = {}
-        self._conclusions: dict[str, tuple[float, str]] = {}
+    def __init__(self, root: Path) -> None:
+        self.index, self.lock = Index(root, may_be_absent=True), threading.Lock()
+        self.tensorboard_port: int | None = None
+        self._studies: dict[str, RunRows] = {}
+        self._conclusions: dict[RunRows, tuple[float, str]] = {}
         self._update_studies()
 
     def _refresh(self) -> None:
+        earlier = self.index.state
         self.index.refresh()
-        if self._state != self.index.state:
+        if self.index.state != earlier:
             self._update_studies()
 
     def _update_studies(self) -> None:
         """What was worked out for a study is kept until that one changes."""
-        self._state, earlier = self.index.state, self._studies
-        self._studies = {study.key: study for study in find_studies(self.index)}
+        earlier, self._studies = self._studies, {}
+        for new in find_studies(self.index):
+            old = earlier.get(new.key)
+            is_same = old and (old.study.index.state, old.study.search) == (new.index.state, new.search)
+            self._studies[new.key] = old if old and is_same else RunRows(new)
         self._folders = {self.index.key(folder.path): folder for folder in self.index.runs}
-        for key, old in earlier.items():
-            new = self._studies.get(key)
-            if new is None or (new.index.state, new.search) != (old.index.state, old.search):
-                self._rows.pop(key, None)
-                self._conclusions.pop(key, None)
-
-    def _study(self, key: str) -> Study:
-        if key not in self._studies:
-            raise NotFound(key)
-        return self._studies[key]
-
-    def _rows_of(self, study: Study) -> RunRows:
-        if study.key not in self._rows:
-            self._rows[study.key] = RunRows(study)
-        return self._rows[study.key]
 
     def _links(self) -> dict[str, Any]:
         addresses = (
@@ -79,47 +73,44 @@ class Live:
 
     def studies(self) -> dict[str, Any]:
         self._refresh()
-        studies = [study_progress(study) for study in self._studies.values()]
+        studies = [study_progress(each.study) for each in self._studies.values()]
         return self._links() | {"studies": studies, "unreadable": unreadable_runs(self.index)}
 
     def conclusions(self) -> dict[str, str]:
         """By study, as of the last refresh. They take longer than `studies`, which need not wait for them."""
-        for key, study in self._studies.items():
-            if key not in self._conclusions or self._conclusions[key][0] < time.monotonic():
-                self._conclusions[key] = time.monotonic() + _SECONDS_OF_A_CONCLUSION, _conclusion(study)
-        return {key: self._conclusions[key][1] for key in self._studies}
+        now = time.monotonic()
+        kept = {rows: each for rows, each in self._conclusions.items() if each[0] > now}
+        self._conclusions = {
+            rows: kept.get(rows) or (now + _SECONDS_OF_A_CONCLUSION, _conclusion(rows.study))
+            for rows in self._studies.values()
+        }
+        return {rows.study.key: text for rows, (_, text) in self._conclusions.items()}
 
     def runs(self, study: str | None = None) -> dict[str, Any]:
         """Those of one study, with its progress, or else all."""
         self._refresh()
-        studies = [self._study(study)] if study else list(self._studies.values())
+        studies = {study: found(self._studies, study)} if study else self._studies
         rows: dict[object, dict[str, Any]] = {}
-        for each in studies:
-            for row in self._rows_of(each):  # A search and a sweep may share a run.
-                rows.setdefault(row.get("key") or (each.key, row["id"]), row)
-        answer: dict[str, Any] = {
-            "rows": list(rows.values()),
-            "settings": {each.key: self._rows_of(each).settings for each in studies},
-        }
+        for key, own in studies.items():
+            for row in own:  # A search and a sweep may share a run.
+                rows.setdefault(row.get("key") or (key, row["id"]), row)
+        settings = {key: own.settings for key, own in studies.items()}
+        answer = self._links() | {"rows": list(rows.values()), "settings": settings}
         if study:
-            answer |= {
-                "study": study_progress(studies[0]),
-                "search": studies[0].search and search_data(studies[0]),
-            }
-        return self._links() | answer
+            chosen = studies[study].study
+            answer |= {"study": study_progress(chosen), "search": chosen.search and search_data(chosen)}
+        return answer
 
     def curves(self, keys: list[str], metric: str) -> dict[str, Any]:
         lines = {key: self.index.lines(self._folders[key]) for key in keys if key in self._folders}
         names = {name for own in lines.values() for line in own[-1:] for name in line}
-        found = (charts.series(own, metric) for own in lines.values())
-        curves = charts.with_divergence(
-            metric, [{"x": list(each), "y": list(each.values())} for each in found]
-        )
+        curves = [charts.series(own, metric) for own in lines.values()]
+        drawn = charts.with_divergence(metric, [{"x": list(each), "y": [*each.values()]} for each in curves])
         return {
             "metric": metric,
             "metrics": sorted(names - {"epoch", "step"}),
             "colours": charts.COLOURS,
-            "curves": dict(zip(lines, curves, strict=True)),
+            "curves": dict(zip(lines, drawn, strict=True)),
         }
 
     def comparison(
@@ -131,22 +122,21 @@ class Live:
         cost: str | None = None,
     ) -> dict[str, Any]:
         self._refresh()
-        index = self._study(study).index if study else self.index
+        index = found(self._studies, study).study.index if study else self.index
         sections = compare_groups(index, baseline, metric, interpret(within) if within else None)
-        searches = [] if study else [search_data(each) for each in self._studies.values() if each.search]
+        searches = [] if study else [each.study for each in self._studies.values() if each.study.search]
         return self._links() | {
             "sections": [section_data(each, cost or "") for each in sections],
-            "searches": searches,
+            "searches": list(map(search_data, searches)),
             "unreadable": unreadable_runs(index),
         }
 
     def run(self, key: str) -> dict[str, Any]:
         self._refresh()
-        if (folder := self._folders.get(key)) is None:
-            raise NotFound(key)
-        study = next(each for each in self._studies.values() if folder in each.index.runs)
-        row = next(row for row in self._rows_of(study) if row.get("key") == key)
-        return self._links() | row | run_page(self.index, folder) | {"study_name": study.name}
+        folder = found(self._folders, key)
+        rows = next(each for each in self._studies.values() if folder in each.study.index.runs)
+        row = next(row for row in rows if row.get("key") == key)
+        return self._links() | row | run_page(self.index, folder) | {"study_name": rows.study.name}
 
 
 def _conclusion(study: Study) -> str:

@@ -1,21 +1,25 @@
 """What the dashboard's page of one run shows."""
 
+import hashlib
 import os
 import re
+import stat
 from collections import Counter
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from bitmill import readable
 from bitmill.costs import BYTES_DOWN, BYTES_UP, COSTS, MODEL_BYTES
+from bitmill.data.pictures.decode import BadImage, decode
+from bitmill.data.pictures.thumbnail import THUMBNAIL_SIDE, thumbnail
 from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.ranking import score
-from bitmill.report.dashboard import photos
 from bitmill.report.dashboard.progress import CONTINUABLE, run_command
 from bitmill.report.render.charts import run_traffic
 from bitmill.report.render.cost_notes import describe_labels
-from bitmill.runs.details_file import DETAILS_FILE, Cells, Details, Mistake, read_details
+from bitmill.runs.details_file import DETAILS_FILE, Cells, Details, Mistake, Photo, read_details
 from bitmill.runs.folder import RunFolder, Summary, describe_machine
 
 _TAIL_BYTES, _TAIL_LINES = 16_000, 40
@@ -29,6 +33,7 @@ _BYTE_COUNTS = {
 }
 _MOST_CLASSES, _MOST_MISTAKES = 24, 12
 _THUMBNAIL = re.compile(r"data:image/(png|jpeg);base64,[A-Za-z0-9+/=]*")
+_CHANGED = {"absence": "The photo has changed since"}
 
 
 def run_page(index: Index, folder: RunFolder) -> dict[str, Any]:
@@ -103,10 +108,44 @@ def _pictures(run: Summary, details: Details) -> dict[str, Any]:
 
 def _picture(mistake: Mistake) -> dict[str, str]:
     if photo := mistake.get("photo"):
-        return {"file": photo["file"]} | photos.shown(photo)
+        return {"file": photo["file"]} | _shown(photo)
     if _THUMBNAIL.fullmatch(mistake.get("thumbnail", "")):
         return {"thumbnail": mistake["thumbnail"]}
     return {"absence": f"Validation image {mistake['image']}"}
+
+
+def _shown(photo: Photo) -> dict[str, str]:
+    """Its `thumbnail`, or the reason for its `absence`.
+
+    Only a file with the recorded content is shown, so a run folder from someone else can name none
+    that they do not already have.
+    """
+    try:
+        status = Path(photo["file"]).stat()
+        if not stat.S_ISREG(status.st_mode) or status.st_size != photo["bytes"]:
+            return _CHANGED
+        ends, background = photo.get("value_range"), photo.get("background", "white")
+        return _read_photo(photo["file"], status.st_ctime_ns, photo["sha256"], ends, background)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        return {"absence": "The photo is gone"}
+    except (OSError, BadImage):
+        return {"absence": "The photo cannot be read"}
+
+
+@lru_cache(maxsize=256)  # The page asks every two seconds.
+def _read_photo(
+    file: str, changed: int, sha256: str, value_range: tuple[float, float] | None, background: str
+) -> dict[str, str]:
+    with Path(file).open("rb") as stream:
+        # In pieces first, since the name may be that of any large file.
+        is_empty = not os.fstat(stream.fileno()).st_size
+        if is_empty or hashlib.file_digest(stream, "sha256").hexdigest() != sha256:
+            return _CHANGED
+        stream.seek(0)
+        pixels, _ = decode(
+            stream, 3, shorter_side=THUMBNAIL_SIDE, value_range=value_range, background=background
+        )
+    return {"thumbnail": thumbnail(pixels)}
 
 
 def _matrix(cells: Cells, rows: list[int], columns: list[int]) -> dict[str, Any]:

@@ -27,7 +27,10 @@ class RunRows:
 
     def __init__(self, study: Study) -> None:
         self.study, self._index = study, study.index
-        self._groups = find_groups(study.index)
+
+    @cached_property
+    def _groups(self) -> list[SeedGroup]:
+        return find_groups(self._index)
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -60,11 +63,9 @@ class RunRows:
             row |= {key: run[key] for key in ("id", "name", "status", "error")}
             if run["status"] != "unreadable":
                 row |= _figures(run, hides_test=folder in searched and searched[folder] not in tested)
-                row |= {"label": searched.get(folder) or labels.get(run["group"], run["name"])}
-                row |= {
-                    "done": pace_of(index, folder).done,
-                    "is_eliminated": states.get(run["id"]) == "stopped early",
-                }
+                row["label"] = searched.get(folder) or labels.get(run["group"], run["name"])
+                row["done"] = pace_of(index, folder).done
+                row["is_eliminated"] = states.get(run["id"]) == "stopped early"
             rows.append((folder, row))
         started = {folder.id for folder in index.runs}
         for run_id, member in study.sweep.members.items() if study.sweep else ():

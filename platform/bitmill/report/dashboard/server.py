@@ -1,4 +1,4 @@
-"""`bitmill dashboard`: a read-only web server over a folder of runs."""
+"""`bitmill dashboard`: a read-only web server over a folder of runs, and TensorBoard beside it."""
 
 import json
 import logging
@@ -15,9 +15,8 @@ from typing import Any
 from urllib.parse import parse_qs, urlsplit
 
 from bitmill.config.errors import InputError
-from bitmill.report.dashboard.access import Access
-from bitmill.report.dashboard.live import Live, NotFound
-from bitmill.report.dashboard.tensorboard_server import tensorboard_serving
+from bitmill.report.dashboard.access import Access, Headers
+from bitmill.report.dashboard.live import Live, NotFound, found
 from bitmill.report.render.page import asset, script
 
 _OWN_SCRIPTS = ("server", "runs", "pictures", "run", "studies", "dashboard")
@@ -27,6 +26,7 @@ _FILES: dict[str, tuple[str, Callable[[], str]]] = {
     "/plotly.js": ("text/javascript", lambda: asset("plotly.js")),
     "/dashboard.js": ("text/javascript", lambda: script(*_OWN_SCRIPTS)),
 }
+_CHOICES = ("baseline", "study", "metric", "within", "cost")
 _SECONDS_TO_STOP = 0.1
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data: blob:; frame-ancestors 'none'"
 
@@ -75,20 +75,15 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _answer(self, route: str, query: dict[str, list[str]]) -> dict[str, Any]:
         live, first = self.server.live, {key: values[0] for key, values in query.items()}
-        match route:
-            case "/api/runs":
-                return live.runs(first.get("study"))
-            case "/api/studies":
-                return live.studies()
-            case "/api/conclusions":
-                return live.conclusions()
-            case "/api/run":
-                return live.run(first.get("key", ""))
-            case "/api/curves":
-                return live.curves(query.get("key", []), first.get("metric", ""))
-            case "/api/comparison":
-                return live.comparison(*map(first.get, ("baseline", "study", "metric", "within", "cost")))
-        raise NotFound(route)
+        routes: dict[str, Callable[[], dict[str, Any]]] = {
+            "/api/runs": lambda: live.runs(first.get("study")),
+            "/api/studies": live.studies,
+            "/api/conclusions": live.conclusions,
+            "/api/run": lambda: live.run(first.get("key", "")),
+            "/api/curves": lambda: live.curves(query.get("key", []), first.get("metric", "")),
+            "/api/comparison": lambda: live.comparison(*map(first.get, _CHOICES)),
+        }
+        return found(routes, route)()
 
     def _reply(self, status: HTTPStatus, content: dict[str, Any]) -> None:
         self._send(status, "application/json", json.dumps(content).encode())
@@ -110,6 +105,49 @@ class _Handler(BaseHTTPRequestHandler):
         """The page asks every two seconds, which is no news."""
 
 
+def _guarded(app: Any, access: Access) -> Any:
+    """A WSGI application, for only those whom the dashboard admits."""
+
+    def answer(request: dict[str, Any], start: Any) -> Any:
+        parts = (request.get(key, "") for key in ("HTTP_HOST", "QUERY_STRING", "HTTP_COOKIE"))
+        if refusal := access.refusal(*parts):
+            start("403 Forbidden", [("Content-Type", "text/plain; charset=utf-8")])
+            return [refusal.encode()]
+
+        def start_admitted(status: str, headers: Headers, *error: Any) -> Any:
+            return start(status, [*headers, *access.headers], *error)
+
+        return app(request, start_admitted)
+
+    return answer
+
+
+@contextmanager
+def _tensorboard(root: Path, host: str, access: Access) -> Iterator[int]:
+    """Yields its port. It runs in this process, and so cannot outlive it."""
+    logging.getLogger("tensorboard").setLevel(logging.ERROR)
+    from tensorboard import program  # Slow to import.
+
+    servers: list[Any] = []
+
+    def make_server(app: Any, flags: Any) -> Any:
+        servers.append(program.create_port_scanning_werkzeug_server(_guarded(app, access), flags))
+        return servers[0]
+
+    board = program.TensorBoard(server_class=make_server)
+    # Its fast loader is another process, and would show again what a resumed run has taken back.
+    board.configure(logdir=str(root), host=host, load_fast="false")
+    try:
+        board.launch()
+    except program.TensorBoardServerException as error:
+        raise InputError(f"cannot start TensorBoard: {error.msg}", "--tensorboard") from None
+    try:
+        yield servers[0].server_port
+    finally:
+        servers[0].shutdown()
+        servers[0].server_close()
+
+
 @contextmanager
 def serving(root: Path, host: str, port: int, tensorboard: bool = False) -> Iterator[dict[str, str | None]]:
     """Yields the addresses of the dashboard and of TensorBoard. Port 0 takes a free one."""
@@ -124,7 +162,7 @@ def serving(root: Path, host: str, port: int, tensorboard: bool = False) -> Iter
     with server, ExitStack() as cleanup:
         server.live, access, board = live, server.access, None
         if tensorboard:
-            live.tensorboard_port = cleanup.enter_context(tensorboard_serving(live.index.root, host, access))
+            live.tensorboard_port = cleanup.enter_context(_tensorboard(live.index.root, host, access))
             board = access.address(host, live.tensorboard_port)
         threading.Thread(target=server.serve_forever, args=(_SECONDS_TO_STOP,), daemon=True).start()
         cleanup.callback(server.shutdown)

@@ -42,8 +42,9 @@ def conclude(section: Section, cost: str = "") -> Conclusion:
         if any(group.is_whole for group in section.groups):
             return Conclusion([f"No conclusion: no finished setting has a {section.ranked_by}."])
         return Conclusion(["No conclusion yet: no setting has finished all its runs."])
-    sentences, baseline = _about_best(section, ranked), section.baseline
-    reference = baseline or max(ranked, key=lambda each: _merit(section, each))
+    sentences = _about_best(section, ranked)
+    baseline = None if section.baselines.keys else section.baseline_of(ranked[0])  # If all have the same.
+    reference = baseline or max(ranked, key=lambda each: each.merit(section.metric))
     # Of costs that fall alike, the first is named: fewer labels also send fewer bytes.
     named = sorted(COSTS.values(), key=lambda each: (bool(each.unit), not each.until_target))
     most = {
@@ -58,10 +59,6 @@ def conclude(section: Section, cost: str = "") -> Conclusion:
         cost = section.ranked_by if section.ranked_by in costs else max(costs, key=most.__getitem__)
     cheapest, about = _about_cheapest(section, ranked, reference, COSTS[cost])
     return Conclusion([*sentences, about], cheapest.id if cheapest else None, cost, costs)
-
-
-def _merit(section: Section, group: SeedGroup) -> float:
-    return section.sign * found.mean if (found := group.estimate(section.metric)) else -math.inf
 
 
 def _judged(section: Section, group: SeedGroup, other: SeedGroup) -> tuple[str, Difference | None]:

@@ -174,9 +174,9 @@ def _draw_traffic(axes: Axes, chart: dict[str, Any]) -> dict[str, Any]:
 def _draw_tradeoff(axes: Axes, chart: dict[str, Any], split: str, metric: str) -> dict[str, Any]:
     handles = {}
     for point in (point for point in chart["points"] if point[split]):
-        colour = point["colour"]
+        (mean, margin), colour = point[split], point["colour"]
         style: dict[str, Any] = {"color": colour, "mfc": colour if point["counts"] else "white", "zorder": 3}
-        drawn = axes.errorbar(point["cost"], *point[split], fmt="o", markersize=4.5, linewidth=0.9, **style)
+        drawn = axes.errorbar(point["cost"], mean, margin, fmt="o", markersize=4.5, linewidth=0.9, **style)
         if colour != GREY:
             handles[point["label"]] = drawn.lines[0]
     if front := [each for place in chart["front"] if (each := chart["points"][place])[split]]:

@@ -17,7 +17,6 @@ from bitmill.report.analysis.verdicts import is_in_points
 from bitmill.report.render import charts
 from bitmill.report.render.conclusion import conclude, describe_saving
 from bitmill.report.render.effects import effects_data
-from bitmill.report.render.label_curves import label_chart
 from bitmill.report.render.notes import chart_note, section_notes, section_remarks
 from bitmill.report.render.table import results_table, settings_table
 
@@ -52,13 +51,14 @@ def _open_variants(section: Section) -> list[str]:
     return sorted(name for name, count in counts.items() if count > 1)
 
 
-def _group_data(section: Section, group: SeedGroup) -> dict[str, Any]:
+def _group_data(section: Section, group: SeedGroup, colour: str) -> dict[str, Any]:
     """What its row has beside the table's text."""
     names, baseline = [*section.metrics.values(), *section.costs], section.baseline_of(group)
     savings = {cost: group.saving(baseline, cost) for cost in section.costs} if baseline else {}
     return {
         "id": group.id,
         "label": group.label,
+        "colour": colour,
         "rank": section.ranks.get(group.id),
         "values": {name: found.mean for name in names if (found := group.estimate(name))},
         "savings": {cost: describe_saving(each) for cost, each in savings.items() if each},
@@ -74,18 +74,12 @@ def section_data(section: Section, cost: str = "") -> dict[str, Any]:
         "title": section.title,
         "study": section.study,
         "conclusion": found.text,
-        "sentences": found.sentences,
-        "cheapest": found.cheapest,
-        "cost": found.cost,
-        "costs": found.costs,
+        **asdict(found),
         "takes_within": is_in_points(section.metric) and bool(section.baselines.by_group),
         "ranked_by": section.ranked_by,
         "rankings": _rankings(section),
         "metrics": section.metrics,
-        "groups": [
-            _group_data(section, each) | {"colour": colours.get(each.id, charts.GREY)}
-            for each in section.groups
-        ],
+        "groups": [_group_data(section, each, colours.get(each.id, charts.GREY)) for each in section.groups],
         "variants": _open_variants(section),
         "results": asdict(results_table(section)),
         "settings": asdict(settings_table(section)),
@@ -96,7 +90,7 @@ def section_data(section: Section, cost: str = "") -> dict[str, Any]:
         "remarks": section_remarks(section),
         "curves": charts.curves(section),
         "tradeoffs": charts.tradeoffs(section),
-        "labels": label_chart(section),
+        "labels": charts.label_chart(section),
         "traffic": charts.traffic_charts(section),
         "effects": effects_data(section),
     }
