@@ -52,7 +52,7 @@ def savefig(monkeypatch):
 
 def minimize(block=None, out="runs", **settings):
     goal = SEARCH["minimize"] | (block or {})
-    return bitmill.minimize(SEARCH | settings | {"minimize": goal}, out=out, local=True)
+    return bitmill.minimize(SEARCH | {"epochs": 1} | settings | {"minimize": goal}, out=out, local=True)
 
 
 def command(*arguments):
@@ -122,12 +122,12 @@ def test_the_answer_is_what_its_runs_and_files_say_and_repeating_it_trains_nothi
     assert strict["sentence"].startswith("Not shown") and "more test images" in strict["sentence"]
     assert strict["confirmations"] == 2 and not list(Path("runs/tiny").glob("answer.*"))
     Path("runs/tiny").rename("runs/renamed")
-    assert minimize(QUICK, epochs=1)["confirmations"] == 3
+    assert minimize(QUICK)["confirmations"] == 3
 
 
 def test_a_killed_search_comes_to_the_same_answer_and_keeps_its_frozen_list(monkeypatch):
     block = QUICK | {"ladder": {"8 bits": post_training(8), "4 bits": post_training(4)}}
-    search, record = partial(minimize, block, epochs=1), Path("runs/tiny/minimize.json")
+    search, record = partial(minimize, block), Path("runs/tiny/minimize.json")
     with monkeypatch.context() as patch:
         freeze = MinimizePolicy.freeze
         patch.setattr(MinimizePolicy, "freeze", lambda *given: (freeze(*given), signal.pause()))
@@ -173,23 +173,23 @@ def test_a_failed_write_keeps_the_earlier_files_and_lost_weights_get_a_command_t
     def full_disk(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    found = minimize(QUICK, out="my runs", epochs=1)
+    found = minimize(QUICK, out="my runs")
     answer = write(found["files"]["answer"], "my edit")
     with monkeypatch.context() as patch:
         patch.setattr("bitmill.deployment.measuring.export_weights", full_disk)
         with pytest.raises(bitmill.InputError, match=r"cannot write answer\.yaml.*No space"):
-            minimize(QUICK, out="my runs", epochs=1)
+            minimize(QUICK, out="my runs")
     assert answer.read_text() == "my edit"
     with monkeypatch.context() as patch:
         patch.setattr("matplotlib.figure.Figure.savefig", lambda *_, **__: full_disk())
         with pytest.raises(bitmill.InputError, match=r"cannot write minimize\.png.*No space"):
-            minimize(QUICK, out="my runs", epochs=1)
+            minimize(QUICK, out="my runs")
 
     shutil.rmtree(Path(found["baseline"]["run_dirs"][0], "checkpoints"))
     with pytest.raises(bitmill.InputError, match="To train it again: bitmill run") as refusal:
-        minimize(QUICK, out="my runs", epochs=1)
+        minimize(QUICK, out="my runs")
     assert command(*shlex.split(str(refusal.value).partition(": bitmill ")[2]), "--local").exit_code == 0
-    assert comparable(minimize(QUICK, out="my runs", epochs=1)) == comparable(found)
+    assert comparable(minimize(QUICK, out="my runs")) == comparable(found)
 
 
 def photo_search():
@@ -303,7 +303,7 @@ def test_a_runs_own_failure_fails_its_setting_and_a_machines_ends_the_command():
 def test_a_space_of_several_axes_is_screened_and_bytes_are_those_sent():
     space = {"exchange.compressor": ["qsgd", "none"], "optimizer.lr": [0.1, 1e-6]}
     exchange = {"name": "parameter-server", "users": 2}
-    found = minimize({"cost": "bytes/up", "ladder": None, "space": space}, exchange=exchange)
+    found = minimize(QUICK | {"cost": "bytes/up", "ladder": None, "space": space}, exchange=exchange)
     assert found["answer"]["changes"] == {"exchange.compressor": "qsgd", "optimizer.lr": 0.1}
     assert rows(found)["exchange.compressor=qsgd optimizer.lr=1.0e-06"]["validation"]["seeds"] == 1
     assert len(found["left_out"]) == 2 and "model" not in found["files"]
@@ -316,7 +316,7 @@ def test_latency_is_measured_once_and_its_answer_is_the_file_that_was_timed(monk
     monkeypatch.setattr("bitmill.inference.timing._MOST_ROUNDS", 3)
     ladder = [{"data.image_size": 8}]
     block = {"cost": "latency_ms", "ladder": ladder, "within": 90, "seeds": 2}
-    small = {"data": TINY["data"] | {"image_size": 64}, "epochs": 1}
+    small = {"data": TINY["data"] | {"image_size": 64}}
     found = minimize(block, **small)
     assert found["confirmed"] and any("one thread of" in each for each in found["notes"])
     [run] = list_runs(Path(found["answer"]["run_dirs"][0]))
@@ -446,7 +446,7 @@ def test_leaked_photos_are_left_out_groups_are_counted_and_every_view_says_so(mo
     with pytest.raises(bitmill.InputError, match="1 of the 25 test images are training images too"):
         minimize(QUICK, data=data | {"copies": "keep"}, batch_size=8)
 
-    found = minimize(QUICK, data=data, batch_size=8, epochs=1)
+    found = minimize(QUICK, data=data, batch_size=8)
     assert "24 test photos of 12 groups" in found["sentence"] and found["claimed_loss"] > 20
     [said] = [each for each in found["notes"] if "Left out 1 test image" in each]
     assert [each["reason"] for each in found["images_left_out"]] == ["copy_of_train"]
@@ -476,7 +476,7 @@ def test_fewer_labels_are_drawn_blindly_and_the_answer_says_what_it_left_uncount
         "uniform"
     }
     ladder = [{"data.label_budget": 50, "teacher": train(name="teacher")["run_dir"]}]
-    found = minimize({"cost": "labels", "ladder": ladder, "within": 90, "seeds": 2})
+    found = minimize({"cost": "labels", "ladder": ladder, "within": 90, "seeds": 2}, epochs=2)
     assert "3x fewer labels, not counting the 150 behind" in found["sentence"]
     assert found["answer"]["changes"]["data.label_choice"] == "uniform"
     assert any("same trained" in each for each in found["notes"])

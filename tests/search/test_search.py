@@ -21,6 +21,7 @@ from support.experiments import DROPOUT_NET, TINY, outcome, train, write
 RATES = [1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1]
 LOG_RATE = {"optimizer.lr": {"log_uniform": [1e-5, 0.1]}}
 ASHA = {"space": {"optimizer.lr": RATES}, "early_stopping": "asha", "metric": "val/loss"}
+SMALL_ASHA = ASHA | {"space": {"optimizer.lr": RATES[2::2]}}  # Still, each rung stops a point.
 
 
 def sweep(block, out="runs", **settings):
@@ -118,10 +119,11 @@ def test_early_stopping_judges_the_first_seed_and_survivors_run_every_seed():
 
 
 def test_early_stopping_keeps_its_place_through_restarts():
-    whole = sweep(ASHA, out="whole")
+    whole = sweep(SMALL_ASHA, out="whole")
     for _ in range(6):
-        sweep(ASHA, stop_after_steps=3)
-    broken = sweep(ASHA)
+        sweep(SMALL_ASHA, stop_after_steps=3)
+    broken = sweep(SMALL_ASHA)
+    assert [each["epochs"] for each in whole] == [4, 3, 1, 1]
     assert [(each["id"], each["steps"], each["weights_sha256"]) for each in broken] == [
         (each["id"], each["steps"], each["weights_sha256"]) for each in whole
     ]
@@ -241,7 +243,7 @@ def test_neither_early_stopping_nor_a_budget_costs_the_baseline():
 
 
 def test_no_point_is_called_out_while_others_can_still_move():
-    assert not any(each["sweep"]["eliminated"] for each in sweep(ASHA, stop_after_steps=5))
+    assert not any(each["sweep"]["eliminated"] for each in sweep(SMALL_ASHA, stop_after_steps=5))
 
 
 def test_top5_cannot_rank_data_that_has_none():
