@@ -13,7 +13,7 @@ from bitmill import InputError
 from bitmill.labels.choice import balanced_order, seeded_typical_order, typical_order
 from bitmill.report.analysis.comparison import compare_groups
 from bitmill.report.analysis.index import Index
-from bitmill.report.render.label_curves import label_chart
+from bitmill.report.render.charts import label_chart
 from support.experiments import TINY, folder_of, outcome, settings_of, train, write
 
 DIGITS = """

@@ -1,1 +1,0 @@
-from bitmill.report.render.charts import label_chart as label_chart
