@@ -18,6 +18,7 @@ from bitmill.models.registry import MODELS
 from support.experiments import DROPOUT_NET, TINY, TRAINING_RECIPES, small_recipe, train, untimed, write
 from support.photos import write_photo_set
 
+FEW_IMAGES = {"name": "digits", "train_size": 24, "val_size": 10}
 ALL_BINARY = {"name": "binarized", "order": "all"}
 
 
@@ -37,12 +38,15 @@ def command(*arguments):
     ids=str,
 )
 def test_the_file_alone_scores_as_its_run_did_and_has_the_stated_length(settings):
-    summary = train(model="cnn", **settings)
+    # Binarizing one layer after another takes an epoch for each.
+    epochs = 4 if settings["recipe"] == small_recipe("binarized") else 2
+    settings = settings | {"model": "cnn", "data": FEW_IMAGES, "epochs": epochs}
+    summary = train(**settings)
     before = Path(summary["run_dir"], "checkpoints/best.pt").read_bytes()
     result = bitmill.export(summary["run_dir"], "out/model.safetensors")
     assert result["bytes"] == summary["model_bytes"] == Path("out/model.safetensors").stat().st_size
-    assert result["bytes"] == bitmill.check(TINY | settings | {"model": "cnn"})["model_bytes"]
-    assert result["check"] == {"images": 50, "agreeing": 50, "largest_difference": 0, "source": "validation"}
+    assert result["bytes"] == bitmill.check(TINY | settings)["model_bytes"]
+    assert result["check"] == {"images": 10, "agreeing": 10, "largest_difference": 0, "source": "validation"}
     assert Path(summary["run_dir"], "checkpoints/best.pt").read_bytes() == before
     shutil.rmtree("runs")
     scores = untimed(bitmill.evaluate("out/model.safetensors", ["threads=1"]))
@@ -89,14 +93,15 @@ def test_layers_that_share_a_weight_each_get_their_own_rounding_back(convert):
 
 def test_a_bare_quantized_state_dict_is_not_scored_as_float():
     torch.save(
-        bitmill.load(train(recipe=small_recipe("quantized"))["run_dir"]).network.state_dict(), "bare.pt"
+        bitmill.load(train(recipe=small_recipe("quantized"), epochs=1)["run_dir"]).network.state_dict(),
+        "bare.pt",
     )
     with pytest.raises(bitmill.InputError, match="is from a quantized model"):
         bitmill.evaluate("bare.pt", ["model=fcn", "data=digits", "data.mean=0.3", "data.std=0.4"])
 
 
 def test_the_commands_take_the_file_and_the_data_may_be_gone():
-    summary = train(data=write_photo_set(), batch_size=8, recipe=ALL_BINARY, model="mlp-300-100")
+    summary = train(data=write_photo_set(), batch_size=8, epochs=1, recipe=ALL_BINARY, model="mlp-300-100")
     Path("photos").rename("moved")
     shown = command("export", summary["run_dir"], "-o", "m.safetensors").stdout
     assert "smaller than float32" in shown and "32 of 32 noise images" in shown
@@ -110,7 +115,8 @@ def test_the_commands_take_the_file_and_the_data_may_be_gone():
     assert scores["test/top1"] == summary["metrics"]["test/top1"]
     assert bitmill.load("m.safetensors").network.features[0].weight.unique().tolist() == [-1, 1]
     again = train(
-        data={"name": "folder", "root": "moved", "image_size": 16},
+        data={"name": "folder", "root": "moved", "image_size": 16, "loader_workers": 0},
+        epochs=1,
         batch_size=8,
         model="mlp-300-100",
         init_from="m.safetensors",
@@ -120,7 +126,7 @@ def test_the_commands_take_the_file_and_the_data_may_be_gone():
 
 
 def test_a_damaged_or_newer_file_is_refused():
-    bitmill.export(train(recipe=ALL_BINARY)["run_dir"], "m.safetensors")
+    bitmill.export(train(recipe=ALL_BINARY, epochs=1)["run_dir"], "m.safetensors")
     whole, random = Path("m.safetensors").read_bytes(), np.random.default_rng(0)
     header_end = whole.index(b"}}", whole.index(b"__metadata__"))
     flipped = [bytearray(whole) for _ in range(40)]
@@ -143,7 +149,9 @@ def test_a_damaged_or_newer_file_is_refused():
 def test_a_file_never_runs_the_plugin_that_it_names_unless_asked():
     source = DROPOUT_NET + "\n    open('it ran', 'w').close()"
     summary = train(
-        model={"name": f"{write('net.py', source)}:build", "width": 9}, recipe=small_recipe("quantized")
+        model={"name": f"{write('net.py', source)}:build", "width": 9},
+        recipe=small_recipe("quantized"),
+        epochs=1,
     )
     file = bitmill.export(summary["run_dir"], f"{summary['run_dir']}/checkpoints/m.safetensors")["file"]
     Path("it ran").unlink()
@@ -165,7 +173,7 @@ def test_a_file_that_would_answer_differently_is_not_written():
 
         def build(): return Net(nn.Flatten(), nn.Linear(64, 10))
     """
-    summary = train(model=f"{write('net.py', source)}:build", recipe=ALL_BINARY)
+    summary = train(model=f"{write('net.py', source)}:build", recipe=ALL_BINARY, epochs=1)
     old = write("m.safetensors", "an earlier export")
     result = command("export", summary["run_dir"], "-o", old)
     assert (result.exit_code, "differ from the checkpoint's" in result.stderr) == (1, True)

@@ -78,8 +78,10 @@ def test_a_float_file_takes_batches_of_any_size_and_scores_as_its_run(recipe, mo
     monkeypatch.setattr(
         "torch.onnx._internal.exporter._onnx_program._LARGE_MODEL_THRESHOLD", 100, raising=False
     )
-    summary = train(model="cnn", recipe=recipe)
-    result = bitmill.export(summary["run_dir"], "m.onnx")
+    with ieee_convolutions():  # Torch's exporter fails in a program that has turned TF32 off like this.
+        summary = train(model="cnn", recipe=recipe, epochs=1)
+        result = bitmill.export(summary["run_dir"], "m.onnx")
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
     assert (result["check"]["agreeing"], result["float_layers"]) == (50, {})
     session, images = (
         onnxruntime.InferenceSession("m.onnx"),
@@ -97,7 +99,7 @@ def test_a_float_file_takes_batches_of_any_size_and_scores_as_its_run(recipe, mo
 
 
 def test_what_does_not_fit_one_file_or_is_not_ours_is_refused(monkeypatch):
-    run = train(model=f"{write('net.py', DROPOUT_NET)}:build")["run_dir"]
+    run = train(model=f"{write('net.py', DROPOUT_NET)}:build", epochs=1)["run_dir"]
     bitmill.export(run, "m.onnx")
     monkeypatch.setattr(tracing, "MOST_BYTES", 1000)
     with pytest.raises(bitmill.ExportFailed, match=r"an ONNX file holds .* as \.safetensors"):
@@ -131,16 +133,12 @@ def test_the_check_refuses_other_answers():
 
 def test_a_packed_binary_network_scores_the_same_in_the_xnor_engine():
     summary = train(
-        model="bireal8", recipe={"name": "binarized", "activations": "binary", "order": "all"}, epochs=1
+        model="bireal8",
+        recipe={"name": "binarized", "activations": "binary", "order": "all"},
+        epochs=1,
+        max_steps_per_epoch=1,
     )
     bitmill.export(summary["run_dir"], "m.safetensors")
     scores = untimed(bitmill.evaluate("m.safetensors", ["threads=1"], engine="xnor"))
     assert scores == {key: summary["metrics"][key] for key in scores}
     assert bitmill.load("m.safetensors", engine="XNOR").engine == "xnor"
-
-
-@ieee_convolutions()
-def test_a_program_that_turned_tf32_off_can_train_and_export():
-    check = bitmill.export(train(epochs=1)["run_dir"], "model.onnx")["check"]
-    assert check["agreeing"] == check["images"]
-    assert torch.backends.cudnn.conv.fp32_precision == "ieee"

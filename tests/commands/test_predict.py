@@ -12,7 +12,7 @@ from support.photos import picture, save, write_photo_set
 
 @pytest.fixture
 def model():
-    return bitmill.load(train(data=write_photo_set(), model="cnn", recipe="logistic-probe")["run_dir"])
+    return bitmill.load(train(data=write_photo_set(), batch_size=8)["run_dir"])
 
 
 def test_an_image_in_memory_gives_what_its_file_does(model):

@@ -13,6 +13,8 @@ from bitmill.cli.main import app
 from support.experiments import DROPOUT_NET, TRAINING_RECIPES, checkpoint, small_recipe, train, untimed, write
 from support.photos import load_folder, pixels_of, write_classes, write_photo_set
 
+FEW_IMAGES = {"name": "digits", "train_size": 24, "val_size": 10}
+
 
 def command(*arguments):
     return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
@@ -25,7 +27,7 @@ def photo_run():
 
 @pytest.mark.parametrize("recipe", TRAINING_RECIPES)
 def test_eval_repeats_the_runs_own_scores(recipe):
-    summary = train(recipe=small_recipe(recipe), model="cnn", exchange={"users": 2})
+    summary = train(recipe=small_recipe(recipe), model="cnn", exchange={"users": 2}, data=FEW_IMAGES)
     for split, line in (("test", summary["metrics"]), ("val", summary["best"])):
         scores = untimed(bitmill.evaluate(summary["run_dir"], ["threads=1"], split=split))
         scores = {key: each for key, each in scores.items() if not key.startswith("val/knn_top1_")}
@@ -50,7 +52,9 @@ def test_other_data_is_labelled_by_class_name_and_scored_whole(photo_run):
 
 def test_held_out_images_are_not_guessed_without_a_record_once_the_data_has_changed():
     write_classes("photos", count=10)
-    summary = train(data={"name": "folder", "root": "photos", "image_size": 16}, batch_size=8)
+    summary = train(
+        data={"name": "folder", "root": "photos", "image_size": 16, "loader_workers": 0}, batch_size=8
+    )
     Path("photos/a/0.jpg").unlink(), Path(summary["run_dir"], "images.npz").unlink()
     with pytest.raises(bitmill.InputError, match="has changed since the run"):
         bitmill.evaluate(summary["run_dir"])
@@ -80,7 +84,7 @@ def test_predict_needs_only_the_checkpoint_and_prepares_images_as_validation_did
 
 
 def test_another_programs_weights_need_their_model_and_data_named():
-    summary = train()
+    summary = train(epochs=1)
     torch.save(checkpoint(summary, "best")["weights"], "plain.pt")
     with pytest.raises(bitmill.InputError, match="name its model and data"):
         bitmill.evaluate("plain.pt")
@@ -94,7 +98,7 @@ def test_another_programs_weights_need_their_model_and_data_named():
 
 
 def test_a_file_alone_never_runs_the_plugin_that_it_names():
-    summary = train(model=f"{write('net.py', DROPOUT_NET)}:build")
+    summary = train(model=f"{write('net.py', DROPOUT_NET)}:build", epochs=1)
     shutil.copy(f"{summary['run_dir']}/checkpoints/best.pt", "model.pt")
     with pytest.raises(bitmill.InputError, match="trained with a plug-in"):
         bitmill.load("model.pt")
@@ -106,7 +110,7 @@ def test_a_file_alone_never_runs_the_plugin_that_it_names():
 
 
 def test_features_have_no_classes_to_predict():
-    model = bitmill.load(train(recipe=small_recipe("simsiam"))["run_dir"])
+    model = bitmill.load(train(recipe=small_recipe("simsiam"), epochs=1)["run_dir"])
     assert model.network(torch.zeros(3, 1, 8, 8)).shape == (3, 256)
     with pytest.raises(bitmill.InputError, match="features, not classes"):
         model.predict("any.jpg")
@@ -114,7 +118,13 @@ def test_features_have_no_classes_to_predict():
 
 def test_another_root_replaces_named_splits_and_needs_only_the_scored_one():
     write_photo_set()
-    data = {"name": "folder", "train": "photos/train", "val": "photos/val", "image_size": 16}
+    data = {
+        "name": "folder",
+        "train": "photos/train",
+        "val": "photos/val",
+        "image_size": 16,
+        "loader_workers": 0,
+    }
     run_dir = train(data=data | {"val_size": 4, "train_size": 20}, batch_size=8)["run_dir"]
     write_classes("new/test", "ab", count=5)
     assert bitmill.evaluate(run_dir, ["data.root=new"])["test/count"] == 10
@@ -133,7 +143,14 @@ def test_training_images_are_scored_only_when_asked(photo_run, caplog):
 
 def test_another_programs_weights_score_a_folder_without_splits_whole(photo_run):
     torch.save(checkpoint(photo_run, "best")["weights"], "plain.pt")
-    data = {"name": "folder", "root": "photos/val", "image_size": 16, "mean": 0.4, "std": 0.3}
+    data = {
+        "name": "folder",
+        "root": "photos/val",
+        "image_size": 16,
+        "loader_workers": 0,
+        "mean": 0.4,
+        "std": 0.3,
+    }
     assert bitmill.evaluate("plain.pt", {"model": "fcn", "data": data})["test/count"] == 9
 
 
@@ -154,7 +171,7 @@ def test_pixels_and_prepared_floats_are_never_mixed():
     write(
         "mine.py", "import torch\ndef build(): return [(torch.ones(3, 16, 16) * n, n % 3) for n in range(60)]"
     )
-    floats_run = train(data="mine.py:build", optimizer={"lr": 1e-9})
+    floats_run = train(data={"name": "mine.py:build", "loader_workers": 0}, optimizer={"lr": 1e-9}, epochs=1)
     write_classes("numbered", "012")
     with pytest.raises(bitmill.InputError, match="gives pixels, and the model was trained on floats"):
         bitmill.evaluate(floats_run["run_dir"], ["data=folder", "data.root=numbered"])

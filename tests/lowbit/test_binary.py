@@ -70,8 +70,10 @@ def test_a_scale_is_each_channels_mean_magnitude_and_the_gradient_still_passes_u
 
 
 def test_layers_are_kept_float_by_name_pattern_or_role():
+    network = resnet18()
+
     def binary(keep_float):
-        return list(binarize(resnet18(), keep_float, example=torch.zeros(1, 3, 32, 32)))
+        return list(binarize(copy.deepcopy(network), keep_float, example=torch.zeros(1, 3, 32, 32)))
 
     assert len(binary([])) == 21
     assert binary(["layer[1-3]", "layer4.*.conv?", "first"]) == ["layer4.0.downsample.0", "fc"]

@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import timm
 import torch
@@ -7,8 +9,10 @@ from bitmill import InputError
 from bitmill.lowbit import binarize
 from bitmill.lowbit.layers import weight_layers
 from bitmill.lowbit.packed import pack
+from bitmill.models import libraries
 from bitmill.models.backbone import remove_classifier
 from bitmill.models.group_norm import use_group_norm
+from bitmill.models.libraries import Timm
 from bitmill.models.registry import MODELS
 from support.experiments import checkpoint, settings_of, train
 
@@ -17,6 +21,19 @@ MNIST, CIFAR, PHOTO = (1, 28, 28), (3, 32, 32), (3, 224, 224)
 
 def build(name, shape, classes=10):
     return settings_of({"data": "digits", "model": name}).model.build(shape, classes)
+
+
+def quickly_built(*arguments):
+    """Each layer's output channels share their random weights, since drawing them all takes seconds."""
+    with torch.device("meta"):
+        network = build(*arguments)
+    for module in network.to_empty(device="cpu").modules():
+        if isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+            module.reset_parameters()
+            continue
+        for each in module.parameters(recurse=False):
+            each.data.copy_(torch.randn(each.shape[1:]) / each[0].numel())
+    return network
 
 
 # The data's shape and classes, then the parameters, and the convolution and linear layers.
@@ -79,13 +96,23 @@ def test_layers_have_the_names_of_existing_checkpoints(name, layers):
 )
 def test_every_model_follows_the_data_and_can_lose_its_classifier(name):
     shape = (1, 64, 80) if name.startswith(("alexnet", "torchvision", "timm")) else (1, 9, 13)
-    network, images = build(name, shape, classes=7), torch.randn(3, *shape)
+    is_large = name in COUNTS and COUNTS[name][2] > 9_000_000
+    network, images = (quickly_built if is_large else build)(name, shape, 7), torch.randn(3, *shape)
     assert network(images).shape == (3, 7)
     width = remove_classifier(network.eval(), images)
     features = network.train()(images)
     features.sum().backward()
     assert features.shape == (3, width) and width > 7
     assert all(parameter.grad is not None for parameter in network.parameters())
+
+
+def test_a_librarys_name_is_looked_up_once(monkeypatch):
+    assert Timm.find("ResNet18") == "resnet18"
+    monkeypatch.setitem(sys.modules, "timm", None)
+    assert Timm.find("ResNet18") == "resnet18"
+    monkeypatch.setattr(libraries, "version", lambda _: "newer")
+    with pytest.raises(ImportError):
+        Timm.find("ResNet18")
 
 
 def test_a_librarys_model_trains_under_its_name():

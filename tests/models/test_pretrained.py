@@ -63,11 +63,18 @@ def noise(side, channels=3, classes=1000):
 
 def test_the_weights_count_in_the_id_and_are_never_needed_again(pool):
     publish()
-    settings = {"model": SMALL, "epochs": 2, "exchange": {"name": "parameter-server", "users": 2}}
+    exchange = {"name": "parameter-server", "users": 2}
+    settings = {
+        "model": SMALL,
+        "data": noise(8, classes=3),
+        "batch_size": 8,
+        "epochs": 1,
+        "exchange": exchange,
+    }
     first = bitmill.check(TINY | settings)["id"]
     assert not Path("runs").exists()
     publish(seed=1)
-    stopped = train(stop_after_steps=5, **settings)
+    stopped = train(stop_after_steps=1, **settings)
     whole = train(out="whole", **settings)
     assert first != stopped["id"] != bitmill.check(TINY | settings, ["model.pretrained=false"])["id"]
 
@@ -224,20 +231,21 @@ def test_a_real_transformers_backbone_is_probed_and_exported():
 
     settings = {
         "model": {"name": f"transformers/{DINO}", "pretrained": True},
-        "data": write_photo_set() | {"image_size": 28},
+        "data": write_photo_set(count=4) | {"image_size": 28},
     }
-    images, network = torch.randn(2, 3, 28, 28), started(**settings)[1]
-    theirs = transformers.AutoModel.from_pretrained(DINO).eval()
-    torch.testing.assert_close(
-        network.model.dinov2(images).last_hidden_state, theirs(images).last_hidden_state
+    summary = train(
+        recipe="linear-probe", batch_size=4, epochs=1, optimizer={"name": "adam", "lr": 0.01}, **settings
     )
-
-    summary = train(recipe="linear-probe", batch_size=8, optimizer="adam", **settings)
     assert summary["metrics"]["test/top1"] == 100
     pretrained._fetched.clear()
     assert bitmill.run(summary["run_dir"], local=True) == summary
     bitmill.export(summary["run_dir"], "model.safetensors")
-    assert bitmill.load("model.safetensors").predict(["photos/test/b/0.jpg"])[0]["class"] == "b"
+    ours, theirs = bitmill.load("model.safetensors"), transformers.AutoModel.from_pretrained(DINO).eval()
+    assert ours.predict(["photos/test/b/0.jpg"])[0]["class"] == "b"
+    images = torch.randn(2, 3, 28, 28)
+    torch.testing.assert_close(
+        ours.network.model.dinov2(images).last_hidden_state, theirs(images).last_hidden_state
+    )
 
 
 def test_another_programs_numbered_classes_can_be_put_in_order(caplog):
@@ -258,6 +266,7 @@ def test_another_programs_numbered_classes_can_be_put_in_order(caplog):
         "root": "photos",
         "image_size": 4,
         "channels": 1,
+        "loader_workers": 0,
         "mean": [0],
         "std": [20 / 255],
     }
