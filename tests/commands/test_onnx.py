@@ -100,15 +100,13 @@ def test_a_float_file_takes_batches_of_any_size_and_scores_as_its_run(recipe, mo
 
 def test_what_does_not_fit_one_file_or_is_not_ours_is_refused(monkeypatch):
     run = train(model=f"{write('net.py', DROPOUT_NET)}:build", epochs=1)["run_dir"]
-    bitmill.export(run, "m.onnx")
     monkeypatch.setattr(tracing, "MOST_BYTES", 1000)
     with pytest.raises(bitmill.ExportFailed, match=r"an ONNX file holds .* as \.safetensors"):
         bitmill.export(run, "large.onnx")
     assert not Path("large.onnx").exists()
-    model = onnx.load("m.onnx")
-    del model.metadata_props[:]
-    onnx.save(model, "foreign.onnx")
-    Path("cut.onnx").write_bytes(Path("m.onnx").read_bytes()[:999])
+    foreign = "g (float[n, 4] x) => (float[n, 4] y) { y = Relu(x) }"
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : 18]> {foreign}'), "foreign.onnx")
+    Path("cut.onnx").write_bytes(Path("foreign.onnx").read_bytes()[:30])
     for arguments, part in (
         (("eval", "foreign.onnx"), "is not from bitmill"),
         (("eval", "cut.onnx"), "cannot open"),

@@ -200,29 +200,31 @@ def test_threads_change_no_result_even_with_several_callers():
         assert all(torch.equal(each, expected) for each in pool.map(engine, [images] * 4))
 
 
-OTHER_CPU = """
+OTHER_CPUS = """
+import multiprocessing, os
 import torch
-from bitmill.inference.xnor import kernels, to_xnor
 from bitmill.lowbit import binarize
 from bitmill.models.bireal import BirealBlock
 
-torch.manual_seed(0)
-network = torch.nn.Sequential(torch.nn.Conv2d(3, 45, 3), BirealBlock(45, 45), BirealBlock(45, 70))
-x = torch.randn(3, 3, 11, 12)
-binarize(network, ["first", "shortcuts"], True, x, "binary")
-network(x)  # Moves the batch-norms' statistics.
-assert not kernels.has_avx512()
-assert torch.equal(to_xnor(network.eval())(x), network(x))
+def check(name, features):
+    os.environ.update(NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES=features)  # numba reads them as it is imported.
+    from bitmill.inference.xnor import kernels, to_xnor
+
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Conv2d(3, 45, 3), BirealBlock(45, 45), BirealBlock(45, 70))
+    x = torch.randn(3, 3, 11, 12)
+    binarize(network, ["first", "shortcuts"], True, x, "binary")
+    network(x)  # Moves the batch-norms' statistics.
+    assert not kernels.has_avx512()
+    assert torch.equal(to_xnor(network.eval())(x), network(x))
+
+for cpu in [("generic", ""), ("haswell", "+avx2,+fma,+popcnt")]:
+    process = multiprocessing.get_context("fork").Process(target=check, args=cpu)
+    process.start(), process.join()
+    assert process.exitcode == 0
 """
 
 
 @pytest.mark.skipif(torch.backends.cpu.get_cpu_capability() not in ("AVX2", "AVX512"), reason="needs AVX2")
 def test_cpus_without_avx512():
-    processes = [
-        subprocess.Popen(
-            [sys.executable, "-c", OTHER_CPU],
-            env=os.environ | {"NUMBA_CPU_NAME": name, "NUMBA_CPU_FEATURES": features, "OMP_NUM_THREADS": "1"},
-        )
-        for name, features in [("generic", ""), ("haswell", "+avx2,+fma,+popcnt")]
-    ]
-    assert [process.wait() for process in processes] == [0, 0]
+    subprocess.run([sys.executable, "-c", OTHER_CPUS], env=os.environ | {"OMP_NUM_THREADS": "1"}, check=True)

@@ -1,3 +1,4 @@
+import pickle
 import sys
 
 import pytest
@@ -77,6 +78,7 @@ def test_parameter_counts(name):
         network = build(name, shape, classes)
     assert sum(each.numel() for each in network.parameters()) == parameters
     assert len(weight_layers(network)) == layers
+    assert pickle.loads(pickle.dumps(model := MODELS.components[name]())) == model  # As workers get it.
 
 
 @pytest.mark.parametrize(

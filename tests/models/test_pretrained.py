@@ -63,18 +63,12 @@ def noise(side, channels=3, classes=1000):
 
 def test_the_weights_count_in_the_id_and_are_never_needed_again(pool):
     publish()
-    exchange = {"name": "parameter-server", "users": 2}
-    settings = {
-        "model": SMALL,
-        "data": noise(8, classes=3),
-        "batch_size": 8,
-        "epochs": 1,
-        "exchange": exchange,
-    }
+    settings = {"model": SMALL, "epochs": 2, "exchange": {"name": "parameter-server", "users": 2}}
+    settings |= {"data": noise(8, classes=3), "batch_size": 8, "optimizer": {"name": "sgd", "lr": 1e-4}}
     first = bitmill.check(TINY | settings)["id"]
     assert not Path("runs").exists()
     publish(seed=1)
-    stopped = train(stop_after_steps=1, **settings)
+    stopped = train(stop_after_steps=3, **settings)
     whole = train(out="whole", **settings)
     assert first != stopped["id"] != bitmill.check(TINY | settings, ["model.pretrained=false"])["id"]
 
@@ -231,7 +225,7 @@ def test_a_real_transformers_backbone_is_probed_and_exported():
 
     settings = {
         "model": {"name": f"transformers/{DINO}", "pretrained": True},
-        "data": write_photo_set(count=4) | {"image_size": 28},
+        "data": write_photo_set() | {"image_size": 28},
     }
     summary = train(
         recipe="linear-probe", batch_size=4, epochs=1, optimizer={"name": "adam", "lr": 0.01}, **settings

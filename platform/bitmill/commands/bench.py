@@ -8,8 +8,7 @@ from typing import Any
 from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError
 from bitmill.config.sources import Overrides, expand_path, read_source
-from bitmill.deployment.latency import File, measure
-from bitmill.deployment.timed_runs import finished_runs
+from bitmill.deployment.latency import finished_runs, measure
 from bitmill.inference.formats.registry import FORMATS, find_engine, format_of
 from bitmill.runs.errors import ExportFailed
 from bitmill.runs.folder import RunFolder
@@ -76,15 +75,15 @@ def _check_options(batch: int, threads: int) -> None:
             raise InputError(f"must be a whole number from 1 to {most:,}{reason}.", option)
 
 
-def _subjects(places: Iterable[Pathlike]) -> list[File | RunFolder]:
-    subjects: list[File | RunFolder] = []
+def _subjects(places: Iterable[Pathlike]) -> list[str | RunFolder]:
+    subjects: list[str | RunFolder] = []
     for place in places:
         path = expand_path(name := os.fspath(place), Path())
         # Path's own tests raise on a long name.
         if name and os.path.isdir(path):  # noqa: PTH112
             subjects += finished_runs(path)
         elif os.path.isfile(path):  # noqa: PTH113
-            subjects.append(File(name, path))
+            subjects.append(name)
         else:
             raise InputError(f"there is no file or folder '{name}'.")
     if not subjects:
@@ -92,10 +91,10 @@ def _subjects(places: Iterable[Pathlike]) -> list[File | RunFolder]:
     return subjects
 
 
-def _for_loading(overrides: Overrides, subjects: list[File | RunFolder]) -> Overrides:
+def _for_loading(overrides: Overrides, subjects: list[str | RunFolder]) -> Overrides:
     if not isinstance(overrides, Mapping):
         overrides = [overrides] if isinstance(overrides, str) else list(overrides)
-    formats = [format_of(each.path) for each in subjects if isinstance(each, File)]
+    formats = [format_of(expand_path(each, Path())) for each in subjects if isinstance(each, str)]
     is_used = any(kind is None or not kind.is_standalone for kind in formats)
     reasons = {"device": "Latency is measured on the CPU.", "threads": "Use --threads."}
     for each in read_source({}, overrides).overrides:

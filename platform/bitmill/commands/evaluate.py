@@ -66,13 +66,7 @@ def _per_class(learner: Classifier, classes: tuple[str, ...]) -> dict[str, Any]:
         raise InputError(f"is for at most {_MOST_CLASSES:,} classes.", "--per-class")
     confusion = np.zeros((len(classes), len(classes)), np.int64)
     np.add.at(confusion, tuple(learner.answers), 1)
-    rows = zip(
-        classes,
-        confusion.diagonal().tolist(),
-        confusion.sum(1).tolist(),
-        confusion.sum(0).tolist(),
-        strict=True,
-    )
+    counts = (each.tolist() for each in (confusion.diagonal(), confusion.sum(1), confusion.sum(0)))
     return {
         "per_class": [
             {
@@ -81,7 +75,7 @@ def _per_class(learner: Classifier, classes: tuple[str, ...]) -> dict[str, Any]:
                 "recall": 100 * hits / count if count else None,
                 "precision": 100 * hits / named if named else None,
             }
-            for name, hits, count, named in rows
+            for name, hits, count, named in zip(classes, *counts, strict=True)
         ],
         "confusion": confusion.tolist(),
     }

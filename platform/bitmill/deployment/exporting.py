@@ -18,7 +18,7 @@ from bitmill.data import keyed
 from bitmill.data.images import ImageData
 from bitmill.data.loader import make_batch
 from bitmill.data.seeding import borrowed_globals
-from bitmill.inference.agreement import comparison, is_identical
+from bitmill.inference.agreement import is_identical
 from bitmill.inference.formats.format import Draft, Format, Original
 from bitmill.inference.formats.registry import PACKED, format_named
 from bitmill.lowbit.packed import Packed, is_quantizer_state
@@ -49,10 +49,10 @@ def export_weights(
     names_data = any(each.target[0] == "data" for each in read_source({}, overrides).overrides)
     run = Trained.of(weights, overrides, needs_data=names_data)
     if not isinstance(weights, Checkpoint | PackedWeights) or weights.format is format_named(target):
-        raise InputError(f"{run.file} is no run or checkpoint of bitmill's, so it cannot be packed.")
+        raise InputError(f"{weights.file} is no run or checkpoint of bitmill's, so it cannot be packed.")
 
     def network_of(packed: Packed) -> nn.Module:
-        return _as_read(PackedWeights(run.file, PACKED, packed.about, packed), run)
+        return _as_read(PackedWeights(weights.file, PACKED, packed.about, packed), run)
 
     with borrowed_globals(), torch.no_grad(), located(run.origins):
         learner = run.cpu_learner()
@@ -71,24 +71,24 @@ def export_weights(
             )
         except OSError as error:
             raise InputError(f"cannot write {target}: {error.strerror}.", "-o") from None
-    note_export(run.file, run.about)
+    note_export(weights.file, run.about)
     floats = sum(
         each.numel()
         for key, each in learner.network.state_dict().items()
         if torch.is_tensor(each) and each.is_floating_point() and not is_quantizer_state(key)
     )
-    check: dict[str, Any] = comparison(expected, got) | {"source": "validation" if data else "noise"}
-    if check["agreeing"] < _USUAL_AGREEMENT * check["images"]:
-        changed = f"{check['images'] - check['agreeing']} of {check['images']} images"
-        log.warning(
-            "The file changes the answer for %s. Score it with bitmill eval before you publish.", changed
-        )
-    return {
-        "file": str(target),
-        "bytes": target.stat().st_size,
-        "float_bytes": 4 * floats,
-        "check": check,
-    } | draft.report
+    agreeing = int((got.argmax(1) == expected.argmax(1)).sum())
+    if agreeing < _USUAL_AGREEMENT * len(images):
+        changed = f"The file changes the answer for {len(images) - agreeing} of {len(images)} images."
+        log.warning("%s Score it with bitmill eval before you publish.", changed)
+    check = {
+        "images": len(images),
+        "agreeing": agreeing,
+        "largest_difference": float((got - expected).abs().max()),
+        "source": "validation" if data else "noise",
+    }
+    sizes = {"bytes": target.stat().st_size, "float_bytes": 4 * floats}
+    return {"file": str(target), **sizes, "check": check, **draft.report}
 
 
 def _as_read(weights: Weights, run: Trained) -> nn.Module:

@@ -2,8 +2,7 @@
 
 import logging
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +12,12 @@ import torch
 from bitmill import readable
 from bitmill.cluster.capacity import this_machine
 from bitmill.config.errors import InputError
-from bitmill.config.sources import Overrides
+from bitmill.config.sources import Overrides, expand_path
 from bitmill.data.seeding import borrowed_globals
 from bitmill.deployment.timed_model import TimedModel, open_file, open_run
-from bitmill.deployment.timed_runs import TrainingWatch, record_latency
 from bitmill.inference.timing import time_in_turns
+from bitmill.report.analysis.index import Index
+from bitmill.runs.attempt import attempts_under, claim, is_held
 from bitmill.runs.errors import ExportFailed
 from bitmill.runs.folder import RunFolder
 from bitmill.runs.latency import MILLISECONDS, Conditions
@@ -27,24 +27,17 @@ from bitmill.training.evaluation import percentile
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class File:
-    name: str
-    """As it was typed."""
-    path: Path
-
-
 def bench_runs(unmeasured: list[RunFolder], others: list[RunFolder]) -> list[dict[str, Any]]:
     """Measure and record them all, unless none of `unmeasured` can be exported, which would add nothing."""
     return measure([*unmeasured, *others], (), Conditions(hardware_name()), needs_one_of=len(unmeasured))
 
 
 def measure(
-    subjects: Sequence[File | RunFolder], overrides: Overrides, conditions: Conditions, needs_one_of: int = 0
+    subjects: Sequence[str | RunFolder], overrides: Overrides, conditions: Conditions, needs_one_of: int = 0
 ) -> list[dict[str, Any]]:
-    """Gives up if none of the first `needs_one_of` subjects can be opened."""
+    """A file is named as it was typed. Gives up if none of the first `needs_one_of` subjects can be opened."""
     runs = [each for each in subjects if isinstance(each, RunFolder)]
-    (watch := TrainingWatch(runs)).verify()
+    (watch := _TrainingWatch(runs)).verify()
     # Files are opened first, so that a bad one is refused before the slow exports.
     order = sorted(range(len(subjects)), key=lambda place: isinstance(subjects[place], RunFolder))
     rows: dict[int, dict[str, Any]] = {}
@@ -69,7 +62,7 @@ def measure(
     shared = {"requested_engine": conditions.requested_engine, "measured": now()}
     for place, row in rows.items():
         if isinstance(run := subjects[place], RunFolder):
-            record_latency(run, {key: each for key, each in row.items() if key != "file"} | shared)
+            _record(run, {key: each for key, each in row.items() if key != "file"} | shared)
     return [rows[place] for place in sorted(rows)]
 
 
@@ -79,11 +72,11 @@ def _memory_limit() -> float:
     return own + min(psutil.virtual_memory().available, this_machine().nodes[0].memory - own) / 2
 
 
-def _open(subject: File | RunFolder, overrides: Overrides, conditions: Conditions) -> TimedModel | None:
+def _open(subject: str | RunFolder, overrides: Overrides, conditions: Conditions) -> TimedModel | None:
     """None for a run that cannot be exported."""
     engine, batch = conditions.requested_engine, conditions.batch
-    if isinstance(subject, File):
-        return open_file(subject.name, subject.path, overrides, engine, batch)
+    if isinstance(subject, str):
+        return open_file(subject, expand_path(subject, Path()), overrides, engine, batch)
     try:
         return open_run(subject, engine, batch)
     except (ExportFailed, InputError) as error:
@@ -120,3 +113,47 @@ def _rows(models: list[TimedModel], conditions: Conditions) -> list[dict[str, An
         | model.layers
         for model, milliseconds in zip(models, timings.milliseconds, strict=True)
     ]
+
+
+def finished_runs(folder: Path) -> list[RunFolder]:
+    """At or below a folder. Raises if there are none."""
+    runs = Index(folder).runs
+    _TrainingWatch(runs).verify()
+    finished = [run for run, summary in runs.items() if summary["status"] == "finished"]
+    if not finished:
+        raise InputError(f"{folder} holds no finished run. To measure files, name each one.")
+    if unfinished := len(runs) - len(finished):
+        log.info("Passed over in %s: %s.", folder, readable.count(unfinished, "unfinished run"))
+    return finished
+
+
+class _TrainingWatch:
+    """Notices a training, now or since it was made, in the out folders of some runs."""
+
+    def __init__(self, runs: Iterable[RunFolder]) -> None:
+        self._outs = {run.path.parent.parent for run in runs}
+        self._attempts = self._current_attempts()
+
+    def _current_attempts(self) -> dict[RunFolder, object]:
+        return {run: token for out in self._outs for run, token in attempts_under(out).items()}
+
+    def verify(self) -> None:
+        for run, token in self._current_attempts().items():
+            if (is_training := is_held(run)) or token != self._attempts.get(run):
+                when = "is being trained" if is_training else "was trained during the measurement"
+                raise InputError(
+                    f"{run.path} {when}, which would make latencies too high, so none was recorded. "
+                    "Repeat the command once the training has ended."
+                )
+
+
+def _record(run: RunFolder, record: dict[str, Any]) -> None:
+    """In its summary, which the next command with a mirror uploads again."""
+    try:
+        if run.finished_summary() is None:  # Claiming it would create its folder again.
+            raise InputError("it was moved during the measurement.")
+        with claim(run) as attempt:
+            attempt.update_summary(latency=record)
+    except (InputError, OSError) as error:
+        cause = str(error).removesuffix(" Choose another --out.")
+        log.warning("The latency of %s is not recorded: %s", run.path, cause)

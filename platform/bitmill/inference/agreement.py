@@ -1,7 +1,7 @@
 """Whether a file's outputs are those of the network that it was made from."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -42,11 +42,3 @@ class Tolerance:
         agreeing = (got.argmax(1) == expected.argmax(1)).float().mean()
         limit = min(self.median_error, _MOST_ADDED_ERROR) if rounds_more else self.median_error
         return bool(_errors(expected, got).median() <= limit and agreeing >= 0.9)
-
-
-def comparison(expected: Tensor, got: Tensor) -> dict[str, Any]:
-    return {
-        "images": len(expected),
-        "agreeing": int((got.argmax(1) == expected.argmax(1)).sum()),
-        "largest_difference": float((got - expected).abs().max()),
-    }

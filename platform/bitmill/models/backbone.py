@@ -1,5 +1,6 @@
 """Finding any network's classifier, and taking it off."""
 
+from contextlib import ExitStack
 from functools import partial
 
 import torch
@@ -17,13 +18,10 @@ def _last_called(network: nn.Module, images: Tensor, kinds: tuple[type, ...]) ->
             calls.append((name, inputs[0]))
 
     modules = (each for each in network.named_modules() if not isinstance(each[1], torch.jit.ScriptModule))
-    hooks = [module.register_forward_pre_hook(partial(note, name)) for name, module in modules]
-    try:
-        with torch.no_grad():
-            network(images)
-    finally:
-        for hook in hooks:
-            hook.remove()
+    with ExitStack() as hooks, torch.no_grad():
+        for name, module in modules:
+            hooks.enter_context(module.register_forward_pre_hook(partial(note, name)))
+        network(images)
     return calls[-1] if calls else None
 
 

@@ -22,9 +22,8 @@ class GroupNormAct(nn.GroupNorm):
 
 
 def has_fused_activation(norm: nn.Module) -> bool:
-    layers = sys.modules.get(
-        "timm.layers"
-    )  # It is slow to import, and a model with such a layer has done so.
+    # It is slow to import, and a model with such a layer has done so.
+    layers = sys.modules.get("timm.layers")
     kinds = (layers.BatchNormAct2d, layers.SyncBatchNormAct) if layers else ()
     return any(type(norm).forward is each.forward for each in kinds) and hasattr(norm, "act")
 

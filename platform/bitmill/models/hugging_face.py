@@ -9,12 +9,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
+from PIL import Image
 from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
-from bitmill.models.image_processor import Preparation
 from bitmill.models.libraries import LibraryModel, fit_first_convolution
 from bitmill.models.model import ImageShape, Published
+
+_COLOURS = ((0, 0, 0), (255, 0, 0), (0, 255, 0), (0, 0, 255), (51, 102, 204))
+_BICUBIC = 3
 
 _REPOSITORY = re.compile(r"[\w-][\w.-]*/[\w-][\w.-]*", re.ASCII)
 # These name code to fetch, or say nothing of the architecture.
@@ -45,6 +49,33 @@ def _cleaned(config: Any) -> Any:
     if not isinstance(config, dict):
         return config
     return {key: _cleaned(each) for key, each in config.items() if not _DROPPED.fullmatch(key)}
+
+
+def _measured(processor: Any) -> tuple[dict[str, Any], list[int]]:
+    """What an image processor does to a pixel's values, and which channels get red, green and blue.
+
+    It is measured, since each processor reads its settings in its own way, and ignores some of them.
+    """
+    images = [Image.new("RGB", (64, 64), colour) for colour in _COLOURS]
+    inputs = processor(images, return_tensors="np").get("pixel_values", np.zeros(0))
+    unfit = InputError("has an image processor that does more than bitmill can repeat.", "model")
+    if inputs.ndim != 4 or inputs.shape[1] != 3:
+        raise unfit
+    black, *primaries, mixed = inputs[:, :, inputs.shape[2] // 2, inputs.shape[3] // 2].astype(float)
+    gains = np.array(primaries) - black
+    channels = gains.argmax(1)
+    if not np.allclose(black + np.array(_COLOURS[-1]) / 255 @ gains, mixed, atol=1e-3):
+        raise unfit
+    measured = np.stack([-black[channels], np.ones(3)]) / gains.max(1)
+    # Where the written values are the true ones, they are taken to their last digit.
+    written: list[Any] = [getattr(processor, key, None) for key in ("image_mean", "image_std")]
+    known = ([written] if all(np.shape(each) == (3,) for each in written) else []) + [[[0.0], [1.0]]]
+    mean, std = next(
+        (each for each in known if np.allclose(each, measured, atol=1e-5)), measured.round(5).tolist()
+    )
+    is_bicubic = getattr(processor, "resample", None) == _BICUBIC
+    about = {"mean": list(mean), "std": list(std), "interpolation": "bicubic" if is_bicubic else "bilinear"}
+    return about, channels.tolist()
 
 
 def was_misread(published: Published) -> bool:
@@ -105,13 +136,11 @@ class Transformers(LibraryModel):
         )
         new = {*loading["missing_keys"], *(each[0] for each in loading["mismatched_keys"])}
         tensors = {f"model.{key}": each for key, each in model.state_dict().items() if key not in new}
-        steps = Preparation.of(
-            transformers.AutoImageProcessor.from_pretrained(self.member, trust_remote_code=False)
-        )
-        if steps.channels != [0, 1, 2]:  # The first convolution then takes RGB, as every other model does.
+        processor = transformers.AutoImageProcessor.from_pretrained(self.member, trust_remote_code=False)
+        about, channels = _measured(processor)
+        if channels != [0, 1, 2]:  # The first convolution then takes RGB, as every other model does.
             first = next(key for key, each in tensors.items() if each.ndim == 4 and each.shape[1] == 3)
-            tensors[first] = tensors[first][:, steps.channels]
-        about = {"mean": steps.mean, "std": steps.std, "interpolation": steps.interpolation}
+            tensors[first] = tensors[first][:, channels]
         return Published(tensors, about | {"settings": settings})
 
     def for_weights(self, settings: Mapping[str, Any] | None, channels: int) -> Self:

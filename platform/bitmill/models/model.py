@@ -15,7 +15,7 @@ ImageShape = tuple[int, int, int]
 """Channels, height and width."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Published:
     """What a library has under a model's name."""
 
@@ -37,6 +37,14 @@ class Model(Component):
     @abstractmethod
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
         """A network from a batch of normalised images to one logit per class."""
+
+    @classmethod
+    def variant(cls, name: str, description: str, **attributes: Any) -> type[Self]:
+        """Another size of this architecture, with these class attributes."""
+        own = {"__doc__": description, "__module__": cls.__module__, "__qualname__": f"{cls.__name__}.{name}"}
+        kind = type(name, (cls,), own | attributes | {"name": name})
+        setattr(cls, name, kind)  # Where pickle looks for it.
+        return kind
 
     @property
     def published_name(self) -> str | None:

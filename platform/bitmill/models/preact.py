@@ -64,31 +64,12 @@ class PreActResnet(Model):
         return network
 
 
-class PreActResnet32(PreActResnet):
-    """Pre-activation ResNet-32, for small images."""
-
-    name: ClassVar[str] = "preact-resnet32"
-    blocks: ClassVar[tuple[int, ...]] = (5, 5, 5)
-    for_small_images: ClassVar[bool] = True
-
-
-class PreActResnet18(PreActResnet):
-    """Pre-activation ResNet-18, for photos."""
-
-    name: ClassVar[str] = "preact-resnet18"
-    blocks: ClassVar[tuple[int, ...]] = (2, 2, 2, 2)
-
-
-class PreActResnet34(PreActResnet):
-    """Pre-activation ResNet-34, for photos."""
-
-    name: ClassVar[str] = "preact-resnet34"
-    blocks: ClassVar[tuple[int, ...]] = (3, 4, 6, 3)
-
-
-class PreActResnet50(PreActResnet):
-    """Pre-activation ResNet-50, for photos."""
-
-    name: ClassVar[str] = "preact-resnet50"
-    blocks: ClassVar[tuple[int, ...]] = (3, 4, 6, 3)
-    bottleneck: ClassVar[bool] = True
+PREACT_RESNETS = [
+    PreActResnet.variant(f"preact-resnet{depth}", f"Pre-activation ResNet-{depth}, for {images}.", **shape)
+    for depth, images, shape in (
+        (18, "photos", {"blocks": (2, 2, 2, 2)}),
+        (32, "small images", {"blocks": (5, 5, 5), "for_small_images": True}),
+        (34, "photos", {"blocks": (3, 4, 6, 3)}),
+        (50, "photos", {"blocks": (3, 4, 6, 3), "bottleneck": True}),
+    )
+]

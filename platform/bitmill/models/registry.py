@@ -13,10 +13,8 @@ MODELS: Registry[Model] = Registry(
     "model",
     [
         *(Fcn, Mlp200200, Mlp300100, Mlp784784, Cnn, Cnn3264),
-        *(vgg.Vgg5, vgg.Vgg9, vgg.Vgg11, vgg.Vgg13, vgg.Vgg16, vgg.Vgg19),
-        *(Resnet20, variants.Resnet21, variants.Resnet18, variants.Resnet34),
-        *(variants.Resnet50, variants.Resnet101, variants.Resnet152),
-        *(preact.PreActResnet18, preact.PreActResnet32, preact.PreActResnet34, preact.PreActResnet50),
+        *(vgg.Vgg5, vgg.Vgg9, *vgg.DEEP_VGGS),
+        *(Resnet20, variants.Resnet21, *variants.CIFAR_RESNETS, *preact.PREACT_RESNETS),
         *(Densenet, variants.Alexnet, variants.AlexnetBn, variants.Mobilenetv2),
         *(Bireal8, Bireal18),
     ],

@@ -20,34 +20,10 @@ class CifarResnet(Model):
         return network
 
 
-class Resnet18(CifarResnet):
-    """ResNet-18 for small images."""
-
-    name: ClassVar[str] = "resnet18"
-
-
-class Resnet34(CifarResnet):
-    """ResNet-34 for small images."""
-
-    name: ClassVar[str] = "resnet34"
-
-
-class Resnet50(CifarResnet):
-    """ResNet-50 for small images."""
-
-    name: ClassVar[str] = "resnet50"
-
-
-class Resnet101(CifarResnet):
-    """ResNet-101 for small images."""
-
-    name: ClassVar[str] = "resnet101"
-
-
-class Resnet152(CifarResnet):
-    """ResNet-152 for small images."""
-
-    name: ClassVar[str] = "resnet152"
+CIFAR_RESNETS = [
+    CifarResnet.variant(f"resnet{depth}", f"ResNet-{depth} for small images.")
+    for depth in (18, 34, 50, 101, 152)
+]
 
 
 class Resnet21(Model):

@@ -23,9 +23,8 @@ class Vgg(Model):
                     [nn.Conv2d(channels, width, 3, padding=1), nn.BatchNorm2d(width), nn.ReLU(inplace=True)]
                 )
                 channels = width
-            layers.append(
-                nn.MaxPool2d(2, ceil_mode=True)
-            )  # Rounding up leaves a pixel of the smallest image.
+            # Rounding up leaves a pixel of the smallest image.
+            layers.append(nn.MaxPool2d(2, ceil_mode=True))
         return layers
 
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
@@ -58,29 +57,8 @@ class Vgg9(Vgg5):
     layer_positions: ClassVar[tuple[int, ...] | None] = (2, 5, 9, 12, 16, 19, 24, 27, 30)
 
 
-class Vgg11(Vgg):
-    """VGG-11 with batch-norm and one linear layer."""
-
-    name: ClassVar[str] = "vgg11"
-    stages: ClassVar[tuple[int, ...]] = (1, 1, 2, 2, 2)
-
-
-class Vgg13(Vgg):
-    """VGG-13 with batch-norm and one linear layer."""
-
-    name: ClassVar[str] = "vgg13"
-    stages: ClassVar[tuple[int, ...]] = (2, 2, 2, 2, 2)
-
-
-class Vgg16(Vgg):
-    """VGG-16 with batch-norm and one linear layer."""
-
-    name: ClassVar[str] = "vgg16"
-    stages: ClassVar[tuple[int, ...]] = (2, 2, 3, 3, 3)
-
-
-class Vgg19(Vgg):
-    """VGG-19 with batch-norm and one linear layer."""
-
-    name: ClassVar[str] = "vgg19"
-    stages: ClassVar[tuple[int, ...]] = (2, 2, 4, 4, 4)
+_STAGES = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
+DEEP_VGGS = [
+    Vgg.variant(f"vgg{depth}", f"VGG-{depth} with batch-norm and one linear layer.", stages=stages)
+    for depth, stages in _STAGES.items()
+]

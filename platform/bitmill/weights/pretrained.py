@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from bitmill.config.errors import InputError, blamed_on, shorten
@@ -17,8 +18,6 @@ from bitmill.weights.trained import Trained
 
 _fetched: dict[str, Published] = {}
 """By name, what this process has fetched."""
-_starts: dict[str, tuple[Published, StartingWeights]] = {}
-"""By name, so that the points of a sweep share one fingerprint."""
 
 
 def read_published(model: Model, out: Path) -> Published | None:
@@ -70,21 +69,18 @@ def read_start(experiment: Experiment, out: Path) -> StartingWeights | None:
         return with_low_bit_state(start) if experiment.recipe.takes == "frozen layers" else start
     if (published := read_published(experiment.model, out)) is None or not published.tensors:
         return None
-    name, about = str(experiment.model.published_name), published.about
-    if _starts.get(name, (None,))[0] is not published:
-        _starts[name] = (
-            published,
-            StartingWeights(
-                Path(name),
-                "",
-                published.tensors,
-                normalization=Normalization(tuple(about["mean"]), tuple(about["std"]))
-                if about["mean"] and about["std"]
-                else None,
-                interpolation=about["interpolation"]
-                if about["interpolation"] in ("bilinear", "bicubic")
-                else None,
-                is_published=True,
-            ),
-        )
-    return _starts[name][1]
+    return _as_start(str(experiment.model.published_name), published)
+
+
+@lru_cache(maxsize=4)
+def _as_start(name: str, published: Published) -> StartingWeights:
+    """Kept, so that the points of a sweep share one fingerprint."""
+    mean, std, interpolation = (published.about[key] for key in ("mean", "std", "interpolation"))
+    return StartingWeights(
+        Path(name),
+        "",
+        published.tensors,
+        normalization=Normalization(tuple(mean), tuple(std)) if mean and std else None,
+        interpolation=interpolation if interpolation in ("bilinear", "bicubic") else None,
+        is_published=True,
+    )

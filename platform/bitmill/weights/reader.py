@@ -60,6 +60,12 @@ class Weights(ABC):
         """Whether it is scored with the model's code."""
         return True
 
+    @property
+    def is_in_run(self) -> bool:
+        """A run folder is the user's own, but a file alone may have come from anyone."""
+        is_placed = isinstance(self, Checkpoint) and self.file.parent.name == "checkpoints"
+        return is_placed and (self.file.absolute().parent.parent / "experiment.yaml").is_file()
+
     @abstractmethod
     def settings(self) -> dict[str, Any]:
         """What it says of its experiment."""
@@ -77,7 +83,6 @@ class Weights(ABC):
         return {"weights": weights, "low_bit": learner.low_bit.description()}
 
 
-@dataclass(frozen=True)
 class Checkpoint(Weights):
     def settings(self) -> dict[str, Any]:
         settings = self.about["experiment"]

@@ -69,7 +69,7 @@ def training_images(trained: Trained) -> Split:
 
 
 def _record(trained: Trained) -> ImageRecord | None:
-    return recorded_here(trained.file, trained.about) if trained.about else None
+    return recorded_here(trained.weights.file, trained.about) if trained.about else None
 
 
 def _as_in_its_run(trained: Trained, source: DataSource) -> tuple[DataSource, ImageRecord]:

@@ -39,7 +39,7 @@ def seen_by(experiment: Experiment, out: Path) -> ImageRecord:
         else:
             records.append(ImageRecord(unknown=frozenset(map(class_key, _output_widths(start.tensors)))))
     if teacher := read_teacher(experiment.teacher):
-        records.append(_behind(teacher.trained.file, teacher.trained.about, experiment, out))
+        records.append(_behind(teacher.trained.weights.file, teacher.trained.about, experiment, out))
     return reduce(or_, records) if records else NOTHING
 
 

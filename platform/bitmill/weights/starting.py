@@ -1,6 +1,7 @@
 """`init_from`: weights from a run, or from another program's checkpoint."""
 
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
@@ -18,8 +19,9 @@ from bitmill.recipes.recipe import STATE
 from bitmill.runs.checkpoints import (
     weights_sha256,
 )
-from bitmill.weights.simsiam_heads import split_off_heads
 
+# The published scripts put SimSiam's projector in the place of the encoder's classifier.
+_PROJECTOR = re.compile(r"(?:projector|encoder\.(?:fc|classifier|head|linear))\.(\d+\.\w+)")
 # Where training scripts keep the weights. An average of them, if there is one, is what they judged.
 _CONTAINERS = ("state_dict_ema", "state_dict", "model_state_dict", "net", "model", "weights")
 _WRAPPERS = ("module", "_orig_mod")
@@ -207,11 +209,6 @@ def foreign_weights(file: Path, content: Mapping[str, Any]) -> StartingWeights:
     return _with_heads_apart(StartingWeights(file, "", tensors))
 
 
-def _with_heads_apart(start: StartingWeights) -> StartingWeights:
-    tensors, heads = split_off_heads({_unwrapped(key): each for key, each in start.tensors.items()})
-    return replace(start, tensors=tensors, heads=heads) if heads else start
-
-
 def own_weights(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]) -> StartingWeights:
     """Quantizers are calibrated anew, since their steps suit only their own width."""
     is_learners = any(key.startswith("network.") for key in weights)  # Else `state` is the model's own name.
@@ -241,12 +238,27 @@ def own_weights(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]
     return _with_heads_apart(start)
 
 
+def _with_heads_apart(start: StartingWeights) -> StartingWeights:
+    """SimSiam's projector and predictor, if it has those, are told from its backbone."""
+    tensors = {_unwrapped(key): each for key, each in start.tensors.items()}
+    if "predictor.0.weight" not in tensors or not any(map(_PROJECTOR.fullmatch, tensors)):
+        return start
+    backbone, heads = {}, {}
+    for key, tensor in tensors.items():
+        if found := _PROJECTOR.fullmatch(key):
+            heads[f"projector.{found[1]}"] = tensor
+        elif key.startswith("predictor."):
+            heads[key] = tensor
+        else:
+            backbone[key] = tensor
+    # Their last linear layer has a frozen bias, which the batch-norm after it takes away again.
+    for key in [key for key in heads if re.fullmatch(r"projector\.\d+\.bias", key)]:
+        mean = f"projector.{int(key.split('.')[1]) + 1}.running_mean"
+        if mean in heads and heads[mean].shape == heads[key].shape:
+            heads[mean] = heads[mean] - heads.pop(key)
+    return replace(start, tensors=backbone, heads=heads)
+
+
 def _tensors(content: Any) -> dict[str, Tensor]:
     items = content.items() if isinstance(content, Mapping) else ()
     return {key: value for key, value in items if isinstance(key, str) and isinstance(value, Tensor)}
-
-
-def read_starting_weights(place: Path | None) -> StartingWeights | None:  # MOVED
-    from importlib import import_module
-
-    return import_module("bitmill.weights.reader").read_starting_weights(place)

@@ -2,7 +2,6 @@
 
 import logging
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -12,7 +11,7 @@ from torch import nn
 from bitmill.config.errors import InputError, Origin, blamed_on, fold
 from bitmill.config.nodes import render
 from bitmill.config.plugins import names_plugin
-from bitmill.config.sources import ExperimentSource, Overrides, read_source
+from bitmill.config.sources import ExperimentSource, Override, Overrides, read_source
 from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.images import CPU, Framing, ImageData, Normalization
 from bitmill.experiment.reading import read_experiment
@@ -20,7 +19,7 @@ from bitmill.experiment.schema import Experiment
 from bitmill.inference.formats.registry import find_engine, format_for
 from bitmill.recipes.recipe import Learner
 from bitmill.weights.learners import place_learner
-from bitmill.weights.reader import Checkpoint, Weights
+from bitmill.weights.reader import Weights
 
 _KEPT_SETTINGS = (
     "name",
@@ -45,6 +44,7 @@ _ONLY_FOR_TRAINING = (
     "label_choice",
     "unlabelled",
 )
+_SPLITS = ("train", "val", "test", "unlabelled")
 _NOISE_IMAGES = 32
 
 log = logging.getLogger(__name__)
@@ -70,12 +70,22 @@ class Trained:
 
         `remedy` is for a caller that takes no overrides, by which a foreign file's model could be named.
         """
-        source = _source(weights, overrides, needs_data, with_recipe_plugin, remedy)
+        origin = Origin(str(weights.file), weights.file.absolute().parent.parent)
+        settings = {key: each for key, each in weights.settings().items() if key in _KEPT_SETTINGS}
+        typed = read_source({}, overrides).overrides
+        for override in typed:
+            _require_effect(override, weights, needs_data)
+        named = {override.target: override.value for override in typed}
+        if weights.about and not needs_data:
+            settings["data"] = "synthetic"
+        elif weights.about and ("data", "root") in named:  # Else the splits' own paths would win.
+            settings["data"] = {key: each for key, each in settings["data"].items() if key not in _SPLITS}
+        if _plugin_in(settings.get("recipe")) and not (weights.is_in_run and with_recipe_plugin):
+            settings["recipe"] = "supervised"  # The network is whole without it.
+        for key in ("model", "data"):
+            _settle_plugin(settings, key, named.get((key,)), weights, remedy)
+        source = replace(read_source(settings | {"batch_size": 1}, (), origin), overrides=typed)
         return cls(weights, source, *read_experiment(source))
-
-    @property
-    def file(self) -> Path:
-        return self.weights.file
 
     @property
     def about(self) -> dict[str, Any]:
@@ -102,7 +112,7 @@ class Trained:
         if not (source.mean and source.std):
             example = "data.mean=[0.485,0.456,0.406] data.std=[0.229,0.224,0.225]"
             raise InputError(
-                f"{self.file} does not say how its inputs were normalised. Name that, as in {example}"
+                f"{self.weights.file} does not say how its inputs were normalised. Name that, as in {example}"
             )
         return Normalization(source.mean, source.std)
 
@@ -115,7 +125,7 @@ class Trained:
         if own and own.is_standalone:
             raise InputError(f"cannot be {engine} for {own.called}. Use the {other.ending} file.", "--engine")
         raise InputError(
-            f"needs {other.called}: bitmill export {self.file} -o model{other.ending}", "--engine"
+            f"needs {other.called}: bitmill export {self.weights.file} -o model{other.ending}", "--engine"
         )
 
     def device(self, engine: str) -> Literal["auto", "cpu", "cuda"]:
@@ -140,7 +150,7 @@ class Trained:
             learner = self.weights.learner(self.experiment, data)
         except RuntimeError as error:
             raise InputError(
-                f"{self.file} does not fit the model: {' '.join(str(error).split())[:300]}"
+                f"{self.weights.file} does not fit the model: {' '.join(str(error).split())[:300]}"
             ) from None
         ledger = self.about.get("ledger")
         if ledger and not ledger["history"] and (warning := self.experiment.recipe.unfinished_warning):
@@ -170,19 +180,23 @@ def in_engine(network: nn.Module, engine: str) -> nn.Module:
         return to_xnor(network)
 
 
+def _require_effect(override: Override, weights: Weights, needs_data: bool) -> None:
+    target, key = override.target, ".".join(override.path)
+    if not _has_effect(target, bool(weights.about), needs_data):
+        raise InputError("has no effect on trained weights.", key, override.origin)
+    is_plugin = target == ("model",) and names_plugin(render(override.value))  # It may be named needlessly.
+    is_of_model = target[0] in ("model", "precision", "channels_last") and not is_plugin
+    if is_of_model and weights.format and not weights.needs_model:
+        raise InputError(f"has no effect on {weights.format.called}.", key, override.origin)
+
+
 def _has_effect(target: tuple[str, ...], is_ours: bool, needs_data: bool) -> bool:
     if target[0] in ("recipe", "low_bit"):  # It can binarize another program's latent weights.
         return not is_ours or any(part.startswith("knn_") for part in target)
-    if target[:2] == ("model", "pretrained"):
-        return False
+    if target[0] in ("precision", "validation"):
+        return needs_data
     if target[0] != "data":
-        return target[0] in (
-            "model",
-            "device",
-            "threads",
-            "channels_last",
-            *(("precision", "validation") if needs_data else ()),
-        )
+        return target[0] in ("model", "device", "threads", "channels_last") and target[1:2] != ("pretrained",)
     if is_ours and not needs_data:
         return target[1:] in (("mean",), ("std",))
     return target[1:2] not in [(key,) for key in _ONLY_FOR_TRAINING]
@@ -195,54 +209,18 @@ def _plugin_in(block: Any) -> str | None:
     return next((str(name) for name in names if names_plugin(str(name))), None)
 
 
-def _source(
-    weights: Weights, overrides: Overrides, needs_data: bool, with_recipe_plugin: bool, remedy: str
-) -> ExperimentSource:
-    file, is_ours = weights.file, bool(weights.about)
-    origin = Origin(str(file), file.absolute().parent.parent)
-    settings = {key: each for key, each in weights.settings().items() if key in _KEPT_SETTINGS}
-    typed = read_source({}, overrides).overrides
-    named = {override.target: override.value for override in typed}
-    for override in typed:
-        key = ".".join(override.path)
-        if not _has_effect(override.target, is_ours, needs_data):
-            raise InputError("has no effect on trained weights.", key, override.origin)
-        # A plug-in may be named where it is not needed.
-        is_plugin = override.target == ("model",) and names_plugin(render(override.value))
-        is_of_model = override.target[0] in ("model", "precision", "channels_last") and not is_plugin
-        if is_of_model and weights.format and not weights.needs_model:
-            raise InputError(f"has no effect on {weights.format.called}.", key, override.origin)
-    if is_ours and not needs_data:
-        settings["data"] = "synthetic"
-    elif is_ours and ("data", "root") in named:  # Else the splits' own paths would win.
-        settings["data"] = {
-            key: each
-            for key, each in settings["data"].items()
-            if key not in ("train", "val", "test", "unlabelled")
-        }
-    # A run folder is the user's own, but a file alone may have come from anyone.
-    is_in_run = (
-        isinstance(weights, Checkpoint)
-        and file.parent.name == "checkpoints"
-        and (origin.folder / "experiment.yaml").is_file()
-    )
-    if _plugin_in(settings.get("recipe")) and not (is_in_run and with_recipe_plugin):
-        settings["recipe"] = "supervised"  # The network is whole without it.
-    for key in ("model", "data"):
-        plugin, choice = _plugin_in(settings.get(key)), named.get((key,))
-        if choice is None and not is_ours:
-            example = "model=torchvision/resnet50 data=imagenet data.root=..."
-            ending = f". {remedy}" if remedy else f", so name its model and data: {example}"
-            raise InputError(f"{file} is not from bitmill{ending}")
-        if choice is None and plugin and not is_in_run:
-            ending = (
-                f"from a file alone. {remedy}"
-                if remedy
-                else f"unless you name it: {key}={plugin.rpartition('/')[2]}"
-            )
-            raise InputError(f"{file} was trained with a plug-in, which is not run {ending}")
-        if choice is not None and plugin:  # The user's own copy gets the run's arguments.
-            block = settings.pop(key)
-            if names_plugin(render(choice)) and isinstance(block, dict):
-                settings[key] = {name: each for name, each in block.items() if fold(name) != "name"}
-    return replace(read_source(settings | {"batch_size": 1}, (), origin), overrides=typed)
+def _settle_plugin(settings: dict[str, Any], key: str, choice: Any, weights: Weights, remedy: str) -> None:
+    """Refuses a model or data that only the user's `choice` could tell, or allow to run."""
+    plugin = _plugin_in(settings.get(key))
+    if choice is None and not weights.about:
+        example = "model=torchvision/resnet50 data=imagenet data.root=..."
+        ending = f". {remedy}" if remedy else f", so name its model and data: {example}"
+        raise InputError(f"{weights.file} is not from bitmill{ending}")
+    if choice is None and plugin and not weights.is_in_run:
+        naming = f"unless you name it: {key}={plugin.rpartition('/')[2]}"
+        ending = f"from a file alone. {remedy}" if remedy else naming
+        raise InputError(f"{weights.file} was trained with a plug-in, which is not run {ending}")
+    if choice is not None and plugin:  # The user's own copy gets the run's arguments.
+        block = settings.pop(key)
+        if names_plugin(render(choice)) and isinstance(block, dict):
+            settings[key] = {name: each for name, each in block.items() if fold(name) != "name"}
