@@ -56,23 +56,18 @@ def bench(
         >>> [(row["file"], row["engine"]) for row in bitmill.bench(["model.safetensors"])]
         [('model.safetensors', 'torch')]
     """
-    _check_options(batch, threads)
+    for option, value, most, reason in (
+        ("--batch", batch, _LARGEST_BATCH, ""),
+        ("--threads", threads, this_machine().nodes[0].cpus, ", the number of CPUs here"),
+    ):
+        if type(value) is not int or not 1 <= value <= most:
+            raise InputError(f"must be a whole number from 1 to {most:,}{reason}.", option)
     engine = None if engine is None else find_engine(str(engine))
     subjects = _subjects([files] if isinstance(files, str | os.PathLike) else files)
     conditions = Conditions(hardware_name(), batch, threads, engine)
     if not (rows := measure(subjects, _for_loading(overrides, subjects), conditions)):
         raise ExportFailed("no run could be measured.")
     return rows
-
-
-def _check_options(batch: int, threads: int) -> None:
-    cpus = this_machine().nodes[0].cpus
-    for option, value, most, reason in (
-        ("--batch", batch, _LARGEST_BATCH, ""),
-        ("--threads", threads, cpus, ", the number of CPUs here"),
-    ):
-        if type(value) is not int or not 1 <= value <= most:
-            raise InputError(f"must be a whole number from 1 to {most:,}{reason}.", option)
 
 
 def _subjects(places: Iterable[Pathlike]) -> list[str | RunFolder]:

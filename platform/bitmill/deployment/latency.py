@@ -35,7 +35,7 @@ def bench_runs(unmeasured: list[RunFolder], others: list[RunFolder]) -> list[dic
 def measure(
     subjects: Sequence[str | RunFolder], overrides: Overrides, conditions: Conditions, needs_one_of: int = 0
 ) -> list[dict[str, Any]]:
-    """A file is named as it was typed. Gives up if none of the first `needs_one_of` subjects can be opened."""
+    """Files are named as typed. Gives up if none of the first `needs_one_of` subjects can be opened."""
     runs = [each for each in subjects if isinstance(each, RunFolder)]
     (watch := _TrainingWatch(runs)).verify()
     # Files are opened first, so that a bad one is refused before the slow exports.

@@ -26,7 +26,7 @@ from bitmill.runs.checkpoints import weights_sha256
 
 FORMAT = 2
 """It adds the grid with zero, and binary inputs. A file that has neither is written as format 1."""
-_HEADER_KEY = "bitmill"
+HEADER_KEY = "bitmill"
 
 
 def _joined(layer: str, key: str) -> str:
@@ -79,7 +79,7 @@ class Packed:
         if self.input_grids or any("grid" in layout for layout in weights.values()):
             header |= {"format": FORMAT, "input_grids": self.input_grids}
         header["sha256"] = _checksum(header, tensors)
-        return safetensors.torch.save(tensors, {_HEADER_KEY: json.dumps(header, separators=(",", ":"))})
+        return safetensors.torch.save(tensors, {HEADER_KEY: json.dumps(header, separators=(",", ":"))})
 
     def with_float_inputs(self) -> "Packed":
         state = {key: each for key, each in self.state.items() if not is_quantizer_state(key)}
@@ -130,9 +130,9 @@ def read_packed(file: str | Path) -> Packed | None:
             return None
         with safetensors.safe_open(file, "pt") as content:
             metadata, names = content.metadata() or {}, content.keys()
-            if _HEADER_KEY not in metadata and not any(name.endswith("weight.codes") for name in names):
+            if HEADER_KEY not in metadata and not any(name.endswith("weight.codes") for name in names):
                 return None
-            header = json.loads(metadata[_HEADER_KEY])
+            header = json.loads(metadata[HEADER_KEY])
             if isinstance(header["format"], int) and header["format"] > FORMAT:
                 raise InputError(
                     f"{file} has format {header['format']}, and this bitmill reads up to format {FORMAT}. "

@@ -13,8 +13,10 @@ MODELS: Registry[Model] = Registry(
     "model",
     [
         *(Fcn, Mlp200200, Mlp300100, Mlp784784, Cnn, Cnn3264),
-        *(vgg.Vgg5, vgg.Vgg9, *vgg.DEEP_VGGS),
-        *(Resnet20, variants.Resnet21, *variants.CIFAR_RESNETS, *preact.PREACT_RESNETS),
+        *vgg.VGGS,
+        *(Resnet20, variants.Resnet21),
+        *variants.CIFAR_RESNETS,
+        *preact.PREACT_RESNETS,
         *(Densenet, variants.Alexnet, variants.AlexnetBn, variants.Mobilenetv2),
         *(Bireal8, Bireal18),
     ],

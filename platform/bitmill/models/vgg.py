@@ -58,7 +58,8 @@ class Vgg9(Vgg5):
 
 
 _STAGES = {11: (1, 1, 2, 2, 2), 13: (2, 2, 2, 2, 2), 16: (2, 2, 3, 3, 3), 19: (2, 2, 4, 4, 4)}
-DEEP_VGGS = [
+VGGS: list[type[Vgg]] = [Vgg5, Vgg9]
+VGGS += [
     Vgg.variant(f"vgg{depth}", f"VGG-{depth} with batch-norm and one linear layer.", stages=stages)
     for depth, stages in _STAGES.items()
 ]

@@ -11,7 +11,7 @@ from torch import nn
 from bitmill.config.errors import InputError, Origin, blamed_on, fold
 from bitmill.config.nodes import render
 from bitmill.config.plugins import names_plugin
-from bitmill.config.sources import ExperimentSource, Override, Overrides, read_source
+from bitmill.config.sources import Assignment, ExperimentSource, Overrides, read_source
 from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.images import CPU, Framing, ImageData, Normalization
 from bitmill.experiment.reading import read_experiment
@@ -180,7 +180,7 @@ def in_engine(network: nn.Module, engine: str) -> nn.Module:
         return to_xnor(network)
 
 
-def _require_effect(override: Override, weights: Weights, needs_data: bool) -> None:
+def _require_effect(override: Assignment, weights: Weights, needs_data: bool) -> None:
     target, key = override.target, ".".join(override.path)
     if not _has_effect(target, bool(weights.about), needs_data):
         raise InputError("has no effect on trained weights.", key, override.origin)

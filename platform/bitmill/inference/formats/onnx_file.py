@@ -10,7 +10,7 @@ from torch import Tensor
 
 from bitmill.config.errors import InputError, shorten
 from bitmill.inference.formats.format import Draft, Format, Original, Standalone
-from bitmill.inference.onnx_export import ABOUT_KEY
+from bitmill.lowbit.packed import HEADER_KEY
 
 
 class OnnxNetwork(Standalone):
@@ -26,7 +26,7 @@ class OnnxNetwork(Standalone):
             raise InputError(f"{file} must have one input, a batch of float32 images.")
         self._input_name, self._input_shape = inputs[0].name, inputs[0].shape
         try:
-            self.about = json.loads(self._session.get_modelmeta().custom_metadata_map[ABOUT_KEY])
+            self.about = json.loads(self._session.get_modelmeta().custom_metadata_map[HEADER_KEY])
         except (KeyError, ValueError):
             self.about = None
 

@@ -9,13 +9,13 @@ from torch import Tensor
 
 from bitmill.inference.agreement import Tolerance
 from bitmill.inference.formats.format import Draft, Original
-from bitmill.inference.onnx_export import ABOUT_KEY
 from bitmill.inference.onnx_export.graph import Graph
 from bitmill.inference.onnx_export.lowering import Allowed, Lowering
 from bitmill.inference.onnx_export.ranges import Term, measure_ranges
 from bitmill.inference.onnx_export.rounding import input_roundings
 from bitmill.inference.onnx_export.tracing import mark, require_size, trace
 from bitmill.lowbit.layers import weight_layers
+from bitmill.lowbit.packed import HEADER_KEY
 
 _NO_IMAGES = "its output must be rounded to 8 bits, which needs the run's images. Name them with data.root"
 _TOO_COARSE = "rounding its output to 8 bits changed the model's answers too much"
@@ -29,7 +29,7 @@ def candidates(original: Original) -> Iterator[Draft]:
 
     def draft(model: onnx.ModelProto, whole: list[str], floats: dict[str, str], rounds_more: bool) -> Draft:
         """`floats` says of a low-bit model, by name, why a layer computes in float."""
-        onnx.helper.set_model_props(model, {ABOUT_KEY: json.dumps(packed.about)})
+        onnx.helper.set_model_props(model, {HEADER_KEY: json.dumps(packed.about)})
         # Whether a faster graph was impossible without images, or failed the check.
         is_fallback = not {_NO_IMAGES, _TOO_COARSE, _TOO_DIFFERENT}.isdisjoint(floats.values())
         report = {"integer_layers": whole, "float_layers": floats, "is_fallback": is_fallback}

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from bitmill.inference.xnor.convolution import XnorConvolution
 from bitmill.inference.xnor.fusion import FusedSequence, is_plain
 from bitmill.lowbit.binary import BinaryLayer, has_binary_input, sign_hook
-from bitmill.lowbit.layers import TRANSPOSED, weight_layers
+from bitmill.lowbit.layers import channel_dim, weight_layers
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ def to_xnor(network: nn.Module) -> nn.Module:
         log.warning("The XNOR engine leaves these binary layers to torch: %s", ", ".join(left))
     # Only `forward` is replaced, so that a model's code still finds each module and its attributes.
     forwards: dict[nn.Module, Any] = {
-        module: FusedSequence([module], taken) if module not in taken else _forward(module)
+        module: _LinearForward(module) if isinstance(module, nn.Linear) else FusedSequence([module], taken)
         for module in network.modules()
         if module in taken or is_plain(module, nn.Sequential)
     }
@@ -60,7 +60,7 @@ def to_xnor(network: nn.Module) -> nn.Module:
 def _is_binary(layer: Any) -> bool:
     if not has_binary_input(layer):
         return False
-    magnitudes = layer.weight.detach().abs().transpose(0, int(isinstance(layer, TRANSPOSED))).flatten(1)
+    magnitudes = layer.weight.detach().abs().transpose(0, channel_dim(layer)).flatten(1)
     return bool((magnitudes == magnitudes[:, :1]).all())
 
 
@@ -91,10 +91,6 @@ def _without_signs(layer: Any) -> nn.Module:
         layer.register_parameter("weight", nn.Parameter(weight, requires_grad=False))
     layer._forward_pre_hooks.clear()
     return layer
-
-
-def _forward(layer: nn.Module) -> Any:
-    return _LinearForward(layer) if isinstance(layer, nn.Linear) else FusedSequence([layer], {layer})
 
 
 class _LinearForward:
