@@ -42,7 +42,8 @@ class Model(Component):
     def variant(cls, name: str, description: str, **attributes: Any) -> type[Self]:
         """Another size of this architecture, with these class attributes."""
         own = {"__doc__": description, "__module__": cls.__module__, "__qualname__": f"{cls.__name__}.{name}"}
-        kind = type(name, (cls,), own | attributes | {"name": name})
+        # It has no source in which pydantic could look for docstrings.
+        kind = type(name, (cls,), own | attributes | {"name": name}, use_attribute_docstrings=False)
         setattr(cls, name, kind)  # Where pickle looks for it.
         return kind
 
