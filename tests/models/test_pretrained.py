@@ -64,11 +64,10 @@ def noise(side, channels=3, classes=1000):
 def test_the_weights_count_in_the_id_and_are_never_needed_again(pool):
     publish()
     settings = {"model": SMALL, "epochs": 2, "exchange": {"name": "parameter-server", "users": 2}}
-    settings |= {"data": noise(8, classes=3), "batch_size": 8, "optimizer": {"name": "sgd", "lr": 1e-4}}
     first = bitmill.check(TINY | settings)["id"]
     assert not Path("runs").exists()
     publish(seed=1)
-    stopped = train(stop_after_steps=3, **settings)
+    stopped = train(stop_after_steps=5, **settings)
     whole = train(out="whole", **settings)
     assert first != stopped["id"] != bitmill.check(TINY | settings, ["model.pretrained=false"])["id"]
 
