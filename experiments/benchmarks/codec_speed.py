@@ -26,7 +26,7 @@ from bitmill.compression.codecs.qsgd import Qsgd
 from bitmill.compression.codecs.sign import Sign
 from bitmill.compression.codecs.topk import TopK
 from bitmill.data.arrays.mnist import FashionMnist
-from bitmill.models.variants import Resnet18
+from bitmill.models.registry import MODELS
 
 Work = Callable[[Tensor], object]
 
@@ -34,7 +34,10 @@ Work = Callable[[Tensor], object]
 def real_gradient(root: Path | None) -> list[Tensor]:
     """That of the tenth step on Fashion-MNIST."""
     torch.manual_seed(0)
-    data, network = FashionMnist(root=root, train_size=320).load(), Resnet18().build((1, 28, 28), 10)
+    data, network = (
+        FashionMnist(root=root, train_size=320).load(),
+        MODELS.components["resnet18"]().build((1, 28, 28), 10),
+    )
     optimizer = torch.optim.SGD(network.parameters(), 0.01)
     for images, labels in zip(data.train.images.split(32), data.train.labels.split(32), strict=True):
         optimizer.zero_grad()

@@ -40,10 +40,10 @@ RIVALS: dict[str, tuple[dict[str, Any], int]] = {
 # The first pass of each epoch notes its own host's counters, between one step's bytes and the next's.
 MODEL = """
 import json, os, pathlib
-from bitmill.models.variants import Resnet18
+from bitmill.models.registry import MODELS
 
 def build(notes, steps):
-    network, passes = Resnet18().build((3, 32, 32), 10), []
+    network, passes = MODELS.components["resnet18"]().build((3, 32, 32), 10), []
 
     def note(module, inputs):
         if module.training and len(inputs[0]) == 8:
