@@ -10,8 +10,8 @@ from typer.testing import CliRunner
 
 import bitmill
 from bitmill.cli.main import app
-from bitmill.inference.agreement import Tolerance
 from bitmill.inference.onnx_export import tracing
+from bitmill.inference.onnx_export.candidates import Tolerance
 from support.experiments import DROPOUT_NET, small_recipe, train, untimed, write
 from support.gpu import ieee_convolutions
 from support.photos import write_photo_set

@@ -18,8 +18,7 @@ from bitmill.data import keyed
 from bitmill.data.images import ImageData
 from bitmill.data.loader import make_batch
 from bitmill.data.seeding import borrowed_globals
-from bitmill.inference.agreement import is_identical
-from bitmill.inference.formats.format import Draft, Format, Original
+from bitmill.inference.formats.format import Draft, Format, Original, is_identical
 from bitmill.inference.formats.registry import PACKED, format_named
 from bitmill.lowbit.packed import Packed, is_quantizer_state
 from bitmill.runs.errors import ExportFailed

@@ -1,20 +1,27 @@
 """Measuring the latency of files and runs, side by side."""
 
 import logging
+import math
 import statistics
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import psutil
 import torch
+from torch import nn
 
 from bitmill import readable
 from bitmill.cluster.capacity import this_machine
-from bitmill.config.errors import InputError
+from bitmill.config.errors import InputError, located, shorten
 from bitmill.config.sources import Overrides, expand_path
+from bitmill.data.images import CPU
 from bitmill.data.seeding import borrowed_globals
-from bitmill.deployment.timed_model import TimedModel, open_file, open_run
+from bitmill.deployment.exporting import export_weights
+from bitmill.inference.formats.registry import PACKED, format_for
 from bitmill.inference.timing import time_in_turns
 from bitmill.report.analysis.index import Index
 from bitmill.runs.attempt import attempts_under, claim, is_held
@@ -23,8 +30,73 @@ from bitmill.runs.folder import RunFolder
 from bitmill.runs.latency import MILLISECONDS, Conditions
 from bitmill.runs.provenance import hardware_name, now
 from bitmill.training.evaluation import percentile
+from bitmill.weights.reader import StandaloneWeights, read_file, read_weights
+from bitmill.weights.trained import Trained, in_engine
+
+_ACTIVATIONS_PER_INPUT = 64
+"""A small convolutional network holds about this many numbers at once for each of its input's."""
 
 log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class _TimedModel:
+    name: str
+    """Of its file or run folder."""
+    engine: str
+    bytes: int
+    call: Callable[[], object]
+    """On a batch of noise. It has been made once, so that its kernels are compiled."""
+    layers: dict[str, int] = field(default_factory=dict)
+    """Of a run's export, if it says so: how many are `integer_layers`, and how many `float_layers`."""
+
+
+def _open_file(name: str, file: Path, overrides: Overrides, engine: str | None, batch: int) -> _TimedModel:
+    """`overrides` and `engine` do not apply to a standalone network, which may be any program's."""
+    weights = read_file(file)
+    if isinstance(weights, StandaloneWeights) and weights.format:
+        network: nn.Module = weights.network
+        engine, shape = weights.format.timed_in(network), weights.network.image_shape(batch)
+    else:
+        trained = Trained.of(weights, overrides)
+        with located(trained.origins):
+            asked, data = engine and trained.engine(engine), trained.example_data()
+            network, shape = trained.learner(data, CPU, "torch").network, data.image_shape
+            engine = asked or (weights.format.timed_in(network) if weights.format else "torch")
+            network = in_engine(network, engine)
+    return _TimedModel(name, engine, file.stat().st_size, _warmed_up(name, network, (batch, *shape)))
+
+
+def _warmed_up(name: str, network: nn.Module, shape: tuple[int, ...]) -> Callable[[], object]:
+    batch, input_bytes = shape[0], 4 * math.prod(shape)
+    if _ACTIVATIONS_PER_INPUT * input_bytes > this_machine().nodes[0].memory:
+        size = readable.size(input_bytes)
+        problem = f"{batch:,} images for {name} take {size}, and their activations may not fit in memory."
+        raise InputError(f"{problem} Use fewer.", "--batch")
+    call = partial(network, torch.randn(shape, generator=torch.Generator().manual_seed(0)))
+    try:
+        call()
+    except (RuntimeError, MemoryError) as error:
+        cause = shorten(" ".join(str(error).split()), 300)
+        raise InputError(f"{name} cannot compute a batch of {batch:,}: {cause}") from None
+    return call
+
+
+def _open_run(run: RunFolder, engine: str | None, batch: int) -> _TimedModel:
+    """By way of a temporary export."""
+    trained = Trained.of(read_weights(run.path))
+    if engine is None:  # Only the XNOR engine is faster than onnxruntime.
+        engine = "xnor" if PACKED.timed_in(trained.cpu_learner().network) == "xnor" else "onnxruntime"
+    with tempfile.TemporaryDirectory(prefix="bitmill-bench-") as scratch:
+        file = Path(scratch, f"model{format_for(engine).ending}")
+        result = export_weights(trained.weights, file)
+        if result.get("is_fallback"):
+            log.warning("%s is timed with layers that could be integers. bitmill export says why.", run.path)
+        model = _open_file(str(run.path), file, trained.named_plugins(), engine, batch)
+    counts: dict[str, int] = {
+        key: len(result[key]) for key in ("integer_layers", "float_layers") if key in result
+    }
+    return replace(model, layers=counts)
 
 
 def bench_runs(unmeasured: list[RunFolder], others: list[RunFolder]) -> list[dict[str, Any]]:
@@ -41,7 +113,7 @@ def measure(
     # Files are opened first, so that a bad one is refused before the slow exports.
     order = sorted(range(len(subjects)), key=lambda place: isinstance(subjects[place], RunFolder))
     rows: dict[int, dict[str, Any]] = {}
-    opened: dict[int, TimedModel] = {}
+    opened: dict[int, _TimedModel] = {}
     if runs:
         log.info("Exporting %s, to measure latency.", readable.count(len(runs), "run"))
     with borrowed_globals(conditions.threads), torch.no_grad():
@@ -72,13 +144,13 @@ def _memory_limit() -> float:
     return own + min(psutil.virtual_memory().available, this_machine().nodes[0].memory - own) / 2
 
 
-def _open(subject: str | RunFolder, overrides: Overrides, conditions: Conditions) -> TimedModel | None:
+def _open(subject: str | RunFolder, overrides: Overrides, conditions: Conditions) -> _TimedModel | None:
     """None for a run that cannot be exported."""
     engine, batch = conditions.requested_engine, conditions.batch
     if isinstance(subject, str):
-        return open_file(subject, expand_path(subject, Path()), overrides, engine, batch)
+        return _open_file(subject, expand_path(subject, Path()), overrides, engine, batch)
     try:
-        return open_run(subject, engine, batch)
+        return _open_run(subject, engine, batch)
     except (ExportFailed, InputError) as error:
         key = error.key if isinstance(error, InputError) else ""
         if key == "--batch":
@@ -89,7 +161,7 @@ def _open(subject: str | RunFolder, overrides: Overrides, conditions: Conditions
         return None
 
 
-def _rows(models: list[TimedModel], conditions: Conditions) -> list[dict[str, Any]]:
+def _rows(models: list[_TimedModel], conditions: Conditions) -> list[dict[str, Any]]:
     timings = time_in_turns([model.call for model in models])
     if timings.was_busy:
         log.warning(

@@ -60,8 +60,6 @@ class Mlp300100(Model):
         return named_sequence(flatten=nn.Flatten(), features=features, classifier=classifier)
 
 
-class Mlp784784(Mlp300100):
-    """Two hidden layers of 784, with batch-norm after every layer."""
-
-    name: ClassVar[str] = "mlp-784-784"
-    hidden: ClassVar[tuple[int, ...]] = (784, 784)
+Mlp784784 = Mlp300100.variant(
+    "mlp-784-784", "Two hidden layers of 784, with batch-norm after every layer.", hidden=(784, 784)
+)

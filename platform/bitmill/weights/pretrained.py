@@ -28,6 +28,7 @@ from bitmill.weights.trained import Trained
 
 _fetched: dict[str, Published] = {}
 """By name, what this process has fetched."""
+
 log = logging.getLogger(__name__)
 
 

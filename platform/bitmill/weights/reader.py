@@ -52,10 +52,6 @@ class Weights(ABC):
     """A checkpoint, or an exported file's header. Empty for another program's weights."""
 
     @property
-    def engines(self) -> tuple[str, ...]:
-        return (self.format or Format).engines
-
-    @property
     def needs_model(self) -> bool:
         """Whether it is scored with the model's code."""
         return True

@@ -16,6 +16,7 @@ from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.images import CPU, Framing, ImageData, Normalization
 from bitmill.experiment.reading import read_experiment
 from bitmill.experiment.schema import Experiment
+from bitmill.inference.formats.format import Format
 from bitmill.inference.formats.registry import find_engine, format_for
 from bitmill.recipes.recipe import Learner
 from bitmill.weights.learners import place_learner
@@ -118,7 +119,7 @@ class Trained:
 
     def engine(self, asked: str | None) -> str:
         """What computes its outputs: the one that was asked for, if that suits the file."""
-        own, engines = self.weights.format, self.weights.engines
+        engines = ((own := self.weights.format) or Format).engines
         if (engine := engines[0] if asked is None else find_engine(asked)) in engines:
             return engine
         other = format_for(engine)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 
-from bitmill.inference.agreement import is_identical
 from bitmill.lowbit.packed import Packed
 
 
@@ -36,6 +36,12 @@ class Original:
     calibration: Iterable[Tensor] | None
     """Batches of training images, if those are at hand."""
     as_float: bool
+
+
+def is_identical(expected: Tensor, got: Tensor) -> bool:
+    return got.shape == expected.shape and torch.allclose(
+        got, expected, rtol=0, atol=1e-5 * float(expected.abs().max())
+    )
 
 
 @dataclass(frozen=True)

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import onnx
-from torch import Tensor
+import torch
+from torch import Tensor, nn
 
-from bitmill.inference.agreement import Tolerance
 from bitmill.inference.formats.format import Draft, Original
 from bitmill.inference.onnx_export.graph import Graph
 from bitmill.inference.onnx_export.lowering import Allowed, Lowering
@@ -17,9 +19,40 @@ from bitmill.inference.onnx_export.tracing import mark, require_size, trace
 from bitmill.lowbit.layers import weight_layers
 from bitmill.lowbit.packed import HEADER_KEY
 
+_MOST_ADDED_ERROR = 0.15
+
 _NO_IMAGES = "its output must be rounded to 8 bits, which needs the run's images. Name them with data.root"
 _TOO_COARSE = "rounding its output to 8 bits changed the model's answers too much"
 _TOO_DIFFERENT = "integer kernels changed the model's answers too much"
+
+
+def _errors(expected: Tensor, got: Tensor) -> Tensor:
+    return (got - expected).norm(dim=1) / expected.norm(dim=1).mean()
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """For another library's arithmetic."""
+
+    median_error: float | None = None
+    """Of a network that rounds its activations. One of them can tip onto the next level, and that spreads."""
+
+    @classmethod
+    def of_rounding(cls, network: nn.Module, images: Tensor, expected: Tensor) -> Self:
+        """5%, or half as much again as the network's own outputs move under invisible noise."""
+        grey_level = (images.max() - images.min()) / 255
+        noise = torch.rand(images.shape, generator=torch.Generator().manual_seed(0)) - 0.5
+        return cls(max(0.05, 1.5 * float(_errors(expected, network(images + grey_level * noise)).median())))
+
+    def accepts(self, expected: Tensor, got: Tensor, rounds_more: bool = False) -> bool:
+        """A graph that `rounds_more` than training did has a limit, however unsteady the network is."""
+        if got.shape != expected.shape or not got.isfinite().all():
+            return False
+        if self.median_error is None:
+            return bool(_errors(expected, got).max() <= 1e-3)
+        agreeing = (got.argmax(1) == expected.argmax(1)).float().mean()
+        limit = min(self.median_error, _MOST_ADDED_ERROR) if rounds_more else self.median_error
+        return bool(_errors(expected, got).median() <= limit and agreeing >= 0.9)
 
 
 def candidates(original: Original) -> Iterator[Draft]:
