@@ -44,3 +44,11 @@ def test_images_are_loaded_once_and_normalised_as_each_point_says(monkeypatch):
     assert len(loads) == 1
     with pytest.raises(bitmill.InputError, match="has 2 values"):
         data_at(mean=[0.1, 0.2])
+
+
+def test_widths_that_convert_alike_share_a_dry_run_and_others_do_not():
+    planner = Planner(read_source(TINY | {"model": "cnn", "recipe": "quantized"}), "runs")
+    three, four, in_float = (
+        planner.plan(read_source({}, {"recipe.bits": bits}).overrides).dry_run for bits in (3, 4, 32)
+    )
+    assert three is four and len(in_float.shapes) < len(four.shapes)

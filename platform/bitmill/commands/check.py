@@ -3,7 +3,6 @@
 import itertools
 import os
 import tempfile
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +17,14 @@ from bitmill.config.minimize_settings import has_goal, with_goal
 from bitmill.config.sources import ExperimentLike, Overrides, expand_path, read_source
 from bitmill.data.images import ImageData
 from bitmill.data.keyed import Indices
+from bitmill.data.seeding import borrowed_globals
 from bitmill.exchanges.federated import Federated
 from bitmill.exchanges.partitions import Natural
 from bitmill.experiment.label_counts import label_counts
 from bitmill.experiment.schema import Experiment
 from bitmill.log_once import each_message_once
 from bitmill.optim.optimizers import trainable
-from bitmill.planning.estimates import estimate_run
+from bitmill.planning.estimates import RunEstimate, estimate_run
 from bitmill.planning.nodes import check_host, check_nodes
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
@@ -93,7 +93,15 @@ def check(
     )
 
     placement = plan.place(capacity, local=local)
-    description = _describe(plan, planner.data(plan.experiment), placement, bool(address), picture)
+    device = torch.device("cpu" if address else placement.device)
+    found = estimate_run(plan, planner.data(plan.experiment), placement, device)
+    if picture:
+        with borrowed_globals():
+            write_preview(found.replica, picture)
+    description = _describe(plan, found, placement) | {
+        "preview": picture and str(picture),
+        "estimated_seconds": None if address else found.seconds,
+    }
     if swept and policy:
         rule = swept.grid.settings.early_stopping
         description["sweep"] = policy.record().content() | {
@@ -104,7 +112,8 @@ def check(
             "concurrency": max(at_once),
         }
     if has_goal(source):
-        description["minimize"] = describe_plan(MinimizePlan(source, out, local))
+        timed = None if address else (found, placement)
+        description["minimize"] = describe_plan(MinimizePlan(source, out, local, timed))
     return description
 
 
@@ -120,20 +129,14 @@ def _cluster_capacity(address: str, plans: list[Plan]) -> Capacity:
     return capacity
 
 
-def _describe(
-    plan: Plan, data: ImageData, placement: Placement, on_cluster: bool, picture: Path | None
-) -> dict[str, Any]:
-    device = torch.device("cpu" if on_cluster else placement.device)
-    preview = partial(write_preview, file=picture) if picture else None
-    found = estimate_run(plan, data, placement, device, preview)
-    settings, replica = found.experiment, found.replica
+def _describe(plan: Plan, found: RunEstimate, placement: Placement) -> dict[str, Any]:
+    settings, replica, data = found.experiment, found.replica, found.replica.data
     rates = itertools.groupby(range(settings.epochs if settings.uses("schedule") else 0), settings.rate)
     summary, owned, exchange = plan.folder.summary(), settings.owned_images(data.train), settings.exchange
     return {
         "id": None if plan.is_provisional else plan.folder.id,
         "run_dir": None if plan.is_provisional else str(plan.folder.path),
         "waits_for": str(plan.waits_for) if plan.is_provisional else None,
-        "preview": picture and str(picture),
         "status": summary["status"] if summary else "new",
         "notices": list(plan.notices),
         "settings": settings.resolved(),
@@ -181,7 +184,6 @@ def _describe(
         "chosen_bits": settings.chosen_bits,
         "model_bytes": found.model_bytes,
         "bytes_per_step": found.bytes_per_step,
-        "estimated_seconds": None if on_cluster else found.seconds,
     }
 
 

@@ -20,7 +20,7 @@ class Incidental:
 class Settings(BaseModel):
     """A block of an experiment file. Validators raise `InputError` with a key relative to the block."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """A copy with these values, by dotted key. Nothing is validated again."""

@@ -52,8 +52,9 @@ def _image_count(experiment: Experiment) -> int:
 
 def dry_run_key(experiment: Experiment) -> str:
     """Experiments with the same key, data, starting weights and teacher have the same dry run."""
-    parts = experiment.recipe, experiment.low_bit, experiment.model, experiment.data
-    return repr(([part and part.identity() for part in parts], _OTHERS(experiment), _image_count(experiment)))
+    parts = [each.identity() for each in (experiment.recipe, experiment.model, experiment.data)]
+    method = experiment.low_bit and experiment.low_bit.structure()
+    return repr((parts, method, _OTHERS(experiment), _image_count(experiment)))
 
 
 def _choose_bits(experiment: Experiment, data: ImageData, start: StartingWeights | None) -> dict[str, int]:
@@ -99,7 +100,9 @@ def dry_run(
         learner.start_epoch(0)
         batch = make_batch(learner.training_split, learner.draw(np.arange(images), 0), learner.sampling(0))
         try:
-            learner(*learner.inputs(batch, 0)).backward()
+            loss = learner(*learner.inputs(batch, 0))
+            if experiment.uses("optimizer"):
+                loss.backward()
         except ValueError as error:
             if images > 1 or "more than 1 value per channel" not in str(error):
                 raise

@@ -1,6 +1,5 @@
 """What a run will cost, from a few of its steps."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,33 +40,24 @@ class RunEstimate:
 
 
 def estimate_run(
-    plan: Plan,
-    data: ImageData,
-    placement: Placement,
-    device: torch.device,
-    before_steps: Callable[[Replica], None] | None = None,
-    takes_steps: bool = True,
+    plan: Plan, data: ImageData, placement: Placement, device: torch.device, takes_steps: bool = True
 ) -> RunEstimate:
     """Without steps, it has no seconds and no bytes per step."""
     settings = (plan if plan.unfinished_prerequisites() else plan.with_choices()).experiment
-    alone = settings.model_copy(update={"sync_batch_norm": False, "compile": False})
+    alone = settings.reset(("sync_batch_norm", "compile"))
     if settings.sync_batch_norm and settings.users.smallest_part == 1:  # Alone, batch-norm needs two images.
-        alone = alone.model_copy(update={"batch_size": min(len(data.train), 2 * settings.batch_size)})
+        alone = alone.changed({"batch_size": min(len(data.train), 2 * settings.batch_size)})
     teacher = None if plan.is_provisional else read_teacher(settings.teacher)
     has_own_layers = settings.recipe.takes == "frozen layers" and not plan.is_provisional
     start = read_start(settings, plan.out) if has_own_layers else None  # No other would change the costs.
     with borrowed_globals(placement.threads), located(plan.origins), model_errors(settings, data):
         replica = replica_class(alone)(alone, data, WorkerGroup(device=device), LocalServer(), start, teacher)
-        if before_steps:
-            before_steps(replica)
         learner, seconds, traffic = replica.learner, 0.0, dict[str, int]()
-        with replica.loader:
-            if takes_steps:
-                replica.calibrate(batch_count=1)
+        learner.low_bit.calibrate([learner.task.example.to(device)])
+        if takes_steps:
+            with replica.loader:
                 replica.start_epoch(0)
                 seconds, traffic = replica.estimate()
-            else:
-                learner.low_bit.calibrate([learner.task.example.to(device)])
         learner.start_epoch(settings.epochs - 1)
         size = model_bytes(learner, settings, plan.folder.id)
     return RunEstimate(settings, replica, seconds / placement.workers, traffic, size)

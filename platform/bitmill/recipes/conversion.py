@@ -1,7 +1,7 @@
 """Quantizing a trained network from a few of its images, without labels or training."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, Literal
@@ -46,10 +46,6 @@ class PostTrainingLayers(QuantizedLayers):
             for block in blocks
             if any(isinstance(each, QuantizedLayer) for each in network.get_submodule(block.name).modules())
         ]
-
-    def calibrate(self, batches: Iterable[Tensor]) -> None:
-        kept = list(batches)
-        fit_steps(self.layers, self.original.to(kept[0].device), lambda: kept)
 
 
 class PostTraining(QuantizerSettings):

@@ -97,6 +97,10 @@ class LowBit(Component):
         """Whether validation scores have a say in which layers it converts, or when."""
         return False
 
+    def structure(self) -> object:
+        """Equal for settings that convert the same layers in the same way, and so share a dry run."""
+        return self.identity()
+
     def choose_bits(self, draft: Callable[[], Draft]) -> dict[str, int]:
         """By layer, any bits that its settings leave to be chosen before the run."""
         return {}

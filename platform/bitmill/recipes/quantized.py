@@ -87,6 +87,10 @@ class QuantizerSettings(LowBit):
         fixed = named_widths(widths, trace, self.layer_bits)
         return {name: each for name, each in widths.items() if name not in fixed}
 
+    def structure(self) -> object:
+        """From 2 to 7 bits, only the number of levels differs."""
+        return (self if self.max_bytes or not 1 < self.bits < 8 else self.changed({"bits": 2})).identity()
+
     def choose_bits(self, draft: Callable[[], Draft]) -> dict[str, int]:
         if not self.max_bytes:
             return {}

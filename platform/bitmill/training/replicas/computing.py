@@ -27,10 +27,8 @@ class ComputingReplica(Replica):
     def steps_per_epoch(self) -> int:
         return self._computation.steps
 
-    def calibrate(self, batch_count: int | None = None) -> None:
-        """With a count, only so that the network can be run."""
-        if batch_count:
-            self.learner.low_bit.calibrate([self.learner.task.example.to(self.group.device)])
+    def calibrate(self) -> None:
+        """Its steps do that."""
 
     def steps(self, numbers: range) -> Iterator[Tensor]:
         return (torch.tensor([self._computation.step(number)]) for number in numbers)

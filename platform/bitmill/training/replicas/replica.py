@@ -130,7 +130,7 @@ class Replica:
         """The learner whose scores pick the best epoch, and which is tested."""
         return self.ema.learner if self.ema else self.learner
 
-    def calibrate(self, batch_count: int | None = None) -> None:
+    def calibrate(self) -> None:
         """Before a run's first step. The leader does it alone, so the result ignores the workers' number."""
         learner, experiment, device = self.learner, self.experiment, self.group.device
         if not learner.low_bit.calibration_batches:
@@ -138,7 +138,7 @@ class Replica:
         if self.group.leads:
             key, size = keyed.derive("calibration", experiment.seed), max(2, self.users.smallest_part)
             order = keyed.permutation(key, len(self.data.train))
-            samples = np.resize(order, (batch_count or learner.low_bit.calibration_batches, 1, size))
+            samples = np.resize(order, (learner.low_bit.calibration_batches, 1, size))
             batches = self.loader.batches(self.data.train, map(list, samples), learner.sampling(key))
             reseed(key, device)
             with unsynchronized(learner):
