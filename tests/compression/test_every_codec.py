@@ -123,6 +123,14 @@ def test_a_codec_that_claims_to_be_contractive_is(codec):
         )
 
 
+def test_numba_is_imported_only_once_a_codec_is_used():
+    script = (
+        "import sys; from bitmill.compression.registry import CODECS;"
+        "[(CODECS.find(name)().encode([1.0]), print('numba' in sys.modules)) for name in ('none', 'sign')]"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["False", "True"]
+
+
 def test_kernels_are_cached_and_work_with_a_damaged_or_unwritable_cache():
     script = (
         "from bitmill.compression.kernels import noise;"

@@ -34,6 +34,8 @@ class Codec(Component):
     lossless: ClassVar[bool] = False
     rounds: ClassVar[int] = 1
     """How many messages a user sends in a step."""
+    wants_feedback: ClassVar[bool] = False
+    """The default of `error_feedback`."""
 
     @abstractmethod
     def payload_bytes(self, size: int) -> int | None:
@@ -87,11 +89,6 @@ class Codec(Component):
     def keeps_zero(self) -> bool:
         """Whether a gradient of zeros decodes to zeros."""
         return True
-
-    @property
-    def wants_feedback(self) -> bool:
-        """The default of `error_feedback`."""
-        return False
 
     def with_defaults(self, error_feedback: bool) -> Self:
         """With the defaults that depend on that written out."""

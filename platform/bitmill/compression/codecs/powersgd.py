@@ -16,6 +16,7 @@ class PowerSgd(Uncompressed):
 
     name: ClassVar[str] = "powersgd"
     rounds: ClassVar[int] = 2
+    wants_feedback: ClassVar[bool] = True
 
     rank: PositiveInt = 1
     """The number of columns of each factor."""
@@ -24,7 +25,3 @@ class PowerSgd(Uncompressed):
         """The first dimension by the rest. None for a vector, or if the factors would not halve it."""
         rows, columns = math.prod(shape[:1]), math.prod(shape[1:])
         return (rows, columns) if 2 * self.rank * (rows + columns) < rows * columns else None
-
-    @property
-    def wants_feedback(self) -> bool:
-        return True

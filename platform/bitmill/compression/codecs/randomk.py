@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from bitmill.compression.arrays import Array, Payload, float_bytes
+from bitmill.compression.arrays import Array, Payload, beside, float_bytes, to_host
 from bitmill.compression.codec import Codec, read_floats
-from bitmill.compression.kernels import cpu_kernels, kernels_for
+from bitmill.compression.kernels import cpu_kernels
 from bitmill.data import keyed
 
 _KEY_BYTES = 8
@@ -37,16 +37,15 @@ class RandomK(Codec):
         return _KEY_BYTES + 4 * self._kept(size)
 
     def encode_flat(self, gradient: Array, key: int) -> bytes:
-        values = kernels_for(gradient).take(gradient, self._positions(len(gradient), key))
+        values = to_host(gradient[self._positions(len(gradient), key)])
         return key.to_bytes(_KEY_BYTES, "little") + float_bytes(values)
 
     def add_decoded(self, payload: Payload, weight: float, total: Array) -> None:
         size, kept = len(total), self._kept(len(total))
         positions = self._positions(size, int.from_bytes(payload[:_KEY_BYTES], "little"))
         values = read_floats(payload[_KEY_BYTES:], kept, "values")
-        kernels_for(total).add_at(
-            positions, values * (weight if self.unbiased is False else weight * size / kept), total
-        )
+        factor = weight if self.unbiased is False else weight * size / kept
+        total[positions] += beside(total, values * factor)
 
     def why_not_contractive(self, size: int) -> str | None:
         is_safe = self.unbiased is False or size < 2 * self._kept(size)

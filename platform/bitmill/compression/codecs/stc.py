@@ -16,6 +16,7 @@ class Stc(Sparsifier):
     """The entries of largest magnitude, as their mean magnitude, their signs and their coded gaps."""
 
     name: ClassVar[str] = "stc"
+    wants_feedback: ClassVar[bool] = True
 
     ratio: Annotated[float, Field(ge=1)] = 400.0
     """Keep one entry in this many, rounded up. It counts entries, not bytes."""
@@ -25,10 +26,6 @@ class Stc(Sparsifier):
 
     @property
     def codes_gaps(self) -> bool:
-        return True
-
-    @property
-    def wants_feedback(self) -> bool:
         return True
 
     def value_bytes(self, kept: int) -> int:

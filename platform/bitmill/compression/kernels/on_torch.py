@@ -98,14 +98,6 @@ def largest(gradient: Tensor, count: int) -> NDArray[np.int64]:
     return torch.cat([above, equal[: count - len(above)]]).sort().values.cpu().numpy()
 
 
-def take(gradient: Tensor, positions: NDArray[np.int64]) -> Vector:
-    return gradient[_put(positions, gradient)].cpu().numpy()
-
-
-def add_at(positions: NDArray[np.int64], values: Vector, total: Tensor) -> None:
-    total[_put(positions, total)] += _put(values, total)
-
-
 def choose_codewords(
     gradient: Tensor, rows: NDArray[np.float32], draws: Vector | None
 ) -> tuple[NDArray[np.uint32], Vector]:

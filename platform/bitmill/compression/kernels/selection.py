@@ -50,12 +50,3 @@ def distinct_positions(size: int, draws: NDArray[np.float64]) -> Positions:
         positions[place] = chosen = last if taken[chosen >> 3] >> (chosen & 7) & 1 else chosen
         taken[chosen >> 3] |= 1 << (chosen & 7)
     return positions
-
-
-def take(gradient: Vector, positions: Positions) -> Vector:
-    return gradient[positions]
-
-
-def add_at(positions: Positions, values: Vector, total: Vector) -> None:
-    """The positions are distinct."""
-    total[positions] += values
