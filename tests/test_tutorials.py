@@ -17,10 +17,8 @@ import bitmill
 from bitmill.cli.main import app
 from support.photos import COLOURS, picture, save, write_classes
 
-pytestmark = pytest.mark.ray  # Only one needs Ray, but this evens out the two halves of `make test`.
-
 FOLDER = Path(__file__).parents[1] / "docs/tutorials"
-SMALL_MODEL = "model=cnn data.image_size=16"
+SMALL_MODEL = "model=cnn data.image_size=16 data.loader_workers=0"
 FEW_SEEDS = "minimize.seeds=2 minimize.search_seeds=2 --within 90"
 
 
@@ -121,6 +119,7 @@ def test_federated(capsys):
     assert Path("runs/budget/report/figures/traffic.png").exists()
 
 
+@pytest.mark.ray
 def test_plug_ins(capsys, address):
     small = "epochs=4 threads=1 device=cpu"
     sweep = f"{small} sweep.seeds=1 sweep.space.recipe.weight=[0.1] sweep.concurrency=1 --address {address}"

@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import signal
 import socket
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -36,10 +39,6 @@ WITNESS = """
                 (HERE / f"pid-{os.getpid()}").write_text(os.environ["HOME"])
                 if (HERE / "slow").exists():
                     time.sleep(0.05)
-                if self.fault == "raise" and os.environ.get("RANK") == "1":
-                    raise KeyError("only on rank 1")
-                if self.fault == "hang" and os.environ.get("RANK") == "1":
-                    time.sleep(600)
                 if self.fault == "die":
                     os._exit(1)
             return super().forward(x)
@@ -134,35 +133,6 @@ def test_killing_the_command_ends_its_ray_and_frees_the_run():
     assert train()["status"] == "finished"
 
 
-def test_ddp_workers_resume_a_run_exactly(address, pool):
-    settings = {"model": "cnn", "recipe": "binarized"}
-    pool.train(2, stop_after_steps=6, **settings)
-    summary = bitmill.run(TINY | settings | {"workers": 2}, address=address)
-    assert summary["provenance"]["attempts"][1]["first_step"] == 6
-    assert outcome(summary) == outcome(pool.train(2, out="whole", **settings))
-
-
-def test_the_actor_takes_two_rounds_a_plugin_codec_and_a_residual_of_its_own(address):
-    compressors = ["hsq", "powersgd", f"{write('mine.py', CODEC_PLUGIN)}:Threshold"]
-    settings = TINY | {
-        "exchange": TOPK | {"two_phase": True},
-        "sweep": {"space": {"exchange.compressor": compressors}},
-    }
-    bitmill.sweep(settings, {"stop_after_steps": 3}, local=True)
-    bitmill.sweep(settings, {"stop_after_steps": 6}, address=address)
-    for summary in bitmill.sweep(settings, local=True):
-        assert [each["first_step"] for each in summary["provenance"]["attempts"]] == [0, 3, 9]
-        assert outcome(summary) == outcome(bitmill.run(summary["run_dir"], out="alone", local=True))
-
-
-def test_a_worker_that_hangs_fails_the_run_with_its_users_named(address):
-    settings = {"model": {"name": PLUGIN, "fault": "hang"}, "exchange": TOPK | {"timeout_seconds": 1}}
-    with pytest.raises(
-        bitmill.RunFailed, match=r"^TimeoutError: users \[2, 3\] sent nothing for round 0 in 1 s$"
-    ):
-        bitmill.run(TINY | settings | {"workers": 2}, address=address)
-
-
 def test_pretraining_probe_runs_and_the_run_itself_share_one_ray(address):
     first = write("first.yaml", to_yaml(TINY | {"name": "first", "model": PLUGIN}))
     settings = {"model": PLUGIN, "recipe": {"name": "binarized", "order": "descending"}, "init_from": first}
@@ -171,12 +141,6 @@ def test_pretraining_probe_runs_and_the_run_itself_share_one_ray(address):
     assert len(summary["probes"]) == 2 and len(logs) == 3
     assert sum(log.count("Connected to Ray cluster") for log in logs) == 1
     assert outcome(summary) == outcome(train(out="alone", **settings))
-
-
-def test_an_error_on_one_worker_is_reported_once_and_not_retried(address):
-    with pytest.raises(bitmill.RunFailed, match=r"^KeyError: 'only on rank 1' \(.*net\.py:\d+\)$"):
-        bitmill.run(TINY | {"model": {"name": PLUGIN, "fault": "raise"}, "workers": 2}, address=address)
-    assert len(witnesses()) == 2
 
 
 def test_more_workers_than_the_cluster_has_is_refused(address):
@@ -191,45 +155,48 @@ def test_an_address_where_nothing_listens_is_refused():
             bitmill.run(TINY, address=f"127.0.0.1:{unused.getsockname()[1]}")
 
 
-def test_a_sweep_reuses_its_actors_and_its_trials_are_ordinary_runs(address):
-    space = {
-        "recipe.epochs_per_layer": [1, 2],
-        "exchange.compressor": ["none", "topk"],
-        "schedule.milestones": [[1], [3]],
+def test_reused_trials_and_servers_resume_ordinary_runs_under_codecs_of_every_kind(address):
+    """The server takes two rounds, a plug-in's codec and a residual of its own."""
+    compressors = ["none", "hsq", "powersgd", f"{write('mine.py', CODEC_PLUGIN)}:Threshold"]
+    variants = {"early": {}, "late": {"recipe.epochs_per_layer": 2, "schedule.milestones": [3]}}
+    settings = TINY | {
+        "model": PLUGIN,
+        "recipe": "binarized",
+        "schedule": {"name": "step", "milestones": [1]},
+        "exchange": TOPK | {"two_phase": True},
+        "sweep": {"space": {"exchange.compressor": compressors}, "variants": variants, "concurrency": 2},
     }
-    settings = TINY | {"model": PLUGIN, "recipe": "binarized", "schedule": "step", "exchange": TOPK}
-    summaries = bitmill.sweep(settings | {"sweep": {"space": space, "seeds": 2}}, address=address)
-    assert [summary["status"] for summary in summaries] == ["finished"] * 16
-    assert len({summary["weights_sha256"] for summary in summaries}) == 16
-    assert 1 <= len(witnesses()) <= 3
-    for summary in summaries[::5]:
+    bitmill.sweep(settings, {"stop_after_steps": 3}, local=True)
+    bitmill.sweep(settings, {"stop_after_steps": 6}, address=address)
+    assert len(witnesses()) - 1 in (1, 2)
+    summaries = bitmill.sweep(settings, local=True)
+    assert len({summary["weights_sha256"] for summary in summaries}) == 8
+    for summary in summaries:
+        assert [each["first_step"] for each in summary["provenance"]["attempts"]] == [0, 3, 9]
         assert outcome(summary) == outcome(bitmill.run(summary["run_dir"], out="alone", local=True))
 
 
-def test_a_sweep_nests_a_trainer_for_several_workers_and_outlives_a_dead_trial(address):
-    space = {"workers": [1, 3]}
-    settings = TINY | {"model": PLUGIN, "exchange": "parameter-server"}
-    summaries = bitmill.sweep(settings | {"sweep": {"space": space}}, address=address)
-    [nested] = [each for each in summaries if each["provenance"]["hardware"]["workers"] == 3]
-    assert len(witnesses()) == 1 + 3
-    assert outcome(nested) == outcome(bitmill.run(nested["run_dir"], out="alone", local=True))
-
-    good, dead = bitmill.sweep(
-        settings | {"max_restarts": 1, "sweep": {"space": {"model.fault": ["die", "no fault"]}}},
-        address=address,
-    )
-    assert (good["status"], dead["status"], folder_of(dead).summary()["status"]) == (
-        "finished",
-        "failed",
-        "failed",
-    )
+def test_a_sweep_stops_early_and_outlives_a_dead_trial(address):
+    variants = {"dead": {"model.fault": "die"}, "slow": {"optimizer.lr": 1e-5}, "fast": {}}
+    block = {"variants": variants, "early_stopping": {"name": "asha", "grace_epochs": 2}, "concurrency": 1}
+    settings = TINY | {"model": PLUGIN, "max_restarts": 1}
+    winner, loser, dead = bitmill.sweep(settings | {"sweep": block}, address=address)
+    assert [(each["status"], each["epochs"]) for each in (winner, loser)] == [("finished", 4), ("stopped", 2)]
+    assert outcome(winner) == outcome(train(out="alone", model=PLUGIN))
+    assert dead["status"] == folder_of(dead).summary()["status"] == "failed"
     assert "died" in dead["error"] and len(folder_of(dead).summary()["provenance"]["attempts"]) == 2
 
 
-def test_an_interrupted_sweep_checkpoints_its_trials_and_continues(address):
+def test_a_sweep_says_that_it_waits_for_room_and_when_interrupted_checkpoints_and_continues(address):
+    hog = "import ray, sys; ray.init(sys.argv[1]); group = ray.util.placement_group([{'CPU': 3}])"
+    hog += "; group.wait(120); open('full', 'w'); sys.stdin.read()"
     slow = write("mon modèle/slow", "")
     settings = TINY | {"model": PLUGIN, "data": "digits", "epochs": 3, "threads": 3, "sweep": {"seeds": 3}}
-    process = start("sweep", write("e.yaml", to_yaml(settings)), "--json", "--address", address)
+    command = "sweep", write("e.yaml", to_yaml(settings)), "--json", "--address", address
+    with subprocess.Popen([sys.executable, "-c", hog, address], stdin=subprocess.PIPE) as holder:
+        wait_for(Path("full").exists, holder)
+        process = start(*command, env=os.environ | {"BITMILL_WAIT_MINUTES": "2"})
+        said = next((line for line in process.stderr if "Waiting" in line), "")
     try:
         wait_for(
             lambda: any(
@@ -241,28 +208,13 @@ def test_an_interrupted_sweep_checkpoints_its_trials_and_continues(address):
         summaries = json.loads(process.communicate(timeout=120)[0])
     finally:
         process.kill()
+    assert "for a trial's 3 CPU, for up to 2 min" in said
     assert process.returncode == 128 + signal.SIGINT
     assert [each["status"] for each in summaries] == ["interrupted"] * 3
     [steps] = [each["steps"] for each in summaries if each["steps"]]
     slow.unlink()
     finished = bitmill.sweep("e.yaml", ["threads=1"], local=True)
     assert sorted(each["provenance"]["attempts"][-1]["first_step"] for each in finished) == [0, 0, steps]
-
-
-def test_early_stopping_frees_a_stopped_trials_workers_and_server(address):
-    """Two workers take two of the three CPUs, so each stretch needs those of the one before."""
-    block = {"space": {"optimizer.lr": [1e-5, 0.05]}, "early_stopping": {"name": "asha", "grace_epochs": 2}}
-    settings = TINY | {"exchange": TOPK, "workers": 2}
-    winner, loser = bitmill.sweep(settings | {"sweep": block}, address=address)
-    assert [(each["status"], each["epochs"]) for each in (winner, loser)] == [("finished", 4), ("stopped", 2)]
-    assert outcome(winner) == outcome(train(out="alone", exchange=TOPK))
-    ours = psutil.Process().children(recursive=True)
-    wait_for(
-        lambda: (
-            not any("ParameterServerActor" in " ".join(each.cmdline()) for each in ours if not is_gone(each))
-        ),
-        seconds=30,
-    )
 
 
 @pytest.mark.skipif(not torch.version.cuda, reason="a GPU node with torch's CPU build is refused")
@@ -274,34 +226,43 @@ def test_trials_with_a_share_of_a_gpu_hold_one_card_together(address):
     assert [file.read_text() for file in Path().glob("card-*")] == ["0", "0"]
 
 
-def test_a_killed_worker_costs_nothing_but_time(address):
+def test_a_killed_worker_costs_nothing_but_time_and_one_workers_error_is_not_retried(address):
     trap = Trap()
     settings = trap.settings(workers=2, exchange=SERVER)
     process = start("run", write("e.yaml", to_yaml(settings)), "--json", "--address", address)
     try:
         os.kill(trap.caught(2, process)[1][1], signal.SIGKILL)
-        trap.release()
+        trap.release(then="raise")
         stdout, stderr = process.communicate(timeout=240)
     finally:
         process.kill()
     assert "Restart 1 of 3, from step 4" in stderr
-    assert outcome(json.loads(stdout)) == outcome(bitmill.run(settings, out="whole", local=True))
+    assert re.fullmatch(r"KeyError: 'only on rank 1' \(.*net\.py:\d+\)", json.loads(stdout)["error"])
+    summary = bitmill.run(settings, local=True)
+    assert [each["first_step"] for each in summary["provenance"]["attempts"]] == [0, 4, 8]
+    assert outcome(summary) == outcome(bitmill.run(settings, out="whole", local=True))
 
 
-def test_a_killed_server_loses_no_finished_federated_round(address):
-    """Each worker trains one user a round, for two steps. So its seventh pass is in the fourth round."""
+def test_a_killed_server_loses_no_finished_round_and_a_hung_worker_fails_the_run(address):
+    """Each worker trains one user a round, for two steps. So its seventh pass is in its fourth round."""
     trap, users = Trap(), {"users": 4, "participation": 0.5, "local_steps": 2, "server_optimizer": "fedavgm"}
     exchange = SERVER | {"name": "federated", "compressor": {"name": "stc", "ratio": 20}} | users
-    settings = trap.settings(workers=2, exchange=exchange, batch_size=6)
-    process = start("run", write("e.yaml", to_yaml(settings)), "--json", "--address", address)
-    try:
-        _, leader = trap.caught(2, process)[0]
+    settings = trap.settings(workers=2, exchange=exchange | {"timeout_seconds": 5}, batch_size=6)
+
+    def kill_the_server():
+        _, leader = trap.caught(2)[0]
         # Earlier tests' servers may be among them.
         servers = titled(psutil.Process(leader).parent().children(recursive=True), "ParameterServerActor")
         max(servers, key=psutil.Process.create_time).kill()
-        trap.release()
-        stdout, stderr = process.communicate(timeout=240)
-    finally:
-        process.kill()
-    assert "server's process died" in stderr and "Restart 1 of 3, from step 3" in stderr
-    assert outcome(json.loads(stdout)) == outcome(bitmill.run(settings, out="whole", local=True))
+        trap.release(then="hang")
+
+    hung = r"^TimeoutError: users \[\d\] sent nothing for round 6 in 5 s$"
+    with ThreadPoolExecutor(1) as thread, pytest.raises(bitmill.RunFailed, match=hung) as failure:
+        thread.submit(kill_the_server)
+        bitmill.run(settings, address=address)
+    assert failure.value.summary["notices"] == [
+        "Restart 1 of 3, from step 3: the parameter server's process died."
+    ]
+    summary = bitmill.run(settings, local=True)
+    assert [each["first_step"] for each in summary["provenance"]["attempts"]] == [0, 3, 6]
+    assert outcome(summary) == outcome(bitmill.run(settings, out="whole", local=True))

@@ -1,18 +1,19 @@
 """What a real Tuner sees of a sweep, and of bitmill as a user's own trainable."""
 
 import json
-import os
 import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 import bitmill
 from bitmill.config.yaml_text import to_yaml
 from bitmill.report.analysis.index import list_runs
-from support.command import start, wait_for
+from support.command import wait_for
 from support.experiments import TINY, folder_of, outcome, train, write
+from support.faults import SERVER, family_of, titled
 from support.minimize import SEARCH, comparable, post_training
 from support.tune import CALLBACKS, assert_grid_agrees, assert_mlflow_agrees, config_of, heard
 
@@ -24,7 +25,7 @@ STOP_THE_SLOW = """
     class StopTheSlow(FIFOScheduler):
         def on_trial_result(self, tune_controller, trial, result):
             is_slow = trial.config["optimizer.lr"] < 1e-3
-            return self.STOP if is_slow and result["epoch"] == 2 else self.CONTINUE
+            return self.STOP if is_slow and result["epoch"] >= 2 else self.CONTINUE
 """
 
 USERS_TUNER = """
@@ -41,7 +42,11 @@ USERS_TUNER = """
         bitmill.trainable("e.yaml", {"seed": 1}, out="runs"),
         param_space={"optimizer.lr": tune.grid_search(rates), "recipe": {"name": "mine.py:Mine"}},
         tune_config=tune.TuneConfig(
-            metric="val/top1", mode="max", scheduler=rule.StopTheSlow(), reuse_actors=True
+            metric="val/top1",
+            mode="max",
+            scheduler=rule.StopTheSlow(),
+            reuse_actors=True,
+            max_concurrent_trials=2,
         ),
         run_config=tune.RunConfig(storage_path=sys.argv[2], verbose=0),
     ).fit()
@@ -63,6 +68,7 @@ def test_trials_have_their_config_curve_and_fate_and_callbacks_cannot_harm_them(
     block = {
         "space": {"optimizer.lr": [0.05, 1e-5, 1e30]},
         "seeds": 2,
+        "concurrency": 1,
         "early_stopping": f"{write('rule.py', STOP_THE_SLOW)}:StopTheSlow",
     }
     settings = TINY | {"recipe": f"{write('mine.py', MINE)}:Mine", "sweep": block}
@@ -88,17 +94,30 @@ def test_trials_have_their_config_curve_and_fate_and_callbacks_cannot_harm_them(
     assert not list(Path("runs").rglob(".launch-*"))
 
 
-def test_a_scheduler_frees_the_workers_of_a_trial_that_it_stops(address):
-    """Two workers take two of the three CPUs, so the second trial needs those of the first."""
-    rule = f"{write('rule.py', STOP_THE_SLOW)}:StopTheSlow"
-    block = {"variants": {"slow": {"epochs": 10_000}, "fast": {}}, "early_stopping": rule}
-    write(
-        "rule.py",
-        STOP_THE_SLOW.replace('trial.config["optimizer.lr"] < 1e-3', 'trial.config["variant"] == "slow"'),
-    )
-    fast, slow = bitmill.sweep(TINY | {"workers": 2, "sweep": block}, address=address)
-    assert (fast["status"], slow["status"], slow["sweep"]["eliminated"]) == ("finished", "stopped", True)
+def test_trials_nest_trainers_and_one_that_a_scheduler_stops_frees_its_workers_and_server(address, pool):
+    """Each trial takes two of the three CPUs, so it needs those of the one before."""
+    rule = STOP_THE_SLOW.replace('trial.config["optimizer.lr"] < 1e-3', 'trial.config["variant"] == "slow"')
+    variants = {
+        "alone": {"threads": 2},
+        "slow": {"workers": 2, "exchange": SERVER, "epochs": 10_000},
+        "ddp": {"workers": 2, "model": "cnn", "recipe": "binarized"},
+    }
+    pool.train(2, stop_after_steps=6, model="cnn", recipe="binarized")
+    block = {"variants": variants, "early_stopping": f"{write('rule.py', rule)}:StopTheSlow"}
+    found = {
+        each["sweep"]["point"]["variant"]: each
+        for each in bitmill.sweep(TINY | {"sweep": block}, address=address)
+    }
+    alone, slow, ddp = map(found.get, variants)
+
+    assert [each["provenance"]["hardware"]["workers"] for each in (alone, slow, ddp)] == [1, 2, 2]
+    assert (alone["status"], slow["status"], slow["sweep"]["eliminated"]) == ("finished", "stopped", True)
     assert 2 <= slow["epochs"] < 10_000 and slow["has_checkpoints"]
+    as_far = train(out="alone", exchange=SERVER, epochs=10_000, stop_after_steps=slow["steps"])
+    assert slow["weights_sha256"] == as_far["weights_sha256"]
+    assert ddp["provenance"]["attempts"][1]["first_step"] == 6
+    assert outcome(ddp) == outcome(pool.train(2, out="whole", model="cnn", recipe="binarized"))
+    wait_for(lambda: not titled(family_of(psutil.Process()), "ParameterServerActor"), seconds=30)
 
 
 def test_a_users_own_tuner_trains_ordinary_runs(address, tmp_path):
@@ -118,19 +137,6 @@ def test_a_users_own_tuner_trains_ordinary_runs(address, tmp_path):
     assert outcome(runs["finished"]) == outcome(train(out="alone", seed=1, recipe="mine.py:Mine"))
     resumed = bitmill.run(stopped[1], local=True)
     assert [each["first_step"] for each in resumed["provenance"]["attempts"]] == [0, 8]
-
-
-def test_a_trial_on_a_full_cluster_says_what_it_waits_for(address):
-    hog = "import ray, sys; ray.init(sys.argv[1]); group = ray.util.placement_group([{'CPU': 3}])"
-    hog += "; group.wait(120); open('full', 'w'); sys.stdin.read()"
-    file = write("e.yaml", to_yaml(TINY | {"sweep": {}}))
-    with subprocess.Popen([sys.executable, "-c", hog, address], stdin=subprocess.PIPE) as holder:
-        wait_for(Path("full").exists, holder)
-        process = start("sweep", file, "--address", address, env=os.environ | {"BITMILL_WAIT_MINUTES": "2"})
-        said = next((line for line in process.stderr if "Waiting" in line), "")
-    stdout, _ = process.communicate(timeout=200)
-    assert "for a trial's 1 CPU, for up to 2 min" in said
-    assert process.returncode == 0 and "Ranked by" in stdout
 
 
 def test_a_search_through_tune_comes_to_the_answer_of_a_local_one(address):

@@ -27,7 +27,7 @@ def test_a_bundle_means_the_same_elsewhere_and_without_the_originals(monkeypatch
     write("mine/order.json", '["6", "2"]')
     write_classes("photos", count=14)
     base = {
-        "data": {"name": "folder", "root": "../../photos", "image_size": 8},
+        "data": {"name": "folder", "root": "../../photos", "image_size": 8, "loader_workers": 0},
         "model": {"name": "net.py:build", "note": "1e4"},
     }
     write("mine/lib/base.yaml", to_yaml(TINY | base))
@@ -86,8 +86,9 @@ def test_a_job_that_cannot_work_is_not_sent(verb, settings, options, part):
 
 @pytest.mark.ray
 def test_a_job_runs_detached_and_the_printed_command_stops_it_with_a_checkpoint(address, _shared_ray):
+    """Its workers are no forks, as on a real cluster."""
     trap, out = Trap(), Path("runs").absolute()
-    file = write("e.yaml", to_yaml(trap.settings(epochs=10_000)))
+    file = write("e.yaml", to_yaml(trap.settings(epochs=10_000, workers=2)))
     arguments = [
         "submit",
         "run",
@@ -99,7 +100,7 @@ def test_a_job_runs_detached_and_the_printed_command_stops_it_with_a_checkpoint(
         "--json",
     ]
     job = json.loads(CliRunner().invoke(app, arguments, catch_exceptions=False).stdout)
-    trap.caught(1)
+    trap.caught(2)
     trap.release()
     subprocess.run(
         f"{Path(sys.executable).parent}/{job['stop']}", shell=True, check=True, capture_output=True

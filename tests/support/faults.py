@@ -8,6 +8,7 @@ from support.command import wait_for
 from support.experiments import TINY, write
 
 # While the file `armed` exists, a worker on Ray waits in one of its passes, and says who it is.
+# Rank 1 does there what `Trap.release` has left for the next attempt.
 TRAPPED_NET = """
     import os, pathlib, socket, time
     from torch import nn
@@ -18,9 +19,13 @@ TRAPPED_NET = """
         def forward(self, x):
             self.passes += self.training and len(x) > 2
             trap = pathlib.Path(self.trap)
-            if self.passes == self.caught_at and (trap / "armed").exists() and "RAY_JOB_ID" in os.environ:
-                name = f"{socket.gethostname()}-{os.getpid()}-{os.environ.get('RANK', 0)}"
-                (trap / f"caught-{name}").touch()
+            is_due, rank = self.passes == self.caught_at and "RAY_JOB_ID" in os.environ, os.getenv("RANK", 0)
+            if is_due and rank == "1" and (trap / "raise").exists():
+                raise KeyError("only on rank 1")
+            if is_due and rank == "1" and (trap / "hang").exists():
+                time.sleep(600)
+            if is_due and (trap / "armed").exists():
+                (trap / f"caught-{socket.gethostname()}-{os.getpid()}-{rank}").touch()
                 while (trap / "armed").exists():
                     time.sleep(0.02)
             return super().forward(x)
@@ -59,7 +64,10 @@ class Trap:
         names = (file.name.removeprefix("caught-").rsplit("-", 2) for file in self.folder.glob("caught-*"))
         return [(host, int(pid)) for host, pid, _ in sorted(names, key=lambda each: each[2])]
 
-    def release(self):
+    def release(self, then=None):
+        """`then` is `raise` or `hang`."""
+        if then:
+            write(self.folder / then, "")
         self._armed.unlink()
 
 
