@@ -35,8 +35,16 @@ def test_an_editor_finds_each_name_where_python_does():
     assert set(dir(bitmill)) >= set(bitmill.__all__)
 
 
+@pytest.fixture(scope="module")
+def one_run(tmp_path_factory):
+    """The examples that use a trained model all start with the same run, which only the first trains."""
+    return tmp_path_factory.mktemp("examples")
+
+
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_each_function_explains_its_arguments_and_its_example_runs(name):
+def test_each_function_explains_its_arguments_and_its_example_runs(name, one_run, undrawn):
+    if name in ("bench", "evaluate", "export", "load"):
+        Path("runs").symlink_to(one_run)
     function = getattr(bitmill, name)
     assert all(f"    {argument}: " in function.__doc__ for argument in inspect.signature(function).parameters)
     example = doctest.DocTestParser().get_doctest(function.__doc__, {"bitmill": bitmill}, name, None, 0)

@@ -22,7 +22,7 @@ def test_the_wheel_runs_a_shipped_experiment_from_another_folder(tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         archive.extractall("site")
     script = (
-        "import bitmill, json; summary = bitmill.run('quickstart', 'epochs=1', local=True);"
+        "import bitmill, json; summary = bitmill.run('minimize-digits', 'epochs=1', local=True);"
         "print(json.dumps([bitmill.__file__, summary]))"
     )
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}

@@ -23,14 +23,11 @@ def command(*arguments):
 def test_each_call_from_python_logs_it_once(function, caplog):
     function(SWEEP, local=True)
     assert caplog.text.count(IDLE) == 1
-    function(SWEEP, local=True)
+    function(SWEEP, local=True, out="again")
     assert caplog.text.count(IDLE) == 2
 
 
-def test_a_sweep_its_report_and_ls_name_the_other_runs(monkeypatch):
-    monkeypatch.setattr(
-        "bitmill.report.render.figures.figure_files", lambda *_: {}
-    )  # They take most of the time.
+def test_a_sweep_its_report_and_ls_name_the_other_runs(undrawn):
     write("e.yaml", to_yaml(SWEEP))
     swept = command("sweep", "e.yaml", "--local", "sweep.space.optimizer.lr=[1e-8, 1e-7, 1e30]")
     assert swept.count(IDLE) == 1

@@ -13,6 +13,7 @@ from bitmill.config.grid import read_grid
 from bitmill.config.minimize_settings import read_goal
 from bitmill.config.sources import read_source, shipped_experiments
 from bitmill.experiment.reading import read_experiment
+from bitmill.search.minimize.ladders import ladder_of
 from support.experiments import DROPOUT_NET, train, write
 
 RELEASED = Path(__file__).parents[1] / "compatibility/format-1"
@@ -32,7 +33,7 @@ def complaints(schema, text):
 def read(text):
     write("net.py", DROPOUT_NET)
     source = read_source(write("e.yaml", text))
-    grid, _ = read_grid(source), read_goal(source)
+    grid, _ = read_grid(source), ladder_of(read_goal(source).settings.cost)
     for point in grid.points() if grid else [()]:
         read_experiment(source, [each for choice in point for each in choice.assignments])
 

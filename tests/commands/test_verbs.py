@@ -124,29 +124,43 @@ def test_check_foretells_the_run_and_writes_nothing():
     assert found["sweep"]["trials"] == 6
 
 
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    """For the shipped experiments' data."""
+    folder = tmp_path_factory.mktemp("stand-ins")
+    write_idx_set(folder / "idx", train=5300)
+    write_classes(folder / "photos", count=40)
+    return folder
+
+
 @pytest.mark.parametrize("name", shipped_experiments())
-def test_every_shipped_experiment_is_valid_and_trains(name, monkeypatch):
+def test_every_shipped_experiment_is_valid_and_trains(name, stand_ins, monkeypatch):
     source = read_source(name)
     grid = read_grid(source)
     assert all(
         read_experiment(source, assignments_of(point))[0].name == name
         for point in (grid.points() if grid else [()])
     )
-    write_idx_set("stand-in", train=5300)
-    monkeypatch.setenv("BITMILL_DATA", str(Path("stand-in").absolute()))
+    monkeypatch.setenv("BITMILL_DATA", str(stand_ins / "idx"))
     small = {
         "data.val_size": 10,
         "data.train_size": 300,
         "stop_after_steps": 1,
+        "data.loader_workers": 0,
         "threads": 1,
         "init_from": None,
         "checkpoints.enabled": True,
     }
-    if read_experiment(source)[0].data.name == "folder":
-        small |= {"data.root": write_classes("photos", count=120)[0].parents[1]}
-    if read_experiment(source)[0].model.published_name:
+    settings = read_experiment(source)[0].resolved()
+    if settings["data"]["name"] == "folder":
+        small |= {"data.root": stand_ins / "photos", "data.train_size": 50, "data.image_size": 32}
+    if settings["data"]["name"] == "fractals":
+        small |= {"data.size": 300, "data.classes": 10}
+    if "pretrained" in settings["model"]:
         small |= {"model.pretrained": False}
-    if read_experiment(source)[0].recipe.name == "post-training":
+    if settings["recipe"]["name"] == "quantized":
+        small |= {"recipe.calibration_batches": 1}
+    if settings["recipe"]["name"] == "post-training":
         start = {"recipe": "supervised", "max_steps_per_epoch": 1, "epochs": 1, "stop_after_steps": None}
         small |= {"init_from": bitmill.run(name, small | start, local=True)["run_dir"]}
         small |= {"recipe.rounding_steps": 1, "recipe.calibration_images": 2}
@@ -188,7 +202,9 @@ def test_a_finished_run_without_either_checkpoint_says_so(caplog):
 
 
 @pytest.mark.parametrize("name", ["$HOME", "${NOT_SET}", "5$ a $PATH"])
-def test_a_name_that_looks_like_a_variable_stays_text(name):
+def test_a_name_that_looks_like_a_variable_stays_text(name, request):
+    if name.count("$") == 1:  # Only a pair could start a formula in a figure.
+        request.getfixturevalue("undrawn")
     [summary] = sweep({}, name=name)
     run = f"runs/{name}/{summary['id']}"
     assert bitmill.evaluate(run)["test/top1"] == summary["metrics"]["test/top1"]

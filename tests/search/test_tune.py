@@ -284,7 +284,7 @@ def test_a_single_callback_needs_no_list_and_an_override_removes_it():
 
 
 @pytest.mark.parametrize("damage", ["cut", "{}", '{"format": 1, "members": 3}'])
-def test_a_damaged_sweep_file_is_named_until_the_sweep_is_repeated(damage, caplog):
+def test_a_damaged_sweep_file_is_named_until_the_sweep_is_repeated(damage, caplog, undrawn):
     block = {"variants": {"float": {}, "slow": {"optimizer.lr": 1e-3}}, "baseline": "float"}
     summaries, file = sweep(block), Path("runs/tiny/sweep.json")
     whole = file.read_text()

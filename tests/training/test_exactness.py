@@ -1,6 +1,6 @@
 """The same run gives the same result, however it was interrupted and spread over workers."""
 
-import itertools
+from functools import partial
 
 import pytest
 
@@ -14,23 +14,16 @@ from support.experiments import (
     every_exchange,
     exchange_id,
     outcome,
-    pairs,
     small_recipe,
     train,
     write,
 )
 
-EXCHANGES = list(every_exchange(users=3))
-PLAIN_EXCHANGES = [each for each in EXCHANGES if each.get("compressor") in (None, "topk")]
+PLAIN_EXCHANGES = [each for each in every_exchange(users=3) if each.get("compressor") in (None, "topk")]
 plain_exchanges = pytest.mark.parametrize("exchange", PLAIN_EXCHANGES, ids=exchange_id)
 recipes = pytest.mark.parametrize("recipe", TRAINING_RECIPES)
 
-TOPK = {"name": "parameter-server", "users": 5, "compressor": "topk", "error_feedback": True}
-
-
-def each_of(cases):
-    unique = {f"{recipe}-{exchange_id(exchange)}": (recipe, exchange) for recipe, exchange in cases}
-    return pytest.mark.parametrize(("recipe", "exchange"), unique.values(), ids=unique.keys())
+TOPK = next(each for each in PLAIN_EXCHANGES if each["name"] == "parameter-server") | {"users": 4}
 
 
 def settings_for(recipe, exchange):
@@ -44,15 +37,22 @@ def settings_for(recipe, exchange):
     }
 
 
-# A codec sees only a flat vector, so one recipe for each is enough.
-@each_of([*itertools.product(TRAINING_RECIPES, PLAIN_EXCHANGES), *pairs(TRAINING_RECIPES, EXCHANGES)])
-def test_every_recipe_and_exchange_resumes_exactly(recipe, exchange):
-    assert_resumes_exactly(train, **settings_for(recipe, exchange))
+def recipe_cases():
+    """Each recipe, in one process under one exchange and on two workers under the next.
+
+    The server has a test of its own. A codec sees only a flat vector, so `test_exchanges` has those.
+    """
+    others = [each for each in PLAIN_EXCHANGES if each["name"] != "parameter-server"]
+    for row, recipe in enumerate(TRAINING_RECIPES):
+        for column, exchange in enumerate(others):
+            yield pytest.param(recipe, exchange, 1 + (row + column) % 2, id=f"{recipe}-{exchange['name']}")
 
 
-@each_of(pairs(TRAINING_RECIPES, PLAIN_EXCHANGES))
-def test_they_also_do_on_two_workers(pool, recipe, exchange):
-    assert_resumes_exactly(lambda **settings: pool.train(2, **settings), **settings_for(recipe, exchange))
+@pytest.mark.parametrize(("recipe", "exchange", "workers"), list(recipe_cases()))
+def test_every_recipe_and_exchange_resumes_exactly(pool, recipe, exchange, workers):
+    assert_resumes_exactly(
+        train if workers == 1 else partial(pool.train, 2), **settings_for(recipe, exchange)
+    )
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS.components)
@@ -70,7 +70,7 @@ def test_a_plugin_with_dropout_resumes_exactly(pool, exchange):
 def test_the_server_is_exact_when_the_number_of_workers_changes(pool, recipe):
     settings = settings_for(recipe, TOPK)
     pool.train(3, stop_after_steps=6, **settings)
-    train(stop_after_steps=3, **settings)
+    train(stop_after_steps=6, **settings)  # To the end of the third epoch.
     assert outcome(pool.train(2, **settings)) == outcome(train(out="alone", **settings))
 
 

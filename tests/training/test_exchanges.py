@@ -117,7 +117,7 @@ def test_without_a_codec_they_equal_one_batch_and_keep_no_residuals(pool, name):
 @pytest.mark.parametrize(
     "exchange",
     [
-        *every_exchange(users=5, compressed_only=True),
+        *every_exchange(users=4, compressed_only=True),
         server({"name": "sign", "form": "vote"}, users=4),
         server({"name": "hsq", "search": "unbiased"}, partition="dirichlet"),
         server("topk", error_feedback=True, residual_weight="exp"),
@@ -127,7 +127,7 @@ def test_without_a_codec_they_equal_one_batch_and_keep_no_residuals(pool, name):
 def test_any_number_of_workers_gives_the_same_bits_also_across_a_resume(pool, exchange):
     settings = {"model": "cnn", "exchange": exchange, "epochs": 2, "optimizer": {"lr": 1e-3, "momentum": 0.5}}
     pool.train(3, stop_after_steps=3, **settings)
-    train(stop_after_steps=3, **settings)
+    train(stop_after_steps=1, **settings)  # To the end of the first epoch.
     assert outcome(pool.train(2, **settings)) == outcome(train(out="alone", **settings))
 
 

@@ -18,7 +18,8 @@ from support.experiments import TINY, checkpoint, train
 from support.photos import save
 from support.scenes import halved, left_out, scene, seeds_of, with_grain, write_scenes
 
-PHOTOS = {"data": {"name": "folder", "root": "photos", "image_size": 8}, "batch_size": 8, "epochs": 1}
+FOLDER = {"name": "folder", "root": "photos", "image_size": 8, "loader_workers": 0}
+PHOTOS = {"data": FOLDER, "batch_size": 8, "epochs": 1}
 
 
 def loaded(**settings):
