@@ -529,7 +529,7 @@ def test_the_sentence_rounds_against_the_answer_and_says_what_it_rests_on():
         "cost": "model_bytes",
         "saving": 7.99,
         "claimed_loss": 0.701,
-        "inherited": 0,
+        "inherited_labels": 0,
     }
     result |= {"confidence": 0.95, "seeds": 5, "test_images": 4000, "test_groups": 4000, "confirmations": 1}
     claim = "x: 7.9x smaller, and at most 0.71 points worse for"

@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 from datetime import UTC, datetime
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ def now() -> str:
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
+@cache
 def versions() -> dict[str, str]:
     packages = ("bitmill", "torch", "ray", "numpy")
     return {"python": platform.python_version()} | {package: version(package) for package in packages}

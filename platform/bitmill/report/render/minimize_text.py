@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bitmill import readable
-from bitmill.costs import COSTS
+from bitmill.costs import COSTS, LABELS
 from bitmill.stats.paired import one_seed_in
 
 _ACTIVITIES = {
@@ -47,7 +47,7 @@ def conclusion(result: dict[str, Any]) -> str:
         return f"No answer yet: the search {ending} after {runs}. The same command continues it."
     if answer := result["answer"]:
         saving = f"{readable.times(result['saving'])} {COSTS[result['cost']].saving}"
-        if inherited := result["inherited"]:
+        if result["cost"] == LABELS.name and (inherited := result["inherited_labels"]):
             saving += f", not counting the {inherited:,} behind its starting weights or teacher"
         most = result["claimed_loss"]
         loss = "no worse" if most <= 0 else f"at most {_rounded_up(most)} worse"

@@ -75,7 +75,7 @@ def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
         "confirmations": count_confirmations(first.out, first.data.tested_on, first.data.test_hashes),
         "runs": sum(map(policy.has_ended, {*procedure.trials, *policy.fresh_baselines})),
         "is_out_of_runs": procedure.is_out_of_runs,
-        "inherited": _inherited(policy, answer["name"]) if answer else 0,
+        "inherited_labels": _inherited_labels(policy, answer["name"]) if answer else 0,
         "baseline": baseline,
         "answer": answer,
         "ladder": [_row(policy, name) for rung in planned.rungs for name in rung],
@@ -161,10 +161,9 @@ def _run_ids(policy: MinimizePolicy, name: str) -> list[str]:
     return [plan.folder.id for plan in plans if not plan.is_provisional]
 
 
-def _inherited(policy: MinimizePolicy, name: str) -> int:
-    """Of the cost, what lies behind its starting weights or teacher, where runs count that."""
+def _inherited_labels(policy: MinimizePolicy, name: str) -> int:
     summary = policy.folder(Trial(name, policy.procedure.fresh_seeds[0])).finished_summary()
-    return int(score(summary, f"{policy.planned.cost.name}/inherited") or 0) if summary else 0
+    return int(score(summary, "labels/inherited") or 0) if summary else 0
 
 
 def _caveats(planned: MinimizePlan, name: str) -> Iterator[str]:
