@@ -5,6 +5,9 @@ import os
 import sys
 from pathlib import Path
 
+# OpenMP's threads would spin while they wait, which on shared cores makes a run several times slower.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
 import pytest
 import torch
 from hypothesis import settings
