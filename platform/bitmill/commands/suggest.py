@@ -17,7 +17,7 @@ from bitmill.config.errors import InputError, located
 from bitmill.config.sources import ExperimentSource, Overrides, expand_path, read_source
 from bitmill.data.images import Framing, ImageData
 from bitmill.data.photos.folder import Folder
-from bitmill.data.source import reading_files
+from bitmill.data.source import TRAINING_KEYS, reading_files
 from bitmill.experiment.reading import read_experiment
 from bitmill.experiment.schema import Experiment
 from bitmill.labels.choice import MOST_CANDIDATES, typical_order, uniform_order
@@ -33,15 +33,7 @@ from bitmill.weights.pretrained import read_start
 
 _MOST_PICKS = 2000
 _KEYS = ("data", "model", "init_from", "device")
-_IDLE_DATA_KEYS = (
-    "root",
-    "augment",
-    "val_size",
-    "train_size",
-    "train_fraction",
-    "label_budget",
-    "label_choice",
-)
+_IDLE_DATA_KEYS = ("name", "root", *TRAINING_KEYS)
 
 log = logging.getLogger(__name__)
 
@@ -117,7 +109,7 @@ def _settings(root: Path, overrides: Overrides) -> ExperimentSource:
     source = read_source({"recipe": "logistic-probe", "data": data, "model": model}, overrides)
     for each in source.overrides:
         key, *inner = each.target
-        if key not in _KEYS or (key == "data" and (not inner or inner[0] in ("name", *_IDLE_DATA_KEYS))):
+        if key not in _KEYS or (key == "data" and (not inner or inner[0] in _IDLE_DATA_KEYS)):
             takes = (
                 "It takes model, init_from, device, and the settings that say how to read photos and labels."
             )

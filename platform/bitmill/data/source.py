@@ -19,6 +19,8 @@ from bitmill.data.splitting.division import Divider, Wish, plain_division
 from bitmill.data.splitting.numbered import Numbered, Origin
 from bitmill.runs.image_record import NOTHING, ImageRecord
 
+TRAINING_KEYS = ("augment", "val_size", "train_size", "train_fraction", "label_budget", "label_choice")
+"""The settings of a source that only matter where a model is trained on it."""
 _NEARLY_BLACK, _NEARLY_FLAT = 0.1, 0.02
 
 log = logging.getLogger(__name__)

@@ -14,6 +14,7 @@ from bitmill.config.plugins import names_plugin
 from bitmill.config.sources import Assignment, ExperimentSource, Overrides, read_source
 from bitmill.data.arrays.split import ArraySplit
 from bitmill.data.images import CPU, Framing, ImageData, Normalization
+from bitmill.data.source import TRAINING_KEYS
 from bitmill.experiment.reading import read_experiment
 from bitmill.experiment.schema import Experiment
 from bitmill.inference.formats.format import Format
@@ -36,15 +37,7 @@ _KEPT_SETTINGS = (
     "validation",
 )
 """Those that scoring needs. The rest describe the training."""
-_ONLY_FOR_TRAINING = (
-    "augment",
-    "val_size",
-    "train_size",
-    "train_fraction",
-    "label_budget",
-    "label_choice",
-    "unlabelled",
-)
+_ONLY_FOR_TRAINING = (*TRAINING_KEYS, "unlabelled")
 _SPLITS = ("train", "val", "test", "unlabelled")
 _NOISE_IMAGES = 32
 
