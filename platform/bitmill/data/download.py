@@ -3,18 +3,18 @@
 import hashlib
 import http.client
 import logging
-import os
 import tarfile
 import tempfile
 import urllib.request
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from bitmill.config.errors import InputError
+from bitmill.data.cache import short_hash
 from bitmill.runs.files import replacing
 
 _TIMEOUT_SECONDS = 30
@@ -24,19 +24,13 @@ log = logging.getLogger(__name__)
 
 def download(target: Path, md5: str, mirrors: Iterable[str]) -> None:
     """Take `target`'s name from the first mirror that serves it whole. A broken transfer leaves no file."""
-    with _taking_turns(target):
+    lock = FileLock(Path(tempfile.gettempdir(), f"bitmill-{short_hash(target.absolute())}.lock"))
+    with ExitStack() as held:
+        # A node's workers may all find the data absent at once. Without the lock, it is only fetched twice.
+        with suppress(OSError):
+            held.enter_context(lock)
         if not target.is_file():
             _fetch(target, md5, mirrors)
-
-
-@contextmanager
-def _taking_turns(target: Path) -> Iterator[None]:
-    """A node's workers may all find the data absent at once."""
-    with ExitStack() as held:
-        with suppress(OSError):  # Without the lock, the work is only done twice.
-            name = hashlib.sha256(os.fsencode(target.absolute())).hexdigest()[:16]
-            held.enter_context(FileLock(Path(tempfile.gettempdir(), f"bitmill-{name}.lock")))
-        yield
 
 
 def _fetch(target: Path, md5: str, mirrors: Iterable[str]) -> None:

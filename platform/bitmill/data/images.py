@@ -193,14 +193,11 @@ class Split(ABC):
     """None unless its source says whose each image is."""
     blanks: tuple[str, ...] = ()
     """Sentences that name the source's pictures which preparation makes blank."""
+    is_prepared: bool = False
+    """Whether its images are floats that the user has prepared, and the model gets as they are."""
 
     def __len__(self) -> int:
         return len(self.labels)
-
-    @property
-    def is_prepared(self) -> bool:
-        """Whether its images are floats that the user has prepared, and the model gets as they are."""
-        return False
 
     @property
     def content_hashes(self) -> NDArray[np.uint64]:

@@ -3,7 +3,7 @@
 import logging
 import operator
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -108,10 +108,6 @@ class DatasetSplit(InspectedSplit):
 
     items: _Items
 
-    @property
-    def is_prepared(self) -> bool:
-        return self.items.are_floats
-
     def views(self, samples: keyed.Indices, sampling: Sampling, device: torch.device) -> tuple[Tensor, ...]:
         rows, keys = self.rows[samples % len(self)], sampling.lap_keys(samples // len(self))
         images, labels = zip(*map(self.items.get, rows, keys), strict=True)
@@ -180,9 +176,8 @@ class PluginSource(PluginComponent, DataSource):
         hashes = found.hashes if is_repeatable else np.zeros_like(found.hashes)
         labels = items.labels = np.array(found.notes["labels"])
         marks, classes = found.marks(labels) if is_repeatable else None, _classes(items, labels)
-        every = DatasetSplit(
-            torch.from_numpy(labels), framing, np.arange(len(items)), found.sums, items, marks=marks
-        )
+        every = DatasetSplit(torch.from_numpy(labels), framing, np.arange(len(items)), found.sums, items)
+        every = replace(every, marks=marks, is_prepared=items.are_floats)
         splits = {name: every.subset(rows) for name, rows in items.rows.items()}
         names = classes if is_repeatable else (*classes, str(self.version))
         digest = fingerprint(hashes, labels, items.rows, names)

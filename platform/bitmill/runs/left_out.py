@@ -40,25 +40,17 @@ class LeftOut:
     is_kept: bool = False
     """Whether they stay all the same, as `data.copies: keep` asks."""
 
-    @property
-    def inflates_score(self) -> bool:
-        return self.is_kept and any(self.reason in each for each in LEAKS.values())
-
-    @property
-    def cause(self) -> str:
-        """A clause."""
-        reason = _REASONS.get(self.reason, self.reason)
-        verb = "" if self.reason == "unreadable" else "is "
-        return f"{'each' if self.images > 1 else 'it'} {verb}{reason}"
-
     def sentence(self) -> str:
         images = f"{self.images:,} {_SPLITS.get(self.split, '')}image{'s' * (self.images != 1)}"
         example = f" (such as {self.example})" if self.images > 1 else f" ({self.example})"
         images += example if self.example else ""
+        verb = "" if self.reason == "unreadable" else "is "
+        cause = f"{'each' if self.images > 1 else 'it'} {verb}{_REASONS.get(self.reason, self.reason)}"
         if not self.is_kept:
-            return f"Left out {images}: {self.cause}."
-        harm = " That inflates the score." if self.inflates_score else ""
-        return f"Kept {images}, as data.copies asks, although {self.cause}.{harm}"
+            return f"Left out {images}: {cause}."
+        is_leak = any(self.reason in each for each in LEAKS.values())
+        harm = " That inflates the score." if is_leak else ""
+        return f"Kept {images}, as data.copies asks, although {cause}.{harm}"
 
 
 def as_json(parts: Iterable[LeftOut]) -> list[dict[str, Any]]:

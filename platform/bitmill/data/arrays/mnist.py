@@ -56,14 +56,11 @@ class IdxSource(ArraySource, StoredSource):
         for folder, files in found.items():
             if files and folder != own:
                 raise lacking(folder, (name for name in _FILES if name not in files))
-        return self._download(own, found[own])
-
-    def _download(self, folder: Path, present: dict[str, Path]) -> list[Path]:
         published = as_published(self.torchvision_name)
         for name, md5 in published.resources:
-            if name.removesuffix(".gz") not in present:
-                download(folder / name, md5, published.mirrors)
-        return [present.get(name, folder / f"{name}.gz") for name in _FILES]
+            if name.removesuffix(".gz") not in found[own]:
+                download(own / name, md5, published.mirrors)
+        return [found[own].get(name, own / f"{name}.gz") for name in _FILES]
 
 
 def _find_files(folder: Path) -> dict[str, Path]:

@@ -1,7 +1,6 @@
 """Augmentation: of whole batches where it can be, with each sample's own keyed parameters."""
 
-from functools import cache
-from typing import Annotated, Any
+from typing import Annotated
 
 import torch
 from pydantic import Field
@@ -47,18 +46,14 @@ class Augment(Settings):
         return images
 
 
-@cache
-def _auto_augmenter(policy: Policy) -> Any:
-    from torchvision.transforms import v2  # Slow to import.
-
-    return v2.AutoAugment(v2.AutoAugmentPolicy(policy), v2.InterpolationMode.BILINEAR)
-
-
 def auto_augment(images: Tensor, samples: keyed.Indices, policy: Policy, key: int) -> Tensor:
     """torchvision's AutoAugment, which draws from torch's generator: that is reseeded for each image."""
+    from torchvision.transforms import v2  # Slow to import.
+
+    augment = v2.AutoAugment(v2.AutoAugmentPolicy(policy), v2.InterpolationMode.BILINEAR)
     pixels = images.round().byte() if images.is_floating_point() else images
     augmented = []
     for image, sample in zip(pixels, samples, strict=True):
         torch.default_generator.manual_seed(keyed.derive(key, "auto", sample))
-        augmented.append(_auto_augmenter(policy)(image))
+        augmented.append(augment(image))
     return torch.stack(augmented)

@@ -138,22 +138,14 @@ def render(system: Floats, count: int, side: int, stream: Stream) -> Plane:
 
 
 @kernel
-def _fading(hue: int) -> tuple[float, float, float]:
-    """How much saturation takes from red, green and blue. The hue counts in steps of two degrees."""
-    sixths = (2 * hue % 360) / 60
-    return (
-        min(max(2 - abs(sixths - 3), 0.0), 1.0),
-        min(max(abs(sixths - 2) - 1, 0.0), 1.0),
-        min(max(abs(sixths - 4) - 1, 0.0), 1.0),
-    )
-
-
-@kernel
 def _palette(saturation: float, value: float) -> Plane:
+    """By hue, which counts in steps of two degrees."""
     colours = np.empty((256, 3), np.float32)
     for hue in range(256):
-        for channel, fading in enumerate(_fading(hue)):
-            colours[hue, channel] = value * (1 - saturation * fading)
+        sixths = (2 * hue % 360) / 60
+        # How much saturation takes from red, green and blue.
+        for channel, fading in enumerate((2 - abs(sixths - 3), abs(sixths - 2) - 1, abs(sixths - 4) - 1)):
+            colours[hue, channel] = value * (1 - saturation * min(max(fading, 0.0), 1.0))
     return colours
 
 

@@ -79,9 +79,7 @@ class Labeller:
         self._folders: list[Path] = []
         self._train: Listing | None = None
 
-    def read(
-        self, place: Path, key: str, split: str, may_lack_labels: bool = False, needs_users: bool = False
-    ) -> Listing:
+    def read(self, place: Path, key: str, split: str, may_lack_labels: bool, needs_users: bool) -> Listing:
         self._needs_users, self._split = needs_users, split
         try:
             listing = self._use(place) if place.is_file() else self._read_folder(place, key, may_lack_labels)

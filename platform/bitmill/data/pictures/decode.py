@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 Picture = str | os.PathLike[str] | BinaryIO | Image.Image
 Pixels = NDArray[np.uint8]
@@ -18,7 +18,6 @@ MAX_PIXELS = 80_000_000
 
 # Told apart by content, whatever a file is called. EPS, which runs another program, is left out.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "JPEG2000", "AVIF")
-_ORIENTATION_TAG = 0x0112
 
 # `max_pixels` is checked instead, with a message that names the file.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -65,7 +64,8 @@ def decode(
                 image.draft(None, (math.ceil(width / shrink), math.ceil(height / shrink)))
             stored_is_tall = height > width
             image.load()
-            upright = ImageOps.exif_transpose(image) if _is_turned(image) else image
+            is_turned = image.getexif().get(ExifTags.Base.Orientation, 1) != 1
+            upright = ImageOps.exif_transpose(image) if is_turned else image
             pixels = to_pixels(upright, channels, value_range, background)
     except UnidentifiedImageError:
         raise BadImage("is not a JPEG, PNG, BMP, GIF, TIFF, WebP, PPM, JPEG 2000 or AVIF image") from None
@@ -75,10 +75,6 @@ def decode(
         raise BadImage(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
     was_turned = stored_is_tall != (pixels.shape[0] > pixels.shape[1]) and pixels.shape[0] != pixels.shape[1]
     return pixels, (width, height) if was_turned else (height, width)
-
-
-def _is_turned(image: Image.Image) -> bool:
-    return image.getexif().get(_ORIENTATION_TAG, 1) != 1
 
 
 def to_pixels(

@@ -212,7 +212,9 @@ def _columns(table: Table, named: NamedColumns, needs_label: bool = True) -> Col
 
     path = max(range(width), key=fitness) if named.path is None else _place(table, named.path, "path", width)
     user = None if named.user is None else _place(table, named.user, "user", width)
-    group = _named_group(named, header, width)
+    group = None
+    with suppress(NoSuchColumn):  # Another file may have the groups.
+        group = _place(table, named.group, "group", width) if named.group else None
     if path in (user, group) and named.path is None and width > 1:  # Their numbers may be those of files.
         other = max((place for place in range(width) if place != path), key=fitness)
         path = other if fitness(other).found and not fitness(path).are_paths else path
@@ -236,12 +238,6 @@ def _columns(table: Table, named: NamedColumns, needs_label: bool = True) -> Col
     labels = _label_columns(table, header, [place for place in rest if place not in ids])
     is_guess = len(labels) == 1 and bool(header) and not _LABEL.fullmatch(header[labels[0]])
     return Columns(path, labels, split, width, is_guess, user, ids)
-
-
-def _named_group(named: NamedColumns, header: list[str], width: int) -> int | None:
-    if isinstance(named.group, int):
-        return named.group - 1 if 1 <= named.group <= width else None
-    return header.index(folded(named.group)) if named.group and folded(named.group) in header else None
 
 
 def _id_columns(
