@@ -28,7 +28,7 @@ from bitmill.planning.estimates import RunEstimate, estimate_run
 from bitmill.planning.nodes import check_host, check_nodes
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
-from bitmill.planning.preview import check_preview_name, write_preview
+from bitmill.planning.preview import write_preview
 from bitmill.runs.left_out import as_json
 from bitmill.runs.placement import Placement
 from bitmill.search.minimize.plan import MinimizePlan
@@ -73,8 +73,8 @@ def check(
         6
     """
     picture = None if preview is None else expand_path(os.fspath(preview), Path()).absolute()
-    if picture:
-        check_preview_name(picture)
+    if picture and picture.suffix.lower() != ".png":
+        raise InputError(f"'{picture.name}' must end in .png.", "--preview")
     source = with_goal(read_source(experiment, overrides), cost, within)
     grid, planner = read_grid(source), Planner(source, out, local)
     swept = plan_sweep(planner, grid) if grid else None

@@ -25,7 +25,7 @@ from bitmill.labels.embedding import Matrix
 from bitmill.labels.pool import Pool, read_pool
 from bitmill.labels.sheet import PAGE_TITLE, page_bytes, sheet_bytes
 from bitmill.planning.planner import out_folder
-from bitmill.planning.start_settings import fitted_to_start
+from bitmill.planning.resolution import fitted_to_start
 from bitmill.runs.files import replacing
 from bitmill.training.features import FeatureCache
 from bitmill.training.replicas.replica import open_loader

@@ -5,6 +5,7 @@ import logging
 import os
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import NoneType, UnionType
@@ -17,7 +18,7 @@ from bitmill.config.errors import InputError, Origin, fold, located, shorten, su
 from bitmill.config.nodes import Entry, Mapping, Node, Scalar, Sequence, describe, interpret, is_null, plain
 from bitmill.config.plugin_arguments import plugin_arguments
 from bitmill.config.plugins import Plugin, hash_files, names_plugin
-from bitmill.config.settings import Component, Family, LibraryClass, PluginComponent, Registry, Settings
+from bitmill.config.settings import Component, LibraryClass, PluginComponent, Registry, Settings
 from bitmill.config.sources import expand_path, is_literal_path
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
@@ -140,15 +141,14 @@ class _Binder:
             if issubclass(family, LibraryClass):
                 given = {key: plain(each[-1].value) for key, each in _by_key(layers).items()}
                 return family(member=member, arguments=given)
-            preset = {"member": _find_member(family, member, path, name.origin)}
+            with _of_name(path, name):
+                preset = {"member": family.find(member)}
             return self.block(family, layers, path, ("name",), preset=preset)
         component = registry.find(name.text)
         if component is None:
             for each in registry.components.values():
-                try:
+                with _of_name(path, name):
                     spelled = each.settings_spelled_by(name.text)
-                except InputError as error:
-                    raise InputError(error.problem, path, name.origin) from None
                 if spelled is not None:
                     return self.block(each, layers, path, ("name",), registry, spelled)
             others = [f"{each}/NAME" for each in registry.families]
@@ -159,10 +159,8 @@ class _Binder:
         return self.block(component, layers, path, ("name",), registry)
 
     def _plugin(self, schema: type[PluginComponent], name: Scalar, layers: list[Mapping], path: str) -> Any:
-        try:
+        with _of_name(path, name):
             plugin = Plugin.read(path, *_plugin_reference(name))
-        except InputError as error:
-            raise InputError(error.problem, path, name.origin) from None
         own_keys = schema.model_fields.keys() - {"plugin"}
         given = {key: entries for key, entries in _by_key(layers).items() if key not in own_keys}
         plugin = replace(plugin, arguments=plugin_arguments(plugin, schema.supplied, given, name.origin))
@@ -235,11 +233,12 @@ def _last_choice(
     return name, layers
 
 
-def _find_member(family: type[Family], member: str, path: str, origin: Origin) -> str:
+@contextmanager
+def _of_name(path: str, name: Scalar) -> Iterator[None]:
     try:
-        return family.find(member)
+        yield
     except InputError as error:
-        raise InputError(error.problem, path, origin) from None
+        raise InputError(error.problem, path, name.origin) from None
 
 
 def _plugin_reference(name: Scalar) -> tuple[Path, str]:

@@ -72,10 +72,8 @@ class DataSource(Component):
             raise InputError("cannot be given beside train_size. Keep one.", "train_fraction")
         return self
 
-    def identity(self) -> dict[str, Any]:
-        """Without an idle choice. It is allowed, so that a sweep's budgets can include none."""
-        identity = super().identity()
-        return {key: each for key, each in identity.items() if self.label_budget or key != "label_choice"}
+    def idle_keys(self) -> dict[str, Any]:
+        return {"label_choice": not self.label_budget}
 
     @abstractmethod
     def read(self) -> Splits: ...

@@ -21,7 +21,6 @@ from bitmill.exchanges.federated import Federated
 from bitmill.exchanges.partitions import Iid, Natural, ShardSampler
 from bitmill.exchanges.registry import EXCHANGES
 from bitmill.exchanges.users import Users
-from bitmill.experiment.options import Checkpoints, Validation
 from bitmill.labels.budget import LabelBudget
 from bitmill.models.model import Model
 from bitmill.models.registry import MODELS
@@ -41,6 +40,24 @@ LOOP_REVISION = 1
 """Raise it when the loop's results change, or a top-level default does."""
 
 _FOLDER_NAME = re.compile(r"[^./\\\x00-\x1f][^/\\\x00-\x1f]*")
+
+
+class Validation(Settings):
+    per_epoch: NonNegativeInt = 1
+    """How many evenly spaced validations an epoch has. With 0, the last weights are tested."""
+    keep: Literal["best", "last"] = "best"
+    """Which epoch's weights are tested and kept. A few validation images pick the best one by luck."""
+    batch_size: Annotated[PositiveInt, Incidental] = 256
+    """How many images each worker scores at once."""
+
+
+class Checkpoints(Settings):
+    enabled: bool = True
+    """Without checkpoints a run cannot be resumed, and keeps no weights."""
+    minutes: PositiveFloat = 5.0
+    """The longest time between checkpoints within an epoch, in minutes."""
+    every_epochs: PositiveInt | None = None
+    """Also keep the checkpoint of every so many epochs."""
 
 
 class Experiment(Settings):

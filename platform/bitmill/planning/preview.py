@@ -19,11 +19,6 @@ _TILE_SIDE = 128
 _GAP, _PAIR_GAP = 8, 2
 
 
-def check_preview_name(file: Path) -> None:
-    if file.suffix.lower() != ".png":
-        raise InputError(f"'{file.name}' must end in .png.", "--preview")
-
-
 def write_preview(replica: Replica, file: Path) -> None:
     """The run's first training images, as the model gets them. The two views of a pair touch."""
     learner, data = replica.learner, replica.data

@@ -4,11 +4,13 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import torch
+from torch import profiler
 
 from bitmill.compression.codec import NonFiniteGradient
 from bitmill.config.errors import InputError
@@ -21,7 +23,6 @@ from bitmill.recipes.recipe import Predictions
 from bitmill.runs.folder import Metrics, Status
 from bitmill.training.features import typical_rows
 from bitmill.training.job import Job, StopStatus
-from bitmill.training.profiling import profiled
 from bitmill.training.replicas.choice import replica_class
 from bitmill.training.run_writer import RunWriter
 from bitmill.training.train_state import TrainState, ended_by, is_out_of_bytes, target_metrics
@@ -32,6 +33,8 @@ from bitmill.weights.teacher import read_teacher
 # Workers sync about this often to pool losses and agree on stopping. A sync at each step would
 # cost a small model much of its speed.
 _SECONDS_BETWEEN_SYNCS = 0.25
+
+_WARMUP_STEPS = 2
 
 
 def train_epochs(job: Job, group: WorkerGroup, server: Server) -> Generator[Metrics, None, None]:
@@ -90,7 +93,7 @@ class _Loop:
         self.after_step: Callable[[], None] = lambda: None
         if self.writer:
             trace_file = job.attempt.folder.path / "trace.json"
-            self.after_step = cleanup.enter_context(profiled(self.experiment.profile_steps, trace_file))
+            self.after_step = cleanup.enter_context(_profiled(self.experiment.profile_steps, trace_file))
         self.state = TrainState(**checkpoint["ledger"]) if checkpoint else TrainState()
         self.replica.open_folder(job.attempt, checkpoint)
         if checkpoint:
@@ -98,7 +101,7 @@ class _Loop:
         else:
             self.replica.calibrate()
         began = time.monotonic()
-        self.replica.prepare()
+        self.replica.evaluator.prepare(self.replica.learner)
         self.state.seconds += 0 if checkpoint else time.monotonic() - began
         per_epoch, self.first_step = self.replica.steps_per_epoch, self.state.step
         self.total_steps = self.experiment.epochs * per_epoch
@@ -157,17 +160,16 @@ class _Loop:
         """Returns a status if the attempt is to end before that."""
         self._report_progress("training")
         steps = self.replica.steps(range(self.state.step, min(end, self.last_step)))
-        while self.state.step < min(end, self.last_step) and not self._is_out_of_bytes():
+        while self.state.step < min(end, self.last_step) and not is_out_of_bytes(self.experiment, self.state):
             count = min(self.steps_per_sync, end - self.state.step, self.last_step - self.state.step)
             leader = self._train_and_sync(steps, count)
             if leader.stop or leader.checkpoint_due or self.state.step == self.last_step < end:
                 self._checkpoint(None)
             if leader.stop:
                 return leader.stop
-        return "stopped" if self.state.step < end and not self._is_out_of_bytes() else None
-
-    def _is_out_of_bytes(self) -> bool:
-        return is_out_of_bytes(self.experiment, self.state)
+        return (
+            "stopped" if self.state.step < end and not is_out_of_bytes(self.experiment, self.state) else None
+        )
 
     def _train_and_sync(self, steps: Iterator[torch.Tensor], count: int) -> _Report:
         """Returns the leader's report."""
@@ -238,7 +240,9 @@ class _Loop:
         }
         if learner.low_bit.is_whole():
             line |= target_metrics(self.experiment, state, line)
-        ends_epoch |= self._is_out_of_bytes() or (self.experiment.stop_at_target and "target/step" in line)
+        ends_epoch |= is_out_of_bytes(self.experiment, self.state) or (
+            self.experiment.stop_at_target and "target/step" in line
+        )
         (state.history if ends_epoch else state.mid_epoch).append(line)
         if ends_epoch:
             state.epoch_sums = {}
@@ -267,7 +271,7 @@ class _Loop:
         return metrics
 
     def _checkpoint(self, new_line: Metrics | None) -> None:
-        if not self.replica.weights_are_finite():
+        if not all(each.isfinite().all() for each in self.replica.learner.parameters()):
             raise Diverged("a weight", self.state.step)
         replica_state = self.replica.state()
         if self.writer:
@@ -286,3 +290,17 @@ class _Loop:
                 steps=self.total_steps,
                 **self.pace,
             )
+
+
+@contextmanager
+def _profiled(steps: int | None, trace_file: Path) -> Iterator[Callable[[], None]]:
+    """Yields what to call after each step. Without `steps`, that does nothing."""
+    if not steps:
+        yield lambda: None
+        return
+    with profiler.profile(
+        schedule=profiler.schedule(wait=0, warmup=_WARMUP_STEPS, active=steps, repeat=1),
+        on_trace_ready=lambda trace: trace.export_chrome_trace(str(trace_file)),
+        record_shapes=True,
+    ) as trace:
+        yield trace.step

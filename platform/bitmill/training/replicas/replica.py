@@ -89,7 +89,7 @@ class Replica:
                 self.hosted,
                 experiment.ema,
             )
-        self._evaluator = Evaluator(experiment, self.loader, group)
+        self.evaluator = Evaluator(experiment, self.loader, group)
         self._data_seconds, self._update_counts = 0.0, Counter[str]()
 
     def _connect(self, server: Server) -> None:
@@ -148,9 +148,6 @@ class Replica:
             each.load_state_dict(weights)
             for user in self.hosted[1:]:
                 buffers.load_state(user, buffers.of(self.hosted[0]))
-
-    def prepare(self) -> None:
-        self._evaluator.prepare(self.learner)
 
     def start_epoch(self, epoch: int) -> None:
         for learner, _ in self._copies().values():
@@ -258,19 +255,19 @@ class Replica:
         self._average_buffers()
         if not self.experiment.validation.per_epoch:
             return {}
-        scores, times = self._evaluator.score(self.learner, self.data.val, self.experiment.precision)
+        scores, times = self.evaluator.score(self.learner, self.data.val, self.experiment.precision)
         metrics = prefixed("val", scores | times)
         if self.ema:
-            metrics |= prefixed("val_ema", self._evaluator.score(self.ema.learner, self.data.val, "fp32")[0])
+            metrics |= prefixed("val_ema", self.evaluator.score(self.ema.learner, self.data.val, "fp32")[0])
         return metrics
 
     def test(self) -> Metrics:
         scores = self._score(self.data.test)
-        return prefixed("test", scores | self._evaluator.baselines(self.data, self.data.test))
+        return prefixed("test", scores | self.evaluator.baselines(self.data, self.data.test))
 
     def _score(self, split: Split) -> Metrics:
         precision = "fp32" if self.ema else self.experiment.precision
-        return self._evaluator.score(self.eval_model, split, precision)[0]
+        return self.evaluator.score(self.eval_model, split, precision)[0]
 
     def last_predictions(self) -> Predictions | None:
         """Never where test images validate, since studying their mistakes would tune on them."""
@@ -283,9 +280,6 @@ class Replica:
     def last_correct(self) -> Packed | None:
         """Which images the latest validation or test got right."""
         return None if self.eval_model.correct is None else pack(self.eval_model.correct)
-
-    def weights_are_finite(self) -> bool:
-        return all(bool(parameter.isfinite().all()) for parameter in self.learner.parameters())
 
     def _copies(self) -> dict[str, tuple[Learner, UserBuffers]]:
         average = {"ema_": (self.ema.learner, self.ema.buffers)} if self.ema else {}
