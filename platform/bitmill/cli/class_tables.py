@@ -4,7 +4,7 @@ import shlex
 from typing import Any
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from bitmill import readable
 from bitmill.cli.tables import plain_table, say, short_path
@@ -14,9 +14,7 @@ _MOST_CONFUSION_COLUMNS = 12
 
 
 def show_metrics(console: Console, metrics: dict[str, Any]) -> None:
-    table = Table.grid(padding=(0, 2))
-    table.add_column()
-    table.add_column(justify="right")
+    table = Table.grid("", Column(justify="right"), padding=(0, 2))
     for name, value in metrics.items():
         if "/" in name:
             table.add_row(name, readable.metric(name, value))
@@ -26,23 +24,20 @@ def show_metrics(console: Console, metrics: dict[str, Any]) -> None:
 
 
 def _show_classes(console: Console, classes: list[dict[str, Any]], confusion: list[list[int]]) -> None:
-    numbers = list(map(str, range(1, len(classes) + 1))) if len(classes) <= _MOST_CONFUSION_COLUMNS else []
-    table = plain_table(
-        ["#", "class", *([] if numbers else ["most often taken for"])],
-        ["images", "recall", "precision", *numbers],
-    )
+    if has_matrix := len(classes) <= _MOST_CONFUSION_COLUMNS:
+        numbers = (str(place + 1) for place in range(len(classes)))
+        table = plain_table(["#", "class"], ["images", "recall", "precision", *numbers])
+        note = "Each numbered column counts the images that were taken for that class."
+    else:
+        table = plain_table(["#", "class", "most often taken for"], ["images", "recall", "precision"])
+        note = "--json has the whole confusion matrix."
     for place, (each, row) in enumerate(zip(classes, confusion, strict=True)):
         errors, other = max((count, other) for other, count in enumerate(row) if other != place)
-        mistake = [] if numbers else [f"{classes[other]['class']} ({errors:,})" if errors else ""]
+        mistake = [] if has_matrix else [f"{classes[other]['class']} ({errors:,})" if errors else ""]
         shares = (readable.metric("top1", each[key]) for key in ("recall", "precision"))
-        cells = [str(count or ".") for count in row] if numbers else []
+        cells = [str(count or ".") for count in row] if has_matrix else []
         table.add_row(str(place + 1), each["class"], *mistake, f"{each['count']:,}", *shares, *cells)
     console.print(table)
-    note = (
-        "Each numbered column counts the images that were taken for that class."
-        if numbers
-        else "--json has the whole confusion matrix."
-    )
     console.print(note, style="dim")
 
 

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
-from bitmill import readable
 from bitmill.cli.minimize_tables import show_ladder
-from bitmill.cli.tables import plain_table, short_path
+from bitmill.cli.tables import plain_table, say, short_path
 from bitmill.config.yaml_text import to_yaml
-from bitmill.readable import count, size
+from bitmill.readable import count, duration, setting, size
 
 _MOST_RATES = 5
 _MOST_USERS, _MOST_CLASSES = 12, 6
+_OF_A_LAYER = ["weights", "weight bits", "input bits", "bytes", "bit-operations"]
 
 
 def show_description(console: Console, description: dict[str, Any]) -> None:
@@ -23,47 +23,32 @@ def show_description(console: Console, description: dict[str, Any]) -> None:
     console.print(_layer_table(description["layers"]))
     if description["holdings"]:
         console.print(_holdings_table(description["holdings"]))
-    table = Table.grid(padding=(0, 2))
-    table.add_column(style="bold", no_wrap=True)
-    table.add_column(overflow="fold")
+    table = Table.grid(Column(style="bold", no_wrap=True), Column(overflow="fold"), padding=(0, 2))
     for label, text in _facts(description):
         table.add_row(label, text)
     console.print(table)
-    for notice in description["notices"]:
-        console.print(notice, style="yellow", soft_wrap=True)
+    say(console, *description["notices"], style="yellow")
     if "minimize" in description:
         show_ladder(console, description["minimize"])
 
 
 def _show_cluster(console: Console, found: dict[str, Any]) -> None:
-    console.print(
-        f"The {found['provider']} cluster '{found['cluster']}' fits Ray's schema, and has no placeholders."
-    )
+    cluster = f"{found['provider']} cluster '{found['cluster']}'"
+    console.print(f"The {cluster} fits Ray's schema, and has no placeholders.")
     for name, kind in found["node_types"].items():
-        workers = (
-            f"{kind['min_workers'] or 0} to {kind['max_workers']} workers"
-            if kind["max_workers"]
-            else "the head"
-        )
-        console.print(f"  {name}: {workers} {readable.setting(kind['resources'] or {})}".rstrip())
-    for warning in found["warnings"]:
-        console.print(warning, style="yellow", soft_wrap=True)
-    console.print(
-        "Only `ray up` can tell whether its addresses, images and instance types exist.", style="dim"
-    )
+        most = kind["max_workers"]
+        workers = f"{kind['min_workers'] or 0} to {most} workers" if most else "the head"
+        console.print(f"  {name}: {workers} {setting(kind['resources'] or {})}".rstrip())
+    say(console, *found["warnings"], style="yellow")
+    unchecked = "Only `ray up` can tell whether its addresses, images and instance types exist."
+    console.print(unchecked, style="dim")
 
 
 def _layer_table(layers: list[dict[str, Any]]) -> Table:
-    table = plain_table(
-        ["layer, in the last epoch"], ["weights", "weight bits", "input bits", "bytes", "bit-operations"]
-    )
+    table = plain_table(["layer, in the last epoch"], _OF_A_LAYER)
     for row in layers:
-        table.add_row(
-            *(
-                "unknown" if each is None else f"{each:,}" if key != "name" else each
-                for key, each in row.items()
-            )
-        )
+        figures = (each for key, each in row.items() if key != "name")
+        table.add_row(row["name"], *("unknown" if each is None else f"{each:,}" for each in figures))
     weights, length, operations = (
         f"{sum(row[key] or 0 for row in layers):,}" for key in ("weights", "bytes", "bit_operations")
     )
@@ -106,10 +91,8 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "labels", f"{labels['labels']:,}: {uses}"
     if monitoring := labels["labels/monitoring"]:
         yield "", f"{monitoring:,} more give validation scores, which do not affect the weights."
-    yield (
-        "model",
-        f"{count(found['parameters'], 'trainable parameter')}; {size(found['model_bytes'])} exported",
-    )
+    parameters = count(found["parameters"], "trainable parameter")
+    yield "model", f"{parameters}; {size(found['model_bytes'])} exported"
     if found["chosen_bits"]:
         basis = " They will be chosen again, from the trained weights." if found["waits_for"] else ""
         layers = count(len(found["chosen_bits"]), "layer")
@@ -126,19 +109,14 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if stored := found["stored_bytes_per_user"]:
         yield "disk", f"{size(stored)} of residuals for each user who has taken part, until the run finishes"
     if residuals := found["residual_bytes"]:
-        each = size(residuals / found["users"])
-        yield (
-            "memory",
-            f"{size(residuals)} of residuals ({each} a user), on the workers and in each checkpoint",
-        )
+        amount = f"{size(residuals)} of residuals ({size(residuals / found['users'])} a user)"
+        yield "memory", f"{amount}, on the workers and in each checkpoint"
+    steps = f"{found['steps']:,}"
     if rates := [f"{each['lr']:.3g} (epoch {each['epoch']})" for each in found["rates"]]:
-        yield "steps", f"{found['steps_per_epoch']:,} an epoch, {found['steps']:,} in all"
+        yield "steps", f"{found['steps_per_epoch']:,} an epoch, {steps} in all"
         yield "rate", ", ".join(rates if len(rates) <= _MOST_RATES else [*rates[:2], "...", rates[-1]])
     else:
-        yield (
-            "steps",
-            f"{found['steps']:,}, without training: the optimizer, exchange and epochs are not used",
-        )
+        yield "steps", f"{steps}, without training: the optimizer, exchange and epochs are not used"
     if probes := found["probes"]:
         runs = f"{count(len(probes), 'run')} of {count(probes[0]['epochs'], 'epoch')}"
         yield "probes", f"{runs} come first ({sum(each['finished'] for each in probes)} finished)"
@@ -149,10 +127,7 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
         when = "in the first round" if each_round else "a step"
         yield "bytes", f"{size(up)} up (ratio {ratio:.1f}) and {size(down)} down {when}, over all users"
     if (seconds := found["estimated_seconds"]) is not None:
-        yield (
-            "time",
-            f"about {readable.duration(seconds)} of compute, plus start-up, transfers and validation",
-        )
+        yield "time", f"about {duration(seconds)} of compute, plus start-up, transfers and validation"
     if sweep := found.get("sweep"):
         trials = f"{'up to ' if sweep['early_stopping'] else ''}{count(sweep['trials'], 'trial')}"
         pace = f"({sweep['finished']} finished), {sweep['concurrency']} at a time"

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 from bitmill import readable
 from bitmill.cli.tables import say
@@ -21,8 +21,7 @@ def show_schema(_: Console, schema: dict[str, Any]) -> None:
 
 
 def show_catalog(console: Console, catalog: dict[str, list[dict[str, Any]]]) -> None:
-    table = Table.grid(padding=(0, 2))
-    table.add_column(no_wrap=True)
+    table = Table.grid(Column(no_wrap=True), padding=(0, 2))
     for kind, entries in catalog.items():
         table.add_row(kind, style="bold")
         for entry in entries:

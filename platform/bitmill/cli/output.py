@@ -14,7 +14,7 @@ import typer
 from rich.console import Console
 from rich.text import Text
 
-from bitmill.cli import tables
+from bitmill.cli.tables import say, short_path
 from bitmill.config.errors import InputError
 from bitmill.log_once import FirstTimeOnly
 from bitmill.runs.errors import ExportFailed, ImagesChanged, Interrupted, MirrorFailed, RunFailed
@@ -57,12 +57,9 @@ def answer(work: Callable[[Console], Any], show: Callable[[Console, Any], None],
     try:
         with redirect_stdout(sys.stderr):  # What a plug-in prints is not the result.
             result = work(errors)
-    except InputError as error:
-        errors.print(f"Error: {error}", style="red", soft_wrap=True)
-        raise typer.Exit(2) from None
-    except (ExportFailed, ImagesChanged, MirrorFailed) as error:
-        errors.print(f"Error: {error}", style="red", soft_wrap=True)
-        raise typer.Exit(1) from None
+    except (InputError, ExportFailed, ImagesChanged, MirrorFailed) as error:
+        say(errors, f"Error: {error}", style="red")
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None
     except RunFailed as error:
         result, code, failure = error.summary, 1, error
     except Interrupted as stop:
@@ -75,8 +72,8 @@ def answer(work: Callable[[Console], Any], show: Callable[[Console, Any], None],
         show(_console(stderr=False), result)
     if failure:
         details = Path(result["run_dir"], "error.txt")
-        more = f"\nTraceback: {tables.short_path(details)}" if details.exists() else ""
-        errors.print(f"Error: {failure}{more}", style="red", soft_wrap=True)
+        more = f"\nTraceback: {short_path(details)}" if details.exists() else ""
+        say(errors, f"Error: {failure}{more}", style="red")
     if code:
         raise typer.Exit(code)
     return result

@@ -15,7 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from bitmill import readable
-from bitmill.cli.tables import plain_table
+from bitmill.cli.tables import plain_table, say
 from bitmill.execution.progress import SweepProgress
 from bitmill.report.analysis.ranking import score
 from bitmill.report.render.remarks import without_numbers
@@ -66,31 +66,23 @@ class _RunMonitor:
         if (summary := self._folder.summary()) is None:
             return
         self._may_end_early = any(map(summary["settings"].get, ("stop_at_target", "max_bytes")))
-        for notice in summary["notices"][self._notices_shown :]:
-            self._console.print(notice, style="yellow", soft_wrap=True)
+        say(self._console, *summary["notices"][self._notices_shown :], style="yellow")
         if summary["epochs"] > self._epochs_shown:
             self._show_epochs(summary)
         self._epochs_shown, self._notices_shown = summary["epochs"], len(summary["notices"])
 
     def _show_epochs(self, summary: Summary) -> None:
-        names = (
-            "train/loss",
-            summary["metric"],
-            of_average(summary["metric"]),
-            *_MONITORS,
-            "train/images_per_s",
-        )
+        metric = summary["metric"]
+        names = ("train/loss", metric, of_average(metric), *_MONITORS, "train/images_per_s")
         for line in self._folder.metrics()[self._epochs_shown : summary["epochs"]]:
-            values = "  ".join(
-                f"{name} {readable.metric(name, line[name])}" for name in names if name in line
-            )
-            self._console.print(f"{_place(summary, line)}  {values}", soft_wrap=True)
+            values = (f"{name} {readable.metric(name, line[name])}" for name in names if name in line)
+            say(self._console, f"{_place(summary, line)}  {'  '.join(values)}")
         # The closing table has the last epoch's.
         is_last = summary["epochs"] >= summary["planned_epochs"] or _is_cut_short(summary, summary["metrics"])
         for warning in () if is_last else summary["warnings"]:
             if (kind := without_numbers(warning)) not in self._warned:
                 self._warned.add(kind)
-                self._console.print(warning, style="yellow", soft_wrap=True)
+                say(self._console, warning, style="yellow")
 
     def view(self) -> RenderableType | None:
         if (progress := self._folder.progress()) is None:
@@ -111,42 +103,32 @@ class _TrialMonitor:
         sweep = self._sweep
         for label, summary in sweep.ended[self._shown :]:
             self._shown += 1
-            place = (
-                f"{self._shown}/{sweep.total}" if sweep.total and self._shown <= sweep.total else self._shown
-            )
+            total = f"/{sweep.total}" if sweep.total and self._shown <= sweep.total else ""
             status, value = summary["status"], score(summary, sweep.metric)
             state = f"stopped after epoch {summary['epochs']}" if status == "stopped" else status
-            result = (
-                f"  {sweep.metric} {readable.metric(sweep.metric, value)}"
-                if value is not None and status != "failed"
-                else ""
-            )
-            self._console.print(f"[{place}] {summary['id']} {label}: {state}{result}", soft_wrap=True)
+            if value is not None and status != "failed":
+                state += f"  {sweep.metric} {self._score(summary)}"
+            say(self._console, f"[{self._shown}{total}] {summary['id']} {label}: {state}")
             if status == "finished" and value is not None:
                 self._leaders.append((-value if sweep.mode == "max" else value, label, summary))
                 self._leaders = sorted(self._leaders, key=lambda each: each[0])[:_MOST_LEADERS]
 
+    def _score(self, summary: Summary) -> str:
+        return readable.metric(self._sweep.metric, score(summary, self._sweep.metric))
+
     def view(self) -> RenderableType | None:
         sweep, running = self._sweep, dict(self._sweep.running)
-        table, metric = plain_table(["trial", "progress"], ["epoch", sweep.metric, "time left"]), sweep.metric
+        table = plain_table(["trial", "progress"], ["epoch", sweep.metric, "time left"])
         for folder, label in list(running.items())[:_MOST_RUNNING]:
             if (progress := folder.progress()) is None or (summary := folder.summary()) is None:
                 table.add_row(label, Text("starting", "dim"))
                 continue
             bar = ProgressBar(progress["steps"], progress["step"], width=16)
             left = readable.duration(progress["seconds_left"]) if "seconds_left" in progress else ""
-            table.add_row(
-                label,
-                bar,
-                f"{progress['epoch']}/{progress['epochs']}",
-                readable.metric(metric, score(summary, metric)),
-                left,
-            )
+            table.add_row(label, bar, f"{progress['epoch']}/{progress['epochs']}", self._score(summary), left)
         for _, label, summary in self._leaders:
             epochs = f"{summary['epochs']}/{summary['planned_epochs']}"
-            table.add_row(
-                label, "finished", epochs, readable.metric(metric, score(summary, metric)), style="dim"
-            )
+            table.add_row(label, "finished", epochs, self._score(summary), style="dim")
         ended = f"{len(sweep.ended):,}" + (f" of {sweep.total:,}" if sweep.total else "")
         return Group(table, Text(f" {len(running)} running, {ended} ended", "dim")) if table.rows else None
 

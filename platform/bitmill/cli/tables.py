@@ -1,13 +1,16 @@
 """What the tables that close a command are made of."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 
 _GAP = 2
+_LOOK: dict[str, Any] = {"box": box.SIMPLE_HEAD, "pad_edge": False, "collapse_padding": True}
 
 
 def say(console: Console, *lines: str, style: str | None = None) -> None:
@@ -21,21 +24,14 @@ def short_path(path: str | Path) -> str:
 
 
 def plain_table(left: list[str], right: list[str]) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for header in left:
-        table.add_column(header, overflow="fold")
-    for header in right:
-        table.add_column(header, justify="right", overflow="fold", no_wrap=True)
-    return table
+    words = (Column(header, overflow="fold") for header in left)
+    numbers = (Column(header, justify="right", overflow="fold", no_wrap=True) for header in right)
+    return Table(*words, *numbers, **_LOOK)
 
 
 def print_in_parts(console: Console, table: Table, repeated: int) -> None:
     """Each part begins with the first `repeated` columns. Otherwise numbers would fold, or be cut short."""
-    cells = [[str(cell) for cell in column.cells] for column in table.columns]
-    widths = [
-        _GAP + max(map(cell_len, (str(column.header), *own)))
-        for column, own in zip(table.columns, cells, strict=True)
-    ]
+    widths = [_GAP + max(cell_len(str(text)) for text in (own.header, *own.cells)) for own in table.columns]
     # Long names may fold, or they would leave room for a single number at a time.
     room = console.width - min(sum(widths[:repeated]), console.width // 2)
     parts: list[list[int]] = [[]]
@@ -44,12 +40,8 @@ def print_in_parts(console: Console, table: Table, repeated: int) -> None:
             parts.append([])
         parts[-1].append(place)
     for part in parts:
-        places = [*range(repeated), *part]
-        shown = Table(box=table.box, pad_edge=table.pad_edge, collapse_padding=table.collapse_padding)
-        for place in places:
-            column = table.columns[place]
-            is_whole = place >= repeated and widths[place] <= room
-            shown.add_column(column.header, justify=column.justify, overflow="fold", no_wrap=is_whole)
-        for number, row in enumerate(table.rows):
-            shown.add_row(*(cells[place][number] for place in places), style=row.style)
+        first = (replace(each, no_wrap=False) for each in table.columns[:repeated])
+        own = (replace(table.columns[place], no_wrap=widths[place] <= room) for place in part)
+        shown = Table(*first, *own, **_LOOK)
+        shown.rows = table.rows
         console.print(shown)
