@@ -56,7 +56,7 @@ def test_it_is_in_the_terminals_tables_and_the_dashboards():
         assert all(each in text.getvalue() for each in ("peak_bytes", "8 kB", "2 kB"))
     live = Live(Path("runs"))
     assert {row["texts"]["peak_bytes"] for row in live.runs()["rows"]} == {"8 kB", "2 kB"}
-    [section] = live.comparison(None, metric="peak_bytes")["sections"]
+    [section] = live.comparison({"metric": "peak_bytes"})["sections"]
     assert section["groups"][0]["label"] == "lean" and section["tradeoffs"][-1]["front"] == [0, 1]
 
 

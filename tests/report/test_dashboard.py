@@ -81,11 +81,11 @@ def test_beyond_loopback_it_and_tensorboard_need_the_printed_token():
 def test_a_refresh_rereads_only_what_changed(opened):
     folders = write_group("a", range(20))
     live = Live(Path("runs"))
-    live.comparison(None)
+    live.comparison({})
     (changed := folders[3] / "summary.json").write_text("{")
     opened.clear()
     assert sum(row["status"] == "unreadable" for row in live.runs()["rows"]) == 1
-    live.comparison(None)
+    live.comparison({})
     assert opened == [changed.resolve()]
 
 

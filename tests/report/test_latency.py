@@ -35,7 +35,7 @@ def rows(**options):
 def test_a_report_without_latencies_does_not_mention_them():
     write_group("old", [80, 81])
     write_group("damaged", [80, 81], latency={"latency_ms": "fast"})
-    assert "latency" not in json.dumps(Live(Path("runs")).comparison(None) | rows()).lower()
+    assert "latency" not in json.dumps(Live(Path("runs")).comparison({}) | rows()).lower()
     with pytest.raises(InputError, match=r"no run has a latency yet\. To measure .*: bitmill bench runs$"):
         section(metric="latency_ms")
 

@@ -162,7 +162,7 @@ def test_a_search_hides_test_scores_until_they_are_confirmed_and_is_seen_to_die(
         pages = [
             found,
             live.runs(),
-            live.comparison(None),
+            live.comparison({}),
             *(live.run(f"search/{each.name}") for each in runs.values()),
         ]
     assert [row["state"] for row in found["search"]["rows"]] == ["baseline", "not tried", "tried", "training"]

@@ -160,7 +160,7 @@ def test_a_gain_on_a_few_images_is_no_longer_better_and_every_output_says_so(ope
     assert lucky["test_shown_margin"] == pytest.approx(196 * (0.91 * 0.09 / 400) ** 0.5, rel=0.02)
 
     live = Live(Path("runs"))
-    [data] = live.comparison("kind=base")["sections"]
+    [data] = live.comparison({"baseline": "kind=base"})["sections"]
     assert [row[-1] for row in data["results"]["rows"] if row[1] != "kind=older"] == ["", ""]
     point = next(each for each in data["tradeoffs"][0]["points"] if each["label"] == "kind=lucky")
     assert point["test"] == [lucky["test"], lucky["test_shown_margin"]]
@@ -168,7 +168,7 @@ def test_a_gain_on_a_few_images_is_no_longer_better_and_every_output_says_so(ope
         assert re.search(rf"\+1\.00 \S+ {margin:.2f}", text) and "rows marked 'seeds only'" in text
         assert re.search("missing for 1 run.*bitmill report .* --rescore", text)
     opened.clear()
-    assert live.comparison("kind=base")["sections"] == [data] and not opened
+    assert live.comparison({"baseline": "kind=base"})["sections"] == [data] and not opened
 
 
 def test_other_metrics_and_records_that_contradict_a_score_keep_to_seeds():

@@ -35,9 +35,8 @@ def match_baselines(
     keys = [key for key in _open_keys(candidates, wanted) if _varies(key, groups)]
     matched = _matches(groups, candidates, keys)
     # A search never meant to finish every point, so there the best baseline that it found stands in.
-    lacking = [
-        each for each in groups if not (each.id in matched and matched[each.id].is_whole) and each.is_searched
-    ]
+    served = {key for key, baseline in matched.items() if baseline.is_whole}
+    lacking = [each for each in groups if each.id not in served and each.is_searched]
     stand_ins = _matches(lacking, candidates, [key for key in keys if key in BUDGET_KEYS])
     stand_ins = {key: each for key, each in stand_ins.items() if each.is_whole}
     return Baselines(matched | stand_ins, keys, bool(stand_ins))
@@ -114,13 +113,10 @@ def find_baselines(groups: list[SeedGroup], wanted: str) -> list[SeedGroup]:
         if is_one_method or (found and all(_fits(group.point or {}, wanted) for group in found)):
             return found
         if found:
-            raise InputError(
-                f"'{wanted}' fits several groups. {suggest('', [each.label for each in found])}", "--baseline"
-            )
-    hint = suggest(wanted, [group.label for group in groups])
-    raise InputError(
-        f"'{wanted}' is no label, variant, run id or key=value of these runs. {hint}", "--baseline"
-    )
+            hint = suggest("", [each.label for each in found])
+            raise InputError(f"'{wanted}' fits several groups. {hint}", "--baseline")
+    problem = f"'{wanted}' is no label, variant, run id or key=value of these runs."
+    raise InputError(f"{problem} {suggest(wanted, [group.label for group in groups])}", "--baseline")
 
 
 def _fits(settings: Flat, wanted: str) -> bool:

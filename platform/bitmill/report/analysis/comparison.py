@@ -16,6 +16,8 @@ from bitmill.report.analysis.sweep_state import unstarted_points
 from bitmill.report.analysis.verdicts import check_within, is_in_points
 from bitmill.stats.ranking import ranks
 
+_NO_SCORES = ("seconds", "_per_s", "_ms", "count")
+
 
 def compare_groups(
     index: Index, baseline: str | None = None, metric: str | None = None, within: float | None = None
@@ -95,18 +97,13 @@ def _sections(
 
 def _with_unstarted(index: Index, sections: list[Section]) -> list[Section]:
     """A sweep's points without a run join the section that has most of its others."""
+    ids = [{run["id"] for group in each.groups for run in group.runs.values()} for each in sections]
     for home, sweep in index.sweeps.items() if sections else ():
-        counts = [
-            sum(run["id"] in sweep.members for group in each.groups for run in group.runs.values())
-            for each in sections
-        ]
+        counts = [len(own & sweep.members.keys()) for own in ids]
         section = sections[place := counts.index(max(counts))]
-        started = {run["id"] for each in sections for group in each.groups for run in group.runs.values()}
-        sections[place] = replace(
-            section,
-            unstarted=[*section.unstarted, *unstarted_points(index, home, started)],
-            undrawn_points=section.undrawn_points + sweep.undrawn_points,
-        )
+        unstarted = section.unstarted + unstarted_points(index, home, set().union(*ids))
+        undrawn = section.undrawn_points + sweep.undrawn_points
+        sections[place] = replace(section, unstarted=unstarted, undrawn_points=undrawn)
     return sections
 
 
@@ -134,11 +131,7 @@ def _checked_metric(asked: str, groups: list[SeedGroup], folder: Path) -> str:
     metric, finished = fold(asked), [run for group in groups for run in group.finished.values()]
     found = {key for group in groups for run in group.runs.values() for key in run["best"] or ()}
     # SimSiam's training loss is best when it has collapsed, so no training loss is offered.
-    scores = sorted(
-        key
-        for key in found
-        if key.startswith("val/") and not key.endswith(("seconds", "_per_s", "_ms", "count"))
-    )
+    scores = sorted(key for key in found if key.startswith("val/") and not key.endswith(_NO_SCORES))
     aiming = {group.settings.get("exchange") for group in groups if group.target}
     valid = [*scores, *(name for name, each in COSTS.items() if aiming or not each.until_target)]
     cost = COSTS.get(metric)

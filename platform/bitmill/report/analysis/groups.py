@@ -107,9 +107,7 @@ class SeedGroup:
         """Its runs that count in no mean."""
         counts = Counter(run["status"] for run in self.runs.values() if run["status"] != "finished")
         if len(self.runs) == 1 and counts:
-            return (
-                f"{self.first['status']} after epoch {self.first['epochs']} of {self.first['planned_epochs']}"
-            )
+            return "{status} after epoch {epochs} of {planned_epochs}".format_map(self.first)
         return ", ".join(f"{count} {status}" for status, count in (counts + self.absent).items())
 
     def by_seed(self, metric: str) -> dict[int, float]:

@@ -24,9 +24,8 @@ def score(summary: Summary, metric: str, conditions: Conditions | None = None) -
     """
     if cost := COSTS.get(metric):
         return cost.under(summary, (conditions or {}).get(metric))
-    of_best = metric.startswith(("val/", "train/")) and (
-        summary["best"] or summary.get("validation") != "none"
-    )
+    has_best = summary.get("best") or summary.get("validation") != "none"
+    of_best = metric.startswith(("val/", "train/")) and has_best
     return score_at(summary["best" if of_best else "metrics"] or {}, metric)
 
 

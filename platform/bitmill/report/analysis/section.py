@@ -108,10 +108,8 @@ class Section:
 
     def difference(self, group: SeedGroup, metric: str) -> Difference | None:
         if (key := (group.id, metric)) not in self._differences:
-            baseline = self.baseline_of(group)
-            self._differences[key] = (
-                group.against(baseline, metric) if baseline and group is not baseline else None
-            )
+            baseline = self.baselines.by_group.get(group.id, group)
+            self._differences[key] = None if group is baseline else group.against(baseline, metric)
         return self._differences[key]
 
     def lower_bound(self, group: SeedGroup, metric: str) -> float | None:

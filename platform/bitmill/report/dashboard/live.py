@@ -113,20 +113,14 @@ class Live:
             "curves": dict(zip(lines, drawn, strict=True)),
         }
 
-    def comparison(
-        self,
-        baseline: str | None,
-        study: str | None = None,
-        metric: str | None = None,
-        within: str | None = None,
-        cost: str | None = None,
-    ) -> dict[str, Any]:
+    def comparison(self, choices: Mapping[str, str]) -> dict[str, Any]:
         self._refresh()
+        study, baseline, metric, within = map(choices.get, ("study", "baseline", "metric", "within"))
         index = found(self._studies, study).study.index if study else self.index
         sections = compare_groups(index, baseline, metric, interpret(within) if within else None)
         searches = [] if study else [each.study for each in self._studies.values() if each.study.search]
         return self._links() | {
-            "sections": [section_data(each, cost or "") for each in sections],
+            "sections": [section_data(each, choices.get("cost", "")) for each in sections],
             "searches": list(map(search_data, searches)),
             "unreadable": unreadable_runs(index),
         }

@@ -16,7 +16,6 @@ from bitmill.report.analysis.sweep_state import absent_runs, eliminated_runs, me
 from bitmill.runs.files import read_json
 from bitmill.runs.folder import RunFolder, Summary
 
-CONTINUABLE = ("died", "interrupted", "stopped", "failed")
 _ENDED = ("finished", "failed", "stopped early")
 
 
@@ -35,11 +34,6 @@ def pace_of(index: Index, folder: RunFolder) -> Pace:
             share, left = progress["step"] / progress["steps"], progress.get("seconds_left")
             done = share if is_number(share) else done
     return Pace(done, left if is_number(left) else None)
-
-
-def run_command(folder: RunFolder) -> str:
-    """It works from any folder."""
-    return shlex.join(["bitmill", "run", str(folder.path), "--out", str(folder.path.parent.parent)])
 
 
 def _attempts(run: Summary) -> list[dict[str, Any]]:

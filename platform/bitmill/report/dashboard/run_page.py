@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import shlex
 import stat
 from collections import Counter
 from contextlib import suppress
@@ -16,12 +17,12 @@ from bitmill.data.pictures.decode import BadImage, decode
 from bitmill.data.pictures.thumbnail import THUMBNAIL_SIDE, thumbnail
 from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.ranking import score
-from bitmill.report.dashboard.progress import CONTINUABLE, run_command
 from bitmill.report.render.charts import run_traffic
 from bitmill.report.render.cost_notes import describe_labels
 from bitmill.runs.details_file import DETAILS_FILE, Cells, Details, Mistake, Photo, read_details
 from bitmill.runs.folder import RunFolder, Summary, describe_machine
 
+_CONTINUABLE = ("died", "interrupted", "stopped", "failed")
 _TAIL_BYTES, _TAIL_LINES = 16_000, 40
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _BYTE_COUNTS = {
@@ -47,11 +48,12 @@ def run_page(index: Index, folder: RunFolder) -> dict[str, Any]:
     layers, machine = run.get("layers"), None
     with suppress(KeyError, TypeError, AttributeError):
         machine = describe_machine(run["provenance"]["hardware"])
-    details = (
-        index.remembered(folder.path / DETAILS_FILE, read_details) if run["status"] == "finished" else None
-    )
+    file = folder.path / DETAILS_FILE
+    details = index.remembered(file, read_details) if run["status"] == "finished" else None
+    # With --out, it works from any folder.
+    command = shlex.join(["bitmill", "run", str(folder.path), "--out", str(folder.path.parent.parent)])
     return page | {
-        "command": run_command(folder) if run["status"] in CONTINUABLE else None,
+        "command": command if run["status"] in _CONTINUABLE else None,
         "notices": [str(each) for each in run["notices"]],
         "best_epoch": (run["best"] or {}).get("epoch"),
         "machine": machine,

@@ -26,7 +26,6 @@ _FILES: dict[str, tuple[str, Callable[[], str]]] = {
     "/plotly.js": ("text/javascript", lambda: asset("plotly.js")),
     "/dashboard.js": ("text/javascript", lambda: script(*_OWN_SCRIPTS)),
 }
-_CHOICES = ("baseline", "study", "metric", "within", "cost")
 _SECONDS_TO_STOP = 0.1
 _POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data: blob:; frame-ancestors 'none'"
 
@@ -81,7 +80,7 @@ class _Handler(BaseHTTPRequestHandler):
             "/api/conclusions": live.conclusions,
             "/api/run": lambda: live.run(first.get("key", "")),
             "/api/curves": lambda: live.curves(query.get("key", []), first.get("metric", "")),
-            "/api/comparison": lambda: live.comparison(*map(first.get, _CHOICES)),
+            "/api/comparison": lambda: live.comparison(first),
         }
         return found(routes, route)()
 

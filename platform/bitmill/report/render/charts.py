@@ -66,21 +66,19 @@ def series(lines: list[Metrics], metric: str) -> dict[float, float]:
     return {line["epoch"]: value for line in lines if (value := score_at(line, metric)) is not None}
 
 
-def _curve(group: SeedGroup, metric: str) -> dict[str, Any]:
+def _curve(group: SeedGroup, colour: str, metric: str) -> dict[str, Any]:
     """The finished runs' mean and interval, for as long as all of them ran. Without any, one run as it is."""
     runs = [series(group.index.lines(folder), metric) for folder in group.finished or list(group.runs)[:1]]
     runs = [run for run in runs if run] or [{}]  # A damaged file costs only its own run.
-    means = {
-        epoch: estimate([run[epoch] for run in runs])
-        for epoch in runs[0]
-        if all(epoch in run for run in runs)
-    }
+    epochs = [epoch for epoch in runs[0] if all(epoch in run for run in runs)]
+    means = [found for epoch in epochs if (found := estimate([run[epoch] for run in runs]))]
     return {
         "label": group.label,
+        "colour": colour,
         "is_whole": group.is_whole,
-        "x": list(means),
-        "y": [each.mean for each in means.values() if each],
-        "margin": [each.margin for each in means.values() if each] if len(runs) > 1 else None,
+        "x": epochs,
+        "y": [each.mean for each in means],
+        "margin": [each.margin for each in means] if len(runs) > 1 else None,
     }
 
 
@@ -96,9 +94,7 @@ def curves(section: Section) -> dict[str, list[dict[str, Any]]]:
     colours = coloured_groups(section)
     shown = [group for group in section.groups if group.id in colours]
     return {
-        metric: with_divergence(
-            metric, [_curve(group, metric) | {"colour": colours[group.id]} for group in shown]
-        )
+        metric: with_divergence(metric, [_curve(group, colours[group.id], metric) for group in shown])
         for metric in (section.metric, "train/loss")
     }
 
@@ -183,23 +179,16 @@ def label_chart(section: Section) -> dict[str, Any] | None:
         about = {"labels": counts[group.id], "is_whole": group.is_whole, "is_on_front": group.id in front}
         return about | scores_of(section, group)
 
-    methods, lines = _methods([group for group in section.groups if group.id in counts]), []
+    groups = [group for group in section.groups if group.id in counts]
+    methods, lines = _methods(groups), []
     for place, (own, name) in enumerate(zip(methods, _method_names(methods), strict=True)):
         # A figure travels without the table's notes.
         more = more_labels((run for group in own for run in group.finished.values()), INHERITED)
-        lines.append(
-            {
-                "label": f"{name} (inherits {more})" if more else name,
-                "colour": COLOURS[place] if place < len(COLOURS) else GREY,
-                "is_named": place < len(COLOURS),
-                "points": [point(group) for group in sorted(own, key=lambda each: counts[each.id])],
-            }
-        )
-    scored = {
-        split: metric
-        for split, metric in section.metrics.items()
-        if any(group.estimate(metric) for group in section.groups if group.id in counts)
-    }
+        label, is_named = f"{name} (inherits {more})" if more else name, place < len(COLOURS)
+        colour = COLOURS[place] if is_named else GREY
+        points = [point(group) for group in sorted(own, key=lambda each: counts[each.id])]
+        lines.append({"label": label, "colour": colour, "is_named": is_named, "points": points})
+    scored = {split: by for split, by in section.metrics.items() if any(each.estimate(by) for each in groups)}
     ticks = log_ticks(min(counts.values()), max(counts.values()))
     return {"metrics": scored, "lines": lines, "ticks": ticks} if scored else None
 

@@ -42,7 +42,7 @@ def conclude(section: Section, cost: str = "") -> Conclusion:
         if any(group.is_whole for group in section.groups):
             return Conclusion([f"No conclusion: no finished setting has a {section.ranked_by}."])
         return Conclusion(["No conclusion yet: no setting has finished all its runs."])
-    sentences = _about_best(section, ranked)
+    best = _about_best(section, ranked)
     baseline = None if section.baselines.keys else section.baseline_of(ranked[0])  # If all have the same.
     reference = baseline or max(ranked, key=lambda each: each.merit(section.metric))
     # Of costs that fall alike, the first is named: fewer labels also send fewer bytes.
@@ -54,11 +54,11 @@ def conclude(section: Section, cost: str = "") -> Conclusion:
     }
     costs = [name for name, ratio in most.items() if ratio >= _LEAST_SAVING]
     if not costs or not is_in_points(section.metric):
-        return Conclusion(sentences)
+        return Conclusion([best])
     if cost not in costs:
         cost = section.ranked_by if section.ranked_by in costs else max(costs, key=most.__getitem__)
     cheapest, about = _about_cheapest(section, ranked, reference, COSTS[cost])
-    return Conclusion([*sentences, about], cheapest.id if cheapest else None, cost, costs)
+    return Conclusion([best, about], cheapest.id if cheapest else None, cost, costs)
 
 
 def _judged(section: Section, group: SeedGroup, other: SeedGroup) -> tuple[str, Difference | None]:
@@ -68,31 +68,31 @@ def _judged(section: Section, group: SeedGroup, other: SeedGroup) -> tuple[str, 
     return "validation", group.against(other, section.metric)
 
 
-def _about_best(section: Section, ranked: list[SeedGroup]) -> list[str]:
+def _about_best(section: Section, ranked: list[SeedGroup]) -> str:
     best, metric, count = ranked[0], section.ranked_by, section.setting_count
     figures = f"{metric} {with_margin(metric, best.shown(metric))}"
     if test := best.shown(section.test_metric):
         figures += f", {section.test_metric} {with_margin(section.test_metric, test)}"
     ties = sum(section.ranks[each.id] == 1 for each in ranked) - 1
     if count == 1:
-        return [f"{best.label} scores {figures}."]
+        return f"{best.label} scores {figures}."
     if len(ranked) == 1:
         if section.awaited:
-            return [f"No conclusion yet: of {count:,} settings, only {best.label} has finished ({figures})."]
-        return [f"Of {count:,} settings, only {best.label} has a result to rank ({figures})."]
+            return f"No conclusion yet: of {count:,} settings, only {best.label} has finished ({figures})."
+        return f"Of {count:,} settings, only {best.label} has a result to rank ({figures})."
     place = f"ties for best with {readable.count(ties, 'other setting')}" if ties else "is best"
     if section.awaited:
         ended = f"{count - section.awaited:,} of {count:,}"
-        return [f"So far, after {ended} settings, {best.label} {place} ({figures})."]
+        return f"So far, after {ended} settings, {best.label} {place} ({figures})."
     sentence = f"{best.label} {place} ({figures})"
     if ties or metric != section.metric:
-        return [f"{sentence}."]
+        return f"{sentence}."
     split, lead = _judged(section, best, ranked[1])
     # On validation, these two were picked out of all pairs.
     comparisons = count - 1 if split == "test" else count * (count - 1) // 2
     if lead and verdict(lead, metric, comparisons) == "better":
-        return [f"{sentence}, and ahead of {ranked[1].label} by more than luck."]
-    return [f"{sentence}, but not shown to be better than {ranked[1].label}."]
+        return f"{sentence}, and ahead of {ranked[1].label} by more than luck."
+    return f"{sentence}, but not shown to be better than {ranked[1].label}."
 
 
 def _about_cheapest(

@@ -1,6 +1,8 @@
 """How much each swept key moves the score, as plain values for the page."""
 
 import math
+from dataclasses import asdict
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,9 @@ from bitmill.report.analysis.groups import SeedGroup
 from bitmill.report.analysis.index import is_number
 from bitmill.report.analysis.section import Section
 from bitmill.report.render.charts import series
+from bitmill.report.render.table import with_margin
 from bitmill.stats.effects import Effect, main_effects
+from bitmill.stats.seeds import Estimate
 
 _MOST_LEVELS, _RANGES = 6, 3
 """A number with more values than the first is divided into so many ranges."""
@@ -57,22 +61,18 @@ def effects_data(section: Section) -> dict[str, Any] | None:
     order = {run_id: place for place, run_id in enumerate(section.index.sweeps[homes.pop()].members)}
     swept.sort(key=lambda each: order.get(each.first["id"], len(order)))
     title, scores = _scores(section, swept)
-    scored = [(group, own) for group, own in zip(swept, scores, strict=True) if own]
-    columns = {key: [(group.point or {}).get(key) for group, _ in scored] for key in swept[0].point or ()}
+    scored, seeds = list(compress(swept, scores)), list(filter(None, scores))
+    columns = {key: [(group.point or {}).get(key) for group in scored] for key in swept[0].point or ()}
     found = [_axis(key, values) for key, values in columns.items() if len(set(map(repr, values))) > 1]
     found = [each for each in found if len(each[2]) > 1]
     if not found:
         return None
     axes, levels, names = zip(*found, strict=True)
-    means = [math.fsum(own) / len(own) for _, own in scored]
+    means = [math.fsum(own) / len(own) for own in seeds]
     # Only in a whole grid do seeds repeat a combination of levels. Elsewhere they would share its misfit.
     is_grid = len(set(zip(*levels, strict=True))) == len(scored) == math.prod(map(len, names))
     is_grid &= all(len(set(axis["values"])) == len(own) for axis, own in zip(axes, names, strict=True))
-    units = [
-        (place, value)
-        for place, (_, own) in enumerate(scored)
-        for value in (own if is_grid else [means[place]])
-    ]
+    units = [(at, value) for at, own in enumerate(seeds) for value in (own if is_grid else [means[at]])]
     sign = 1 if section.is_descending else -1
     effects = main_effects(
         tuple(tuple(row[place] for place, _ in units) for row in levels),
@@ -80,18 +80,9 @@ def effects_data(section: Section) -> dict[str, Any] | None:
     )
     left_out = section.setting_count - len(section.groups) + len(swept) - len(scored)
     rows = [
-        {
-            "key": axis["key"],
-            "best": own[effect.best],
-            "worst": own[effect.worst],
-            "size": effect.size,
-            "margin": effect.margin,
-            "text": " ± ".join(
-                readable.metric(section.ranked_by, each)
-                for each in (effect.size, effect.margin)
-                if each is not None
-            ),
-        }
+        asdict(effect)
+        | {"key": axis["key"], "best": own[effect.best], "worst": own[effect.worst]}
+        | {"text": with_margin(section.ranked_by, Estimate(effect.size, effect.margin, len(units)))}
         for axis, own, effect in zip(axes, names, effects or (), strict=False)
     ]
     return {
@@ -99,9 +90,9 @@ def effects_data(section: Section) -> dict[str, Any] | None:
         "title": title,
         "is_descending": section.is_descending,
         "axes": axes,
-        "labels": [group.label for group, _ in scored],
+        "labels": [group.label for group in scored],
         "scores": means,
-        "seeds": [own for _, own in scored],
+        "seeds": seeds,
         "effects": sorted(rows, key=lambda row: -row["size"]),
         "notes": _notes(title != section.ranked_by, left_out, effects),
     }

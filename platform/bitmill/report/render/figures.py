@@ -100,14 +100,13 @@ def _name_axes(axes: Axes, x_title: str, metric: str) -> None:
             line.set_clip_on(line.get_marker() in ("", "None"))
 
 
+def _draw_line(axes: Axes, line: dict[str, Any], width: float) -> Any:
+    style, marker = "-" if line["is_whole"] else "--", "." if len(line["x"]) == 1 else ""
+    return axes.plot(line["x"], line["y"], style, color=line["colour"], linewidth=width, marker=marker)[0]
+
+
 def _draw_curves(axes: Axes, metric: str, curves: list[dict[str, Any]]) -> dict[str, Any]:
-    handles = {}
-    for curve in curves:
-        x, y, colour = curve["x"], np.array(curve["y"]), curve["colour"]
-        style = "-" if curve["is_whole"] else "--"
-        [handles[curve["label"]]] = axes.plot(
-            x, y, style, color=colour, linewidth=1.2, marker="." if len(x) == 1 else ""
-        )
+    handles = {curve["label"]: _draw_line(axes, curve, 1.2) for curve in curves}
     if any(each["has_diverged"] for each in curves):
         axes.set_ylim(0, 1.05 * max(y for each in curves if not each["has_diverged"] for y in each["y"]))
     axes.set_ylim(axes.get_ylim())  # The wide intervals of early epochs would flatten the rest.
@@ -156,9 +155,7 @@ def _log_axis(axes: Axes, locator: ticker.Locator) -> None:
 def _draw_traffic(axes: Axes, chart: dict[str, Any]) -> dict[str, Any]:
     handles: dict[str, Any] = {}
     for line in chart["lines"]:
-        style, marker = "-" if line["is_whole"] else "--", "." if len(line["x"]) == 1 else ""
-        [drawn] = axes.plot(line["x"], line["y"], style, color=line["colour"], linewidth=0.9, marker=marker)
-        handles.setdefault(line["label"], drawn)
+        handles.setdefault(line["label"], _draw_line(axes, line, 0.9))
     for level in chart["targets"]:
         handles["Target"] = axes.axhline(level, linestyle=":", color="#64748b", linewidth=1)
     if chart["is_log"]:
