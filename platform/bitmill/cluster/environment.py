@@ -27,9 +27,6 @@ JOB_SETTINGS = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
     # The run folders hold the metrics.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    # Short epochs reach Tune in batches, since a round trip for each would slow them by a tenth.
-    "TUNE_RESULT_BUFFER_LENGTH": "1000",
-    "TUNE_RESULT_BUFFER_MIN_TIME_S": "2",
     # Tune's snapshots are for a restore, which a sweep never uses.
     "TUNE_GLOBAL_CHECKPOINT_S": "86400",
     "TUNE_WARN_EXCESSIVE_EXPERIMENT_CHECKPOINT_SYNC_THRESHOLD_S": "0",

@@ -12,7 +12,6 @@ import pyarrow.fs
 import ray
 from ray import tune
 from ray.tune.experiment import Trial
-from ray.tune.result import RESULT_DUPLICATE
 from ray.tune.search import Searcher
 
 from bitmill.cluster.environment import wait_minutes
@@ -120,29 +119,14 @@ class _CommandSearcher(_Unsaved, Searcher):
 
 class _JobTrainable(RunTrainable):
     scratch: Path
-    _failure: Exception | None = None
-    _reports_epochs = True
+    has_callbacks: bool
 
     def curve(self, config: dict[str, Any]) -> Curve:
-        from bitmill.cluster.train import trial_curve  # Only a trial's process imports torch.
+        from bitmill.cluster.train import trial_curve  # On a cluster, only a trial's process imports torch.
 
-        job, self._reports_epochs = pickle.loads(job_file(self.scratch, self.trial_id).read_bytes())
-        yield from trial_curve(job)
-
-    def train_buffered(self, buffer_time_s: float, max_buffer_length: int = 1000) -> list[dict[str, Any]]:
-        """Unlike Tune's own, it waits for a verdict on each epoch if need be, and loses none to a failure."""
-        if self._failure:
-            raise self._failure
-        results, deadline = [self.train()], time.monotonic() + buffer_time_s
-        is_short = results[0].get("time_this_iter_s", 0) < buffer_time_s / 2
-        try:
-            while is_short and not self._reports_epochs and RESULT_DUPLICATE not in results[-1]:
-                if time.monotonic() > deadline or len(results) >= max_buffer_length:
-                    break
-                results.append(self.train())
-        except Exception as error:
-            self._failure = error
-        return results
+        job, reports_epochs = pickle.loads(job_file(self.scratch, self.trial_id).read_bytes())
+        # A round trip for each epoch slows short ones by a tenth, so Tune hears only the last if it may.
+        yield from trial_curve(job) if reports_epochs or self.has_callbacks else list(trial_curve(job))[-1:]
 
 
 def run_trials(ask: Ask, placement: Placement, scratch: Path, callbacks: CallbackSettings | None) -> None:
@@ -159,10 +143,9 @@ def run_trials(ask: Ask, placement: Placement, scratch: Path, callbacks: Callbac
                 is_shown=lambda trial: not trials.requests[trial.trial_id].is_prerequisite,
             )
         )
+    trainable = type("bitmill", (_JobTrainable,), {"scratch": scratch, "has_callbacks": bool(callbacks)})
     tune.Tuner(
-        tune.with_resources(
-            type("bitmill", (_JobTrainable,), {"scratch": scratch}), trial_resources(placement)
-        ),
+        tune.with_resources(trainable, trial_resources(placement)),
         tune_config=tune.TuneConfig(
             search_alg=_CommandSearcher(trials),
             num_samples=-1,
