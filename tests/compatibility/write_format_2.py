@@ -15,7 +15,7 @@ from PIL import Image
 import bitmill
 from bitmill.config.grid import assignments_of, read_grid
 from bitmill.config.sources import read_source, shipped_experiments
-from bitmill.experiment.schema import read_experiment
+from bitmill.training.experiment import read_experiment
 
 NET = """from torch import nn
 

@@ -132,9 +132,7 @@ if __name__ == "__main__":
     os.set_inheritable(pipe := int(sys.argv[1]), False)
     _import_ahead(_VERBS["tune"][0])
     if private_folder := os.environ.get(EMBEDDED_FOLDER):
-        _import_ahead(
-            _VERBS["train"][0]
-        )  # With it come torch and the loop.
+        _import_ahead(_VERBS["train"][0])  # With it come torch and the loop.
         fork_server.start(private_folder, partial(_prepare_forks, pipe))
     watchdog = threading.Thread(target=_end_with_command, daemon=True)
     watchdog.start()
