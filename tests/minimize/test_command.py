@@ -431,6 +431,13 @@ def test_what_could_give_no_sound_answer_is_refused_before_any_training(override
     assert not Path("runs").exists()
 
 
+def test_a_setting_that_saves_nothing_is_left_out_under_each_of_its_names():
+    goal = {"cost": "bytes/up", "ladder": {"long": {"epochs": 3}, "again": {"epochs": 3}}}
+    source = read_source(TINY | {"epochs": 1, "exchange": {"users": 2}, "minimize": goal})
+    with pytest.raises(bitmill.InputError, match=r"(?s)long: it saves nothing.*again: it saves nothing"):
+        MinimizePlan(source, "runs", local=True)
+
+
 def test_leaked_photos_are_left_out_groups_are_counted_and_every_view_says_so(monkeypatch):
     monkeypatch.setattr("bitmill.report.render.figures.figure_files", lambda *_: {})  # They take seconds.
     rows = ["file,label,split,patient_id"]

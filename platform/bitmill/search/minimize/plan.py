@@ -223,8 +223,9 @@ class MinimizePlan:
         kind = repr([each for each in setting.plain_changes.items() if idle.isdisjoint(each[0].split("."))])
         data, placement = self._planner.data(plan.experiment), self._placement_here(plan)
         found = alone and _rescaled(*alone, placement)
-        device, is_new = torch.device(placement.device), kind not in self._seconds
-        run = Forecast(plan, data, found or estimate_run(plan, data, placement, device, takes_steps=is_new))
+        device = torch.device(placement.device)
+        takes_steps = not idle or kind not in self._seconds  # Without such keys, the price may need them.
+        run = Forecast(plan, data, found or estimate_run(plan, data, placement, device, takes_steps))
         seconds = self._seconds.setdefault(kind, run.estimate.seconds / placement.concurrency)
         return PlannedSetting(setting, plan, self.ladder.price(run), seconds), run
 
