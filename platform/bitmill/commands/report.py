@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +62,7 @@ def compare(
     from bitmill.report.render.figures import figure_files  # matplotlib is slow to import.
 
     shown, rows = list(map(section_data, sections)), list(map(records, sections))
-    ladders, unreadable = [asdict(search_text(each)) for each in searches], unreadable_runs(index)
+    ladders, unreadable = list(map(search_text, searches)), unreadable_runs(index)
     report = {"sections": shown, "searches": ladders, "unreadable": unreadable}
     texts = {
         "report.html": report_page(index.root.name, report | {"searches": list(map(search_data, searches))}),

@@ -65,10 +65,6 @@ def _draw_differences(axes: Axes, place: int, row: dict[str, Any], edge: float, 
             axes.annotate(text, (edge, height), (6, 0), textcoords="offset points", va="center", color=_GREY)
     if test := row["test"]:
         colour, verdict = (_CONFIRMED, "confirmed") if test["confirmed"] else (_NOT_SHOWN, "not shown")
-        whisker, label = (
-            [[test["difference"] - test["bound"]], [0]],
-            f"Test and its {100 * confidence:g}% bound",
-        )
-        axes.errorbar(
-            test["difference"], place + 0.15, xerr=whisker, fmt="o", color=colour, label=f"{label}: {verdict}"
-        )
+        whisker = [[test["difference"] - test["bound"]], [0]]
+        label = f"Test and its {100 * confidence:g}% bound: {verdict}"
+        axes.errorbar(test["difference"], place + 0.15, xerr=whisker, fmt="o", color=colour, label=label)

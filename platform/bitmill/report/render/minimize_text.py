@@ -53,10 +53,8 @@ def conclusion(result: dict[str, Any]) -> str:
         loss = "no worse" if most <= 0 else f"at most {_rounded_up(most)} worse"
         seeds = seeds_covered(result["seeds"], 1 - result["confidence"])
         return f"{answer['name']}: {saving}, and {loss} for {seeds} ({_basis(result)})."
-    tolerance = readable.points(result["within"])
-    return (
-        f"Not shown: no cheaper setting is confirmed within {tolerance}, so keep the baseline. {_why(result)}"
-    )
+    verdict = f"Not shown: no cheaper setting is confirmed within {readable.points(result['within'])}"
+    return f"{verdict}, so keep the baseline. {_why(result)}"
 
 
 def _why(result: dict[str, Any]) -> str:

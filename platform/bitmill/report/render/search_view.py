@@ -1,7 +1,6 @@
 """A search of `bitmill minimize` as the dashboard and the report show it."""
 
 from collections import defaultdict
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,16 +9,6 @@ from bitmill.config.minimize_settings import BASELINE
 from bitmill.report.analysis.search_result import LadderRow, SearchResult
 from bitmill.report.analysis.studies import Study, searched_runs
 from bitmill.report.render.minimize_text import describe_collapse, signed
-from bitmill.report.render.table import Table
-
-
-@dataclass(frozen=True)
-class SearchText:
-    title: str
-    conclusion: str
-    results: Table
-    notes: list[str]
-    remarks: list[str]
 
 
 def search_conclusion(search: SearchResult) -> str:
@@ -48,16 +37,6 @@ def _state(search: SearchResult, row: LadderRow) -> str:
     return "tried" if row["validation"] else "unfinished" if row["run_ids"] else "not tried"
 
 
-def _notes(search: SearchResult) -> list[str]:
-    notes = [
-        "Differences are points of accuracy against the baseline. Validation only chooses what to confirm. "
-        f"The bound is the test's lower {100 * search['confidence']:g}% limit."
-    ]
-    if tested_settings(search) and (accuracy := search["baseline"]["accuracy"]) is not None:
-        notes.append(f"The baseline scores {accuracy:.2f} on test.")
-    return notes + [f"Left out: {name}: {reason}" for name, reason in search["left_out"].items()]
-
-
 def setbacks(search: SearchResult) -> list[str]:
     """The failures and collapses that its sentence does not name."""
     failures = (f"{row['name']} failed at {row['error']}" for row in search["ladder"] if row["error"])
@@ -73,14 +52,11 @@ def ladder_rows(search: SearchResult) -> list[dict[str, Any]]:
     cost = search["baseline"]["cost"]
     rows: list[dict[str, Any]] = [{"name": BASELINE, "state": BASELINE, "cost": cost, "changes": ""}]
     for row in search["ladder"]:
-        own = {"state": _state(search, row), "cost": row["cost"], "saving": row["saving"]}
+        own = {key: each for key, each in row.items() if key in ("name", "cost", "saving", "validation", "test")}
+        own |= {"state": _state(search, row), "changes": describe_changes(row["changes"])}
         if own["state"] == "answer" and search["answer"]:  # The sentence has what the confirmation measured.
             own |= {"cost": search["answer"]["cost"], "saving": search["saving"]}
-        changes = describe_changes(row["changes"])
-        rows.append(
-            {"name": row["name"], "changes": changes, "validation": row["validation"], "test": row["test"]}
-            | own
-        )
+        rows.append(own)
     for each in rows:
         validation, test = each.get("validation") or {}, each.get("test") or {}
         each["texts"] = {
@@ -94,20 +70,26 @@ def ladder_rows(search: SearchResult) -> list[dict[str, Any]]:
 
 
 def _texts(study: Study, search: SearchResult) -> dict[str, Any]:
+    notes = [
+        "Differences are points of accuracy against the baseline. Validation only chooses what to confirm. "
+        f"The bound is the test's lower {100 * search['confidence']:g}% limit."
+    ]
+    if tested_settings(search) and (accuracy := search["baseline"]["accuracy"]) is not None:
+        notes.append(f"The baseline scores {accuracy:.2f} on test.")
     return {
         "title": f"{study.name}: lowest {search['cost']} within {readable.points(search['within'])}",
         "conclusion": search_conclusion(search),
-        "notes": _notes(search),
+        "notes": notes + [f"Left out: {name}: {reason}" for name, reason in search["left_out"].items()],
         "remarks": search["notes"] + setbacks(search),
     }
 
 
-def search_text(study: Study) -> SearchText:
+def search_text(study: Study) -> dict[str, Any]:
     rows = ladder_rows(search := cast(SearchResult, study.search))
     headers = ["setting", *rows[0]["texts"], "result"]
     is_numeric = [0 < place < len(headers) - 1 for place in range(len(headers))]
-    table = Table(headers, is_numeric, [[row["name"], *row["texts"].values(), row["state"]] for row in rows])
-    return SearchText(results=table, **_texts(study, search))
+    cells = [[row["name"], *row["texts"].values(), row["state"]] for row in rows]
+    return _texts(study, search) | {"results": {"headers": headers, "is_numeric": is_numeric, "rows": cells}}
 
 
 def search_data(study: Study) -> dict[str, Any]:
