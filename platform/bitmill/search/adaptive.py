@@ -110,6 +110,6 @@ class AdaptiveSearch:
     def tell(self, folder: RunFolder) -> None:
         """The sampler hears of a first seed where it is first held, as at a rung, or else at its end."""
         run = self._rule.runs[folder]
-        if run.earliest is not None or run.has_failed:
+        if (earliest := run.scores[0] if run.scores else run.final) is not None or run.has_failed:
             for number in self._untold.pop(folder, []):
-                self._sampler.tell(number, run.earliest)
+                self._sampler.tell(number, earliest)

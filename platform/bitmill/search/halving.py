@@ -48,10 +48,6 @@ class Halving(StoppingRule):
 
     def eliminated(self, is_complete: bool) -> set[RunFolder]:
         """While any run can still move, none is."""
-        held = {
-            folder: each for folder, each in self.runs.items() if each.final is None and not each.has_failed
-        }
-        is_over = (
-            is_complete and not any(self.promotions(True)) and all(each.scores for each in held.values())
-        )
-        return set(held) if is_over else set()
+        held = {folder for folder, each in self.runs.items() if each.final is None and not each.has_failed}
+        are_all_scored = all(self.runs[each].scores for each in held)
+        return held if is_complete and are_all_scored and not any(self.promotions(True)) else set()

@@ -41,10 +41,8 @@ class SchedulerRule(StoppingRule):
 
     def should_stop(self, folder: RunFolder, line: Metrics) -> bool:
         if folder not in self._refused and line["epoch"] > self._heard[folder]:
-            self._heard[folder], scored = (
-                line["epoch"],
-                line | {self.metric: self.sign * self._score_at(line)},
-            )
+            self._heard[folder] = line["epoch"]
+            scored = line | {self.metric: self.sign * self._score_at(line)}
             if self._schedulers[self.budgets[folder]].should_stop(folder, self._configs[folder], scored):
                 self._refused.add(folder)
                 if not folder.finished_summary() and not self._stopped_at(folder):

@@ -23,10 +23,6 @@ class RungScores:
     has_failed: bool = False
     """In this command, so that nothing waits for it."""
 
-    @property
-    def earliest(self) -> float | None:
-        return self.scores[0] if self.scores else self.final
-
 
 class StoppingRule:
     """This class itself stops no run."""
@@ -48,9 +44,8 @@ class StoppingRule:
 
     def update(self, folder: RunFolder, has_failed: bool = False) -> None:
         summary = folder.finished_summary()
-        final = (
-            None if summary is None or (value := score(summary, self.metric)) is None else self.sign * value
-        )
+        value = score(summary, self.metric) if summary else None
+        final = None if value is None else self.sign * value
         has_failed |= summary is not None and final is None  # It will never have a score.
         self.runs[folder] = RungScores(self._rung_scores(folder, final, has_failed), final, has_failed)
 

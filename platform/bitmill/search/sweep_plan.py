@@ -14,7 +14,6 @@ from bitmill.config.sweep_components import Asha
 from bitmill.costs import COSTS, LATENCY, ROUNDS_TO_TARGET, Cost, smaller_is_better
 from bitmill.planning.plan import Plan
 from bitmill.planning.planner import Planner
-from bitmill.report.analysis.names import point_label
 from bitmill.report.analysis.run_costs import BUDGET_KEYS, describe_target
 from bitmill.report.analysis.verdicts import is_in_points
 from bitmill.runs.folder import RunFolder
@@ -45,9 +44,6 @@ class SweepPoint:
 
     def config(self, plan: Plan) -> dict[str, Any]:
         return self.values | {"seed": plan.experiment.seed}
-
-    def label(self, plan: Plan) -> str:
-        return point_label(self.config(plan) if len(self.plans) > 1 or not self.values else self.values)
 
     def member(self, plan: Plan) -> Member:
         return {"id": plan.folder.id, "point": self.values, "seed": plan.experiment.seed}
@@ -139,13 +135,9 @@ def plan_point(planner: Planner, grid: Grid, choices: Point) -> SweepPoint:
 
 
 def plan_sweep(planner: Planner, grid: Grid) -> SweepPlan:
-    by_values: dict[str, SweepPoint] = {}
-    for choices in grid.points():
-        point = plan_point(planner, grid, choices)
-        by_values.setdefault(
-            repr(point.values), point
-        )  # A value listed twice would else count its runs twice.
-    points = list(by_values.values())
+    listed = (plan_point(planner, grid, choices) for choices in grid.points())
+    # A value listed twice would else count its runs twice.
+    points = list({repr(point.values): point for point in listed}.values())
     if not grid.is_adaptive:
         _warn_of_twins(points)
     firsts = [point.first for point in points]
@@ -174,12 +166,11 @@ def _mode(metric: str, plans: list[Plan]) -> Literal["max", "min"]:
 
 
 def _check_early_stopping(planned: SweepPlan) -> None:
+    key = "sweep.early_stopping"
     if planned.metric in COSTS:
-        raise InputError(
-            f"needs a metric that training improves, not {planned.metric}.", "sweep.early_stopping"
-        )
+        raise InputError(f"needs a metric that training improves, not {planned.metric}.", key)
     if not all(plan.experiment.checkpoints.enabled for plan in planned.plans):
-        raise InputError("needs checkpoints, from which a stopped run can go on.", "sweep.early_stopping")
+        raise InputError("needs checkpoints, from which a stopped run can go on.", key)
     if not planned.stops_early:
         log.warning(
             "Early stopping has no effect: no point can be judged fairly before epoch %d.",
@@ -202,11 +193,8 @@ def _warn_of_twins(points: list[SweepPoint]) -> None:
     first_by_folder: dict[RunFolder, SweepPoint] = {}
     for point in points:
         if (twin := first_by_folder.setdefault(point.first.folder, point)) is not point:
-            log.warning(
-                "%s computes the same as %s. They are one run, with one set of times.",
-                point.values,
-                twin.values,
-            )
+            pair = point.values, twin.values
+            log.warning("%s computes the same as %s. They are one run, with one set of times.", *pair)
 
 
 def _check_target(cost: Cost, plans: list[Plan]) -> None:
@@ -226,33 +214,26 @@ def _metric(asked: str | None, plans: list[Plan]) -> str:
     if asked and (cost := COSTS.get(fold(asked))) and cost.until_target:
         _check_target(cost, plans)
         return cost.name
-    recipes, offered = (
-        [plan.experiment.recipe for plan in plans],
-        [plan.dry_run.ranking_metrics for plan in plans],
-    )
+    offered = [plan.dry_run.ranking_metrics for plan in plans]
     shared = [name for name in offered[0] if all(name in each for each in offered)]
     have_targets = all(plan.experiment.target for plan in plans)
     valid = [*shared, *(name for name, cost in COSTS.items() if have_targets or not cost.until_target)]
-    if not all(plan.experiment.validation.per_epoch for plan in plans):
+    validates = all(plan.experiment.validation.per_epoch for plan in plans)
+    classes = min(plan.data.classes for plan in plans)
+    if not validates:
         valid = [name for name in valid if not name.startswith("val/")]
-        if asked is None:
-            raise InputError(
-                f"is needed, since some runs have no validation. {suggest('', valid)}", "sweep.metric"
-            )
-    if min(plan.data.classes for plan in plans) < 5:
-        valid = [name for name in valid if "top5" not in name]
-    if not all(plan.data.classes for plan in plans):
-        valid = [name for name in valid if "top1" not in name]
-        if asked is None:
-            problem = (
-                "is needed, since the data has no labels to score on. Better, name some as recipe.knn_data."
-            )
-            raise InputError(f"{problem} {suggest('', valid)}", "sweep.metric")
+    if classes < 5:
+        valid = [name for name in valid if "top5" not in name and (classes or "top1" not in name)]
     if asked is None:
-        if len({recipe.metric for recipe in recipes}) > 1:
-            problem = f"is needed, since the swept recipes are scored differently. {suggest('', valid)}"
-            raise InputError(problem, "sweep.metric")
-        return recipes[0].metric
+        if not validates:
+            reason = "some runs have no validation."
+        elif not classes:
+            reason = "the data has no labels to score on. Better, name some as recipe.knn_data."
+        elif len({plan.experiment.recipe.metric for plan in plans}) > 1:
+            reason = "the swept recipes are scored differently."
+        else:
+            return plans[0].experiment.recipe.metric
+        raise InputError(f"is needed, since {reason} {suggest('', valid)}", "sweep.metric")
     if found := next((name for name in valid if fold(name) == fold(asked)), None):
         return found
     reason = " Choosing by test scores would inflate them." if fold(asked).startswith("test/") else ""

@@ -9,6 +9,7 @@ from bitmill.config.errors import located
 from bitmill.config.grid import VARIANT
 from bitmill.config.sweep_components import Asha
 from bitmill.planning.plan import Plan
+from bitmill.report.analysis.names import point_label
 from bitmill.report.analysis.ranking import with_ranks
 from bitmill.runs.folder import Metrics, RunFolder, Summary
 from bitmill.runs.sweep_file import DamagedSweepFile, SweepRecord
@@ -28,7 +29,7 @@ class SweepPolicy(SearchPolicy):
         self.planned, self.plans, self.points = planned, planned.plans, list[SweepPoint]()
         self.finished: set[RunFolder] = set()
         self._by_first_seed: dict[RunFolder, SweepPoint] = {}
-        self._at_once, self._record = planned.most_at_once, self._with_earlier_decisions(planned)
+        self._record = self._with_earlier_decisions(planned)
         self._search: AdaptiveSearch | None = None
         with located(planned.grid.origins):
             self._rule = self._stopping_rule()
@@ -103,25 +104,26 @@ class SweepPolicy(SearchPolicy):
             yield from self._continuations()
         for folder, point in list(self._by_first_seed.items()):
             if not self._rule.runs[folder].scores and folder not in self.finished:
-                yield self._first_seed(point, self._rule.first_rung)
+                yield self._candidate(point, point.first, self._rule.first_rung)
         while self._search and (new := self._search.suggest(slots)):
             self.write_record()
             if not self._rule.runs[new.first.folder].scores and new.first.folder not in self.finished:
-                yield self._first_seed(new, self._rule.first_rung)
+                yield self._candidate(new, new.first, self._rule.first_rung)
         yield from self._continuations()
 
     def _continuations(self) -> Iterator[Candidate]:
         for folder, rung in self._rule.promotions(self._has_all_points):
-            yield self._first_seed(self._by_first_seed[folder], rung)
+            yield self._candidate(point := self._by_first_seed[folder], point.first, rung)
         # Seed by seed, so that a sweep cut short has still seen every point.
         for seed in range(1, self.planned.grid.settings.seed_count):
             for point in list(self._by_first_seed.values()):
                 if self._runs_every_seed(point) and (plan := point.plans[seed]).folder not in self.finished:
-                    yield Candidate(plan, point.label(plan), point.config(plan), self._at_once)
+                    yield self._candidate(point, plan)
 
-    def _first_seed(self, point: SweepPoint, until_epoch: int | None) -> Candidate:
-        plan, is_followed = point.first, self._rule.follows(point.first.folder)
-        return Candidate(plan, point.label(plan), point.config(plan), self._at_once, until_epoch, is_followed)
+    def _candidate(self, point: SweepPoint, plan: Plan, until_epoch: int | None = None) -> Candidate:
+        config, is_followed = point.config(plan), plan is point.first and self._rule.follows(plan.folder)
+        label = point_label(config if len(point.plans) > 1 or not point.values else point.values)
+        return Candidate(plan, label, config, self.planned.most_at_once, until_epoch, is_followed)
 
     @property
     def _has_all_points(self) -> bool:
