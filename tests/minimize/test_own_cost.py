@@ -51,7 +51,7 @@ ZIPPED = costs.Cost(
 
 
 class SmallerArchive(Ladder):
-    cost, endings = ZIPPED, (".safetensors",)
+    cost, exports = ZIPPED, True
 
     def rungs(self, baseline):
         yield "8 bits", post_training(8)

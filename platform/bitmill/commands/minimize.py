@@ -17,6 +17,7 @@ from bitmill.deployment.measuring import is_exported, measure
 from bitmill.execution.dispatcher import Dispatcher
 from bitmill.execution.options import LaunchOptions
 from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_display
+from bitmill.inference.formats.registry import FORMATS
 from bitmill.log_once import each_message_once
 from bitmill.planning.nodes import check_host
 from bitmill.report.render.minimize_text import conclusion
@@ -24,12 +25,13 @@ from bitmill.runs.errors import ImagesChanged, Interrupted, RunFailed
 from bitmill.runs.minimize_file import searching
 from bitmill.runs.mirror import Mirror, mirroring
 from bitmill.runs.replaced import replacing_files
-from bitmill.search.minimize.ladders import LADDERS
 from bitmill.search.minimize.plan import MinimizePlan, without_routine_notes
 from bitmill.search.minimize.policy import MinimizePolicy
 from bitmill.search.minimize.procedure import Trial
 from bitmill.search.minimize.result import describe_result
 
+_ANSWER_FILES = ("answer.yaml", "baseline.yaml", *(f"answer{each.ending}" for each in FORMATS))
+"""In any format, since an earlier search's model must not pass for this one's."""
 _FIGURE_FILE = "minimize.png"
 
 log = logging.getLogger(__name__)
@@ -107,14 +109,8 @@ def minimize(
     return result
 
 
-def _answer_files() -> list[str]:
-    """Of any cost, since an earlier search's model must not pass for this one's."""
-    endings = sorted({ending for ladder in LADDERS.values() for ending in ladder.endings})
-    return ["answer.yaml", "baseline.yaml", *(f"answer{each}" for each in endings)]
-
-
 def _refuse_own_files(source: ExperimentSource, home: Path) -> None:
-    own = {(home / name).resolve() for name in _answer_files()}
+    own = {(home / name).resolve() for name in _ANSWER_FILES}
     for file in (each.origin.source for each in source.files):
         if Path(file).resolve() in own:
             raise InputError(f"this search would replace {file}. Give it another name, as in name=smaller.")
@@ -184,13 +180,13 @@ def _write_files(policy: MinimizePolicy, result: dict[str, Any]) -> dict[str, st
     from bitmill.report.render.minimize_figure import draw_search  # Matplotlib is slow to import.
 
     home, ladder, names = policy.planned.home, policy.planned.ladder, {}
-    with replacing_files(home, _answer_files()) as staged:
+    with replacing_files(home, _ANSWER_FILES) as staged:
         if result["answer"]:
             # The first fresh seed's, since picking the best by its test score would flatter it.
             trial = Trial(result["answer"]["name"], policy.procedure.fresh_seeds[0])
             _write_experiment(policy, trial, staged / "answer.yaml", result["sentence"])
             names["answer"] = "answer.yaml"
-            if ladder.endings:
+            if ladder.exports:
                 model = f"answer{ladder.ending(policy.planned.plan(trial).summary())}"
                 names |= {"model": model} if is_exported(policy.folder(trial), staged / model) else {}
     with replacing_files(home, [_FIGURE_FILE]) as staged:

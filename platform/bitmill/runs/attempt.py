@@ -53,8 +53,12 @@ class Attempt:
 
         def guard() -> None:
             self.verify()
-            if keep_as:
-                _keep(path, keep_as)
+            if keep_as and path.exists():
+                keep_as.unlink(missing_ok=True)
+                try:
+                    keep_as.hardlink_to(path)  # So `path` is never absent.
+                except OSError:
+                    path.replace(keep_as)
 
         return replacing(path, durable, guard)
 
@@ -66,15 +70,6 @@ class Attempt:
         summary = (self.folder.summary() or {}) | changes | {"updated": now()}
         self.write(self.folder.summary_file, json_bytes(summary))
         return summary
-
-
-def _keep(path: Path, other_name: Path) -> None:
-    if path.exists():
-        other_name.unlink(missing_ok=True)
-        try:
-            other_name.hardlink_to(path)  # So `path` is never absent.
-        except OSError:
-            path.replace(other_name)
 
 
 def _locked(folder: RunFolder, seconds: float = WAIT_SECONDS) -> AbstractContextManager[None]:

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from bitmill.costs import Cost
 from bitmill.data.images import ImageData
+from bitmill.inference.formats.registry import PACKED
 from bitmill.planning.estimates import RunEstimate
 from bitmill.planning.plan import Plan
 from bitmill.runs.folder import Summary
@@ -26,8 +27,8 @@ class Forecast:
 
 class Ladder:
     cost: ClassVar[Cost]
-    endings: ClassVar[tuple[str, ...]] = ()
-    """If the answer is an exported model: those that its file's name may have."""
+    exports: ClassVar[bool] = False
+    """Whether the answer is an exported model."""
 
     @abstractmethod
     def rungs(self, baseline: Forecast) -> Rungs:
@@ -57,7 +58,7 @@ class Ladder:
 
     def ending(self, run: Summary) -> str:
         """That of the form in which this run's cost was measured."""
-        return self.endings[0]
+        return PACKED.ending
 
     def caveats(self, baseline: Plan, answer: Plan) -> Iterator[str]:
         """What a claim of this saving depends on."""

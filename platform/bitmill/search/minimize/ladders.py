@@ -9,7 +9,7 @@ from bitmill.costs import BYTES_UP, LABELS, LATENCY, MODEL_BYTES
 from bitmill.exchanges.allreduce import AllReduce
 from bitmill.experiment.label_counts import label_counts
 from bitmill.experiment.schema import Experiment
-from bitmill.inference.formats.registry import FORMATS, PACKED, format_for
+from bitmill.inference.formats.registry import format_for
 from bitmill.optim.optimizers import Sgd
 from bitmill.planning.plan import Plan
 from bitmill.recipes.supervised import Supervised
@@ -42,10 +42,12 @@ def ladder_of(cost: str) -> Ladder:
 
 @register
 class FewerBits(Ladder):
-    cost, endings = MODEL_BYTES, (PACKED.ending,)
+    cost, exports = MODEL_BYTES, True
 
     def rungs(self, baseline: Forecast) -> Rungs:
-        experiment, large = baseline.plan.experiment, _large_ends(baseline)
+        experiment = baseline.plan.experiment
+        sizes = [layer["weights"] for layer in baseline.estimate.layers] or [0]  # Frozen ones too.
+        large = [end for end, at in (("first", 0), ("last", -1)) if sizes[at] > _SMALL_SHARE * sum(sizes)]
         for bits in (8, 6, 4, 3, 2):
             ends = {"layer_bits": dict.fromkeys(large, bits)} if large and bits < 8 else {}
             widths = {"bits": bits} | ends
@@ -64,13 +66,6 @@ class FewerBits(Ladder):
 
     def keys_of_equal_time(self, plan: Plan) -> set[str]:
         return {"bits", "layer_bits"}
-
-
-def _large_ends(baseline: Forecast) -> list[str]:
-    """Of the layers that can have fewer bits, frozen or not."""
-    sizes = [layer["weights"] for layer in baseline.estimate.layers] or [0]
-    ends = {"first": sizes[0], "last": sizes[-1]}
-    return [end for end, size in ends.items() if size > _SMALL_SHARE * sum(sizes)]
 
 
 def _post_training(experiment: Experiment, settings: Changes) -> Changes:
@@ -93,18 +88,14 @@ def _fine_tuned(name: str, experiment: Experiment, method: str, settings: Change
     """From the baseline's weights, for a third as long."""
     if not experiment.uses("epochs"):
         return
-    schedule = {
-        "name": "cosine",
-        "per_step": True,
-        "warmup_epochs": 0,
-        "warmup_share": None,
-        "warmup_lr": None,
-    }
+    schedule: Changes = {"name": "cosine", "per_step": True}
+    if experiment.schedule.warmup_epochs:
+        schedule |= {"warmup_epochs": 0, "warmup_share": None, "warmup_lr": None}
     training = {
         "init_from": BASELINE,
         "epochs": math.ceil(experiment.epochs / 3),
         "optimizer.lr": _tidy(_FINE_TUNING_RATE * experiment.optimizer.lr),
-        "schedule": schedule if experiment.schedule.warmup_epochs else {"name": "cosine", "per_step": True},
+        "schedule": schedule,
     }
     yield name, _low_bit(experiment, method, settings) | training
 
@@ -217,7 +208,7 @@ class FewerLabels(Ladder):
 
 @register
 class LessTime(Ladder):
-    cost, endings = LATENCY, tuple(each.ending for each in FORMATS)
+    cost, exports = LATENCY, True
 
     def rungs(self, baseline: Forecast) -> Rungs:
         """Fewer than 8 bits run on the same integer kernels, and are no faster until they are binary."""

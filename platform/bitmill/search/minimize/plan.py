@@ -99,6 +99,7 @@ class MinimizePlan:
             self.ladder = ladder_of(goal.settings.cost)
         self.cost, self._local = self.ladder.cost, local
         self.goal = goal.settings.model_copy(update={"cost": self.cost.name})
+        self.at_once = self.goal.concurrency or max(self.goal.seeds, self.goal.search_seeds)
         self._planner = Planner(_as_base(source), out, local)
         self._plans: dict[Trial, Plan] = {}
         self._seconds: dict[str, float] = {}
@@ -137,10 +138,6 @@ class MinimizePlan:
         """Without known costs, each setting stands alone."""
         costs = {name: cost for name in self.names if (cost := self.settings[name].cost)}
         return rungs_by_cost(costs) if len(costs) == len(self.names) else [[name] for name in self.names]
-
-    @property
-    def at_once(self) -> int:
-        return self.goal.concurrency or max(self.goal.seeds, self.goal.search_seeds)
 
     def plan(self, trial: Trial) -> Plan:
         """A setting that names the baseline has its id only once that is trained with this seed."""

@@ -41,7 +41,7 @@ def require_sound_run(plan: Plan, ladder: Ladder) -> None:
             raise InputError(
                 "would leave the runs unfinished. To pause a search, set minimize.max_minutes.", key
             )
-    if ladder.endings and not experiment.checkpoints.enabled:
+    if ladder.exports and not experiment.checkpoints.enabled:
         raise InputError("must be true, since the answer is an exported model.", "checkpoints.enabled")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from bitmill.config.minimize_settings import BASELINE
-from bitmill.report.analysis.ranking import score
+from bitmill.report.analysis.ranking import on_test, score
 from bitmill.report.render.minimize_text import conclusion, remarks
 from bitmill.runs.left_out import as_json
 from bitmill.runs.minimize_file import count_confirmations
@@ -112,7 +112,7 @@ def _side(policy: MinimizePolicy, name: str) -> dict[str, Any]:
     fresh = _ended(policy, name, "confirmation")
     summaries = [summary for each in fresh if (summary := policy.folder(each).finished_summary())]
     plan = planned.plan(fresh[0] if fresh else Trial(name, planned.first_seed))
-    metric = plan.experiment.recipe.metric.replace("val/", "test/")
+    metric = on_test(plan.experiment.recipe.metric)
     scores = [found for each in summaries if (found := score(each, metric)) is not None]
     return {
         "name": name,
@@ -139,16 +139,14 @@ def _row(policy: MinimizePolicy, name: str) -> dict[str, Any]:
             "upper_bound": found.upper_bound(alpha),
             "confirmed": procedure.is_confirmed(name),
         }
-    errors = (
-        f"seed {each.seed}: {error}" for each in _ended(policy, name) if (error := policy.error_of(each))
-    )
+    failed = next(filter(policy.error_of, _ended(policy, name)), None)
     return {
         "name": name,
         "changes": policy.planned.settings[name].setting.plain_changes,
         **_priced(_search_cost(policy, name), _search_cost(policy, BASELINE)),
         "validation": validation,
         "test": test,
-        "error": next(errors, None),
+        "error": failed and f"seed {failed.seed}: {policy.error_of(failed)}",
         "collapse": collapse._asdict() if (collapse := procedure.collapses.get(name)) else None,
         "run_ids": _run_ids(policy, name),
     }
