@@ -4,23 +4,12 @@ import shlex
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, get_type_hints
 
 from bitmill.runs.folder import Summary
 
 MILLISECONDS = "latency_ms"
 """The median of one call."""
-
-_KINDS: dict[str, Any] = {
-    MILLISECONDS: float,
-    "engine": str,
-    "hardware": str,
-    "batch": int,
-    "threads": int,
-    "requested_engine": str | None,
-    "busy": bool,
-    "measured": str,
-}
 
 
 @dataclass(frozen=True)
@@ -37,6 +26,9 @@ class Conditions:
         threads = f"{self.threads} thread{'' if self.threads == 1 else 's'}"
         engine = f", --engine {self.requested_engine}" if self.requested_engine else ""
         return f"batch {self.batch}, {threads}{engine}, on {self.hardware}"
+
+
+_KINDS = {MILLISECONDS: float, "engine": str, "busy": bool, "measured": str} | get_type_hints(Conditions)
 
 
 def recorded(summary: Summary, key: str) -> Any:

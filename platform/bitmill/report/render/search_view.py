@@ -52,7 +52,9 @@ def ladder_rows(search: SearchResult) -> list[dict[str, Any]]:
     cost = search["baseline"]["cost"]
     rows: list[dict[str, Any]] = [{"name": BASELINE, "state": BASELINE, "cost": cost, "changes": ""}]
     for row in search["ladder"]:
-        own = {key: each for key, each in row.items() if key in ("name", "cost", "saving", "validation", "test")}
+        own = {
+            key: each for key, each in row.items() if key in ("name", "cost", "saving", "validation", "test")
+        }
         own |= {"state": _state(search, row), "changes": describe_changes(row["changes"])}
         if own["state"] == "answer" and search["answer"]:  # The sentence has what the confirmation measured.
             own |= {"cost": search["answer"]["cost"], "saving": search["saving"]}
