@@ -1,7 +1,9 @@
 """`eval`, `predict` and `load`."""
 
 import json
+import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -10,6 +12,7 @@ from typer.testing import CliRunner
 
 import bitmill
 from bitmill.cli.main import app
+from bitmill.weights.reader import read_starting_weights
 from support.experiments import DROPOUT_NET, TRAINING_RECIPES, checkpoint, small_recipe, train, untimed, write
 from support.photos import load_folder, pixels_of, write_classes, write_photo_set
 
@@ -95,6 +98,14 @@ def test_another_programs_weights_need_their_model_and_data_named():
     assert bitmill.evaluate("plain.pt", named)["test/top1"] == summary["metrics"]["test/top1"]
     with pytest.raises(bitmill.InputError, match="does not fit"):
         bitmill.evaluate("plain.pt", [*named, "data.image_size=16"])
+
+
+def test_starting_weights_are_read_again_when_a_file_of_the_same_size_and_date_replaces_them():
+    for value in (1.0, 2.0):
+        torch.save({"weight": torch.tensor(value)}, "plain.pt")
+        os.utime("plain.pt", ns=(0, 0))
+        assert read_starting_weights(Path("plain.pt")).tensors["weight"] == value
+        time.sleep(0.02)  # A file system's clock has coarse ticks.
 
 
 def test_a_file_alone_never_runs_the_plugin_that_it_names():

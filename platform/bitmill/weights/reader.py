@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from hashlib import sha256
@@ -14,6 +15,7 @@ import torch
 
 from bitmill.config.errors import InputError
 from bitmill.config.sources import expand_path
+from bitmill.data.cache import stamp
 from bitmill.data.images import Framing, ImageData
 from bitmill.data.seeding import borrowed_globals
 from bitmill.experiment.schema import Experiment
@@ -210,21 +212,16 @@ def read_file(file: Path) -> Weights:
 
 def read_named(place: Path, key: str, use: Callable[[Weights], UseT]) -> UseT:
     """What is made of the weights that a setting names. Each point of a sweep asks, so it is kept."""
-
-    def read(file: Path) -> UseT:
-        return _kept(use, file, file.stat().st_size, file.stat().st_mtime_ns)
-
     try:
-        try:  # The file is first checked only as it is read.
-            return read(checkpoint_file_of(place, is_thorough=False))
-        except InputError:
-            return read(checkpoint_file_of(place))
+        with suppress(InputError):  # The file is first checked only as it is read.
+            return _kept(use, file := checkpoint_file_of(place, is_thorough=False), stamp([str(file)]))
+        return _kept(use, file := checkpoint_file_of(place), stamp([str(file)]))
     except InputError as error:
         raise InputError(error.problem, key) from None
 
 
 @lru_cache(maxsize=2)
-def _kept(use: Callable[[Weights], Any], file: Path, size: int, modified: int) -> Any:
+def _kept(use: Callable[[Weights], Any], file: Path, state: str) -> Any:
     return use(read_file(file))
 
 
