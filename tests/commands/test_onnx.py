@@ -20,16 +20,16 @@ RESIDUAL_NET = """
     from torch import nn
 
     class Net(nn.Module):
-        def __init__(self, classes):
+        def __init__(self, classes, width):
             super().__init__()
-            self.stem, self.branch = nn.Conv2d(3, 48, 3, 2), nn.Conv2d(48, 48, 3, padding=1)
-            self.head = nn.Linear(48, classes)
+            self.stem, self.branch = nn.Conv2d(3, width, 3, 2), nn.Conv2d(width, width, 3, padding=1)
+            self.head = nn.Linear(width, classes)
 
         def forward(self, x):
             x = self.stem(x).relu()
             return self.head((x + self.branch(x)).relu().mean((2, 3)))
 
-    def build(num_classes): return Net(num_classes)
+    def build(num_classes, width): return Net(num_classes, width)
 """
 
 
@@ -38,7 +38,8 @@ def command(*arguments):
 
 
 def test_a_low_bit_file_is_small_and_serves_every_command_without_the_models_code():
-    settings = {"data": write_photo_set(), "batch_size": 8, "model": f"{write('net.py', RESIDUAL_NET)}:build"}
+    model = {"name": f"{write('net.py', RESIDUAL_NET)}:build", "width": 48}
+    settings = {"data": write_photo_set(), "batch_size": 8, "model": model}
     summary = train(recipe=small_recipe("quantized") | {"grid": "zero", "activation_bits": 8}, **settings)
     run, expected = summary["run_dir"], summary["metrics"]
     Path("photos").rename("moved")

@@ -20,7 +20,7 @@ from bitmill.data.loader import make_batch
 from bitmill.data.seeding import borrowed_globals
 from bitmill.inference.formats.format import Draft, Format, Original, is_identical
 from bitmill.inference.formats.registry import PACKED, format_named
-from bitmill.lowbit.packed import Packed, is_quantizer_state
+from bitmill.lowbit.packed import Packed
 from bitmill.runs.errors import ExportFailed
 from bitmill.runs.files import replacing
 from bitmill.weights.model_file import about_model
@@ -64,18 +64,14 @@ def export_weights(
             packed = weights.packed
         else:
             packed = Packed.of(learner.network, about_model(run.experiment, run.about))
+        original = Original(packed, network_of, images, expected, calibration, as_float)
         try:
-            draft, got = _write(
-                Original(packed, network_of, images, expected, calibration, as_float), run, target
-            )
+            draft, got = _write(original, run, target)
         except OSError as error:
             raise InputError(f"cannot write {target}: {error.strerror}.", "-o") from None
     note_export(weights.file, run.about)
-    floats = sum(
-        each.numel()
-        for key, each in learner.network.state_dict().items()
-        if torch.is_tensor(each) and each.is_floating_point() and not is_quantizer_state(key)
-    )
+    state = packed.with_float_inputs().state
+    floats = sum(each.numel() for each in state.values() if each.is_floating_point())
     agreeing = int((got.argmax(1) == expected.argmax(1)).sum())
     if agreeing < _USUAL_AGREEMENT * len(images):
         changed = f"The file changes the answer for {len(images) - agreeing} of {len(images)} images."
@@ -92,7 +88,7 @@ def export_weights(
 
 def _as_read(weights: Weights, run: Trained) -> nn.Module:
     """By way of the file's own header, as a reader would. Only a plug-in's code is the run's."""
-    return Trained.of(weights, run.named_plugins()).cpu_learner().network
+    return Trained.of(weights, run.named_plugins() if weights.needs_model else ()).cpu_learner().network
 
 
 def _write(original: Original, run: Trained, target: Path) -> tuple[Draft, Tensor]:
