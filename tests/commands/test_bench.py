@@ -58,18 +58,16 @@ def foreign_file(name, shape):
 
 def test_functions_take_turns_in_a_rotating_order():
     calls = []
-    timings = timing.time_in_turns([lambda name=name: calls.append(name) for name in "abc"])
+    timings, _ = timing.time_in_turns([lambda name=name: calls.append(name) for name in "abc"])
     assert "".join(name for name, _ in groupby(calls)) == "abcbcacab"
-    assert all(
-        3 <= len(timed) < calls.count(name) for name, timed in zip("abc", timings.milliseconds, strict=True)
-    )
+    assert all(3 <= len(timed) < calls.count(name) for name, timed in zip("abc", timings, strict=True))
     assert gc.isenabled()
 
 
 def test_slow_functions_get_the_fewest_rounds(monkeypatch):
     monkeypatch.setattr(timing, "_MOST_ROUNDS", 25)
     monkeypatch.setattr(timing, "_MOST_SECONDS", 0)
-    assert len(timing.time_in_turns([lambda: time.sleep(0.003)]).milliseconds[0]) == 3
+    assert len(timing.time_in_turns([lambda: time.sleep(0.003)])[0][0]) == 3
 
 
 def test_files_get_a_row_each_in_the_order_given(run):

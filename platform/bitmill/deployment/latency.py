@@ -28,7 +28,7 @@ from bitmill.runs.attempt import attempts_under, claim, is_held
 from bitmill.runs.errors import ExportFailed
 from bitmill.runs.folder import RunFolder
 from bitmill.runs.latency import MILLISECONDS, Conditions
-from bitmill.runs.provenance import hardware_name, now
+from bitmill.runs.provenance import now
 from bitmill.training.evaluation import percentile
 from bitmill.weights.reader import StandaloneWeights, read_file, read_weights
 from bitmill.weights.trained import Trained, in_engine
@@ -99,11 +99,6 @@ def _open_run(run: RunFolder, engine: str | None, batch: int) -> _TimedModel:
     return replace(model, layers=counts)
 
 
-def bench_runs(unmeasured: list[RunFolder], others: list[RunFolder]) -> list[dict[str, Any]]:
-    """Measure and record them all, unless none of `unmeasured` can be exported, which would add nothing."""
-    return measure([*unmeasured, *others], (), Conditions(hardware_name()), needs_one_of=len(unmeasured))
-
-
 def measure(
     subjects: Sequence[str | RunFolder], overrides: Overrides, conditions: Conditions, needs_one_of: int = 0
 ) -> list[dict[str, Any]]:
@@ -162,13 +157,7 @@ def _open(subject: str | RunFolder, overrides: Overrides, conditions: Conditions
 
 
 def _rows(models: list[_TimedModel], conditions: Conditions) -> list[dict[str, Any]]:
-    timings = time_in_turns([model.call for model in models])
-    if timings.was_busy:
-        log.warning(
-            "Other programs kept %.1f CPUs busy, so these latencies may be too high. "
-            "Measure again when the machine is idle.",
-            timings.other_cpus,
-        )
+    timings, was_busy = time_in_turns([model.call for model in models])
     return [
         {
             "file": model.name,
@@ -180,10 +169,10 @@ def _rows(models: list[_TimedModel], conditions: Conditions) -> list[dict[str, A
             "batch": conditions.batch,
             "threads": conditions.threads,
             "hardware": conditions.hardware,
-            "busy": timings.was_busy,
+            "busy": was_busy,
         }
         | model.layers
-        for model, milliseconds in zip(models, timings.milliseconds, strict=True)
+        for model, milliseconds in zip(models, timings, strict=True)
     ]
 
 

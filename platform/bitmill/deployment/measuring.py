@@ -7,12 +7,13 @@ from pathlib import Path
 
 from bitmill.config.errors import InputError
 from bitmill.costs import Cost, Figures
+from bitmill.deployment import latency
 from bitmill.deployment.exporting import export_weights
-from bitmill.deployment.latency import bench_runs
 from bitmill.runs.attempt import claim
 from bitmill.runs.errors import ExportFailed
 from bitmill.runs.folder import RunFolder
-from bitmill.runs.latency import MILLISECONDS
+from bitmill.runs.latency import MILLISECONDS, Conditions
+from bitmill.runs.provenance import hardware_name
 from bitmill.weights.reader import read_weights
 
 log = logging.getLogger(__name__)
@@ -27,7 +28,9 @@ class _Bench:
         return {run: file for run, file in files.items() if is_exported(run, file)}
 
     def time(self, runs: list[RunFolder], beside: list[RunFolder]) -> Figures:
-        return {RunFolder(Path(row["file"])): row[MILLISECONDS] for row in bench_runs(runs, beside)}
+        """If none of `runs` can be exported, timing those `beside` them would add nothing."""
+        rows = latency.measure([*runs, *beside], (), Conditions(hardware_name()), needs_one_of=len(runs))
+        return {RunFolder(Path(row["file"])): row[MILLISECONDS] for row in rows}
 
 
 def is_exported(run: RunFolder, file: Path) -> bool:

@@ -1,10 +1,10 @@
 """Timing several functions in turns, so that a machine whose speed drifts treats them all alike."""
 
+import logging
 import os
 import time
 import timeit
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import psutil
 
@@ -15,21 +15,14 @@ _SECONDS_FOR_EACH, _MOST_SECONDS = 3.0, 120.0
 _IDLE_SECONDS, _MOST_IDLE_CHECKS = 0.005, 60
 _BUSY_SHARE = 0.25
 
-
-@dataclass(frozen=True)
-class Timings:
-    milliseconds: list[list[float]]
-    """For each function, every timed call."""
-    other_cpus: float
-    """How many CPUs other programs kept busy meanwhile."""
-
-    @property
-    def was_busy(self) -> bool:
-        return self.other_cpus > max(0.5, _BUSY_SHARE * len(_own_cpus()))
+log = logging.getLogger(__name__)
 
 
-def time_in_turns(calls: Sequence[Callable[[], object]]) -> Timings:
-    """Each must have been called once before, since a first call may compile."""
+def time_in_turns(calls: Sequence[Callable[[], object]]) -> tuple[list[list[float]], bool]:
+    """For each function the milliseconds of every timed call, and whether other programs were in the way.
+
+    Each must have been called once before, since a first call may compile.
+    """
     milliseconds: list[list[float]] = [[] for _ in calls]
     began, others = time.perf_counter(), _others_cpu_seconds()
     deadline = began + min(_MOST_SECONDS, _SECONDS_FOR_EACH * len(calls))
@@ -41,7 +34,11 @@ def time_in_turns(calls: Sequence[Callable[[], object]]) -> Timings:
             _wait_for_idle_threads()
             _burst(calls[place], _WARM_UP_SECONDS)  # The one before has filled the caches.
             milliseconds[place] += _burst(calls[place], _BURST_SECONDS)
-    return Timings(milliseconds, (_others_cpu_seconds() - others) / (time.perf_counter() - began))
+    other_cpus = (_others_cpu_seconds() - others) / (time.perf_counter() - began)
+    if was_busy := other_cpus > max(0.5, _BUSY_SHARE * len(_own_cpus())):
+        problem = f"Other programs kept {other_cpus:.1f} CPUs busy, so these latencies may be too high."
+        log.warning("%s Measure again when the machine is idle.", problem)
+    return milliseconds, was_busy
 
 
 def _burst(call: Callable[[], object], seconds: float) -> list[float]:

@@ -131,10 +131,8 @@ def binarize(
     """
     if activations not in ("float", "binary"):
         raise ValueError(f"activations must be 'float' or 'binary', not {activations!r}")
-    layers, patterns = (
-        weight_layers(network),
-        [keep_float] if isinstance(keep_float, str) else list(keep_float),
-    )
+    layers = weight_layers(network)
+    patterns = [keep_float] if isinstance(keep_float, str) else list(keep_float)
     trace = trace_layers(network, example) if patterns and example is not None else None
     kept = {name for pattern in patterns for name in matching(pattern, layers, trace)}
     warn_of_float_matrices(network)

@@ -5,7 +5,6 @@ counts relative to that of nearest rounding, and the rate follows the number of 
 steps do. Input steps are learned at the same time.
 """
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -49,28 +48,33 @@ class _Choices:
 
 
 class _Reconstruction:
-    """The float block, run with other weights and rounded inputs."""
+    """The float block, run on its examples with other weights and rounded inputs."""
 
-    def __init__(self, block: Block, module: nn.Module, layers: Mapping[str, QuantizedLayer]) -> None:
-        """`layers` are by their names within the block."""
-        self._block, self._module, self._layers = block, module, layers
+    def __init__(self, network: nn.Module, original: nn.Module, block: Block, batches: Batches) -> None:
+        self._block, self._module = block, original.get_submodule(block.name)
+        converted = network.get_submodule(block.name).named_modules()
+        self.layers = {name: layer for name, layer in converted if isinstance(layer, QuantizedLayer)}
+        with torch.no_grad():
+            self._nearest = {name: layer.weight for name, layer in self.layers.items()}
+        self.inputs, self.targets = _examples(network, original, block, batches)
         # At 8 bits an input's rounding is too fine to matter, and costs a fifth of the time.
         self.log_factors = {
             name: torch.zeros_like(layer.input_step, requires_grad=True)
-            for name, layer in layers.items()
+            for name, layer in self.layers.items()
             if layer.input_bits < 8
         }
 
     def input_step(self, name: str) -> Tensor:
-        return self._layers[name].input_step.detach() * self.log_factors[name].exp()
+        return self.layers[name].input_step.detach() * self.log_factors[name].exp()
 
     def _round_input(self, name: str, module: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-        layer = self._layers[name]
+        layer = self.layers[name]
         x = fake_quantize(inputs[0], self.input_step(name), layer.input_bits, layer.input_signed, layer.grid)
         return x, *inputs[1:]
 
-    def error(self, weights: Mapping[str, Tensor], x: Tensor, target: Tensor) -> Tensor:
-        named = {f"{name}.weight".lstrip("."): each for name, each in weights.items()}
+    def error(self, weights: dict[str, Tensor], x: Tensor, target: Tensor) -> Tensor:
+        """A layer that is not among the `weights` is rounded to the nearest levels."""
+        named = {f"{name}.weight".lstrip("."): each for name, each in (self._nearest | weights).items()}
         rounded = {name: self._module.get_submodule(name) for name in self.log_factors}
         with hooked(rounded, self._round_input, before=True):
             output = torch.func.functional_call(
@@ -79,9 +83,9 @@ class _Reconstruction:
         return nn.functional.mse_loss(output, target)
 
     @torch.no_grad()
-    def mean_error(self, weights: Mapping[str, Tensor], inputs: Tensor, targets: Tensor) -> float:
-        parts = zip(inputs.split(BATCH_SIZE), targets.split(BATCH_SIZE), strict=True)
-        return sum(float(self.error(weights, x.clone(), y)) * len(x) for x, y in parts) / len(inputs)
+    def mean_error(self, weights: dict[str, Tensor]) -> float:
+        parts = zip(self.inputs.split(BATCH_SIZE), self.targets.split(BATCH_SIZE), strict=True)
+        return sum(float(self.error(weights, x.clone(), y)) * len(x) for x, y in parts) / len(self.inputs)
 
 
 def _examples(
@@ -108,42 +112,32 @@ def learn_rounding(
     Both networks are in eval mode, and `original` is frozen. Returns the squared error that is left, as a
     share of the outputs' mean square.
     """
-    converted = network.get_submodule(block.name).named_modules()
-    layers = {name: layer for name, layer in converted if isinstance(layer, QuantizedLayer)}
+    reconstruction = _Reconstruction(network, original, block, batches)
+    layers = reconstruction.layers
     owners = [each.latent_weight for each in network.modules() if isinstance(each, QuantizedLayer)]
-    with torch.no_grad():
-        nearest = {name: layer.weight for name, layer in layers.items()}
     choices = {
         name: _Choices(layer)
         for name, layer in layers.items()  # Layers that share a weight could not each have their own choice.
         if layer.weight_bits != FLOAT_BITS and sum(each is layer.latent_weight for each in owners) == 1
     }
-    inputs, targets = _examples(network, original, block, batches)
-    reconstruction = _Reconstruction(block, original.get_submodule(block.name), layers)
-    error = reconstruction.mean_error(nearest, inputs, targets)
+    error = reconstruction.mean_error({})
     if choices and error > 0:
-        _descend(reconstruction, nearest, choices, inputs, targets, error, steps, seed)
+        _descend(reconstruction, choices, error, steps, seed)
         decided = {name: each.decided_weight() for name, each in choices.items()}
-        if (learned_error := reconstruction.mean_error(nearest | decided, inputs, targets)) < error:
+        if (learned_error := reconstruction.mean_error(decided)) < error:
             error = learned_error
             with torch.no_grad():
                 for name, weight in decided.items():
                     layers[name].latent_weight.copy_(weight)
                 for name in reconstruction.log_factors:
                     layers[name].input_step.copy_(reconstruction.input_step(name))
-    return error / (float(targets.square().mean()) or 1.0)
+    return error / (float(reconstruction.targets.square().mean()) or 1.0)
 
 
 def _descend(
-    reconstruction: _Reconstruction,
-    nearest: dict[str, Tensor],
-    choices: dict[str, _Choices],
-    inputs: Tensor,
-    targets: Tensor,
-    unit: float,
-    steps: int,
-    seed: int,
+    reconstruction: _Reconstruction, choices: dict[str, _Choices], unit: float, steps: int, seed: int
 ) -> None:
+    inputs, targets = reconstruction.inputs, reconstruction.targets
     logits, generator = [each.logits for each in choices.values()], np.random.default_rng(seed)
     groups: list[dict[str, Any]] = [
         {"params": logits, "lr": _RATE_TIMES_STEPS / steps},
@@ -153,7 +147,7 @@ def _descend(
     for step in range(steps):
         rows = torch.from_numpy(generator.permutation(len(inputs))[:BATCH_SIZE])
         shares = {name: each.shares() for name, each in choices.items()}
-        weights = nearest | {name: each.weight(shares[name]) for name, each in choices.items()}
+        weights = {name: each.weight(shares[name]) for name, each in choices.items()}
         # Times the count, so that each choice's gradient is about 1, far above Adam's epsilon.
         loss = reconstruction.error(weights, inputs[rows], targets[rows]) * (count / unit)
         if (progress := (step / steps - _FREE_SHARE) / (1 - _FREE_SHARE)) >= 0:

@@ -20,8 +20,5 @@ def matching(pattern: str, names: Collection[str], trace: Trace | None) -> list[
         )
     if trace is None:
         raise ValueError(f"finding '{pattern}' needs an example batch")
-    return with_role(fold(pattern), trace)
-
-
-def with_role(role: str, trace: Trace) -> list[str]:
-    return {"first": trace.calls[:1], "last": trace.calls[-1:], "shortcuts": sorted(trace.shortcuts)}[role]
+    roles = {"first": trace.calls[:1], "last": trace.calls[-1:], "shortcuts": sorted(trace.shortcuts)}
+    return roles[fold(pattern)]

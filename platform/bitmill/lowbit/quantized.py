@@ -161,9 +161,8 @@ def _quantize_input(layer: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
     x = inputs[0]
     if layer.is_calibrating:
         layer.observe(x.float())
-    return fake_quantize(x, layer.input_step, layer.input_bits, layer.input_signed, layer.grid).to(
-        layer.latent_weight.dtype
-    ), *inputs[1:]
+    rounded = fake_quantize(x, layer.input_step, layer.input_bits, layer.input_signed, layer.grid)
+    return rounded.to(layer.latent_weight.dtype), *inputs[1:]
 
 
 def convert(network: nn.Module, widths: Mapping[str, Width]) -> dict[str, QuantizedLayer]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from bitmill.config.errors import fold
 from bitmill.lowbit.layers import FLOAT_BITS, Grid
-from bitmill.lowbit.patterns import ROLES, matching, with_role
+from bitmill.lowbit.patterns import ROLES, matching
 from bitmill.lowbit.tracing import Trace
 
 _EDGE_BITS = 8
@@ -46,7 +46,7 @@ def choose_widths(
     activation_bits = bits if activation_bits is None else activation_bits
     for each in (bits, activation_bits, *layer_bits.values()):
         require_width(each)
-    edges = {*with_role("first", trace), *with_role("last", trace)}
+    edges = {*trace.calls[:1], *trace.calls[-1:]}
     exceptions = dict.fromkeys(edges, FLOAT_BITS if bits in (1, FLOAT_BITS) else _EDGE_BITS)
     exceptions |= dict.fromkeys(trace.shortcuts if bits == 1 else (), FLOAT_BITS)
     exceptions |= named_widths(names, trace, layer_bits)

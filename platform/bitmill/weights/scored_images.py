@@ -9,23 +9,14 @@ import numpy as np
 import torch
 
 from bitmill.config.errors import InputError, suggest
-from bitmill.data.images import (
-    TRAINING_MARKS,
-    UNCHANGED,
-    ImageData,
-    Split,
-    Splits,
-    source_fingerprints,
-    without_division,
-)
+from bitmill.data.images import UNCHANGED, ImageData, Split, Splits, source_fingerprints, without_division
 from bitmill.data.photos.source import PhotoSource
-from bitmill.data.registry import SOURCES
 from bitmill.data.source import DataSource
 from bitmill.data.splitting.numbered import Numbered
 from bitmill.data.splitting.sieve import Sieve
 from bitmill.runs.image_record import NOTHING, ImageRecord, Marks
 from bitmill.runs.left_out import LeftOut
-from bitmill.weights.seen_images import data_settings, divided_again, recorded_here, sampled
+from bitmill.weights.seen_images import divided_again, recorded_here, sample_suffices, sampled
 from bitmill.weights.trained import Trained
 
 log = logging.getLogger(__name__)
@@ -56,10 +47,8 @@ def data_for(trained: Trained, split: str) -> ImageData:
         log.warning("%s", sentence)
     if known and known["prepared"] != data.train.is_prepared:
         kinds = ["pixels", "floats that a plug-in Dataset prepared"]
-        problem = (
-            f"gives {kinds[data.train.is_prepared]}, and the model was trained on {kinds[known['prepared']]}."
-        )
-        raise InputError(problem, "data")
+        now, then = kinds[data.train.is_prepared], kinds[known["prepared"]]
+        raise InputError(f"gives {now}, and the model was trained on {then}.", "data")
     return replace(data, normalization=UNCHANGED if data.train.is_prepared else trained.normalization)
 
 
@@ -122,9 +111,7 @@ class _Finder:
             return self._from(self.source.read())
         splits = None
         if self.record is None and self.source.origin == "own":
-            with suppress(
-                InputError
-            ):  # The training images, if there are any, tell what the weights have met.
+            with suppress(InputError):  # Any training images tell what the weights have met.
                 splits = self.source.read()
         same = splits and self._as_it_was(splits)
         return same or self._unmet(own, self.record or self._presumed(splits))
@@ -201,10 +188,8 @@ class _Finder:
     def _presumed(self, splits: Splits | None) -> ImageRecord:
         """For weights without a record: that they were trained on any training images that this data has."""
         known = sampled(self.about) if self.about else NOTHING
-        is_whole = 0 < len(known.trained) < TRAINING_MARKS
-        kind = SOURCES.find(str(data_settings(self.about).get("name")))
-        is_of_published = kind is not None and kind.origin != "own"
-        if self.source.origin == "own" and not (is_whole or is_of_published) and (self.about or not splits):
+        is_doubtful = not sample_suffices(self.about) if self.about else not splits
+        if self.source.origin == "own" and is_doubtful:
             self.notices.append(
                 "Nothing records which images these weights were trained on, so any of those are scored too."
                 + " Their run folder knows them." * bool(self.about)
@@ -227,10 +212,8 @@ def _framed_source(trained: Trained) -> DataSource:
     """Any source prepares its images as the run's did."""
     source = trained.experiment.data
     folder = getattr(source, "unlabelled", None)
-    if (
-        folder and not folder.is_dir() and trained.experiment.recipe.output == "classes"
-    ):  # No score depends on it.
-        source = source.model_copy(update={"unlabelled": None})
+    if folder and not folder.is_dir() and trained.experiment.recipe.output == "classes":
+        source = source.model_copy(update={"unlabelled": None})  # No score depends on it.
     if trained.about and isinstance(source, PhotoSource):
         source = source.framed_as(trained.framing).with_classes(trained.classes)
     if not (trained.about and trained.is_overridden("data")):

@@ -88,7 +88,7 @@ def divided_again(about: About, source: DataSource, splits: Splits) -> ImageData
     then, *others = source_fingerprints(about["data"]["fingerprint"])
     if without_division(then) != splits.fingerprint:
         return None
-    settings, fields = data_settings(about), type(source).model_fields
+    settings, fields = _data_settings(about), type(source).model_fields
     earlier = source.model_copy(
         update={key: settings.get(key, fields[key].default) for key in _DIVIDING_KEYS}
     )
@@ -105,8 +105,14 @@ def sampled(about: About) -> ImageRecord:
     return ImageRecord(marks_of(int(mark, 16) for mark in about["data"]["training_marks"]))
 
 
-def data_settings(about: About) -> dict[str, Any]:
-    return dict((about.get("experiment") or about.get("settings") or {}).get("data", {}))
+def _data_settings(about: About) -> dict[str, Any]:
+    return (about.get("experiment") or about.get("settings") or {}).get("data", {})
+
+
+def sample_suffices(about: About) -> bool:
+    """Whether those are all of them, or the others are a published set's and so none of the user's."""
+    kind = SOURCES.find(str(_data_settings(about).get("name")))
+    return (kind is not None and kind.origin != "own") or 0 < len(sampled(about).trained) < TRAINING_MARKS
 
 
 def _behind(file: Path, about: About, experiment: Experiment, out: Path) -> ImageRecord:
@@ -116,8 +122,8 @@ def _behind(file: Path, about: About, experiment: Experiment, out: Path) -> Imag
     splits = source.read()
     if data := divided_again(about, source, splits):
         return data.record
-    sample, kind = sampled(about), SOURCES.find(str(data_settings(about).get("name")))
-    if (kind and kind.origin != "own") or 0 < len(sample.trained) < TRAINING_MARKS:
+    sample = sampled(about)
+    if sample_suffices(about):
         return sample
     # If it had some of these images or classes, it may have had any image.
     classes = tuple(about["data"]["classes"])

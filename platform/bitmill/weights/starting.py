@@ -16,9 +16,7 @@ from bitmill.data.images import Normalization
 from bitmill.lowbit.layers import Levels
 from bitmill.lowbit.packed import is_quantizer_state
 from bitmill.recipes.recipe import STATE
-from bitmill.runs.checkpoints import (
-    weights_sha256,
-)
+from bitmill.runs.checkpoints import weights_sha256
 
 # The published scripts put SimSiam's projector in the place of the encoder's classifier.
 _PROJECTOR = re.compile(r"(?:projector|encoder\.(?:fc|classifier|head|linear))\.(\d+\.\w+)")
@@ -94,7 +92,8 @@ class StartingWeights:
         head = [key for key in needed if key.startswith(prefixes)]
         other_classes = self.classes is not None and self.classes != classes
         new_head = head if other_classes or any(key not in fitting for key in head) else []
-        loaded = [key for key in needed if key in fitting and key not in new_head]
+        taken = {key: value for key, value in fitting.items() if key not in new_head}
+        loaded = [key for key in needed if key in taken]
         lacking = [key for key in needed if key not in fitting and key not in new_head]
         key_at_fault = "model" if self.needs_classifier or self.is_published else "init_from"
         if not loaded:
@@ -102,12 +101,9 @@ class StartingWeights:
             problem += f"the model has {_some(wanted)}."
             raise InputError(problem, key_at_fault)
         if lacking and not partial:
-            key = lacking[0]
-            how = (
-                f"is {tuple(offered[key].shape)} there, {tuple(wanted[key].shape)} here"
-                if key in offered
-                else "is absent"
-            )
+            key, how = lacking[0], "is absent"
+            if key in offered:
+                how = f"is {tuple(offered[key].shape)} there, {tuple(wanted[key].shape)} here"
             problem = (
                 f"{self.path} does not fit {len(lacking)} of the model's {len(needed)} tensors: {key} {how}."
             )
@@ -121,9 +117,7 @@ class StartingWeights:
             raise InputError(
                 f"{self.path} has layers that this model has not: {_some(deeper)}.{remedy}", key_at_fault
             )
-        network.load_state_dict(
-            {key: value for key, value in fitting.items() if key not in new_head}, strict=False
-        )
+        network.load_state_dict(taken, strict=False)
 
         report = f"Loaded {len(loaded)} of {len(needed)} tensors from {self.path}{self.container}."
         for label, keys in (
@@ -133,11 +127,8 @@ class StartingWeights:
         ):
             report += f" {label}: {_some(keys)}." if keys else ""
         if not self.is_placeholder:
-            log.log(
-                logging.WARNING if lacking or (unused and not self.is_published) else logging.INFO,
-                "%s",
-                report,
-            )
+            is_doubtful = lacking or (unused and not self.is_published)
+            log.log(logging.WARNING if is_doubtful else logging.INFO, "%s", report)
 
     def _renamed(self, wanted: dict[str, Tensor]) -> dict[str, Tensor]:
         """The tensors under the model's names: without wrappers, and without the prefix that fits most."""

@@ -165,11 +165,9 @@ class Lowering:
         if addition is None or addition.op_type != "Add":
             return None
         after = self._graph.only_consumer(addition.output[0])
-        return (
-            next(each for each in addition.input if each != name)
-            if after and after.op_type == "Relu"
-            else None
-        )
+        if after is None or after.op_type != "Relu":
+            return None
+        return next(each for each in addition.input if each != name)
 
     def _hold(self, name: str, held: str, affine: Affine) -> None:
         self._bytes[name], builder = (held, affine), self.builder
