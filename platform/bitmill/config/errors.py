@@ -1,6 +1,7 @@
 """Errors in the user's input, and the words that go with them."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -45,6 +46,15 @@ def located(origins: Mapping[str, Origin]) -> Iterator[None]:
         while key and key not in origins:
             key = key.rpartition(".")[0]
         raise InputError(error.problem, error.key, origins.get(key)) from None
+
+
+@contextmanager
+def rekeyed(old: str, new: str) -> Iterator[None]:
+    """For code that knows a block by another key than the user does. `old` is a pattern for that key."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(error.problem, re.sub(f"^{old}", new, error.key), error.origin) from None
 
 
 def fold(word: str) -> str:

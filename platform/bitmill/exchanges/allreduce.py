@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
 from bitmill.exchanges.exchange import Channel, Exchange, ExchangeContext, PartLoss, backpropagate
+from bitmill.optim.optimizers import all_gradients, clear_gradients
 
 # Buffers belong to the users. torch 2.13 renamed the argument.
 _IS_RENAMED = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
@@ -28,7 +29,7 @@ class AllReduceChannel(Channel):
             )
 
     def backward(self, step: int, part_loss: PartLoss) -> bool:
-        self.clear_gradients()
+        clear_gradients(self.parameters)
         # DDP divides by the number of workers.
         factor = self.context.group.size * (self._scale.value if self._scale else 1)
         for user, part in self._passes:
@@ -36,7 +37,7 @@ class AllReduceChannel(Channel):
             with self._ddp.no_sync() if self._ddp and (user, part) != self._passes[-1] else nullcontext():
                 loss = part_loss(self._ddp or self.context.learner, user, part)
                 backpropagate(loss, self.context.users.shares[user] * factor)
-        gradients = self.gradients()
+        gradients = all_gradients(self.parameters)
         finite = self._scale is None or self._scale.unscale(gradients)
         for _ in self.hosted:
             self._counts.update({"bytes/up": self.dense_bytes, "bytes/down": self.dense_bytes})

@@ -5,7 +5,7 @@ import math
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import torch
 from pydantic import Field, NonNegativeInt, model_validator
@@ -17,7 +17,7 @@ from bitmill.compression.low_rank import open_senders
 from bitmill.compression.registry import CODECS
 from bitmill.compression.scheme import FEEDBACK_MOMENTUM, Feedback, Scheme, Shape, check_dgc_settings
 from bitmill.compression.senders import Gradients
-from bitmill.config.errors import InputError
+from bitmill.config.errors import InputError, rekeyed
 from bitmill.config.settings import PluginComponent
 from bitmill.data.seeding import borrowed_globals
 from bitmill.exchanges.exchange import (
@@ -28,7 +28,7 @@ from bitmill.exchanges.exchange import (
     PartLoss,
     backpropagate,
 )
-from bitmill.optim.optimizers import Fraction, Optimizer, Sgd
+from bitmill.optim.optimizers import Fraction, Optimizer, Sgd, all_gradients, clear_gradients
 from bitmill.optim.precision import Precision
 
 # How far SGD may move every weight in a step when gradients are signs. Weights are near 0.05.
@@ -61,7 +61,7 @@ class CompressedChannel(Channel):
     def backward(self, step: int, part_loss: PartLoss) -> bool:
         self.average(step, self._flat_gradients(part_loss), of_tensor(self._flat))
         # Copied, not assigned: fused optimizers need a gradient laid out like its parameter.
-        torch._foreach_copy_(self.gradients(), self._views)
+        torch._foreach_copy_(all_gradients(self.parameters), self._views)
         return True
 
     def _flat_gradients(self, part_loss: PartLoss) -> Iterator[tuple[int, Array]]:
@@ -70,10 +70,10 @@ class CompressedChannel(Channel):
             scale = self._scales.get(user)
             # The user's weight goes in here, as synchronised batch-norm mixes the users' gradients.
             factor = users.weights[user] * (scale.value if scale else 1)
-            self.clear_gradients()
+            clear_gradients(self.parameters)
             for part in range(users.parts):
                 backpropagate(part_loss(self.context.learner, user, part), factor)
-            torch._foreach_copy_(self._views, self.gradients())
+            torch._foreach_copy_(self._views, all_gradients(self.parameters))
             if overflowed := bool(scale and not scale.unscale([self._flat])):
                 self._flat.zero_()
             self.count_user(overflowed)
@@ -107,16 +107,6 @@ class CompressedChannel(Channel):
 
 
 class CompressedExchange(Exchange):
-    shared_keys: ClassVar[tuple[str, ...]] = (
-        *Exchange.shared_keys,
-        "compressor",
-        "error_feedback",
-        "residual_weight",
-        "bypass_size",
-        "feedback_momentum",
-        "warmup_epochs",
-    )
-
     compressor: Annotated[Codec, CODECS] = Uncompressed()
     """How each user codes its gradient or update before sending it."""
     error_feedback: Feedback | None = None
@@ -194,10 +184,8 @@ class CompressedExchange(Exchange):
             log.warning("%s", advice)
 
     def dry_run(self, shapes: tuple[Shape, ...]) -> Footprint:
-        try:
+        with rekeyed("", "exchange."):
             scheme = self.scheme(shapes)
-        except InputError as error:
-            raise InputError(error.problem, f"exchange.{error.key}") from None
         if not scheme.compressed_sizes and self.compressor != Uncompressed():
             log.warning("Every tensor of this model is too small to be compressed. See exchange.bypass_size.")
         try:
@@ -209,6 +197,9 @@ class CompressedExchange(Exchange):
         except Exception as error:
             raise InputError(f"fails on a gradient: {self.explain(error)}", "exchange.compressor") from error
         return Footprint(residual=4 * scheme.size * scheme.user_vectors)
+
+
+CompressedExchange.shared_keys = tuple(CompressedExchange.model_fields)
 
 
 def _refuse_state(scheme: Scheme) -> None:

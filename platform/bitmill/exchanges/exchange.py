@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Self
 
-import torch
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
@@ -98,19 +97,6 @@ class Channel(ABC):
 
     def start_epoch(self, epoch: int) -> None:  # noqa: B027 (most exchanges ignore the epoch)
         """Called with the epoch, from 0, before training or resuming it."""
-
-    def clear_gradients(self) -> None:
-        for parameter in self.parameters:
-            parameter.grad = None
-
-    def gradients(self) -> list[Tensor]:
-        """A parameter that was not used gets zeros, so that all exchanges update it alike."""
-        gradients = []
-        for parameter in self.parameters:
-            if (gradient := parameter.grad) is None:
-                gradient = parameter.grad = torch.zeros_like(parameter)
-            gradients.append(gradient)
-        return gradients
 
     def user_state(self, user: int) -> dict[str, Tensor]:
         """What the exchange keeps for a hosted user between steps. A resume fills these tensors."""

@@ -4,11 +4,6 @@ from bitmill.config.errors import InputError
 from bitmill.experiment.schema import Experiment
 
 
-def refuse_conflicts(experiment: Experiment) -> None:
-    _refuse_impossible(experiment)
-    _refuse_ignored(experiment)
-
-
 def check_users(experiment: Experiment) -> None:
     if experiment.is_federated and not experiment.exchange.users:
         raise InputError("is required: how many users own the training images.", "exchange.users")
@@ -25,7 +20,7 @@ def check_users(experiment: Experiment) -> None:
         raise InputError(problem, "accumulate")
 
 
-def _refuse_impossible(experiment: Experiment) -> None:
+def refuse_conflicts(experiment: Experiment) -> None:
     if experiment.exchange.users or not experiment.has_natural_users:
         check_users(experiment)
     if experiment.gpu_share < 1 < experiment.workers:
@@ -45,6 +40,7 @@ def _refuse_impossible(experiment: Experiment) -> None:
     experiment.recipe.check_source(experiment.data)
     experiment.schedule.check(experiment.epochs)
     experiment.exchange.check_training(experiment.optimizer, experiment.precision)
+    _refuse_ignored(experiment)
 
 
 def _refuse_ignored(experiment: Experiment) -> None:

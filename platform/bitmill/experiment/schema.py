@@ -1,8 +1,7 @@
 """The schema of an experiment file."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -193,16 +192,6 @@ class Experiment(Settings):
         is_short = self._is_shorthand if self.low_bit else self.recipe == Supervised()
         return "recipe" if is_short else "low_bit"
 
-    @contextmanager
-    def low_bit_errors(self) -> Iterator[None]:
-        """Those of its low-bit method then name the key that the user typed."""
-        try:
-            yield
-        except InputError as error:
-            raise InputError(
-                error.problem, re.sub("^low_bit", self.low_bit_key, error.key), error.origin
-            ) from None
-
     def uses(self, key: str) -> bool:
         """Whether its recipe has any use for that setting."""
         return key not in self.recipe.ignored_keys
@@ -235,16 +224,13 @@ class Experiment(Settings):
     def selection_metric(self) -> str:
         return of_average(self.recipe.metric) if self.ema else self.recipe.metric
 
-    def epoch_images(self, data: ImageData) -> int:
-        return len(data.train) if (own := self.recipe.epoch_images(data)) is None else own
-
     def epoch_steps(self, data: ImageData) -> int:
         if not self.uses("batch_size"):
             return 1
         if isinstance(self.exchange, Federated):
             steps = self.exchange.rounds_per_epoch
         else:
-            steps = self.epoch_images(data) // self.batch_size
+            steps = self.recipe.epoch_images(data) // self.batch_size
         return self.steps_per_epoch or min(steps, self.max_steps_per_epoch or steps)
 
     def owned_images(self, train: Split) -> list[Indices] | None:
@@ -253,13 +239,8 @@ class Experiment(Settings):
             return None
         return self.exchange.partition.owned(train, self.users.count, self.seed)
 
-    def images_of_users(self, data: ImageData, owned: list[Indices]) -> list[Indices]:
-        """With the unlabelled ones that each gets, if the recipe learns from any."""
-        deal = partial(self.exchange.partition.with_unlabelled, data, owned, self.seed)
-        return self.recipe.images_of_users(owned, deal)
-
     def sampler(self, data: ImageData) -> ShardSampler:
-        repeats = bool(self.steps_per_epoch) or self.recipe.epoch_images(data) is not None
+        repeats = bool(self.steps_per_epoch) or self.recipe.draws_unlabelled
         return self.exchange.partition.sampler(
             self.users, data.train, self.epoch_steps(data), self.seed, repeats
         )

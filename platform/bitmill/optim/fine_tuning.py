@@ -14,17 +14,13 @@ _ROLES = ("backbone", "classifier")
 log = logging.getLogger(__name__)
 
 
-def _is_within(name: str, pattern: str) -> bool:
-    return fnmatchcase(f"{name}.", f"{pattern}.*")
-
-
 def matching_parameters(learner: Learner, pattern: str, key: str) -> list[nn.Parameter]:
     """Those of a module or parameter of that name, with `*` for any text; or else those of a role."""
     network = dict(learner.network.named_parameters(remove_duplicate=False))
     named = {
         name.removeprefix("network."): each for name, each in learner.named_parameters(remove_duplicate=False)
     }
-    if found := [each for name, each in named.items() if _is_within(name, pattern)]:
+    if found := [each for name, each in named.items() if fnmatchcase(f"{name}.", f"{pattern}.*")]:
         return found
     if fold(pattern) in _ROLES:
         head = {

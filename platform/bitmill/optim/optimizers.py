@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Self, TypeVar, cast
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
-from torch import nn
+from torch import Tensor, nn
 
 from bitmill.config.errors import InputError, fold
 from bitmill.config.settings import Component, Registry
@@ -97,12 +97,25 @@ def trainable(module: nn.Module) -> list[nn.Parameter]:
     return [parameter for parameter in module.parameters() if parameter.requires_grad]
 
 
+def clear_gradients(parameters: list[nn.Parameter]) -> None:
+    for parameter in parameters:
+        parameter.grad = None
+
+
+def all_gradients(parameters: list[nn.Parameter]) -> list[Tensor]:
+    """A parameter that was not used gets zeros, so that all exchanges update it alike."""
+    for parameter in parameters:
+        if parameter.grad is None:
+            parameter.grad = torch.zeros_like(parameter)
+    return cast(list[Tensor], [parameter.grad for parameter in parameters])
+
+
 def load_moments(optimizer: torch.optim.Optimizer, state: dict[str, Any]) -> None:
     optimizer.load_state_dict(state)
     for parameter, moments in optimizer.state.items():
         for name, moment in moments.items():
             # Fused optimizers walk memory, and the state may have been saved in another layout.
-            if isinstance(moment, torch.Tensor) and moment.ndim and moment.shape == parameter.shape:
+            if isinstance(moment, Tensor) and moment.ndim and moment.shape == parameter.shape:
                 moments[name] = torch.empty_like(parameter).copy_(moment)
 
 
@@ -189,6 +202,7 @@ class Adam(Optimizer):
     """Adam, with weight decay added to the gradient."""
 
     name: ClassVar[str] = "adam"
+    kind: ClassVar[type[torch.optim.Adam]] = torch.optim.Adam
 
     lr: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.0
@@ -200,22 +214,16 @@ class Adam(Optimizer):
     """Keeps the divisor away from zero."""
 
     def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        return _eager(torch.optim.Adam)(
-            groups, lr=self.lr, betas=(self.beta1, self.beta2), eps=self.eps, fused=True
-        )
+        return _eager(self.kind)(groups, lr=self.lr, betas=(self.beta1, self.beta2), eps=self.eps, fused=True)
 
 
 class AdamW(Adam):
     """Adam, with weight decay applied to the weights directly."""
 
     name: ClassVar[str] = "adamw"
+    kind: ClassVar[type[torch.optim.Adam]] = torch.optim.AdamW
 
     weight_decay: NonNegativeFloat = 0.01
-
-    def create(self, groups: list[dict[str, Any]]) -> torch.optim.Optimizer:
-        return _eager(torch.optim.AdamW)(
-            groups, lr=self.lr, betas=(self.beta1, self.beta2), eps=self.eps, fused=True
-        )
 
 
 OPTIMIZERS: Registry[Optimizer] = Registry("optimizer", [Sgd, Lars, Rmsprop, Adam, AdamW])

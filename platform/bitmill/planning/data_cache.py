@@ -42,10 +42,7 @@ def _normalised_for(source: DataSource, loaded: DataSource, data: ImageData) -> 
     """None if only loading can tell, or has something to refuse."""
     if (source.mean, source.std) == (loaded.mean, loaded.std):
         return data
-    if source.mean and source.std and {len(source.mean), len(source.std)} <= {1, data.image_shape[0]}:
-        return (
-            None
-            if data.train.is_prepared
-            else replace(data, normalization=Normalization(source.mean, source.std))
-        )
-    return None
+    if not (source.mean and source.std) or data.train.is_prepared:
+        return None
+    fits = {len(source.mean), len(source.std)} <= {1, data.image_shape[0]}
+    return replace(data, normalization=Normalization(source.mean, source.std)) if fits else None

@@ -57,13 +57,6 @@ def notices(experiment: Experiment, data: ImageData, start: StartingWeights | No
     if start and not start.is_published:
         for warning in (RunFolder(start.path.parent.parent).summary() or {}).get("warnings", []):
             yield f"Of the run that it starts from: {warning}"
-    yield from _doubts_about_scores(experiment, data, start)
-
-
-def _doubts_about_scores(
-    experiment: Experiment, data: ImageData, start: StartingWeights | None
-) -> Iterator[str]:
-    """Where nobody can tell which images the weights were trained on."""
     unknown = "Nothing records which images its starting weights or teacher were trained on."
     if "test" in data.may_be_seen:
         too_high = "If those include this data, its validation and test scores are too high."

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from bitmill.cluster.capacity import this_machine
 from bitmill.compression.scheme import Shape
-from bitmill.config.errors import InputError
+from bitmill.config.errors import InputError, rekeyed
 from bitmill.data.images import CPU, ImageData
 from bitmill.data.loader import make_batch
 from bitmill.data.plugin import refuse_augmented_scoring
@@ -70,7 +70,7 @@ def _choose_bits(experiment: Experiment, data: ImageData, start: StartingWeights
         plain = build_learner(first.changed({"low_bit": None}), data, start).eval()
         return Draft(plain.network, plain.task, start is not None, file_bytes)
 
-    with experiment.low_bit_errors():
+    with rekeyed("low_bit", experiment.low_bit_key):
         return experiment.low_bit.choose_bits(draft) if experiment.low_bit else {}
 
 
@@ -94,8 +94,6 @@ def dry_run(
             raise InputError(
                 f"cannot apply to '{own[0]}', a batch-norm with its own forward.", "sync_batch_norm"
             )
-        if experiment.is_federated and (reason := learner.why_not_federated()):
-            raise InputError(f"cannot go with federated rounds: {reason}.", "recipe")
         learner.low_bit.calibrate([learner.task.example])
         learner.start_epoch(0)
         batch = make_batch(learner.training_split, learner.draw(np.arange(images), 0), learner.sampling(0))
@@ -111,7 +109,7 @@ def dry_run(
                 f"leaves a user a single image at a time, and batch-norm needs two. Use at least {least}."
             )
             raise InputError(problem, "batch_size") from None
-        metrics = (*experiment.recipe.ranking_metrics, *learner.after_dry_run(batch))
+        metrics = (*experiment.recipe.ranking_metrics, *learner.after_dry_run(batch, experiment.is_federated))
     shapes = tuple(tuple(each.shape) for each in trainable(learner))
     return DryRun(shapes, learner.low_bit.probes(), learner.low_bit.first_whole_epoch, metrics, bits)
 

@@ -4,12 +4,12 @@ import pickle
 import tempfile
 from collections.abc import Iterable
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from bitmill.cluster.capacity import this_machine
 from bitmill.cluster.session import RaySession, check_address
 from bitmill.config.errors import InputError
-from bitmill.experiment.schema import Experiment
 from bitmill.planning.plan import Plan, with_pretraining
 from bitmill.runs.node_facts import node_facts, software
 from bitmill.weights.reader import read_starting_weights
@@ -41,15 +41,10 @@ def check_nodes(ray: RaySession, plans: list[Plan], folder: Path) -> None:
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}.", "--out") from None
     _refuse({node: unfitness(each, plans[0].out) for node, each in facts.items()})
-    distinct = {_inputs(plan.experiment): plan for plan in plans if not plan.is_provisional}
+    inputs = attrgetter("data", "recipe", "init_from", "teacher")
+    distinct = {repr(inputs(plan.experiment)): plan for plan in plans if not plan.is_provisional}
     # The command has just read the data on its own node.
     _refuse(ray.survey(pickle.dumps(partial(_data_problem, list(distinct.values()))), skip_own_host=True))
-
-
-def _inputs(experiment: Experiment) -> str:
-    return repr(
-        (experiment.data.resolved(), experiment.recipe.resolved(), experiment.init_from, experiment.teacher)
-    )
 
 
 def unfitness(facts: dict | str, out: Path) -> str | None:

@@ -20,7 +20,7 @@ def refuse_misfits(run: Resolved) -> None:
         if needs_score and not data.classes:
             raise InputError("needs a score, and the data has no labels. See recipe.knn_data.", key)
     if not (steps := experiment.epoch_steps(data)):
-        images = experiment.epoch_images(data)
+        images = experiment.recipe.epoch_images(data)
         problem = f"{experiment.batch_size:,} is more than the {images:,} training images of an epoch."
         raise InputError(f"{problem} It would have no step. Lower it, or set steps_per_epoch.", "batch_size")
     if experiment.validation.per_epoch > steps:
@@ -32,8 +32,8 @@ def refuse_misfits(run: Resolved) -> None:
 
 
 def check_partition(experiment: Experiment, data: ImageData) -> None:
-    if owned := experiment.owned_images(data.train):
-        experiment.images_of_users(data, owned)
+    if (owned := experiment.owned_images(data.train)) and experiment.recipe.draws_unlabelled:
+        experiment.exchange.partition.with_unlabelled(data, owned, experiment.seed)
 
 
 def check_target(experiment: Experiment, data: ImageData, tried: DryRun) -> None:

@@ -2,15 +2,12 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterator
 
 import numpy as np
-from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from bitmill.config.errors import InputError
 from bitmill.data import keyed
-from bitmill.data.images import ImageData
 from bitmill.data.loader import make_batch
 from bitmill.lowbit.mixed_precision import least_error_within, output_errors
 from bitmill.lowbit.widths import Width
@@ -46,13 +43,10 @@ def bits_within(max_bytes: int, draft: Draft, widths: dict[str, Width], widest_b
             module.train()  # It has no statistics yet.
     # One bit loses far more than its rounding error says, so it is the last resort.
     options = range(2 if rest + sum(sizes(2)) <= max_bytes else 1, 9)
-    errors = output_errors(network, widths, options, _batches(draft.task.data))
+    data, key = draft.task.data, keyed.derive("sensitivity")
+    samples = np.resize(keyed.permutation(key, len(data.all_images)), (_BATCHES, _BATCH_SIZE))
+    batches = (data.normalization(make_batch(data.all_images, each).images) for each in samples)
+    errors = output_errors(network, widths, options, batches)
     table = np.array([sizes(bits) for bits in options]).T.tolist()
     chosen = least_error_within(list(errors.values()), table, max_bytes - rest)
     return {name: options[place] for name, place in zip(widths, chosen, strict=True)}
-
-
-def _batches(data: ImageData) -> Iterator[Tensor]:
-    order = keyed.permutation(keyed.derive("sensitivity"), len(data.all_images))
-    for samples in np.resize(order, (_BATCHES, _BATCH_SIZE)):
-        yield data.normalization(make_batch(data.all_images, samples).images)

@@ -1,6 +1,5 @@
 """Fitting a last layer to a frozen network's features, without training steps."""
 
-from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -28,7 +27,7 @@ _TIMED_IMAGES = 16
 class FittedClassifier(FrozenClassifier):
     """No setting names its low-bit layers: it takes them from its starting weights, or its checkpoint."""
 
-    def __init__(self, network: nn.Module, task: Task, probe: "FeatureProbe") -> None:
+    def __init__(self, network: nn.Module, task: Task, probe: "LogisticProbe") -> None:
         self.probe = probe
         super().__init__(network, task, LinearProbe())
         self.state = nn.Module()
@@ -107,7 +106,10 @@ class _Fit(Computation):
         )
 
 
-class FeatureProbe(Probe, ComputedRecipe):
+class LogisticProbe(Probe, ComputedRecipe):
+    """In seconds: logistic regression on the cached features of pretrained weights or of `init_from`."""
+
+    name: ClassVar[str] = "logistic-probe"
     computation: ClassVar[type[Computation]] = _Fit
     takes: ClassVar[Literal["frozen layers"]] = "frozen layers"
     why_no_teacher: ClassVar[str | None] = "it is fitted to classes alone, so set teacher=null"
@@ -126,17 +128,8 @@ class FeatureProbe(Probe, ComputedRecipe):
     def build(self, network: nn.Module, task: Task) -> Learner:
         return FittedClassifier(network, task, self)
 
-    @abstractmethod
     def targets(self, rows: Indices, labels: Indices, cache: Features, seed: int) -> tuple[Indices, Indices]:
         """From the labelled images: those to which the layer is fitted, and their classes."""
-
-
-class LogisticProbe(FeatureProbe):
-    """In seconds: logistic regression on the cached features of pretrained weights or of `init_from`."""
-
-    name: ClassVar[str] = "logistic-probe"
-
-    def targets(self, rows: Indices, labels: Indices, cache: Features, seed: int) -> tuple[Indices, Indices]:
         return rows, labels
 
 
@@ -144,7 +137,7 @@ class FeaturesAlone(LogisticProbe):
     """No run's recipe: it builds the network by whose features images are chosen."""
 
 
-class LabelPropagation(FeatureProbe):
+class LabelPropagation(LogisticProbe):
     """Logistic regression on cached features, after spreading the labels to similar unlabelled images."""
 
     name: ClassVar[str] = "label-propagation"

@@ -5,7 +5,7 @@ crop of the weak one, and FreeMatch's fairness loss is left out.
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
@@ -151,6 +151,7 @@ class FixMatch(Supervised):
     """Few labels: confident answers on weak views of unlabelled images are learned on strong views."""
 
     name: ClassVar[str] = "fixmatch"
+    draws_unlabelled: ClassVar[bool] = True
 
     unlabelled_ratio: Annotated[int, Field(ge=1, le=100)] = 3
     """A step has this many unlabelled images for each of its `batch_size` labelled ones."""
@@ -170,11 +171,6 @@ class FixMatch(Supervised):
 
     def epoch_images(self, data: ImageData) -> int:
         return len(data.all_images) // self.unlabelled_ratio
-
-    def images_of_users(
-        self, labelled: list[Indices], everything: Callable[[], list[Indices]]
-    ) -> list[Indices]:
-        return everything()
 
     def doubts(self, source: DataSource, data: ImageData) -> Iterator[str]:
         return without_unlabelled(self.name, data)

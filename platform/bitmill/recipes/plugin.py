@@ -193,12 +193,6 @@ class PluginLearner(Classifier):
         frozen = [each for each in self.parameters() if not each.requires_grad]
         return super().averaged_parameters() + (frozen if hasattr(self._plugin, "after_step") else [])
 
-    def why_not_federated(self) -> str | None:
-        counters = [
-            name for name in self._state_names if not self.extras.get_buffer(name).is_floating_point()
-        ]
-        return f"only floats can be averaged over users, and self.{counters[0]} is none" if counters else None
-
     def after_update(self) -> dict[str, int]:
         if hasattr(self._plugin, "after_step"):
             remedy = "which differs between users or is not saved. It may change only parameters."
@@ -267,7 +261,11 @@ class PluginLearner(Classifier):
                 own[name] = math.fsum(value * size for value, size in pairs) / sum(size for _, size in pairs)
         return self.metrics_of([sums for sums, _ in batches]) | own
 
-    def after_dry_run(self, batch: Batch) -> list[str]:
+    def after_dry_run(self, batch: Batch, is_federated: bool) -> list[str]:
+        for name in self._state_names:
+            if is_federated and not self.extras.get_buffer(name).is_floating_point():
+                reason = f"only floats can be averaged over users, and self.{name} is none"
+                raise InputError(f"cannot go with federated rounds: {reason}.", "recipe")
         for name, module in self.extras.named_modules():
             if module in self.held_in_eval and any(
                 each.requires_grad and each.grad is None for each in module.parameters(False)

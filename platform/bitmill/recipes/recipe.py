@@ -98,7 +98,7 @@ class Learner(nn.Module):
         return samples
 
     def divide_images(self, labelled: list[Indices], everything: list[Indices]) -> None:
-        """Called if users own their images: with each one's rows of `train`, and of `all_images`."""
+        """For users who own their images: each one's rows of `train`, and of `all_images`."""
 
     @abstractmethod
     def sampling(self, key: int) -> Sampling:
@@ -145,14 +145,11 @@ class Learner(nn.Module):
         """Those of which federated users send the values, for a plain mean, and no compressed update."""
         return self.low_bit.undecayed_parameters()
 
-    def why_not_federated(self) -> str | None:
-        return None
-
     def after_update(self) -> dict[str, int]:
         """Called after each optimizer step. See `LowBitLayers.after_update`."""
         return self.low_bit.after_update()
 
-    def after_dry_run(self, batch: Batch) -> list[str]:
+    def after_dry_run(self, batch: Batch, is_federated: bool) -> list[str]:
         """Refuses what the first step shows to be unsound. Returns its own metrics that can rank a sweep."""
         return []
 
@@ -194,6 +191,8 @@ class Recipe(Component):
     """If it cannot learn from one, the reason."""
     why_no_low_bit: ClassVar[str | None] = None
     """If it cannot train low-bit layers, the reason."""
+    draws_unlabelled: ClassVar[bool] = False
+    """Whether each labelled image of a step brings unlabelled ones. An epoch then repeats the labelled."""
     syncs_batch_norm: ClassVar[bool] = False
     """Whether `sync_batch_norm` is on by default."""
     optimizer_defaults: ClassVar[dict[str, dict[str, Any]]] = {}
@@ -230,15 +229,9 @@ class Recipe(Component):
         """Those of its settings on which `load_data` depends."""
         return None
 
-    def epoch_images(self, data: ImageData) -> int | None:
-        """How many of `train` make an epoch, unless that is each of them once."""
-        return None
-
-    def images_of_users(
-        self, labelled: list[Indices], everything: Callable[[], list[Indices]]
-    ) -> list[Indices]:
-        """Those that it learns from. `everything` deals out the unlabelled images too."""
-        return labelled
+    def epoch_images(self, data: ImageData) -> int:
+        """How many of `train` make an epoch."""
+        return len(data.train)
 
     # Its labels
 

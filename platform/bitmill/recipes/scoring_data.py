@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from bitmill.config.errors import InputError
+from bitmill.config.errors import InputError, rekeyed
 from bitmill.config.settings import Registry
-from bitmill.data.images import ImageData, Split
+from bitmill.data.images import ImageData
 from bitmill.data.photos.source import PhotoSource
 from bitmill.data.registry import SOURCES
 from bitmill.data.source import DataSource
@@ -46,7 +46,10 @@ def load_for_pretraining(
             record=replace(scored.record, trained=distinct(data.find_marks(), seen.trained)),
             left_out=(*data.left_out, *(each for each in scored.left_out if each.split != "unlabelled")),
         )
-    return replace(data, bank=_at_most(data.bank or data.train, bank_size) if data.classes else None)
+    bank = (data.bank or data.train) if data.classes else None
+    if bank and len(bank) > bank_size:
+        bank = bank.subset(np.sort(stratified_order(bank.labels.numpy())[:bank_size]))
+    return replace(data, bank=bank)
 
 
 def _without_scored(data: ImageData, scored: ImageData, keeps: bool) -> ImageData:
@@ -73,28 +76,10 @@ def _load_like(labelled: DataSource, data: ImageData, seen: ImageRecord) -> Imag
     channels, height, width = data.image_shape
     own = {"channels": channels} | ({"image_size": height} if height == width else {})
     keys = own.keys() & type(labelled).model_fields.keys()
-    try:
+    with rekeyed("(data)?", KEY):
         scored = labelled.model_copy(update={key: own[key] for key in keys}).load(seen)
-    except InputError as error:
-        raise InputError(error.problem, KEY + error.key.removeprefix("data"), error.origin) from None
     if scored.image_shape != data.image_shape or data.train.is_prepared:
         shapes = ["x".join(map(str, each.image_shape)) for each in (scored, data)]
         kind = "prepared floats" if data.train.is_prepared else "images"
         raise InputError(f"has images of {shapes[0]}, and data has {kind} of {shapes[1]}.", KEY)
     return scored
-
-
-def _at_most(split: Split, size: int) -> Split:
-    if len(split) <= size:
-        return split
-    return split.subset(np.sort(stratified_order(split.labels.numpy())[:size]))
-
-
-def refuse_ignored_settings(labelled: DataSource) -> None:
-    """Its images are framed and normalised as the training images are."""
-    fields = type(labelled).model_fields
-    for key in ("image_size", "channels", "mean", "std", "augment"):
-        if key in fields and getattr(labelled, key) != fields[key].default:
-            raise InputError("follows the training data, and cannot be set.", f"knn_data.{key}")
-    if labelled.label_budget:
-        raise InputError("belongs under data, where it also limits these labels.", "knn_data.label_budget")

@@ -19,7 +19,7 @@ from bitmill.data.source import DataSource
 from bitmill.models.backbone import remove_classifier, silence_residual_blocks
 from bitmill.recipes.feature_scores import collapse_warnings, effective_rank, knn_predict, output_spread
 from bitmill.recipes.recipe import Learner, MapBatches, Recipe
-from bitmill.recipes.scoring_data import LABELLED_SOURCES, load_for_pretraining, refuse_ignored_settings
+from bitmill.recipes.scoring_data import LABELLED_SOURCES, load_for_pretraining
 from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
 from bitmill.runs.image_record import ImageRecord
@@ -169,8 +169,15 @@ class SimSiam(Recipe):
 
     @model_validator(mode="after")
     def _ignores_nothing(self) -> Self:
-        if self.knn_data:
-            refuse_ignored_settings(self.knn_data)
+        """The images of `knn_data` are framed and normalised as the training images are."""
+        if (labelled := self.knn_data) is None:
+            return self
+        for key in ("image_size", "channels", "mean", "std", "augment"):
+            if key in type(labelled).model_fields and getattr(labelled, key) != labelled.default_of(key):
+                raise InputError("follows the training data, and cannot be set.", f"knn_data.{key}")
+        if labelled.label_budget:
+            problem = "belongs under data, where it also limits these labels."
+            raise InputError(problem, "knn_data.label_budget")
         return self
 
     def as_read(self, source: DataSource) -> DataSource:

@@ -128,7 +128,8 @@ class _Loop:
     def _write_details(self) -> None:
         # Only a run whose best epoch lies before its last resume must score its validation images again.
         if self.state.best and self.best_predictions is None and self.replica.last_predictions():
-            self.best_predictions = self.replica.predict_validation()
+            self.replica.score(self.replica.data.val)
+            self.best_predictions = self.replica.last_predictions()
         if self.writer:
             self.writer.write_details(self.best_predictions)
 

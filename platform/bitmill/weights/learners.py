@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bitmill.config.errors import InputError
+from bitmill.config.errors import InputError, rekeyed
 from bitmill.config.settings import PluginComponent
 from bitmill.data import keyed
 from bitmill.data.images import CPU, ImageData
@@ -63,7 +63,7 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
     learner.classifier_names = classifier
     freeze(learner, experiment.freeze)  # First, so that quantizers' steps are still trained.
     if experiment.low_bit:
-        with experiment.low_bit_errors():
+        with rekeyed("low_bit", experiment.low_bit_key):
             learner.low_bit = experiment.low_bit.convert(network, task)
     if start and start.heads:
         learner.load_heads(start.heads)

@@ -9,11 +9,6 @@ from bitmill.exchanges.users import UserBuffers
 from bitmill.recipes.recipe import Learner
 
 
-def decay_at(step: int, decay: float) -> float:
-    """The first update is a copy, and the memory then lengthens until it reaches `decay`."""
-    return min(decay, (1 + step) / (10 + step)) if step else 0.0
-
-
 class Ema:
     """`learner` is a second one, which holds the average. Its buffers are per user, like the live ones."""
 
@@ -36,4 +31,6 @@ class Ema:
                 else:
                     averages.append(average)
                     currents.append(live[name])
-        torch._foreach_lerp_(averages, currents, 1 - decay_at(step, self._decay))
+        # The first update is a copy, and the memory then lengthens until it reaches the given decay.
+        decay = min(self._decay, (1 + step) / (10 + step)) if step else 0.0
+        torch._foreach_lerp_(averages, currents, 1 - decay)

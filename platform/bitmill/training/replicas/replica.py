@@ -58,6 +58,8 @@ def time_steps(losses: Iterator[Tensor]) -> tuple[float, int]:
 class Replica:
     owned: list[keyed.Indices]
     """Each user's rows of the training split. Empty if they share it."""
+    steps_per_checkpoint: int | None = None
+    """If it needs checkpoints more often than the clock asks for them."""
 
     def __init__(
         self,
@@ -79,16 +81,14 @@ class Replica:
         self.optimizer = experiment.optimizer.build(self.learner)
         self.loader = open_loader(experiment, data, group.device)
         self._connect(server)
-        if self.owned:
-            self.learner.divide_images(self.owned, experiment.images_of_users(data, self.owned))
+        if self.owned and experiment.recipe.draws_unlabelled:
+            everything = experiment.exchange.partition.with_unlabelled(data, self.owned, experiment.seed)
+            self.learner.divide_images(self.owned, everything)
         self.buffers = UserBuffers(self.learner, self.hosted)
         self.ema = None
         if experiment.ema:
-            self.ema = Ema(
-                place_learner(build_learner(experiment, data), experiment, group.device),
-                self.hosted,
-                experiment.ema,
-            )
+            average = place_learner(build_learner(experiment, data), experiment, group.device)
+            self.ema = Ema(average, self.hosted, experiment.ema)
         self.evaluator = Evaluator(experiment, self.loader, group)
         self._data_seconds, self._update_counts = 0.0, Counter[str]()
 
@@ -109,11 +109,6 @@ class Replica:
                 experiment.seed,
             )
         )
-
-    @property
-    def steps_per_checkpoint(self) -> int | None:
-        """If it needs checkpoints more often than the clock asks for them."""
-        return None
 
     def open_folder(self, attempt: Attempt, checkpoint: dict[str, Any] | None) -> None:
         """For state that lies beside the checkpoint. All workers call it before their first step."""
@@ -262,20 +257,16 @@ class Replica:
         return metrics
 
     def test(self) -> Metrics:
-        scores = self._score(self.data.test)
+        scores = self.score(self.data.test)
         return prefixed("test", scores | self.evaluator.baselines(self.data, self.data.test))
 
-    def _score(self, split: Split) -> Metrics:
+    def score(self, split: Split) -> Metrics:
         precision = "fp32" if self.ema else self.experiment.precision
         return self.evaluator.score(self.eval_model, split, precision)[0]
 
     def last_predictions(self) -> Predictions | None:
         """Never where test images validate, since studying their mistakes would tune on them."""
         return None if self.data.validates_on_test else self.eval_model.predictions
-
-    def predict_validation(self) -> Predictions | None:
-        self._score(self.data.val)
-        return self.last_predictions()
 
     def last_correct(self) -> Packed | None:
         """Which images the latest validation or test got right."""

@@ -15,7 +15,7 @@ from bitmill.data.loader import Loader
 from bitmill.data.seeding import reseed
 from bitmill.exchanges.federated import Federated
 from bitmill.experiment.schema import Experiment
-from bitmill.optim.optimizers import load_moments, trainable
+from bitmill.optim.optimizers import all_gradients, clear_gradients, load_moments, trainable
 from bitmill.optim.precision import autocast
 from bitmill.recipes.recipe import Learner
 from bitmill.training.replicas.federated.lean import lean_backward, lean_step
@@ -121,17 +121,13 @@ class LocalTraining:
                 yield loss, images, learner.after_update()
 
     def _backward(self, inputs: Inputs, images: int) -> Tensor:
-        """A parameter that was not used gets zeros, as under the other exchanges."""
-        for parameter in self._parameters:
-            parameter.grad = None
+        clear_gradients(self._parameters)
         if (parts := min(self.experiment.accumulate, images // 2)) > 1:
             cut = zip(*(each.tensor_split(parts) for each in inputs), strict=True)
             loss = torch.stack([self._add_gradients(part, len(part[0]) / images) for part in cut]).sum()
         else:
             loss = self._add_gradients(inputs, 1)
-        for parameter in self._parameters:
-            if parameter.grad is None:
-                parameter.grad = torch.zeros_like(parameter)
+        all_gradients(self._parameters)
         return loss
 
     def _add_gradients(self, inputs: Inputs, share: float) -> Tensor:

@@ -53,6 +53,7 @@ class FederatedReplica(Replica):
         experiment = self.experiment
         self._settings, self._server = cast(Federated, experiment.exchange), server
         self.hosted, self.users = range(1), experiment.users
+        self.steps_per_checkpoint = self._settings.checkpoint_rounds
         self.owned = self._settings.partition.owned(self.data.train, self.users.count, experiment.seed)
         self._participation = self._settings.participation_for(experiment.seed)
         self._weights = weights = GlobalWeights(self.learner)
@@ -68,12 +69,12 @@ class FederatedReplica(Replica):
         self._downlink = Downlink(
             4 * len(weights.blank_step()), 4 * weights.averaged_count, weights.frozen_bytes
         )
+        self._dense_bytes = self._downlink.weight_bytes + self._downlink.averaged_bytes
         self._counts: Counter[str] = Counter()
         self._recent_images = 0
-        scheme = self._settings.scheme(weights.shapes, experiment.seed)
-        scheme.warm_up()
-        self._scheme = scheme
-        self._adopt(self.group.from_leader(scheme.codec.tables()), {})
+        self._scheme = self._settings.scheme(weights.shapes, experiment.seed)
+        self._scheme.warm_up()
+        self._adopt(self.group.from_leader(self._scheme.codec.tables()), {})
 
     def _adopt(self, tables: dict[str, np.ndarray], server_state: dict[str, np.ndarray]) -> None:
         self._scheme = replace(self._scheme, codec=self._scheme.codec.with_tables(tables))
@@ -89,10 +90,6 @@ class FederatedReplica(Replica):
             )
             self._server.open(aggregator, self._settings.timeout_seconds)
         self.group.gather(None)  # Nobody sends before the server is open.
-
-    @property
-    def steps_per_checkpoint(self) -> int | None:
-        return self._settings.checkpoint_rounds
 
     def open_folder(self, attempt: Attempt, checkpoint: dict[str, Any] | None) -> None:
         memory, is_durable = self._settings.user_memory_mb * 1e6, self.experiment.checkpoints.enabled
@@ -124,11 +121,8 @@ class FederatedReplica(Replica):
         return by_worker[0][0] if by_worker[0] else None
 
     def _round(self, number: int) -> list[float]:
-        group, chosen, answering = (
-            self.group,
-            self._participation.chosen(number),
-            self._participation.answering(number),
-        )
+        group = self.group
+        chosen, answering = self._participation.chosen(number), self._participation.answering(number)
         down = sum(map(self._downlink.catch_up, chosen))
         if group.leads:
             self._counts.update({"bytes/down": down, "bytes/up": 0, "bytes/dense": 0})
@@ -172,10 +166,6 @@ class FederatedReplica(Replica):
         self._counts.update({"bytes/up": len(message), "bytes/dense": self._dense_bytes})
         kept |= self._local.optimizer_state() if self._settings.keep_local_state else {}
         return message, _Result(loss, images, self.files.write(user, number, kept) if kept else None)
-
-    @property
-    def _dense_bytes(self) -> int:
-        return self._downlink.weight_bytes + self._downlink.averaged_bytes
 
     def _encode(self, number: int, user: int, kept: dict[str, Tensor]) -> tuple[bytes, dict[str, Tensor]]:
         """The user's message, and what it keeps for the next."""
@@ -268,10 +258,8 @@ class FederatedReplica(Replica):
     def load_state(self, state: dict[str, Any]) -> None:
         self._load_weights(state)
         exchange = state["exchange"]
-        self._downlink.replied, self._downlink.received = (
-            exchange["replied"],
-            dict(exchange["received"].tolist()),
-        )
+        self._downlink.replied = exchange["replied"]
+        self._downlink.received = dict(exchange["received"].tolist())
         self._adopt(
             *({name: each.numpy() for name, each in exchange[part].items()} for part in ("tables", "server"))
         )

@@ -10,12 +10,6 @@ from bitmill.optim.optimizers import trainable
 from bitmill.recipes.recipe import Learner
 
 
-def updated_parameters(learner: Learner) -> list[Tensor]:
-    """Those that travel as compressed updates."""
-    averaged = set(learner.averaged_parameters())
-    return [each for each in trainable(learner) if each not in averaged]
-
-
 def _fixed_statistics(learner: Learner) -> set[Tensor]:
     """Of the norm layers that stay in eval mode while it trains, as frozen ones do."""
     was_training = learner.training
@@ -29,7 +23,9 @@ class GlobalWeights:
     """A copy of the learner's, which the learner leaves while a user trains."""
 
     def __init__(self, learner: Learner) -> None:
-        self._learner, self.parameters = learner, updated_parameters(learner)
+        self._learner, averaged = learner, set(learner.averaged_parameters())
+        self.parameters: list[Tensor] = [each for each in trainable(learner) if each not in averaged]
+        """Those that travel as compressed updates."""
         saved, fixed = learner.state_dict(), _fixed_statistics(learner)
         buffers = {
             name: each for name, each in learner.named_buffers() if name in saved and each.is_floating_point()
