@@ -15,7 +15,7 @@ from bitmill.config.yaml_text import to_yaml
 from bitmill.report.analysis.index import list_runs
 from support.command import start, wait_for
 from support.experiments import outcome, write
-from support.faults import SERVER, Trap, family_of, is_gone, titled
+from support.faults import SERVER, Trap, driver_of, family_of, is_gone, titled
 
 pytestmark = pytest.mark.ray
 
@@ -91,7 +91,7 @@ def test_the_driver_of_a_run_is_killed_and_it_resumes_on_fewer_workers(victim):
         family = family_of(process)
         with pytest.raises(bitmill.InputError, match=f"being trained by process {process.pid} on"):
             bitmill.run(settings, local=True)
-        (process if victim == "the command" else titled(family, "bitmill.cluster.driver")[0]).kill()
+        (process if victim == "the command" else driver_of(process)).kill()
         assert process.wait(60) == (-signal.SIGKILL if victim == "the command" else 1)
     wait_for(lambda: all(map(is_gone, family)), seconds=30)
     assert list_runs(Path("runs"))[0]["status"] == ("died" if victim == "the command" else "failed")
@@ -149,7 +149,7 @@ def test_a_dead_holder_does_not_block_and_its_orphans_cannot_write():
     with launched("run", settings) as process:
         [(_, pid)] = trap.caught(1, process)
         family = family_of(process)
-        [driver] = titled(family, "bitmill.cluster.driver")
+        driver = driver_of(process)
         driver.suspend()  # So it cannot end its workers, as on a node that is cut off.
     try:
         summary = bitmill.run(settings, local=True)

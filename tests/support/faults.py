@@ -84,3 +84,9 @@ def family_of(process):
 
 def titled(processes, title):
     return [each for each in processes if not is_gone(each) and title in " ".join(each.cmdline())]
+
+
+def driver_of(process):
+    """The fork server has the same title, and is the driver's child."""
+    [driver] = titled(psutil.Process(process.pid).children(), "bitmill.cluster.driver")
+    return driver
