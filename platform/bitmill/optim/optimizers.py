@@ -202,7 +202,7 @@ class Adam(Optimizer):
     """Adam, with weight decay added to the gradient."""
 
     name: ClassVar[str] = "adam"
-    kind: ClassVar[type[torch.optim.Adam]] = torch.optim.Adam
+    kind: ClassVar[Any] = torch.optim.Adam
 
     lr: PositiveFloat = 1e-3
     weight_decay: NonNegativeFloat = 0.0
@@ -221,7 +221,7 @@ class AdamW(Adam):
     """Adam, with weight decay applied to the weights directly."""
 
     name: ClassVar[str] = "adamw"
-    kind: ClassVar[type[torch.optim.Adam]] = torch.optim.AdamW
+    kind: ClassVar[Any] = torch.optim.AdamW
 
     weight_decay: NonNegativeFloat = 0.01
 
