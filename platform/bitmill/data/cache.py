@@ -3,11 +3,15 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
+
+from bitmill.runs.files import replacing
+
+_HASH_BYTES = 32
 
 
 def data_home() -> Path:
@@ -46,3 +50,16 @@ def cache_entry(subject: object, state: str, ending: str) -> Iterator[Path]:
             else:
                 stale.unlink(missing_ok=True)
         yield entry
+
+
+def kept(subject: object, state: str, ending: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` gives, from its entry if that is whole. A cache that cannot be written only costs time."""
+    content = None
+    with suppress(OSError), cache_entry(subject, state, ending) as file:
+        stored = file.read_bytes() if file.is_file() else b""
+        if hashlib.sha256(body := stored[:-_HASH_BYTES]).digest() == stored[-_HASH_BYTES:]:
+            return body
+        content = make()
+        with replacing(file) as stream:
+            stream.writelines((content, hashlib.sha256(content).digest()))
+    return make() if content is None else content
