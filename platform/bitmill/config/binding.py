@@ -19,13 +19,21 @@ from bitmill.config.nodes import Entry, Mapping, Node, Scalar, Sequence, describ
 from bitmill.config.plugin_arguments import plugin_arguments
 from bitmill.config.plugins import Plugin, hash_files, names_plugin
 from bitmill.config.settings import Component, LibraryClass, PluginComponent, Registry, Settings
+from bitmill.config.sizes import Bytes, read_size
 from bitmill.config.sources import expand_path, is_literal_path
 
 SettingsT = TypeVar("SettingsT", bound=Settings)
 
 log = logging.getLogger(__name__)
 
-_EXPECTED = {int: "a whole number", float: "a number", bool: "true or false", str: "text", Path: "a path"}
+_EXPECTED = {
+    int: "a whole number",
+    float: "a number",
+    bool: "true or false",
+    str: "text",
+    Path: "a path",
+    Bytes: "a whole number of bytes, or a size such as 300kB or 1.5MB",
+}
 
 
 def bind(
@@ -331,6 +339,8 @@ def _scalar(annotation: Any, node: Scalar) -> Any:
         return _absolute(node.text, node.origin)
     if annotation is str:
         return None if is_null(node) else node.text
+    if annotation is Bytes:
+        return read_size(node.text) or _scalar(int, node)
     value = interpret(node.text)
     if annotation is float and type(value) is int:
         return float(value)

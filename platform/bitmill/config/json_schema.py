@@ -19,6 +19,7 @@ from pydantic_core import to_jsonable_python
 from bitmill.config.binding import registry_of
 from bitmill.config.nodes import NUMBER_PATTERN
 from bitmill.config.settings import Component, LibraryClass, PluginComponent, Registry, Settings
+from bitmill.config.sizes import SIZE_PATTERN
 
 Schema = dict[str, Any]
 
@@ -199,6 +200,8 @@ def _as_read(schema: Schema) -> Schema:
     if "enum" in schema or "const" in schema:
         return schema
     match schema["type"]:
+        case "integer" if schema.pop("is_size", False):
+            return schema | {"type": ["integer", "string"], "pattern": f"^({NUMBER_PATTERN}|{SIZE_PATTERN})$"}
         case "integer" | "number":
             return schema | NUMBER | {"type": [schema["type"], "string"]}
         case "boolean":

@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_va
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental, Settings
+from bitmill.config.sizes import Size
 from bitmill.data.images import ImageData, Split
 from bitmill.data.keyed import Indices
 from bitmill.data.registry import SOURCES
@@ -119,7 +120,7 @@ class Experiment(Settings):
     """Scores to reach, as `{val/top1: 97}`. The run records the steps and bytes that it took to get there."""
     stop_at_target: bool = False
     """Finish as soon as a validation meets `target`."""
-    max_bytes: PositiveInt | None = None
+    max_bytes: Size | None = None
     """Finish once the bytes sent, up and down together, reach this."""
     validation: Validation = Validation()
     """How often to validate, and which epoch's weights to keep."""
