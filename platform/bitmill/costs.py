@@ -135,6 +135,20 @@ MODEL_BYTES = register(
         column="always",
     )
 )
+DOWNLOAD_BYTES = register(
+    Cost(
+        name="download_bytes",
+        title="Download bytes",
+        heading="download",
+        unit="B",
+        less="a smaller download",
+        saving="smaller to download",
+        measure=lambda bench, runs, beside: {
+            run: file.stat().st_size for run, file in bench.export(runs, "model.onnx.gz").items()
+        },
+    )
+)
+"""The length of its gzipped ONNX file."""
 LABELS = register(Cost(name="labels", title="Labels", less="fewer labels", saving="fewer labels"))
 """All that shaped a run's weights."""
 SECONDS = register(

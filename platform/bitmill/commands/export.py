@@ -49,4 +49,4 @@ def export(
     typed = read_source({}, overrides).overrides
     if fixed := [each for each in typed if each.target not in (("model",), ("data", "root"))]:
         raise InputError("cannot be changed in an export.", ".".join(fixed[0].path), fixed[0].origin)
-    return export_weights(read_weights(run_or_file), target, overrides, as_float)
+    return export_weights(read_weights(run_or_file), target, overrides, "float" if as_float else None)

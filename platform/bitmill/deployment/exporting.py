@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -42,7 +42,7 @@ def export_target(output: str | os.PathLike[str], option: str) -> Path:
 
 
 def export_weights(
-    weights: Weights, target: Path, overrides: Overrides = (), as_float: bool = False
+    weights: Weights, target: Path, overrides: Overrides = (), form: Literal["float", "qdq"] | None = None
 ) -> dict[str, Any]:
     """Returns what `bitmill.export` does."""
     names_data = any(each.target[0] == "data" for each in read_source({}, overrides).overrides)
@@ -64,7 +64,9 @@ def export_weights(
             packed = weights.packed
         else:
             packed = Packed.of(learner.network, about_model(run.experiment, run.about))
-        original = Original(packed, network_of, images, expected, calibration, as_float)
+        original = Original(
+            packed, network_of, images, expected, calibration, learner.task.architecture, form
+        )
         try:
             draft, got = _write(original, run, target)
         except OSError as error:

@@ -86,6 +86,12 @@ def weight_layers(network: nn.Module) -> dict[str, nn.Module]:
     return {name: module for name, module in network.named_modules() if isinstance(module, _KINDS)}
 
 
+def first_names(network: nn.Module) -> dict[str, str]:
+    """For each name of a module, the first that it has."""
+    first = {module: name for name, module in network.named_modules()}
+    return {name: first[module] for name, module in network.named_modules(remove_duplicate=False)}
+
+
 def require_convertible(layers: dict[str, nn.Module], remedy: str = "keep_float: [NAME]") -> None:
     """`remedy` says how a layer is kept float, with `NAME` in its place."""
     if not layers:

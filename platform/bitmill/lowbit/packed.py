@@ -4,6 +4,7 @@ A packed weight NAME is stored as NAME.codes, its levels in row-major order, low
 NAME.step. Everything else is stored as it is. The metadata key `bitmill` holds the header as JSON.
 """
 
+import copy
 import hashlib
 import json
 import math
@@ -102,6 +103,12 @@ class Packed:
             state[_joined(name, "quantizer_bits")] = modules[name].get_buffer("quantizer_bits")
         extra = {name: each for name, each in network.state_dict().items() if not isinstance(each, Tensor)}
         network.load_state_dict(extra | state)
+
+
+def plain_copy(original: nn.Module, packed: Packed) -> nn.Module:
+    """Of the unconverted network, on the CPU, with the packed weights and float inputs."""
+    packed.with_float_inputs().load_into(plain := copy.deepcopy(original).cpu().eval())
+    return plain
 
 
 def pack(network: nn.Module, about: dict[str, Any] | None = None) -> bytes:

@@ -15,8 +15,9 @@ Batches = Callable[[], Iterable[Tensor]]
 _BINS = 8192
 
 
-def _histograms(network: nn.Module, names: list[str], batches: Batches) -> dict[str, tuple[Tensor, Tensor]]:
-    """Of each layer's input, the middles of the bins and their counts. A first pass finds the ranges."""
+@torch.no_grad()
+def input_histograms(network: nn.Module, names: list[str], batches: Batches) -> dict[str, Tensor]:
+    """Of each layer's input, the middles of the bins above their counts. A first pass finds the ranges."""
     ranges, counts = dict.fromkeys(names, (0.0, 0.0)), {name: torch.zeros(_BINS).double() for name in names}
 
     def widen(name: str, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
@@ -28,23 +29,22 @@ def _histograms(network: nn.Module, names: list[str], batches: Batches) -> dict[
     def count(name: str, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         counts[name] += inputs[0].float().histc(_BINS, *ranges[name]).cpu()
 
-    for note in (widen, count) if names else ():
+    for note in (widen, count):
         with hooked({name: network.get_submodule(name) for name in names}, note, before=True):
             for batch in batches():
                 network(batch)
     edges = {name: torch.linspace(*ranges[name], _BINS + 1) for name in names}
     # The first bin stands at its lower end, which shows whether any value is negative.
     return {
-        name: (torch.cat([each[:1], (each[1:-1] + each[2:]) / 2]), counts[name])
+        name: torch.stack([torch.cat([each[:1], (each[1:-1] + each[2:]) / 2]), counts[name]])
         for name, each in edges.items()
     }
 
 
 @torch.no_grad()
-def fit_steps(layers: Mapping[str, QuantizedLayer], original: nn.Module, batches: Batches) -> None:
-    """To the least squared error. `original` is the float network, in eval mode."""
-    rounded = [name for name, layer in layers.items() if layer.input_bits != FLOAT_BITS]
-    for name, (values, counts) in _histograms(original, rounded, batches).items():
+def fit_steps(layers: Mapping[str, QuantizedLayer], histograms: Mapping[str, Tensor]) -> None:
+    """To the least squared error. The `histograms` are of the inputs that are rounded."""
+    for name, (values, counts) in histograms.items():
         layer, is_signed = layers[name], bool(values[0] < 0)
         offset = middle(layer.input_bits, layer.grid) if is_signed else 0
         layer.input_signed.fill_(is_signed)

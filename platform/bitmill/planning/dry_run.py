@@ -17,12 +17,12 @@ from bitmill.data.loader import make_batch
 from bitmill.data.plugin import refuse_augmented_scoring
 from bitmill.data.seeding import borrowed_globals
 from bitmill.experiment.schema import Experiment
+from bitmill.lowbit.packed import Packed
 from bitmill.optim.optimizers import trainable
 from bitmill.recipes.low_bit import Draft, LowBit, ProbeRun
-from bitmill.recipes.recipe import Learner
 from bitmill.training.replicas.sync_batch_norm import unsynchronizable
 from bitmill.weights.learners import build_learner, model_errors
-from bitmill.weights.model_file import model_file
+from bitmill.weights.model_file import about_coming_model
 from bitmill.weights.starting import StartingWeights
 from bitmill.weights.teacher import TeacherFile
 
@@ -61,22 +61,19 @@ def _choose_bits(experiment: Experiment, data: ImageData, start: StartingWeights
     """The same for every seed."""
     first = experiment.changed({"seed": 0})
 
-    def file_bytes(method: LowBit) -> int:
-        learner = build_learner(settings := first.changed({"low_bit": method}), data)
+    def packed(method: LowBit) -> Packed:
+        learner = build_learner(settings := first.changed({"low_bit": method}), data, start)
         learner.low_bit.calibrate([learner.task.example])
-        return model_bytes(learner, settings, settings.id(""))
+        return Packed.of(learner.network, about_coming_model(settings, data))
 
     def draft() -> Draft:
         plain = build_learner(first.changed({"low_bit": None}), data, start).eval()
-        return Draft(plain.network, plain.task, start is not None, file_bytes)
+        return Draft(
+            plain.network, plain.task, start is not None, bool(start and start.is_placeholder), packed
+        )
 
     with rekeyed("low_bit", experiment.low_bit_key):
         return experiment.low_bit.choose_bits(draft) if experiment.low_bit else {}
-
-
-def model_bytes(learner: Learner, experiment: Experiment, run_id: str) -> int:
-    about = {"id": run_id, "experiment": experiment.for_run_folder(), "data": learner.task.data.description()}
-    return len(model_file(learner, experiment, about))
 
 
 def dry_run(

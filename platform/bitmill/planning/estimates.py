@@ -12,12 +12,13 @@ from bitmill.exchanges.exchange import LocalServer
 from bitmill.exchanges.group import WorkerGroup
 from bitmill.experiment.schema import Experiment
 from bitmill.lowbit.costs import layer_costs
-from bitmill.planning.dry_run import model_bytes
+from bitmill.lowbit.packed import pack
 from bitmill.planning.plan import Plan
 from bitmill.runs.placement import Placement
 from bitmill.training.replicas.choice import replica_class
 from bitmill.training.replicas.replica import Replica
 from bitmill.weights.learners import model_errors
+from bitmill.weights.model_file import about_coming_model
 from bitmill.weights.pretrained import read_start
 from bitmill.weights.teacher import read_teacher
 
@@ -59,5 +60,5 @@ def estimate_run(
                 replica.start_epoch(0)
                 seconds, traffic = replica.estimate()
         learner.start_epoch(settings.epochs - 1)
-        size = model_bytes(learner, settings, plan.folder.id)
+        size = len(pack(learner.network, about_coming_model(settings, data)))
     return RunEstimate(settings, replica, seconds / placement.workers, traffic, size)

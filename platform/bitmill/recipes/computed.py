@@ -33,6 +33,8 @@ class Computation(ABC):
     loader: Loader
     cache: Features
     seed: int
+    about: dict[str, Any]
+    """The header that its exported file will have, or one as long."""
     steps: int = 1
 
     @property

@@ -1,86 +1,37 @@
 """Quantizing a trained network from a few of its images, without labels or training."""
 
-import copy
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Annotated, Any, ClassVar, Literal
+from dataclasses import dataclass
+from typing import ClassVar, Literal
 
-import numpy as np
 import torch
-from pydantic import Field
-from torch import Tensor, nn
+from torch import nn
 
-from bitmill.config.errors import InputError, blamed_on
+from bitmill.config.errors import InputError
 from bitmill.data import keyed
 from bitmill.data.images import ImageData, Split
 from bitmill.data.keyed import Indices
 from bitmill.data.seeding import reseed
 from bitmill.data.source import DataSource
 from bitmill.lowbit import learned_rounding
-from bitmill.lowbit.blocks import find_blocks
-from bitmill.lowbit.layers import Grid
+from bitmill.lowbit.compensation import Compensation
+from bitmill.lowbit.input_choice import safe_inputs
+from bitmill.lowbit.layers import FLOAT_BITS, weight_layers
+from bitmill.lowbit.packed import Packed, plain_copy
 from bitmill.lowbit.post_training import fit_steps
 from bitmill.lowbit.quantized import QuantizedLayer
-from bitmill.lowbit.tracing import Trace
-from bitmill.lowbit.widths import Width
+from bitmill.lowbit.tracing import trace_layers
+from bitmill.lowbit.widths import named_widths
+from bitmill.recipes.calibration import BATCH_SIZE, Calibration
 from bitmill.recipes.computed import Computation, ComputedRecipe
-from bitmill.recipes.low_bit import LowBitLayers
-from bitmill.recipes.quantized import Bits, QuantizedLayers, QuantizerSettings
+from bitmill.recipes.download_budget import round_within
+from bitmill.recipes.post_training import PostTraining, PostTrainingLayers
 from bitmill.recipes.recipe import Learner, Start
 from bitmill.recipes.supervised import Classifier, Supervised
 from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
 
-_BATCH_SIZE = 32
-
-
-class PostTrainingLayers(QuantizedLayers):
-    def __init__(self, network: nn.Module, task: Task, settings: "PostTraining") -> None:
-        self.settings, self.original = settings, copy.deepcopy(network).eval().requires_grad_(False)
-        """The float network, which is neither saved nor exported."""
-        super().__init__(network, settings.convert_layers(network, task), calibration_batches=1)
-        blocks = find_blocks(self.original, task.example) if settings.rounding == "learned" else []
-        self.blocks = [
-            block
-            for block in blocks
-            if any(isinstance(each, QuantizedLayer) for each in network.get_submodule(block.name).modules())
-        ]
-
-
-class PostTraining(QuantizerSettings):
-    """Its weights and activations are rounded to 1 to 8 bits."""
-
-    name: ClassVar[str] = "post-training"
-
-    activation_bits: Bits | None = 8
-    """The bits of the layers' inputs. 32 keeps them float."""
-    per_channel: bool = True
-    """A weight step for each output channel."""
-    grid: Grid = "zero"
-    calibration_images: Annotated[int, Field(ge=1, le=100_000)] = 1024
-    """The most training images that are used to choose the steps and the rounding."""
-    rounding: Literal["nearest", "learned"] = "nearest"
-    """`learned` chooses, block by block, which weights to round up."""
-    rounding_steps: Annotated[int, Field(ge=1, le=1_000_000)] = 500
-    """The optimizer steps that learned rounding takes for each block of layers."""
-
-    def _widths(self, network: nn.Module, trace: Trace) -> dict[str, Width]:
-        """All layers have steps by channel, and `layer_bits` sets only weights, unless it says float."""
-        usual = QuantizerSettings._widths(self.model_copy(update={"layer_bits": {}}), network, trace)
-        return {
-            name: each
-            if each.is_float
-            else replace(each, per_channel=self.per_channel, input_bits=usual[name].input_bits)
-            for name, each in super()._widths(network, trace).items()
-        }
-
-    def idle_keys(self) -> dict[str, Any]:
-        is_chosen = self.max_bytes and self.activation_bits and 1 < self.bits <= 8
-        return {"rounding_steps": self.rounding == "nearest", "bits": is_chosen}
-
-    def convert(self, network: nn.Module, task: Task) -> LowBitLayers:
-        return PostTrainingLayers(network, task, self)
+_BATCHES_TO_CHOOSE_INPUTS = 8
 
 
 @dataclass
@@ -88,41 +39,74 @@ class _Rounding(Computation):
     """Learned rounding takes a step for each of the network's blocks."""
 
     def __post_init__(self) -> None:
-        self._layers: PostTrainingLayers = self.learner.low_bit
-        self._data, self._settings = self.learner.task.data, self._layers.settings
-        self._original = self._layers.original.to(self.device)
-        self._learns, self.steps = bool(self._layers.blocks), len(self._layers.blocks) or 1
-        order = keyed.permutation(keyed.derive("calibration", self.seed), len(self._data.train))
-        self._samples = order[: self._settings.calibration_images]
-
-    @cached_property
-    def _pixels(self) -> list[Tensor]:
-        parts = np.split(self._samples, range(_BATCH_SIZE, len(self._samples), _BATCH_SIZE))
-        batches = self.loader.batches(self._data.train, ([samples] for samples in parts))
-        return [batch.images.cpu() for [batch] in batches]
-
-    def _batches(self) -> Iterator[Tensor]:
-        return (self._data.normalization(each.to(self.device)) for each in self._pixels)
+        converted: PostTrainingLayers = self.learner.low_bit
+        self._layers, self._blocks, self._settings = converted.layers, converted.blocks, converted.settings
+        self._original, self.steps = converted.original.to(self.device), len(converted.blocks) or 1
+        images = self._settings.calibration_images
+        self._calibration = Calibration(self._original, self.learner.task, self.loader, self.seed, images)
+        self._input_batches = _BATCHES_TO_CHOOSE_INPUTS if self._settings.chooses_inputs else None
 
     def step(self, number: int) -> float:
         """Returns the squared error of the block's outputs, as a share of their mean square."""
         network, key = self.learner.network, keyed.derive("rounding", self.seed, number)
         reseed(key, self.device)
         if number == 0:
-            with blamed_on("init_from"):
-                fit_steps(self._layers.layers, self._original, self._batches)
-        if self._learns:
-            block, steps = self._layers.blocks[number], self._settings.rounding_steps
-            return learned_rounding.learn_rounding(network, self._original, block, self._batches, steps, key)
+            self._fit_steps()
+            if self._settings.rounding == "gptq":
+                self._compensate()
+        batches = self._calibration.batches
+        if self._blocks:
+            block, steps = self._blocks[number], self._settings.rounding_steps
+            return learned_rounding.learn_rounding(network, self._original, block, batches, steps, key)
         with torch.no_grad():
-            ours, theirs = (each(next(self._batches())) for each in (network, self._original))
+            ours, theirs = (each(next(batches())) for each in (network, self._original))
         return float((ours - theirs).square().mean()) / (float(theirs.square().mean()) or 1.0)
 
+    def _with_rounded_inputs(self) -> dict[str, QuantizedLayer]:
+        return {name: layer for name, layer in self._layers.items() if layer.input_bits != FLOAT_BITS}
+
+    def _fit_steps(self) -> None:
+        rounded, calibration = self._with_rounded_inputs(), self._calibration
+        fit_steps(self._layers, calibration.histograms(list(rounded), self._input_batches) if rounded else {})
+        if rounded and self._settings.chooses_inputs:
+            work = trace_layers(self._original, self.learner.task.example.to(self.device)).multiplications
+            safe = safe_inputs(self._original, work, calibration.harms(rounded, self._input_batches))
+            for name in rounded.keys() - safe:
+                rounded[name].keep_input_float()
+
+    def _compensate(self) -> None:
+        if all(layer.weight_bits == FLOAT_BITS for layer in self._layers.values()):
+            return
+        network, task, calibration = self.learner.network, self.learner.task, self._calibration
+        compensation = Compensation(
+            network, self._original, self._layers, calibration.statistics(), calibration.wiring
+        )
+        if not (budget := self._settings.max_download_bytes):
+            return compensation.round()
+        from bitmill.inference.onnx_export import lengths  # onnx is slow to import.
+        from bitmill.inference.onnx_export.candidates import Traced
+
+        plain = plain_copy(self._original, Packed.of(network, {}))
+        fixed = named_widths(
+            weight_layers(plain), trace_layers(plain, task.example), self._settings.layer_bits
+        )
+        traced = Traced(plain, task.example, task.architecture)
+        round_within(
+            budget,
+            compensation,
+            self._layers.keys() - fixed.keys(),
+            lambda: lengths.download_bytes(traced, Packed.of(network, self.about)),
+        )
+
     def seconds(self) -> float:
-        # Two passes calibrate. Each block takes about one more, and a step with gradients about three.
-        passes = len(self._samples) * (2 + (self.steps + 2) * self._learns)
-        passes += 3 * learned_rounding.BATCH_SIZE * self._settings.rounding_steps * self._learns
-        return passes * self.seconds_per_image(self._original, learned_rounding.BATCH_SIZE)
+        """In passes of one image, of which a step with gradients takes about three."""
+        images, settings = self._calibration.images, self._settings
+        passes = images * 5 * (settings.rounding == "gptq")  # Unless the statistics are kept already.
+        if self._with_rounded_inputs():
+            passes += 5 * min(images, self._input_batches * BATCH_SIZE) if self._input_batches else 2 * images
+        if self._blocks:
+            passes += images * (self.steps + 2) + 3 * learned_rounding.BATCH_SIZE * settings.rounding_steps
+        return (passes + 2 * BATCH_SIZE) * self.seconds_per_image(self._original, learned_rounding.BATCH_SIZE)
 
 
 class Conversion(ComputedRecipe):
@@ -172,5 +156,5 @@ class Conversion(ComputedRecipe):
             yield f"data.label_budget has no effect: {self.name} reads no labels."
 
     def explain_guessing(self, about_images: str | None) -> tuple[str, str | None]:
-        remedy = "Try more recipe.bits or recipe.activation_bits, or recipe.rounding=learned."
+        remedy = "Try more recipe.bits, a larger budget, recipe.rounding=gptq or recipe.activation_bits=32."
         return "The quantized model is of no use", remedy

@@ -8,6 +8,7 @@ from typing import Any, Self
 from torch import Tensor, nn
 
 from bitmill.config.settings import Component
+from bitmill.lowbit.packed import Packed
 from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
 
@@ -27,8 +28,10 @@ class Draft:
     network: nn.Module
     task: Task
     is_trained: bool
-    file_bytes: Callable[["LowBit"], int]
-    """The length of its exported file, were it converted by that method."""
+    is_placeholder: bool
+    """Whether its weights only stand in for those of a run that is yet to be trained."""
+    packed: Callable[["LowBit"], Packed]
+    """Its exported file, were it converted by that method."""
 
 
 class LowBitLayers:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import AfterValidator, Field, PositiveInt
@@ -10,11 +11,12 @@ from torch import Tensor, nn
 
 from bitmill.config.errors import blamed_on
 from bitmill.config.settings import Incidental
+from bitmill.config.sizes import Size
 from bitmill.lowbit.layers import Grid, warn_of_float_matrices, weight_layers
 from bitmill.lowbit.quantized import QuantizedLayer, calibrate, convert
 from bitmill.lowbit.tracing import Trace, trace_layers
 from bitmill.lowbit.widths import Width, choose_widths, named_widths, require_width
-from bitmill.recipes.bit_budget import bits_within
+from bitmill.recipes.bit_budget import bits_within, sampled_errors
 from bitmill.recipes.low_bit import Draft, LowBit, LowBitLayers
 from bitmill.recipes.task import Task
 
@@ -68,12 +70,16 @@ class QuantizerSettings(LowBit):
     """Other bits for some layers, by name, pattern or role, as `{last: 4, layer1: 8}`."""
     grid: Grid = "symmetric"
     """With `zero`, 0 is one of the signed levels, and 8 bits fit an int8. `symmetric` has no level at 0."""
-    max_bytes: PositiveInt | None = None
-    """Choose the bits of each layer's weights, so that the exported file has at most this length."""
+    max_bytes: Size | None = None
+    """Choose the bits of each layer's weights, so that the exported file has at most this length, as `1.5MB`."""
     chosen_bits: Annotated[dict[str, Bits], Incidental] = Field(default={})
     """The bits chosen for `max_bytes`. bitmill fills it in, and a run that has started keeps its own."""
 
-    def _widths(self, network: nn.Module, trace: Trace) -> dict[str, Width]:
+    @property
+    def chooses_weight_bits(self) -> bool:
+        return bool(self.max_bytes)
+
+    def _widths(self, network: nn.Module, task: Task, trace: Trace) -> dict[str, Width]:
         names = weight_layers(network)
         with blamed_on("low_bit.layer_bits" if names else "model"):
             return choose_widths(
@@ -83,7 +89,7 @@ class QuantizerSettings(LowBit):
     def open_widths(self, network: nn.Module, task: Task) -> dict[str, Width]:
         """Of the layers whose weights' bits `max_bytes` chooses."""
         trace = trace_layers(network, task.example)
-        widths = self._widths(network, trace)
+        widths = self._widths(network, task, trace)
         fixed = named_widths(widths, trace, self.layer_bits)
         return {name: each for name, each in widths.items() if name not in fixed}
 
@@ -96,7 +102,14 @@ class QuantizerSettings(LowBit):
             return {}
         plain = draft()
         widths = self.open_widths(plain.network, plain.task)
-        return bits_within(self.max_bytes, plain, widths, plain.file_bytes(self.with_bits({})))
+        errors = partial(self.rounding_errors, plain, widths)
+        return bits_within(self.max_bytes, plain, plain.packed(self.with_bits({})), list(widths), errors)
+
+    def rounding_errors(
+        self, draft: Draft, widths: dict[str, Width], options: range
+    ) -> dict[str, list[float]]:
+        """By layer and number of bits, how much rounding would change the network's outputs."""
+        return sampled_errors(draft, widths, options)
 
     def with_bits(self, chosen: Mapping[str, int]) -> Self:
         return self.changed({"chosen_bits": dict(chosen)})
@@ -105,11 +118,12 @@ class QuantizerSettings(LowBit):
         return self.chosen_bits
 
     def convert_layers(self, network: nn.Module, task: Task) -> dict[str, QuantizedLayer]:
-        widths = self._widths(network, trace_layers(network, task.example))
+        widths = self._widths(network, task, trace_layers(network, task.example))
         if self.max_bytes:
             for name, width in self.open_widths(network, task).items():
                 widths[name] = replace(width, weight_bits=self.chosen_bits.get(name, 8))
-        elif not any(self.bits == each.weight_bits for each in widths.values()) and not self.layer_bits:
+        is_used = any(self.bits == each.weight_bits for each in widths.values())
+        if not (is_used or self.layer_bits or self.chooses_weight_bits):
             log.warning("No layer has %d bits: the first and last are exceptions. See layer_bits.", self.bits)
         with blamed_on("model"):
             layers = convert(network, widths)
@@ -130,6 +144,10 @@ class Quantization(QuantizerSettings):
     def why_no_decay(self) -> str | None:
         reason = "at 1 bit, decay only drives the latent weights to where their signs flip"
         return reason if self.bits == 1 else None
+
+    def identity(self) -> dict[str, Any]:
+        """The choice of bits has a revision of its own."""
+        return super().identity() | ({"budget_revision": 2} if self.max_bytes else {})
 
     def convert(self, network: nn.Module, task: Task) -> LowBitLayers:
         return QuantizedLayers(network, self.convert_layers(network, task), self.calibration_batches)

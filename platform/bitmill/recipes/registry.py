@@ -1,11 +1,12 @@
 from bitmill.config.settings import Component, Registry
 from bitmill.recipes.binarized import Binarization
-from bitmill.recipes.conversion import Conversion, PostTraining
+from bitmill.recipes.conversion import Conversion
 from bitmill.recipes.feature_probes import LabelPropagation, LogisticProbe
 from bitmill.recipes.fixmatch import FixMatch
 from bitmill.recipes.linear_probe import LinearProbe
 from bitmill.recipes.low_bit import LowBit
 from bitmill.recipes.plugin import PluginRecipe
+from bitmill.recipes.post_training import PostTraining
 from bitmill.recipes.quantized import Quantization
 from bitmill.recipes.shorthand import shorthand
 from bitmill.recipes.simsiam import SimSiam

@@ -17,3 +17,5 @@ class Task:
     """A few normalised images."""
     layer_positions: tuple[int, ...] | None = None
     """See `Model.layer_positions`."""
+    architecture: str | None = None
+    """Equal for networks that differ only in their weights."""

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from importlib.metadata import version
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bitmill.config.errors import InputError, rekeyed
-from bitmill.config.settings import PluginComponent
+from bitmill.config.settings import Family, PluginComponent
 from bitmill.data import keyed
+from bitmill.data.cache import short_hash
 from bitmill.data.images import CPU, ImageData
 from bitmill.data.loader import make_batch
 from bitmill.data.seeding import reseed
@@ -57,7 +59,8 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
         start.load_into(
             network, classifier, data.classes, experiment.init_partial, experiment.model.fit_weights
         )
-    task = Task(data, experiment.data.augment, experiment.epochs, example, experiment.model.layer_positions)
+    positions, architecture = experiment.model.layer_positions, _architecture(experiment, data, outputs)
+    task = Task(data, experiment.data.augment, experiment.epochs, example, positions, architecture)
     learner = recipe.build(network, task)
     learner.held_in_eval += held_in_eval
     learner.classifier_names = classifier
@@ -72,6 +75,13 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
     if not trainable(learner):
         raise InputError("has no parameters to train.", "freeze" if experiment.freeze else "model")
     return learner.train()
+
+
+def _architecture(experiment: Experiment, data: ImageData, outputs: int) -> str:
+    model = experiment.model
+    seed = experiment.seed if isinstance(model, PluginComponent) else None  # It may draw constants.
+    library = version(model.name) if isinstance(model, Family) else None
+    return short_hash((model.identity(), library, seed, experiment.group_norm, data.image_shape, outputs))
 
 
 def new_learner(

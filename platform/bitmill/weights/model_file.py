@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from bitmill.data.images import ImageData
 from bitmill.experiment.schema import Experiment
 from bitmill.lowbit.packed import pack
 from bitmill.recipes.recipe import Learner
@@ -40,6 +41,12 @@ def about_model(experiment: Experiment, checkpoint: dict[str, Any]) -> dict[str,
         "settings": _without_paths({"recipe": recipe} | {key: stored[key] for key in kept}),
         "data": checkpoint["data"] | {"training_marks": []},
     }
+
+
+def about_coming_model(experiment: Experiment, data: ImageData) -> dict[str, Any]:
+    """Before the run has a checkpoint. Its id is another, of the same length."""
+    known = {"id": experiment.id(""), "experiment": experiment.for_run_folder(), "data": data.description()}
+    return about_model(experiment, known)
 
 
 def model_file(learner: Learner, experiment: Experiment, checkpoint: dict[str, Any]) -> bytes:

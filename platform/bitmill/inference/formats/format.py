@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import torch
 from torch import Tensor, nn
@@ -35,7 +35,10 @@ class Original:
     outputs: Tensor
     calibration: Iterable[Tensor] | None
     """Batches of training images, if those are at hand."""
-    as_float: bool
+    architecture: str | None = None
+    """See `Task.architecture`."""
+    form: Literal["float", "qdq"] | None = None
+    """One that the user has asked for."""
 
 
 def is_identical(expected: Tensor, got: Tensor) -> bool:

@@ -1,7 +1,10 @@
-"""`.onnx`: a graph of standard operators, which onnxruntime runs."""
+"""`.onnx`: a graph of standard operators, which onnxruntime runs. `.onnx.gz` is the same in gzip."""
 
+import gzip
 import json
+import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,6 +14,8 @@ from torch import Tensor
 from bitmill.config.errors import InputError, shorten
 from bitmill.inference.formats.format import Draft, Format, Original, Standalone
 from bitmill.lowbit.packed import HEADER_KEY
+
+_MOST_BYTES = 2**31 - 1
 
 
 class OnnxNetwork(Standalone):
@@ -71,12 +76,36 @@ class OnnxFile(Format):
     ending: ClassVar[str] = ".onnx"
     called: ClassVar[str] = "an ONNX file"
     engines: ClassVar[tuple[str, ...]] = ("onnxruntime",)
-    options: ClassVar[tuple[str, ...]] = ("--float",)
+    options: ClassVar[tuple[str, ...]] = ("--float", "--qdq")
 
     def open(self, file: Path) -> OnnxNetwork:
         return OnnxNetwork(file)
 
     def drafts(self, original: Original) -> Iterator[Draft]:
-        from bitmill.inference.onnx_export.candidates import candidates  # onnxscript is slow to import.
+        from bitmill.inference.onnx_export.candidates import drafts  # onnx is slow to import.
 
-        return candidates(original)
+        return drafts(original)
+
+
+class GzippedOnnxFile(OnnxFile):
+    ending: ClassVar[str] = ".onnx.gz"
+
+    def open(self, file: Path) -> OnnxNetwork:
+        with gzip.open(file) as stream:
+            content = stream.read(_MOST_BYTES)
+            if stream.read(1):
+                raise InputError(f"{file} unpacks to more than the 2 GB that an ONNX file can hold.")
+        return OnnxNetwork(file, content)
+
+    def drafts(self, original: Original) -> Iterator[Draft]:
+        return (replace(each, content=gzipped(each.content)) for each in super().drafts(original))
+
+
+def gzipped(content: bytes) -> bytes:
+    """Levels seldom repeat, so the strategies that seek fewer repeats are often the best."""
+
+    def compressed(strategy: int) -> bytes:
+        stream = zlib.compressobj(6, wbits=zlib.MAX_WBITS + 16, strategy=strategy)
+        return stream.compress(content) + stream.flush()
+
+    return min(map(compressed, (zlib.Z_FILTERED, zlib.Z_RLE, zlib.Z_HUFFMAN_ONLY)), key=len)

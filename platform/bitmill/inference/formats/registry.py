@@ -3,11 +3,11 @@ from pathlib import Path
 
 from bitmill.config.errors import InputError, fold, shorten, suggest
 from bitmill.inference.formats.format import Format
-from bitmill.inference.formats.onnx_file import OnnxFile
+from bitmill.inference.formats.onnx_file import GzippedOnnxFile, OnnxFile
 from bitmill.inference.formats.packed_file import PackedFile
 
 PACKED = PackedFile()
-FORMATS: list[Format] = [PACKED, OnnxFile()]
+FORMATS: list[Format] = [PACKED, OnnxFile(), GzippedOnnxFile()]
 
 
 def format_of(file: Path) -> Format | None:

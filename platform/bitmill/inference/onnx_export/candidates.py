@@ -2,112 +2,105 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Self
 
 import onnx
-import torch
 from torch import Tensor, nn
 
 from bitmill.inference.formats.format import Draft, Original
+from bitmill.inference.onnx_export.assembly import assemble
+from bitmill.inference.onnx_export.builder import Builder
 from bitmill.inference.onnx_export.graph import Graph
-from bitmill.inference.onnx_export.lowering import Allowed, Lowering
+from bitmill.inference.onnx_export.lowering import NOT_IN_INT8, Allowed, Lowering
+from bitmill.inference.onnx_export.qdq import as_qdq
 from bitmill.inference.onnx_export.ranges import Term, measure_ranges
-from bitmill.inference.onnx_export.rounding import input_roundings
-from bitmill.inference.onnx_export.tracing import mark, require_size, trace
-from bitmill.lowbit.layers import weight_layers
-from bitmill.lowbit.packed import HEADER_KEY
-
-_MOST_ADDED_ERROR = 0.15
+from bitmill.inference.onnx_export.tolerance import Tolerance
+from bitmill.inference.onnx_export.tracing import trace
+from bitmill.lowbit.layers import first_names, weight_layers
+from bitmill.lowbit.packed import HEADER_KEY, Packed
 
 _NO_IMAGES = "its output must be rounded to 8 bits, which needs the run's images. Name them with data.root"
 _TOO_COARSE = "rounding its output to 8 bits changed the model's answers too much"
 _TOO_DIFFERENT = "integer kernels changed the model's answers too much"
 
-
-def _errors(expected: Tensor, got: Tensor) -> Tensor:
-    return (got - expected).norm(dim=1) / expected.norm(dim=1).mean()
+RangeOf = Callable[[Term], tuple[float, float]]
 
 
 @dataclass(frozen=True)
-class Tolerance:
-    """For another library's arithmetic."""
-
-    median_error: float | None = None
-    """Of a network that rounds its activations. One of them can tip onto the next level, and that spreads."""
-
-    @classmethod
-    def of_rounding(cls, network: nn.Module, images: Tensor, expected: Tensor) -> Self:
-        """5%, or half as much again as the network's own outputs move under invisible noise."""
-        grey_level = (images.max() - images.min()) / 255
-        noise = torch.rand(images.shape, generator=torch.Generator().manual_seed(0)) - 0.5
-        return cls(max(0.05, 1.5 * float(_errors(expected, network(images + grey_level * noise)).median())))
-
-    def accepts(self, expected: Tensor, got: Tensor, rounds_more: bool = False) -> bool:
-        """A graph that `rounds_more` than training did has a limit, however unsteady the network is."""
-        if got.shape != expected.shape or not got.isfinite().all():
-            return False
-        if self.median_error is None:
-            return bool(_errors(expected, got).max() <= 1e-3)
-        agreeing = (got.argmax(1) == expected.argmax(1)).float().mean()
-        limit = min(self.median_error, _MOST_ADDED_ERROR) if rounds_more else self.median_error
-        return bool(_errors(expected, got).median() <= limit and agreeing >= 0.9)
+class Candidate:
+    content: bytes
+    integer_layers: set[str] = field(default_factory=set)
+    reasons: dict[str, str] = field(default_factory=dict)
+    """By layer, why it computes in float, though its weights and its input are low-bit."""
+    rounds_more: bool = False
 
 
-def candidates(original: Original) -> Iterator[Draft]:
+class Traced:
+    """An architecture, which is written with any weights."""
+
+    def __init__(self, plain: nn.Module, images: Tensor, architecture: str | None) -> None:
+        self.layers, self._first_names = list(weight_layers(plain)), first_names(plain)
+        self._model = trace(plain, images, architecture)
+
+    def candidates(self, packed: Packed, ranges: Callable[[Graph], RangeOf] | None) -> Iterator[Candidate]:
+        """Without `ranges`, nothing is rounded that training did not round."""
+        graph = Graph(self._model, packed, self._first_names)
+        tiers = [Allowed(why_no_rounding=_NO_IMAGES), Allowed(why_no_integers=_TOO_DIFFERENT)]
+        if not (graph.roundings and graph.levels):
+            del tiers[1:]
+        elif ranges:
+            tiers[:1] = Allowed(range_of=ranges(graph)), Allowed(why_no_rounding=_TOO_COARSE)
+        for tier in tiers:
+            lowering = Lowering(graph, tier)
+            whole, content = (
+                lowering.integer_layers - lowering.reasons.keys(),
+                _content(lowering.builder, graph, packed),
+            )
+            yield Candidate(content, whole, lowering.reasons, tier.range_of is not None)
+
+    def qdq(self, packed: Packed) -> Candidate:
+        graph = Graph(self._model, packed, self._first_names)
+        builder, too_wide = as_qdq(graph)
+        whole = {*graph.layers.values()} & packed.input_bits.keys() - too_wide
+        return Candidate(_content(builder, graph, packed), whole, dict.fromkeys(too_wide, NOT_IN_INT8))
+
+
+def _content(builder: Builder, graph: Graph, packed: Packed) -> bytes:
+    model = assemble(builder, graph)
+    onnx.helper.set_model_props(model, {HEADER_KEY: json.dumps(packed.about, separators=(",", ":"))})
+    return model.SerializeToString()
+
+
+def drafts(original: Original) -> Iterator[Draft]:
     packed, images, tolerance = original.packed, original.images, Tolerance()
     if packed.input_bits:
         tolerance = Tolerance.of_rounding(original.network_of(packed), images, original.outputs)
-
-    def draft(model: onnx.ModelProto, whole: list[str], floats: dict[str, str], rounds_more: bool) -> Draft:
-        """`floats` says of a low-bit model, by name, why a layer computes in float."""
-        onnx.helper.set_model_props(model, {HEADER_KEY: json.dumps(packed.about)})
-        # Whether a faster graph was impossible without images, or failed the check.
-        is_fallback = not {_NO_IMAGES, _TOO_COARSE, _TOO_DIFFERENT}.isdisjoint(floats.values())
-        report = {"integer_layers": whole, "float_layers": floats, "is_fallback": is_fallback}
-        return Draft(model.SerializeToString(), partial(tolerance.accepts, rounds_more=rounds_more), report)
-
-    if original.as_float or not packed.levels:
-        yield draft(trace(original.network_of(packed), images), [], {}, False)
-        return
-    plain = original.network_of(packed.with_float_inputs())
-    names, roundings = list(weight_layers(plain)), input_roundings(packed)
-    levels = {key.rpartition(".")[0]: each for key, each in packed.levels.items()}
-    require_size(sum(each.codes.numel() * each.bits // 8 for each in levels.values()))
-    mark(plain, levels, roundings)
-    graph = Graph(trace(plain, images))
-
-    def lower(allowed: Allowed) -> Lowering:
-        return Lowering(graph, levels, roundings, allowed)
-
-    def reason(name: str, lowering: Lowering) -> str:
-        if name not in levels:
-            return "its weights are float"
-        if name not in roundings:
-            return "its input is float"
-        return lowering.reasons.get(name, "onnxruntime has no integer kernel for it")
-
-    tiers = [Allowed(why_no_rounding=_NO_IMAGES), Allowed(why_no_integers=_TOO_DIFFERENT)]
-    if original.calibration is not None:
-        range_of = _ranges(graph, lower, original.calibration)
-        tiers[:1] = Allowed(range_of=range_of), Allowed(why_no_rounding=_TOO_COARSE)
-    for tier in tiers:
-        lowering = lower(tier)
-        whole = lowering.integer_layers - lowering.reasons.keys()
-        yield draft(
-            lowering.builder.finish(graph.model),
-            [name for name in names if name in whole],
-            {name: reason(name, lowering) for name in names if name not in whole},
-            tier.range_of is not None,
-        )
+    traced = Traced(original.network_of(packed.with_float_inputs()), images, original.architecture)
+    if original.form == "float":
+        packed = replace(packed, levels={})
+    ranges = None if original.calibration is None else partial(_measured, original.calibration)
+    for each in [traced.qdq(packed)] if original.form == "qdq" else traced.candidates(packed, ranges):
+        others = (name for name in traced.layers if name not in each.integer_layers and packed.levels)
+        floats = {name: each.reasons.get(name) or _why_float(name, packed) for name in others}
+        report = {
+            "integer_layers": [name for name in traced.layers if name in each.integer_layers],
+            "float_layers": floats,
+            # Whether a faster graph was impossible without images, or failed the check.
+            "is_fallback": not {_NO_IMAGES, _TOO_COARSE, _TOO_DIFFERENT}.isdisjoint(floats.values()),
+        }
+        yield Draft(each.content, partial(tolerance.accepts, rounds_more=each.rounds_more), report)
 
 
-def _ranges(
-    graph: Graph, lower: Callable[[Allowed], Lowering], batches: Iterable[Tensor]
-) -> Callable[[Term], tuple[float, float]]:
-    """In the float graph, of the values that the integer one asks about."""
+def _why_float(layer: str, packed: Packed) -> str:
+    if f"{layer}.weight".lstrip(".") not in packed.levels:
+        return "its weights are float"
+    return "onnxruntime has no integer kernel for it" if layer in packed.input_bits else "its input is float"
+
+
+def _measured(batches: Iterable[Tensor], graph: Graph) -> RangeOf:
+    """In the float graph, the ranges of the values that the integer one asks about."""
     asked: dict[Term, tuple[float, float]] = {}
-    lower(Allowed(range_of=lambda term: asked.setdefault(term, (0.0, 1.0))))
-    builder = lower(Allowed(why_no_integers=_TOO_DIFFERENT)).builder
-    return (measure_ranges(builder, graph.model, list(asked), batches) if asked else {}).__getitem__
+    Lowering(graph, Allowed(range_of=lambda term: asked.setdefault(term, (0.0, 1.0))))
+    builder = Lowering(graph, Allowed(why_no_integers=_TOO_DIFFERENT)).builder
+    return (measure_ranges(builder, graph, list(asked), batches) if asked else {}).__getitem__

@@ -1,17 +1,16 @@
-"""Reading an ONNX graph, and writing the one that takes its place."""
+"""A traced graph, with a model's weights and roundings in their places."""
 
-import itertools
 from collections import defaultdict
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import onnx
 from numpy.typing import NDArray
 from onnx import NodeProto, helper, numpy_helper
-from onnxscript import optimizer
 
+from bitmill.inference.onnx_export.rounding import Rounding, input_roundings
 from bitmill.inference.onnx_export.tracing import DOMAIN
+from bitmill.lowbit.layers import Levels
+from bitmill.lowbit.packed import Packed
 
 OUTPUT = NodeProto(op_type="(output)")
 """Stands among the consumers of a value that the graph returns."""
@@ -22,78 +21,45 @@ def attributes(node: NodeProto) -> dict[str, Any]:
 
 
 class Graph:
-    def __init__(self, model: onnx.ModelProto) -> None:
-        self.model, self.nodes = model, list(model.graph.node)
-        self._constants = {each.name: each for each in model.graph.initializer}
+    """A marker stays only where its layer rounds its input."""
+
+    def __init__(self, traced: onnx.ModelProto, packed: Packed, first_names: dict[str, str]) -> None:
+        self.model, self.nodes = traced, list[NodeProto]()
+        self.constants: dict[str, NDArray[Any]] = {
+            each.name: numpy_helper.to_array(each) for each in traced.graph.initializer
+        }
+        self.constants |= {each.name: packed.state[each.name].numpy() for each in traced.graph.input[1:]}
+        self.levels: dict[str, Levels] = packed.levels
+        """By the name of the weight, as are the `layers`."""
+        self.layers = {key: first_names[key.rpartition(".")[0]] for key in packed.levels}
+        self.roundings: dict[str, Rounding] = {}
+        """By the name of the rounded value."""
+        self._by_layer, unmarked = input_roundings(packed), dict[str, str]()
+        for each in traced.graph.node:
+            (node := NodeProto()).CopyFrom(each)
+            node.input[:] = [unmarked.get(name, name) for name in each.input]
+            if node.domain == DOMAIN:
+                if (rounding := self._by_layer.get(attributes(node)["layer"].decode())) is None:
+                    unmarked[node.output[0]] = node.input[0]
+                    continue
+                self.roundings[node.output[0]] = rounding
+            self.nodes.append(node)
         self.producers = {name: node for node in self.nodes for name in node.output}
         self.consumers: dict[str, list[NodeProto]] = defaultdict(list)
         for node in self.nodes:
             for name in node.input if node.op_type != "Shape" else ():  # A shape reads no values.
                 self.consumers[name].append(node)
-        for output in model.graph.output:
+        for output in traced.graph.output:
             self.consumers[output.name].append(OUTPUT)
-
-    def constant(self, name: str) -> NDArray[Any]:
-        return numpy_helper.to_array(self._constants[name])
 
     def are_constant(self, names: list[str]) -> bool:
         """An empty name is an optional input that was left out."""
-        return all(name in self._constants for name in names if name)
+        return all(name in self.constants for name in names if name)
+
+    def rounding_into(self, weight: str) -> Rounding | None:
+        """Of the input of that weight's layer."""
+        return self._by_layer.get(self.layers[weight])
 
     def only_consumer(self, name: str) -> NodeProto | None:
         consumers = self.consumers[name]
         return consumers[0] if len(consumers) == 1 else None
-
-    def marked_layer(self, name: str, kind: str) -> str | None:
-        """The layer whose marker of that kind gives this value."""
-        node = self.producers.get(name)
-        is_marker = node is not None and (node.domain, node.op_type) == (DOMAIN, kind)
-        return attributes(node)["layer"].decode() if node and is_marker else None
-
-
-class Builder:
-    def __init__(self) -> None:
-        self.nodes: list[NodeProto] = []
-        self._constants: list[onnx.TensorProto] = []
-        self._numbers = itertools.count()
-
-    def _new_name(self) -> str:
-        return f"#{next(self._numbers)}"
-
-    def constant(self, array: Any) -> str:
-        self._constants.append(numpy_helper.from_array(np.asarray(array), name := self._new_name()))
-        return name
-
-    def add(self, operator: str, *inputs: Any, output: str | None = None, **attributes: Any) -> str:
-        """An input is a value's name, or a numpy constant. Returns the output's name."""
-        output = output or self._new_name()
-        names = [each if isinstance(each, str) else self.constant(each) for each in inputs]
-        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
-        return output
-
-    def branch(self, fill: Callable[[], str]) -> onnx.GraphProto:
-        """For `If`, with the nodes that `fill` adds. It holds their constants, which go with it."""
-        outer, (self.nodes, self._constants) = (self.nodes, self._constants), ([], [])
-        result = helper.make_empty_tensor_value_info(fill())
-        graph = helper.make_graph(self.nodes, self._new_name(), [], [result], self._constants)
-        self.nodes, self._constants = outer
-        return graph
-
-    def finish(self, source: onnx.ModelProto, outputs: list[str] | None = None) -> onnx.ModelProto:
-        """The source with these nodes for its own, and without what its outputs do not need."""
-        old = source.graph
-        returned = [
-            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs or ()
-        ]
-        graph = helper.make_graph(
-            self.nodes, old.name, old.input, returned or old.output, [*old.initializer, *self._constants]
-        )
-        model = helper.make_model(
-            graph,
-            ir_version=source.ir_version,
-            producer_name=DOMAIN,
-            functions=source.functions,
-            opset_imports=[each for each in source.opset_import if each.domain != DOMAIN],
-        )
-        optimizer.remove_unused_nodes(model)
-        return model

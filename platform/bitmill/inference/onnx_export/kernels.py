@@ -1,6 +1,5 @@
 """One layer as an integer operator of standard ONNX."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import TensorProto
 
-from bitmill.inference.onnx_export.graph import Builder
+from bitmill.inference.onnx_export.builder import Builder
 from bitmill.inference.onnx_export.rounding import Affine, Rounding
-from bitmill.inference.onnx_export.weights import add_multiple
 from bitmill.lowbit.layers import Levels, middle
 
 # x86 processors without VNNI add pairs of uint8 x int8 products in 16 bits, and cut off the rest.
@@ -25,13 +23,26 @@ def integer_range(levels: Levels) -> tuple[int, int]:
     return factor, int(factor * centre)
 
 
+def may_saturate(levels: Levels, rounding: Rounding) -> bool:
+    """If so, its weights are given unsigned, for which the kernels are slower but exact everywhere."""
+    return integer_range(levels)[1] * rounding.highest_byte > _LARGEST_PRODUCT
+
+
+def add_multiple(builder: Builder, levels: Levels, factors: NDArray, output: str | None = None) -> str:
+    """The levels about zero, times factors that broadcast over them."""
+    return builder.add("Mul", builder.centred(levels), factors.astype(np.float32), output=output)
+
+
+def by_row(vector: NDArray, weight_dims: int) -> NDArray:
+    return vector.reshape(-1, *[1] * (weight_dims - 1))
+
+
 @dataclass(frozen=True)
 class IntegerLayer:
     builder: Builder
     x: str
     """Its input, as `rounding.affine` holds it."""
     rounding: Rounding
-    codes: str
     levels: Levels
 
     def _steps(self) -> NDArray[np.float64]:
@@ -40,10 +51,10 @@ class IntegerLayer:
     def add_product(self, output: str | None = None) -> str:
         """x times the transposed weight, as exact sums that are then scaled in float32."""
         builder, affine, factor = self.builder, self.rounding.affine, integer_range(self.levels)[0]
-        weight = builder.add("Transpose", add_multiple(builder, self.codes, self.levels, np.array(factor)))
-        sums = self._add_unsaturated(
-            weight, lambda w, zero: builder.add("MatMulInteger", self.x, w, affine.operands[1], zero)
+        weight, zero = self._add_bytes(
+            builder.add("Transpose", add_multiple(builder, self.levels, np.array(factor)))
         )
+        sums = builder.add("MatMulInteger", self.x, weight, affine.operands[1], zero)
         scales = (affine.scale * self._steps() / factor).astype(np.float32)
         return builder.add("Mul", builder.add("Cast", sums, to=TensorProto.FLOAT), scales, output=output)
 
@@ -64,41 +75,18 @@ class IntegerLayer:
         is_constant |= np.abs(scales) < np.finfo(np.float32).tiny
         factors[is_constant], scales[is_constant] = 0, result.scale / affine.scale / 256
         bias_units = np.rint(bias / (affine.scale * scales)).clip(-_LARGEST_BIAS, _LARGEST_BIAS)
-        weight = add_multiple(
-            builder, self.codes, levels, factors.reshape(-1, *[1] * (levels.codes.ndim - 1))
-        )
-        shared_scales, shared_bias = map(
-            builder.constant, (scales.astype(np.float32), bias_units.astype(np.int32))
-        )
-        return self._add_unsaturated(
-            weight,
-            lambda w, zero: builder.add(
-                "QLinearConv",
-                *(self.x, *affine.operands),
-                *(w, shared_scales, zero),
-                *(*result.operands, shared_bias),
-                **attributes,
-            ),
-        )
-
-    def _add_unsaturated(self, weight: str, kernel: Callable[[str, Any], str]) -> str:
-        """Where products could saturate, the file tests the processor as it is opened.
-
-        One that fails gets unsigned weights, whose kernels are slower and exact.
-        """
-        builder = self.builder
-
-        def signed() -> str:
-            return kernel(builder.add("Cast", weight, to=TensorProto.INT8), np.int8(0))
-
-        def unsigned() -> str:
-            shifted = builder.add("Add", weight, np.float32(128))
-            return kernel(builder.add("Cast", shifted, to=TensorProto.UINT8), np.uint8(128))
-
-        if integer_range(self.levels)[1] * self.rounding.highest_byte <= _LARGEST_PRODUCT:
-            return signed()
-        sums = builder.add("MatMulInteger", np.full((4, 4), 255, np.uint8), np.full((4, 4), 127, np.int8))
-        is_exact = builder.add("Equal", builder.add("ReduceMin", sums, keepdims=0), np.int32(4 * 255 * 127))
+        weight, zero = self._add_bytes(add_multiple(builder, levels, by_row(factors, levels.codes.ndim)))
         return builder.add(
-            "If", is_exact, then_branch=builder.branch(signed), else_branch=builder.branch(unsigned)
+            "QLinearConv",
+            *(self.x, *affine.operands),
+            *(weight, scales.astype(np.float32), builder.add("Expand", zero, np.array(scales.shape))),
+            *(*result.operands, bias_units.astype(np.int32)),
+            **attributes,
         )
+
+    def _add_bytes(self, weight: str) -> tuple[str, np.integer]:
+        """Those of a weight that is whole numbers already, and their zero point."""
+        if not may_saturate(self.levels, self.rounding):
+            return self.builder.add("Cast", weight, to=TensorProto.INT8), np.int8(0)
+        shifted = self.builder.add("Add", weight, np.float32(128))
+        return self.builder.add("Cast", shifted, to=TensorProto.UINT8), np.uint8(128)

@@ -4,25 +4,23 @@ Every value of the marked graph gets a float32 form under its own name, and some
 Whatever nothing reads is removed at the end.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 from onnx import NodeProto, TensorProto
 
-from bitmill.inference.onnx_export.graph import OUTPUT, Builder, Graph, attributes
-from bitmill.inference.onnx_export.kernels import IntegerLayer, integer_range
+from bitmill.inference.onnx_export.builder import Builder
+from bitmill.inference.onnx_export.graph import OUTPUT, Graph, attributes
+from bitmill.inference.onnx_export.kernels import IntegerLayer, add_multiple, by_row, integer_range
 from bitmill.inference.onnx_export.ranges import Term
 from bitmill.inference.onnx_export.rounding import Affine, Rounding
-from bitmill.inference.onnx_export.tracing import INPUT, WEIGHT
-from bitmill.inference.onnx_export.weights import add_codes, add_multiple
-from bitmill.lowbit.layers import Levels
 
 # These give the same whether their input is rounded or their output.
 _COMMUTING = ("Relu", "Clip", "MaxPool", "Reshape", "Flatten", "Identity")
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
-_NOT_IN_INT8 = "8 bits of the symmetric grid do not fit a byte, and those of grid: zero do"
+NOT_IN_INT8 = "8 bits of the symmetric grid do not fit a byte, and those of grid: zero do"
 
 
 @dataclass(frozen=True)
@@ -36,17 +34,16 @@ class Allowed:
 
 
 class Lowering:
-    def __init__(
-        self, graph: Graph, levels: Mapping[str, Levels], roundings: Mapping[str, Rounding], allowed: Allowed
-    ) -> None:
-        self._graph, self._levels, self._roundings, self._allowed = graph, levels, roundings, allowed
+    def __init__(self, graph: Graph, allowed: Allowed) -> None:
+        self._graph, self._allowed = graph, allowed
         self.builder = Builder()
         self.integer_layers: set[str] = set()
         self.reasons: dict[str, str] = {}
         """By layer with low-bit weights, why one of its calls stayed float."""
-        self._codes: dict[str, str] = {}
         self._bytes: dict[str, tuple[str, Affine]] = {}
         self._folded: set[str] = set()
+        for key, levels in graph.levels.items():
+            add_multiple(self.builder, levels, levels.step.numpy(), key)
         for node in graph.nodes:
             if node.output[0] not in self._folded and not self._lower(node):
                 self.builder.nodes.append(node)
@@ -54,16 +51,11 @@ class Lowering:
     def _lower(self, node: NodeProto) -> bool:
         """False if the node stays as it is."""
         output = node.output[0]
-        if (layer := self._graph.marked_layer(output, WEIGHT)) is not None:
-            levels = self._levels[layer]
-            self._codes[layer] = self._codes.get(layer) or add_codes(self.builder, levels)
-            add_multiple(self.builder, self._codes[layer], levels, levels.step.numpy(), output)
-            return True
-        if rounding := self._rounding_of(output):
+        if rounding := self._graph.roundings.get(output):
             rounding.add_in_float(self.builder, node.input[0], output)
             return True
         if node.op_type in ("Conv", "Gemm", "MatMul"):
-            return self._lower_layer(node)
+            return self._lower_layer(node) or self._fold_batch_norm(node)
         if node.op_type == "Add" and any(name in self._bytes for name in node.input):
             return self._lower_sum(node)
         if self._commutes(node) and node.input[0] in self._bytes:
@@ -71,27 +63,21 @@ class Lowering:
             return True
         return False
 
-    def _rounding_of(self, name: str) -> Rounding | None:
-        layer = self._graph.marked_layer(name, INPUT)
-        return None if layer is None else self._roundings[layer]
-
     def _commutes(self, node: NodeProto) -> bool:
         has_fixed_bounds = node.op_type != "Clip" or self._graph.are_constant(node.input[1:])
         return node.op_type in _COMMUTING and len(node.output) == 1 and has_fixed_bounds
 
     def _lower_layer(self, node: NodeProto) -> bool:
-        if (layer := self._layer_of(node)) is None:
+        graph, builder = self._graph, self.builder
+        key, rounding = self._weight_of(node), graph.roundings.get(node.input[0])
+        if key not in graph.levels or rounding is None:
             return False
-        rounding, levels, builder = self._rounding_of(node.input[0]), self._levels[layer], self.builder
-        if rounding is None:
-            return False
+        layer, levels = graph.layers[key], graph.levels[key]
         if integer_range(levels)[1] > 128 or rounding.highest_byte > 255:
-            return self._stays_float(layer, _NOT_IN_INT8)
+            return self._stays_float(layer, NOT_IN_INT8)
         if self._allowed.why_no_integers:
             return self._stays_float(layer, self._allowed.why_no_integers)
-        kernel = IntegerLayer(
-            builder, self._add_bytes(node.input[0], rounding), rounding, self._codes[layer], levels
-        )
+        kernel = IntegerLayer(builder, self._add_bytes(node.input[0], rounding), rounding, levels)
         if node.op_type == "Conv":
             output, gain, bias = self._with_batch_norm(node, len(levels.codes))
             if OUTPUT in self._graph.consumers[self._end_of_chain(output)]:
@@ -99,9 +85,7 @@ class Lowering:
             if (result := self._affine_for(output)) is None:
                 return self._stays_float(layer, self._allowed.why_no_rounding)
             self._hold(output, kernel.add_convolution(gain, bias, result, attributes(node)), result)
-            if output != node.output[0]:
-                self._folded.add(output)
-                builder.add("Identity", output, output=node.output[0])  # For those who read its shape.
+            self._note_folded(node, output)
         elif len(node.input) > 2:
             builder.add("Add", kernel.add_product(), node.input[2], output=node.output[0])
         else:
@@ -109,12 +93,35 @@ class Lowering:
         self.integer_layers.add(layer)
         return True
 
+    def _fold_batch_norm(self, node: NodeProto) -> bool:
+        """Into a float convolution, which then has two numbers for each channel where it had five."""
+        graph, builder, key = self._graph, self.builder, node.input[1]
+        if node.op_type != "Conv" or not graph.are_constant(node.input[1:]):
+            return False
+        output, gain, bias = self._with_batch_norm(node, len(values := graph.constants[key]))
+        if output == node.output[0]:
+            return False
+        gain, levels = by_row(gain, values.ndim), graph.levels.get(key)
+        weight = (
+            add_multiple(builder, levels, gain * levels.step.numpy())
+            if levels
+            else values * gain.astype(np.float32)
+        )
+        builder.add("Conv", node.input[0], weight, _tidied(bias), output=output, **attributes(node))
+        self._note_folded(node, output)
+        return True
+
+    def _note_folded(self, node: NodeProto, output: str) -> None:
+        if output != node.output[0]:
+            self._folded.add(output)
+            self.builder.add("Identity", output, output=node.output[0])  # For those who read its shape.
+
     def _stays_float(self, layer: str, reason: str) -> bool:
         self.reasons[layer] = reason
         return False
 
-    def _layer_of(self, node: NodeProto) -> str | None:
-        """If the node is a low-bit convolution or linear layer, as torch writes those."""
+    def _weight_of(self, node: NodeProto) -> str | None:
+        """If the node is a convolution or linear layer, as torch writes those."""
         weight, given = node.input[1], attributes(node)
         if node.op_type == "MatMul":
             source = self._graph.producers.get(weight)
@@ -127,16 +134,16 @@ class Lowering:
                 return None
         if node.op_type == "Conv" and not self._graph.are_constant(node.input[2:]):
             return None
-        return self._graph.marked_layer(weight, WEIGHT)
+        return weight
 
     def _with_batch_norm(self, node: NodeProto, channels: int) -> tuple[str, NDArray, NDArray]:
         """The output after any batch-norm that follows, and each channel's gain and bias up to there."""
         graph = self._graph
-        bias = graph.constant(node.input[2]).astype(np.float64) if node.input[2:] else np.zeros(channels)
+        bias = graph.constants[node.input[2]].astype(np.float64) if node.input[2:] else np.zeros(channels)
         norm = graph.only_consumer(node.output[0])
         if not (norm and norm.op_type == "BatchNormalization" and graph.are_constant(norm.input[1:])):
             return node.output[0], np.ones(channels), bias
-        weight, shift, mean, variance = (graph.constant(name).astype(np.float64) for name in norm.input[1:])
+        weight, shift, mean, variance = (graph.constants[name].astype(np.float64) for name in norm.input[1:])
         gain = weight / np.sqrt(variance + attributes(norm).get("epsilon", 1e-5))
         return norm.output[0], gain, shift + gain * (bias - mean)
 
@@ -149,7 +156,8 @@ class Lowering:
         """That of the next layer's input if nothing else reads the value, and otherwise a calibrated one."""
         end = self._end_of_chain(name)
         readers = [
-            self._rounding_of(node.output[0]) if node.output else None for node in self._graph.consumers[end]
+            self._graph.roundings.get(node.output[0]) if node.output else None
+            for node in self._graph.consumers[end]
         ]
         first = next((each for each in readers if each and each.has_zero), None)
         if first and set(readers) == {first}:
@@ -189,7 +197,7 @@ class Lowering:
         terms = []
         for name in node.input:
             if name in floats and (affine := self._affine_for(name)):
-                held = self._add_quantized(name, affine, 255)
+                held = affine.add_bytes(builder, name)
             else:
                 held, affine = self._bytes[name]
             terms.append(builder.add("DequantizeLinear", held, *affine.operands))
@@ -198,17 +206,12 @@ class Lowering:
         )
         return True
 
-    def _add_quantized(self, name: str, affine: Affine, highest: int) -> str:
-        """The clip also keeps onnxruntime from rounding ahead of a pooling, which is slow."""
-        ends = (np.float32((level - affine.zero) * affine.scale) for level in (0, highest))
-        return self.builder.add("QuantizeLinear", self.builder.add("Clip", name, *ends), *affine.operands)
-
     def _lower_commuting(self, node: NodeProto) -> None:
         held, affine = self._bytes[node.input[0]]
         if node.op_type in ("Relu", "Clip"):
             bounds = [0.0 if node.op_type == "Relu" else -np.inf, np.inf]
             for place, name in enumerate(node.input[1:]):
-                bounds[place] = float(self._graph.constant(name)) if name else bounds[place]
+                bounds[place] = float(self._graph.constants[name]) if name else bounds[place]
             held = self._add_clip(held, *map(affine.byte, bounds))
         else:
             held = self.builder.add(node.op_type, held, *node.input[1:], **attributes(node))
@@ -220,13 +223,18 @@ class Lowering:
     def _add_bytes(self, rounded: str, rounding: Rounding) -> str:
         """A layer's rounded input, as `rounding.affine` holds it."""
         builder, affine, source = self.builder, rounding.affine, self._graph.producers[rounded].input[0]
-        if not rounding.has_zero:
-            return builder.add("QuantizeLinear", rounded, *affine.operands)
-        if source not in self._bytes:
-            return self._add_quantized(source, affine, rounding.highest)
+        if not rounding.has_zero or source not in self._bytes:
+            return rounding.add_bytes(builder, source)
         held, before = self._bytes[source]
         if before != affine:
             held = builder.add(
                 "QuantizeLinear", builder.add("DequantizeLinear", held, *before.operands), *affine.operands
             )
         return self._add_clip(held, np.uint8(0), np.uint8(rounding.highest))
+
+
+def _tidied(bias: NDArray[np.float64]) -> NDArray[np.float32]:
+    """As float16 numbers, if it was made to be those and only float32's rounding has moved it since."""
+    short = bias.clip(-65504, 65504).astype(np.float16)
+    is_near = np.abs(short - bias).max() <= 1e-6 * max(1, np.abs(bias).max())
+    return (short if is_near else bias).astype(np.float32)

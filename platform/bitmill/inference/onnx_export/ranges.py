@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-import onnx
-import onnxruntime
 import torch
 from torch import Tensor
 
 from bitmill.config.errors import InputError
-from bitmill.inference.onnx_export.graph import Builder
+from bitmill.inference.onnx_export.assembly import assemble
+from bitmill.inference.onnx_export.builder import Builder
+from bitmill.inference.onnx_export.graph import Graph
 from bitmill.inference.onnx_export.tracing import INPUT_NAME
 from bitmill.runs.errors import ExportFailed
 
@@ -22,9 +22,11 @@ _CUTS = 2 ** -np.arange(0, 3, 1 / 16)
 
 
 def measure_ranges(
-    builder: Builder, source: onnx.ModelProto, terms: Sequence[Term], batches: Iterable[Tensor]
+    builder: Builder, graph: Graph, terms: Sequence[Term], batches: Iterable[Tensor]
 ) -> dict[Term, tuple[float, float]]:
     """`builder` holds the graph in float."""
+    import onnxruntime
+
     # The ReLU hides how far a term lies below minus the other one, and that is often most of its range.
     outputs = [
         builder.add("Max", name, builder.add("Neg", other)) if other else builder.add("Identity", name)
@@ -32,7 +34,7 @@ def measure_ranges(
     ]
     counts = torch.zeros(len(terms), len(_BINS), dtype=torch.long)
     try:
-        content = builder.finish(source, outputs).SerializeToString()
+        content = assemble(builder, graph, outputs).SerializeToString()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 4
         session = onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"])

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import TensorProto
 
-from bitmill.inference.onnx_export.graph import Builder
+from bitmill.inference.onnx_export.builder import Builder
+from bitmill.inference.onnx_export.tracing import INPUT_NAME
 from bitmill.lowbit.layers import middle
 from bitmill.lowbit.packed import Packed
 from bitmill.lowbit.quantizer import positive
@@ -27,6 +28,13 @@ class Affine:
 
     def byte(self, value: float) -> np.uint8:
         return np.uint8(np.clip(np.rint(np.float32(value) / np.float32(self.scale)) + self.zero, 0, 255))
+
+    def add_bytes(self, builder: Builder, x: str, highest: int = 255) -> str:
+        """The clip also keeps onnxruntime from rounding ahead of a pooling, which is slow."""
+        low, high = (np.float32((level - self.zero) * self.scale) for level in (0, highest))
+        if x == INPUT_NAME:  # Up to 1.23, onnxruntime cannot open a file that clips its input.
+            return builder.add("QuantizeLinear", builder.add("Min", x, high), *self.operands)
+        return builder.add("QuantizeLinear", builder.add("Clip", x, low, high), *self.operands)
 
     @classmethod
     def covering(cls, low: float, high: float, next_step: float | None) -> "Affine":
@@ -61,7 +69,13 @@ class Rounding:
         """Without zero, the levels are odd multiples of half a step."""
         return Affine(self.step, int(self.offset)) if self.has_zero else Affine(self.step / 2, self.highest)
 
-    def add_in_float(self, builder: Builder, x: str, output: str) -> None:
+    def add_bytes(self, builder: Builder, x: str) -> str:
+        """x rounded, as `affine` holds it."""
+        if self.has_zero:
+            return self.affine.add_bytes(builder, x, self.highest)
+        return builder.add("QuantizeLinear", self.add_in_float(builder, x), *self.affine.operands)
+
+    def add_in_float(self, builder: Builder, x: str, output: str | None = None) -> str:
         step, offset = np.float32(self.step), np.float32(self.offset)
         if self.is_sign:
             level = builder.add("Cast", builder.add("Greater", x, np.float32(0)), to=TensorProto.FLOAT)
@@ -70,7 +84,7 @@ class Rounding:
             level = builder.add(
                 "Round", builder.add("Clip", position, np.float32(0), np.float32(self.highest))
             )
-        builder.add("Mul", builder.add("Sub", level, offset), step, output=output)
+        return builder.add("Mul", builder.add("Sub", level, offset), step, output=output)
 
 
 def input_roundings(packed: Packed) -> dict[str, Rounding]:

@@ -1,65 +1,62 @@
-"""A network's graph as torch writes it, with a marker in place of each low-bit weight and input."""
+"""An architecture's graph as torch writes it, without its weights. Tracing is slow, so the graph is kept."""
 
 import logging
 import warnings
-from collections.abc import Collection
 from functools import partial
 from typing import Any
 
 import onnx
 import torch
-from onnxscript import ir
 from torch import Tensor, nn
 
-from bitmill.lowbit.layers import LowBitLayer, mix_in
+from bitmill.data.cache import kept, short_hash
+from bitmill.lowbit.layers import hooked, weight_layers
 from bitmill.runs.errors import ExportFailed
+from bitmill.runs.provenance import versions
 from bitmill.tf32 import without_tf32
 
-DOMAIN, WEIGHT, INPUT = "bitmill", "Weight", "Input"
-INPUT_NAME = "images"
+DOMAIN, INPUT_NAME = "bitmill", "images"
 MOST_BYTES = 2_000_000_000
 """Protobuf's limit for one file, less some room for the graph."""
+_REVISION = 1
+"""Raise it when what is kept changes."""
 
 
-def _marker(kind: str, inputs: tuple[Tensor, ...], layer: str, like: Tensor) -> Tensor:
-    """torch's optimizer cannot see through it, and so folds no batch-norm into a weight."""
-    return torch.onnx.ops.symbolic(
-        f"{DOMAIN}::{kind}", inputs, {"layer": layer}, dtype=like.dtype, shape=like.shape, version=1
-    )
+def trace(network: nn.Module, images: Tensor, architecture: str | None = None) -> onnx.ModelProto:
+    """Of a plain network, for batches of any size. It is kept on disk for that `Task.architecture`.
+
+    The tensors of the state dict are further inputs, under their keys. Each layer's input passes through a
+    marker, which is an operator of `DOMAIN` and has the layer's name.
+    """
+    if architecture is None:
+        return onnx.load_from_string(_traced(network, images))
+    import onnxscript
+
+    shapes = [(name, each.shape) for name, each in network.named_parameters()]  # Tied ones count once.
+    state = short_hash((_REVISION, versions(), onnxscript.__version__, repr(network)))
+    content = kept((architecture, shapes), state, ".graph", partial(_traced, network, images))
+    return onnx.load_from_string(content)
 
 
-class _MarkedLayer(LowBitLayer):
-    marker_name: str
-
-    @property
-    def weight(self) -> Tensor:
-        return _marker(WEIGHT, (), self.marker_name, self.latent_weight)
-
-    def levels(self) -> None:
+def _mark_input(name: str, layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    if not (inputs and isinstance(x := inputs[0], Tensor)):
         return None
+    like: dict[str, Any] = {"dtype": x.dtype, "shape": x.shape, "version": 1}
+    return torch.onnx.ops.symbolic(f"{DOMAIN}::Input", (x,), {"layer": name}, **like), *inputs[1:]
 
 
-def _mark_input(name: str, layer: nn.Module, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    return _marker(INPUT, inputs[:1], name, inputs[0]), *inputs[1:]
+def _traced(network: nn.Module, images: Tensor) -> bytes:
+    from onnxscript import ir  # It is slow to import.
 
-
-def mark(network: nn.Module, weights: Collection[str], inputs: Collection[str]) -> None:
-    """Takes a plain network and the names of layers. Afterwards it can only be traced."""
-    for name, layer in network.named_modules():
-        if name in weights:
-            mix_in(_MarkedLayer, layer).marker_name = name
-        if name in inputs:
-            layer.register_forward_pre_hook(partial(_mark_input, name))
-
-
-def trace(network: nn.Module, images: Tensor) -> onnx.ModelProto:
-    """For batches of any size."""
     noisy = logging.getLogger("torch.onnx")
     level = noisy.level
     noisy.setLevel(logging.ERROR)
     try:
-        # The exporter fails while a program has TF32 off for convolutions alone.
-        with warnings.catch_warnings(action="ignore"), without_tf32():
+        with (
+            warnings.catch_warnings(action="ignore"),
+            without_tf32(),  # The exporter fails while a program has TF32 off for convolutions alone.
+            hooked(weight_layers(network), _mark_input, before=True),
+        ):
             program: Any = torch.onnx.export(
                 network,
                 (torch.cat([images[:1], images[-1:]]),),  # A size of 1 would be taken for a constant.
@@ -67,21 +64,26 @@ def trace(network: nn.Module, images: Tensor) -> onnx.ModelProto:
                 output_names=["outputs"],
                 dynamic_shapes=({0: torch.export.Dim.DYNAMIC},),
                 dynamo=True,
+                optimize=False,
                 verbose=False,
             )
+            graph = program.model.graph
+            for key in (key for key in network.state_dict() if key in graph.initializers):
+                value = graph.initializers.pop(key)
+                value.const_value = None  # Else the optimizer would fold it into others.
+                graph.inputs.append(value)
+            program.optimize()
     except Exception as error:
         cause = " ".join(str(error.__cause__ or error).split())[:400]
         raise ExportFailed(f"torch cannot write this model as ONNX: {cause}") from error
     finally:
         noisy.setLevel(level)
-    require_size(sum(each.const_value.nbytes for each in program.model.graph.initializers.values()))
-    # Not by `program.save`, which moves large weights to a second file.
     model = ir.to_proto(program.model)
     graph = model.graph
     del graph.value_info[:]
     for part in (graph, *graph.node, *graph.initializer, *graph.input, *graph.output):
         del part.metadata_props[:]  # Stack traces, with this machine's paths.
-    return model
+    return model.SerializeToString()
 
 
 def require_size(length: int) -> None:

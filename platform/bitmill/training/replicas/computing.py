@@ -14,6 +14,7 @@ from bitmill.runs.folder import Metrics
 from bitmill.training.features import FeatureCache
 from bitmill.training.replicas.replica import Replica
 from bitmill.training.train_state import TrainState
+from bitmill.weights.model_file import about_coming_model
 
 
 class ComputingReplica(Replica):
@@ -21,7 +22,8 @@ class ComputingReplica(Replica):
     def _computation(self) -> Computation:
         features = FeatureCache(self.experiment, self.data, self.loader, cast(FittedClassifier, self.learner))
         recipe = cast(ComputedRecipe, self.experiment.recipe)
-        return recipe.computation(self.learner, self.loader, features, self.experiment.seed)
+        about = about_coming_model(self.experiment, self.data)
+        return recipe.computation(self.learner, self.loader, features, self.experiment.seed, about)
 
     @property
     def steps_per_epoch(self) -> int:
