@@ -1,5 +1,5 @@
 # Do chosen bits beat the same bits everywhere, at equal bytes? The weights of cnn-fashion, without training.
-# Each budget is the length of the file above it, and 100 bytes. Inputs stay float, so that only weights differ.
+# Each budget is the length of the packed file above it, and 100 bytes. Inputs stay float, so that only weights differ.
 extends: cnn-fashion.yaml
 init_from: cnn-fashion.yaml
 recipe: {name: post-training, activation_bits: 32, rounding: learned}

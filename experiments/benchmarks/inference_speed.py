@@ -9,20 +9,10 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from onnxruntime import quantization
+from static_int8 import quantize_static
 from turns import ratio, spread
 
 import bitmill
-from bitmill.commands.predict import TrainedModel
-
-
-class Photos(quantization.CalibrationDataReader):
-    def __init__(self, model: TrainedModel, folder: Path) -> None:
-        files = sorted(folder.rglob("*.jpg"))[::20]
-        self.batches = ({"images": model.prepare([file]).numpy()} for file in files)
-
-    def get_next(self) -> dict | None:
-        return next(self.batches, None)
 
 
 def write_files(photos: Path, folder: Path) -> dict[str, Path]:
@@ -43,15 +33,10 @@ def write_files(photos: Path, folder: Path) -> dict[str, Path]:
         return file
 
     plain = train()
-    files = {"float": export(plain, "float.onnx"), "onnxruntime's int8": folder / "int8.onnx"}
-    # As its guide says: optimized first, and with unsigned inputs, which are the fast ones on x86.
-    quantization.quant_pre_process(files["float"], folder / "prepared.onnx", skip_symbolic_shape=True)
-    quantization.quantize_static(
-        folder / "prepared.onnx",
-        files["onnxruntime's int8"],
-        Photos(bitmill.load(plain), photos),
-        per_channel=True,
-        activation_type=quantization.QuantType.QUInt8,
+    files = {"float": export(plain, "float.onnx")}
+    some = sorted(photos.rglob("*.jpg"))[::20]
+    files["onnxruntime's int8"] = quantize_static(
+        bitmill.load(plain), files["float"], some, folder / "int8.onnx"
     )
     trained = {"name": "quantized", "bits": 4, "calibration_batches": 4}
     for label, recipe in {

@@ -32,13 +32,21 @@ def assert_scores_as(old, scores, split="test"):
     assert scores[f"{split}/loss"] == pytest.approx(then[f"{split}/loss"], rel=1e-3)
 
 
-@pytest.mark.parametrize("name", ["photos", "rounded"])
-def test_a_run_on_clean_photos_keeps_its_id_and_its_result(name):
-    [old] = released(name)
-    assert bitmill.run(f"{name}.yaml", local=True) == old
-    new = bitmill.run(f"{name}.yaml", local=True, out="anew")
-    for key in ("scored_on", "model_bytes", "layers", *(["id"] if name == "photos" else [])):
-        assert new[key] == old[key]  # The other's id follows from weights that each CPU rounds its own way.
+def test_a_run_on_clean_photos_keeps_its_id_and_its_result():
+    [old] = released("photos")
+    assert bitmill.run("photos.yaml", local=True) == old
+    new = bitmill.run("photos.yaml", local=True, out="anew")
+    for key in ("scored_on", "model_bytes", "layers", "id"):
+        assert new[key] == old[key]
+    assert_scores_as(old, new["metrics"])
+
+
+def test_post_training_gets_a_new_id_and_with_the_earlier_defaults_its_old_result():
+    [old] = released("rounded")
+    new = bitmill.run("rounded.yaml", ["recipe.rounding=nearest", "recipe.activation_bits=8"], local=True)
+    for key in ("scored_on", "model_bytes", "layers"):
+        assert new[key] == old[key]
+    assert new["id"] != old["id"] and old in released("rounded")
     assert_scores_as(old, new["metrics"])
 
 
@@ -87,11 +95,17 @@ def test_a_stopped_federated_run_goes_on_from_its_round():
     assert_close(resumed, bitmill.run("federated.yaml", local=True, out="whole"))
 
 
-def test_a_finished_search_is_reported_and_repeats_nothing():
+def test_a_finished_search_is_reported_and_repeats_only_its_post_training():
     old = json.loads(Path("runs/minimized/minimize.json").read_text())["result"]
     runs = {each["id"]: each["updated"] for each in released("minimized")}
     assert old["sentence"] in json.dumps(bitmill.compare("runs/minimized"), ensure_ascii=False)
+    settings = json.loads(Path("minimized.yaml").read_text())
+    settings["minimize"]["ladder"]["4 bits"]["recipe"] |= {"rounding": "nearest", "activation_bits": 8}
+    Path("minimized.yaml").write_text(json.dumps(settings))
     again = bitmill.minimize("minimized.yaml", local=True)
-    assert {each["id"]: each["updated"] for each in released("minimized")} == runs
-    for key in ("confirmed", "tested", "saving", "difference", "confirmations"):
+    new = [each for each in released("minimized") if each["updated"] != runs.get(each["id"])]
+    assert {each["settings"]["recipe"] for each in new} == {"post-training"}
+    assert runs.keys().isdisjoint(each["id"] for each in new)
+    for key in ("confirmed", "tested", "saving", "difference"):
         assert again[key] == old[key]
+    assert again["confirmations"] == old["confirmations"] + 1

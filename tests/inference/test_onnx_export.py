@@ -11,10 +11,9 @@ from torch import nn
 
 from bitmill.inference.formats.format import Original
 from bitmill.inference.formats.onnx_file import OnnxFile
-from bitmill.inference.onnx_export import kernels
-from bitmill.inference.onnx_export.graph import Builder
+from bitmill.inference.onnx_export import kernels, storage, tracing
+from bitmill.inference.onnx_export.builder import Builder
 from bitmill.inference.onnx_export.rounding import Affine
-from bitmill.inference.onnx_export.weights import add_codes
 from bitmill.lowbit import binarize, quantize
 from bitmill.lowbit.layers import Levels
 from bitmill.lowbit.packed import Packed
@@ -74,7 +73,9 @@ def candidates(build, convert, has_images=True):
 
     with torch.no_grad():
         outputs, calibration = network.eval()(images(1)), [images(2, 256)] if has_images else None
-        original = Original(Packed.of(network, {}), network_of, images(1), outputs, calibration, False)
+        original = Original(
+            Packed.of(network, {}), network_of, images(1), outputs, calibration, build.__name__
+        )
         return list(OnnxFile().drafts(original)), outputs.numpy()
 
 
@@ -90,20 +91,62 @@ def error(got, expected):
     return np.median(np.linalg.norm(got - expected, axis=1)) / np.linalg.norm(expected, axis=1).mean()
 
 
-@pytest.mark.parametrize("bits", range(1, 9))
-def test_a_weight_takes_its_bits_and_is_unpacked_exactly(bits):
-    codes = torch.randint(2**bits, (7, 11, 13), generator=torch.manual_seed(bits), dtype=torch.uint8)
-    builder = Builder()
-    output = add_codes(builder, Levels(codes, bits, torch.ones(())))
-    source = onnx.helper.make_model(
-        onnx.helper.make_graph([], "g", [], []),
-        ir_version=10,
-        opset_imports=[onnx.helper.make_opsetid("", 18)],
+def unpacked(add, names):
+    """What onnxruntime makes of the constants that `add` stores, and the bytes of their streams."""
+    add(builder := Builder())
+    outputs = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in names]
+    constants = [onnx.numpy_helper.from_array(each, name) for name, each in builder.constants.items()]
+    graph = onnx.helper.make_graph(builder.nodes, "g", [], outputs, constants)
+    model = onnx.helper.make_model(graph, ir_version=10, opset_imports=[onnx.helper.make_opsetid("", 18)])
+    stored = sum(
+        each.nbytes for each in builder.constants.values() if each.dtype != np.int64 and each.size > 8
     )
-    model = builder.finish(source, [output])
-    assert np.array_equal(onnxruntime.InferenceSession(model.SerializeToString()).run(None, {})[0], codes)
-    stored = sum(len(each.raw_data) for each in model.graph.initializer if len(each.raw_data) > 100)
-    assert 0 <= stored - 1001 * bits / 8 < 3
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {}), stored
+
+
+@pytest.mark.parametrize("bits", range(1, 9))
+def test_weights_take_their_bits_and_are_unpacked_exactly(bits):
+    weights = {
+        name: Levels(torch.randint(2**bits, shape, generator=torch.manual_seed(bits)).byte(), bits, 1, grid)
+        for name, shape, grid in (
+            ("a", (7, 11, 13), "zero"),
+            ("b", (9, 99), "zero"),
+            ("c", (99, 3), "symmetric"),
+        )
+    }
+    found, stored = unpacked(lambda builder: storage.add_levels(builder, weights), weights)
+    assert all(
+        np.array_equal(each, levels.values()) for each, levels in zip(found, weights.values(), strict=True)
+    )
+    assert 0 <= stored - (1001 + 891 + 297) * bits / 8 < 6
+
+
+@pytest.mark.parametrize(("spread", "most_bits"), [(0, 0), (0.2, 1.3), (0.6, 2.7), (1.5, 5), (60, 8)])
+def test_weights_that_are_mostly_zero_take_fewer(spread, most_bits, monkeypatch):
+    monkeypatch.setattr(storage, "_MOST_IN_A_STREAM", 5000)
+    levels = (spread * torch.randn(3, 50, 41, generator=torch.manual_seed(0))).round().clamp(-128, 127)
+    levels[0, 0, :2] = torch.tensor([-128, 127]) * bool(spread)
+    weights = {f"w{place}": Levels((each + 128).byte(), 8, 1, "zero") for place, each in enumerate(levels)}
+    found, stored = unpacked(lambda builder: storage.add_levels(builder, weights), weights)
+    assert np.array_equal(found, levels) and stored <= most_bits * levels.numel() / 8
+
+
+def test_only_numbers_that_16_bits_hold_are_halved():
+    values = torch.randn(4, 5, generator=torch.manual_seed(0))
+    short = {
+        "tiny": (1e-9 * values).bfloat16().float().numpy(),
+        "fine": values[:2].flatten().half().float().numpy(),
+    }
+    others = {"float": values.numpy(), "large": np.full(9, 1e6 + 3, np.float32), "whole": np.arange(9)}
+    assert storage.add_halved(Builder(), short | others) == short.keys()
+    found, stored = unpacked(lambda builder: storage.add_halved(builder, short), short)
+    assert all(map(np.array_equal, found, short.values())) and stored == 2 * 30
+
+
+def test_an_architecture_is_traced_once_and_holds_none_of_its_weights(monkeypatch):
+    first = tracing.trace(chain().eval(), images(0), "chain")
+    monkeypatch.setattr(torch.onnx, "export", None)
+    assert tracing.trace(chain().eval(), images(0), "chain") == first and first.ByteSize() < 5000
 
 
 def test_a_chain_on_the_grid_with_zero_is_all_integers_and_needs_no_images(capfd):
@@ -121,12 +164,13 @@ def test_a_chain_on_the_grid_with_zero_is_all_integers_and_needs_no_images(capfd
     onnxruntime.InferenceSession(fast.content)
     assert "onnxruntime" not in capfd.readouterr().err
 
-    # What a processor gets whose int8 kernels saturate.
-    for node in (each for each in model.graph.node if each.op_type == "If"):
-        first, second = node.attribute
-        first.name, second.name = second.name, first.name
-    assert model.SerializeToString() != fast.content
-    assert np.array_equal(run(model.SerializeToString())[0], outputs)
+    # Only products of 8 bits by 8 could overflow on some processors, and those get unsigned weights.
+    optimized = onnx.load("optimized.onnx").graph
+    constants = {each.name: onnx.numpy_helper.to_array(each) for each in optimized.initializer}
+    convolutions = [node.input for node in optimized.node if node.op_type == "QLinearConv"]
+    assert [constants[each[3]].dtype for each in convolutions] == [np.uint8, np.int8]
+    assert all(constants[each[4]].shape == constants[each[5]].shape == (8,) for each in convolutions)
+    assert "If" not in {node.op_type for node in model.graph.node}
 
 
 def test_the_symmetric_grid_is_exact_up_to_7_bits_and_its_8_stay_float():

@@ -1,4 +1,6 @@
+import gzip
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from typer.testing import CliRunner
 
 import bitmill
 from bitmill.cli.main import app
+from bitmill.config.sizes import read_size
 from bitmill.config.yaml_text import to_yaml
 from bitmill.lowbit.blocks import find_blocks
 from bitmill.lowbit.least_squares import least_squares_steps
@@ -40,8 +43,8 @@ def distance(trained, summary):
     return float((ours - theirs).norm() / theirs.norm())
 
 
-def test_nothing_but_the_steps_changes_and_the_export_scores_the_same(trained):
-    summary = quantized(trained)
+def test_nearest_rounding_changes_nothing_but_the_steps_and_the_export_scores_the_same(trained):
+    summary = quantized(trained, rounding="nearest", activation_bits=8)
     weights = {
         key: each for key, each in checkpoint(summary)["weights"].items() if not is_quantizer_state(key)
     }
@@ -56,14 +59,13 @@ def test_nothing_but_the_steps_changes_and_the_export_scores_the_same(trained):
 
 def test_a_one_channel_convolution_rounds_alike_in_the_run_and_its_file():
     data = TINY["data"] | {"image_size": 28}
-    summary = quantized(train(model="cnn", data=data, epochs=1), more={"data": data})
+    summary = quantized(train(model="cnn", data=data, epochs=1), more={"data": data}, activation_bits=8)
     assert bitmill.export(summary["run_dir"], "m.safetensors")["check"]["largest_difference"] == 0
 
 
 def test_named_widths_leave_the_inputs_and_another_size_is_warned_of(trained):
-    summary = quantized(
-        trained, more={"data": TINY["data"] | {"image_size": 9}}, layer_bits={"features.4": 2, "last": 32}
-    )
+    larger = {"data": TINY["data"] | {"image_size": 9}}
+    summary = quantized(trained, more=larger, activation_bits=8, layer_bits={"features.4": 2, "last": 32})
     assert summary["layers"][1:] == [
         "features.4: 2-bit weights, 8-bit inputs",
         "features.8: 4-bit weights, 8-bit inputs",
@@ -95,6 +97,80 @@ def test_learned_rounding_is_closer_moves_no_statistics_and_resumes_exactly(trai
         stopped = quantized(trained, "broken", {"stop_after_steps": 1}, **LEARNED)
         assert (stopped["status"], stopped["steps"]) == ("stopped", steps)
     assert outcome(quantized(trained, "broken", **LEARNED)) == outcome(whole)
+
+
+def test_gptq_is_closer_and_further_settings_need_no_pass_over_the_images(trained, monkeypatch):
+    first, nearest = quantized(trained, bits=2), quantized(trained, bits=2, rounding="nearest")
+    assert distance(trained, first) < 0.8 * distance(trained, nearest)
+    monkeypatch.setattr("bitmill.lowbit.statistics.gather", None)
+    assert outcome(quantized(trained, "again", bits=2)) == outcome(first)
+    assert distance(trained, quantized(trained, bits=5)) < 0.3 * distance(trained, first)
+    with pytest.raises(Exception, match="NoneType"):  # Other images have other statistics.
+        quantized(trained, calibration_images=50)
+
+
+def test_inputs_that_calibration_keeps_float_stay_so_in_the_checkpoint_and_the_files(monkeypatch):
+    model = {"model": "mlp-300-300", "data": TINY["data"] | {"image_size": 64}}
+    start = train(**model, epochs=2)
+    monkeypatch.setattr("bitmill.recipes.conversion.safe_inputs", lambda _, __, harms: {min(harms)})
+    summary = quantized(start, more=model, bits=8)
+    assert [line.split(", ")[1] for line in summary["layers"]] == ["7-bit inputs", *["32-bit inputs"] * 2]
+    assert len(bitmill.export(summary["run_dir"], "m.onnx")["integer_layers"]) == 1
+    assert bitmill.export(summary["run_dir"], "m.safetensors")["bytes"] == summary["model_bytes"]
+    for place in (summary["run_dir"], "m.safetensors"):
+        assert bitmill.evaluate(place, ["threads=1"])["test/loss"] == summary["metrics"]["test/loss"]
+
+
+def test_a_download_fills_its_budget_and_is_plain_onnx_that_every_command_reads(trained):
+    small, large = (quantized(trained, max_download_bytes=each) for each in ("9kB", "16 KB"))
+    assert distance(trained, large) < 0.6 * distance(trained, small)
+    assert 7800 < bitmill.export(small["run_dir"], "m.onnx.gz")["bytes"] <= 9000
+    result = bitmill.export(small["run_dir"], "m.onnx")
+    assert gzip.decompress(Path("m.onnx.gz").read_bytes()) == Path("m.onnx").read_bytes()
+    assert result["check"]["largest_difference"] < 1e-4
+    assert bitmill.evaluate("m.onnx.gz")["test/top1"] == small["metrics"]["test/top1"]
+    assert train(teacher="m.onnx.gz", epochs=1)["status"] == "finished"
+
+    Path("cut.onnx.gz").write_bytes(Path("m.onnx.gz").read_bytes()[:-20])
+    with pytest.raises(bitmill.InputError, match=r"cut\.onnx\.gz is damaged"):
+        bitmill.load("cut.onnx.gz")
+
+
+def test_a_sweep_ranks_by_the_download_and_a_budget_that_is_ample_gives_8_bits(trained):
+    block = {"space": {"recipe.max_download_bytes": ["1MB", "12kB"]}, "metric": "download_bytes"}
+    small, ample = bitmill.sweep(TINY | settings_for(trained) | {"sweep": block}, local=True)
+    assert small["download_bytes"] == bitmill.export(small["run_dir"], "m.onnx.gz")["bytes"] <= 12_000
+    assert ample["download_bytes"] < 35_000 and distance(trained, ample) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("recipe", "part"),
+    [
+        ({"max_download_bytes": 900}, r"recipe\.max_download_bytes: is too few: .* take \d,\d{3} bytes"),
+        ({"max_download_bytes": "9kB", "rounding": "learned"}, "rounding: must be gptq"),
+        ({"max_download_bytes": "9kB", "activation_bits": 8}, "activation_bits: must be 32"),
+        ({"max_bytes": "1,5MB"}, "a size such as 300kB or 1.5MB, got '1,5MB'"),
+        ({"max_bytes": "0kB"}, "greater than 0"),
+    ],
+)
+def test_budgets_that_cannot_be_are_refused(trained, recipe, part):
+    with pytest.raises((bitmill.InputError, bitmill.RunFailed), match=part):
+        quantized(trained, **recipe)
+
+
+@pytest.mark.parametrize(
+    ("text", "size"),
+    [
+        ("300kB", 300_000),
+        ("1.5 mb", 1_500_000),
+        ("2KiB", 2048),
+        (".1G", 10**8),
+        ("70 bytes", 70),
+        ("1.5B", None),
+    ],
+)
+def test_sizes_are_read_as_people_write_them(text, size):
+    assert read_size(text) == size
 
 
 def test_labels_are_not_looked_at(trained):
@@ -144,7 +220,8 @@ def test_a_sweep_trains_its_start_first_and_ranks_by_size():
 def test_chosen_bits_fill_the_budget_and_check_shows_them(trained, recipe):
     settings = settings_for(trained, **recipe, max_bytes=17_000, layer_bits={"first": 8}) | {"epochs": 1}
     found, summary = bitmill.check(TINY | settings), train(**settings)
-    assert 15_500 < summary["model_bytes"] == found["model_bytes"] <= 17_000
+    longest = max(summary["model_bytes"], bitmill.export(summary["run_dir"], "m.onnx")["bytes"])
+    assert 14_000 < longest <= 17_000 and summary["model_bytes"] == found["model_bytes"]
     assert found["chosen_bits"] == summary["chosen_bits"] and len(set(summary["chosen_bits"].values())) > 1
     assert [row["weight_bits"] for row in found["layers"]] == [8, *summary["chosen_bits"].values()]
     assert bitmill.export(summary["run_dir"], "m.safetensors")["bytes"] == summary["model_bytes"]

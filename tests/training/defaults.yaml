@@ -45,14 +45,15 @@ recipe=quantized:
   calibration_batches: 100
 recipe=post-training:
   bits: 4
-  activation_bits: 8
+  activation_bits: auto
   per_channel: true
   layer_bits: {}
   grid: zero
   max_bytes: null
   calibration_images: 1024
-  rounding: nearest
+  rounding: gptq
   rounding_steps: 500
+  max_download_bytes: null
 recipe=fixmatch: {label_smoothing: 0.0, mixup: 0.0, unlabelled_ratio: 3, unlabelled_weight: 1.0, threshold: 0.95,
   threshold_momentum: 0.999}
 recipe=simsiam:

@@ -340,7 +340,7 @@ def _scalar(annotation: Any, node: Scalar) -> Any:
     if annotation is str:
         return None if is_null(node) else node.text
     if annotation is Bytes:
-        return read_size(node.text) or _scalar(int, node)
+        return _scalar(int, node) if (size := read_size(node.text)) is None else size
     value = interpret(node.text)
     if annotation is float and type(value) is int:
         return float(value)

@@ -61,7 +61,7 @@ class Compensation:
         }
 
     def _steps(self, name: str, harm: float) -> Tensor:
-        """With which each weight adds this much to the harm. A step that would cut weights off is too fine."""
+        """With which each weight adds this much to the harm, but none so fine that it cuts weights off."""
         rounder, finest = self._rounders[name], self._finest[name]
         steps = (
             (12 * harm * rounder.weight[0].numel() / rounder.statistics.row_costs()).sqrt().view_as(finest)
@@ -86,7 +86,7 @@ class Compensation:
 
     @torch.no_grad()
     def round(self, harm: float = 0, free: Collection[str] = ()) -> None:
-        """The `free` layers get steps for that harm by each weight. The others keep the ones that they have."""
+        """The `free` layers get steps for that harm by each weight. The others keep theirs."""
         self._network.load_state_dict(self._original.state_dict(), strict=False)
         for name, layer in self._layers.items():
             rounder, channels, offset = (

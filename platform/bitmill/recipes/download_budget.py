@@ -26,7 +26,7 @@ def round_within(
             return fine if wanted >= expected(fine) else coarse
         return brentq(lambda each: expected(each) - wanted, fine, coarse, xtol=1e-3)
 
-    # The answer lies between `fine` and `coarse`. The expected bytes are corrected by the latest measured ones.
+    # The answer lies between `fine` and `coarse`. Measured lengths correct the expected ones.
     (fine, coarse), aim, fits = _LOG_HARMS, budget * (1 + _CLOSE_ENOUGH) / 2, False
     log_harm, tried = expected_at(aim), list[tuple[float, int]]()
     while True:

@@ -71,7 +71,7 @@ class QuantizerSettings(LowBit):
     grid: Grid = "symmetric"
     """With `zero`, 0 is one of the signed levels, and 8 bits fit an int8. `symmetric` has no level at 0."""
     max_bytes: Size | None = None
-    """Choose the bits of each layer's weights, so that the exported file has at most this length, as `1.5MB`."""
+    """Choose each layer's bits, so that the exported files have at most this length, such as `1.5MB`."""
     chosen_bits: Annotated[dict[str, Bits], Incidental] = Field(default={})
     """The bits chosen for `max_bytes`. bitmill fills it in, and a run that has started keeps its own."""
 

@@ -82,7 +82,6 @@ class RunWriter:
         self._attempt.update_summary(
             provenance=known | current | {"attempts": attempts},
             notices=summary.get("notices", []) + ([notice] if notice else []),
-            layers=self._replica.learner.low_bit.layer_schedule(),
         )
 
     def report_progress(self, **progress: Any) -> None:
@@ -138,6 +137,7 @@ class RunWriter:
             best=state.best,
             warnings=self._warnings(state, state.history[-1] if state.history else {}),
             model_bytes=self._model_bytes,
+            layers=self._replica.learner.low_bit.layer_schedule(),
             has_checkpoints=self._settings.enabled and checkpoint is not None,
             weights_sha256=weights_sha256(checkpoint["weights"]) if checkpoint else None,
         )

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator
 
+from bitmill import readable
 from bitmill.config.errors import InputError, fold, suggest
 from bitmill.config.minimize_settings import BASELINE
-from bitmill.costs import BYTES_UP, LABELS, LATENCY, MODEL_BYTES
+from bitmill.costs import BYTES_UP, DOWNLOAD_BYTES, LABELS, LATENCY, MODEL_BYTES
 from bitmill.exchanges.allreduce import AllReduce
 from bitmill.experiment.label_counts import label_counts
 from bitmill.experiment.schema import Experiment
+from bitmill.inference.formats.onnx_file import GzippedOnnxFile
 from bitmill.inference.formats.registry import format_for
 from bitmill.optim.optimizers import Sgd
 from bitmill.planning.plan import Plan
@@ -21,6 +23,9 @@ from bitmill.search.minimize.ladder import Changes, Forecast, Ladder, Rungs
 _SMALL_SHARE = 0.02
 """A first or last layer with less of the weights keeps more bits, which then cost little."""
 _FINE_TUNING_RATE = 0.3
+_DOWNLOAD_BITS = (6, 4, 3, 2, 1.5, 1, 0.7)
+"""For each weight, beside about these many bytes for the graph and for each layer."""
+_GRAPH_BYTES, _BYTES_A_LAYER = 3000, 100
 _KEPT_ONE_IN = (10, 25, 50, 100, 300, 1000)
 _SPARSE_ENOUGH_FOR_SIGNS = 100
 _TIMES_FEWER_LABELS = (2, 4, 10, 20, 50, 100, 200)
@@ -51,8 +56,7 @@ class FewerBits(Ladder):
         for bits in (8, 6, 4, 3, 2):
             ends = {"layer_bits": dict.fromkeys(large, bits)} if large and bits < 8 else {}
             widths = {"bits": bits} | ends
-            rounding = {"rounding": "learned" if bits <= 4 else "nearest"}
-            yield f"{bits} bits, post-training", _post_training(experiment, widths | rounding)
+            yield f"{bits} bits, post-training", _post_training(experiment, widths)
             if bits <= 4:
                 # In training, `layer_bits` also sets a layer's input, and the first one's is the image.
                 inputs = {"activation_bits": 32 if "first" in large else 8, "per_channel": True}
@@ -68,10 +72,32 @@ class FewerBits(Ladder):
         return {"bits", "layer_bits"}
 
 
+@register
+class SmallerDownload(Ladder):
+    cost, exports = DOWNLOAD_BYTES, True
+
+    def rungs(self, baseline: Forecast) -> Rungs:
+        layers = baseline.estimate.layers
+        weights = sum(layer["weights"] for layer in layers)
+        for bits in _DOWNLOAD_BITS:
+            budget = int(float(f"{weights * bits / 8 + _GRAPH_BYTES + _BYTES_A_LAYER * len(layers):.2g}"))
+            changes = _post_training(baseline.plan.experiment, {"max_download_bytes": budget})
+            yield f"at most {readable.size(budget)}", changes
+
+    def keys_of_equal_time(self, plan: Plan) -> set[str]:
+        return {"max_download_bytes"}
+
+    def ending(self, run: Summary) -> str:
+        return GzippedOnnxFile.ending
+
+
 def _post_training(experiment: Experiment, settings: Changes) -> Changes:
     changes: Changes = {"recipe": {"name": "post-training"} | settings}
     if experiment.recipe.takes == "classifier":  # It already starts from the float run.
-        return changes | {"recipe.max_bytes": None}
+        return changes | {
+            "recipe.max_bytes": None,
+            "recipe.max_download_bytes": settings.get("max_download_bytes"),
+        }
     unused = (key for key in ("teacher", "max_bytes", "low_bit") if experiment.resolved()[key])
     return changes | {"init_from": BASELINE} | dict.fromkeys(unused)
 
