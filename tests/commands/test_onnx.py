@@ -114,7 +114,7 @@ def test_what_does_not_fit_one_file_or_is_not_ours_is_refused(monkeypatch):
         (("eval", run, "--engine", "onnxruntime"), "needs an ONNX file"),
         (("eval", run, "--engine", "xnor"), "binary"),
         (("eval", run, "--engine", "fast"), "Valid: torch"),
-        (("export", run, "-o", "m.safetensors", "--float"), "is for .onnx files"),
+        (("export", run, "-o", "m.safetensors", "--float"), "is for .onnx and .onnx.gz files"),
     ):
         result = command(*arguments)
         assert (result.exit_code, part in " ".join(result.stderr.split())) == (2, True), result.stderr

@@ -165,6 +165,7 @@ def test_a_chain_on_the_grid_with_zero_is_all_integers_and_needs_no_images(capfd
     assert "onnxruntime" not in capfd.readouterr().err
 
     # Only products of 8 bits by 8 could overflow on some processors, and those get unsigned weights.
+    run(fast.content)
     optimized = onnx.load("optimized.onnx").graph
     constants = {each.name: onnx.numpy_helper.to_array(each) for each in optimized.initializer}
     convolutions = [node.input for node in optimized.node if node.op_type == "QLinearConv"]

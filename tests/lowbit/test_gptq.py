@@ -127,10 +127,10 @@ def test_steps_follow_how_much_a_channel_matters():
     compensation = Compensation(
         network, original, layers, gathered(original, smooth()), wiring_of(original, smooth(2))
     )
-    compensation.round(1e-6, layers)
+    compensation.round(1e-10, layers)
     steps = layers["3"].weight_step.flatten()
     assert steps[:8].min() > 3 * steps[8:].median() and not layers["3"].latent_weight[0].any()
-    assert compensation.expected_bytes(1e-4, layers) < compensation.expected_bytes(1e-6, layers)
+    assert compensation.expected_bytes(1e-8, layers) < compensation.expected_bytes(1e-10, layers)
 
 
 def test_rows_too_long_for_a_covariance_are_rounded_to_the_nearest_levels(monkeypatch):

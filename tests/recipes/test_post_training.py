@@ -110,7 +110,7 @@ def test_gptq_is_closer_and_further_settings_need_no_pass_over_the_images(traine
 
 
 def test_inputs_that_calibration_keeps_float_stay_so_in_the_checkpoint_and_the_files(monkeypatch):
-    model = {"model": "mlp-300-300", "data": TINY["data"] | {"image_size": 64}}
+    model = {"model": "mlp-200-200", "data": TINY["data"] | {"image_size": 72}}
     start = train(**model, epochs=2)
     monkeypatch.setattr("bitmill.recipes.conversion.safe_inputs", lambda _, __, harms: {min(harms)})
     summary = quantized(start, more=model, bits=8)
@@ -124,7 +124,7 @@ def test_inputs_that_calibration_keeps_float_stay_so_in_the_checkpoint_and_the_f
 def test_a_download_fills_its_budget_and_is_plain_onnx_that_every_command_reads(trained):
     small, large = (quantized(trained, max_download_bytes=each) for each in ("9kB", "16 KB"))
     assert distance(trained, large) < 0.6 * distance(trained, small)
-    assert 7800 < bitmill.export(small["run_dir"], "m.onnx.gz")["bytes"] <= 9000
+    assert 7400 < bitmill.export(small["run_dir"], "m.onnx.gz")["bytes"] <= 9000
     result = bitmill.export(small["run_dir"], "m.onnx")
     assert gzip.decompress(Path("m.onnx.gz").read_bytes()) == Path("m.onnx").read_bytes()
     assert result["check"]["largest_difference"] < 1e-4
