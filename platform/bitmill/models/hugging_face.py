@@ -16,6 +16,7 @@ from torch import Tensor, nn
 from bitmill.config.errors import InputError
 from bitmill.models.libraries import LibraryModel, fit_first_convolution
 from bitmill.models.model import ImageShape, Published
+from bitmill.models.trimming import trim_transformers
 
 _COLOURS = ((0, 0, 0), (255, 0, 0), (0, 255, 0), (0, 0, 255), (51, 102, 204))
 _BICUBIC = 3
@@ -168,4 +169,7 @@ class Transformers(LibraryModel):
         config = self._configuration(num_labels=classes, num_channels=image_shape[0])
         model = transformers.AutoModelForImageClassification.from_config(config, trust_remote_code=False)
         fit_first_convolution(model, image_shape[0])  # Some, such as CLIP, do not read `num_channels`.
-        return Logits(model)
+        network = Logits(model)
+        if self.head or self.stages:
+            trim_transformers(network, self.stages)
+        return network

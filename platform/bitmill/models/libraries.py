@@ -6,15 +6,16 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import partial
 from importlib.metadata import version
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import model_validator
+from pydantic import PositiveInt, model_validator
 from torch import Tensor, nn
 
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Family, Incidental
 from bitmill.data.cache import cache_entry
 from bitmill.models.model import ImageShape, Model, Published
+from bitmill.models.trimming import trim_timm, trim_torchvision
 from bitmill.runs.files import replacing
 
 _TRANSFORM_INPUT = ("googlenet", "inception_v3")
@@ -49,12 +50,16 @@ def fit_first_convolution(network: nn.Module, channels: int) -> None:
 
 
 class LibraryModel(Family, Model):
-    shared_keys: ClassVar[tuple[str, ...]] = ("pretrained",)
+    shared_keys: ClassVar[tuple[str, ...]] = ("pretrained", "head", "stages")
     has_tags: ClassVar[bool] = True
     """Whether what follows a dot in a name is that of some weights."""
 
     pretrained: Annotated[bool, Incidental] = False
     """Start from the library's published weights. A tag implies it. Their content counts in the id."""
+    head: Literal["linear"] | None = None
+    """`linear` puts pooling and one linear layer in the place of a head that has hidden layers."""
+    stages: PositiveInt | None = None
+    """Keep only the first so many stages, or a ViT's blocks, with pooling and one linear layer after them."""
 
     @model_validator(mode="before")
     @classmethod
@@ -71,6 +76,9 @@ class LibraryModel(Family, Model):
                     file.write(super().find(member).encode())
             return entry.read_text()
         return super().find(member)
+
+    def idle_keys(self) -> dict[str, Any]:
+        return {"head": self.stages}
 
     @property
     def published_name(self) -> str | None:
@@ -108,7 +116,10 @@ class Torchvision(LibraryModel):
 
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
         options = {"transform_input": True} if self.transform_input else {}
-        return from_torchvision(self._architecture, image_shape, classes, **options)
+        network = from_torchvision(self._architecture, image_shape, classes, **options)
+        if self.head or self.stages:
+            trim_torchvision(network, self.stages, classes)
+        return network
 
     def fetch(self) -> Published:
         from torchvision import models
@@ -152,7 +163,10 @@ class Timm(LibraryModel):
 
         fixed_size = getattr(timm.get_pretrained_cfg(self.member), "fixed_input_size", False)
         size: dict[str, Any] = {"img_size": image_shape[1:]} if fixed_size else {}
-        return timm.create_model(self.member, num_classes=classes, in_chans=image_shape[0], **size)
+        network = timm.create_model(self.member, num_classes=classes, in_chans=image_shape[0], **size)
+        if self.head or self.stages:
+            trim_timm(network, self.stages, image_shape, classes)
+        return network
 
     def fetch(self) -> Published:
         import timm

@@ -21,6 +21,7 @@ from bitmill.experiment.failures import brief
 from bitmill.experiment.schema import Experiment
 from bitmill.models.backbone import classifier_modules
 from bitmill.models.group_norm import use_group_norm
+from bitmill.models.trimming import cut_tensors
 from bitmill.optim.fine_tuning import freeze
 from bitmill.optim.optimizers import trainable
 from bitmill.recipes.recipe import Learner
@@ -31,8 +32,13 @@ from bitmill.weights.starting import StartingWeights
 _PLUGIN_EXAMPLE_IMAGES = 32
 
 
-def build_learner(experiment: Experiment, data: ImageData, start: StartingWeights | None = None) -> Learner:
-    """On the CPU, with weights that depend on the seed and on `start` alone."""
+def build_learner(
+    experiment: Experiment, data: ImageData, start: StartingWeights | None = None, to_train: bool = False
+) -> Learner:
+    """On the CPU, with weights that depend on the seed and on `start` alone.
+
+    Only one that is `to_train` may start with a classifier of zeros, behind which nothing can be measured.
+    """
     count = _PLUGIN_EXAMPLE_IMAGES if isinstance(experiment.model, PluginComponent) else 2
     example = data.normalization(make_batch(data.train, np.arange(count) * len(data.train) // count).images)
     reseed(keyed.derive("weights", experiment.seed), CPU)
@@ -54,9 +60,10 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
     recipe.initialize(network)
     is_named = start or experiment.freeze or experiment.optimizer.lr_factors
     classifier = classifier_modules(network, example) if is_named else []
+    new_classifier = []
     if start:
         start = replace(start, needs_classifier=True) if recipe.takes == "classifier" else start
-        start.load_into(
+        new_classifier = start.load_into(
             network, classifier, data.classes, experiment.init_partial, experiment.model.fit_weights
         )
     positions, architecture = experiment.model.layer_positions, _architecture(experiment, data, outputs)
@@ -72,6 +79,11 @@ def build_learner(experiment: Experiment, data: ImageData, start: StartingWeight
         learner.load_heads(start.heads)
     if start and start.low_bit_state:
         learner.load_low_bit_state(start.low_bit_state)
+    # Zeros send no noise back into trained features. But a low-bit layer could find no step for them.
+    if to_train and cut_tensors(network) and recipe.output == "classes" and not experiment.low_bit:
+        for name, parameter in network.named_parameters():
+            if name in new_classifier and parameter.requires_grad:
+                nn.init.zeros_(parameter)
     if not trainable(learner):
         raise InputError("has no parameters to train.", "freeze" if experiment.freeze else "model")
     return learner.train()
@@ -88,7 +100,7 @@ def new_learner(
     experiment: Experiment, data: ImageData, group: WorkerGroup, start: StartingWeights | None = None
 ) -> Learner:
     """On this worker's device, and the same on all."""
-    learner = build_learner(experiment, data, start)
+    learner = build_learner(experiment, data, start, to_train=True)
     if group.size > 1:  # A plug-in may have drawn its weights from a generator of its own.
         learner.load_state_dict(group.from_leader(learner.state_dict()))
     return place_learner(learner, experiment, group.device)

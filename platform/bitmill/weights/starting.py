@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +15,7 @@ from bitmill.config.errors import InputError
 from bitmill.data.images import Normalization
 from bitmill.lowbit.layers import Levels
 from bitmill.lowbit.packed import is_quantizer_state
+from bitmill.models.trimming import cut_tensors
 from bitmill.recipes.recipe import STATE
 from bitmill.runs.checkpoints import weights_sha256
 
@@ -77,10 +78,19 @@ class StartingWeights:
         classes: tuple[str, ...],
         partial: bool,
         fit: Callable[[dict[str, Tensor], nn.Module], dict[str, Tensor]] = lambda tensors, _: tensors,
-    ) -> None:
-        """Only the `classifier` modules may stay as they are, unless `partial`. Says what it did."""
+    ) -> list[str]:
+        """Only the `classifier` modules may stay as they are, unless `partial`. Says what it did.
+
+        Returns the names of the classifier's tensors, if it is new.
+        """
         wanted = {key: value for key, value in network.state_dict().items() if isinstance(value, Tensor)}
-        offered = fit(self._renamed(wanted), network)
+        cut = cut_tensors(network)
+        whole = self._renamed(wanted, cut)
+        other_features = not cut.isdisjoint(whole)
+        if other_features and self.needs_classifier:
+            problem = f"{self.path} has a classifier that needs layers which model.head or model.stages cut."
+            raise InputError(f"{problem} Fine-tune the smaller model first.", "model")
+        offered = fit({key: each for key, each in whole.items() if key not in cut}, network)
         if self.is_published:
             offered, classifier = _for_other_data(offered, wanted, classifier, len(classes))
         fitting = {
@@ -91,7 +101,7 @@ class StartingWeights:
         prefixes = () if self.needs_classifier else tuple(f"{name}." for name in classifier)
         head = [key for key in needed if key.startswith(prefixes)]
         other_classes = self.classes is not None and self.classes != classes
-        new_head = head if other_classes or any(key not in fitting for key in head) else []
+        new_head = head if other_classes or other_features or any(key not in fitting for key in head) else []
         taken = {key: value for key, value in fitting.items() if key not in new_head}
         loaded = [key for key in needed if key in taken]
         lacking = [key for key in needed if key not in fitting and key not in new_head]
@@ -108,7 +118,7 @@ class StartingWeights:
                 f"{self.path} does not fit {len(lacking)} of the model's {len(needed)} tensors: {key} {how}."
             )
             remedy = "" if self.needs_classifier else " To train with the rest, set init_partial=true."
-            raise InputError(problem + remedy, key_at_fault)
+            raise InputError(problem + self._how_trimmed() + remedy, key_at_fault)
         unused = [key for key in offered if key not in wanted]
         heads = () if self.needs_classifier else tuple(name.partition(".")[0] + "." for name in classifier)
         deeper = [key for key in unused if _is_in_an_absent_layer(key, network) and not key.startswith(heads)]
@@ -129,8 +139,14 @@ class StartingWeights:
         if not self.is_placeholder:
             is_doubtful = lacking or (unused and not self.is_published)
             log.log(logging.WARNING if is_doubtful else logging.INFO, "%s", report)
+        return new_head
 
-    def _renamed(self, wanted: dict[str, Tensor]) -> dict[str, Tensor]:
+    def _how_trimmed(self) -> str:
+        settings = self.model_settings or {}
+        given = [f"model.{key}={settings[key]}" for key in ("head", "stages") if settings.get(key)]
+        return f" It was trained with {' and '.join(given)}." if given else ""
+
+    def _renamed(self, wanted: dict[str, Tensor], cut: Iterable[str]) -> dict[str, Tensor]:
         """The tensors under the model's names: without wrappers, and without the prefix that fits most."""
         by_bare_name = {_unwrapped(key): key for key in wanted}
         bare = {_unwrapped(key): tensor for key, tensor in self.tensors.items()}
@@ -141,6 +157,7 @@ class StartingWeights:
                     votes[key[:cut]] += 1
         # Of equals, the first in the file: an online encoder comes before its momentum copy.
         prefix = votes.most_common(1)[0][0] if votes else ""
+        by_bare_name |= {_unwrapped(key): key for key in cut}
         return {
             by_bare_name.get(key.removeprefix(prefix), key) if key.startswith(prefix) else f"({key})": tensor
             for key, tensor in bare.items()
