@@ -37,6 +37,11 @@ def test_eval_repeats_the_runs_own_scores(recipe):
         assert scores == {key: line[key] for key in scores}
 
 
+def test_evals_latencies_say_that_they_are_a_batchs(photo_run):
+    times = {name for name in bitmill.evaluate(photo_run["run_dir"]) if name.endswith("_ms")}
+    assert times == {f"test/batch_latency_{each}_ms" for each in ("mean", "p95", "p99", "max")}
+
+
 def test_a_checkpoint_is_scored_as_it_was_in_its_epoch():
     summary = train(recipe="binarized", model="cnn", checkpoints={"every_epochs": 1})
     scores = bitmill.evaluate(f"{summary['run_dir']}/checkpoints/epoch-0002.pt", split="val")

@@ -11,14 +11,18 @@ import torch
 import torchvision
 from huggingface_hub import try_to_load_from_cache
 from PIL import Image
+from rich.console import Console
 from torch import nn
 
 import bitmill
 from bitmill import InputError
+from bitmill.cli.description import show_description
 from bitmill.config.sources import read_source
+from bitmill.models.origin import is_non_commercial
 from bitmill.planning.planner import Planner
 from bitmill.weights import pretrained
 from bitmill.weights.learners import build_learner
+from bitmill.weights.reader import read_weights
 from support.experiments import TINY, checkpoint, outcome, settings_of, small_recipe, train
 from support.photos import save, write_photo_set
 
@@ -128,6 +132,106 @@ def test_their_normalization_applies_unless_the_user_gives_another():
     assert (own.mean, own.std) == ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
     assert started(model=SMALL, data=data | {"mean": [0.5]})[0].data.mean == (0.5,)
     assert started(model=SMALL)[0].data.mean == pytest.approx((0.449,))
+
+
+@pytest.fixture
+def restricted(monkeypatch):
+    """A tiny model of timm's, published in a file under a non-commercial licence."""
+    torch.save(timm.create_model("test_resnet").state_dict(), "published.pt")
+    card = timm.models._registry._model_pretrained_cfgs["test_resnet"]
+    for key, value in {"file": "published.pt", "license": "cc-by-nc-4.0", "crop_pct": 1.0}.items():
+        monkeypatch.setattr(card, key, value)
+    data = write_photo_set() | {"image_size": 32}
+    return {"model": {"name": "timm/test_resnet", "pretrained": True}, "data": data, "epochs": 1}
+
+
+ORIGIN = {
+    "name": "timm/test_resnet.r160_in1k",
+    "licence": "cc-by-nc-4.0",
+    "url": "https://huggingface.co/timm/test_resnet.r160_in1k",
+}
+
+
+def test_their_origin_and_crop_follow_a_run_into_its_files_and_its_descendants(restricted):
+    Path("first.yaml").write_text(json.dumps(TINY | restricted))
+    child = restricted | {"model": "timm/test_resnet", "recipe": "post-training"}
+    planned = bitmill.check(TINY | child | {"init_from": "first.yaml"})
+    (console := Console(record=True, width=300)).begin_capture()
+    show_description(console, planned)
+    assert "cc-by-nc-4.0, which is non-commercial" in console.end_capture()
+
+    first = bitmill.run("first.yaml", local=True)
+    bitmill.export(first["run_dir"], "first.safetensors")
+    bitmill.export(first["run_dir"], "first.onnx")
+    assert Path("first.safetensors").stat().st_size == first["model_bytes"]
+    assert bitmill.check("first.yaml")["model_bytes"] == first["model_bytes"]
+    second = train(init_from="first.safetensors", **child)
+    for about in (checkpoint(second), read_weights("first.onnx").about):
+        assert (about["origin"], about["data"]["resize"]) == (ORIGIN, 32)
+    assert planned["origin"] == first["origin"] == second["origin"] == ORIGIN
+    assert sum("non-commercial" in each for each in second["notices"]) == 1
+
+    untrained = train(**restricted | {"model": "timm/test_resnet"})
+    bitmill.export(untrained["run_dir"], "untrained.safetensors")
+    about = read_weights("untrained.safetensors").about
+    assert "origin" not in about and "crop_pct" not in about["settings"]["data"]
+
+
+def test_their_crop_applies_at_any_size_unless_the_user_gives_another(restricted):
+    def resolved(**data):
+        run = Planner(read_source(TINY | restricted | {"data": restricted["data"] | data}), "runs").resolve()
+        return run.data.train.framing.resize, run.folder.id
+
+    assert [resolved(**each)[0] for each in ({}, {"val_resize": 40}, {"crop_pct": 0.5})] == [32, 40, 64]
+    assert resolved(crop_pct=None) == resolved(val_resize=None) != resolved()
+    assert resolved(view="whole") == resolved(view="whole", crop_pct=None)
+    run = train(**restricted)["run_dir"]
+    assert Planner(read_source(run, ["data.image_size=64"]), "runs").resolve().data.train.framing.resize == 64
+    loose = bitmill.evaluate(run, ["data.crop_pct=0.5"])["test/loss"]
+    assert loose == bitmill.evaluate(run, ["data.val_resize=64"])["test/loss"]
+    assert loose != bitmill.evaluate(run)["test/loss"]
+
+
+def test_the_usual_crop_leaves_the_id_alone():
+    publish()
+    settings = TINY | {"model": SMALL, "data": write_photo_set() | {"image_size": 96}}
+    assert Planner(read_source(settings), "runs").resolve().experiment.data.crop_pct is None
+
+
+def test_what_an_earlier_release_stored_without_an_origin_gets_it(restricted):
+    first = train(**restricted)
+    published = pretrained._fetched.pop("timm/test_resnet")
+    del published.about["origin"], published.about["crop_pct"]
+    pretrained._write_copy(published, "timm/test_resnet", Path("runs"))
+    Path("published.pt").unlink()
+    assert train(**restricted)["id"] == first["id"]
+    torch.save({key: each for key, each in checkpoint(first).items() if key != "origin"}, "earlier.pt")
+    assert train(init_from="earlier.pt", **restricted)["origin"] == ORIGIN
+
+
+@pytest.mark.parametrize(
+    ("name", "licence", "crop_pct"),
+    [
+        ("timm/convnextv2_tiny", "cc-by-nc-4.0", 0.875),
+        (RESNET, "apache-2.0", 0.95),
+        ("torchvision/resnet50", None, 224 / 232),
+        ("torchvision/vit_b_16.IMAGENET1K_SWAG_E2E_V1", "cc-by-nc-4.0", 1),
+    ],
+)
+def test_the_libraries_tell_licences_and_crops_without_a_network(name, licence, crop_pct):
+    facts = settings_of(TINY | {"model": name}).model.facts()
+    assert (facts["origin"]["licence"], facts["crop_pct"]) == (licence, crop_pct)
+    assert is_non_commercial(facts["origin"]) == (licence == "cc-by-nc-4.0")
+    tagged = settings_of(TINY | {"model": facts["origin"]["name"]}).model
+    assert tagged.pretrained and tagged.facts() == facts
+
+
+def test_a_linear_head_takes_the_rest_of_the_weights(caplog):
+    published, _ = publish("mobilenet_v3_small")
+    model = {"name": "torchvision/mobilenet_v3_small", "pretrained": True, "head": "linear"}
+    network = started(model=model, data=noise(32))[1]
+    torch.testing.assert_close(network.features.state_dict(), published.features.state_dict())
+    assert network.classifier[3].weight.shape == (1000, 576) and not caplog.records
 
 
 def test_a_grey_image_gives_the_features_of_its_colour_copy():

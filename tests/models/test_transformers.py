@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 import bitmill
+from bitmill import InputError
 from bitmill.models.hugging_face import Transformers
 from bitmill.weights import pretrained
 from support.experiments import train
@@ -23,7 +24,7 @@ CONFIGS = {
     "efficientnet": {"width_coefficient": 0.1, "depth_coefficient": 0.1, "hidden_dim": 128},
     "clip": {"vision_config": VISION, "text_config": VIT},
     "siglip": {"vision_config": VISION, "text_config": VIT},
-    "deit": VISION,
+    "deit": VISION | {"num_hidden_layers": 2},
 }
 PROCESSORS = {
     "mobilevit": ("MobileViT", {}),
@@ -86,6 +87,25 @@ def test_models_of_images_and_text_take_grey_images_of_another_size(kind):
     got = ours.network.model.vision_model(images, interpolate_pos_encoding=True)
     expected = theirs.vision_model(images.expand(-1, 3, -1, -1), interpolate_pos_encoding=True)
     torch.testing.assert_close(got.last_hidden_state, expected.last_hidden_state, atol=1e-4, rtol=1e-4)
+
+
+def test_the_first_blocks_are_kept_and_the_card_tells_the_licence():
+    theirs, _ = publish("deit")
+    [snapshot] = Path("hub").glob("*/snapshots/*")
+    (snapshot / "README.md").write_text("---\nlicense: other\nlicense_name: research-only\n---\n")
+    model = {"name": "transformers/tiny/deit", "pretrained": True, "stages": 1}
+    summary = train(model=model, data=write_photo_set() | {"image_size": 32}, recipe="logistic-probe")
+    assert summary["origin"]["licence"] == "research-only" and "non-commercial" in summary["notices"][-1]
+    images = torch.randn(2, 3, 32, 32)
+    first = theirs.deit(images, output_hidden_states=True).hidden_states[1]
+    ours = bitmill.load(summary["run_dir"]).network.model.deit(images).last_hidden_state
+    torch.testing.assert_close(ours, theirs.deit.layernorm(first))
+
+
+def test_stages_of_unlike_blocks_are_refused():
+    model = Transformers(member="tiny/resnet", config=json.dumps({"model_type": "resnet"}), stages=2)
+    with torch.device("meta"), pytest.raises(InputError, match="blocks are all alike"):
+        model.build((3, 64, 64), 3)
 
 
 def test_a_kind_that_ignores_num_channels_is_built_for_grey():

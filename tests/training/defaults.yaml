@@ -260,6 +260,7 @@ data=tiny-imagenet:
   std: [0.229, 0.224, 0.225]
   channels: 3
   val_resize: null
+  crop_pct: null
   interpolation: bilinear
   value_range: null
   background: null
@@ -288,6 +289,7 @@ data=imagenet:
   std: [0.229, 0.224, 0.225]
   channels: 3
   val_resize: null
+  crop_pct: null
   interpolation: bilinear
   value_range: null
   background: null
@@ -316,6 +318,7 @@ data=imagenette:
   std: [0.229, 0.224, 0.225]
   channels: 3
   val_resize: null
+  crop_pct: null
   interpolation: bilinear
   value_range: null
   background: null
@@ -344,6 +347,7 @@ data=stylegan-oriented:
   std: [0.229, 0.224, 0.225]
   channels: 3
   val_resize: null
+  crop_pct: null
   interpolation: bilinear
   value_range: null
   background: null
@@ -372,6 +376,7 @@ data=folder:
   std: null
   channels: 3
   val_resize: null
+  crop_pct: null
   interpolation: bilinear
   value_range: null
   background: null

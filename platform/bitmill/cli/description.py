@@ -9,6 +9,7 @@ from rich.table import Column, Table
 from bitmill.cli.minimize_tables import show_ladder
 from bitmill.cli.tables import plain_table, say, short_path
 from bitmill.config.yaml_text import to_yaml
+from bitmill.models.origin import is_non_commercial, licence_sentence
 from bitmill.readable import count, duration, setting, size
 
 _MOST_RATES = 5
@@ -27,6 +28,8 @@ def show_description(console: Console, description: dict[str, Any]) -> None:
     for label, text in _facts(description):
         table.add_row(label, text)
     console.print(table)
+    if (origin := description["origin"]) and is_non_commercial(origin):
+        say(console, licence_sentence(origin), style="yellow")
     say(console, *description["notices"], style="yellow")
     if "minimize" in description:
         show_ladder(console, description["minimize"])
@@ -97,6 +100,8 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
         basis = " They will be chosen again, from the trained weights." if found["waits_for"] else ""
         layers = count(len(found["chosen_bits"]), "layer")
         yield "", f"The weight bits of {layers} were chosen to fit max_bytes.{basis}"
+    if origin := found["origin"]:
+        yield "weights", f"from {origin['name']}; licence {origin['licence'] or 'not known'}"
     workers = f"{count(placement['workers'], 'worker')} x {count(placement['threads'], 'thread')}"
     yield "hosts", f"{count(found['users'], 'user')} on {workers}, {placement['device']}"
     if each_round := found["users_per_round"]:

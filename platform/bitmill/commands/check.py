@@ -63,7 +63,8 @@ def check(
 
     Returns:
         The run's `id`, its `settings` with defaults filled in, and `data`, `layers`, `model_bytes`,
-        `bytes_per_step` and `estimated_seconds`, among others. A `sweep` or a `minimize` has its own key.
+        `bytes_per_step`, `estimated_seconds` and the `origin` of pretrained weights, among others.
+        A `sweep` or a `minimize` has its own key.
 
     Raises:
         InputError: The experiment, or a point of its sweep, could not be trained as it is written.
@@ -156,6 +157,7 @@ def _describe(plan: Plan, found: RunEstimate, placement: Placement) -> dict[str,
             "fingerprint": data.fingerprint,
         },
         "labels": label_counts(settings, data),
+        "origin": settings.weights_origin,
         "parameters": sum(parameter.numel() for parameter in trainable(replica.learner)),
         "placement": vars(placement),
         "users": settings.users.count,

@@ -38,6 +38,7 @@ def evaluate(
     Returns:
         The metrics under names such as `test/top1` and `test/loss`. Images that the weights have met are
         not scored, and `left_out` then counts them by reason. Any `notices` are doubts about the score.
+        Times such as `test/batch_latency_mean_ms` are those of `validation.batch_size` images at once.
 
     Raises:
         InputError: The weights or the images cannot be read, or do not fit each other.

@@ -99,7 +99,7 @@ def _data_settings(given: Folder, scratch: bool) -> dict[str, Any]:
     train, sizes = listings["train"], _sampled_sizes(listings["train"].paths)
     side, aspects = np.median(np.min(sizes, 1)), np.max(sizes, 1) / np.min(sizes, 1)
     are_long = np.median(aspects) >= _LONG or np.quantile(aspects, 0.9) >= _VERY_LONG
-    is_whole = given.view == "whole" or (are_long and not given.view and not given.val_resize)
+    is_whole = given.view == "whole" or (are_long and not (given.view or given.val_resize or given.crop_pct))
     if is_whole:
         side = np.median(np.max(sizes, 1))
     # A pretrained ResNet shrinks its input 32-fold, so small images are enlarged for it.
@@ -108,7 +108,7 @@ def _data_settings(given: Folder, scratch: bool) -> dict[str, Any]:
     chosen: dict[str, Any] = {"image_size": size}
     if is_whole:
         chosen["view"] = "whole"
-    elif side <= most:
+    elif side <= most and not given.crop_pct:
         chosen["val_resize"] = size
     if column := next(filter(None, (each.group_column for each in listings.values())), None):
         chosen["group_column"] = column

@@ -40,6 +40,8 @@ def score_split(
         evaluator = Evaluator(settings, loader, WorkerGroup(device=device))
         scores, times = evaluator.score(learner, getattr(data, split), precision)
         scores |= evaluator.baselines(data, getattr(data, split))
+    # In `bench` and in reports, a latency is by default one image's.
+    times = {name.replace("latency_", "batch_latency_"): each for name, each in times.items()}
     return scores | times, learner, data
 
 

@@ -23,6 +23,7 @@ from bitmill.exchanges.registry import EXCHANGES
 from bitmill.exchanges.users import Users
 from bitmill.labels.budget import LabelBudget
 from bitmill.models.model import Model
+from bitmill.models.origin import WeightsOrigin
 from bitmill.models.registry import MODELS
 from bitmill.optim.optimizers import OPTIMIZERS, Optimizer, Sgd
 from bitmill.optim.precision import Precision
@@ -63,6 +64,7 @@ class Checkpoints(Settings):
 class Experiment(Settings):
     _is_shorthand: bool = False
     """Whether its low-bit method was typed under `recipe`."""
+    _weights_origin: WeightsOrigin | None = None
 
     name: Annotated[str, Incidental]
     """Runs go to `<out>/<name>/<id>/`. The default is the file's name without its ending."""
@@ -192,6 +194,16 @@ class Experiment(Settings):
         """The key under which an override sets its low-bit method."""
         is_short = self._is_shorthand if self.low_bit else self.recipe == Supervised()
         return "recipe" if is_short else "low_bit"
+
+    @property
+    def weights_origin(self) -> WeightsOrigin | None:
+        """Of the published weights that it descends from. It is no setting, and is known once resolved."""
+        return self._weights_origin
+
+    def with_weights_origin(self, origin: WeightsOrigin | None) -> Self:
+        known = self.model_copy()
+        known._weights_origin = origin
+        return known
 
     def uses(self, key: str) -> bool:
         """Whether its recipe has any use for that setting."""

@@ -6,6 +6,7 @@ import inspect
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -20,6 +21,7 @@ from bitmill.models.trimming import trim_transformers
 
 _COLOURS = ((0, 0, 0), (255, 0, 0), (0, 255, 0), (0, 0, 255), (51, 102, 204))
 _BICUBIC = 3
+_CARD = "README.md"
 
 _REPOSITORY = re.compile(r"[\w-][\w.-]*/[\w-][\w.-]*", re.ASCII)
 # These name code to fetch, or say nothing of the architecture.
@@ -116,6 +118,17 @@ class Transformers(LibraryModel):
         short = self.config and hashlib.sha256(self.config.encode()).hexdigest()[:8]
         return super().counted(prefix) | {f"{prefix}config": short}
 
+    def facts(self) -> dict[str, Any]:
+        from huggingface_hub import hf_hub_download, metadata_load
+
+        licence = None
+        with suppress(Exception):  # A repository need not have a card, nor one that parses.
+            card = metadata_load(hf_hub_download(self.member, _CARD, local_files_only=True)) or {}
+            given = card.get("license_name") or card["license"]
+            licence = ", ".join(given) if isinstance(given, list) else str(given)
+        url = f"https://huggingface.co/{self.member}"
+        return {"origin": {"name": f"{self.name}/{self.member}", "licence": licence, "url": url}}
+
     def fetch(self) -> Published:
         import transformers
         from huggingface_hub import hf_hub_download
@@ -135,6 +148,8 @@ class Transformers(LibraryModel):
             output_loading_info=True,
             ignore_mismatched_sizes=True,
         )
+        with suppress(Exception):  # Into the cache, for `facts`.
+            hf_hub_download(self.member, _CARD)
         new = {*loading["missing_keys"], *(each[0] for each in loading["mismatched_keys"])}
         tensors = {f"model.{key}": each for key, each in model.state_dict().items() if key not in new}
         processor = transformers.AutoImageProcessor.from_pretrained(self.member, trust_remote_code=False)

@@ -19,6 +19,8 @@ from bitmill.models.trimming import trim_timm, trim_torchvision
 from bitmill.runs.files import replacing
 
 _TRANSFORM_INPUT = ("googlenet", "inception_v3")
+_LICENCE_NAMES = {"https://github.com/facebookresearch/SWAG/blob/main/LICENSE": "cc-by-nc-4.0"}
+"""torchvision gives only their addresses."""
 _OLD_DENSE_LAYER = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12]\.)")
 
 
@@ -121,10 +123,23 @@ class Torchvision(LibraryModel):
             trim_torchvision(network, self.stages, classes)
         return network
 
-    def fetch(self) -> Published:
+    def _weights(self) -> Any:
         from torchvision import models
 
-        weights = models.get_model_weights(self._architecture)[self.member.partition(".")[2] or "DEFAULT"]
+        return models.get_model_weights(self._architecture)[self.member.partition(".")[2] or "DEFAULT"]
+
+    def facts(self) -> dict[str, Any]:
+        weights = self._weights()
+        steps, licence = weights.transforms(), weights.meta.get("license")
+        origin = {
+            "name": f"{self.name}/{self._architecture}.{weights.name}",
+            "licence": _LICENCE_NAMES.get(licence, licence),
+            "url": weights.url,
+        }
+        return {"origin": origin, "crop_pct": steps.crop_size[0] / steps.resize_size[0]}
+
+    def fetch(self) -> Published:
+        weights = self._weights()
         steps = weights.transforms()
         about = {"mean": steps.mean, "std": steps.std, "interpolation": steps.interpolation.value}
         return Published(
@@ -167,6 +182,17 @@ class Timm(LibraryModel):
         if self.head or self.stages:
             trim_timm(network, self.stages, image_shape, classes)
         return network
+
+    def facts(self) -> dict[str, Any]:
+        import timm
+
+        card: Any = timm.get_pretrained_cfg(self.member)
+        origin = {
+            "name": ".".join(filter(None, (f"{self.name}/{self.member.partition('.')[0]}", card.tag))),
+            "licence": card.license,
+            "url": f"https://huggingface.co/{card.hf_hub_id}" if card.hf_hub_id else card.url,
+        }
+        return {"origin": origin, "crop_pct": card.crop_pct}
 
     def fetch(self) -> Published:
         import timm

@@ -21,7 +21,10 @@ class Published:
 
     tensors: dict[str, Tensor]
     about: dict[str, Any]
-    """Plain values: any `mean`, `std` and `interpolation` of its images, and `settings` for its model."""
+    """Plain values: any `mean`, `std` and `interpolation` of its images, and `settings` for its model.
+
+    Once it is read, it also has its model's `facts`.
+    """
 
 
 class Model(Component):
@@ -59,6 +62,10 @@ class Model(Component):
 
     def fetch(self) -> Published:
         raise NotImplementedError
+
+    def facts(self) -> dict[str, Any]:
+        """The `origin` of what `fetch` gives, and any `crop_pct` of its images. It needs no network."""
+        return {}
 
     def for_weights(self, settings: Mapping[str, Any] | None, channels: int) -> Self:
         """As some weights expect it. `settings` are their own model's, or None for another program's."""

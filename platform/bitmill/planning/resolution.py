@@ -11,12 +11,14 @@ from typing import Any
 from bitmill.config.errors import InputError, Origin
 from bitmill.data.images import ImageData, Normalization
 from bitmill.data.photos.source import PhotoSource
+from bitmill.data.pictures.framing import default_resize, resize_for_crop
 from bitmill.data.source import DataSource
 from bitmill.exchanges.partitions import Natural
 from bitmill.experiment.conflicts import check_users
 from bitmill.experiment.schema import Experiment
 from bitmill.models.hugging_face import Transformers
 from bitmill.models.model import Model
+from bitmill.models.origin import WeightsOrigin, read_origin
 from bitmill.planning.plan import Plan
 from bitmill.runs.folder import RunFolder
 from bitmill.runs.image_record import ImageRecord
@@ -79,10 +81,28 @@ def resolve(
     start = coming["init_from"].placeholder if "init_from" in coming else read_start(experiment, out)
     teacher = None if "teacher" in coming else read_teacher(experiment.teacher)
     experiment, data = fitted_to_start(experiment, start, out, load)
+    experiment = experiment.with_weights_origin(_weights_origin(experiment, start, coming.get("init_from")))
     if isinstance(partition := experiment.exchange.partition, Natural) and "exchange.users" not in origins:
         exchange = experiment.exchange.with_defaults(len(partition.owners(data.train).names))
         check_users(experiment := experiment.changed({"exchange": exchange}))
     return Resolved(_with_attainable_sync(experiment, is_local), origins, out, data, start, teacher, coming)
+
+
+def _weights_origin(
+    experiment: Experiment, start: StartingWeights | None, coming: ComingRun | None
+) -> WeightsOrigin | None:
+    if coming:
+        return coming.plan.experiment.weights_origin
+    if start is None:
+        return None
+    if start.origin:
+        return start.origin
+    # An earlier release's run has stored none, but its settings may tell.
+    model, settings = start.model_settings or {}, start.about.get("settings", {})
+    is_direct = model.get("pretrained") and "init_from" in settings and not settings["init_from"]
+    if is_direct and model["name"] == experiment.model.resolved()["name"]:
+        return read_origin(experiment.model.facts()["origin"])
+    return None
 
 
 def _with_attainable_sync(experiment: Experiment, is_local: bool) -> Experiment:
@@ -131,7 +151,16 @@ def _resizing(
     is_open = "interpolation" in type(source).model_fields.keys() - source.model_fields_set
     if start and start.interpolation and is_open and getattr(experiment.model, "pretrained", False):
         found["interpolation"] = start.interpolation
+    if start and start.crop_pct and isinstance(source, PhotoSource):
+        found |= _cropping(source, min(start.crop_pct, 1.0), start.is_published)
     return found
+
+
+def _cropping(source: PhotoSource, share: float, is_published: bool) -> dict[str, float]:
+    """A library's share that only rounds the usual margin otherwise is not worth another id."""
+    is_open = source.trims_margin and source.model_fields_set.isdisjoint(("val_resize", "crop_pct"))
+    is_usual = abs(resize_for_crop(source.image_size, share) - default_resize(source.image_size)) <= 1
+    return {"crop_pct": share} if is_open and not (is_published and is_usual) else {}
 
 
 def _framing(source: DataSource, data: ImageData, before: dict[str, Any]) -> dict[str, Any]:

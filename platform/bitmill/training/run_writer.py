@@ -13,6 +13,7 @@ import torch
 
 from bitmill.config.errors import InputError
 from bitmill.config.yaml_text import to_yaml
+from bitmill.models.origin import is_non_commercial, licence_sentence
 from bitmill.recipes.recipe import Predictions
 from bitmill.runs import provenance
 from bitmill.runs.checkpoints import best_checkpoint, load_newest, save_checkpoint, weights_sha256
@@ -79,9 +80,13 @@ class RunWriter:
         known = summary.get("provenance", {})
         attempt = {"number": self._attempt.number, "started": provenance.now(), "first_step": state.step}
         attempts = [*known.get("attempts", []), attempt | {"command": self._job.command} | current]
+        notices, origin = summary.get("notices", []), self._job.experiment.weights_origin
+        if origin and is_non_commercial(origin) and licence_sentence(origin) not in notices:
+            notices = [*notices, licence_sentence(origin)]
         self._attempt.update_summary(
             provenance=known | current | {"attempts": attempts},
-            notices=summary.get("notices", []) + ([notice] if notice else []),
+            origin=origin,
+            notices=notices + ([notice] if notice else []),
         )
 
     def report_progress(self, **progress: Any) -> None:
@@ -95,6 +100,7 @@ class RunWriter:
             "experiment": self._job.experiment.for_run_folder(),
             "recipe": self._replica.learner.low_bit.description(),
             "data": self._replica.data.description(),
+            "origin": self._job.experiment.weights_origin,
             "ledger": vars(state),
         }
         if state.best is None or state.best["step"] == state.step:  # These are the weights to export.

@@ -11,7 +11,7 @@ from bitmill.recipes.supervised import Supervised
 _PATH_KEYS = ("root", "train", "val", "test", "unlabelled", "systems")
 _TRAINING_ONLY = ("label_budget", "label_choice", "strong_share", "strong_views")
 """Left out, so that a model's size is the same however it was trained, and as in earlier releases."""
-_UNSET = (("view", None), ("background", None), ("copies", "drop"))
+_UNSET = (("view", None), ("background", None), ("crop_pct", None), ("copies", "drop"))
 
 
 def _without_paths(settings: Any, parent: str = "") -> Any:
@@ -36,11 +36,12 @@ def about_model(experiment: Experiment, checkpoint: dict[str, Any]) -> dict[str,
     if experiment.recipe.output == "features":
         # The untrained encoder, against which features are read, depends on `init`.
         recipe, kept = stored["recipe"], [*kept, "init"]
+    origin = checkpoint.get("origin") or experiment.weights_origin
     return {
         "id": checkpoint["id"],
         "settings": _without_paths({"recipe": recipe} | {key: stored[key] for key in kept}),
         "data": checkpoint["data"] | {"training_marks": []},
-    }
+    } | ({"origin": origin} if origin else {})
 
 
 def about_coming_model(experiment: Experiment, data: ImageData) -> dict[str, Any]:

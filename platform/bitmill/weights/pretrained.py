@@ -20,6 +20,7 @@ from bitmill.experiment.schema import Experiment
 from bitmill.lowbit.frozen import frozen_state
 from bitmill.models.hugging_face import was_misread
 from bitmill.models.model import Model, Published
+from bitmill.models.origin import read_origin
 from bitmill.runs.checkpoints import weights_sha256
 from bitmill.runs.files import read_json, replacing
 from bitmill.weights.reader import read_file, read_starting_weights
@@ -35,8 +36,13 @@ log = logging.getLogger(__name__)
 def read_published(model: Model, out: Path) -> Published | None:
     if (name := model.published_name) is None:
         return None
-    if kept := _read_copy(name, out)[0]:
-        return kept
+    published = _read_copy(name, out)[0] or _fetch(model, name, out)
+    if published.tensors and "origin" not in published.about:  # An earlier release's copy lacks them too.
+        published.about.update(model.facts())
+    return published
+
+
+def _fetch(model: Model, name: str, out: Path) -> Published:
     if name not in _fetched:
         os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
         try:
@@ -95,6 +101,8 @@ def _as_start(name: str, published: Published) -> StartingWeights:
         normalization=Normalization(tuple(mean), tuple(std)) if mean and std else None,
         interpolation=interpolation if interpolation in ("bilinear", "bicubic") else None,
         is_published=True,
+        crop_pct=published.about.get("crop_pct"),
+        origin=read_origin(published.about.get("origin")),
     )
 
 

@@ -222,7 +222,8 @@ def _framed_source(trained: Trained) -> DataSource:
     channels, height, width = framing.shape
     inherited: dict[str, Any] = {"channels": channels, "interpolation": framing.interpolation}
     if not trained.is_overridden("data", "image_size") and height == width:
-        inherited |= {"image_size": height, "val_resize": framing.resize}
+        resize = None if trained.is_overridden("data", "crop_pct") else framing.resize
+        inherited |= {"image_size": height, "val_resize": resize}
     keys = inherited.keys() & type(source).model_fields.keys()
     return source.model_copy(
         update={key: inherited[key] for key in keys if not trained.is_overridden("data", key)}

@@ -15,6 +15,7 @@ from bitmill.config.errors import InputError
 from bitmill.data.images import Normalization
 from bitmill.lowbit.layers import Levels
 from bitmill.lowbit.packed import is_quantizer_state
+from bitmill.models.origin import WeightsOrigin, read_origin
 from bitmill.models.trimming import cut_tensors
 from bitmill.recipes.recipe import STATE
 from bitmill.runs.checkpoints import weights_sha256
@@ -50,6 +51,10 @@ class StartingWeights:
     is_published: bool = False
     """Whether they are a library's, and so are fitted to other channels."""
     interpolation: str | None = None
+    crop_pct: float | None = None
+    """The share of a picture's shorter side on which they were scored, if they say."""
+    origin: WeightsOrigin | None = None
+    """Of the published weights that they are, or descend from."""
     model_settings: dict[str, Any] | None = None
     """This and the next three are known of bitmill's own weights."""
     data_settings: dict[str, Any] = field(default_factory=dict)
@@ -136,6 +141,8 @@ class StartingWeights:
             ("Unused in the file", unused),
         ):
             report += f" {label}: {_some(keys)}." if keys else ""
+        if self.origin and self.origin["licence"]:
+            report += f" Licence: {self.origin['licence']}."
         if not self.is_placeholder:
             is_doubtful = lacking or (unused and not self.is_published)
             log.log(logging.WARNING if is_doubtful else logging.INFO, "%s", report)
@@ -230,6 +237,7 @@ def own_weights(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]
     normalization = None if data["prepared"] else Normalization(tuple(data["mean"]), tuple(data["std"]))
     is_low_bit = any(map(is_quantizer_state, weights)) or bool(about.get("recipe", {}).get("binary_layers"))
     settings = about.get("experiment") or about.get("settings") or {}
+    source = dict(settings.get("data", {}))
     start = StartingWeights(
         file,
         "",
@@ -238,8 +246,10 @@ def own_weights(file: Path, weights: Mapping[str, Any], about: Mapping[str, Any]
         normalization=normalization,
         is_low_bit=is_low_bit,
         interpolation=data["interpolation"],
+        crop_pct=None if source.get("val_resize") else source.get("crop_pct"),
+        origin=read_origin(about.get("origin")),
         model_settings=dict(settings.get("model", {})),
-        data_settings=dict(settings.get("data", {})),
+        data_settings=source,
         about={"id": about.get("id"), "settings": settings, "data": data},
         image_shape=tuple(data["shape"]),
     )

@@ -39,7 +39,7 @@ from bitmill.data.listings.scan import Listing
 from bitmill.data.photos.unlabelled import UNLABELLED
 from bitmill.data.pictures.blanks import keeping_content, name_blanks
 from bitmill.data.pictures.decode import MAX_PIXELS, Pixels
-from bitmill.data.pictures.framing import cut_views, default_resize
+from bitmill.data.pictures.framing import cut_views, default_resize, resize_for_crop
 from bitmill.data.pictures.inspection import Inspection, inspect_files, narrow_range, remembered
 from bitmill.data.pictures.stores import DecodedStore, FileStore
 from bitmill.data.source import StoredSource, reading_files
@@ -107,6 +107,8 @@ class PhotoSource(StoredSource):
     """
     val_resize: Annotated[int, Field(le=4096)] | None = None
     """Validation brings the shorter side to this, then cuts out the centre. The default is 256 for 224."""
+    crop_pct: Annotated[float, Field(ge=0.25, le=1)] | None = None
+    """Without `val_resize`, the centre's share of the shorter side. The default is the starting weights'."""
     interpolation: Interpolation = "bilinear"
     """How photos are resized."""
     value_range: tuple[float, ...] | Literal["full"] | None = None
@@ -145,6 +147,9 @@ class PhotoSource(StoredSource):
             raise InputError(f"must be at least the image_size, {self.image_size}.", "val_resize")
         return self
 
+    def idle_keys(self) -> dict[str, Any]:
+        return super().idle_keys() | {"crop_pct": self.val_resize or self.view == "whole"}
+
     def identity(self) -> dict[str, Any]:
         return {key: each for key, each in super().identity().items() if _USUAL.get(key, ()) != each}
 
@@ -161,7 +166,8 @@ class PhotoSource(StoredSource):
 
     def _given_framing(self) -> Framing:
         side = self.image_size
-        resize = self.val_resize or (default_resize(side) if self.trims_margin else side)
+        usual = default_resize(side) if self.trims_margin else side
+        resize = self.val_resize or (resize_for_crop(side, self.crop_pct) if self.crop_pct else usual)
         return Framing(
             (self.channels, side, side),
             side if self.view == "whole" else resize,

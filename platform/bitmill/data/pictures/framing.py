@@ -22,6 +22,11 @@ def default_resize(side: int) -> int:
     return min(side + 32, round(side * 8 / 7))
 
 
+def resize_for_crop(side: int, share: float) -> int:
+    """Rounded down, as in timm. A quotient that falls a hair short, as 224 / (224 / 232) may, is not."""
+    return int(side / share + 1e-6)
+
+
 def decode_for(
     picture: Picture, framing: Framing, max_pixels: int = MAX_PIXELS, shorter_side: float | None = None
 ) -> tuple[Pixels, tuple[int, int]]:
