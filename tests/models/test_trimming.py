@@ -90,6 +90,7 @@ def test_both_libraries_keep_the_same_stages_under_their_names_and_use_all_of_th
         ({"name": SMALL, "stages": 6}, "model.stages: is 6, and this model has only 5 stages"),
         ({"name": "torchvision/mobilenet_v3_small", "stages": 9}, "has only 5 stages"),
         ({"name": "torchvision/shufflenet_v2_x0_5", "stages": 2}, "torchvision's ShuffleNetV2"),
+        ({"name": "timm/ghostnet_050", "head": "linear"}, "model.head: cannot be set for this model"),
         ({"name": SMALL, "stages": 0}, "model.stages: must be greater than 0"),
         ({"name": "cnn", "head": "linear"}, "setting of torchvision/NAME and timm/NAME"),
     ],

@@ -49,11 +49,12 @@ def _fit_norm(norm: nn.LayerNorm, width: int) -> nn.LayerNorm:
 
 def trim_timm(network: Any, stages: int | None, image_shape: ImageShape, classes: int) -> None:
     """Its stages are those of its `feature_info`."""
-    count, is_wide = len(getattr(network, "feature_info", ())), _timm_head_layers(network, image_shape) > 1
+    features, layers = _timm_head(network, image_shape)
+    count, is_wide = len(getattr(network, "feature_info", ())), layers > 1
     key = "model.stages" if stages else "model.head"
     if (stages or is_wide) and not (count and hasattr(network, "prune_intermediate_layers")):
         raise InputError("cannot be set for this model: timm has no way to cut it.", key)
-    if not (_is_cut(stages, count) or is_wide):
+    if not ((is_cut := _is_cut(stages, count)) or is_wide):
         return
     pooling = "token" if getattr(network, "global_pool", None) == "token" else "avg"
     before = dict(network.named_modules())
@@ -64,13 +65,14 @@ def trim_timm(network: Any, stages: int | None, image_shape: ImageShape, classes
         for name in _TIMM_LAST_NORMS:
             if isinstance(before.get(name), nn.LayerNorm) and isinstance(after.get(name), nn.Identity):
                 network.set_submodule(name, _fit_norm(before[name], network.num_features))
-    if _timm_head_layers(network, image_shape) > 1:
+    left, layers = _timm_head(network, image_shape)
+    if layers > 1 or (left != features and not is_cut):  # GhostNet would lose its last blocks with its head.
         raise InputError("cannot be set for this model: timm cannot make its head one layer.", key)
 
 
 @torch.no_grad()
-def _timm_head_layers(network: Any, image_shape: ImageShape) -> int:
-    """Counted as they run, since a head need not be one module."""
+def _timm_head(network: Any, image_shape: ImageShape) -> tuple[object, int]:
+    """The shape of its input, and its layers. They are counted as they run, since it need not be a module."""
     calls: list[nn.Module] = []
     features = network.eval().forward_features(torch.zeros(1, *image_shape))
     with ExitStack() as hooks:
@@ -78,7 +80,7 @@ def _timm_head_layers(network: Any, image_shape: ImageShape) -> int:
             hooks.enter_context(layer.register_forward_pre_hook(lambda module, _: calls.append(module)))
         network.forward_head(features)
     network.train()
-    return len(calls)
+    return getattr(features, "shape", None), len(calls)
 
 
 def trim_torchvision(network: Any, stages: int | None, classes: int) -> None:

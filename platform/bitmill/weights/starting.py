@@ -153,8 +153,8 @@ class StartingWeights:
         given = [f"model.{key}={settings[key]}" for key in ("head", "stages") if settings.get(key)]
         return f" It was trained with {' and '.join(given)}." if given else ""
 
-    def _renamed(self, wanted: dict[str, Tensor], cut: Iterable[str]) -> dict[str, Tensor]:
-        """The tensors under the model's names: without wrappers, and without the prefix that fits most."""
+    def _renamed(self, wanted: dict[str, Tensor], others: Iterable[str]) -> dict[str, Tensor]:
+        """The tensors under the model's names, or `others`: without wrappers, and the likeliest prefix."""
         by_bare_name = {_unwrapped(key): key for key in wanted}
         bare = {_unwrapped(key): tensor for key, tensor in self.tensors.items()}
         votes: Counter[str] = Counter()
@@ -164,7 +164,7 @@ class StartingWeights:
                     votes[key[:cut]] += 1
         # Of equals, the first in the file: an online encoder comes before its momentum copy.
         prefix = votes.most_common(1)[0][0] if votes else ""
-        by_bare_name |= {_unwrapped(key): key for key in cut}
+        by_bare_name |= {_unwrapped(key): key for key in others}
         return {
             by_bare_name.get(key.removeprefix(prefix), key) if key.startswith(prefix) else f"({key})": tensor
             for key, tensor in bare.items()
