@@ -89,10 +89,12 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "", f"{data['knn_bank']:,} labelled images vote in the kNN score."
     mean, std = (", ".join(f"{value:.4f}" for value in data[key]) for key in ("mean", "std"))
     yield "", f"mean {mean}; standard deviation {std}"
-    labels = found["labels"]
-    uses = f"{labels['labels/training']:,} to train, and {labels['labels/picking']:,} to pick the epoch"
-    yield "labels", f"{labels['labels']:,}: {uses}"
-    if monitoring := labels["labels/monitoring"]:
+    if labels := found["labels"]:
+        uses = f"{labels['labels/training']:,} to train, and {labels['labels/picking']:,} to pick the epoch"
+        yield "labels", f"{labels['labels']:,}: {uses}"
+    else:
+        yield "labels", "those of its starting weights, whose number is not known"
+    if monitoring := labels.get("labels/monitoring"):
         yield "", f"{monitoring:,} more give validation scores, which do not affect the weights."
     parameters = count(found["parameters"], "trainable parameter")
     yield "model", f"{parameters}; {size(found['model_bytes'])} exported"
