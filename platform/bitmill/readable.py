@@ -34,7 +34,7 @@ def metric(name: str, value: float | None) -> str:
         return duration(value)
     if unit == "ms" or name == "latency_p95_ms":
         return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
-    if "top1" in name or "top5" in name:
+    if "top1" in name or "top5" in name or name.endswith("/agreement"):
         return f"{value:.2f}"
     return f"{value:,.0f}" if isinstance(value, int) or value >= 1000 else f"{value:.4g}"
 

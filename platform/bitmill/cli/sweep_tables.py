@@ -25,6 +25,7 @@ from bitmill.report.analysis.run_costs import (
 )
 from bitmill.report.render.cost_notes import cost_notes, label_notes, target_notes
 from bitmill.report.render.remarks import once_each
+from bitmill.report.render.source_scores import has_source, source_metrics
 from bitmill.runs.folder import Summary, target_of
 from bitmill.runs.sweep_file import BEST_FILE
 
@@ -39,8 +40,10 @@ def show_sweep(console: Console, summaries: list[Summary]) -> None:
     finished = list({run["id"]: run for row in rows for run in row.finished}.values())
     scores = [name for summary in summaries for name in (summary["metric"], on_test(summary["metric"]))]
     costs = _costs(summaries, finished, rows[0].conditions)
-    metrics = [name for name in dict.fromkeys([ranked_by, *scores, *costs]) if name not in target_costs()]
-    print_in_parts(console, _main_table(rows, {name: name not in costs for name in metrics}), repeated)
+    source = source_metrics("val").values() if any(has_source(run, "val") for run in finished) else ()
+    plain = [*source, *costs]
+    metrics = [name for name in dict.fromkeys([ranked_by, *scores, *plain]) if name not in target_costs()]
+    print_in_parts(console, _main_table(rows, {name: name not in plain for name in metrics}), repeated)
     if to_target := shown_target_costs(summaries):  # One table would be too wide for a terminal.
         ranked = [ranked_by] if ranked_by in target_costs() else []
         columns = {name: name == ranked_by for name in (*ranked, *to_target)}

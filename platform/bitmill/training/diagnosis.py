@@ -1,12 +1,16 @@
-"""Noticing a run that has plainly failed to learn, and naming the likely remedy."""
+"""Noticing a run that has failed to learn or lost its source's accuracy, and naming the likely remedy."""
 
 import math
 
 import numpy as np
 
-from bitmill.data.images import ImageData
+from bitmill.data.images import ImageData, Split
+from bitmill.data.keyed import Indices
 from bitmill.data.photos.source import PhotoSplit
 from bitmill.experiment.schema import Experiment
+from bitmill.runs.correctness import Packed, unpack
+from bitmill.stats.clear_loss import is_clear_loss
+from bitmill.training.source_answers import SourceAnswers
 from bitmill.training.train_state import TrainState
 
 _FEW_STEPS = 100
@@ -14,10 +18,32 @@ _WELL_FITTED = 90
 _LITTLE_SEEN = 0.5
 
 
-def learning_warnings(experiment: Experiment, data: ImageData, state: TrainState) -> list[str]:
-    """Of a finished run."""
+def learning_warnings(
+    experiment: Experiment, data: ImageData, state: TrainState, source: SourceAnswers, tested: Packed | None
+) -> list[str]:
+    """Of a finished run. `tested` says which test images it got right."""
     blanks = data.train.blanks if isinstance(data.train, PhotoSplit) else ()
-    return [*blanks, *_from_scores(experiment, data, state)]
+    if experiment.validation.per_epoch:
+        loss = _against_source(experiment, "validation", data.val, state.best_correct, source.val)
+    else:
+        loss = _against_source(experiment, "test", data.test, tested, source.test)
+    return [*blanks, *(loss or _from_scores(experiment, data, state))]
+
+
+def _against_source(
+    experiment: Experiment, name: str, split: Split, record: Packed | None, source: Indices | None
+) -> list[str]:
+    """A recipe that takes a whole classifier is meant to keep its accuracy."""
+    found, method = unpack(record), experiment.low_bit
+    if experiment.recipe.takes != "classifier" or not (found and method) or source is None:
+        return []
+    own, theirs = found[0], source == split.labels.numpy()
+    if not is_clear_loss(own, theirs, split.groups):
+        return []
+    return [
+        f"It is clearly worse than its source: it scores {100 * own.mean():.1f}% on the {name} images, "
+        f"and the source {100 * theirs.mean():.1f}%. {experiment.recipe.explain_loss(method)}"
+    ]
 
 
 def _remedy_for_images(data: ImageData) -> str | None:

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from bitmill.config.errors import InputError
-from bitmill.data.cache import cache_entry, data_home, short_hash
+from bitmill.data.cache import cache_entry, data_home
 from bitmill.data.images import ImageData, Split
 from bitmill.data.keyed import Indices
 from bitmill.data.loader import Loader
@@ -29,6 +29,7 @@ from bitmill.recipes.feature_probes import FeaturesAlone, FittedClassifier
 from bitmill.runs.checkpoints import weights_sha256
 from bitmill.runs.files import json_bytes, read_json, replacing
 from bitmill.tf32 import without_tf32
+from bitmill.training.image_key import image_key
 from bitmill.training.job import Job
 from bitmill.training.replicas.replica import open_loader
 from bitmill.weights.learners import build_learner, place_learner
@@ -39,7 +40,6 @@ _REVISION = 2
 """Raise it when what is cached changes."""
 _BATCH_SIZE, _PIXEL_SIDE = 64, 16
 _HASH_BYTES = 32
-_NO_EFFECT_ON_IMAGES = ("label_budget", "label_choice", "augment", "loader_workers")
 
 
 @dataclass(frozen=True)
@@ -106,24 +106,19 @@ class FeatureCache:
         return functional.adaptive_avg_pool2d(images, (height, width)).flatten(1)
 
     @cached_property
-    def _subject(self) -> object:
-        experiment = self.experiment
-        source = {
-            key: each for key, each in experiment.data.resolved().items() if key not in _NO_EFFECT_ON_IMAGES
-        }
-        network = self.learner and (
+    def _network(self) -> object:
+        return self.learner and (
             weights_sha256(self.learner.body_state()),
-            experiment.model.identity(),
-            experiment.group_norm,
+            self.experiment.model.identity(),
+            self.experiment.group_norm,
         )
-        return _REVISION, source, experiment.data.identity()["revision"], network, self.data.normalization
 
     def _cached(self, name: str, split: Split, parts: Callable[[], Iterable[NDArray[Any]]]) -> NDArray[Any]:
         """The parts joined, mapped from their file. It is replaced when the data changes."""
-        images = len(split), hashlib.sha256(split.content_hashes.tobytes()).hexdigest(), split.framing
-        state = short_hash((self.data.fingerprint, self.experiment.data.identity().get("plugin"), images))
+        (source, revision, normalization), state = image_key(self.experiment, self.data, split)
+        subject = _REVISION, source, revision, self._network, normalization
         try:
-            with cache_entry((self._subject, name), state, ".npy") as file:
+            with cache_entry((subject, name), state, ".npy") as file:
                 if not _is_whole(file):
                     _write(file, len(split), parts())
                 return np.load(file, "c")

@@ -25,6 +25,7 @@ from bitmill.training.features import typical_rows
 from bitmill.training.job import Job, StopStatus
 from bitmill.training.replicas.choice import replica_class
 from bitmill.training.run_writer import RunWriter
+from bitmill.training.source_answers import may_have_source, source_answers
 from bitmill.training.train_state import TrainState, ended_by, is_out_of_bytes, target_metrics
 from bitmill.weights.pretrained import read_start
 from bitmill.weights.seen_images import seen_by
@@ -112,8 +113,11 @@ class _Loop:
             (job.until_epoch or self.experiment.epochs) * per_epoch,
         )
         self.steps_per_sync = 1
-        self.started = self.last_checkpoint = time.monotonic()
         self.pace: dict[str, float] = {}
+        if start and may_have_source(self.experiment, data, start):
+            self._report_progress("scoring its source")
+            self.replica.source = source_answers(self.replica.evaluator, data, start)
+        self.started = self.last_checkpoint = time.monotonic()
         self.best_predictions: Predictions | None = None
 
     def run(self) -> Generator[Metrics, None, None]:

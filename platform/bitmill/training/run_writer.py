@@ -171,7 +171,8 @@ class RunWriter:
                 "float model. Raise max_bytes, or lower epochs_per_layer."
             )
         elif status == "finished" and not state.warnings():
-            warnings += learning_warnings(self._job.experiment, self._replica.data, state)
+            data, source = self._replica.data, self._replica.source
+            warnings += learning_warnings(self._job.experiment, data, state, source, test_correct)
         if test_correct:
             data = self._replica.data
             splits = {

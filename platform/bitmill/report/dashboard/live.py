@@ -130,7 +130,8 @@ class Live:
         folder = found(self._folders, key)
         rows = next(each for each in self._studies.values() if folder in each.study.index.runs)
         row = next(row for row in rows if row.get("key") == key)
-        return self._links() | row | run_page(self.index, folder) | {"study_name": rows.study.name}
+        page = run_page(self.index, folder, shows_test=row.get("values", {}).get("test") is not None)
+        return self._links() | row | page | {"study_name": rows.study.name}
 
 
 def _conclusion(study: Study) -> str:

@@ -19,6 +19,7 @@ from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.ranking import score
 from bitmill.report.render.charts import run_traffic
 from bitmill.report.render.cost_notes import describe_labels
+from bitmill.report.render.source_scores import describe_source
 from bitmill.runs.details_file import DETAILS_FILE, Cells, Details, Mistake, Photo, read_details
 from bitmill.runs.folder import RunFolder, Summary, describe_machine
 
@@ -37,7 +38,7 @@ _THUMBNAIL = re.compile(r"data:image/(png|jpeg);base64,[A-Za-z0-9+/=]*")
 _CHANGED = {"absence": "The photo has changed since"}
 
 
-def run_page(index: Index, folder: RunFolder) -> dict[str, Any]:
+def run_page(index: Index, folder: RunFolder, shows_test: bool) -> dict[str, Any]:
     run, shared_log = index.runs[folder], folder.path.with_name("ray.log")
     logs = [folder.error_file, folder.path / "ray.log"]
     logs += [shared_log] if shared_log.is_relative_to(index.root) else []
@@ -57,6 +58,7 @@ def run_page(index: Index, folder: RunFolder) -> dict[str, Any]:
         "notices": [str(each) for each in run["notices"]],
         "best_epoch": (run["best"] or {}).get("epoch"),
         "machine": machine,
+        "source": describe_source(run, shows_test),
         "labels": describe_labels(run),
         "settings": [
             [key, readable.setting(each)] for key, each in run["settings"].items() if each is not None

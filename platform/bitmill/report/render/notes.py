@@ -12,6 +12,7 @@ from bitmill.report.analysis.section import Section
 from bitmill.report.analysis.verdicts import CLOSE_POINTS, CLOSE_SHARE, is_in_points
 from bitmill.report.render.cost_notes import cost_notes, label_notes, target_notes
 from bitmill.report.render.remarks import once_each, score_notices
+from bitmill.report.render.source_scores import SOURCE_NOTE, has_source
 
 SEEDS_ONLY = "seeds only"
 """Marks a row whose intervals cover less than others in its table."""
@@ -117,6 +118,8 @@ def _on_rows(section: Section) -> Iterator[str]:
     groups = section.groups
     yield from score_notices({each.label: each.runs.values() for each in groups})
     yield from label_notes({each.label: list(each.finished.values()) for each in groups if each.finished})
+    if any(has_source(run, "test") for run in section.finished):
+        yield SOURCE_NOTE
     if LABELS in section.plotted_costs and 0 in map(LABELS.of, section.finished):
         yield "Groups without labels have no place on the chart's logarithmic axis."
     if not all(group.is_whole for group in groups):

@@ -9,9 +9,11 @@ from bitmill.report.analysis.names import differing_keys
 from bitmill.report.analysis.run_costs import seeds_at_target
 from bitmill.report.analysis.section import Section
 from bitmill.report.render.notes import SEEDS_ONLY
+from bitmill.report.render.source_scores import source_means, source_metrics
 from bitmill.stats.seeds import Estimate
 
 _IN_WORDS = ("setting", "compared with", "val verdict", "test verdict", "target", "note")
+_IF_FILLED = ("val source", "val agreement", "test source", "test agreement", "note")
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,8 @@ def _cells(section: Section, group: SeedGroup) -> dict[str, str]:
             found = section.difference(group, metric)
             row[f"{split} difference"] = with_margin(metric, found.shown if found else None, is_signed=True)
             row[f"{split} verdict"] = section.verdict(group, metric)
+        for title, mean in source_means(group, split).items():
+            row[f"{split} {title}"] = readable.metric(source_metrics(split)[title], mean)
     if len(section.targets) > 1:
         row["target"] = group.target
     if section.targets:
@@ -90,7 +94,9 @@ def results_table(section: Section) -> Table:
     rows += [
         {"#": "-", "setting": each.label, "n": "0", "note": each.shortfall} for each in section.unstarted
     ]
-    headers = [header for header in rows[0] if header != "note" or any(row[header] for row in rows)]
+    headers = [
+        header for header in rows[0] if header not in _IF_FILLED or any(row.get(header) for row in rows)
+    ]
     texts = [[row.get(header, "") for header in headers] for row in rows]
     return Table(headers, [header not in _IN_WORDS for header in headers], texts)
 

@@ -13,6 +13,7 @@ from bitmill.report.analysis.names import differing_keys
 from bitmill.report.analysis.run_costs import seeds_at_target, target_costs
 from bitmill.report.analysis.section import Section
 from bitmill.report.render.cost_notes import INHERITED, MONITORING
+from bitmill.report.render.source_scores import source_means
 from bitmill.stats.seeds import Estimate
 
 _OF_THE_SECTION = ("section", "metric", "comparisons", "within", "is_provisional")
@@ -137,6 +138,8 @@ def records(section: Section) -> list[dict[str, Any]]:
         row |= {"machine": group.machine, "runs": " ".join(run["id"] for run in group.finished.values())}
         row |= intervals | {"is_provisional": bool(section.awaited), "val_so_far": so_far and so_far[0]}
         row |= {f"{cost}_saving": baseline and group.saving(baseline, cost) for cost in costs}
+        for split in section.metrics:
+            row |= {f"{split}_{title}": mean for title, mean in source_means(group, split).items()}
         return row | {f"settings.{key}": group.settings.get(key) for key in keys}
 
     rows = [record(group) for group in section.groups]

@@ -35,6 +35,10 @@ function resultColumns(section, isLive) {
     el("span.label", {}, swatch(group?.colour), texts.setting),
     below(isLive && group && runLinks(group.runs), texts["compared with"] && el("span", {}, `against ${texts["compared with"]}`), texts.note && el("span.remark", {}, texts.note)),
   ];
+  const source = (header, texts) => {
+    const split = Object.keys(section.metrics).find((each) => section.metrics[each] === header);
+    return texts[`${split} source`] && [below(`source ${texts[`${split} source`]}`), below(`agreement ${texts[`${split} agreement`]}`)];
+  };
   const column = (header, at) => {
     const own = { key: header, title: titleOf(header), kind: section.results.is_numeric[at] ? "number" : "text" };
     if (header === "#") return { ...own, kind: "rank", value: (row) => row.group?.rank, cell: (row) => row.texts["#"] };
@@ -48,10 +52,11 @@ function resultColumns(section, isLive) {
       cell: ({ group, texts }) => [
         withMargin(texts[header]),
         below(isDifference ? verdict(texts[header.replace("difference", "verdict")]) : group?.savings[header]),
+        source(header, texts),
       ],
     };
   };
-  return section.results.headers.map(column).filter(({ key }) => !/ verdict$|^note$|^compared with$/.test(key));
+  return section.results.headers.map(column).filter(({ key }) => !/ (verdict|source|agreement)$|^note$|^compared with$/.test(key));
 }
 
 function settingColumns(section, results) {

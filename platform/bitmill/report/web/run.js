@@ -31,6 +31,7 @@ function runHeading(run) {
         ["test", ...Object.keys(COSTS), "left"].map((column) => tile(NUMBER_COLUMNS[column], run.texts[column])),
         run.measured.map((cost) => tile(cost.title, cost.text)),
       ),
+    run.source && el("p", { key: "source" }, run.source),
     (run.labels || run.measured?.length > 0) && facts(run.labels, run.measured.map((cost) => cost.notes)),
   ];
 }

@@ -28,6 +28,7 @@ from bitmill.runs.folder import Metrics
 from bitmill.training.evaluation import Evaluator, prefixed
 from bitmill.training.replicas.ema import Ema
 from bitmill.training.replicas.sync_batch_norm import synchronize_batch_norm, unsynchronized
+from bitmill.training.source_answers import SourceAnswers, beside_source
 from bitmill.training.train_state import TrainState
 from bitmill.weights.learners import build_learner, new_learner, place_learner
 from bitmill.weights.starting import StartingWeights
@@ -60,6 +61,8 @@ class Replica:
     """Each user's rows of the training split. Empty if they share it."""
     steps_per_checkpoint: int | None = None
     """If it needs checkpoints more often than the clock asks for them."""
+    source = SourceAnswers()
+    """Those of the classifier that a low-bit run starts from."""
 
     def __init__(
         self,
@@ -251,13 +254,17 @@ class Replica:
         if not self.experiment.validation.per_epoch:
             return {}
         scores, times = self.evaluator.score(self.learner, self.data.val, self.experiment.precision)
-        metrics = prefixed("val", scores | times)
+        metrics = prefixed("val", beside_source(scores, self.learner.predictions, self.source.val) | times)
         if self.ema:
-            metrics |= prefixed("val_ema", self.evaluator.score(self.ema.learner, self.data.val, "fp32")[0])
+            scores = self.score(self.data.val)
+            metrics |= prefixed(
+                "val_ema", beside_source(scores, self.eval_model.predictions, self.source.val)
+            )
         return metrics
 
     def test(self) -> Metrics:
         scores = self.score(self.data.test)
+        scores = beside_source(scores, self.eval_model.predictions, self.source.test)
         return prefixed("test", scores | self.evaluator.baselines(self.data, self.data.test))
 
     def score(self, split: Split) -> Metrics:
