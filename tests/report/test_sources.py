@@ -31,11 +31,11 @@ def test_a_table_has_them_only_for_rows_whose_every_seed_does(undrawn):
     give_source(write_group("2 bits", [70, 71])[0])
     assert "val source" not in bitmill.compare("runs")["sections"][0]["results"]["headers"]
     write_rows()
-    report = bitmill.compare("runs")
-    results = report["sections"][0]["results"]
+    [section] = bitmill.compare("runs")["sections"]
+    results = section["results"]
     columns = dict(zip(results["headers"], zip(*results["rows"], strict=True), strict=True))
     assert (columns["val source"], columns["test agreement"]) == (("", "93.50", ""), ("", "95.75", ""))
-    assert [row["val_agreement"] for row in report["rows"]] == [None, 97, None]
+    assert [row["val_agreement"] for row in section["rows"]] == [None, 97, None]
     assert "give the same class" in Path("runs/report/table.md").read_text()
 
 
@@ -50,7 +50,7 @@ def test_a_search_hides_the_test_figures():
 def test_the_pages_show_them_beside_the_scores(page, url):
     folder = write_rows()
     page.goto(f"{url}/#study/exp")
-    page.get_by_text("source 93.50").wait_for()
+    page.get_by_text("source 93.50").first.wait_for()
     assert column(page, "test/top1")[1].split()[-4:] == ["source", "91.25", "agreement", "95.75"]
     page.goto(f"{url}/#run/exp/{folder.name}")
     page.get_by_text("On test its source scores 91.25, and gives 95.75% of the images").wait_for()

@@ -19,7 +19,7 @@ from support.experiments import TINY, folder_of, outcome, settings_of, small_rec
 from support.photos import pixels_of, write_photo_set
 
 ROUNDED = {"name": "post-training", "bits": 8}
-RUINED = {"name": "post-training", "layer_bits": {"*": 1}, "activation_bits": 1}
+RUINED = {"name": "post-training", "layer_bits": {"*": 1}, "rounding": "nearest"}
 MODEL = """
     from torch import nn
 
@@ -145,10 +145,11 @@ def test_a_plug_ins_own_agreement_stays_its_own(trained):
     assert last["val/agreement"] == 0.5 and "val/source_top1" not in last
 
 
-def test_post_training_that_loses_clearly_is_warned_of(trained):
-    assert after(trained)["warnings"] == []
+def test_post_training_that_loses_clearly_is_warned_of():
+    trained = train(data=(data := TINY["data"] | {"val_size": 400}))
+    assert after(trained, data=data)["warnings"] == []
     for split, name, more in (("val", "validation", {}), ("test", "test", {"validation": {"per_epoch": 0}})):
-        summary = after(trained, RUINED, **more)
+        summary = after(trained, RUINED, data=data, **more)
         own, theirs = (100 * read_correct(folder_of(each), split).mean() for each in (summary, trained))
         [warning] = summary["warnings"]
         assert f"{own:.1f}% on the {name} images, and the source {theirs:.1f}%. Try" in warning
@@ -163,7 +164,7 @@ def test_post_training_that_loses_clearly_is_warned_of(trained):
         (30, 20, 300, 1, False),
         (0, 50, 300, 1, False),
         (20, 0, 300, 10, False),
-        (50, 0, 300, 10, True),
+        (50, 0, 1000, 10, True),
         (100, 0, 300, 100, True),
         (2, 0, 6, 1, False),
     ],

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from bitmill.stats.paired import Groups
 
 _LEAST_POINTS, _STANDARD_ERRORS = 1, 2
-_PLAIN_POINTS, _PLAIN_IMAGES = 20, 5
-"""A few groups can show nothing, so a loss of at least both of these counts as it is seen."""
+_PLAIN_POINTS, _PLAIN_IMAGES = 10, 5
+"""A few images or groups can show little, so a loss of at least both of these counts as it is seen."""
 
 
 def is_clear_loss(correct: NDArray[np.bool_], reference: NDArray[np.bool_], groups: Groups | None) -> bool:
