@@ -20,7 +20,7 @@ from bitmill.data.images import Batch, ImageData, Sampling, Split
 from bitmill.data.keyed import Indices
 from bitmill.data.source import DataSource
 from bitmill.recipes.distillation import Teacher
-from bitmill.recipes.low_bit import LowBit, LowBitLayers
+from bitmill.recipes.low_bit import LowBitLayers
 from bitmill.recipes.task import Task
 from bitmill.runs.correctness import Correct
 from bitmill.runs.folder import Metrics
@@ -281,13 +281,10 @@ class Recipe(Component):
     def explain_guessing(self, about_images: str | None) -> tuple[str, str | None]:
         """For a run that scores what guessing does: the verdict, and a remedy unless training is to blame.
 
-        `about_images` is the remedy for any fault that the pictures have.
+        `about_images` is the remedy for any fault that the pictures have. A recipe that takes a whole
+        classifier must give a remedy, which also serves for a run that scores clearly less than that did.
         """
         return "It failed to learn", about_images
-
-    def explain_loss(self, method: LowBit) -> str:
-        """For a run that takes a whole classifier, and scores clearly less than that did: the remedy."""
-        return "Try more recipe.bits, or recipe.activation_bits=32."
 
 
 def without_unlabelled(name: str, data: ImageData) -> Iterator[str]:

@@ -34,15 +34,15 @@ def _against_source(
     experiment: Experiment, name: str, split: Split, record: Packed | None, source: Indices | None
 ) -> list[str]:
     """A recipe that takes a whole classifier is meant to keep its accuracy."""
-    found, method = unpack(record), experiment.low_bit
-    if experiment.recipe.takes != "classifier" or not (found and method) or source is None:
+    if experiment.recipe.takes != "classifier" or source is None or not (found := unpack(record)):
         return []
     own, theirs = found[0], source == split.labels.numpy()
     if not is_clear_loss(own, theirs, split.groups):
         return []
+    _, remedy = experiment.recipe.explain_guessing(None)
     return [
         f"It is clearly worse than its source: it scores {100 * own.mean():.1f}% on the {name} images, "
-        f"and the source {100 * theirs.mean():.1f}%. {experiment.recipe.explain_loss(method)}"
+        f"and the source {100 * theirs.mean():.1f}%. {remedy}"
     ]
 
 
