@@ -91,7 +91,8 @@ class UserBuffers:
         self._sets = {user: {name: each.clone() for name, each in current.items()} for user in hosted}
 
     def _in_module(self) -> dict[str, Tensor]:
-        buffers = {name: owner[key] for name, (owner, key) in self._slots.items()}
+        # A layer may give a buffer up, as one does whose input post-training leaves float.
+        buffers = {name: owner.get(key) for name, (owner, key) in self._slots.items()}
         return {name: buffer for name, buffer in buffers.items() if buffer is not None}
 
     def activate(self, user: int) -> None:
