@@ -7,6 +7,7 @@ from pathlib import Path
 
 # OpenMP's threads would spin while they wait, which on shared cores makes a run several times slower.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # Some tests import onnxruntime before bitmill does.
 
 import pytest
 import torch
