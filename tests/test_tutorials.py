@@ -7,7 +7,6 @@ import runpy
 import shlex
 from pathlib import Path
 
-import numpy as np
 import pytest
 from markdown_it import MarkdownIt
 from PIL import Image
@@ -85,8 +84,8 @@ def test_photos(capsys):
     assert_both_say("photos.md", printed, "Wrote float.onnx", "4 bits, trained: ", "x smaller, and at most")
     assert re.search(r"Layers that run on integers: (\d+) of \1\.", printed)
     [predicted] = bitmill.load("small.onnx").predict(["lemon.jpg"])
-    scores = np.exp(runpy.run_path("use.py")["scores"])
-    assert scores.max() / scores.sum() == pytest.approx(predicted["probability"], abs=0.02)
+    probabilities = runpy.run_path("use.py")["probabilities"]
+    assert probabilities.max() == pytest.approx(predicted["probability"], abs=0.02)
     assert printed.endswith(f"\n{predicted['class']}\n")
 
 

@@ -120,7 +120,7 @@ def test_weights_can_be_trained_on_and_exported_again_and_an_engine_is_offered()
         (lambda: bitmill.load("m.fcn.json", engine="torch"), "cannot be torch for a text file"),
         (lambda: bitmill.load("m.fcn.json", ["model=cnn"]), "has no effect on a text file"),
         (lambda: bitmill.export(run, "m.pt"), r"must end in .* or \.tensors"),
-        (lambda: bitmill.export(run, "m.tensors", as_float=True), r"is for \.onnx and \.onnx\.xz files"),
+        (lambda: bitmill.export(run, "m.tensors", as_float=True), r"is for \.onnx .* \.onnx\.xz files"),
     ):
         with pytest.raises(bitmill.InputError, match=problem):
             call()

@@ -14,7 +14,7 @@ import threading
 from contextlib import ExitStack, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from rich.console import Console
@@ -132,7 +132,8 @@ def run(
     export: Annotated[
         str | None,
         typer.Option(
-            metavar="FILE", help="When the run finishes, export its model to this .safetensors or .onnx file."
+            metavar="FILE",
+            help="When the run finishes, export its model to this .safetensors, .onnx or .onnx.gz file.",
         ),
     ] = None,
     as_json: Json = False,
@@ -321,7 +322,10 @@ def export(
     output: Annotated[
         str,
         typer.Option(
-            "-o", "--output", metavar="FILE", help="The file to write: NAME.safetensors or NAME.onnx."
+            "-o",
+            "--output",
+            metavar="FILE",
+            help="The file to write: NAME.safetensors, NAME.onnx or NAME.onnx.gz.",
         ),
     ],
     overrides: WeightsOverrides = None,
@@ -332,11 +336,33 @@ def export(
             help="Store and compute an ONNX file in float32: portable, but neither small nor fast.",
         ),
     ] = False,
+    qdq: Annotated[
+        bool,
+        typer.Option(
+            "--qdq", help="Write an ONNX file in the plain int8 form that OpenVINO and converters read."
+        ),
+    ] = False,
+    takes: Annotated[
+        Literal["floats", "pixels"],
+        typer.Option(
+            "--input",
+            help="With pixels, an ONNX file takes an RGB picture of any size, prepares it itself, "
+            "and gives probabilities.",
+        ),
+    ] = "floats",
+    card: Annotated[
+        bool,
+        typer.Option(
+            "--card", help="Write a model card beside the file, with its scores and the code that runs it."
+        ),
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Write a trained model to one file, with low-bit weights packed, and check its outputs."""
     answer(
-        lambda _: bitmill.export(run_or_file, output, overrides or (), as_float=as_float),
+        lambda _: bitmill.export(
+            run_or_file, output, overrides or (), as_float=as_float, qdq=qdq, input=takes, card=card
+        ),
         model_tables.show_export,
         as_json,
     )

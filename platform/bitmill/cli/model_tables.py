@@ -17,12 +17,18 @@ def show_export(console: Console, result: dict[str, Any]) -> None:
     saving = f", {ratio:.1f}x smaller than float32" if ratio >= 1.05 else ""
     say(console, f"Wrote {short_path(result['file'])}: {result['bytes']:,} bytes{saving}.")
     _show_layers(console, result.get("integer_layers") or [], result.get("float_layers") or {})
+    say(console, *result.get("notices", ()))
     check = result["check"]
     say(
         console,
         f"Reloaded, it gives the checkpoint's answer for {check['agreeing']} of {check['images']} "
         f"{check['source']} images. Outputs differ by at most {check['largest_difference']:.2g}.",
     )
+    if photos := check.get("pixels"):
+        counts = f"{photos['agreeing']} of {photos['images']}"
+        say(console, f"Given their own pixels, it gives predict's class for {counts} of those photos.")
+    if "card" in result:
+        say(console, f"Its model card is {short_path(result['card'])}.")
 
 
 def _show_layers(console: Console, integer: list[str], reasons: dict[str, str]) -> None:

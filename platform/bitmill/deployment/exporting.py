@@ -16,9 +16,12 @@ from bitmill.config.errors import InputError, located
 from bitmill.config.sources import Overrides, expand_path, read_source
 from bitmill.data import keyed
 from bitmill.data.images import ImageData
+from bitmill.data.keyed import Indices
 from bitmill.data.loader import make_batch
 from bitmill.data.seeding import borrowed_globals
+from bitmill.deployment.pixel_input import agreement_on_photos, check_preparation, preparation_for
 from bitmill.inference.formats.format import Draft, Format, Original, is_identical
+from bitmill.inference.formats.onnx_file import GzippedOnnxFile, OnnxNetwork
 from bitmill.inference.formats.registry import PACKED, format_named
 from bitmill.lowbit.packed import Packed
 from bitmill.runs.errors import ExportFailed
@@ -32,6 +35,7 @@ from bitmill.weights.trained import Trained
 _MOST_IMAGES, _MOST_PIXELS = 256, 5_000_000
 _CALIBRATION_IMAGES, _CALIBRATION_BATCHES = 256, 16
 _USUAL_AGREEMENT = 0.98
+_WEIGHTS_ONLY = "Only its weights are low-bit, so the file is small, but computes in float."
 
 log = logging.getLogger(__name__)
 
@@ -41,12 +45,19 @@ def export_target(output: str | os.PathLike[str], option: str) -> Path:
     return target.absolute()
 
 
+def names_data(overrides: Overrides) -> bool:
+    return any(each.target[0] == "data" for each in read_source({}, overrides).overrides)
+
+
 def export_weights(
-    weights: Weights, target: Path, overrides: Overrides = (), form: Literal["float", "qdq"] | None = None
+    weights: Weights,
+    target: Path,
+    overrides: Overrides = (),
+    form: Literal["float", "qdq"] | None = None,
+    takes_pixels: bool = False,
 ) -> dict[str, Any]:
     """Returns what `bitmill.export` does."""
-    names_data = any(each.target[0] == "data" for each in read_source({}, overrides).overrides)
-    run = Trained.of(weights, overrides, needs_data=names_data)
+    run = Trained.of(weights, overrides, needs_data=names_data(overrides))
     if not isinstance(weights, Checkpoint | PackedWeights) or weights.format is format_named(target):
         raise InputError(f"{weights.file} is no run or checkpoint of bitmill's, so it cannot be packed.")
 
@@ -57,18 +68,23 @@ def export_weights(
         learner = run.cpu_learner()
         if not learner.low_bit.is_whole():
             log.warning("These weights are from before the recipe had converted all of its layers.")
-        data = _own_data(weights, overrides, is_needed=names_data)
-        images = _images_to_check(data or run.example_data())
-        expected, calibration = learner.network(images), _calibration_batches(data) if data else None
         if isinstance(weights, PackedWeights):
             packed = weights.packed
         else:
             packed = Packed.of(learner.network, about_model(run.experiment, run.about))
+        if form == "qdq" and not packed.levels:
+            first = "bitmill run EXPERIMENT recipe=post-training recipe.bits=8 init_from=THIS_RUN"
+            raise InputError(f"needs low-bit layers, and this model has none. First run: {first}", "--qdq")
+        data = _own_data(weights, overrides, is_needed=names_data(overrides))
+        preparation = preparation_for(run, data) if takes_pixels else None
+        checked = data or run.example_data()
+        images = checked.normalization(make_batch(checked.val, samples := _samples_to_check(checked)).images)
+        expected, calibration = learner.network(images), _calibration_batches(data) if data else None
         original = Original(
-            packed, network_of, images, expected, calibration, learner.task.architecture, form
+            packed, network_of, images, expected, calibration, learner.task.architecture, form, preparation
         )
         try:
-            draft, got = _write(original, run, target)
+            draft, network, got = _write(original, run, target)
         except OSError as error:
             raise InputError(f"cannot write {target}: {error.strerror}.", "-o") from None
     note_export(weights.file, run.about)
@@ -78,14 +94,28 @@ def export_weights(
     if agreeing < _USUAL_AGREEMENT * len(images):
         changed = f"The file changes the answer for {len(images) - agreeing} of {len(images)} images."
         log.warning("%s Score it with bitmill eval before you publish.", changed)
-    check = {
+    check: dict[str, Any] = {
         "images": len(images),
         "agreeing": agreeing,
         "largest_difference": float((got - expected).abs().max()),
         "source": "validation" if data else "noise",
     }
-    sizes = {"bytes": target.stat().st_size, "float_bytes": 4 * floats}
-    return {"file": str(target), **sizes, "check": check, **draft.report}
+    if preparation and isinstance(network, OnnxNetwork) and (files := checked.val.subset(samples).files):
+        check["pixels"] = agreement_on_photos(network, preparation.framing, files, got)
+    _warn_of_budgets(run, target, len(draft.content))
+    sizes = {"bytes": len(draft.content), "float_bytes": 4 * floats}
+    result = {"file": str(target), **sizes, "check": check, **draft.report}
+    if result.get("float_layers") and not packed.input_bits:
+        result |= {"float_layers": {}, "notices": [_WEIGHTS_ONLY]}
+    return result
+
+
+def _warn_of_budgets(run: Trained, target: Path, length: int) -> None:
+    for key in ("max_bytes", "max_download_bytes"):
+        if length > (budget := getattr(run.experiment.low_bit, key, None) or length):
+            is_misplaced = key != "max_bytes" and not isinstance(format_named(target), GzippedOnnxFile)
+            remedy = f" That budget is for a {GzippedOnnxFile.ending} file." if is_misplaced else ""
+            log.warning("%s", f"The file has {length:,} bytes, and its run's {key} is {budget:,}.{remedy}")
 
 
 def _as_read(weights: Weights, run: Trained) -> nn.Module:
@@ -93,8 +123,8 @@ def _as_read(weights: Weights, run: Trained) -> nn.Module:
     return Trained.of(weights, run.named_plugins() if weights.needs_model else ()).cpu_learner().network
 
 
-def _write(original: Original, run: Trained, target: Path) -> tuple[Draft, Tensor]:
-    """The first draft that passes its check, and its outputs."""
+def _write(original: Original, run: Trained, target: Path) -> tuple[Draft, nn.Module, Tensor]:
+    """The first draft that passes its check, its network as it is read back, and that one's outputs."""
     kind, images, expected = format_named(target), original.images, original.outputs
     # Another engine's check is loose, so what it starts from gets an exact one.
     if kind.is_standalone and not is_identical(expected, got := original.network_of(original.packed)(images)):
@@ -105,13 +135,16 @@ def _write(original: Original, run: Trained, target: Path) -> tuple[Draft, Tenso
         for draft in kind.drafts(original):
             file.write_bytes(draft.content)
             try:
-                got = _as_read(read_file(file), run)(images)
+                got = (network := _as_read(read_file(file), run))(images)
+                is_accepted = draft.accepts(expected, got)
+                if is_accepted and original.preparation and isinstance(network, OnnxNetwork):
+                    check_preparation(network, original.preparation)
             except InputError as error:
                 raise ExportFailed(error.problem.replace(str(file), "this model")) from None
-            if draft.accepts(expected, got):
+            if is_accepted:
                 with replacing(target) as stream:
                     stream.write(draft.content)
-                return draft, got
+                return draft, network, got
     raise _differing(kind, expected, got)
 
 
@@ -129,9 +162,9 @@ def _own_data(weights: Weights, overrides: Overrides, is_needed: bool) -> ImageD
         return None
 
 
-def _images_to_check(data: ImageData) -> Tensor:
+def _samples_to_check(data: ImageData) -> Indices:
     count = min(len(data.val), _MOST_IMAGES, max(2, _MOST_PIXELS // int(np.prod(data.image_shape))))
-    return data.normalization(make_batch(data.val, np.arange(count) * len(data.val) // count).images)
+    return np.arange(count) * len(data.val) // count
 
 
 def _calibration_batches(data: ImageData) -> Iterator[Tensor]:

@@ -14,7 +14,7 @@ from bitmill.data.keyed import Indices
 from bitmill.data.pictures.decode import MAX_PIXELS, Picture, Pixels, decode
 
 # A longer picture is trimmed before it is resized, so that a thin strip cannot fill the memory.
-_LONGEST_ASPECT = 4
+LONGEST_ASPECT = 4
 
 
 def default_resize(side: int) -> int:
@@ -54,7 +54,7 @@ def plain_view(pixels: Pixels, framing: Framing) -> Pixels:
     if framing.view == "whole":
         return resize(pixels, *framing.shape[1:], framing.interpolation)
     shorter, (_, *size) = min(pixels.shape[:2]), framing.shape
-    pixels = _centre(pixels, *(min(side, _LONGEST_ASPECT * shorter) for side in pixels.shape[:2]))
+    pixels = _centre(pixels, *(min(side, LONGEST_ASPECT * shorter) for side in pixels.shape[:2]))
     height, width = (
         max(side * framing.resize // shorter, least)
         for side, least in zip(pixels.shape[:2], size, strict=True)

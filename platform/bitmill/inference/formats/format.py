@@ -9,7 +9,10 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor, nn
 
+from bitmill.data.images import Framing, Normalization
 from bitmill.lowbit.packed import Packed
+
+PIXELS_NAME = "pixels"
 
 
 class Standalone(nn.Module):
@@ -21,6 +24,16 @@ class Standalone(nn.Module):
     def image_shape(self, batch: int) -> tuple[int, ...]:
         """Of what it is timed on. Refuses a batch that it cannot take."""
         return tuple(self.about["data"]["shape"])
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What a file that takes a picture's pixels does to them."""
+
+    framing: Framing
+    normalization: Normalization
+    is_for_jpegs: bool
+    """A large picture is then first shrunk as a JPEG is while bitmill decodes it."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +52,8 @@ class Original:
     """See `Task.architecture`."""
     form: Literal["float", "qdq"] | None = None
     """One that the user has asked for."""
+    preparation: Preparation | None = None
+    """If the file is to take pixels."""
 
 
 def is_identical(expected: Tensor, got: Tensor) -> bool:

@@ -5,48 +5,70 @@ import json
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from bitmill.config.errors import InputError, shorten
-from bitmill.inference.formats.format import Draft, Format, Original, Standalone
+from bitmill.inference.formats.format import PIXELS_NAME, Draft, Format, Original, Standalone
 from bitmill.lowbit.packed import HEADER_KEY
 
 _MOST_BYTES = 2**31 - 1
 
 
 class OnnxNetwork(Standalone):
-    """Computes with as many threads as torch has, and returns the file's first output."""
+    """Computes with as many threads as torch has, and returns the file's first output.
+
+    Of a file that takes pixels, it is the network within, which takes prepared images and gives logits.
+    """
 
     def __init__(self, file: Path, content: bytes | None = None) -> None:
         """`content` is the graph, if the file is not just that."""
         super().__init__()
         self._file, self._source = file, file if content is None else content
         self._open()
-        inputs = self._session.get_inputs()
-        if len(inputs) != 1 or inputs[0].type != "tensor(float)" or not inputs[0].shape:
-            raise InputError(f"{file} must have one input, a batch of float32 images.")
-        self._input_name, self._input_shape = inputs[0].name, inputs[0].shape
         try:
             self.about = json.loads(self._session.get_modelmeta().custom_metadata_map[HEADER_KEY])
         except (KeyError, ValueError):
             self.about = None
+        names = [each.name for each in self._session.get_inputs()]
+        self.takes_pixels = self.about is not None and names == [PIXELS_NAME]
+        if self.takes_pixels:
+            from bitmill.inference.onnx_export.pixels import network_within  # onnx is slow to import.
+
+            self._whole = content or file.read_bytes()
+            self._source = network_within(self._whole, self.about["data"]["shape"])
+            self._open()
+        inputs = self._session.get_inputs()
+        if len(inputs) != 1 or inputs[0].type != "tensor(float)" or not inputs[0].shape:
+            raise InputError(f"{file} must have one input, a batch of float32 images.")
+        self._input_name, self._input_shape = inputs[0].name, inputs[0].shape
 
     def _open(self) -> None:
+        self._session, self._threads = self._session_of(self._source), torch.get_num_threads()
+
+    def _session_of(self, source: Path | bytes) -> Any:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self._threads = torch.get_num_threads()
+        options.intra_op_num_threads = torch.get_num_threads()
         options.log_severity_level = 4  # Errors are raised anyway.
         # Else its idle threads keep the cores from whatever runs between two calls.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
-            self._session = onnxruntime.InferenceSession(self._source, options, ["CPUExecutionProvider"])
+            return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
         except Exception as error:  # Its errors have no common base.
             raise InputError(f"onnxruntime cannot open {self._file}: {_cause(error)}") from None
+
+    def _run(self, session: Any, name: str, values: NDArray[Any]) -> Tensor:
+        try:
+            return torch.from_numpy(session.run(None, {name: values})[0])
+        except Exception as error:
+            raise InputError(f"onnxruntime cannot run {self._file}: {_cause(error)}") from None
 
     def image_shape(self, batch: int) -> tuple[int, ...]:
         fixed_batch, *shape = self._input_shape
@@ -61,11 +83,26 @@ class OnnxNetwork(Standalone):
     def forward(self, images: Tensor) -> Tensor:
         if self._threads != torch.get_num_threads():
             self._open()
-        try:
-            outputs = self._session.run(None, {self._input_name: images.detach().cpu().contiguous().numpy()})
-        except Exception as error:
-            raise InputError(f"onnxruntime cannot run {self._file}: {_cause(error)}") from None
-        return torch.from_numpy(outputs[0]).to(images.device)
+        values = images.detach().cpu().contiguous().numpy()
+        return self._run(self._session, self._input_name, values).to(images.device)
+
+    @cached_property
+    def _whole_session(self) -> Any:
+        return self._session_of(self._whole)
+
+    @cached_property
+    def _preparing_session(self) -> Any:
+        from bitmill.inference.onnx_export.pixels import preparation_within
+
+        return self._session_of(preparation_within(self._whole))
+
+    def probabilities(self, pixels: NDArray[Any]) -> Tensor:
+        """The output of a whole file that `takes_pixels`."""
+        return self._run(self._whole_session, PIXELS_NAME, pixels)
+
+    def prepared(self, pixels: NDArray[Any]) -> Tensor:
+        """What such a file gives its network."""
+        return self._run(self._preparing_session, PIXELS_NAME, pixels)
 
 
 def _cause(error: Exception) -> str:
@@ -76,15 +113,18 @@ class OnnxFile(Format):
     ending: ClassVar[str] = ".onnx"
     called: ClassVar[str] = "an ONNX file"
     engines: ClassVar[tuple[str, ...]] = ("onnxruntime",)
-    options: ClassVar[tuple[str, ...]] = ("--float", "--qdq")
+    options: ClassVar[tuple[str, ...]] = ("--float", "--qdq", "--input")
 
     def open(self, file: Path) -> OnnxNetwork:
         return OnnxNetwork(file)
 
     def drafts(self, original: Original) -> Iterator[Draft]:
         from bitmill.inference.onnx_export.candidates import drafts  # onnx is slow to import.
+        from bitmill.inference.onnx_export.pixels import with_pixels
 
-        return drafts(original)
+        if (preparation := original.preparation) is None:
+            return drafts(original)
+        return (replace(each, content=with_pixels(each.content, preparation)) for each in drafts(original))
 
 
 class GzippedOnnxFile(OnnxFile):

@@ -3,6 +3,8 @@
 They find the integer layers, and fold the batch-norms, in their own way.
 """
 
+import logging
+
 import numpy as np
 
 from bitmill.inference.onnx_export.builder import Builder
@@ -10,16 +12,26 @@ from bitmill.inference.onnx_export.graph import Graph
 from bitmill.inference.onnx_export.kernels import integer_range, may_saturate
 from bitmill.lowbit.layers import Levels, middle
 
+log = logging.getLogger(__name__)
+
 
 def as_qdq(graph: Graph) -> tuple[Builder, set[str]]:
     """Also gives the layers whose weights do not fit a byte, and so are float."""
-    builder, too_wide = Builder(), set()
+    builder, too_wide, unsigned = Builder(), set(), 0
     for key, levels in graph.levels.items():
         if integer_range(levels)[1] > 128:
             too_wide.add(graph.layers[key])
         else:
             rounding = graph.rounding_into(key)
-            _add_weight(builder, key, levels, rounding is not None and may_saturate(levels, rounding))
+            is_unsigned = rounding is not None and may_saturate(levels, rounding)
+            _add_weight(builder, key, levels, is_unsigned)
+            unsigned += is_unsigned
+    if unsigned:
+        log.warning(
+            "In %d of its layers 8-bit weights meet 8-bit inputs, so they are uint8, which OpenVINO may "
+            "compute in float. With 7 bits on either side, they are int8.",
+            unsigned,
+        )
     for node in graph.nodes:
         if (rounding := graph.roundings.get(output := node.output[0])) is None:
             builder.nodes.append(node)

@@ -34,13 +34,13 @@ def _one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", text)
 
 
-def _markdown_text(text: str) -> str:
+def markdown_text(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&~$@#!]|:(?=//))", r"\\\1", _one_line(text))
 
 
-def _markdown_table(table: dict[str, Any]) -> str:
+def markdown_table(table: dict[str, Any]) -> str:
     rule = ["---:" if is_numeric else "---" for is_numeric in table["is_numeric"]]
-    header, *rows = ([_markdown_text(cell) for cell in row] for row in (table["headers"], *table["rows"]))
+    header, *rows = ([markdown_text(cell) for cell in row] for row in (table["headers"], *table["rows"]))
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 
 
@@ -49,14 +49,14 @@ def as_markdown(report: dict[str, Any]) -> str:
     blocks = []
     for part in (*report["searches"], *report["sections"]):
         blocks += [
-            f"## {_markdown_text(part['title'])}",
-            _markdown_text(part["conclusion"]),
-            _markdown_table(part["results"]),
-            "\n".join(f"- {_markdown_text(each)}" for each in (*part["notes"], *part["remarks"])),
+            f"## {markdown_text(part['title'])}",
+            markdown_text(part["conclusion"]),
+            markdown_table(part["results"]),
+            "\n".join(f"- {markdown_text(each)}" for each in (*part["notes"], *part["remarks"])),
         ]
         if "settings" in part and part["settings"]["rows"]:
-            blocks.append(_markdown_table(part["settings"]))
-    return "\n\n".join([*blocks, *map(_markdown_text, report["unreadable"])]) + "\n"
+            blocks.append(markdown_table(part["settings"]))
+    return "\n\n".join([*blocks, *map(markdown_text, report["unreadable"])]) + "\n"
 
 
 def _latex_text(text: str) -> str:
