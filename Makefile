@@ -1,12 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNTIMES := .venv/runtimes
 # Without an NVIDIA card, torch's CPU build saves gigabytes. If that index is out of reach, PyPI's build serves.
 TORCH_INDEX ?= $(if $(shell command -v nvidia-smi),,https://download.pytorch.org/whl/cpu)
 
 # The processes share the cores, so each gets one thread.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses=2 --dist=worksteal
 
-.PHONY: compiled demo test test-on-ray test-without-ray test-weights test-faults test-hosts test-gpu lint setup torch
+.PHONY: compiled demo test test-on-ray test-without-ray test-weights test-runtimes test-faults test-hosts test-gpu lint setup torch
 
 demo: setup
 	$(BIN)/bitmill minimize minimize-digits
@@ -28,6 +29,22 @@ compiled: setup
 test-weights: setup
 	HF_HUB_DISABLE_TELEMETRY=1 $(BIN)/python -c "from huggingface_hub import snapshot_download as fetch; \
 	[fetch(name, allow_patterns=['*.json', '*.safetensors']) for name in ('timm/resnet18.a1_in1k', 'facebook/dinov2-small')]"
+
+# Installs the other runtimes that exported files are tried in, without which their tests are skipped.
+test-runtimes: $(RUNTIMES)/onnxruntime-1.20 $(RUNTIMES)/openvino $(RUNTIMES)/web
+
+# Both need only NumPy. OpenVINO's one other dependency is the package that sends its telemetry.
+$(RUNTIMES)/onnxruntime-1.20: | setup
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ 'onnxruntime==1.20.*'
+
+$(RUNTIMES)/openvino: | setup
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ 'openvino==2026.*'
+
+$(RUNTIMES)/web: | setup
+	npm install --prefix $@.partial --no-save --no-package-lock --ignore-scripts \
+	--no-audit --no-fund --no-update-notifier onnxruntime-web@1
+	mv $@.partial/node_modules/onnxruntime-web $@
+	rm -r $@.partial
 
 test-faults: setup
 	$(BIN)/python -m pytest -rs tests/faults
