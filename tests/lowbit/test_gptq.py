@@ -74,7 +74,7 @@ def test_the_levels_are_those_of_the_papers_algorithm():
 
     covariance = inputs.double().T.cov(correction=0)
     order = covariance.diagonal().argsort(descending=True)
-    covariance = covariance[order][:, order] + 0.01 * covariance.diagonal().mean() * torch.eye(150)
+    covariance = covariance[order][:, order] + 0.05 * covariance.diagonal().mean() * torch.eye(150)
     upper, rest = torch.linalg.cholesky(covariance.inverse(), upper=True), weight.double()[:, order]
     for column in range(150):
         rounded = (rest[:, column] / step).round().clamp(-4, 3) * step

@@ -18,7 +18,7 @@ from bitmill.lowbit.wiring import Wiring
 
 _COARSE_STEP_BITS = 2
 """The significant bits of a step that is chosen for a small download. Finer ones cost more than they save."""
-_THRIFT = 0.1
+_BITS_BESIDE_A_ROW = 24
 
 
 def rounding_harm(
@@ -63,25 +63,19 @@ class Compensation:
     def _steps(self, name: str, harm: float) -> Tensor:
         """With which each weight adds this much to the harm, but none so fine that it cuts weights off."""
         rounder, finest = self._rounders[name], self._finest[name]
-        steps = (
-            (12 * harm * rounder.weight[0].numel() / rounder.statistics.row_costs()).sqrt().view_as(finest)
-        )
-        # Any larger step would round the whole row to 0 too.
-        return steps.minimum(positive(8 * rounder.weight.flatten(1).abs().amax(1)).view_as(finest)).maximum(
-            finest
-        )
+        rows = rounder.weight.flatten(1)
+        steps = (12 * harm * rows.shape[1] / rounder.statistics.row_costs()).sqrt()
+        coarsest = positive(8 * rows.abs().amax(1))  # It rounds the whole row to 0.
+        return steps.minimum(coarsest).view_as(finest).maximum(finest)
 
     def expected_bytes(self, harm: float, free: Collection[str]) -> float:
-        """Roughly, the entropy of the levels."""
+        """Roughly, the entropy of the levels, and of each row's step and bias."""
         bits = 0.0
         for name, rounder in self._rounders.items():
             steps = self._steps(name, harm) if name in free else self._finest[name]
             spreads = rounder.weight.flatten(1).square().mean(1) / steps.flatten().square()
-            bits += (
-                rounder.weight[0].numel()
-                * float((2 * math.pi * math.e * spreads).log1p().sum())
-                / math.log(4)
-            )
+            entropies = (2 * math.pi * math.e * spreads).log1p() / math.log(4)
+            bits += float((rounder.weight[0].numel() * entropies + _BITS_BESIDE_A_ROW).sum())
         return bits / 8
 
     @torch.no_grad()
@@ -89,18 +83,13 @@ class Compensation:
         """The `free` layers get steps for that harm by each weight. The others keep theirs."""
         self._network.load_state_dict(self._original.state_dict(), strict=False)
         for name, layer in self._layers.items():
-            rounder, channels, offset = (
-                self._rounders[name],
-                self._channels[name],
-                middle(layer.weight_bits, layer.grid),
-            )
+            rounder, channels = self._rounders[name], self._channels[name]
+            offset = middle(layer.weight_bits, layer.grid)
             if name in free:
                 steps = channels.short_steps(self._steps(name, harm), _COARSE_STEP_BITS)
             else:
                 steps = channels.short_steps(self._finest[name])
-            weight = steps * rounder.levels(
-                steps, -offset, 2**layer.weight_bits - 1 - offset, _THRIFT * (name in free)
-            )
+            weight = steps * rounder.levels(steps, -offset, 2**layer.weight_bits - 1 - offset)
             layer.weight_step.copy_(steps)
             layer.latent_weight.copy_(weight)
             channels.shift(rounder.mean_error(weight))

@@ -19,7 +19,7 @@ _BLOCK = 64
 
 @kernel
 def _round_block(
-    weights: NDArray, targets: NDArray, feedback: NDArray, pulls: NDArray, lowest: float, highest: float
+    weights: NDArray, targets: NDArray, feedback: NDArray, lowest: float, highest: float
 ) -> NDArray:
     """All in units of each row's step, as (groups, rows, columns). It changes `targets`."""
     levels = np.empty_like(weights)
@@ -27,8 +27,7 @@ def _round_block(
         for row in range(weights.shape[1]):
             wanted = targets[group, row]
             for column in range(len(wanted)):
-                value = np.sign(wanted[column]) * max(abs(wanted[column]) - pulls[group, row, column], 0)
-                level = min(np.rint(max(value - lowest, 0)) + lowest, highest)
+                level = min(np.rint(max(wanted[column] - lowest, 0)) + lowest, highest)
                 levels[group, row, column] = level
                 error = np.float32(weights[group, row, column] - level)
                 later, shares = wanted[column + 1 :], feedback[group, column, column + 1 :]
@@ -54,37 +53,25 @@ class Rounder:
         rows = self.weight.reshape(len(order), -1, order.shape[1])
         return rows.gather(2, order[:, None].expand_as(rows))
 
-    def levels(self, steps: Tensor, lowest: float, highest: float, thrift: float = 0) -> Tensor:
-        """The whole or half numbers of steps, from `lowest` to `highest`, in the weight's shape.
-
-        With `thrift`, a weight leans towards 0, which takes the fewest bits, the more the less it matters.
-        """
-        order, variances = self.statistics.order, self.statistics.variances
+    def levels(self, steps: Tensor, lowest: float, highest: float) -> Tensor:
+        """The whole or half numbers of steps, from `lowest` to `highest`, in the weight's shape."""
+        order, feedback = self.statistics.order, self._feedback
+        if feedback is None:
+            return (self.weight / steps - lowest).round().clamp(0, highest - lowest) + lowest
         weights = self._ordered / steps.reshape(-1).expand(len(self.weight)).reshape(len(order), -1, 1)
-        pulls = (thrift * (variances.mean(1, keepdim=True) / variances) ** POWER).clamp(max=CAP)[:, None]
-        pulls = pulls / (weights.square().mean(2, keepdim=True).sqrt() * SLOPE).clamp(min=1)
-        if (feedback := self._feedback) is None:
-            levels = (weights - lowest).round().clamp(0, highest - lowest) + lowest
-        else:
-            targets, levels = weights.clone(), torch.empty_like(weights)
-            for start in range(0, order.shape[1], _BLOCK):
-                own, later = slice(start, start + _BLOCK), slice(start + _BLOCK, None)
-                parts = weights[..., own], targets[..., own], feedback[:, own, own], pulls[..., own]
-                found = _round_block(
-                    *(each.contiguous().numpy() for each in parts), float(lowest), float(highest)
-                )
-                levels[..., own] = torch.from_numpy(found)
-                targets[..., later].baddbmm_(weights[..., own] - levels[..., own], feedback[:, own, later])
-        return (
-            torch.empty_like(levels)
-            .scatter_(2, order[:, None].expand_as(levels), levels)
-            .reshape(self.weight.shape)
-        )
+        targets, levels = weights.clone(), torch.empty_like(weights)
+        for start in range(0, order.shape[1], _BLOCK):
+            own, later = slice(start, start + _BLOCK), slice(start + _BLOCK, None)
+            parts = (
+                each.contiguous().numpy()
+                for each in (weights[..., own], targets[..., own], feedback[:, own, own])
+            )
+            levels[..., own] = torch.from_numpy(_round_block(*parts, float(lowest), float(highest)))
+            targets[..., later].baddbmm_(weights[..., own] - levels[..., own], feedback[:, own, later])
+        in_place = torch.empty_like(levels).scatter_(2, order[:, None].expand_as(levels), levels)
+        return in_place.reshape(self.weight.shape)
 
     def mean_error(self, rounded: Tensor) -> Tensor:
         """By row, what its outputs lack on average with that weight."""
         mean = self.statistics.mean
         return ((self.weight - rounded).reshape(len(mean), -1, mean.shape[1]) @ mean[..., None]).flatten()
-
-
-POWER, CAP, SLOPE = 1.0, 1.0, 1.0

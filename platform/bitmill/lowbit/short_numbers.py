@@ -43,7 +43,7 @@ class Channels:
         """Adds to each channel's outputs, if anything can. The folded bias is then rounded to float16."""
         norm, bias = self.norm, self.bias
         if bias is not None:
-            bias += amounts.to(bias)
+            bias.add_(amounts.to(bias))
         elif norm:
             norm.running_mean -= amounts.to(norm.running_mean)
         if norm and norm.affine:

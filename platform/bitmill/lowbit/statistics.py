@@ -17,10 +17,13 @@ from torch.nn import functional
 
 from bitmill.lowbit.wiring import Products, Wiring
 
-_PATCHES_PER_IMAGE = 32
+_FEWEST_PATCHES, _MOST_PATCHES = 4, 32
+"""Of an image. Between these, it gives one for every four entries of a row."""
 _LONGEST_ROW = 8192
 """The covariance of a longer one would take gigabytes, so its entries count as independent."""
-_DAMPING = 0.01
+_LEAST_DAMPING, _DAMPING_BY_ENTRIES = 0.05, 0.3
+"""The second is times the entries for each patch: in few patches, they only seem to predict one another."""
+_WIDEST_MARGIN = 2.0
 
 
 @dataclass(frozen=True)
@@ -74,12 +77,9 @@ def answer_directions(logits: Tensor, generator: torch.Generator) -> Tensor:
     surer of its training images than of any others, and would else be judged by a few of them.
     """
     best = logits.topk(min(2, logits.shape[1])).values
-    shares = (logits / ((best[:, :1] - best[:, -1:]) / SOFT).clamp(min=1)).softmax(1)
+    shares = (logits / ((best[:, :1] - best[:, -1:]) / _WIDEST_MARGIN).clamp(min=1)).softmax(1)
     signed = shares.sqrt() * (2 * torch.randint(2, logits.shape, generator=generator) - 1).to(logits)
     return signed - shares * signed.sum(1, keepdim=True)
-
-
-SOFT = 2.0
 
 
 def patches(call: dict[str, Any], count: int, generator: torch.Generator) -> Tensor:
@@ -135,8 +135,7 @@ class _Moments:
                 vector[:, :, None], vector[:, None] if is_full else vector[:, :, None], value=sign
             )
         diagonal = matrix.diagonal(dim1=1, dim2=2) if is_full else matrix[..., 0]
-        # Few patches would make the entries seem to predict one another.
-        damping = max(_DAMPING, FEW * diagonal.shape[1] / self.count)
+        damping = max(_LEAST_DAMPING, _DAMPING_BY_ENTRIES * diagonal.shape[1] / self.count)
         diagonal.clamp_(min=0).add_(damping * diagonal.mean(1, keepdim=True) + 1e-6 * diagonal.mean() + 1e-30)
         order = diagonal.argsort(dim=1, descending=True, stable=True)
         feedback, variances = torch.zeros(len(order), 0), diagonal.gather(1, order)
@@ -153,9 +152,6 @@ class _Moments:
         return LayerStatistics(mean.float(), order, feedback.half(), variances.float(), gains.float().cpu())
 
 
-FEW = 0.0
-
-
 def gather(network: nn.Module, wiring: Wiring, batches: Iterable[Tensor], seed: int) -> Statistics:
     """Of a frozen network in eval mode. Layers that `Products` does not see are left out."""
     moments, generator = defaultdict[str, _Moments](_Moments), torch.Generator().manual_seed(seed)
@@ -168,7 +164,8 @@ def gather(network: nn.Module, wiring: Wiring, batches: Iterable[Tensor], seed: 
 
     def note(name: str, call: dict[str, Any], output: Tensor) -> None:
         if output.requires_grad and call["input"].ndim >= call["weight"].ndim:
-            moments[name].add(patches(call, _PATCHES_PER_IMAGE * len(batch), generator))
+            each = min(max(call["weight"][0].numel() // 4, _FEWEST_PATCHES), _MOST_PATCHES)
+            moments[name].add(patches(call, each * len(batch), generator))
             output.register_hook(partial(add_gains, name, 1 if call["weight"].ndim > 2 else output.ndim - 1))
 
     for batch in batches:

@@ -26,7 +26,7 @@ from bitmill.runs.checkpoints import weights_sha256
 from bitmill.tf32 import without_tf32
 
 BATCH_SIZE = 32
-_REVISION = 1
+_REVISION = 2
 """Raise it when what is kept changes."""
 
 

@@ -21,27 +21,34 @@ def round_within(
     def expected(log_harm: float) -> float:
         return compensation.expected_bytes(math.exp(log_harm), free)
 
+    def length_at(log_harm: float) -> int:
+        compensation.round(math.exp(log_harm), free)
+        return length()
+
     def expected_at(wanted: float) -> float:
         if not expected(coarse) < wanted < expected(fine):
             return fine if wanted >= expected(fine) else coarse
         return brentq(lambda each: expected(each) - wanted, fine, coarse, xtol=1e-3)
 
     # The answer lies between `fine` and `coarse`. Measured lengths correct the expected ones.
-    (fine, coarse), aim, fits = _LOG_HARMS, budget * (1 + _CLOSE_ENOUGH) / 2, False
-    log_harm, tried = expected_at(aim), list[tuple[float, int]]()
-    while True:
-        compensation.round(math.exp(log_harm), free)
-        tried.append((expected(log_harm), found := length()))
-        if found <= budget and (found >= _CLOSE_ENOUGH * budget or log_harm == _LOG_HARMS[0]):
+    (fine, coarse), aim = _LOG_HARMS, budget * (1 + _CLOSE_ENOUGH) / 2
+    log_harm, last_expected, last_found = expected_at(aim), 0.0, 0
+    for _ in range(_MOST_TRIES):
+        if (found := length_at(log_harm)) > budget:
+            fine = log_harm
+        elif found < _CLOSE_ENOUGH * budget and log_harm > fine:
+            coarse = log_harm
+        else:
             return
-        if found > budget and log_harm == _LOG_HARMS[1]:
-            problem = f"is too few: the graph and the numbers beside the weights take {found:,} bytes."
-            raise InputError(problem, "recipe.max_download_bytes")
-        fine, coarse, fits = (log_harm, coarse, fits) if found > budget else (fine, log_harm, True)
-        if len(tried) >= _MOST_TRIES and fits:
-            return compensation.round(math.exp(coarse), free)
-        (before, before_found), (now, _) = tried[-2:] if tried[1:] else ((0, 0), tried[0])
-        slope = (now - before) / (found - before_found) if (now - before) * (found - before_found) > 0 else 1
-        log_harm = expected_at(now + slope * (aim - found)) if len(tried) < _MOST_TRIES else coarse
-        if log_harm not in _LOG_HARMS and not fine < log_harm < coarse:
+        if fine == coarse:
+            break
+        change, growth = expected(log_harm) - last_expected, found - last_found
+        last_expected, last_found = last_expected + change, found
+        log_harm = expected_at(
+            last_expected + (aim - found) * (change / growth if change * growth > 0 else 1)
+        )
+        if log_harm in {fine, coarse} - {*_LOG_HARMS}:  # That one has been tried.
             log_harm = (fine + coarse) / 2
+    if (found := length_at(coarse)) > budget:
+        problem = f"is too few: the graph and the numbers beside the weights take {found:,} bytes."
+        raise InputError(problem, "recipe.max_download_bytes")

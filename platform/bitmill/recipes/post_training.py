@@ -65,7 +65,7 @@ class PostTraining(QuantizerSettings):
 
     @model_validator(mode="after")
     def _suits_its_download(self) -> Self:
-        needs = {
+        needs: dict[str, list[object]] = {
             "rounding": ["gptq"],
             "activation_bits": [FLOAT_BITS, "auto"],
             "per_channel": [True],

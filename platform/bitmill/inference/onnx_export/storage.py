@@ -24,7 +24,7 @@ _BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
 
 def add_levels(builder: Builder, weights: Mapping[str, Levels]) -> None:
     """Under their names, the levels about zero as float32."""
-    streams: dict[tuple[tuple[int, float] | None, int], dict[str, NDArray[np.uint8]]] = defaultdict(dict)
+    streams: dict[tuple[tuple[int, float] | None, int], dict[str, NDArray[Any]]] = defaultdict(dict)
     total = 0
     for name, levels in weights.items():
         codes, centre = levels.codes.numpy(), middle(levels.bits, levels.grid)
@@ -76,7 +76,7 @@ def _add_fields(builder: Builder, codes: NDArray[Any], bits: int, to: int = Tens
     """7 bits are stored as fields of 4, 2 and 1, which divide a byte. The lowest bits compress least."""
     total, shift, kind = None, 0, helper.tensor_dtype_to_np_dtype(to)
     for width in (each for each in (1, 2, 4, 8) if bits & each):
-        field = builder.add("Cast", _add_field(builder, codes.astype(np.uint8) >> shift, width), to=to)
+        field = builder.add("Cast", _add_field(builder, (codes >> shift).astype(np.uint8), width), to=to)
         scaled = builder.add("Mul", field, np.array(2**shift, kind)) if shift else field
         total, shift = builder.add("Add", total, scaled) if total else scaled, shift + width
     assert total
