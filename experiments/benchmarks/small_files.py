@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import torch
 from static_int8 import quantize_static
 from turns import ratio
 
@@ -83,8 +84,10 @@ def main() -> None:
     parser.add_argument("photos", type=Path)
     parser.add_argument("--only", default="", help="a part of the models' names")
     parser.add_argument("--rounds", type=int, default=3, help="of timing the files")
+    parser.add_argument("--threads", type=int, default=2, help="of the runs and the exports")
     parser.add_argument("--out", type=Path, default=Path("runs"), help="where the float runs stay")
     options = parser.parse_args()
+    torch.set_num_threads(options.threads)
     scored = next(each for name in ("test", "val") if (each := options.photos / name).is_dir())
     for name, recipes in (BUDGETS if options.table == "budgets" else FAMILIES).items():
         if options.only not in name:
@@ -94,6 +97,7 @@ def main() -> None:
             "model": name,
             "model.head": "linear",
         }
+        settings["threads"] = options.threads
         if options.table == "families":
             settings |= {"recipe": "logistic-probe", "model.head": None, "model.pretrained": True}
         print(name, flush=True)
