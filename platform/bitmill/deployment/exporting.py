@@ -24,6 +24,7 @@ from bitmill.inference.formats.format import Draft, Format, Original, is_identic
 from bitmill.inference.formats.onnx_file import GzippedOnnxFile, OnnxNetwork
 from bitmill.inference.formats.registry import PACKED, format_named
 from bitmill.lowbit.packed import Packed
+from bitmill.models.forward import outputs_of
 from bitmill.runs.errors import ExportFailed
 from bitmill.runs.files import replacing
 from bitmill.weights.model_file import about_model
@@ -79,7 +80,8 @@ def export_weights(
         preparation = preparation_for(run, data) if takes_pixels else None
         checked = data or run.example_data()
         images = checked.normalization(make_batch(checked.val, samples := _samples_to_check(checked)).images)
-        expected, calibration = learner.network(images), _calibration_batches(data) if data else None
+        expected = outputs_of(learner.network, images)
+        calibration = _calibration_batches(data) if data else None
         original = Original(
             packed, network_of, images, expected, calibration, learner.task.architecture, form, preparation
         )
@@ -127,15 +129,17 @@ def _write(original: Original, run: Trained, target: Path) -> tuple[Draft, nn.Mo
     """The first draft that passes its check, its network as it is read back, and that one's outputs."""
     kind, images, expected = format_named(target), original.images, original.outputs
     # Another engine's check is loose, so what it starts from gets an exact one.
-    if kind.is_standalone and not is_identical(expected, got := original.network_of(original.packed)(images)):
-        raise _differing(PACKED, expected, got)
+    if kind.is_standalone:
+        got = outputs_of(original.network_of(original.packed), images)
+        if not is_identical(expected, got):
+            raise _differing(PACKED, expected, got)
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=target.parent) as scratch:
         file = Path(scratch, f"model{kind.ending}")
         for draft in kind.drafts(original):
             file.write_bytes(draft.content)
             try:
-                got = (network := _as_read(read_file(file), run))(images)
+                got = outputs_of(network := _as_read(read_file(file), run), images)
                 is_accepted = draft.accepts(expected, got)
                 if is_accepted and original.preparation and isinstance(network, OnnxNetwork):
                     check_preparation(network, original.preparation)

@@ -63,9 +63,8 @@ class Compensation:
     def _steps(self, name: str, harm: float) -> Tensor:
         """With which each weight adds this much to the harm, but none so fine that it cuts weights off."""
         rounder, finest = self._rounders[name], self._finest[name]
-        rows = rounder.weight.flatten(1)
-        steps = (12 * harm * rows.shape[1] / rounder.statistics.row_costs()).sqrt()
-        coarsest = positive(8 * rows.abs().amax(1))  # It rounds the whole row to 0.
+        steps = (12 * harm * rounder.weight[0].numel() / rounder.statistics.row_costs()).sqrt()
+        coarsest = positive(8 * rounder.row_sizes[1])  # It rounds the whole row to 0.
         return steps.minimum(coarsest).view_as(finest).maximum(finest)
 
     def expected_bytes(self, harm: float, free: Collection[str]) -> float:
@@ -73,7 +72,7 @@ class Compensation:
         bits = 0.0
         for name, rounder in self._rounders.items():
             steps = self._steps(name, harm) if name in free else self._finest[name]
-            spreads = rounder.weight.flatten(1).square().mean(1) / steps.flatten().square()
+            spreads = (rounder.row_sizes[0] / steps.flatten()).square()
             entropies = (2 * math.pi * math.e * spreads).log1p() / math.log(4)
             bits += float((rounder.weight[0].numel() * entropies + _BITS_BESIDE_A_ROW).sum())
         return bits / 8

@@ -44,6 +44,12 @@ class Rounder:
     statistics: LayerStatistics
 
     @cached_property
+    def row_sizes(self) -> tuple[Tensor, Tensor]:
+        """Each one's root mean square, and its largest magnitude."""
+        rows = self.weight.flatten(1)
+        return rows.square().mean(1).sqrt(), rows.abs().amax(1)
+
+    @cached_property
     def _feedback(self) -> Tensor | None:
         return self.statistics.feedback_matrix()
 

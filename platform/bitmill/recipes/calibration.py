@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 import safetensors.torch
@@ -14,7 +13,8 @@ from torch import Tensor, nn
 from bitmill.config.errors import blamed_on
 from bitmill.data import keyed
 from bitmill.data.cache import kept, short_hash
-from bitmill.data.loader import Loader
+from bitmill.data.keyed import Indices
+from bitmill.data.loader import Loader, make_batch
 from bitmill.data.progress import with_progress
 from bitmill.lowbit import statistics
 from bitmill.lowbit.input_choice import input_harms
@@ -48,15 +48,25 @@ class Calibration:
         return next(self.original.parameters()).device
 
     @cached_property
+    def _samples(self) -> list[Indices]:
+        """By batch."""
+        order = keyed.permutation(keyed.derive("calibration", self.seed), len(self.task.data.train))
+        return np.split(order[: self.images], range(BATCH_SIZE, self.images, BATCH_SIZE))
+
+    @cached_property
     def _pixels(self) -> list[Tensor]:
-        train = self.task.data.train
-        samples = keyed.permutation(keyed.derive("calibration", self.seed), len(train))[: self.images]
-        parts = np.split(samples, range(BATCH_SIZE, len(samples), BATCH_SIZE))
-        return [batch.images.cpu() for [batch] in self.loader.batches(train, ([each] for each in parts))]
+        batches = self.loader.batches(self.task.data.train, ([each] for each in self._samples))
+        return [batch.images.cpu() for [batch] in batches]
+
+    @cached_property
+    def _first_pixels(self) -> Tensor:
+        """Often no others are needed."""
+        return make_batch(self.task.data.train, self._samples[0]).images
 
     def batches(self, most: int | None = None) -> Iterator[Tensor]:
         """Normalised."""
-        return (self.task.data.normalization(each.to(self._device)) for each in islice(self._pixels, most))
+        pixels = [self._first_pixels] if most == 1 else self._pixels[:most]
+        return (self.task.data.normalization(each.to(self._device)) for each in pixels)
 
     @cached_property
     def wiring(self) -> Wiring:
@@ -64,7 +74,7 @@ class Calibration:
 
     def statistics(self) -> statistics.Statistics:
         def gathered() -> dict[str, Tensor]:
-            batches = with_progress(self.batches(), self.images, "Taking statistics of", len(self._pixels))
+            batches = with_progress(self.batches(), self.images, "Taking statistics of", len(self._samples))
             return statistics.flattened(statistics.gather(self.original, self.wiring, batches, self.seed))
 
         return statistics.unflattened(self._kept("statistics", gathered))
@@ -85,9 +95,16 @@ class Calibration:
 
     @cached_property
     def _subject(self) -> object:
-        pixels = hashlib.sha256()
-        for batch in self._pixels:
-            pixels.update(batch.contiguous().numpy().data)
+        """The first batch shows how the images are prepared, and their hashes tell the others."""
+        hashes = self.task.data.train.content_hashes
+        rest = (
+            [hashes[each] for each in self._samples]
+            if len(hashes)
+            else [each.numpy() for each in self._pixels]
+        )
+        pixels = hashlib.sha256(self._first_pixels.numpy().tobytes())
+        for part in rest:
+            pixels.update(part.tobytes())
         network = self.task.architecture, weights_sha256(self.original.state_dict())
         return network, pixels.hexdigest(), self.task.data.normalization, self.seed
 

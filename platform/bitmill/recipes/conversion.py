@@ -59,7 +59,7 @@ class _Rounding(Computation):
             block, steps = self._blocks[number], self._settings.rounding_steps
             return learned_rounding.learn_rounding(network, self._original, block, batches, steps, key)
         with torch.no_grad():
-            ours, theirs = (each(next(batches())) for each in (network, self._original))
+            ours, theirs = (each(next(batches(1))) for each in (network, self._original))
         return float((ours - theirs).square().mean()) / (float(theirs.square().mean()) or 1.0)
 
     def _with_rounded_inputs(self) -> dict[str, QuantizedLayer]:

@@ -28,7 +28,7 @@ def round_within(
     def expected_at(wanted: float) -> float:
         if not expected(coarse) < wanted < expected(fine):
             return fine if wanted >= expected(fine) else coarse
-        return brentq(lambda each: expected(each) - wanted, fine, coarse, xtol=1e-3)
+        return brentq(lambda each: expected(each) - wanted, fine, coarse, xtol=3e-3)
 
     # The answer lies between `fine` and `coarse`. Measured lengths correct the expected ones.
     (fine, coarse), aim = _LOG_HARMS, budget * (1 + _CLOSE_ENOUGH) / 2

@@ -14,6 +14,7 @@ from torch.nn import functional
 from bitmill.config.errors import InputError
 from bitmill.data import keyed
 from bitmill.data.images import Batch, Sampling, Split
+from bitmill.models.forward import outputs_of
 from bitmill.recipes.recipe import Learner, MapBatches, Predictions, Recipe
 from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
@@ -99,7 +100,9 @@ class Classifier(Learner):
 
     def evaluate(self, split: Split, map_batches: MapBatches) -> Metrics:
         def score(batch: Batch) -> BatchScore:
-            return score_batch(self.network(self.task.data.normalization(batch.images)), batch.labels)
+            return score_batch(
+                outputs_of(self.network, self.task.data.normalization(batch.images)), batch.labels
+            )
 
         return self.metrics_of(map_batches(score, split))
 
