@@ -50,8 +50,9 @@ Cost = Annotated[
     str | None,
     typer.Option(
         metavar="COST",
-        help="The cost to minimize, such as model_bytes (the exported file), bytes/up (the users' uploads), "
-        "labels or latency_ms. The default is the file's minimize.cost, or else model_bytes.",
+        help="The cost to minimize, such as model_bytes (the exported file), download_bytes (gzipped), "
+        "bytes/up (the users' uploads), labels or latency_ms. "
+        "The default is the file's minimize.cost, or else model_bytes.",
     ),
 ]
 Within = Annotated[

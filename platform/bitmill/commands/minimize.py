@@ -57,7 +57,8 @@ def minimize(
     Args:
         experiment: A YAML file, a run folder, a shipped experiment's name, or a dictionary of settings.
         overrides: `key=value` strings, or a dictionary with dotted keys.
-        cost: `model_bytes`, `bytes/up`, `labels` or `latency_ms`. The default is the file's, or the first.
+        cost: `model_bytes`, `download_bytes`, `bytes/up`, `labels` or `latency_ms`.
+            The default is the file's, or the first.
         within: The points of accuracy that may be lost. The default is the file's, or 1.
         out: The folder for run folders.
         local: Train the runs in turn in this process, without Ray.

@@ -19,7 +19,8 @@ _NARROWEST_LINEAR = 128
 _LEAST_LINEAR_SHARE = 0.25
 _LEAST_CONVOLUTION_SHARE = 0.9
 """Integer convolutions have another memory layout than float ones, so a mixture is slower than either."""
-_MOST_HARM = 0.04**2
+_MOST_HARM, _MOST_HARM_BY_LINEAR = 0.04**2, 0.02**2
+"""Convolutions on integers are twice as fast. Linear layers gain less, and so may cost less."""
 
 
 def _share(names: Iterable[str], multiplications: Mapping[str, int]) -> float:
@@ -92,11 +93,10 @@ def safe_inputs(
     network: nn.Module, multiplications: Mapping[str, int], harms: Mapping[str, Tensor]
 ) -> set[str]:
     """Those that do the most work for their harm, while all of it stays small."""
-    safe, total = set(), 0.0
+    safe, total, convolutions = set(), 0.0, _convolutions(network, multiplications)
     finite = (name for name, each in harms.items() if each.isfinite())
     for name in sorted(finite, key=lambda each: (float(harms[each]) / multiplications[each], each)):
-        if total + float(harms[name]) <= _MOST_HARM:
+        if total + float(harms[name]) <= (_MOST_HARM if name in convolutions else _MOST_HARM_BY_LINEAR):
             total += float(harms[name])
             safe.add(name)
-    convolutions = _convolutions(network, multiplications)
     return safe if _share(safe, convolutions) >= _LEAST_CONVOLUTION_SHARE else safe - convolutions.keys()
