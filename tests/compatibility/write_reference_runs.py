@@ -33,6 +33,8 @@ def exchange(name, compressor, **more):
     return {"exchange": {"name": name, "users": 3, "compressor": compressor} | more}
 
 
+# Under GPTQ, one weight that a CPU tips onto another level moves all the later ones.
+NEAREST = {"name": "post-training", "calibration_images": 32, "rounding": "nearest", "activation_bits": 8}
 CASES = {
     "supervised": {"model": "cnn", "data": DIGITS | {"augment": {"crop_padding": 1, "flip": True}}},
     "mixup": {"recipe": {"name": "supervised", "mixup": 0.2, "label_smoothing": 0.1}, "optimizer": "adamw"},
@@ -40,7 +42,7 @@ CASES = {
     "binarized as low_bit": {"low_bit": {"name": "binarized", "scale": True}},
     "quantized": {"recipe": QUANTIZED},
     "quantized as low_bit": {"low_bit": QUANTIZED},
-    "post-training": STARTED | {"recipe": {"name": "post-training", "calibration_images": 32}},
+    "post-training": STARTED | {"recipe": NEAREST},
     "simsiam": {"recipe": {"name": "simsiam", "dim": 32}},
     "fixmatch": FEW_LABELS | {"recipe": {"name": "fixmatch", "unlabelled_ratio": 1, "threshold": "adaptive"}},
     "linear-probe": STARTED | {"recipe": "linear-probe"},

@@ -57,7 +57,7 @@ class PadsItself(nn.Conv2d):
 )
 def test_the_rows_times_the_patches_are_the_layers_outputs(layer, shape):
     found = []
-    with torch.no_grad(), Products(layer, lambda name, call, output: found.append(call)):
+    with torch.no_grad(), Products(layer, lambda name, call, output: found.append(call) or output):
         outputs = layer(torch.randn(2, *shape))
     patches = statistics.patches(found[0], 10**6, torch.Generator())
     products = patches @ layer.weight.view(len(patches), -1, patches.shape[2]).mT
@@ -139,6 +139,11 @@ def test_rows_too_long_for_a_covariance_are_rounded_to_the_nearest_levels(monkey
     found, weight = gathered(network, smooth())["1"], network[1].weight
     assert torch.equal(Rounder(weight, found).levels(torch.tensor(0.01), -8, 7), (weight / 0.01).round())
     torch.testing.assert_close(found.mean[0], smooth().flatten(1).mean(0))
+
+
+def test_a_linear_layer_on_tokens_has_statistics_though_its_output_is_changed_in_place():
+    network = frozen(nn.Flatten(2), nn.Linear(64, 8), nn.ReLU(inplace=True), nn.Flatten(), nn.Linear(32, 5))
+    assert gathered(network, smooth())["1"].gains.min() > 0
 
 
 class Tangled(nn.Module):

@@ -121,6 +121,23 @@ def test_inputs_that_calibration_keeps_float_stay_so_in_the_checkpoint_and_the_f
         assert bitmill.evaluate(place, ["threads=1"])["test/loss"] == summary["metrics"]["test/loss"]
 
 
+def test_a_checkpoint_keeps_its_rounded_inputs_where_they_would_no_longer_be_chosen(monkeypatch):
+    monkeypatch.setattr("bitmill.recipes.conversion.safe_inputs", lambda _, __, harms: set(harms))
+    with monkeypatch.context() as patch:
+        patch.setattr("bitmill.lowbit.input_choice._FEWEST_MULTIPLICATIONS", 0)
+        summary = quantized(train(model="cnn", epochs=1), bits=8)
+    assert "7-bit inputs" in summary["layers"][1]
+    assert bitmill.evaluate(summary["run_dir"], ["threads=1"])["test/loss"] == summary["metrics"]["test/loss"]
+
+
+def test_a_search_lowers_the_download_of_a_rounded_baseline_and_answers_with_that_file(trained, undrawn):
+    goal = {"minimize": {"seeds": 2, "search_seeds": 2}}
+    settings = TINY | settings_for(trained, bits=8, rounding="nearest", activation_bits=8) | goal
+    found = bitmill.minimize(settings, cost="download_bytes", within=30, local=True)
+    assert "x smaller to download" in found["sentence"] and found["files"]["model"].endswith("answer.onnx.gz")
+    assert Path(found["files"]["model"]).stat().st_size == pytest.approx(found["answer"]["cost"], rel=0.03)
+
+
 def test_a_download_fills_its_budget_and_is_plain_onnx_that_every_command_reads(trained):
     small, large = (quantized(trained, max_download_bytes=each) for each in ("9kB", "16 KB"))
     assert distance(trained, large) < 0.6 * distance(trained, small)

@@ -47,30 +47,31 @@ class QuantizedLayer(LowBitLayer):
     input_signed: Tensor
     quantizer_bits: Tensor
     grid: Grid = "symmetric"
-    may_keep_input = False
+    has_open_input = False
     is_calibrated = False
     is_calibrating = False
     _earlier_steps: tuple[Tensor, ...] = ()
 
     def set_up(self, width: Width) -> None:
-        self.weight_bits, self.input_bits, latent = width.weight_bits, width.input_bits, self.latent_weight
-        self.reads_image, self.grid, self.may_keep_input = width.reads_image, width.grid, width.may_keep_input
+        self.weight_bits, latent = width.weight_bits, self.latent_weight
+        self.reads_image, self.grid, self.has_open_input = width.reads_image, width.grid, width.has_open_input
         # A third entry marks the grid with zero, so that no state loads into a layer of the other grid.
-        bits = [self.weight_bits, self.input_bits, *([0] if self.grid == "zero" else [])]
+        bits = [self.weight_bits, FLOAT_BITS, *([0] if self.grid == "zero" else [])]
         self.register_buffer("quantizer_bits", torch.tensor(bits, device=latent.device))
         if self.weight_bits != FLOAT_BITS:
             shape = latent.sum(self.within_channel(), keepdim=True).shape if width.per_channel else ()
             self.weight_step = nn.Parameter(torch.zeros(shape, device=latent.device))
-        if self.input_bits != FLOAT_BITS:
-            self.input_step = nn.Parameter(torch.zeros((), device=latent.device))
-            self.register_buffer("input_signed", torch.tensor(False, device=latent.device))
-            self.register_forward_pre_hook(_quantize_input)
+        self.set_input_bits(width.input_bits)
 
-    def keep_input_float(self) -> None:
-        if self.input_bits != FLOAT_BITS:
-            self.input_bits = self.quantizer_bits[1] = FLOAT_BITS
+    def set_input_bits(self, bits: int) -> None:
+        if self.input_bits == FLOAT_BITS != bits:
+            self.input_step = nn.Parameter(torch.zeros((), device=self.latent_weight.device))
+            self.register_buffer("input_signed", torch.tensor(False, device=self.latent_weight.device))
+            if _quantize_input not in self._forward_pre_hooks.values():
+                self.register_forward_pre_hook(_quantize_input)
+        elif self.input_bits != FLOAT_BITS == bits:
             del self.input_step, self.input_signed
-            self.note_steps()
+        self.input_bits = self.quantizer_bits[1] = bits
 
     def steps(self) -> list[nn.Parameter]:
         return [step for name, step in self.named_parameters(recurse=False) if name in QUANTIZER_KEYS]
@@ -149,8 +150,8 @@ class QuantizedLayer(LowBitLayer):
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
         if (theirs := state.get(f"{prefix}quantizer_bits")) is not None:
-            if self.may_keep_input and theirs[1] == FLOAT_BITS:
-                self.keep_input_float()
+            if self.has_open_input:
+                self.set_input_bits(int(theirs[1]))
             if theirs.tolist() != self.quantizer_bits.tolist():
                 raise RuntimeError(
                     f"the steps of '{prefix[:-1]}' are for {theirs.tolist()[:2]} bits of weights and inputs, "

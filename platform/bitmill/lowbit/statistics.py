@@ -162,11 +162,14 @@ def gather(network: nn.Module, wiring: Wiring, batches: Iterable[Tensor], seed: 
         squares = gradient.float().square().sum([each for each in range(gradient.ndim) if each != dim])
         gains[name] = gains.get(name, 0) + squares
 
-    def note(name: str, call: dict[str, Any], output: Tensor) -> None:
+    def note(name: str, call: dict[str, Any], output: Tensor) -> Tensor:
         if output.requires_grad and call["input"].ndim >= call["weight"].ndim:
             each = min(max(call["weight"][0].numel() // 4, _FEWEST_PATCHES), _MOST_PATCHES)
             moments[name].add(patches(call, each * len(batch), generator))
+            # A view loses its hook when it is changed in place.
+            output = output if output._base is None else output.clone()
             output.register_hook(partial(add_gains, name, 1 if call["weight"].ndim > 2 else output.ndim - 1))
+        return output
 
     for batch in batches:
         with torch.enable_grad(), Products(network, note):

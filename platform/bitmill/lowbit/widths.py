@@ -18,8 +18,8 @@ class Width:
     per_channel: bool = False
     reads_image: bool = False
     grid: Grid = "symmetric"
-    may_keep_input: bool = False
-    """Whether calibration can still decide that its input stays float."""
+    has_open_input: bool = False
+    """Whether calibration decides its input's bits, so that a state dict may bring others."""
 
     @property
     def is_float(self) -> bool:

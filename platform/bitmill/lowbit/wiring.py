@@ -23,10 +23,11 @@ _ON_INTEGERS = ("relu", "relu6", "hardtanh", "max_pool2d", "add", "iadd", "dropo
 class Products(TorchFunctionMode):
     """Calls `note` with a layer's name, the arguments and the output, whenever its own weight is applied.
 
-    A hook would miss the padding that a subclass adds. A weight that two layers share is left out.
+    What that returns takes the output's place. A hook would miss the padding that a subclass adds.
+    A weight that two layers share is left out.
     """
 
-    def __init__(self, network: nn.Module, note: Callable[[str, dict[str, Any], Tensor], None]) -> None:
+    def __init__(self, network: nn.Module, note: Callable[[str, dict[str, Any], Tensor], Tensor]) -> None:
         super().__init__()
         weights = {name: layer._parameters.get("weight") for name, layer in weight_layers(network).items()}
         owners = Counter(map(id, weights.values()))
@@ -38,7 +39,7 @@ class Products(TorchFunctionMode):
         if getattr(func, "__name__", "") in _PRODUCTS:
             call = _DEFAULTS | dict(zip(_ARGUMENTS, args, strict=False)) | (kwargs or {})
             if (name := self._names.get(id(call["weight"]))) is not None:
-                self._note(name, call, output)
+                return self._note(name, call, output)
         return output
 
 
@@ -69,13 +70,14 @@ class _Follower(TorchFunctionMode):
         norms = ((name, each) for name, each in network.named_modules() if isinstance(each, _BatchNorm))
         self._norms = {id(each.running_mean): name for name, each in norms if each.track_running_stats}
 
-    def note(self, name: str, call: dict[str, Any], output: Tensor) -> None:
+    def note(self, name: str, call: dict[str, Any], output: Tensor) -> Tensor:
         if call["bias"] is not None and call["bias"] is self._network.get_submodule(name).bias:
             self.wiring.biased.add(name)
         if call["weight"].ndim > 2:
             if self._values.get(call["input"], _Value()).is_chained:
                 self.wiring.chained.add(name)
             self._values[output] = _Value(name, is_chained=True)
+        return output
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         output, kind = func(*args, **kwargs or {}), getattr(func, "__name__", "").strip("_")

@@ -106,7 +106,8 @@ class Calibration:
         for part in rest:
             pixels.update(part.tobytes())
         network = self.task.architecture, weights_sha256(self.original.state_dict())
-        return network, pixels.hexdigest(), self.task.data.normalization, self.seed
+        data = self.task.data
+        return network, pixels.hexdigest(), data.train.framing, data.normalization, self.seed
 
     def _kept(self, kind: object, make: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
         def content() -> bytes:

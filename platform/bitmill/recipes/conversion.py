@@ -1,5 +1,6 @@
 """Quantizing a trained network from a few of its images, without labels or training."""
 
+import logging
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -32,6 +33,8 @@ from bitmill.recipes.task import Task
 from bitmill.runs.folder import Metrics
 
 _BATCHES_TO_CHOOSE_INPUTS = 8
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -72,15 +75,20 @@ class _Rounding(Computation):
             work = trace_layers(self._original, self.learner.task.example.to(self.device)).multiplications
             safe = safe_inputs(self._original, work, calibration.harms(rounded, self._input_batches))
             for name in rounded.keys() - safe:
-                rounded[name].keep_input_float()
+                rounded[name].set_input_bits(FLOAT_BITS)
+                rounded[name].note_steps()
 
     def _compensate(self) -> None:
-        if all(layer.weight_bits == FLOAT_BITS for layer in self._layers.values()):
+        rounded = [name for name, layer in self._layers.items() if layer.weight_bits != FLOAT_BITS]
+        if not rounded:
             return
         network, task, calibration = self.learner.network, self.learner.task, self._calibration
-        compensation = Compensation(
-            network, self._original, self._layers, calibration.statistics(), calibration.wiring
-        )
+        statistics = calibration.statistics()
+        if unseen := [name for name in rounded if name not in statistics]:
+            log.warning(
+                "GPTQ cannot reach these layers, so they get the nearest levels: %s", ", ".join(unseen)
+            )
+        compensation = Compensation(network, self._original, self._layers, statistics, calibration.wiring)
         if not (budget := self._settings.max_download_bytes):
             return compensation.round()
         from bitmill.inference.onnx_export import lengths  # onnx is slow to import.

@@ -50,5 +50,5 @@ def round_within(
         if log_harm in {fine, coarse} - {*_LOG_HARMS}:  # That one has been tried.
             log_harm = (fine + coarse) / 2
     if (found := length_at(coarse)) > budget:
-        problem = f"is too few: the graph and the numbers beside the weights take {found:,} bytes."
+        problem = f"is too few: the graph, and all that cannot be made coarser, take {found:,} bytes."
         raise InputError(problem, "recipe.max_download_bytes")

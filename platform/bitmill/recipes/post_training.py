@@ -101,10 +101,10 @@ class PostTraining(QuantizerSettings):
             for name in _cheap_to_keep(network, widths) - named_widths(widths, trace, self.layer_bits).keys():
                 widths[name] = replace(widths[name], weight_bits=max(8, widths[name].weight_bits))
         if self.chooses_inputs and self.grid == "zero":  # The other has no integer kernels for 8 bits.
-            wiring = wiring_of(network, task.example)
-            for name in faster_on_integers(network, trace.multiplications, wiring):
-                if not widths[name].is_float:
-                    widths[name] = replace(widths[name], input_bits=INPUT_BITS, may_keep_input=True)
+            faster = faster_on_integers(network, trace.multiplications, wiring_of(network, task.example))
+            for name, each in widths.items():
+                bits = INPUT_BITS if name in faster and not each.is_float else FLOAT_BITS
+                widths[name] = replace(each, input_bits=bits, has_open_input=True)
         return widths
 
     def idle_keys(self) -> dict[str, Any]:

@@ -92,12 +92,14 @@ class SmallerDownload(Ladder):
 
 
 def _post_training(experiment: Experiment, settings: Changes) -> Changes:
-    changes: Changes = {"recipe": {"name": "post-training"} | settings}
     if experiment.recipe.takes == "classifier":  # It already starts from the float run.
-        return changes | {
-            "recipe.max_bytes": None,
-            "recipe.max_download_bytes": settings.get("max_download_bytes"),
-        }
+        undone: Changes = {"max_bytes": None, "max_download_bytes": None}
+        if "max_download_bytes" in settings:
+            undone |= {"rounding": "gptq", "activation_bits": "auto", "per_channel": True, "grid": "zero"}
+        elif experiment.resolved()["recipe"]["rounding"] == "nearest":
+            undone |= {"rounding": "gptq"}
+        return {"recipe": {"name": "post-training"} | undone | settings}
+    changes: Changes = {"recipe": {"name": "post-training"} | settings}
     unused = (key for key in ("teacher", "max_bytes", "low_bit") if experiment.resolved()[key])
     return changes | {"init_from": BASELINE} | dict.fromkeys(unused)
 
