@@ -107,7 +107,7 @@ def test_storage_or_data_that_a_node_lacks_is_reported_with_its_name(hosts, fold
 
 
 def test_a_node_with_another_bitmill_is_named(hosts, folder):
-    file = hosts.all[2].home / "bitmill/platform/bitmill/recipes/knn.py"
+    file = hosts.all[2].home / "bitmill/platform/bitmill/recipes/orders.py"
     file.write_text((source := file.read_text()) + "\n")
     try:
         errors = refusal_of(launch(hosts, folder, "run", TINY))
