@@ -6,7 +6,6 @@ sweep:
   variants:
     float: {recipe.bits: 32, recipe.activation_bits: 32, recipe.rounding: nearest}
     nearest: {recipe.rounding: nearest}
-    gptq: {recipe.rounding: gptq}
     learned: {}
   baseline: float
   seeds: 3

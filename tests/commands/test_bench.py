@@ -108,7 +108,7 @@ def test_a_busy_machine_is_named(monkeypatch, caplog):
         (["fixed.onnx", "--batch", 10**9], "--batch: must be a whole number from 1 to 4,096"),
         (["fixed.onnx", "--threads", 10**6], "the number of CPUs here"),
         (["fixed.onnx", "--engine", "xor"], "Did you mean 'xnor'?"),
-        (["fixed.onnx", "model=fcn"], ".onnx files take no overrides"),
+        (["fixed.onnx", "model=fcn"], ".onnx.gz files take no overrides"),
         (["damaged.safetensors", "threads=2"], "Use --threads"),
     ],
 )

@@ -35,7 +35,7 @@ def test_every_point_of_the_shipped_experiments_keeps_its_id_unless_it_is_quanti
         for point, old in zip(points, ids, strict=True):
             experiment = read_experiment(source, assignments_of(point))[0]
             method = experiment.resolved()[experiment.low_bit_key] or {}
-            assert (experiment.id("data") == old) != (method.get("name") == "quantized")
+            assert (experiment.id("data") == old) != (method.get("name") in ("quantized", "post-training"))
 
 
 def test_a_finished_run_is_found_and_today_gives_the_same():

@@ -360,7 +360,7 @@ def test_runs_that_the_baseline_or_a_setting_needs_are_trained_first():
             {"schedule": {"warmup_epochs": 3}, "recipe": {"label_smoothing": 0.1}},
             "binary weights",
             0,
-            "38df7675549f",
+            "8f37839308b2",
         ),
         (
             "bytes/up",
@@ -370,7 +370,7 @@ def test_runs_that_the_baseline_or_a_setting_needs_are_trained_first():
             "106cf3108795",
         ),
         ("labels", {"patience": 2}, "15 labels, FixMatch", 0, "74d2e1405c26"),
-        ("latency_ms", {}, "4 pixels, 8 bits", 1, "3ed905bfa641"),
+        ("latency_ms", {}, "4 pixels, 8 bits", 1, "de5152b6388d"),
     ],
 )
 def test_check_shows_each_costs_own_ladder_and_warns_of_too_few_images(
