@@ -2,10 +2,8 @@
 
 import errno
 import json
-import multiprocessing
 import shlex
 import shutil
-import signal
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise, product
@@ -125,17 +123,24 @@ def test_the_answer_is_what_its_runs_and_files_say_and_repeating_it_trains_nothi
     assert minimize(QUICK)["confirmations"] == 3
 
 
-def test_a_killed_search_comes_to_the_same_answer_and_keeps_its_frozen_list(monkeypatch):
+def test_a_killed_search_comes_to_the_same_answer_and_keeps_its_frozen_list():
     block = QUICK | {"ladder": {"8 bits": post_training(8), "4 bits": post_training(4)}}
     search, record = partial(minimize, block), Path("runs/tiny/minimize.json")
-    with monkeypatch.context() as patch:
+    script = """
+        import signal, bitmill
+        from bitmill.search.minimize.policy import MinimizePolicy
+
         freeze = MinimizePolicy.freeze
-        patch.setattr(MinimizePolicy, "freeze", lambda *given: (freeze(*given), signal.pause()))
-        (process := multiprocessing.get_context("fork").Process(target=search, daemon=True)).start()
-    wait_for(lambda: not process.is_alive() or (record.exists() and json.loads(record.read_text())["frozen"]))
+        MinimizePolicy.freeze = lambda *given: (freeze(*given), signal.pause())
+        bitmill.minimize("e.yaml", local=True)
+    """
+    write("e.yaml", to_yaml(SEARCH | {"epochs": 1, "minimize": SEARCH["minimize"] | block}))
+    # Not a fork, in which torch may refuse to compute gradients.
+    process = subprocess.Popen([sys.executable, write("search.py", script)])
+    wait_for(lambda: record.exists() and json.loads(record.read_text())["frozen"], process)
     was_searching = is_searching(record.parent)
     process.kill()
-    process.join()
+    process.wait()
     assert was_searching and not is_searching(record.parent)
     assert json.loads(record.read_text())["result"]["status"] == "running"
     resumed = search()
@@ -267,7 +272,8 @@ def test_only_a_runs_own_error_fails_it_for_good(error, is_own):
 
 
 FAILS_AT_A_SEED = """
-    import multiprocessing
+    import subprocess
+import sys
     from pathlib import Path
     from torch import nn
 
