@@ -4,6 +4,8 @@ import errno
 import json
 import shlex
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise, product
