@@ -40,7 +40,6 @@ def write_files(photos: Path, folder: Path) -> dict[str, Path]:
     )
     trained = {"name": "quantized", "bits": 4, "calibration_batches": 4}
     for label, recipe in {
-        "4 bits, post-training": {"name": "post-training", "bits": 4, "calibration_images": 64},
         "4 bits, trained, grid: zero": trained | {"grid": "zero"},
         "4 bits, trained, grid: symmetric": trained,
     }.items():
