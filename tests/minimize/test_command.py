@@ -274,8 +274,7 @@ def test_only_a_runs_own_error_fails_it_for_good(error, is_own):
 
 
 FAILS_AT_A_SEED = """
-    import subprocess
-import sys
+    import multiprocessing
     from pathlib import Path
     from torch import nn
 
