@@ -15,7 +15,7 @@ import numpy as np
 
 from bitmill.config.minimize_settings import BASELINE, MinimizeSettings
 from bitmill.runs.correctness import Correct
-from bitmill.search.minimize.procedure import Procedure, Trial
+from bitmill.search.minimize.method.procedure import Procedure, Trial
 from bitmill.stats.paired import Groups
 from bitmill.stats.power import images_needed
 

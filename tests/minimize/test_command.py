@@ -30,9 +30,9 @@ from bitmill.report.render.minimize_text import conclusion
 from bitmill.runs.attempt import claim
 from bitmill.runs.minimize_file import ImageSample, is_searching, searching
 from bitmill.runs.placement import Placement
+from bitmill.search.minimize.method.policy import MinimizePolicy
+from bitmill.search.minimize.method.result import describe_plan
 from bitmill.search.minimize.plan import MinimizePlan
-from bitmill.search.minimize.policy import MinimizePolicy
-from bitmill.search.minimize.result import describe_plan
 from bitmill.training.replicas.replica import Replica
 from support.command import wait_for
 from support.experiments import TINY, folder_of, settings_of, train, write
@@ -130,7 +130,7 @@ def test_a_killed_search_comes_to_the_same_answer_and_keeps_its_frozen_list():
     search, record = partial(minimize, block), Path("runs/tiny/minimize.json")
     script = """
         import signal, bitmill
-        from bitmill.search.minimize.policy import MinimizePolicy
+        from bitmill.search.minimize.method.policy import MinimizePolicy
 
         freeze = MinimizePolicy.freeze
         MinimizePolicy.freeze = lambda *given: (freeze(*given), signal.pause())

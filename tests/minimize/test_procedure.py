@@ -8,7 +8,7 @@ import pytest
 from scipy import stats
 
 from bitmill.config.minimize_settings import BASELINE, MinimizeSettings
-from bitmill.search.minimize.procedure import Procedure, Trial, rungs_by_cost
+from bitmill.search.minimize.method.procedure import Procedure, Trial, rungs_by_cost
 from bitmill.stats.paired import PairedDifference, one_seed_in
 from bitmill.stats.power import ASSUMED_DISAGREEMENT, images_needed, resolvable_points, would_settle
 from simulate_minimize import (

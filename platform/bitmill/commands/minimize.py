@@ -25,10 +25,10 @@ from bitmill.runs.errors import ImagesChanged, Interrupted, RunFailed
 from bitmill.runs.minimize_file import searching
 from bitmill.runs.mirror import Mirror, mirroring
 from bitmill.runs.replaced import replacing_files
+from bitmill.search.minimize.method.policy import MinimizePolicy
+from bitmill.search.minimize.method.procedure import Trial
+from bitmill.search.minimize.method.result import describe_result
 from bitmill.search.minimize.plan import MinimizePlan, without_routine_notes
-from bitmill.search.minimize.policy import MinimizePolicy
-from bitmill.search.minimize.procedure import Trial
-from bitmill.search.minimize.result import describe_result
 
 _ANSWER_FILES = ("answer.yaml", "baseline.yaml", *(f"answer{each.ending}" for each in FORMATS))
 """In any format, since an earlier search's model must not pass for this one's."""

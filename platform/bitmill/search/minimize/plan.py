@@ -30,7 +30,13 @@ from bitmill.runs.placement import Placement
 from bitmill.runs.provenance import hardware_name
 from bitmill.search.minimize.ladder import Forecast
 from bitmill.search.minimize.ladders import ladder_of
-from bitmill.search.minimize.procedure import Trial, fewest_runs, is_cheaper, rungs_by_cost, seed_ranges
+from bitmill.search.minimize.method.procedure import (
+    Trial,
+    fewest_runs,
+    is_cheaper,
+    rungs_by_cost,
+    seed_ranges,
+)
 from bitmill.search.minimize.requirements import (
     require_enough_images,
     require_same_scores,

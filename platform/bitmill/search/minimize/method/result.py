@@ -10,9 +10,9 @@ from bitmill.report.render.minimize_text import conclusion, remarks
 from bitmill.runs.left_out import as_json
 from bitmill.runs.minimize_file import count_confirmations
 from bitmill.runs.provenance import now
+from bitmill.search.minimize.method.policy import MinimizePolicy
+from bitmill.search.minimize.method.procedure import Trial, is_cheaper
 from bitmill.search.minimize.plan import MinimizePlan
-from bitmill.search.minimize.policy import MinimizePolicy
-from bitmill.search.minimize.procedure import Trial, is_cheaper
 from bitmill.stats.power import images_needed, would_settle
 
 

@@ -11,8 +11,8 @@ from bitmill.planning.plan import Plan
 from bitmill.runs.correctness import Correct
 from bitmill.runs.folder import RunFolder, Summary, run_id
 from bitmill.runs.minimize_file import MINIMIZE_FILE, ImageSample, MinimizeRecord, damaged
+from bitmill.search.minimize.method.procedure import Procedure, Step, Trial
 from bitmill.search.minimize.plan import MinimizePlan
-from bitmill.search.minimize.procedure import Procedure, Step, Trial
 from bitmill.search.policy import Candidate, SearchPolicy
 from bitmill.stats.paired import Groups
 
