@@ -12,9 +12,9 @@ from bitmill.stats.paired import Groups, PairedDifference
 ASSUMED_DISAGREEMENT = 0.05
 """Of the images, those that only one of two good models gets right."""
 
-_POWER = 0.8
-_POWER_OF_IMAGES = 0.85  # The rest of the way down to `_POWER` is left for the seeds' noise.
-_MOST_SEEDS, _MOST_IMAGES = 100, 10**7
+POWER = 0.8
+_POWER_OF_IMAGES = 0.85  # The rest of the way down to `POWER` is left for the seeds' noise.
+_MOST_SEEDS, MOST_IMAGES = 100, 10**7
 _quantile = NormalDist().inv_cdf
 
 
@@ -39,7 +39,7 @@ def images_needed(within: float, alpha: float, disagreement: float = ASSUMED_DIS
     def suffice(images: int) -> bool:
         return resolvable_points(max(images, 1), alpha, disagreement) <= within
 
-    return _rounded_up(bisect_left(range(10**12), True, key=suffice))
+    return rounded_up(bisect_left(range(10**12), True, key=suffice))
 
 
 def usual_tolerance(images: int, groups: Groups | None, alpha: float) -> float:
@@ -76,7 +76,7 @@ def would_settle(found: PairedDifference, within: float, alpha: float) -> list[d
             degrees=noise.degrees / by_images,
             by_seed=tuple(mean + each * math.sqrt(variance * seeds) for each in scores),
         )
-        luck = _quantile(_POWER) * math.sqrt(then.seed_variance + then.image_variance)
+        luck = _quantile(POWER) * math.sqrt(then.seed_variance + then.image_variance)
         return then.lower_bound(alpha) - luck > -within
 
     def with_seeds(images: int) -> list[dict[str, int]]:
@@ -84,9 +84,9 @@ def would_settle(found: PairedDifference, within: float, alpha: float) -> list[d
         return [{"seeds": each, "test_images": images} for each in more if suffice(each, images)][:1]
 
     def with_images(seeds: int) -> list[dict[str, int]]:
-        more = range(found.images + 1, _MOST_IMAGES)
+        more = range(found.images + 1, MOST_IMAGES)
         place = bisect_left(more, True, key=lambda each: suffice(seeds, each))
-        return [{"seeds": seeds, "test_images": _rounded_up(each)} for each in more[place : place + 1]]
+        return [{"seeds": seeds, "test_images": rounded_up(each)} for each in more[place : place + 1]]
 
     if alone := with_seeds(found.images) + with_images(found.seeds):
         return alone
@@ -94,7 +94,7 @@ def would_settle(found: PairedDifference, within: float, alpha: float) -> list[d
     return next(filter(None, doubled), [])
 
 
-def _rounded_up(count: int) -> int:
+def rounded_up(count: int) -> int:
     """To two digits."""
     unit = 10 ** max(len(str(count)) - 2, 0)
     return int(-(-count // unit) * unit)
