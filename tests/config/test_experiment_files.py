@@ -67,7 +67,7 @@ def test_a_name_stays_text(name):
         (BASE + "epochs: true", ["expected a whole number, got 'true'"]),
         (BASE + "epochs:", ["e.yaml:3: epochs: expected a whole number, got nothing"]),
         (BASE + "epochs: [1, 2]", ["sweep.space"]),
-        (BASE + "epochs: 0", ["e.yaml:3: epochs: must be greater than or equal to 1, got '0'"]),
+        (BASE + "epochs: -1", ["e.yaml:3: epochs: must be greater than or equal to 0, got '-1'"]),
         (BASE + "optimizer:\n  lr: 0,1", ["e.yaml:4: optimizer.lr: expected a number, got '0,1'"]),
         (BASE + "optimizer:\n  lr: -1", ["e.yaml:4: optimizer.lr: must be greater than 0"]),
         (BASE + "optimizer: {lr: .nan}", ["expected a number"]),

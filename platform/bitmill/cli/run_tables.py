@@ -18,8 +18,9 @@ TEST_AS_VALIDATION = (
 
 
 def show_run(console: Console, summary: Summary) -> None:
+    is_trained = summary["settings"].get("epochs") != 0
     if last := summary["metrics"]:
-        _show_scores(console, last, summary["best"] or {})
+        _show_scores(console, last, summary["best"] or {}, is_trained)
         say(console, _costs(summary), describe_labels(summary), _exchange(last), _target_outcome(summary))
     if summary["validation"] == "test":
         say(console, TEST_AS_VALIDATION)
@@ -28,8 +29,8 @@ def show_run(console: Console, summary: Summary) -> None:
         say(console, f"Skipped {readable.count(summary['skipped_images'], 'unreadable image')}.")
     if summary["status"] == "finished" and (reason := _reason_for_ending(summary)):
         say(console, f"Ended early: {reason}.")
-    status = f"{summary['status'].capitalize()} after {readable.count(summary['steps'], 'step')}"
-    say(console, f"{status}: {short_path(summary['run_dir'])}", style="bold")
+    work = f"after {readable.count(summary['steps'], 'step')}" if is_trained else "without training"
+    say(console, f"{summary['status'].capitalize()} {work}: {short_path(summary['run_dir'])}", style="bold")
     if summary["status"] in ("interrupted", "stopped"):
         effect = "continues it" if summary.get("has_checkpoints") else "starts it again"
         say(console, f"The same command {effect}.")
@@ -42,18 +43,19 @@ def _is_score(name: str) -> bool:
     return name.startswith(("train/", "val")) and not name.endswith(("seconds", "_per_s", "_ms"))
 
 
-def _show_scores(console: Console, last: Metrics, best: Metrics) -> None:
-    table = plain_table(
-        [""], [f"last: epoch {last['epoch']}", f"best: epoch {best.get('epoch', '-')}", "test"]
-    )
+def _show_scores(console: Console, last: Metrics, best: Metrics, is_trained: bool) -> None:
+    epochs = {f"last: epoch {last['epoch']}": last, f"best: epoch {best.get('epoch', '-')}": best}
+    columns = epochs if is_trained else {"validation": last}
+    table = plain_table([""], [*columns, "test"])
     judged = "val_ema/" if "val_ema/count" in last else "val/"
     rows = [name for name in last if _is_score(name) and name != "train/top5"]
     for name in rows:
         test = last.get(on_test(name)) if name.startswith(judged) else None
-        table.add_row(name, *(readable.metric(name, value) for value in (last[name], best.get(name), test)))
+        values = (*(line.get(name) for line in columns.values()), test)
+        table.add_row(name, *(readable.metric(name, value) for value in values))
     twins = {on_test(name) for name in rows if name.startswith(judged)}
     for name in (name for name in last if name.startswith("test/") and name not in twins):
-        table.add_row(name, "", "", readable.metric(name, last[name]))
+        table.add_row(name, *[""] * len(columns), readable.metric(name, last[name]))
     console.print(table)
 
 

@@ -4,11 +4,12 @@ from collections.abc import Iterable
 from typing import Any
 
 from bitmill.config.binding import bind
-from bitmill.config.errors import Origin, located
+from bitmill.config.errors import InputError, Origin, located
 from bitmill.config.nodes import Scalar, nest
 from bitmill.config.sources import Assignment, ExperimentSource
 from bitmill.experiment.conflicts import refuse_conflicts
 from bitmill.experiment.schema import Experiment
+from bitmill.recipes.unchanged import Unchanged
 
 
 def read_experiment(
@@ -23,9 +24,22 @@ def read_experiment(
     layers = [default_name, *source.layers(point)]
     experiment, origins = bind(Experiment, layers, "", ["extends", "sweep", "minimize"])
     with located(origins):
+        experiment = experiment if experiment.epochs else _without_training(experiment)
         refuse_conflicts(experiment)
     experiment = experiment.reset(experiment.recipe.ignored_keys)
     return experiment.changed(_defaults(experiment)), origins
+
+
+def _without_training(experiment: Experiment) -> Experiment:
+    """A recipe that has no epochs anyway, such as post-training, stays."""
+    if experiment.uses("epochs"):
+        if experiment.recipe.output != "classes":
+            raise InputError(f"0 scores a classifier, and {experiment.recipe.name} gives features.", "epochs")
+        if experiment.low_bit:
+            remedy = "To round the weights without training, use recipe: post-training."
+            raise InputError(f"0 trains nothing, and low-bit layers need training. {remedy}", "epochs")
+        experiment = experiment.changed({"recipe": Unchanged()})
+    return experiment.reset(experiment.recipe.ignored_keys)
 
 
 def _defaults(experiment: Experiment) -> dict[str, Any]:

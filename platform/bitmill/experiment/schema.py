@@ -34,6 +34,7 @@ from bitmill.recipes.recipe import Recipe
 from bitmill.recipes.registry import LOW_BITS, RECIPES
 from bitmill.recipes.shorthand import Shorthand
 from bitmill.recipes.supervised import Supervised
+from bitmill.recipes.unchanged import Unchanged
 from bitmill.runs.folder import Metrics, of_average, run_id
 from bitmill.runs.image_record import NOTHING, ImageRecord
 
@@ -82,8 +83,8 @@ class Experiment(Settings):
     """How the learning rate changes over the run."""
     exchange: Annotated[Exchange, EXCHANGES] = AllReduce()
     """How many users are simulated, and how their gradients or updates are combined."""
-    epochs: Annotated[int, Field(ge=1, le=1_000_000)] = 10
-    """How many epochs to train. Another number gives another run."""
+    epochs: Annotated[int, Field(ge=0, le=1_000_000)] = 10
+    """How many epochs to train. Another number gives another run. 0 only scores the starting weights."""
     steps_per_epoch: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     """Give every epoch exactly this many steps. By default it goes through the images once."""
     batch_size: PositiveInt = 128
@@ -176,6 +177,8 @@ class Experiment(Settings):
 
     def _as_typed(self) -> Self:
         """To be written out, so that overrides and comparisons find each key where the user put it."""
+        if not self.is_trained:
+            return self.changed({"recipe": Supervised(), "epochs": 0})
         if not (self._is_shorthand and self.low_bit):
             return self
         short = RECIPES.components[self.low_bit.name].model_construct(
@@ -190,9 +193,14 @@ class Experiment(Settings):
         return Settings.counted(self._as_typed(), prefix)
 
     @property
+    def is_trained(self) -> bool:
+        """False if it scores its starting weights as they are. The loop takes that for one idle epoch."""
+        return not isinstance(self.recipe, Unchanged)
+
+    @property
     def low_bit_key(self) -> str:
         """The key under which an override sets its low-bit method."""
-        is_short = self._is_shorthand if self.low_bit else self.recipe == Supervised()
+        is_short = self._is_shorthand if self.low_bit else self.recipe in (Supervised(), Unchanged())
         return "recipe" if is_short else "low_bit"
 
     @property

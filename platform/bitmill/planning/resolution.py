@@ -81,11 +81,21 @@ def resolve(
     start = coming["init_from"].placeholder if "init_from" in coming else read_start(experiment, out)
     teacher = None if "teacher" in coming else read_teacher(experiment.teacher)
     experiment, data = fitted_to_start(experiment, start, out, load)
+    if start and not experiment.is_trained:
+        _require_normalization(experiment.data, data, start)
     experiment = experiment.with_weights_origin(_weights_origin(experiment, start, coming.get("init_from")))
     if isinstance(partition := experiment.exchange.partition, Natural) and "exchange.users" not in origins:
         exchange = experiment.exchange.with_defaults(len(partition.owners(data.train).names))
         check_users(experiment := experiment.changed({"exchange": exchange}))
     return Resolved(_with_attainable_sync(experiment, is_local), origins, out, data, start, teacher, coming)
+
+
+def _require_normalization(source: DataSource, data: ImageData, start: StartingWeights) -> None:
+    """The data's own would be a guess, and a wrong one would lower the scores unnoticed."""
+    if not (data.train.is_prepared or (source.mean and source.std)):
+        example = "data.mean=[0.485,0.456,0.406] data.std=[0.229,0.224,0.225]"
+        problem = f"is required, since {start.path} does not say how its inputs were normalised."
+        raise InputError(f"{problem} ImageNet's is {example}", "data.std" if source.mean else "data.mean")
 
 
 def _weights_origin(

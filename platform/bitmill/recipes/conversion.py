@@ -1,19 +1,15 @@
 """Quantizing a trained network from a few of its images, without labels or training."""
 
 import logging
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import ClassVar
 
 import torch
-from torch import nn
 
 from bitmill.config.errors import InputError
 from bitmill.data import keyed
-from bitmill.data.images import ImageData, Split
-from bitmill.data.keyed import Indices
+from bitmill.data.images import ImageData
 from bitmill.data.seeding import reseed
-from bitmill.data.source import DataSource
 from bitmill.lowbit import learned_rounding
 from bitmill.lowbit.compensation import Compensation
 from bitmill.lowbit.input_choice import safe_inputs
@@ -24,13 +20,11 @@ from bitmill.lowbit.quantized import QuantizedLayer
 from bitmill.lowbit.tracing import trace_layers
 from bitmill.lowbit.widths import named_widths
 from bitmill.recipes.calibration import BATCH_SIZE, Calibration
-from bitmill.recipes.computed import Computation, ComputedRecipe
+from bitmill.recipes.computed import Computation
 from bitmill.recipes.download_budget import round_within
 from bitmill.recipes.post_training import PostTraining, PostTrainingLayers
-from bitmill.recipes.recipe import Learner, Start
-from bitmill.recipes.supervised import Classifier, Supervised
-from bitmill.recipes.task import Task
-from bitmill.runs.folder import Metrics
+from bitmill.recipes.recipe import Start
+from bitmill.recipes.unchanged import GivenClassifier
 
 _BATCHES_TO_CHOOSE_INPUTS = 8
 
@@ -117,28 +111,16 @@ class _Rounding(Computation):
         return (passes + 2 * BATCH_SIZE) * self.seconds_per_image(self._original, learned_rounding.BATCH_SIZE)
 
 
-class Conversion(ComputedRecipe):
+class Conversion(GivenClassifier):
     """The classifier of `init_from`, without training or labels."""
 
     name: ClassVar[str] = PostTraining.name
     computation: ClassVar[type[Computation]] = _Rounding
-    takes: ClassVar[Literal["classifier"]] = "classifier"
+    called: ClassVar[str] = name
     unfinished_warning: ClassVar[str | None] = (
         "This run is unfinished: its later blocks are still rounded to the nearest level."
     )
     why_no_teacher: ClassVar[str | None] = "it trains nothing, so set teacher=null"
-
-    def build(self, network: nn.Module, task: Task) -> Learner:
-        learner = Classifier(network, task, Supervised())
-        learner.held_in_eval += network.modules()
-        return learner
-
-    def keep_labels(self, data: ImageData, choose: Callable[[Split], Indices]) -> ImageData:
-        return data
-
-    def label_counts(self, data: ImageData, inherited: list[int]) -> Metrics:
-        """It is the same model, with other numbers. Unknown must not pass for none."""
-        return {"labels/training": sum(inherited)} if inherited else {}
 
     def check_start(self, start: Start | None, data: ImageData) -> list[str]:
         if start is None:
@@ -147,21 +129,7 @@ class Conversion(ComputedRecipe):
             raise InputError(
                 f"{start.path} has low-bit layers already. Start from the float run.", "init_from"
             )
-        if start.heads or start.classes not in (None, data.classes):
-            problem = (
-                f"{start.path} has no classifier for this data's classes, and post-training trains none."
-            )
-            raise InputError(f"{problem} Fine-tune it first.", "init_from")
-        if start.image_shape in (None, data.image_shape):
-            return []
-        before, now = ("x".join(map(str, each or ())) for each in (start.image_shape, data.image_shape))
-        return [
-            f"The starting weights were trained on {before} images, not {now}. That can lower the scores."
-        ]
-
-    def doubts(self, source: DataSource, data: ImageData) -> Iterator[str]:
-        if source.label_budget:
-            yield f"data.label_budget has no effect: {self.name} reads no labels."
+        return self.check_classifier(start, data)
 
     def explain_guessing(self, about_images: str | None) -> tuple[str, str | None]:
         remedy = "Try more recipe.bits, a larger budget, recipe.rounding=gptq or recipe.activation_bits=32."

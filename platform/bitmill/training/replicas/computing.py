@@ -47,8 +47,12 @@ class ComputingReplica(Replica):
     def take_counts(self) -> tuple[Counter[str], float]:
         return Counter(dict.fromkeys(("bytes/up", "bytes/down", "bytes/dense"), 0)), 0.0
 
+    def step_loss(self, by_worker: tuple[list[float], ...]) -> float | None:
+        return super().step_loss(by_worker) if self.experiment.is_trained else None
+
     def training_metrics(self, state: TrainState) -> Metrics:
-        return {"train/loss": state.epoch_sums["loss"] / state.epoch_sums["steps"]}
+        sums = state.epoch_sums
+        return {"train/loss": sums["loss"] / sums["steps"]} if "loss" in sums else {}
 
     def images_per_s(self, steps: int, seconds: float) -> dict[str, float]:
         return {}
