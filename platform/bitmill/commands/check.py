@@ -3,6 +3,7 @@
 import itertools
 import os
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,7 @@ def check(
     preview: str | os.PathLike[str] | None = None,
     cost: str | None = None,
     within: float | None = None,
+    under: str | Iterable[str] | None = None,
 ) -> dict[str, Any]:
     """Validate an experiment with its whole sweep or ladder, and describe it. Nothing is written to `out`.
 
@@ -60,6 +62,7 @@ def check(
         preview: A PNG file to write, with some training images after augmentation.
         cost: Also plan `bitmill minimize` for this cost, as a `minimize` block in the file does.
         within: The points of accuracy that `bitmill minimize` may lose.
+        under: The limits that its answer must fit, such as `500kB` or `2ms`.
 
     Returns:
         The run's `id`, its `settings` with defaults filled in, and `data`, `layers`, `model_bytes`,
@@ -76,7 +79,7 @@ def check(
     picture = None if preview is None else expand_path(os.fspath(preview), Path()).absolute()
     if picture and picture.suffix.lower() != ".png":
         raise InputError(f"'{picture.name}' must end in .png.", "--preview")
-    source = with_goal(read_source(experiment, overrides), cost, within)
+    source = with_goal(read_source(experiment, overrides), cost, within, under)
     grid, planner = read_grid(source), Planner(source, out, local)
     swept = plan_sweep(planner, grid) if grid else None
     policy = SweepPolicy(swept) if swept else None

@@ -3,7 +3,7 @@
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ def minimize(
     *,
     cost: str | None = None,
     within: float | None = None,
+    under: str | Iterable[str] | None = None,
     out: str | os.PathLike[str] = "runs",
     local: bool = False,
     address: str | None = None,
@@ -59,7 +60,9 @@ def minimize(
         overrides: `key=value` strings, or a dictionary with dotted keys.
         cost: `model_bytes`, `download_bytes`, `bytes/up`, `labels` or `latency_ms`.
             The default is the file's, or the first.
-        within: The points of accuracy that may be lost. The default is the file's, or 1.
+        within: The points of accuracy that may be lost. The default is the fewest that the test can show.
+        under: Limits that the answer must fit, such as `500kB`, `2ms` or `download_bytes=250kB`.
+            Without `cost` and `within`, the answer is the most accurate file that fits.
         out: The folder for run folders.
         local: Train the runs in turn in this process, without Ray.
         address: A running Ray, as `HOST:PORT` or `auto`. The default starts a private one.
@@ -85,7 +88,7 @@ def minimize(
         >>> found["confirmed"], found["saving"] > 3
         (True, True)
     """
-    source = with_goal(read_source(experiment, overrides), cost, within)
+    source = with_goal(read_source(experiment, overrides), cost, within, under)
     planned = MinimizePlan(source, out, local)
     _refuse_own_files(source, planned.home)
     with searching(planned.home), mirroring(mirror) as copy:

@@ -63,7 +63,7 @@ def _minimize(builder: SchemaBuilder) -> Schema:
         },
     }
     settings = builder.properties(MinimizeSettings)
-    settings["cost"] |= {"enum": list(LADDERS)}
+    settings["cost"] |= {"enum": [*LADDERS, None]}
     return {
         "description": "Which cost `bitmill minimize` lowers, and how much accuracy it may lose.",
         "anyOf": [closed(settings | axes), NULL],

@@ -67,8 +67,8 @@ def submit(
     if mirror:
         check_url(mirror)
     source = read_source(experiment, overrides)
-    if verb == "minimize":
-        ladder_of(read_goal(source).settings.cost)
+    if verb == "minimize" and (cost := read_goal(source).settings.cost):
+        ladder_of(cost)
     points = require_grid(source).points() if verb == "sweep" else [()]
     experiments = [read_experiment(source, assignments_of(point))[0] for point in points]
     [name] = {each.name for each in experiments}

@@ -2,15 +2,17 @@
 
 import itertools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator
 
 from bitmill.config.binding import bind
 from bitmill.config.errors import InputError, Origin, fold
 from bitmill.config.grid import VARIANT, Choice, Point, assignments_of, read_spaces, read_variants
+from bitmill.config.limits import read_limits
 from bitmill.config.nodes import Entry, Mapping, Scalar, Sequence, describe, is_null, plain, render
 from bitmill.config.settings import Settings
 from bitmill.config.sources import Assignment, ExperimentSource
@@ -21,16 +23,22 @@ MOST_SETTINGS, MOST_SEEDS = 256, 1000
 
 
 class MinimizeSettings(Settings):
-    cost: str = "model_bytes"
-    """What to lower."""
-    within: Annotated[float, Field(gt=0, lt=100)] = 1.0
-    """The points of accuracy that the answer may lose."""
+    cost: str | None = None
+    """What to lower. The default is `model_bytes`, unless `under` stands alone."""
+    within: Annotated[float, Field(gt=0, lt=100)] | None = None
+    """The points of accuracy that the answer may lose. By default, the fewest that a test can show."""
+    under: tuple[str, ...] = ()
+    """Limits that the answer's file must fit, such as `500kB`, `2ms` or `download_bytes=250kB`."""
+    metric: Literal["top1", "balanced_top1"] = "top1"
+    """The accuracy that is compared. `balanced_top1` is the mean of the classes' recalls."""
+    students: bool | None = None
+    """Whether small pretrained architectures are taught by the baseline. By default, where they may pay."""
     confidence: float = 0.95
     """The share of searches that end without a false claim, as 0.95 or as 95."""
-    seeds: Annotated[int, Field(ge=2, le=MOST_SEEDS)] = 5
-    """The fresh seeds of the confirmation."""
+    seeds: Annotated[int, Field(ge=2, le=MOST_SEEDS)] | None = None
+    """Ask for a claim about the method, confirmed with so many fresh seeds, in place of one about a file."""
     search_seeds: Annotated[int, Field(ge=2, le=MOST_SEEDS)] = 3
-    """The seeds with which each setting is tried on validation."""
+    """For a claim about the method, the seeds with which each setting is tried on validation."""
     max_runs: PositiveInt | None = None
     """The search ends early enough to leave runs for the confirmation."""
     max_minutes: Annotated[PositiveFloat, Field(le=1e7)] | None = None
@@ -46,9 +54,34 @@ class MinimizeSettings(Settings):
             raise ValueError("must lie between 0.5 and 1, or between 50 and 100 as per cent")
         return share
 
+    @field_validator("under")
+    @classmethod
+    def _are_limits(cls, under: tuple[str, ...]) -> tuple[str, ...]:
+        read_limits(under)
+        return under
+
     @property
     def alpha(self) -> float:
         return 1 - self.confidence
+
+    @property
+    def limits(self) -> dict[str, float]:
+        return read_limits(self.under)
+
+    @property
+    def seeks_accuracy(self) -> bool:
+        """Whether it asks for the most accurate file that fits, and not for the cheapest that holds."""
+        return bool(self.under) and self.cost is None and self.within is None
+
+    @property
+    def fresh_seeds(self) -> int:
+        """Of a claim about the method."""
+        return self.seeds or 5
+
+    @property
+    def tolerance(self) -> float:
+        """Of a claim about the method."""
+        return self.within or 1.0
 
 
 @dataclass(frozen=True)
@@ -57,6 +90,8 @@ class Setting:
 
     name: str
     changes: tuple[Assignment, ...]
+    starts_from: str | None = None
+    """Another setting, which its `init_from` names."""
 
     @property
     def plain_changes(self) -> dict[str, Any]:
@@ -65,6 +100,12 @@ class Setting:
     @property
     def keys_naming_baseline(self) -> list[str]:
         return [each.target[0] for each in self.changes if names_baseline(each)]
+
+    @property
+    def named_settings(self) -> dict[str, str]:
+        """By the key that names them, those whose runs it needs."""
+        other = {"init_from": self.starts_from} if self.starts_from else {}
+        return dict.fromkeys(self.keys_naming_baseline, BASELINE) | other
 
 
 def names_baseline(change: Assignment) -> bool:
@@ -81,15 +122,20 @@ class Goal:
     axes: int
 
 
-def with_goal(source: ExperimentSource, cost: str | None, within: float | None) -> ExperimentSource:
+def with_goal(
+    source: ExperimentSource, cost: str | None, within: float | None, under: str | Iterable[str] | None = None
+) -> ExperimentSource:
     """With a command's options, which win over the file's block."""
+    limits = [under] if isinstance(under, str | int) else list(under or ())
     options = []
-    for key, value in (("cost", cost), ("within", within)):
+    for key, value in (("cost", cost), ("within", within), ("under", limits or None)):
         if value is not None:
             origin = Origin(f"--{key}", Path.cwd())
             if any(each.target == ("minimize", key) for each in source.overrides):
                 raise InputError(f"is also given as minimize.{key}. Keep one.", f"--{key}")
-            options.append(Assignment(("minimize", key), Scalar(str(value), origin), origin))
+            listed = Sequence(tuple(Scalar(str(each), origin) for each in limits), origin)
+            node = listed if key == "under" else Scalar(str(value), origin)
+            options.append(Assignment(("minimize", key), node, origin))
     return replace(source, overrides=(*source.overrides, *options))
 
 

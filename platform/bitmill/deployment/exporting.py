@@ -113,7 +113,8 @@ def export_weights(
 
 
 def _warn_of_budgets(run: Trained, target: Path, length: int) -> None:
-    for key in ("max_bytes", "max_download_bytes"):
+    is_for_onnx = getattr(run.experiment.low_bit, "max_bytes_of", None) == "onnx"
+    for key in () if is_for_onnx and format_named(target) is PACKED else ("max_bytes", "max_download_bytes"):
         if length > (budget := getattr(run.experiment.low_bit, key, None) or length):
             is_misplaced = key != "max_bytes" and not isinstance(format_named(target), GzippedOnnxFile)
             remedy = f" That budget is for a {GzippedOnnxFile.ending} file." if is_misplaced else ""

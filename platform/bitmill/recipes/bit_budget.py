@@ -32,9 +32,10 @@ def bits_within(
     widest: Packed,
     layers: list[str],
     errors_of: Callable[[range], dict[str, list[float]]],
+    is_for_onnx: bool,
 ) -> dict[str, int]:
-    """For those layers, so that both the packed file and the ONNX one fit. `widest` has them at 8 bits."""
-    network, longest = draft.network, _longest_file(draft, widest)
+    """For those layers, so that the ONNX file fits, or also the packed one. `widest` has them at 8 bits."""
+    network, longest = draft.network, _longest_file(draft, widest, is_for_onnx)
     names = Counter(module for _, module in network.named_modules(remove_duplicate=False))
 
     def sizes(bits: int) -> list[int]:
@@ -63,7 +64,7 @@ def bits_within(
             return dict.fromkeys(layers, options[0])
 
 
-def _longest_file(draft: Draft, widest: Packed) -> Callable[[dict[str, int]], int]:
+def _longest_file(draft: Draft, widest: Packed, is_for_onnx: bool) -> Callable[[dict[str, int]], int]:
     """Given bits by layer. A model that torch cannot write as ONNX has only its packed file."""
     from bitmill.inference.onnx_export import lengths  # onnx is slow to import.
     from bitmill.inference.onnx_export.candidates import Traced
@@ -78,7 +79,8 @@ def _longest_file(draft: Draft, widest: Packed) -> Callable[[dict[str, int]], in
             for key, each in widest.levels.items()
         }
         packed = replace(widest, levels=levels)
-        return max(len(packed.content()), lengths.most_bytes(traced, packed) if traced else 0) + _HEADER_SLACK
+        own = 0 if is_for_onnx and traced else len(packed.content())
+        return max(own, lengths.most_bytes(traced, packed) if traced else 0) + _HEADER_SLACK
 
     return longest
 

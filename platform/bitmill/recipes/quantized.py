@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, PositiveInt
 from torch import Tensor, nn
@@ -72,6 +72,8 @@ class QuantizerSettings(LowBit):
     """With `zero`, 0 is one of the signed levels, and 8 bits fit an int8. `symmetric` has no level at 0."""
     max_bytes: Size | None = None
     """Choose each layer's bits, so that the exported files have at most this length, such as `1.5MB`."""
+    max_bytes_of: Literal["all", "onnx"] = "all"
+    """With `onnx`, only the ONNX file must fit `max_bytes`. It is the shorter one, and so gets more bits."""
     chosen_bits: Annotated[dict[str, Bits], Incidental] = Field(default={})
     """The bits chosen for `max_bytes`. bitmill fills it in, and a run that has started keeps its own."""
 
@@ -103,7 +105,8 @@ class QuantizerSettings(LowBit):
         plain = draft()
         widths = self.open_widths(plain.network, plain.task)
         errors = partial(self.rounding_errors, plain, widths)
-        return bits_within(self.max_bytes, plain, plain.packed(self.with_bits({})), list(widths), errors)
+        widest, is_for_onnx = plain.packed(self.with_bits({})), self.max_bytes_of == "onnx"
+        return bits_within(self.max_bytes, plain, widest, list(widths), errors, is_for_onnx)
 
     def rounding_errors(
         self, draft: Draft, widths: dict[str, Width], options: range

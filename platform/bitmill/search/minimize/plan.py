@@ -33,7 +33,6 @@ from bitmill.search.minimize.ladders import ladder_of
 from bitmill.search.minimize.method.procedure import (
     Trial,
     fewest_runs,
-    is_cheaper,
     rungs_by_cost,
     seed_ranges,
 )
@@ -43,6 +42,7 @@ from bitmill.search.minimize.requirements import (
     require_sound_run,
     tolerance_advice,
 )
+from bitmill.search.minimize.savings import is_cheaper
 from bitmill.stats.paired import one_seed_in
 from bitmill.stats.power import usual_tolerance
 from bitmill.weights import starting
@@ -102,10 +102,16 @@ class MinimizePlan:
         """`alone` is the baseline as a run by itself, if that was timed on this machine."""
         goal = read_goal(source)
         with located(goal.origins):
-            self.ladder = ladder_of(goal.settings.cost)
+            self.ladder = ladder_of(goal.settings.cost or "model_bytes")
         self.cost, self._local = self.ladder.cost, local
-        self.goal = goal.settings.model_copy(update={"cost": self.cost.name})
-        self.at_once = self.goal.concurrency or max(self.goal.seeds, self.goal.search_seeds)
+        self.goal = goal.settings.model_copy(
+            update={
+                "cost": self.cost.name,
+                "within": goal.settings.tolerance,
+                "seeds": goal.settings.fresh_seeds,
+            }
+        )
+        self.at_once = self.goal.concurrency or max(self.goal.fresh_seeds, self.goal.search_seeds)
         self._planner = Planner(_as_base(source), out, local)
         self._plans: dict[Trial, Plan] = {}
         self._seconds: dict[str, float] = {}
@@ -118,6 +124,7 @@ class MinimizePlan:
             data = self._planner.data(first.experiment)
             self.groups = {"val": data.val.groups, "test": data.test.groups}
             """By split. Every setting is scored on the baseline's images."""
+            self.labels = {"val": data.val.labels.numpy(), "test": data.test.labels.numpy()}
             if first.data.test_groups == first.data.test_images:
                 self.groups["test"] = None
             require_enough_images(first, self.groups["test"], self.goal)
@@ -252,7 +259,8 @@ class MinimizePlan:
 
     def key(self) -> str:
         """Equal for searches that ask the same. The baseline must have its id."""
-        goal = self.goal.model_dump(exclude={"max_minutes", "concurrency"})
+        goal = self.goal.model_dump(exclude={"max_minutes", "concurrency", "under", "students", "metric"})
+        goal |= {} if self.goal.metric == "top1" else {"metric": self.goal.metric}
         ladder = [(name, repr(self.settings[name].plan.experiment.identity())) for name in self.names]
         baseline = self.plan(Trial(BASELINE, self.first_seed)).folder.id
         machine = hardware_name() if self.cost.hardware else None
@@ -262,20 +270,20 @@ class MinimizePlan:
         """The runs of a search in which each rung's first setting decides, and their seconds of training."""
         goal, screened = self.goal, len(self.names) * self.screens
         probes = min(len(self.rungs), math.ceil(math.log2(len(self.rungs) + 1)) + 1)
-        of_baseline = goal.search_seeds + goal.seeds
-        others = screened + probes * (goal.search_seeds - self.screens) + min(2, probes) * goal.seeds
+        of_baseline = goal.search_seeds + goal.fresh_seeds
+        others = screened + probes * (goal.search_seeds - self.screens) + min(2, probes) * goal.fresh_seeds
         others = min(others, (goal.max_runs or of_baseline + others) - of_baseline)
         usual = statistics.fmean(self.settings[name].seconds for name in self.names)
         return of_baseline + others, of_baseline * self.baseline.seconds + others * usual
 
     def warnings(self) -> Iterator[str]:
         goal, data, groups = self.goal, self.baseline.plan.data, self.groups["test"]
-        if usual_tolerance(data.test_images, groups, goal.alpha) > goal.within:
+        if usual_tolerance(data.test_images, groups, goal.alpha) > goal.tolerance:
             images = readable.images_of_groups(data.test_images, data.test_groups, "test")
             yield f"Too little power with {images}. {tolerance_advice(data.test_images, groups, goal)}"
-        if one_seed_in(goal.seeds, goal.alpha) > 2:
+        if one_seed_in(goal.fresh_seeds, goal.alpha) > 2:
             yield (
-                f"{goal.seeds} seeds support a claim only for {seeds_covered(goal.seeds, goal.alpha)}. "
+                f"{goal.fresh_seeds} seeds support a claim only for {seeds_covered(goal.fresh_seeds, goal.alpha)}. "
                 f"One for a typical seed takes minimize.seeds={math.ceil(-math.log2(goal.alpha))}."
             )
         if goal.max_minutes and (seconds := self.usual_runs()[1]) > 60 * goal.max_minutes:

@@ -49,12 +49,14 @@ def require_enough_images(plan: Plan, groups: Groups | None, goal: MinimizeSetti
     """Where copies or groups leave fewer than the user gave. A split that is just small gets a warning."""
     images, independent = plan.data.test_images, plan.data.test_groups
     is_fewer = independent < images or any(each.split == "test" for each in plan.data.left_out)
-    if (least := least_tolerance(images, groups, goal.alpha)) < goal.within or (images > 1 and not is_fewer):
+    if (least := least_tolerance(images, groups, goal.alpha)) < goal.tolerance or (
+        images > 1 and not is_fewer
+    ):
         return
     shown = readable.points(min(math.ceil(10 * least) / 10, 100))
     raise InputError(
         f"{readable.images_of_groups(images, independent, 'test')} cannot show a loss under "
-        f"{readable.points(goal.within)}. Even a model that answered exactly as the baseline does could lose "
+        f"{readable.points(goal.tolerance)}. Even a model that answered exactly as the baseline does could lose "
         f"{shown} on others. {tolerance_advice(images, groups, goal)}",
         "minimize.within",
     )
@@ -73,8 +75,8 @@ def require_same_scores(plan: Plan, baseline: Plan) -> None:
 def tolerance_advice(images: int, groups: Groups | None, goal: MinimizeSettings) -> str:
     unit = "test images" if groups is None else "groups of test photos"
     needed = (
-        f"Showing a loss under {readable.points(goal.within)} takes about "
-        f"{images_needed(goal.within, goal.alpha):,} {unit}, if the models disagree on "
+        f"Showing a loss under {readable.points(goal.tolerance)} takes about "
+        f"{images_needed(goal.tolerance, goal.alpha):,} {unit}, if the models disagree on "
         f"{ASSUMED_DISAGREEMENT:.0%} of them."
     )
     usual = math.ceil(10 * usual_tolerance(images, groups, goal.alpha)) / 10

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
+import numpy as np
+from numpy.typing import NDArray
+
 from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import BASELINE
 from bitmill.costs import Figures
@@ -124,6 +127,9 @@ class MinimizePolicy(SearchPolicy):
     def groups(self, split: str) -> Groups | None:
         return self.planned.groups[split]
 
+    def labels(self, split: str) -> NDArray[np.int64]:
+        return self.planned.labels[split]
+
     def cost(self, trial: Trial) -> float | None:
         folder, cost = self.folder(trial), self.planned.cost
         if cost.measure:
@@ -142,7 +148,12 @@ class MinimizePolicy(SearchPolicy):
             if unknown := [name for name in frozen if name not in planned.names]:
                 raise damaged(planned.home / MINIMIZE_FILE, f"this search has no setting '{unknown[0]}'")
             runs = [self.folder(Trial(name, planned.first_seed)).id for name in (BASELINE, *frozen)]
-            claim = {"runs": runs, "seeds": goal.seeds, "within": goal.within, "confidence": goal.confidence}
+            claim = {
+                "runs": runs,
+                "seeds": goal.fresh_seeds,
+                "within": goal.tolerance,
+                "confidence": goal.confidence,
+            }
             self.record.frozen[key] = frozen
             data = planned.baseline.plan.data
             self.record.confirmations[run_id(claim)] = data.tested_on

@@ -12,12 +12,10 @@ import numpy as np
 
 from bitmill.config.minimize_settings import BASELINE, MOST_SEEDS, MinimizeSettings
 from bitmill.runs.correctness import Correct
+from bitmill.search.minimize.savings import is_cheaper
 from bitmill.stats.paired import Groups, PairedDifference
 from bitmill.stats.ranking import pareto_front
 from bitmill.stats.seeds import ROUNDING
-
-_SAME_COST = 0.97
-"""Settings whose costs have at least this ratio share a rung."""
 
 Stage = Literal["screening", "search", "confirmation"]
 ResultT = TypeVar("ResultT")
@@ -59,11 +57,6 @@ class Evidence(Protocol):
         """Called before any test score is read. Returns the list that this search froze first."""
 
 
-def is_cheaper(cost: float, baseline: float) -> bool:
-    """By more than a file's header, or the noise of a timing, can explain."""
-    return 0 < cost < _SAME_COST * baseline
-
-
 def rungs_by_cost(costs: Mapping[str, float]) -> list[list[str]]:
     """The dearest first. The settings of one rung stay in the order in which they were given."""
     rungs: list[list[str]] = []
@@ -78,12 +71,12 @@ def rungs_by_cost(costs: Mapping[str, float]) -> list[list[str]]:
 def seed_ranges(settings: MinimizeSettings, first: int) -> tuple[range, range]:
     """Those of the search, and those of the confirmation, which no search from the same `first` reaches."""
     fresh = first + MOST_SEEDS
-    return range(first, first + settings.search_seeds), range(fresh, fresh + settings.seeds)
+    return range(first, first + settings.search_seeds), range(fresh, fresh + settings.fresh_seeds)
 
 
 def fewest_runs(settings: MinimizeSettings, screened: int) -> int:
     """With which one setting is probed and confirmed."""
-    return max(screened - 1, 0) + 2 * settings.search_seeds + 2 * settings.seeds
+    return max(screened - 1, 0) + 2 * settings.search_seeds + 2 * settings.fresh_seeds
 
 
 class Procedure:
@@ -130,7 +123,7 @@ class Procedure:
 
     def is_confirmed(self, name: str) -> bool:
         found = None if name in self.collapses else self.tests.get(name)
-        return found is not None and found.lower_bound(self._settings.alpha) > -self._settings.within
+        return found is not None and found.lower_bound(self._settings.alpha) > -self._settings.tolerance
 
     @property
     def claimed_loss(self) -> float | None:
@@ -142,12 +135,12 @@ class Procedure:
         if not (found := self.tests.get(self.answer or "")):
             return None
         is_last = self.answer == self.frozen[-1]
-        return -found.lower_bound(self._settings.alpha) if is_last else self._settings.within
+        return -found.lower_bound(self._settings.alpha) if is_last else self._settings.tolerance
 
     def is_promising(self, name: str) -> bool:
         """The other half of the tolerance is left for the confirmation's uncertainty."""
         found = None if name in self.collapses else self.probes.get(name)
-        return found is not None and found.mean >= -self._settings.within / 2 - ROUNDING
+        return found is not None and found.mean >= -self._settings.tolerance / 2 - ROUNDING
 
     def _search(self, rungs: list[list[str]]) -> Steps[list[str]]:
         """By bisection. Returns the pick, after a dearer setting to fall back on."""
@@ -181,7 +174,7 @@ class Procedure:
 
     def _best_hope(self) -> list[str]:
         """A small validation split may be unlucky, so only clear harm spares the confirmation."""
-        alpha, within = self._settings.alpha, self._settings.within
+        alpha, within = self._settings.alpha, self._settings.tolerance
         hopes = {
             name: found.mean
             for name, found in self.probes.items()
@@ -201,7 +194,7 @@ class Procedure:
             return None
         baseline, setting = np.split(np.stack(rows), 2)
         found = PairedDifference.of(setting, baseline, self._evidence.groups(split))
-        worst = found.collapsed_seed(within := self._settings.within)
+        worst = found.collapsed_seed(within := self._settings.tolerance)
         if worst is not None and found.upper_bound(self._settings.alpha) > -within:  # Else it fails anyway.
             self.collapses[name] = Collapse(seeds[worst], split, found.by_seed[worst])
         return found

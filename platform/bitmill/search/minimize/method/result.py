@@ -11,8 +11,9 @@ from bitmill.runs.left_out import as_json
 from bitmill.runs.minimize_file import count_confirmations
 from bitmill.runs.provenance import now
 from bitmill.search.minimize.method.policy import MinimizePolicy
-from bitmill.search.minimize.method.procedure import Trial, is_cheaper
+from bitmill.search.minimize.method.procedure import Trial
 from bitmill.search.minimize.plan import MinimizePlan
+from bitmill.search.minimize.savings import is_cheaper
 from bitmill.stats.power import images_needed, would_settle
 
 
@@ -32,7 +33,7 @@ def describe_plan(planned: MinimizePlan) -> dict[str, Any]:
         "estimated_seconds": seconds,
         "test_images": baseline.plan.data.test_images,
         "test_groups": baseline.plan.data.test_groups,
-        "test_images_needed": images_needed(goal.within, goal.alpha),
+        "test_images_needed": images_needed(goal.tolerance, goal.alpha),
         "warnings": list(planned.warnings()),
     }
 
@@ -60,18 +61,18 @@ def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
         "usual_runs": runs,
         "estimated_seconds": seconds,
         "cost": goal.cost,
-        "within": goal.within,
+        "within": goal.tolerance,
         "confidence": goal.confidence,
         "confirmed": answer is not None,
         "saving": answer and baseline["cost"] / answer["cost"],
         "difference": found and found.mean,
         "bound": found and found.lower_bound(goal.alpha),
         "claimed_loss": answer and procedure.claimed_loss,
-        "seeds": goal.seeds,
+        "seeds": goal.fresh_seeds,
         "test_images": first.data.test_images,
         "test_groups": first.data.test_groups,
         "tested": decisive,
-        "would_settle": would_settle(found, goal.within, goal.alpha) if found and is_open else [],
+        "would_settle": would_settle(found, goal.tolerance, goal.alpha) if found and is_open else [],
         "confirmations": count_confirmations(first.out, first.data.tested_on, first.data.test_hashes),
         "runs": sum(map(policy.has_ended, {*procedure.trials, *policy.fresh_baselines})),
         "is_out_of_runs": procedure.is_out_of_runs,
