@@ -37,6 +37,8 @@ class Truth:
     """Then it answers as the baseline does, but for a few images or groups that it always gets wrong."""
     harmed_size: int = 0
     """If not 0, that harm hits only groups of this size."""
+    harmed_class: int | None = None
+    """If given, that harm hits only this class, and the loss is one of balanced_top1."""
     bad_seeds: float = 0.0
     """The share of the seeds that lose `bad_loss` more."""
     bad_loss: float = 10.0
@@ -53,6 +55,8 @@ class Case:
     screens: bool = False
     group_sizes: tuple[int, ...] = ()
     """If given, the images come in groups of these sizes in turn, which share all but their last term."""
+    class_sizes: tuple[int, ...] = (1,) * 10
+    """So many images in turn are of each class."""
 
 
 @cache
@@ -66,11 +70,16 @@ def _groups(images: int, sizes: tuple[int, ...]) -> Groups:
     return np.repeat(np.arange(images), np.resize(sizes, images))[:images]
 
 
+@cache
+def _labels(images: int, shares: tuple[int, ...]) -> np.ndarray:
+    return np.resize(np.repeat(np.arange(len(shares)), shares), images)
+
+
 class SimulatedRuns:
     def __init__(self, case: Case, random: np.random.Generator) -> None:
         self.truths = {BASELINE: case.baseline} | {str(place): each for place, each in enumerate(case.ladder)}
         self._images, self._random = {"val": case.val_images, "test": case.test_images}, random
-        self._sizes = case.group_sizes
+        self._sizes, self._classes = case.group_sizes, case.class_sizes
         self._terms: dict[object, np.ndarray] = {}
 
     def _normal(self, size: int, *key: object) -> np.ndarray:
@@ -90,6 +99,9 @@ class SimulatedRuns:
             if truth.harmed_size:
                 exposed = np.bincount(self.groups(split))[self.groups(split)] == truth.harmed_size
             rate = truth.loss / ACCURACY / exposed.mean()
+            if truth.harmed_class is not None:
+                exposed = self.labels(split) == truth.harmed_class
+                rate = truth.loss / ACCURACY * len(self._classes)
             harmed = exposed & (self._by_group(split, "harm", trial.setting) < quantile(rate))
             return self.correct(Trial(BASELINE, trial.seed), split) & ~harmed
         loss = truth.loss
@@ -105,6 +117,9 @@ class SimulatedRuns:
 
     def groups(self, split: str) -> Groups | None:
         return _groups(self._images[split], self._sizes) if self._sizes else None
+
+    def labels(self, split: str) -> np.ndarray:
+        return _labels(self._images[split], self._classes)
 
     def cost(self, trial: Trial) -> float:
         return 0.8 ** list(self.truths).index(trial.setting)
@@ -214,9 +229,23 @@ IN_GROUPS = {
     ),
 }
 
+
+def balanced(truth: Truth, rare: int, within: float) -> Case:
+    goal = MinimizeSettings(within=within, metric="balanced_top1")
+    return Case([truth] * 4, Truth(0), 1000, 1000, goal, class_sizes=(rare, 1000 - rare))
+
+
+BALANCED = {
+    "a class of 10 images holds all the harm": balanced(Truth(12, is_rare_harm=True, harmed_class=0), 10, 12),
+    "a class of 3 images holds all the harm": balanced(Truth(28, is_rare_harm=True, harmed_class=0), 3, 28),
+    "a class of 100 images holds all the harm": balanced(Truth(3, is_rare_harm=True, harmed_class=0), 100, 3),
+    "a class of 50 images, and both lose 6 points": balanced(Truth(6), 50, 6),
+    "the same, but they lose nothing": balanced(Truth(0), 50, 6),
+}
+
 if __name__ == "__main__":
     count = int(sys.argv[1]) if sys.argv[1:] else 3000
-    for title, case in (AT_THE_BOUNDARY | LOSING_NOTHING | OTHERS | BAD_SEEDS | IN_GROUPS).items():
+    for title, case in (AT_THE_BOUNDARY | LOSING_NOTHING | OTHERS | BAD_SEEDS | IN_GROUPS | BALANCED).items():
         rates = simulate(case, count)
         shares = f"false {rates.false_claims:6.1%}  answers {rates.answers:6.1%}"
         print(f"{title:48} {shares}  runs <= {rates.most_runs}")

@@ -14,6 +14,7 @@ from bitmill.stats.power import ASSUMED_DISAGREEMENT, images_needed, resolvable_
 from simulate_minimize import (
     AT_THE_BOUNDARY,
     BAD_SEEDS,
+    BALANCED,
     IN_GROUPS,
     LOSING_NOTHING,
     OTHERS,
@@ -80,9 +81,9 @@ def test_groups_of_one_are_independent_images():
     assert grouped.lower_bound(0.05) == pytest.approx(plain.lower_bound(0.05))
 
 
-@pytest.mark.parametrize("name", AT_THE_BOUNDARY | BAD_SEEDS | IN_GROUPS)
+@pytest.mark.parametrize("name", AT_THE_BOUNDARY | BAD_SEEDS | IN_GROUPS | BALANCED)
 def test_false_claims_stay_under_alpha(name):
-    case = (AT_THE_BOUNDARY | BAD_SEEDS | IN_GROUPS)[name]
+    case = (AT_THE_BOUNDARY | BAD_SEEDS | IN_GROUPS | BALANCED)[name]
     smaller = replace(case, val_images=min(case.val_images, 500), test_images=min(case.test_images, 2500))
     assert simulate(smaller, REPETITIONS).false_claims < 0.05 + 3 * math.sqrt(0.05 * 0.95 / REPETITIONS)
 
@@ -134,6 +135,9 @@ class Scripted:
         return (
             None if trial in self.fails else np.arange(10_000) >= self.wrong[trial.setting][split == "test"]
         )
+
+    def labels(self, split):
+        return np.arange(len(self.correct(Trial(BASELINE, 0), split))) % 10
 
     def groups(self, split):
         return None
@@ -203,6 +207,35 @@ def test_nor_on_a_validation_split_that_is_too_small_to_prove_it(images, group, 
     procedure = Procedure(MinimizeSettings(within=within), 7, Collapsing({}))
     list(procedure.of_ladder([["a"]]))
     assert procedure.answer is None and procedure.collapses == {"a": (7, "val", -40)}
+
+
+class WithDefects(Scripted):
+    """The first 50 images are defects, of which `wrong` says how many are missed."""
+
+    def labels(self, split):
+        return (np.arange(10_000) < 50).astype(np.int64)
+
+
+@pytest.mark.parametrize(("missed", "tested"), [((50, 50), ["a"]), ((0, 50), ["a", "b"])])
+def test_a_setting_that_finds_no_defects_is_never_the_answer(missed, tested):
+    procedure = Procedure(MinimizeSettings(), 7, WithDefects({"a": (3, 3), "b": missed}))
+    list(procedure.of_ladder([["a"], ["b"]]))
+    assert (procedure.answer, procedure.lost_classes, list(procedure.tests)) == ("a", {"b": 1}, tested)
+
+
+@pytest.mark.parametrize(("metric", "answer", "loss"), [("top1", "b", 0.1), ("balanced_top1", "a", 10)])
+def test_balanced_top1_weighs_a_rare_class_as_much_as_a_common_one(metric, answer, loss):
+    evidence = WithDefects({"a": (0, 0), "b": (10, 10)})
+    procedure = Procedure(MinimizeSettings(metric=metric, within=5), 7, evidence)
+    list(procedure.of_space(["a", "b"]))
+    assert procedure.answer == answer and not procedure.lost_classes
+    assert procedure.screened["b"] == pytest.approx(-loss) == procedure.probes["b"].mean
+
+
+def test_with_classes_of_one_size_balanced_top1_is_top1():
+    setting, baseline = np.random.default_rng(0).random((2, 5, 40)) < 0.8
+    balanced = PairedDifference.of(setting, baseline, classes=np.arange(40) % 4)
+    assert balanced == PairedDifference.of(setting, baseline)
 
 
 def test_a_rungs_later_settings_are_tried_only_if_the_earlier_lose_too_much():

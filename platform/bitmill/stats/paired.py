@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bitmill.stats.seeds import ROUNDING, student_quantile
+from bitmill.stats.weights import Classes, heavy_weight, image_weights
 
 Groups = NDArray[np.int64]
 """For each image of a split, a number that it shares with those of the same patient or object."""
@@ -102,9 +103,15 @@ class _Totals:
     sizes: NDArray[np.float64]
     repeats: NDArray[np.float64]
     """How many groups each column stands for."""
+    invented_size: float | None = None
+    """If not the usual one."""
 
     @classmethod
-    def of(cls, table: NDArray[np.int8], groups: Groups | None) -> "_Totals":
+    def of(cls, table: NDArray[np.int8], groups: Groups | None, classes: Classes | None = None) -> "_Totals":
+        if classes is not None and np.ptp(weights := image_weights(len(classes), classes)):
+            places = np.arange(len(classes)) if groups is None else np.unique(groups, return_inverse=True)[1]
+            sums = np.array([np.bincount(places, weights * row) for row in (1, *table)], float)
+            return cls(sums[1:], sums[0], np.ones(sums.shape[1]), heavy_weight(sums[0]))
         if groups is not None:
             _, places, sizes = np.unique(groups, return_inverse=True, return_counts=True)
             values = np.array([np.bincount(places, row) for row in table], float)
@@ -116,7 +123,9 @@ class _Totals:
 
     def _with(self, value: int, size: float, repeats: int) -> "_Totals":
         values = np.hstack([self.values, np.full((len(self.values), 1), value * size)])
-        return _Totals(values, np.append(self.sizes, size), np.append(self.repeats, repeats))
+        return _Totals(
+            values, np.append(self.sizes, size), np.append(self.repeats, repeats), self.invented_size
+        )
 
     @property
     def _usual_size(self) -> float:
@@ -125,7 +134,7 @@ class _Totals:
 
     def with_group(self, value: int) -> "_Totals":
         """With one more that has this value throughout."""
-        return self._with(value, self._usual_size, 1)
+        return self._with(value, self.invented_size or self._usual_size, 1)
 
     def noise(self) -> Noise:
         seeds, count, images = len(self.values), self.repeats.sum(), self.sizes @ self.repeats
@@ -144,7 +153,7 @@ class _Totals:
             shared_variance=shared,
             fixed_variance=fixed,
             skew=float(squares * by_group @ weights) / fixed if fixed else 0,
-            degrees=math.inf if images == count else max(as_many_equal - 1, 1),
+            degrees=math.inf if (self.sizes == 1).all() else max(as_many_equal - 1, 1),
             by_seed=tuple(by_seed.tolist()),
             seed_errors=tuple(np.sqrt(np.square(excess) @ weights).tolist()),
         )
@@ -171,14 +180,23 @@ class PairedDifference:
     would look like certainty."""
     reverse: Noise
     """The same for the baseline minus the setting."""
+    heaviest_image: float = 1
+    """Its weight, over the mean."""
 
     @classmethod
     def of(
-        cls, setting: NDArray[np.bool_], baseline: NDArray[np.bool_], groups: Groups | None = None
+        cls,
+        setting: NDArray[np.bool_],
+        baseline: NDArray[np.bool_],
+        groups: Groups | None = None,
+        classes: Classes | None = None,
     ) -> "PairedDifference":
-        """Both have a row for each of the same seeds, at least two, and a column for each image."""
+        """Both have a row for each of the same seeds, at least two, and a column for each image.
+
+        With `classes`, the metric is balanced_top1.
+        """
         table = setting.view(np.int8) - baseline.view(np.int8)
-        totals, images = _Totals.of(table, groups), table.shape[1]
+        totals, images = _Totals.of(table, groups, classes), table.shape[1]
         return cls(
             by_seed=tuple((100 * (totals.values @ totals.repeats) / images).tolist()),
             images=images,
@@ -186,6 +204,7 @@ class PairedDifference:
             disagreement=int(np.count_nonzero(table)) / table.size,
             with_loss=totals.with_group(-1).noise(),
             reverse=replace(totals, values=-totals.values).with_group(-1).noise(),
+            heaviest_image=1 if classes is None else float(image_weights(images, classes).max()),
         )
 
     @property
@@ -204,7 +223,8 @@ class PairedDifference:
 
     def collapsed_seed(self, within: float) -> int | None:
         """The place of the worst seed, if it lost far more than the tolerance."""
-        plain = max(_PLAIN_POINTS, _PLAIN_TOLERANCES * within, 100 * _PLAIN_IMAGES / self.images)
+        few_images = 100 * _PLAIN_IMAGES * self.heaviest_image / self.images
+        plain = max(_PLAIN_POINTS, _PLAIN_TOLERANCES * within, few_images)
         if min(self.by_seed) <= -plain:
             return int(np.argmin(self.by_seed))
         # Upper bounds for each seed's own pair of models, over new images.

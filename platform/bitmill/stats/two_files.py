@@ -12,11 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bitmill.stats import tango
+from bitmill.stats.likelihood import Draws
 from bitmill.stats.lost_class import lost_class as lost_class
 from bitmill.stats.paired import Groups
 from bitmill.stats.power import MOST_IMAGES, POWER, rounded_up
 from bitmill.stats.seeds import ROUNDING
-from bitmill.stats.weighted import Classes, Draws
+from bitmill.stats.weights import Classes
 
 Changes = NDArray[np.int8]
 """For each image, the candidate's being right minus the baseline's: -1 is harm, and 1 is help."""

@@ -9,13 +9,16 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bitmill.config.minimize_settings import BASELINE, MOST_SEEDS, MinimizeSettings
 from bitmill.runs.correctness import Correct
 from bitmill.search.minimize.savings import is_cheaper
+from bitmill.stats.lost_class import lost_class_of_seeds
 from bitmill.stats.paired import Groups, PairedDifference
 from bitmill.stats.ranking import pareto_front
 from bitmill.stats.seeds import ROUNDING
+from bitmill.stats.weights import Classes, image_weights
 
 Stage = Literal["screening", "search", "confirmation"]
 ResultT = TypeVar("ResultT")
@@ -50,6 +53,8 @@ class Evidence(Protocol):
         """None if it failed, which the baseline's trials never do."""
 
     def groups(self, split: str) -> Groups | None: ...
+
+    def labels(self, split: str) -> NDArray[np.int64]: ...
 
     def cost(self, trial: Trial) -> float | None: ...
 
@@ -92,6 +97,8 @@ class Procedure:
         self.tests: dict[str, PairedDifference | None] = {}
         self.collapses: dict[str, Collapse] = {}
         """The worst run of each setting that had one, which its other seeds cannot make up for."""
+        self.lost_classes: dict[str, int] = {}
+        """The class of each setting that is shown to lose one, on either split."""
         self.frozen: list[str] = []
         self.answer: str | None = None
         self.is_out_of_runs = False
@@ -112,9 +119,11 @@ class Procedure:
         reference, dearest = self._evidence.correct(baseline, "val"), self._evidence.cost(baseline)
         assert reference is not None and dearest is not None
         points: dict[str, tuple[float, float]] = {}
+        weights = image_weights(len(reference), self._classes("val"))
         for trial in trials:
             if (correct := self._evidence.correct(trial, "val")) is not None:
-                self.screened[trial.setting] = difference = 100 * float(correct.mean() - reference.mean())
+                difference = 100 * float((weights * correct).mean() - (weights * reference).mean())
+                self.screened[trial.setting] = difference
                 if (cost := self._evidence.cost(trial)) and is_cheaper(cost, dearest):
                     points[trial.setting] = cost, difference
         front = [list(points)[place] for place in pareto_front(list(points.values()))]
@@ -122,7 +131,7 @@ class Procedure:
         yield from self.of_ladder(rungs_by_cost({name: points[name][0] for name in reversed(front)}))
 
     def is_confirmed(self, name: str) -> bool:
-        found = None if name in self.collapses else self.tests.get(name)
+        found = None if self._is_ruled_out(name) else self.tests.get(name)
         return found is not None and found.lower_bound(self._settings.alpha) > -self._settings.tolerance
 
     @property
@@ -139,8 +148,14 @@ class Procedure:
 
     def is_promising(self, name: str) -> bool:
         """The other half of the tolerance is left for the confirmation's uncertainty."""
-        found = None if name in self.collapses else self.probes.get(name)
+        found = None if self._is_ruled_out(name) else self.probes.get(name)
         return found is not None and found.mean >= -self._settings.tolerance / 2 - ROUNDING
+
+    def _is_ruled_out(self, name: str) -> bool:
+        return name in self.collapses or name in self.lost_classes
+
+    def _classes(self, split: str) -> Classes | None:
+        return self._evidence.labels(split) if self._settings.metric == "balanced_top1" else None
 
     def _search(self, rungs: list[list[str]]) -> Steps[list[str]]:
         """By bisection. Returns the pick, after a dearer setting to fall back on."""
@@ -178,7 +193,7 @@ class Procedure:
         hopes = {
             name: found.mean
             for name, found in self.probes.items()
-            if found and name not in self.collapses and found.upper_bound(alpha) > -within
+            if found and not self._is_ruled_out(name) and found.upper_bound(alpha) > -within
         }
         return [max(hopes, key=hopes.__getitem__)] if hopes else []
 
@@ -193,10 +208,15 @@ class Procedure:
         if len(rows) < len(trials):  # The other seeds alone would flatter it.
             return None
         baseline, setting = np.split(np.stack(rows), 2)
-        found = PairedDifference.of(setting, baseline, self._evidence.groups(split))
-        worst = found.collapsed_seed(within := self._settings.tolerance)
-        if worst is not None and found.upper_bound(self._settings.alpha) > -within:  # Else it fails anyway.
+        groups, within, alpha = self._evidence.groups(split), self._settings.tolerance, self._settings.alpha
+        found = PairedDifference.of(setting, baseline, groups, self._classes(split))
+        if found.upper_bound(alpha) <= -within:  # It fails anyway.
+            return found
+        if (worst := found.collapsed_seed(within)) is not None:
             self.collapses[name] = Collapse(seeds[worst], split, found.by_seed[worst])
+        lost = lost_class_of_seeds(baseline, setting, self._evidence.labels(split), groups, within, alpha)
+        if lost is not None:
+            self.lost_classes[name] = lost
         return found
 
     @staticmethod

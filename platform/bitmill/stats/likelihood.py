@@ -14,22 +14,7 @@ from numpy.typing import NDArray
 
 from bitmill.stats.paired import Groups
 from bitmill.stats.seeds import ROUNDING, student_quantile
-
-Classes = NDArray[np.int64]
-"""Each image's class, if every class is to count alike."""
-
-_INVENTED = 0.75
-"""So much of a heavy group is added, harmed throughout, for rare harm that the sample may have missed.
-Two thirds would give Clopper and Pearson's bound if the groups were equal."""
-_HEAVY = 3
-"""A sample can miss about this many harmed groups, so the invented one weighs as the heaviest three do."""
-
-
-def image_weights(images: int, classes: Classes | None) -> NDArray[np.float64]:
-    if classes is None:
-        return np.full(images, 1 / images)
-    _, places, sizes = np.unique(classes, return_inverse=True, return_counts=True)
-    return 1 / (len(sizes) * sizes[places])
+from bitmill.stats.weights import Classes, heavy_weight, image_weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +26,7 @@ class Draws:
     """Each lies between minus its weight and its weight."""
     repeats: NDArray[np.float64]
     heavy: float
+    """The weight of one more draw, harmed throughout, which stands for rare harm that the sample missed."""
 
     @classmethod
     def of(cls, losses: NDArray[np.int8], groups: Groups | None, classes: Classes | None) -> Self:
@@ -48,9 +34,9 @@ class Draws:
         weighted = weights * losses
         if groups is not None:
             places = np.unique(groups, return_inverse=True)[1]
-            weights, weighted = np.bincount(places, weights), np.bincount(places, weighted)  # type: ignore[assignment]
+            weights, weighted = (np.bincount(places, each).astype(float) for each in (weights, weighted))
         pairs, repeats = np.unique(weights + 1j * weighted, return_counts=True)
-        return cls(pairs.real, pairs.imag, repeats.astype(float), float(np.sort(weights)[-_HEAVY:].mean()))
+        return cls(pairs.real, pairs.imag, repeats.astype(float), heavy_weight(weights))
 
     @cached_property
     def loss(self) -> float:
@@ -81,9 +67,9 @@ class Draws:
         from scipy.optimize import brentq  # Slow to import.
 
         room = np.append(tolerance * self.weights - self.losses, (tolerance - 1) * self.heavy)
-        room, repeats = room / -room.min(), np.append(self.repeats, _INVENTED)
+        room, repeats = room / -room.min(), np.append(self.repeats, 1)
         if room @ repeats <= ROUNDING:
             return False
         tilt = brentq(lambda each: room / (1 + each * room) @ repeats, 0, 1 - 1e-15)
-        degrees = max(float(self.repeats.sum()) - 1, 1)
+        degrees = max(self.effective - 1, 1)
         return bool(2 * np.log1p(tilt * room) @ repeats >= student_quantile(degrees, 1 - alpha) ** 2)
