@@ -160,7 +160,9 @@ def test_a_signal_checkpoints_mid_epoch_and_the_same_command_continues(number):
 
 def test_every_option_that_is_given_twice_is_refused():
     for name, command in get_command(app).commands.items():
-        for option in (each for each in command.params if each.param_type_name == "option"):
+        for option in (
+            each for each in command.params if each.param_type_name == "option" and not each.multiple
+        ):
             value = [] if option.is_flag else ["1"]
             result = bitmill(name, option.opts[0], *value, option.opts[-1], *value)
             assert result.exit_code == 2 and f"{option.opts[-1]} is given twice" in result.stderr

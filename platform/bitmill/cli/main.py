@@ -37,6 +37,7 @@ from bitmill.cli.options import (
     Overrides,
     RunOrFile,
     Runs,
+    Under,
     WeightsOverrides,
     Within,
 )
@@ -183,6 +184,7 @@ def minimize(
     overrides: Overrides = None,
     cost: Cost = None,
     within: Within = None,
+    under: Under = None,
     out: Out = "runs",
     local: Local = False,
     address: Address = None,
@@ -198,7 +200,16 @@ def minimize(
     def work(console: Console) -> Any:
         source = with_goal(read_source(experiment, overrides or ()), cost, within)
         read_goal(source)
-        return _train("minimize", source, console, out=out, local=local, address=address, mirror=mirror)
+        return _train(
+            "minimize",
+            source,
+            console,
+            under=under or [],
+            out=out,
+            local=local,
+            address=address,
+            mirror=mirror,
+        )
 
     answer(work, show_search, as_json)
 
@@ -218,11 +229,12 @@ def check(
     ] = None,
     cost: Cost = None,
     within: Within = None,
+    under: Under = None,
     as_json: Json = False,
 ) -> None:
     """Validate an experiment, and show its settings, data, model size and expected time. Trains nothing.
 
-    With --cost or --within, it also lists the settings that `bitmill minimize` would try.
+    With --cost, --within or --under, it also lists the settings that `bitmill minimize` would try.
     Given a cluster file for `ray up`, it validates that instead.
     """
 
@@ -232,7 +244,14 @@ def check(
             return check_launcher_file(Path(source.files[-1].origin.source))
         read_grid(source)
         return bitmill.check(
-            source, out=out, local=local, address=address, preview=preview, cost=cost, within=within
+            source,
+            out=out,
+            local=local,
+            address=address,
+            preview=preview,
+            cost=cost,
+            within=within,
+            under=under or [],
         )
 
     answer(work, show_description, as_json)

@@ -63,17 +63,25 @@ Within = Annotated[
         "The default is the file's minimize.within, or else 1.",
     ),
 ]
+Under = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="LIMIT",
+        help="A limit that the answer must fit: a size such as 500kB, a time such as 2ms, or COST=LIMIT. "
+        "May be repeated.",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print the result, and nothing else, as JSON.")]
 
 
 class EachOptionOnce(TyperGroup):
-    """Refuses an option that is given twice, of which the parser would silently keep the last."""
+    """Refuses an option that is given twice, of which the parser would keep only the last."""
 
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
         name, command, arguments = super().resolve_command(ctx, args)
         if command:
             own = command.context_class(command, parent=ctx, info_name=name)
             *_, given = command.make_parser(own).parse_args(list(arguments))
-            if twice := next((each for each in given if given.count(each) > 1), None):
+            if twice := next((each for each in given if given.count(each) > 1 and not each.multiple), None):
                 own.fail(f"{max(twice.opts, key=len)} is given twice. Keep one.")
         return name, command, arguments
