@@ -2,9 +2,7 @@
 
 import logging
 import os
-import shutil
 from dataclasses import replace
-from itertools import count as numbers
 from pathlib import Path
 from typing import Any, cast
 
@@ -17,16 +15,25 @@ from bitmill.config.errors import InputError, located
 from bitmill.config.sources import ExperimentSource, Overrides, expand_path, read_source
 from bitmill.data.images import Framing, ImageData
 from bitmill.data.photos.folder import Folder
+from bitmill.data.pictures.framing import decode_for
 from bitmill.data.source import TRAINING_KEYS, reading_files
 from bitmill.experiment.reading import read_experiment
 from bitmill.experiment.schema import Experiment
 from bitmill.labels.choice import MOST_CANDIDATES, typical_order, uniform_order
 from bitmill.labels.embedding import Matrix
 from bitmill.labels.pool import Pool, read_pool
-from bitmill.labels.sheet import PAGE_TITLE, page_bytes, sheet_bytes
+from bitmill.labels.sheet import (
+    FIRST_ROW,
+    PAGE_TITLE,
+    Figure,
+    for_thumbnails,
+    page_bytes,
+    path_cell,
+    save,
+    sheet_bytes,
+)
 from bitmill.planning.planner import out_folder
 from bitmill.planning.resolution import fitted_to_start
-from bitmill.runs.files import replacing
 from bitmill.training.features import FeatureCache
 from bitmill.training.replicas.replica import open_loader
 from bitmill.weights.pretrained import read_start
@@ -143,24 +150,19 @@ def _embedding(experiment: Experiment, root: Path, paths: list[str]) -> tuple[Ma
 
 
 def _write(sheet: Path, picks: list[str], pool: Pool, framing: Framing, max_pixels: int) -> dict[str, Any]:
-    page, backup = sheet.with_suffix(".html"), None
+    page = sheet.with_suffix(".html")
+    with reading_files("-o"):
+        if page.exists() and PAGE_TITLE.encode() not in page.read_bytes():
+            problem = f"its page would replace {page}, which suggest did not write."
+            raise InputError(f"{problem} Use another name.", "-o")
     labels = {path: label for path, label in pool.labels.items() if _fits_a_cell(path)}
+    figures = {
+        row: Figure.of(path_cell(path, sheet), decode_for(path, for_thumbnails(framing), max_pixels)[0])
+        for row, path in enumerate(picks, FIRST_ROW)
+    }
+    so_far = f"The classes so far: {', '.join(sorted(set(labels.values())))}." if labels else ""
     contents = {
-        page: page_bytes(picks, sorted(set(labels.values())), sheet, framing, max_pixels),
+        page: page_bytes(figures, sheet, "The most useful photos come first.", so_far),
         sheet: sheet_bytes(picks, labels, pool, sheet),
     }
-    try:
-        sheet.parent.mkdir(parents=True, exist_ok=True)
-        if page.exists() and PAGE_TITLE.encode() not in page.read_bytes():
-            raise InputError(
-                f"its page would replace {page}, which suggest did not write. Use another name.", "-o"
-            )
-        if sheet.exists():  # It may have notes in other columns.
-            names = (sheet.with_name(f"{sheet.name}.{number}.bak") for number in numbers(1))
-            backup = str(shutil.copy2(sheet, next(each for each in names if not each.exists())))
-        for file, content in contents.items():
-            with replacing(file) as stream:
-                stream.write(content)
-    except OSError as error:
-        raise InputError(f"cannot write {sheet}: {error.strerror}.", "-o") from None
-    return {"file": str(sheet), "page": str(page), "backup": backup}
+    return {"file": str(sheet), "page": str(page), "backup": save(sheet, contents, "-o")}

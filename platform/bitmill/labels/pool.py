@@ -16,6 +16,7 @@ from bitmill.data.listings.scan import (
     scan_classes,
     scan_unlabelled,
 )
+from bitmill.data.listings.set_aside import lies_aside, setting_aside
 from bitmill.data.listings.spellings import class_changes, is_missing, spelling_key
 from bitmill.data.listings.split_names import SPLIT_BY_NAME, split_hinted_by
 from bitmill.data.photos.folder import Folder
@@ -58,6 +59,11 @@ class Pool:
 @one_reading()
 def read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
     """`sheet` is the file to be written. If it exists, it has labels too."""
+    with setting_aside(source.unlabelled_test):
+        return _read_pool(source, root, sheet)
+
+
+def _read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
     pool = Pool({*map(absolute, scan_unlabelled(root, "").paths)})
     if source.unlabelled:
         pool.images.update(map(absolute, scan_unlabelled(source.unlabelled, "data.unlabelled").paths))
@@ -98,7 +104,9 @@ def read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
                 absolute(path): (label, split) for path, label in zip(part.paths, part.labels, strict=True)
             }
     held += pool.held_rows
-    pool.images -= {*map(absolute, held)}
+    pool.images -= {*map(absolute, held), *filter(lies_aside, pool.images - pool.labels.keys())}
+    if source.unlabelled_test:
+        pool.places["unlabelled_test"] = source.unlabelled_test
     train = folders.get("train", root)
     is_all_in_train = all(path.startswith(f"{train}{os.sep}") for path in pool.images)
     pool.places["unlabelled"] = source.unlabelled or (train if is_all_in_train else root)

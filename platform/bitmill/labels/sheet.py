@@ -1,22 +1,27 @@
-"""The files of `bitmill suggest`: a CSV to fill in, and a page that shows its photos."""
+"""A CSV of photos to label, and the page beside it that shows them."""
 
 import csv
 import html
 import io
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import replace
+import shutil
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
+from typing import Self
 
+from bitmill.config.errors import InputError
 from bitmill.data.images import Framing
-from bitmill.data.pictures.framing import decode_for
+from bitmill.data.pictures.decode import Pixels
 from bitmill.data.pictures.thumbnail import thumbnail
 from bitmill.labels.pool import Pool
+from bitmill.runs.files import replacing
 
 PAGE_TITLE = "<title>Photos to label</title>"
+FIRST_ROW = 2
 
 _THUMBNAIL_SIDE = 256
-_FIRST_ROW = 2
 _STYLE = """
 :root { color-scheme: light dark; font: 15px/1.4 system-ui, sans-serif }
 body { margin: 1.5rem }
@@ -25,6 +30,21 @@ figure { margin: 0; break-inside: avoid }
 img { width: 100%; aspect-ratio: 1; object-fit: contain; background: #8882 }
 figcaption { font-size: 13px; overflow-wrap: anywhere }
 """
+
+
+@dataclass(frozen=True)
+class Figure:
+    caption: str
+    address: str
+
+    @classmethod
+    def of(cls, caption: str, pixels: Pixels) -> Self:
+        return cls(caption, thumbnail(pixels, _THUMBNAIL_SIDE))
+
+
+def for_thumbnails(framing: Framing) -> Framing:
+    """What their photos are decoded for."""
+    return replace(framing, shape=(3, *framing.shape[1:]), resize=_THUMBNAIL_SIDE)
 
 
 def path_cell(path: str, sheet: Path) -> str:
@@ -37,11 +57,16 @@ def path_cell(path: str, sheet: Path) -> str:
 def sheet_bytes(picks: Iterable[str], labels: Mapping[str, str], pool: Pool, sheet: Path) -> bytes:
     """The picks come first, and then all earlier rows, so that one file holds every label."""
     rows = {path: (label, "train") for path, label in (dict.fromkeys(picks, "") | dict(labels)).items()}
-    writer, width = csv.writer(text := io.StringIO()), 2 if pool.held_rows else 1
-    writer.writerow(["path", *["label", "split"][:width], *map(_as_text, pool.ids)])
+    width = 2 if pool.held_rows else 1
+    table = [["path", *["label", "split"][:width], *pool.ids]]
     for path, cells in (rows | pool.held_rows).items():
         ids = (of_image.get(path, "") for of_image in pool.ids.values())
-        writer.writerow([path_cell(path, sheet), *map(_as_text, (*cells[:width], *ids))])
+        table.append([path_cell(path, sheet), *cells[:width], *ids])
+    return csv_bytes(table)
+
+
+def csv_bytes(rows: Iterable[Sequence[str]]) -> bytes:
+    csv.writer(text := io.StringIO()).writerows(map(_as_text, cells) for cells in rows)
     return text.getvalue().encode("utf-8-sig")
 
 
@@ -50,24 +75,38 @@ def _as_text(cell: str) -> str:
     return f" {cell}" if cell.startswith(("=", "+", "-", "@")) else cell
 
 
-def page_bytes(picks: list[str], classes: list[str], sheet: Path, framing: Framing, max_pixels: int) -> bytes:
+def page_bytes(by_row: Mapping[int, Figure], sheet: Path, *paragraphs: str) -> bytes:
     figures = "\n".join(
-        f'<figure><img alt="The photo of row {row}" src="{_thumbnail(path, framing, max_pixels)}">'
-        f"<figcaption><b>Row {row}</b> {html.escape(path_cell(path, sheet))}</figcaption></figure>"
-        for row, path in enumerate(picks, _FIRST_ROW)
+        f'<figure><img alt="The photo of row {row}" src="{each.address}">'
+        f"<figcaption><b>Row {row}</b> {html.escape(each.caption)}</figcaption></figure>"
+        for row, each in by_row.items()
     )
-    so_far = f"<p>The classes so far: {html.escape(', '.join(classes))}.</p>" if classes else ""
+    more = "".join(f"<p>{html.escape(each)}</p>" for each in paragraphs if each)
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 {PAGE_TITLE}<style>{_STYLE}</style>
 <h1>Photos to label</h1>
 <p>Open {html.escape(sheet.name)} in a spreadsheet, write each photo's class into its row,
 and save it under the same name, as “CSV UTF-8” or as a workbook.
-The most useful photos come first. A row that you leave blank stays unlabelled.</p>{so_far}
+A row that you leave blank stays unlabelled.</p>{more}
 <main>{figures}</main></html>
 """.encode(errors="replace")
 
 
-def _thumbnail(path: str, framing: Framing, max_pixels: int) -> str:
-    in_colour = replace(framing, shape=(3, *framing.shape[1:]))
-    return thumbnail(decode_for(path, in_colour, max_pixels, _THUMBNAIL_SIDE)[0], _THUMBNAIL_SIDE)
+def save(
+    sheet: Path, contents: Mapping[Path, bytes], key: str = "", guard: Callable[[], None] | None = None
+) -> str | None:
+    """Returns the copy of a sheet that it replaces, which may have notes. `guard` may raise to keep that."""
+    backup = None
+    try:
+        sheet.parent.mkdir(parents=True, exist_ok=True)
+        if sheet in contents and sheet.exists():
+            names = (sheet.with_name(f"{sheet.name}.{number}.bak") for number in count(1))
+            backup = str(shutil.copy2(sheet, next(each for each in names if not each.exists())))
+        for file, content in contents.items():
+            if not (file.is_file() and file.read_bytes() == content):
+                with replacing(file, guard=guard if file == sheet else None) as stream:
+                    stream.write(content)
+    except OSError as error:
+        raise InputError(f"cannot write {sheet}: {error.strerror}.", key) from None
+    return backup

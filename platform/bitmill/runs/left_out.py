@@ -11,8 +11,12 @@ _REASONS = {
     "repeat": "a further version of a picture that is scored already",
     "copy_of_train": "a copy of a training image",
     "copy_of_val": "a copy of a validation image",
+    "copy_of_test": "a copy of a labelled test image",
+    "copy_of_unlabelled": "a copy of an unlabelled training image",
     "group_in_train": "of a group that also has training images",
     "group_in_val": "of a group that also has validation images",
+    "group_in_unlabelled": "of a group that also has unlabelled training images",
+    "no_group": "without a group, while others have one",
     "trained_before": "one that the weights were trained on, or shares its picture or group",
     "picked_before": "one that the weights were validated on, or shares its picture or group",
     "group_met_before": "of a group with the name of one that the weights have met. If it is another patient "
@@ -21,7 +25,14 @@ _REASONS = {
     "copy_of_labelled": "a copy of a labelled image",
     "scored": "a validation or test image, or shares its picture or group",
 }
-_SPLITS = {"train": "training ", "val": "validation ", "test": "test ", "unlabelled": "unlabelled ", None: ""}
+_SPLITS = {
+    "train": "training ",
+    "val": "validation ",
+    "test": "test ",
+    "unlabelled": "unlabelled ",
+    "unlabelled_test": "unlabelled test ",
+    None: "",
+}
 LEAKS = {
     "train": ("copy_of_train", "group_in_train", "trained_before", "group_met_before", "scored"),
     "val": ("copy_of_val", "group_in_val", "picked_before"),

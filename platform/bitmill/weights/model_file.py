@@ -9,8 +9,8 @@ from bitmill.recipes.recipe import Learner
 from bitmill.recipes.supervised import Supervised
 
 _PATH_KEYS = ("root", "train", "val", "test", "unlabelled", "systems")
-_TRAINING_ONLY = ("label_budget", "label_choice", "strong_share", "strong_views")
-"""Left out, so that a model's size is the same however it was trained, and as in earlier releases."""
+_TRAINING_ONLY = ("label_budget", "label_choice", "strong_share", "strong_views", "unlabelled_test")
+"""Left out, so that a model's size is the same however it was trained or tested, as in earlier releases."""
 _UNSET = (("view", None), ("background", None), ("crop_pct", None), ("copies", "drop"))
 
 

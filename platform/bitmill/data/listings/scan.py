@@ -10,6 +10,7 @@ from itertools import compress
 from pathlib import Path
 
 from bitmill.config.errors import InputError
+from bitmill.data.listings.set_aside import is_set_aside
 from bitmill.data.pictures.decode import is_image
 
 # Some of these cannot be decoded. They are listed so that they are reported, not passed over.
@@ -93,7 +94,7 @@ def _is_litter(name: str) -> bool:
 def entries(folder: str | Path) -> list[os.DirEntry[str]]:
     """Without litter, in an order that is the same on every file system."""
     with os.scandir(folder) as found:
-        kept = [each for each in found if not _is_litter(each.name)]
+        kept = [each for each in found if not (_is_litter(each.name) or is_set_aside(each))]
     for entry in kept:
         # Those named like images are left to the inspection, which can skip them.
         if entry.is_symlink() and not Path(entry.path).exists() and not _looks_like_image(entry):

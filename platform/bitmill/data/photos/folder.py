@@ -1,6 +1,7 @@
 """The user's own pictures."""
 
 import logging
+import os
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -12,19 +13,23 @@ from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental
 from bitmill.data.listings.reading import one_reading
 from bitmill.data.listings.scan import Listing, images_under, is_flat, loose_images, scan_unlabelled
+from bitmill.data.listings.set_aside import setting_aside
 from bitmill.data.listings.spellings import with_one_spelling
 from bitmill.data.listings.user_folders import FolderLevel, UserFolder, is_one_level
-from bitmill.data.photos.groups import find_group_column, with_folder_groups
+from bitmill.data.photos.groups import find_group_column, group_by_folder, with_folder_groups
 from bitmill.data.photos.labelling import Labeller, lacks_classes, only_one
 from bitmill.data.photos.layout import find_splits, find_training_place
 from bitmill.data.photos.source import PhotoSource
 from bitmill.data.photos.unlabelled import (
     UNLABELLED,
+    UNLABELLED_TEST,
     images_around,
+    not_aside,
     only_labelled,
     with_unlabelled,
     with_unlisted,
 )
+from bitmill.data.source import reading_files
 from bitmill.data.tables.columns import NamedColumns
 from bitmill.data.tables.discovery import has_label_column, ids_in, label_files
 from bitmill.data.tables.lists import read_list
@@ -36,7 +41,14 @@ Column = Annotated[int | str | None, Incidental]
 
 _MOST_ILLUSTRATIONS = 5
 _SPLITS = ("train", "val", "test")
-_OMITTED_IF_UNSET = ("user_column", "user_folder", "group_column", "group_folder", "unlabelled")
+_OMITTED_IF_UNSET = (
+    "user_column",
+    "user_folder",
+    "group_column",
+    "group_folder",
+    UNLABELLED,
+    UNLABELLED_TEST,
+)
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +73,8 @@ class Folder(PhotoSource):
     """The test images: a folder of class folders, or a label file."""
     unlabelled: Place = None
     """A folder of more training images, at any depth. Those that a split has already are passed over."""
+    unlabelled_test: Place = None
+    """A folder of new photos without labels, at any depth. Only the final test of `minimize` sees them."""
     labels: bool = True
     """With false, all training images at any depth are taken, and their folders are not read as classes."""
     path_column: Column = None
@@ -93,6 +107,14 @@ class Folder(PhotoSource):
             raise InputError(f"must be {self.user_folder}, as user_folder is.", "group_folder")
         return self
 
+    @model_validator(mode="after")
+    def _tests_on_other_photos(self) -> Self:
+        trained, tested = self.unlabelled, self.unlabelled_test
+        if trained and tested and Path(os.path.realpath(trained)).is_relative_to(os.path.realpath(tested)):
+            problem = f"holds the photos of data.unlabelled, {trained}, which are trained on."
+            raise InputError(f"{problem} Give the test photos a folder of their own.", UNLABELLED_TEST)
+        return self
+
     def resolved(self) -> dict[str, Any]:
         """Without some unset keys, which would lengthen the header of every exported file."""
         resolved = super().resolved()
@@ -117,7 +139,8 @@ class Folder(PhotoSource):
 
     @one_reading()
     def allowing_no_labels(self) -> Self:
-        lacks_labels = self._lacks_labels(self._training_place())
+        with setting_aside(self.unlabelled_test):
+            lacks_labels = self._lacks_labels(self._training_place())
         return self.model_copy(update={"labels": False}) if lacks_labels else self
 
     def _lacks_labels(self, place: Path) -> bool:
@@ -157,13 +180,13 @@ class Folder(PhotoSource):
         key, place = "data.train" if self.train else "data.root", self._training_place()
         shards = None
         if place.is_file():
-            listed = self._training_list(place)
+            listed = not_aside(self._training_list(place))
         elif shards := _shards_in(place).get("train"):
             listed = Listing.joined(list(map(self._list, shards)))
         elif self._level:
             listed = self._level.scan_unlabelled(place, key)
         elif self.user_column is not None and place.is_dir() and (files := label_files(place)):
-            listed = self._training_list(only_one(files, key))
+            listed = not_aside(self._training_list(only_one(files, key)))
         else:
             listed = scan_unlabelled(place, key)
         folders = [each for each in (place, None if self.train else self.root) if each and each.is_dir()]
@@ -181,7 +204,7 @@ class Folder(PhotoSource):
     def _other_places(self, places: dict[str, list[Path]]) -> dict[str, Path]:
         """The folders whose images are another split's, or unlabelled, though no label file lists them."""
         folders = {split: each for split, [each, *_] in places.items() if split != "train" and each.is_dir()}
-        return folders | ({UNLABELLED: self.unlabelled} if self.unlabelled else {})
+        return folders | {key: each for key in (UNLABELLED, UNLABELLED_TEST) if (each := getattr(self, key))}
 
     def _places(self, needs_train: bool) -> tuple[dict[str, list[Path]], list[Path]]:
         """Each split's folder or files, and the root's other label files."""
@@ -204,6 +227,40 @@ class Folder(PhotoSource):
 
     @one_reading()
     def listings(self, needs_train: bool = True) -> dict[str, Listing]:
+        with setting_aside(self.unlabelled_test):
+            return self._listings(needs_train)[0]
+
+    @one_reading()
+    def with_unlabelled_test(self, folder: Path) -> dict[str, Listing]:
+        """Its listings, and last that of this `unlabelled_test`, which has groups if the others have."""
+        with reading_files("data.root"), setting_aside(folder):
+            listings, files = self._listings(needs_train=True)
+        with reading_files(key := f"data.{UNLABELLED_TEST}"):
+            own, remedy = self._grouped_like(listings, files, scan_unlabelled(folder, key))
+        if any(each.groups for each in listings.values()) and not any(own.groups or ()):
+            problem = (
+                "these photos have no groups, so it cannot be told which share one with training images."
+            )
+            raise InputError(f"{problem} {remedy}", key)
+        return listings | {UNLABELLED_TEST: own}
+
+    def _grouped_like(
+        self, others: dict[str, Listing], files: list[Path], own: Listing
+    ) -> tuple[Listing, str]:
+        """With how the user can give it groups. `files` are the label files of the others."""
+        folder, known = own.origin, {group for each in others.values() for group in each.groups or ()} - {""}
+        if position := self.group_folder:
+            groups = [group_by_folder(each, folder, position, known) for each in own.paths]
+            return replace(own, groups=groups), f"Put them in a folder for each, as in {folder}/GROUP/image."
+        header = next((each.group_column for each in others.values() if each.group_column), None)
+        named = replace(self.columns, group=header or self.columns.group)
+        tables = [*label_files(folder), *files] if named.finds_group else []
+        column = find_group_column({UNLABELLED_TEST: own}, tables, self.root, named, is_needed=False)
+        remedy = f"Put a CSV into {folder} with each photo's path, and its group in the column {named.group}."
+        return column.given_to(own) if column else own, remedy
+
+    def _listings(self, needs_train: bool) -> tuple[dict[str, Listing], list[Path]]:
+        """With the label files at hand."""
         if self.labels:
             listings, labeller = self._labelled(needs_train)
             files = labeller.files
@@ -230,7 +287,7 @@ class Folder(PhotoSource):
                 log.warning(problem, listings[split].origin)
         if labeller:
             labeller.mention_unused(group_files)
-        return listings
+        return listings, files
 
     def _with_groups(
         self, listings: dict[str, Listing], files: list[Path], is_needed: bool

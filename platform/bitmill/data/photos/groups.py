@@ -240,13 +240,17 @@ def with_folder_groups(
     def group_of(path: str) -> str:
         if not (unlabelled and Path(path).is_relative_to(unlabelled)):
             return _folder_above(path, depth) if listed else ""
-        # They may be laid out as the labelled ones are, or without the classes.
-        names = [*map(group_name, folders_of(path, unlabelled))][:: 1 if position == "outer" else -1]
-        return next((name for name in names if name in known), names[0] if names else "")
+        return group_by_folder(path, unlabelled, position, known)
 
     given = rest.groups or [""] * len(rest.paths)
     groups = [group or group_of(path) for path, group in zip(rest.paths, given, strict=True)]
     return listings | {UNLABELLED: replace(rest, groups=groups)}
+
+
+def group_by_folder(image: str, top: Path, position: UserFolder, known: set[str]) -> str:
+    """Unlabelled images may be laid out as the labelled ones are, or without the classes."""
+    names = [*map(group_name, folders_of(image, top))][:: 1 if position == "outer" else -1]
+    return next((name for name in names if name in known), names[0] if names else "")
 
 
 def _folder_above(image: str, depth: int) -> str:

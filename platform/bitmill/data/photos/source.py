@@ -222,7 +222,7 @@ class PhotoSource(StoredSource):
         blanks = tuple(name_blanks(found.losses, paths.__getitem__))
         for sentence in blanks:
             log.warning("%s", sentence)
-        good = self._good_rows(found, paths)
+        good = self.readable_rows(found.notes, paths)
 
         encoded = np.array([os.fsencode(paths[row]) for row in good])
         files = FileStore(encoded, found.sizes[good], found.hashes[good], framing, self.max_pixels)
@@ -232,7 +232,7 @@ class PhotoSource(StoredSource):
             raise InputError(f"no image of {listings[empty[0]].origin} can be read.", "data")
         store = DecodedStore(files, subject, state) if self.cache else files
         marks = found.marks(labels)
-        marks["group"] = _group_hashes([*listings.values()])
+        marks["group"] = group_hashes([*listings.values()])
         marks, labels, sums = marks[good], labels[good], found.sums[good]
         every = PhotoSplit(
             torch.from_numpy(labels), framing, np.arange(len(good)), sums, store, marks=marks, blanks=blanks
@@ -283,18 +283,19 @@ class PhotoSource(StoredSource):
             log.info("Pictures would be blank once prepared, so this data gets %s.", *chosen)
             framing = better
 
-    def _good_rows(self, found: Inspection, paths: list[str]) -> Indices:
-        if found.notes:
-            named = [f"\n  {paths[int(row)]} {why}" for row, why in list(found.notes.items())[:_MOST_NAMED]]
-            more = f"\n  and {len(found.notes) - len(named):,} more" if len(found.notes) > len(named) else ""
-            report = f"{len(found.notes):,} of {len(paths):,} images cannot be used:{''.join(named)}{more}"
+    def readable_rows(self, notes: dict[str, str], paths: list[str]) -> Indices:
+        """From an inspection's `notes`."""
+        if notes:
+            named = [f"\n  {paths[int(row)]} {why}" for row, why in list(notes.items())[:_MOST_NAMED]]
+            more = f"\n  and {len(notes) - len(named):,} more" if len(notes) > len(named) else ""
+            report = f"{len(notes):,} of {len(paths):,} images cannot be used:{''.join(named)}{more}"
             if not self.skip_bad_images:
                 raise InputError(f"{report}\nMend or remove them, or set data.skip_bad_images=true.", "data")
             log.warning("%s\nThey are skipped.", report)
-        return np.delete(np.arange(len(paths)), np.array(list(found.notes), np.int64))
+        return np.delete(np.arange(len(paths)), np.array(list(notes), np.int64))
 
 
-def _group_hashes(listings: list[Listing]) -> NDArray[np.uint64] | int:
+def group_hashes(listings: list[Listing]) -> NDArray[np.uint64] | int:
     """With the column's header, so that patient 7 is not taken for another data set's video 7."""
     if not any(each.groups for each in listings):
         return 0

@@ -16,11 +16,14 @@ from bitmill.data.listings.scan import (
     scan_unlabelled,
     subfolders,
 )
+from bitmill.data.listings.set_aside import lies_aside
 from bitmill.data.listings.split_names import split_hinted_by
 from bitmill.data.tables.parquet import UNPACKED_ENDING
 
 UNLABELLED = "unlabelled"
 """Their name among a source's listings."""
+UNLABELLED_TEST = "unlabelled_test"
+"""That of those which only a final test sees."""
 _KEY = "data.unlabelled"
 
 log = logging.getLogger(__name__)
@@ -30,7 +33,7 @@ def with_unlabelled(listings: dict[str, Listing], folder: Path | None, is_needed
     """`train` is left with the labelled images. The others come last, if they are needed."""
     train, parts = listings["train"], []
     if any(train.labels) and not all(train.labels):
-        parts.append(replace(train.rows([not label for label in train.labels]), unlisted=0))
+        parts.append(not_aside(replace(train.rows([not label for label in train.labels]), unlisted=0)))
         train = train.rows(list(map(bool, train.labels)))
     if folder and train.origin.is_dir() and folder.resolve().parent == train.origin.resolve():
         inside = f"{train.origin / folder.resolve().name}{os.sep}"  # Among the class folders, it is no class.
@@ -44,6 +47,10 @@ def with_unlabelled(listings: dict[str, Listing], folder: Path | None, is_needed
             raise InputError(f"all images of {folder} are in the labelled splits already.", _KEY)
     parts = [each for each in parts if each.paths]
     return listings | {UNLABELLED: Listing.joined(parts)} if parts and is_needed else listings
+
+
+def not_aside(listing: Listing) -> Listing:
+    return listing.rows([not lies_aside(path) for path in listing.paths])
 
 
 def images_around(listing: Listing, root: Path | None) -> Iterator[str]:

@@ -62,11 +62,7 @@ class DecodedStore:
 
     def __init__(self, files: FileStore, subject: object, state: str) -> None:
         self.paths, self._files, framing = files.paths, files, files.framing
-        shorter = files.sizes.min(1, keepdims=True).astype(np.int64)
-        # Rounded down as in `plain_view`, so that validation sees the same pixels, but for long strips.
-        self.sizes = (files.sizes * np.minimum(shorter, framing.resize) // shorter).astype(np.int32)
-        if framing.view == "whole":
-            self.sizes[:] = framing.shape[1:]
+        self.sizes = cached_sizes(files.sizes, framing)
         lengths = self.sizes.prod(1, np.int64) * framing.shape[0] + _CHECK_BYTES
         self._offsets = np.concatenate([[0], np.cumsum(lengths)])
         try:
@@ -103,6 +99,14 @@ class DecodedStore:
                 stream.seek(self._offsets[row])
                 stream.write(record.data)
         return record[:-_CHECK_BYTES].reshape(*self.sizes[row], -1)
+
+
+def cached_sizes(sizes: NDArray[np.int32], framing: Framing) -> NDArray[np.int32]:
+    """Rounded down as in `plain_view`, so that validation sees the same pixels, but for long strips."""
+    if framing.view == "whole":
+        return np.full(sizes.shape, framing.shape[1:], np.int32)
+    shorter = sizes.min(1, keepdims=True).astype(np.int64)
+    return (sizes * np.minimum(shorter, framing.resize) // shorter).astype(np.int32)
 
 
 def _checksum(pixels: bytes | memoryview, row: int) -> bytes:

@@ -112,6 +112,7 @@ def _best_splitter(lines: list[str], find: ImageFinder, at_every_space: bool) ->
     def merit(split: Splitter) -> tuple[int, int, int]:
         rows = [cells for cells in map(split, lines) if len(cells) > 1]
         found = [cells for cells in rows if any(map(find, cells))]
+        rows = rows[max(rows.index(found[0]) - 1, 0) :] if found else rows  # A title has spaces too.
         # A bare number may be the id of a file by chance.
         return (
             len(found),

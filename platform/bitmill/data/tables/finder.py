@@ -10,6 +10,7 @@ from urllib.parse import parse_qs, unquote
 
 from bitmill.data.listings.reading import once
 from bitmill.data.listings.scan import class_name, has_image_ending, images_under
+from bitmill.data.listings.set_aside import lies_aside, setting_aside
 from bitmill.data.listings.split_names import split_hinted_by
 from bitmill.data.tables.label_studio import as_uploaded, before_upload
 
@@ -23,7 +24,8 @@ class _Tree:
 
     def __init__(self, top: Path) -> None:
         self._start = len(os.path.join(top, ""))  # noqa: PTH118
-        self._paths = list(images_under(top))
+        with setting_aside(None):  # A table may list those images too, as for their groups.
+            self._paths = list(images_under(top))
         self._by_depth: dict[int, dict[str, list[str]]] = {}
         self._found: dict[tuple[str, str], list[str]] = {}
 
@@ -52,9 +54,9 @@ class _Tree:
     def _of_split(self, paths: list[str], split: str) -> list[str]:
         hints = {path: next(filter(None, map(_hint, self._folders(path))), None) for path in paths}
         # Competitions number their test images from 0 again.
-        return [path for path in paths if hints[path] == split] or [
-            path for path in paths if hints[path] != "test"
-        ]
+        found = [path for path in paths if hints[path] == split]
+        found = found or [path for path in paths if hints[path] != "test"]
+        return found if len(found) < 2 else [path for path in found if not lies_aside(path)] or found
 
     def find_upload(self, name: str, split: str) -> list[str]:
         return self._of_split(self._uploads.get(name, []), split)

@@ -60,9 +60,11 @@ def folded(cell: str) -> str:
     return re.sub(r"[ -]", "_", cell.strip().lower())
 
 
-def read_table(file: Path, root: Path | None, has_numbered_columns: bool = False) -> Table:
+def read_table(
+    file: Path, root: Path | None, has_numbered_columns: bool = False, find: ImageFinder | None = None
+) -> Table:
     """Unless the user has numbered its columns, a line is split at one space at most."""
-    empty = Table(file, find := ImageFinder(file, root), {})
+    empty = Table(file, find := find or ImageFinder(file, root), {})
     if is_workbook(file):
         return _sheet_of_images(empty)
     if not _starts_with_images(file, find):
