@@ -33,7 +33,7 @@ def complaints(schema, text):
 def read(text):
     write("net.py", DROPOUT_NET)
     source = read_source(write("e.yaml", text))
-    grid, _ = read_grid(source), ladder_of(read_goal(source).settings.cost)
+    grid, _ = read_grid(source), ladder_of(read_goal(source).settings.cost or "model_bytes")
     for point in grid.points() if grid else [()]:
         read_experiment(source, [each for choice in point for each in choice.assignments])
 
@@ -97,7 +97,7 @@ def test_it_accepts_what_the_reader_accepts(schema, text):
         "data: {name: digits, augment: {flips: true}}\nmodel: fcn",
         "extends: quickstart\nexchange: {user: 4}",
         BASE + "epoch: 3",
-        BASE + "epochs: 0",
+        BASE + "epochs: -1",
         BASE + "epochs: null",
         BASE + "optimizer: {name: adam, momentum: 0.9}",
         BASE + "optimizer: {lr: fast}",

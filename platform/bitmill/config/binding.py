@@ -144,6 +144,13 @@ class _Binder:
         self.origins[path] = name.origin
         if registry.plugin and names_plugin(name.text):
             return self._plugin(registry.plugin, name, layers, path)
+        if registry.file and registry.file.is_named_by(name.text):
+            with _of_name(path, name):
+                read = {
+                    "file": (file := _absolute(name.text, name.origin)),
+                    "digest": registry.file.digest_of(file),
+                }
+            return self.block(registry.file, layers, path, ("name",), preset=read)
         library, slash, member = name.text.partition("/")
         if slash and (family := registry.families.get(fold(library))):
             if issubclass(family, LibraryClass):
@@ -161,6 +168,7 @@ class _Binder:
                     return self.block(each, layers, path, ("name",), registry, spelled)
             others = [f"{each}/NAME" for each in registry.families]
             others += ["file.py:function"] if registry.plugin else []
+            others += [f"file{registry.file.endings[0]}"] if registry.file else []
             also = f" Also: {', '.join(others)}." if others else ""
             problem = f"unknown {registry.kind} {describe(name)}. {suggest(name.text, registry.components)}"
             raise InputError(problem + also, path, name.origin)

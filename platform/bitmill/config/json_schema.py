@@ -151,11 +151,14 @@ def _named(registry: Registry[Any]) -> Iterator[tuple[Schema, type[Component]]]:
         yield by_pattern(f"^{name}/[^:]+$", family.summary()) | {"examples": [f"{name}/NAME"]}, family
     if registry.plugin:
         yield by_pattern(r"\.py:", _PLUGIN) | {"examples": ["file.py:function"]}, registry.plugin
+    if file := registry.file:
+        pattern = f"({'|'.join(map(re.escape, file.endings))})$"
+        yield by_pattern(pattern, file.summary()) | {"examples": [f"file{file.endings[0]}"]}, file
 
 
 def _fields(settings: type[Settings]) -> Iterator[tuple[str, Any]]:
     """Without those that the reader fills in from a component's name."""
-    filled = ("plugin", "member", "arguments") if issubclass(settings, Component) else ()
+    filled = ("plugin", "member", "arguments", "file", "digest") if issubclass(settings, Component) else ()
     return ((key, field) for key, field in settings.model_fields.items() if key not in filled)
 
 

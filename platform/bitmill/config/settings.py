@@ -1,11 +1,12 @@
 """Typed settings, the components that own them, and the registries that name them."""
 
+import copy
 import hashlib
 import inspect
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -148,6 +149,29 @@ class PluginComponent(Component):
         return super().counted(prefix) | {prefix[:-1]: f"{plugin.path.name}:{plugin.function}"} | own
 
 
+class FileComponent(Component):
+    """A component that is the user's file, and is named by its path. Only its content counts."""
+
+    endings: ClassVar[tuple[str, ...]]
+
+    file: Annotated[Path, Incidental]
+    digest: str
+
+    @classmethod
+    def is_named_by(cls, name: str) -> bool:
+        return name.lower().endswith(cls.endings)
+
+    @classmethod
+    @abstractmethod
+    def digest_of(cls, file: Path) -> str: ...
+
+    def resolved(self) -> dict[str, Any]:
+        return {"name": str(self.file)}
+
+    def counted(self, prefix: str = "") -> dict[str, Any]:
+        return super().counted(prefix) | {prefix[:-1]: self.file.name, f"{prefix}digest": self.digest[:8]}
+
+
 class Family(Component):
     """Components from a library, named as `library/member`."""
 
@@ -202,6 +226,13 @@ class Registry(Generic[ComponentT]):
         self.kind, self.plugin = kind, plugin
         self.families = {family.name: family for family in families}
         self.components = {component.name: component for component in components}
+        self.file: type[FileComponent] | None = None
+
+    def with_file(self, file: type[FileComponent]) -> Self:
+        """For a kind of file that a higher room reads."""
+        wider = copy.copy(self)
+        wider.file = file
+        return wider
 
     def find(self, name: str) -> type[ComponentT] | None:
         return next((each for key, each in self.components.items() if fold(key) == fold(name)), None)

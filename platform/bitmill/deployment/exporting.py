@@ -66,6 +66,7 @@ def export_weights(
         return _as_read(PackedWeights(weights.file, PACKED, packed.about, packed), run)
 
     with borrowed_globals(), torch.no_grad(), located(run.origins):
+        run.experiment.model.require_torch(run.framing.shape, len(run.classes))
         learner = run.cpu_learner()
         if not learner.low_bit.is_whole():
             log.warning("These weights are from before the recipe had converted all of its layers.")

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bitmill.config.yaml_text import to_yaml
 from bitmill.experiment.failures import brief, is_lost_contact, record_error
+from bitmill.inference.onnx_import.model import OnnxModel
 from bitmill.planning.plan import Plan
 from bitmill.runs.attempt import Superseded, claim
 from bitmill.runs.folder import Metrics, Summary
@@ -67,6 +68,8 @@ class ActiveRun:
         for plugin in experiment.plugins():
             for name, source in plugin.sources.items():
                 attempt.write(folder.path / "plugins" / plugin.role / name, source)
+        if isinstance(experiment.model, OnnxModel):
+            attempt.write(folder.path / OnnxModel.copy_name, experiment.model.content().graph)
         attempt.write(folder.path / "experiment.yaml", to_yaml(experiment.for_run_folder()).encode())
         summary = self.plan.blank_summary() | (folder.summary() or {})
         if summary["steps"] and folder.checkpoint_file("last").exists() and not self._until_epoch:

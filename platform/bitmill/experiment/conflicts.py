@@ -2,6 +2,7 @@
 
 from bitmill.config.errors import InputError
 from bitmill.experiment.schema import Experiment
+from bitmill.inference.onnx_import.model import OnnxModel
 
 
 def check_users(experiment: Experiment) -> None:
@@ -37,6 +38,8 @@ def refuse_conflicts(experiment: Experiment) -> None:
     if experiment.data.label_budget and experiment.low_bit and experiment.low_bit.picks_by_validation:
         problem = "cannot go with an order by sensitivity, which the validation labels decide."
         raise InputError(f"{problem} List the layers, or use forward.", "data.label_budget")
+    if experiment.group_norm and isinstance(experiment.model, OnnxModel):
+        raise InputError("cannot replace the batch-norms of an ONNX file.", "group_norm")
     experiment.recipe.check_source(experiment.data)
     experiment.schedule.check(experiment.epochs)
     experiment.exchange.check_training(experiment.optimizer, experiment.precision)

@@ -21,6 +21,7 @@ from bitmill.exchanges.federated import Federated
 from bitmill.exchanges.partitions import Iid, Natural, ShardSampler
 from bitmill.exchanges.registry import EXCHANGES
 from bitmill.exchanges.users import Users
+from bitmill.inference.onnx_import.model import OnnxModel
 from bitmill.labels.budget import LabelBudget
 from bitmill.models.model import Model
 from bitmill.models.origin import WeightsOrigin
@@ -75,8 +76,8 @@ class Experiment(Settings):
     """Binary or quantized layers, under any recipe's loss."""
     data: Annotated[DataSource, SOURCES]
     """The images: a built-in set, `folder` for your own photos, or a plug-in."""
-    model: Annotated[Model, MODELS]
-    """The network: a built-in one, a library's such as `timm/resnet18`, or a plug-in."""
+    model: Annotated[Model, MODELS.with_file(OnnxModel)]
+    """The network: a built-in one, a library's such as `timm/resnet18`, an ONNX file, or a plug-in."""
     optimizer: Annotated[Optimizer, OPTIMIZERS] = Sgd()
     """How the weights are updated. In federated training, this is each user's optimizer."""
     schedule: Annotated[Schedule, SCHEDULES] = Cosine()
@@ -196,6 +197,12 @@ class Experiment(Settings):
     def is_trained(self) -> bool:
         """False if it scores its starting weights as they are. The loop takes that for one idle epoch."""
         return not isinstance(self.recipe, Unchanged)
+
+    @property
+    def own_onnx(self) -> Path | None:
+        """The user's ONNX file, if it scores that as it is."""
+        is_as_given = not (self.is_trained or self.init_from)
+        return self.model.file if is_as_given and isinstance(self.model, OnnxModel) else None
 
     @property
     def low_bit_key(self) -> str:
@@ -319,7 +326,7 @@ class Experiment(Settings):
         return self.changed({"low_bit": method})
 
     def for_run_folder(self, folder: str = "") -> dict[str, Any]:
-        """Settings that carry the run on to its end, from copies of its plug-ins in the run folder.
+        """Settings that carry the run on to its end, from copies of its plug-ins and its ONNX file.
 
         `folder` is the way to there from where they are written, with a closing slash.
         """
@@ -330,4 +337,6 @@ class Experiment(Settings):
             for part in plugin.role.split("."):
                 block = block[part]
             block["name"] = f"{folder}plugins/{plugin.role}/{plugin.path.name}:{plugin.function}"
+        if isinstance(self.model, OnnxModel):
+            settings["model"]["name"] = folder + OnnxModel.copy_name
         return settings

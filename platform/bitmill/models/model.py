@@ -41,6 +41,9 @@ class Model(Component):
     def build(self, image_shape: ImageShape, classes: int) -> nn.Module:
         """A network from a batch of normalised images to one logit per class."""
 
+    def require_torch(self, image_shape: ImageShape, classes: int) -> None:
+        """Refuses if another engine computes its network, which then cannot be changed or exported."""
+
     @classmethod
     def variant(cls, name: str, description: str, **attributes: Any) -> type[Self]:
         """Another size of this architecture, with these class attributes."""

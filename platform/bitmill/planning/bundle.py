@@ -11,6 +11,7 @@ from bitmill.config.nodes import Mapping, Node, Scalar, interpret, is_null
 from bitmill.config.plugin_sources import read_with_neighbours
 from bitmill.config.plugins import names_plugin
 from bitmill.config.sources import ExperimentSource, expand_path, read_source
+from bitmill.inference.onnx_import.model import OnnxModel
 
 PATH_KEYS = {"root", "train", "val", "test", "unlabelled", "systems"}
 """Under `data`. Their files stay where they are, so the cluster must have them."""
@@ -92,7 +93,8 @@ class Bundle:
                 self._add_files(read_source(path), self._place_for(path.resolve()))
             return f"{way_up}{self._place_for(path.resolve())}/{path.stem}.yaml"
         is_path = names_run or (key[-1] in PATH_KEYS and key[-2:-1] in (["data"], ["knn_data"]))
-        is_path = is_path or key[-2:] in self._declared
+        names_model = "model" in key[-2:] and OnnxModel.is_named_by(text)
+        is_path = is_path or names_model or key[-2:] in self._declared
         # `~` and variables are for the cluster to fill in.
         is_relative = not text.startswith(("/", "~", "$")) and fold(text) != "none"
         return os.path.abspath(start / text) if is_path and is_relative else text  # noqa: PTH100

@@ -9,6 +9,7 @@ from pathlib import Path
 from bitmill.data.images import ImageData, Normalization
 from bitmill.data.source import DataSource
 from bitmill.experiment.schema import Experiment
+from bitmill.inference.onnx_import.model import OnnxModel
 from bitmill.runs.image_record import ImageRecord
 from bitmill.weights.seen_images import seen_by
 
@@ -28,7 +29,9 @@ class DataCache:
         recipe, source = experiment.recipe, experiment.data
         subject = repr((source.reset(_APPLIED_LATER).resolved(), recipe.data_settings()))
         records = [each.digest for each in coming.values()]
-        if (weights := repr((subject, experiment.init_from, experiment.teacher, records))) not in self._seen:
+        own = experiment.model.digest if isinstance(experiment.model, OnnxModel) else None
+        weights = repr((subject, experiment.init_from or own, experiment.teacher, records))
+        if weights not in self._seen:
             self._seen[weights] = reduce(or_, coming.values(), seen_by(experiment.reset(coming), self._out))
         seen = self._seen[weights]
         known = self._loaded.pop(key := (subject, seen.digest), None)

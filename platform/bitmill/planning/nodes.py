@@ -10,6 +10,7 @@ from pathlib import Path
 from bitmill.cluster.capacity import this_machine
 from bitmill.cluster.session import RaySession, check_address
 from bitmill.config.errors import InputError
+from bitmill.inference.onnx_import.model import OnnxModel
 from bitmill.planning.plan import Plan, with_pretraining
 from bitmill.runs.node_facts import node_facts, software
 from bitmill.weights.reader import read_starting_weights
@@ -69,6 +70,8 @@ def _data_problem(plans: list[Plan], resources: dict[str, float]) -> str | None:
             teacher = read_teacher(plan.experiment.teacher)
             for plugin in plan.experiment.plugins():
                 plugin.verify_files()
+            if isinstance(plan.experiment.model, OnnxModel):
+                plan.experiment.model.content()
         except InputError as error:
             return f"cannot read what the run needs: {error}"
         if data.fingerprint != plan.data.fingerprint:

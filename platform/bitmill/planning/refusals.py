@@ -11,6 +11,8 @@ from bitmill.weights.teacher import check_fit, require_classifier
 
 def refuse_misfits(run: Resolved) -> None:
     experiment, data = run.experiment, run.data
+    if experiment.is_trained:
+        experiment.model.require_torch(data.image_shape, experiment.recipe.output_count(data))
     if experiment.data.augment.strong_share:
         require_pixels(data)
     for key, needs_score in (

@@ -81,7 +81,7 @@ def resolve(
     start = coming["init_from"].placeholder if "init_from" in coming else read_start(experiment, out)
     teacher = None if "teacher" in coming else read_teacher(experiment.teacher)
     experiment, data = fitted_to_start(experiment, start, out, load)
-    if start and not experiment.is_trained:
+    if start and (start.model_digest or not experiment.is_trained):
         _require_normalization(experiment.data, data, start)
     experiment = experiment.with_weights_origin(_weights_origin(experiment, start, coming.get("init_from")))
     if isinstance(partition := experiment.exchange.partition, Natural) and "exchange.users" not in origins:

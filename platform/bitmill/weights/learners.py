@@ -19,6 +19,7 @@ from bitmill.data.seeding import reseed
 from bitmill.exchanges.group import WorkerGroup
 from bitmill.experiment.failures import brief
 from bitmill.experiment.schema import Experiment
+from bitmill.inference.onnx_import.model import OnnxModel
 from bitmill.models.backbone import classifier_modules
 from bitmill.models.group_norm import use_group_norm
 from bitmill.models.trimming import cut_tensors
@@ -55,7 +56,7 @@ def build_learner(
     for tensor in (*network.parameters(), *network.buffers()):
         # Fused optimizers walk memory, and would update the wrong entries of a sliced weight.
         tensor.data = tensor.data.contiguous()
-    if experiment.init == "kaiming":
+    if experiment.init == "kaiming" and not isinstance(experiment.model, OnnxModel):
         _kaiming_initialize(network)
     recipe.initialize(network)
     is_named = start or experiment.freeze or experiment.optimizer.lr_factors

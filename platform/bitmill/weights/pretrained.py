@@ -17,12 +17,14 @@ from bitmill.config.errors import InputError, blamed_on, shorten
 from bitmill.data.images import Normalization
 from bitmill.data.seeding import borrowed_globals
 from bitmill.experiment.schema import Experiment
+from bitmill.inference.onnx_import.model import OnnxModel
 from bitmill.lowbit.frozen import frozen_state
 from bitmill.models.hugging_face import was_misread
 from bitmill.models.model import Model, Published
 from bitmill.models.origin import read_origin
 from bitmill.runs.checkpoints import weights_sha256
 from bitmill.runs.files import read_json, replacing
+from bitmill.weights.own_onnx import weights_within
 from bitmill.weights.reader import read_file, read_starting_weights
 from bitmill.weights.starting import StartingWeights
 from bitmill.weights.trained import Trained
@@ -85,6 +87,8 @@ def read_start(experiment: Experiment, out: Path) -> StartingWeights | None:
     """`init_from` wins, so that a file which extends a fine-tuning can start from its result."""
     if start := read_starting_weights(experiment.init_from):
         return with_low_bit_state(start) if experiment.recipe.takes == "frozen layers" else start
+    if isinstance(experiment.model, OnnxModel):
+        return weights_within(experiment.model)
     if (published := read_published(experiment.model, out)) is None or not published.tensors:
         return None
     return _as_start(str(experiment.model.published_name), published)

@@ -101,7 +101,7 @@ class PackedWeights(Weights):
     packed: Packed
 
     def settings(self) -> dict[str, Any]:
-        if not _names_architecture(self.about):
+        if not names_architecture(self.about):
             remedy = "Load it with bitmill.lowbit.packed.read_packed."
             raise InputError(f"{self.file} names no architecture. {remedy}")
         return self.about["settings"]
@@ -129,7 +129,7 @@ class StandaloneWeights(Weights):
         return self.about["settings"]["recipe"] != Supervised.name
 
     def settings(self) -> dict[str, Any]:
-        if not _names_architecture(self.about):
+        if not names_architecture(self.about):
             raise InputError(
                 f"{self.file} is not from bitmill, so it does not say how to prepare images for it."
             )
@@ -181,7 +181,7 @@ def _built(experiment: Experiment, data: ImageData, start: StartingWeights | Non
         return build_learner(experiment, data, start)
 
 
-def _names_architecture(about: Any) -> bool:
+def names_architecture(about: Any) -> bool:
     return isinstance(about, dict) and about.keys() >= {"settings", "data"}
 
 

@@ -19,8 +19,10 @@ from bitmill.data.images import TRAINING_MARKS, ImageData, Splits, source_finger
 from bitmill.data.registry import SOURCES
 from bitmill.data.source import DataSource
 from bitmill.experiment.schema import Experiment
+from bitmill.inference.onnx_import.model import OnnxModel
 from bitmill.runs.folder import RunFolder
 from bitmill.runs.image_record import NOTHING, RECORD_FILE, ImageRecord, class_key, marks_of, read_record
+from bitmill.weights.own_onnx import weights_within
 from bitmill.weights.reader import read_starting_weights
 from bitmill.weights.teacher import read_teacher
 
@@ -38,6 +40,12 @@ def seen_by(experiment: Experiment, out: Path) -> ImageRecord:
             records.append(_behind(start.path, start.about, experiment, out))
         else:
             records.append(ImageRecord(unknown=frozenset(map(class_key, _output_widths(start.tensors)))))
+    elif isinstance(experiment.model, OnnxModel):
+        if (own := weights_within(experiment.model)).about:
+            records.append(_behind(own.path, own.about, experiment, out))
+        else:  # With other classes than the data's, it is refused.
+            classes = experiment.recipe.as_read(experiment.data).read().classes
+            records.append(ImageRecord(unknown=frozenset({class_key(len(classes))})))
     if teacher := read_teacher(experiment.teacher):
         records.append(_behind(teacher.trained.weights.file, teacher.trained.about, experiment, out))
     return reduce(or_, records) if records else NOTHING

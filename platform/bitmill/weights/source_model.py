@@ -18,6 +18,8 @@ from bitmill.weights.trained import Trained
 
 def may_classify(start: StartingWeights, data: ImageData) -> bool:
     """Whether the weights may be a classifier for its classes, as far as shows without building a model."""
+    if start.classes is None and start.model_digest:
+        return True
     if start.classes is None:
         return any(each.ndim > 1 and len(each) == len(data.classes) for each in start.tensors.values())
     return start.classes == data.classes and not start.heads

@@ -61,6 +61,8 @@ class StartingWeights:
     about: dict[str, Any] = field(default_factory=dict)
     """Its run's `id`, `settings` and `data`."""
     image_shape: tuple[int, ...] | None = None
+    model_digest: str | None = None
+    """Of the model's own file, if the model is built with these weights. There are no `tensors` then."""
 
     @property
     def is_rounded(self) -> bool:
@@ -74,6 +76,8 @@ class StartingWeights:
 
     @cached_property
     def fingerprint(self) -> str:
+        if self.model_digest:
+            return self.model_digest[:16]
         return weights_sha256(self.tensors | self.heads | self.low_bit_state)[:16] + repr(self.classes or "")
 
     def load_into(
@@ -88,6 +92,8 @@ class StartingWeights:
 
         Returns the names of the classifier's tensors, if it is new.
         """
+        if self.model_digest:
+            return []
         wanted = {key: value for key, value in network.state_dict().items() if isinstance(value, Tensor)}
         cut = cut_tensors(network)
         whole = self._renamed(wanted, cut)

@@ -19,6 +19,7 @@ from bitmill.experiment.reading import read_experiment
 from bitmill.experiment.schema import Experiment
 from bitmill.inference.formats.format import Format
 from bitmill.inference.formats.registry import find_engine, format_for
+from bitmill.inference.onnx_import.model import OnnxModel
 from bitmill.recipes.recipe import Learner
 from bitmill.weights.learners import place_learner
 from bitmill.weights.reader import Weights
@@ -132,7 +133,9 @@ class Trained:
         return self.learner(self.example_data(), CPU, self.engine(None))
 
     def named_plugins(self) -> dict[str, str]:
-        """As overrides, without which its exported file runs none."""
+        """As overrides, without which its packed file has no model."""
+        if isinstance(self.experiment.model, OnnxModel):
+            return {"model": str(self.experiment.model.file)}
         return {plugin.role: plugin.reference for plugin in self.experiment.model.plugins()}
 
     def is_overridden(self, *target: str) -> bool:
@@ -178,7 +181,7 @@ def _require_effect(override: Assignment, weights: Weights, needs_data: bool) ->
     target, key = override.target, ".".join(override.path)
     if not _has_effect(target, bool(weights.about), needs_data):
         raise InputError("has no effect on trained weights.", key, override.origin)
-    is_plugin = target == ("model",) and names_plugin(render(override.value))  # It may be named needlessly.
+    is_plugin = target == ("model",) and _names_file(render(override.value))  # It may be named needlessly.
     is_of_model = target[0] in ("model", "precision", "channels_last") and not is_plugin
     if is_of_model and weights.format and not weights.needs_model:
         raise InputError(f"has no effect on {weights.format.called}.", key, override.origin)
@@ -196,11 +199,15 @@ def _has_effect(target: tuple[str, ...], is_ours: bool, needs_data: bool) -> boo
     return target[1:2] not in [(key,) for key in _ONLY_FOR_TRAINING]
 
 
+def _names_file(name: str) -> bool:
+    return names_plugin(name) or OnnxModel.is_named_by(name)
+
+
 def _plugin_in(block: Any) -> str | None:
     names = (
         [each for key, each in block.items() if fold(key) == "name"] if isinstance(block, dict) else [block]
     )
-    return next((str(name) for name in names if names_plugin(str(name))), None)
+    return next((str(name) for name in names if _names_file(str(name))), None)
 
 
 def _settle_plugin(settings: dict[str, Any], key: str, choice: Any, weights: Weights, remedy: str) -> None:
@@ -211,6 +218,11 @@ def _settle_plugin(settings: dict[str, Any], key: str, choice: Any, weights: Wei
         ending = f". {remedy}" if remedy else f", so name its model and data: {example}"
         raise InputError(f"{weights.file} is not from bitmill{ending}")
     if choice is None and plugin and not weights.is_in_run:
+        if OnnxModel.is_named_by(plugin):
+            naming = remedy or "Name that, as in model=mine.onnx, or use an exported .onnx file."
+            raise InputError(
+                f"{weights.file} lacks the graph of the ONNX file that it was made from. {naming}"
+            )
         naming = f"unless you name it: {key}={plugin.rpartition('/')[2]}"
         ending = f"from a file alone. {remedy}" if remedy else naming
         raise InputError(f"{weights.file} was trained with a plug-in, which is not run {ending}")

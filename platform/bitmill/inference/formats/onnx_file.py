@@ -21,6 +21,19 @@ _MOST_BYTES = 2**31 - 1
 _GZIP_LEVEL = 10
 
 
+def open_session(source: Path | bytes, optimizes: bool = True) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    options.log_severity_level = 4  # Errors are raised anyway.
+    # Else its idle threads keep the cores from whatever runs between two calls.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    if not optimizes:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+
+
 class OnnxNetwork(Standalone):
     """Computes with as many threads as torch has, and returns the file's first output.
 
@@ -46,30 +59,26 @@ class OnnxNetwork(Standalone):
             self._open()
         inputs = self._session.get_inputs()
         if len(inputs) != 1 or inputs[0].type != "tensor(float)" or not inputs[0].shape:
-            raise InputError(f"{file} must have one input, a batch of float32 images.")
-        self._input_name, self._input_shape = inputs[0].name, inputs[0].shape
+            has = ", ".join(f"{each.name}: {each.type}" for each in inputs) or "none"
+            raise InputError(
+                f"{file} must have one input, a batch of float32 images. It has {shorten(has, 200)}."
+            )
+        self.input_name, self._input_shape = inputs[0].name, inputs[0].shape
 
     def _open(self) -> None:
         self._session, self._threads = self._session_of(self._source), torch.get_num_threads()
 
     def _session_of(self, source: Path | bytes) -> Any:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.log_severity_level = 4  # Errors are raised anyway.
-        # Else its idle threads keep the cores from whatever runs between two calls.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
         try:
-            return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+            return open_session(source)
         except Exception as error:  # Its errors have no common base.
-            raise InputError(f"onnxruntime cannot open {self._file}: {_cause(error)}") from None
+            raise InputError(f"onnxruntime cannot open {self._file}: {cause_of(error)}") from None
 
     def _run(self, session: Any, name: str, values: NDArray[Any]) -> Tensor:
         try:
             return torch.from_numpy(session.run(None, {name: values})[0])
         except Exception as error:
-            raise InputError(f"onnxruntime cannot run {self._file}: {_cause(error)}") from None
+            raise InputError(f"onnxruntime cannot run {self._file}: {cause_of(error)}") from None
 
     def image_shape(self, batch: int) -> tuple[int, ...]:
         fixed_batch, *shape = self._input_shape
@@ -85,7 +94,7 @@ class OnnxNetwork(Standalone):
         if self._threads != torch.get_num_threads():
             self._open()
         values = images.detach().cpu().contiguous().numpy()
-        return self._run(self._session, self._input_name, values).to(images.device)
+        return self._run(self._session, self.input_name, values).to(images.device)
 
     @cached_property
     def _whole_session(self) -> Any:
@@ -106,7 +115,7 @@ class OnnxNetwork(Standalone):
         return self._run(self._preparing_session, PIXELS_NAME, pixels)
 
 
-def _cause(error: Exception) -> str:
+def cause_of(error: Exception) -> str:
     return shorten(" ".join(str(error).split()), 400)
 
 
@@ -132,14 +141,18 @@ class GzippedOnnxFile(OnnxFile):
     ending: ClassVar[str] = ".onnx.gz"
 
     def open(self, file: Path) -> OnnxNetwork:
-        with gzip.open(file) as stream:
-            content = stream.read(_MOST_BYTES)
-            if stream.read(1):
-                raise InputError(f"{file} unpacks to more than the 2 GB that an ONNX file can hold.")
-        return OnnxNetwork(file, content)
+        return OnnxNetwork(file, gunzipped(file))
 
     def drafts(self, original: Original) -> Iterator[Draft]:
         return (replace(each, content=gzipped(each.content)) for each in super().drafts(original))
+
+
+def gunzipped(file: Path) -> bytes:
+    with gzip.open(file) as stream:
+        content = stream.read(_MOST_BYTES)
+        if stream.read(1):
+            raise InputError(f"{file} unpacks to more than the 2 GB that an ONNX file can hold.")
+    return content
 
 
 def gzipped(content: bytes) -> bytes:
