@@ -247,9 +247,23 @@ def test_held_out_groups_and_those_of_unlabelled_training_photos_are_told_apart(
     assert photos.groups[4:].tolist() == photos.groups[:4:2].tolist()
 
 
+def test_a_photo_takes_no_group_from_its_namesake_and_may_take_one_from_the_labelled_images_table():
+    write_flat("photos/new/deep", [40])
+    save("photos/new/0.jpg", scene(41))
+    patients = "path,patient_id\n" + "".join(f"{n}.jpg,{n // 2}\n" for n in range(24))
+    Path("photos/patients.csv").write_text(patients)
+    for seed in range(24):
+        save(f"photos/{'ab'[seed % 2]}/{seed}.jpg", scene(seed))
+    with pytest.raises(InputError, match="have no groups"):
+        read("photos/new")
+    Path("photos/patients.csv").write_text(f"{patients}40.jpg,99\n")
+    photos = read("photos/new")
+    assert seeds_in(photos) == [40] and reasons_of(photos) == {"no_group": 1}
+
+
 def test_their_own_table_groups_them_although_the_labelled_images_have_no_groups():
     write_splits()
-    write_flat("new", range(40, 44))
+    write_flat("new/deep", range(40, 44))
     Path("new/who.csv").write_text("path,patient_id\n40.jpg,1\n41.jpg,1\n42.jpg,2\n43.jpg,3\n")
     photos = read()
     assert len(photos) == 4 and len(set(photos.groups)) == 4 + 3 and photos.groups[4] == photos.groups[5]

@@ -233,31 +233,38 @@ class Folder(PhotoSource):
     @one_reading()
     def with_unlabelled_test(self, folder: Path) -> dict[str, Listing]:
         """Its listings, and last that of this `unlabelled_test`, which has groups if the others have."""
-        with reading_files("data.root"), setting_aside(folder):
-            listings, files = self._listings(needs_train=True)
-        with reading_files(key := f"data.{UNLABELLED_TEST}"):
-            own, remedy = self._grouped_like(listings, files, scan_unlabelled(folder, key))
+        with setting_aside(folder):
+            with reading_files("data.root"):
+                listings, files = self._listings(needs_train=True)
+            with reading_files(key := f"data.{UNLABELLED_TEST}"):
+                own = self._grouped_like(listings, files, scan_unlabelled(folder, key))
         if any(each.groups for each in listings.values()) and not any(own.groups or ()):
-            problem = (
-                "these photos have no groups, so it cannot be told which share one with training images."
-            )
+            problem = "these photos have no groups, so some may share one with the training images."
+            column = f"its group in the column {self._group_column_of(listings)}"
+            remedy = f"Put a CSV into {folder} that has each photo's path, and {column}."
+            if self.group_folder:
+                remedy = f"Give each group a folder, as in {folder}/GROUP/image."
             raise InputError(f"{problem} {remedy}", key)
         return listings | {UNLABELLED_TEST: own}
 
-    def _grouped_like(
-        self, others: dict[str, Listing], files: list[Path], own: Listing
-    ) -> tuple[Listing, str]:
-        """With how the user can give it groups. `files` are the label files of the others."""
-        folder, known = own.origin, {group for each in others.values() for group in each.groups or ()} - {""}
+    def _group_column_of(self, listings: dict[str, Listing]) -> int | str | None:
+        """By its header if it has one, since a table without labels numbers its columns otherwise."""
+        return next(filter(None, (each.group_column for each in listings.values())), self.columns.group)
+
+    def _grouped_like(self, others: dict[str, Listing], files: list[Path], own: Listing) -> Listing:
+        """By its folders, by a table of its own, or else by one of the others' `files`."""
         if position := self.group_folder:
-            groups = [group_by_folder(each, folder, position, known) for each in own.paths]
-            return replace(own, groups=groups), f"Put them in a folder for each, as in {folder}/GROUP/image."
-        header = next((each.group_column for each in others.values() if each.group_column), None)
-        named = replace(self.columns, group=header or self.columns.group)
-        tables = [*label_files(folder), *files] if named.finds_group else []
-        column = find_group_column({UNLABELLED_TEST: own}, tables, self.root, named, is_needed=False)
-        remedy = f"Put a CSV into {folder} with each photo's path, and its group in the column {named.group}."
-        return column.given_to(own) if column else own, remedy
+            known = {group for each in others.values() for group in each.groups or ()} - {""}
+            groups = [group_by_folder(each, own.origin, position, known) for each in own.paths]
+            return replace(own, groups=groups)
+        named = replace(self.columns, group=self._group_column_of(others))
+        for tables, root in (
+            ((label_files(own.origin), None), (files, self.root)) if named.finds_group else ()
+        ):
+            column = find_group_column({UNLABELLED_TEST: own}, tables, root, named, is_needed=False)
+            if column and column.of_image:
+                return column.given_to(own)
+        return own
 
     def _listings(self, needs_train: bool) -> tuple[dict[str, Listing], list[Path]]:
         """With the label files at hand."""

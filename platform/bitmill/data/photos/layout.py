@@ -56,9 +56,8 @@ def find_splits(
         raise InputError(f"{root} has {names} but no train, so its layout is unclear. {_REMEDY}", "data.root")
     if others and all(place.is_dir() for place in splits.values()):
         problem = f"{root} has {others[0].name} beside its splits, so its layout is unclear. {_REMEDY}"
-        raise InputError(
-            f"{problem} If it holds images without labels, name it as data.unlabelled.", "data.root"
-        )
+        keys = "data.unlabelled, or as data.unlabelled_test"
+        raise InputError(f"{problem} If it holds images without labels, name it as {keys}.", "data.root")
     return splits
 
 

@@ -1,6 +1,7 @@
 """Photos without labels that only a final test sees. Two models' answers on them can still be compared."""
 
 import io
+import logging
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -21,6 +22,7 @@ from bitmill.data.listings.scan import Listing, absolute
 from bitmill.data.photos.folder import Folder
 from bitmill.data.photos.source import group_hashes
 from bitmill.data.photos.unlabelled import UNLABELLED, UNLABELLED_TEST
+from bitmill.data.pictures.blanks import name_blanks
 from bitmill.data.pictures.decode import Pixels
 from bitmill.data.pictures.framing import decode_for, plain_view, resize
 from bitmill.data.pictures.inspection import Inspection, content_hash, inspect_files, remembered
@@ -35,6 +37,8 @@ from bitmill.stats.paired import Groups
 _KEY = f"data.{UNLABELLED_TEST}"
 _BATCH = 32
 _INSPECTED_SIDE = 96
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -94,6 +98,8 @@ def read_unlabelled_test(source: DataSource, data: ImageData) -> UnlabelledTest 
     first = len(paths) - len(own.paths)
     problems = {str(int(row) - first): why for row, why in found.notes.items() if int(row) >= first}
     given = first + source.readable_rows(problems, own.paths)
+    for sentence in name_blanks(found.losses[first:], own.paths.__getitem__):
+        log.warning("%s", sentence)
     kinship = Kinship(marks)
     sieve = Sieve(Layout({}, labels, (), kinship, paths.__getitem__, False), data.record, keeps=False)
     if problems:
