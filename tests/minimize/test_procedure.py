@@ -232,6 +232,15 @@ def test_balanced_top1_weighs_a_rare_class_as_much_as_a_common_one(metric, answe
     assert procedure.screened["b"] == pytest.approx(-loss) == procedure.probes["b"].mean
 
 
+@pytest.mark.parametrize("count", [2, 10])
+@pytest.mark.parametrize("rare", [1, 2, 3, 10, 50])
+def test_a_rare_class_without_harm_in_the_sample_may_still_hold_some(count, rare):
+    classes = np.r_[np.zeros(rare, np.int64), 1 + np.arange(990) % (count - 1)]
+    same = np.ones((5, len(classes)), bool)
+    unseen = 100 * (1 - 0.05 ** (1 / rare)) / count
+    assert unseen < -PairedDifference.of(same, same, classes=classes).lower_bound(0.05) < 2 * unseen
+
+
 def test_with_classes_of_one_size_balanced_top1_is_top1():
     setting, baseline = np.random.default_rng(0).random((2, 5, 40)) < 0.8
     balanced = PairedDifference.of(setting, baseline, classes=np.arange(40) % 4)

@@ -13,8 +13,10 @@ from bitmill.stats.seeds import ROUNDING
 
 _DEVIATIONS = 5
 """Counts further than this from their mean are too rare to add up."""
-_RATES, _RATES_OF_MANY, _MANY = 160, 48, 4000
-"""How many rates of help are tried. With many images, the chance hardly moves between them."""
+_FINE, _COARSE, _MANY_IMAGES = (161, 0.999), (49, 0.99), 4000
+"""How many rates of help are tried, and the share of alpha that they may use, which allows for the gaps."""
+_CLEARLY = 0.2
+"""Scores that are this far below the normal cut-off share one calculation."""
 
 
 def null_variance(harm: ArrayLike, help: ArrayLike, tolerance: float) -> NDArray[np.float64]:
@@ -48,26 +50,36 @@ def may_pass(harmed: int, helped: int, images: int, tolerance: float, alpha: flo
     """A quick condition of `passes`, which holds for every tolerance above one for which it holds."""
     from scipy.special import bdtr
 
-    if harmed >= helped and bdtr(harmed - helped, images, tolerance) > alpha:
+    without_help = bdtr(harmed - helped, images, tolerance) if harmed >= helped else 0
+    without_ties = bdtr(harmed, images, (1 + tolerance) / 2)
+    if max(without_help, without_ties) > alpha:
         return False
     return bool(score(harmed, helped, images, tolerance) <= NormalDist().inv_cdf(alpha))
 
 
-@lru_cache(2**16)
 def passes(harmed: int, helped: int, images: int, tolerance: float, alpha: float) -> bool:
     """Whether so low a score has a chance of `alpha` at most, however often the files differ."""
-    from scipy.special import bdtr
-
     if not may_pass(harmed, helped, images, tolerance, alpha):
         return False
-    most = _most_harmed(float(score(harmed, helped, images, tolerance)) + ROUNDING, images, tolerance)
-    # The chance is largest near the two ends, where counts are coarse. So those are tried closely, and first.
-    shares = np.sin(np.linspace(0, np.pi / 2, _RATES if images < _MANY else _RATES_OF_MANY)) ** 2
-    for rate in (1 - tolerance) / 2 * shares[np.argsort(-abs(shares - 0.5))]:
+    own = float(score(harmed, helped, images, tolerance)) + ROUNDING
+    limits = max(own, NormalDist().inv_cdf(alpha) - _CLEARLY), own
+    return any(_is_rare(each, images, tolerance, alpha) for each in limits)
+
+
+@lru_cache(2**14)
+def _is_rare(limit: float, images: int, tolerance: float, alpha: float) -> bool:
+    from scipy.special import bdtr
+
+    most = _most_harmed(limit, images, tolerance)
+    rates, usable = _FINE if images < _MANY_IMAGES else _COARSE
+    # The chance is largest near the two ends, where counts are coarse. So those are tried closely.
+    shares = np.sin(np.linspace(0, np.pi / 2, rates)) ** 2
+    spread_out = np.argsort(np.arange(rates) % 16, kind="stable")  # A failure then shows early.
+    for rate in (1 - tolerance) / 2 * shares[spread_out]:
         helps, chances = likely_counts(images, rate)
         harms = most[helps]
         below = bdtr(np.maximum(harms, 0), images - helps, min((rate + tolerance) / (1 - rate), 1))
-        if chances @ (below * (harms >= 0)) > alpha:
+        if chances @ (below * (harms >= 0)) > usable * alpha:
             return False
     return True
 

@@ -149,7 +149,7 @@ def _exactly_showable(images: int, alpha: float, discordance: float) -> float:
 
 def _usually_passes(expected: Draws, tolerance: float, alpha: float) -> bool:
     room = tolerance - _NORMAL.inv_cdf(POWER) * expected.deviation
-    return room > -1 and expected.passes(min(room, 1 - 1 / _STEPS), alpha)
+    return expected.passes(min(room, 1 - 1 / _STEPS), alpha)
 
 
 def pass_chance(harm: float, help: float, seen: int, images: float, within: float, alpha: float) -> float:
