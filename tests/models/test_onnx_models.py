@@ -9,14 +9,16 @@ import pytest
 import timm
 import torch
 from onnxruntime.quantization import quantize_dynamic
+from torch import nn
 
 import bitmill
 from bitmill.config.errors import InputError
 from bitmill.config.sources import read_source
 from bitmill.inference.onnx_import import network as imported
+from bitmill.lowbit.wiring import wiring_of
 from bitmill.planning.planner import Planner
 from bitmill.weights.own_onnx import open_classifier
-from support.experiments import TINY, checkpoint, settings_of, train, write
+from support.experiments import TINY, checkpoint, outcome, settings_of, train, write
 from support.onnx_files import Around, network, outputs_in_onnxruntime, write_onnx
 
 DATA = TINY["data"] | {"mean": [0.3], "std": [0.4]}
@@ -94,6 +96,21 @@ def test_it_is_scored_shrunk_and_fine_tuned_and_its_runs_need_no_original():
     assert packed["test/top1"] == rounded["metrics"]["test/top1"]
 
 
+def test_its_convolutions_can_run_on_integers():
+    layers = (nn.Conv2d(1, 8, 3), nn.ReLU6(), nn.MaxPool2d(2), nn.Conv2d(8, 8, 3), nn.ReLU(), nn.Flatten())
+    write_onnx(nn.Sequential(*layers, nn.Linear(8, 10)))
+    assert wiring_of(built("mine.onnx"), IMAGES).chained == {"conv1", "conv2"}
+    rounded = train(**OWN, recipe={"name": "post-training", "bits": 7, "activation_bits": 7})
+    assert "conv2" in bitmill.export(rounded["run_dir"], "small.onnx")["integer_layers"]
+
+
+@pytest.mark.ray
+def test_workers_read_it(address):
+    write_onnx(network())
+    tuned = bitmill.run(TINY | OWN | {"epochs": 1, "workers": 2}, address=address)
+    assert outcome(tuned) == outcome(train("alone", **OWN | {"epochs": 1, "workers": 2}))
+
+
 def test_its_content_counts_and_not_its_path_or_packing():
     def id_of(experiment):
         return Planner(read_source(experiment), "runs", local=True).resolve().folder.id
@@ -164,7 +181,7 @@ def test_an_export_of_bitmills_brings_what_it_knows():
         (lambda: write_onnx(Around(network(), after=lambda x: x.argmax(1))), "first output is int64"),
         (lambda: write_onnx(network(classes=7)), "tells 7 classes apart, and the data has 10"),
         (lambda: write_onnx(network(), shape=(1, 1, 16, 16)), "Set data.image_size=16"),
-        (lambda: write_onnx(torch.nn.Linear(64, 10), shape=(1, 64)), "four dimensions"),
+        (lambda: write_onnx(nn.Linear(64, 10), shape=(1, 64)), "four dimensions"),
     ],
 )
 def test_what_does_not_fit_is_refused(make, problem):

@@ -73,7 +73,11 @@ def init(
         str, typer.Argument(help="Your photos in class folders or with label files, or one label file.")
     ],
     overrides: Annotated[
-        list[str] | None, typer.Argument(help="Settings under data, such as data.label_column=breed.")
+        list[str] | None,
+        typer.Argument(
+            help="Settings under data, such as data.label_column=breed. With a state dict as --model, "
+            "also its architecture, such as model=timm/resnet18."
+        ),
     ] = None,
     output: Annotated[
         str,
@@ -87,11 +91,18 @@ def init(
             "--scratch", help="Choose a small model that trains from random weights, not a pretrained one."
         ),
     ] = False,
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="Your own trained model, to score as it is: an ONNX file, a run, an export or a state dict.",
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Look at a folder of photos, and write an experiment file with settings that suit them."""
     answer(
-        lambda _: bitmill.init(folder, output, overrides or (), scratch=scratch),
+        lambda _: bitmill.init(folder, output, overrides or (), scratch=scratch, model=model),
         class_tables.show_init,
         as_json,
     )

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from bitmill.cluster.capacity import this_machine
+from bitmill.commands.init_model import OwnModel, read_own_model
+from bitmill.commands.init_trial import try_model
 from bitmill.config.errors import InputError
 from bitmill.config.sources import Overrides, expand_path, read_source
 from bitmill.config.yaml_text import to_yaml
@@ -30,7 +32,7 @@ _IMBALANCED = 3
 _FEWEST_TO_PICK_AN_EPOCH = 500
 _FEWEST_TO_FINE_TUNE = 8
 """Labels for each class. With fewer, fine-tuning is not shown to beat a probe, which takes seconds."""
-_PATH_KEYS = ("root", "train", "val", "test", "unlabelled")
+_PATH_KEYS = ("root", "train", "val", "test", "unlabelled", "unlabelled_test", "init_from", "model", "name")
 
 
 def init(
@@ -39,6 +41,7 @@ def init(
     overrides: Overrides = (),
     *,
     scratch: bool = False,
+    model: str | os.PathLike[str] | None = None,
 ) -> dict[str, Any]:
     """Look at a folder of labelled photos, and write an experiment file with settings that suit them.
 
@@ -46,7 +49,10 @@ def init(
         folder: The photos, in any layout that `data: folder` reads, or a label file that lists them.
         output: The YAML file to write. One that exists is never replaced.
         overrides: Settings under `data`, such as `data.label_column=breed`. They go into the file.
+            With another program's state dict, also its architecture, as `model=timm/resnet18`.
         scratch: Train a small model from random weights, in place of a pretrained one.
+        model: A trained model of your own, which the experiment scores as it is: an ONNX file, a run
+            folder, an exported file or a state dict. `remarks` says what had to be assumed about it.
 
     Returns:
         The `file`, its `settings`, each split's `counts` by class, the `imbalance` between the largest and
@@ -54,7 +60,8 @@ def init(
         difference in points of accuracy that so many images can show.
 
     Raises:
-        InputError: The photos or their labels cannot be read, or the file cannot be written.
+        InputError: The photos or their labels cannot be read, the model does not fit them, or the file
+            cannot be written.
 
     Example:
         >>> bitmill.init("photos", "my.yaml")["counts"]["train"]  # doctest: +SKIP
@@ -65,18 +72,28 @@ def init(
         raise InputError(f"{file} exists. Remove it, or name another file.", "-o")
     place = "train" if root.is_file() else "root"
     source = read_source({"data": {"name": "folder", place: root}, "model": "cnn"}, overrides)
-    if other := next(
-        (each for each in source.overrides if each.target[0] != "data" or not each.target[1:]), None
-    ):
+    if model and scratch:
+        raise InputError("trains a new model, and --model names a trained one. Keep one.", "--scratch")
+    others = (each for each in source.overrides if each.target[0] != "data" or not each.target[1:])
+    if other := next((each for each in others if not (model and each.target[0] == "model")), None):
         raise InputError("is for the file itself. init takes only settings under data.", ".".join(other.path))
-    given = read_experiment(source)[0].data
-    assert isinstance(given, Folder)
+    typed = read_experiment(source)[0].data
+    assert isinstance(typed, Folder)
+    own = read_own_model(expand_path(os.fspath(model), Path.cwd()), source, typed) if model else None
+    given = own.prepared(typed) if own else typed
     with one_reading():
         chosen = _data_settings(given, scratch)
+        if own and not own.is_foreign and chosen.pop("val_size", None) and own.val_size is not None:
+            chosen["val_size"] = own.val_size
         data = given.model_copy(update=chosen).load()
     chosen |= {key: each for key, each in data.train.framing.choices().items() if not getattr(given, key)}
-    settings = _settings(given, chosen, data, file, scratch)
-    found = _describe(data)
+    settings = _settings(given, chosen, data, scratch, own)
+    trial = try_model(settings, own, typed) if own else None
+    found = _describe(trial.data if trial else data)
+    if trial:
+        settings["data"] |= {key: list(each) for key, each in trial.better.items()}
+        found["remarks"] += trial.remarks
+    settings = _moving_with(file.parent.resolve(), settings)
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
         with file.open("x", encoding="utf-8", errors="backslashreplace") as stream:
@@ -118,17 +135,26 @@ def _data_settings(given: Folder, scratch: bool) -> dict[str, Any]:
     return {key: value for key, value in chosen.items() if key not in given.model_fields_set}
 
 
+def _moving_with(folder: Path, settings: dict[str, Any]) -> dict[str, Any]:
+    """Paths within the file's folder become relative, so that the two can move together."""
+
+    def moved(key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return _moving_with(folder, value)
+        is_within = key in _PATH_KEYS and value and Path(value).is_relative_to(folder)
+        return os.path.relpath(value, folder) if is_within else value
+
+    return {key: moved(key, value) for key, value in settings.items()}
+
+
 def _settings(
-    given: Folder, chosen: dict[str, Any], data: ImageData, file: Path, scratch: bool
+    given: Folder, chosen: dict[str, Any], data: ImageData, scratch: bool, own: OwnModel | None
 ) -> dict[str, Any]:
     typed = {key: value for key, value in given.resolved().items() if key in given.model_fields_set}
-    for key in (key for key in _PATH_KEYS if typed.get(key)):
-        if Path(typed[key]).is_relative_to(file.parent.resolve()):  # Then the two can move together.
-            typed[key] = os.path.relpath(typed[key], file.parent.resolve())
     images, are_tiny = len(data.train), "val_resize" in chosen
-    if images < 4:
+    if images < 4 and not own:
         raise InputError(f"has only {images} images left to train on. Add more.", "data")
-    batch_size = 64 if images > 5000 else min(16 if images < 1000 else 32, images // 2)
+    batch_size = 64 if images > 5000 else min(16 if images < 1000 else 32, max(1, images // 2))
     steps, fewest_epochs, most_epochs = (3000, 30, 100) if scratch else (240, 5, 30)
     epochs = min(most_epochs, max(fewest_epochs, math.ceil(steps / (images // batch_size))))
     is_whole = data.train.framing.view == "whole"
@@ -139,7 +165,7 @@ def _settings(
     source = {"name": "folder", **{key: each for key, each in typed.items() if key != "augment"}}
     source |= {key: list(each) if isinstance(each, tuple) else each for key, each in chosen.items()}
     model = "resnet20" if scratch else {"name": PRETRAINED, "pretrained": True}
-    if data.pool and not scratch and images < _FEWEST_TO_FINE_TUNE * len(data.classes):
+    if data.pool and not (scratch or own) and images < _FEWEST_TO_FINE_TUNE * len(data.classes):
         return {"data": source, "recipe": "label-propagation", "model": model}
     few_labels = (
         {"recipe": "fixmatch", "steps_per_epoch": max(1, steps // epochs)} if data.pool and scratch else {}
@@ -147,10 +173,10 @@ def _settings(
     return {
         "data": source | {"augment": augment},
         **few_labels,
-        "model": model,
-        "optimizer": {"name": "adamw", "lr": 3e-3 if scratch else 1e-3},
+        **(own.settings if own else {"model": model}),
+        "optimizer": {"name": "adamw", "lr": own.rate if own else 3e-3 if scratch else 1e-3},
         "schedule": {"name": "cosine", "per_step": True, "warmup_share": 0.2},
-        "epochs": epochs,
+        "epochs": 0 if own else epochs,
         "batch_size": batch_size,
     } | ({"validation": {"keep": "last"}} if len(data.val) < _FEWEST_TO_PICK_AN_EPOCH else {})
 
@@ -208,6 +234,11 @@ def _commented(settings: dict[str, Any], found: dict[str, Any], scratch: bool) -
         "schedule": "The rate rises, then falls, at each step",
         "validation": "So few validation images would pick the best epoch by luck",
     }
+    if settings.get("epochs") == 0:
+        comments["model"] = "Your own"
+        comments["optimizer"] = "A low rate, to fine-tune it. A new model needs a higher one"
+        comments["image_size"] = "As the model takes its images"
+        comments["epochs"] = "It is scored as it is. The settings of training wait for more epochs"
 
     def line(key: str, value: Any, indent: str = "") -> str:
         text = f"{indent}{key}: {to_yaml([value], one_line=True).strip()[1:-1]}"

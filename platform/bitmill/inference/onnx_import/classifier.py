@@ -1,6 +1,7 @@
 """Running anyone's ONNX classifier in onnxruntime, as bitmill's own networks are called."""
 
 from functools import lru_cache
+from typing import cast
 
 import onnx
 import torch
@@ -63,7 +64,7 @@ class OnnxClassifier(OnnxNetwork):
         self._sums_to_one: bool | None = None
 
     def model(self) -> onnx.ModelProto:
-        return onnx.load_from_string(self._source)
+        return onnx.load_from_string(cast(bytes, self._source))
 
     def inputs(self, images: Tensor) -> Tensor:
         """The file's, for up to `batch` images."""

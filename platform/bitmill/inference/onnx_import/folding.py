@@ -62,5 +62,5 @@ def folded(
             del node.attribute[:]
             values[node.input[1]] = np.array([-1, *after.shape[1:]])
     initializers = [*stored.values(), *(numpy_helper.from_array(each, name) for name, each in values.items())]
-    ends = ([helper.make_empty_tensor_value_info(name)] for name in (images, output))
-    return helper.make_graph(nodes, "folded", *ends, initializers), [each[output] for each in results]
+    first, last = ([helper.make_empty_tensor_value_info(name)] for name in (images, output))
+    return helper.make_graph(nodes, "folded", first, last, initializers), [each[output] for each in results]

@@ -20,7 +20,7 @@ from bitmill.inference.onnx_export.graph import attributes
 from bitmill.inference.onnx_import.classifier import by_class, logarithm
 
 _WITH_PLAIN_OPERANDS = ("Reshape", "Squeeze", "Unsqueeze", "Split", "Pad", "Clip", "Slice", "Dropout")
-_REDUCTIONS = {"ReduceMean": torch.mean, "ReduceSum": torch.sum, "ReduceMax": torch.amax}
+_REDUCTIONS: dict[str, Any] = {"ReduceMean": torch.mean, "ReduceSum": torch.sum, "ReduceMax": torch.amax}
 _FEWEST_TRAINED = 5
 """Smaller constants are such as a mean for each colour."""
 
