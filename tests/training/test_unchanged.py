@@ -10,6 +10,7 @@ import bitmill
 from bitmill.cli.main import app
 from bitmill.config.errors import InputError
 from support.experiments import TINY, checkpoint, settings_of, train
+from support.photos import write_classes, write_photo_set
 
 OWN = {"model": "cnn", "epochs": 0}
 
@@ -75,6 +76,17 @@ def test_two_training_images_are_enough(source):
     few = TINY["data"] | {"train_size": 2}
     scored = train(**OWN, init_from=source["run_dir"], data=few)
     assert scored["metrics"]["test/top1"] == source["metrics"]["test/top1"]
+
+
+def test_post_training_calibrates_on_unlabelled_photos_too():
+    data = write_photo_set(count=1)
+    start = train(data=data, model="cnn", epochs=1, batch_size=3)["run_dir"]
+    write_classes("more", count=6)
+    few, more = (
+        train(**OWN, data=data | each, recipe="post-training", init_from=start)
+        for each in ({}, {"unlabelled": "more"})
+    )
+    assert few["weights_sha256"] != more["weights_sha256"]
 
 
 def test_what_is_no_whole_classifier_is_refused(source):

@@ -29,6 +29,7 @@ from bitmill.models.registry import MODELS
 from bitmill.optim.optimizers import OPTIMIZERS, Optimizer, Sgd
 from bitmill.optim.precision import Precision
 from bitmill.optim.schedules import SCHEDULES, Cosine, Schedule
+from bitmill.recipes.conversion import Conversion
 from bitmill.recipes.distillation import Distillation
 from bitmill.recipes.low_bit import LowBit
 from bitmill.recipes.recipe import Recipe
@@ -308,6 +309,8 @@ class Experiment(Settings):
         """From the fingerprints of its data, its starting weights and its teacher."""
         weights = {"start": start, "teacher": teacher}
         given = {key: each for key, each in weights.items() if each}
+        if isinstance(self.recipe, Conversion) and "&" in data_fingerprint:
+            given["calibration"] = "unlabelled images too"  # Earlier runs took only the labelled ones.
         return run_id({"loop": LOOP_REVISION, "data": data_fingerprint, "settings": self.identity()} | given)
 
     def group(self, data_fingerprint: str, *weights: str | None) -> str:

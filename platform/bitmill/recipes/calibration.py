@@ -41,7 +41,7 @@ class Calibration:
 
     @property
     def images(self) -> int:
-        return min(self.most_images, len(self.task.data.train))
+        return min(self.most_images, len(self.task.data.all_images))
 
     @property
     def _device(self) -> torch.device:
@@ -50,18 +50,18 @@ class Calibration:
     @cached_property
     def _samples(self) -> list[Indices]:
         """By batch."""
-        order = keyed.permutation(keyed.derive("calibration", self.seed), len(self.task.data.train))
+        order = keyed.permutation(keyed.derive("calibration", self.seed), len(self.task.data.all_images))
         return np.split(order[: self.images], range(BATCH_SIZE, self.images, BATCH_SIZE))
 
     @cached_property
     def _pixels(self) -> list[Tensor]:
-        batches = self.loader.batches(self.task.data.train, ([each] for each in self._samples))
+        batches = self.loader.batches(self.task.data.all_images, ([each] for each in self._samples))
         return [batch.images.cpu() for [batch] in batches]
 
     @cached_property
     def _first_pixels(self) -> Tensor:
         """Often no others are needed."""
-        return make_batch(self.task.data.train, self._samples[0]).images
+        return make_batch(self.task.data.all_images, self._samples[0]).images
 
     def batches(self, most: int | None = None) -> Iterator[Tensor]:
         """Normalised."""
@@ -96,7 +96,7 @@ class Calibration:
     @cached_property
     def _subject(self) -> object:
         """The first batch shows how the images are prepared, and their hashes tell the others."""
-        hashes = self.task.data.train.content_hashes
+        hashes = self.task.data.all_images.content_hashes
         rest = (
             [hashes[each] for each in self._samples]
             if len(hashes)
@@ -107,7 +107,7 @@ class Calibration:
             pixels.update(part.tobytes())
         network = self.task.architecture, weights_sha256(self.original.state_dict())
         data = self.task.data
-        return network, pixels.hexdigest(), data.train.framing, data.normalization, self.seed
+        return network, pixels.hexdigest(), data.all_images.framing, data.normalization, self.seed
 
     def _kept(self, kind: object, make: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
         def content() -> bytes:

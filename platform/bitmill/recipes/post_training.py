@@ -55,7 +55,7 @@ class PostTraining(QuantizerSettings):
     """A weight step for each output channel."""
     grid: Grid = "zero"
     calibration_images: Annotated[int, Field(ge=1, le=100_000)] = 1024
-    """The most training images that are used to choose the steps and the rounding."""
+    """The most training images, labelled or not, that are used to choose the steps and the rounding."""
     rounding: Literal["gptq", "nearest", "learned"] = "gptq"
     """With `gptq`, weights make up for one another's rounding. `learned` finds that by gradient descent."""
     rounding_steps: Annotated[int, Field(ge=1, le=1_000_000)] = 500
@@ -122,7 +122,7 @@ class PostTraining(QuantizerSettings):
             return super().rounding_errors(draft, widths, options)
         original, task = _frozen_copy(draft.network), draft.task
         found = Calibration(
-            original, task, Loader([task.data.train], 0), 0, self.calibration_images
+            original, task, Loader([task.data.all_images], 0), 0, self.calibration_images
         ).statistics()
         if not widths.keys() <= found.keys():  # Errors of two kinds could not be compared.
             return super().rounding_errors(draft, widths, options)
