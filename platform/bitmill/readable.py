@@ -77,3 +77,8 @@ def images_of_groups(images: int, groups: int, split: str) -> str:
 
 def points(number: float) -> str:
     return f"{number:g} point{'' if number == 1 else 's'}"
+
+
+def rounded_up(loss: float) -> float:
+    """To hundredths of a point, so that a bound never claims too much."""
+    return math.ceil(100 * loss - 1e-9) / 100

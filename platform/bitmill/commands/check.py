@@ -33,7 +33,7 @@ from bitmill.planning.preview import write_preview
 from bitmill.runs.left_out import as_json
 from bitmill.runs.placement import Placement
 from bitmill.search.minimize.method.result import describe_plan
-from bitmill.search.minimize.plan import MinimizePlan
+from bitmill.search.minimize.claims import plan_search
 from bitmill.search.sweep_plan import plan_sweep
 from bitmill.search.sweep_policy import SweepPolicy
 
@@ -117,7 +117,7 @@ def check(
         }
     if has_goal(source):
         timed = None if address else (found, placement)
-        description["minimize"] = describe_plan(MinimizePlan(source, out, local, timed))
+        description["minimize"] = plan_search(source, out, local, timed).describe_plan()
     return description
 
 

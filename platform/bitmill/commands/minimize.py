@@ -17,20 +17,23 @@ from bitmill.deployment.measuring import is_exported, measure
 from bitmill.execution.dispatcher import Dispatcher
 from bitmill.execution.options import LaunchOptions
 from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_display
+from bitmill.experiment.schema import Experiment
 from bitmill.inference.formats.registry import FORMATS
 from bitmill.log_once import each_message_once
 from bitmill.planning.nodes import check_host
 from bitmill.report.render.minimize_text import conclusion
 from bitmill.runs.errors import ImagesChanged, Interrupted, RunFailed
-from bitmill.runs.minimize_file import searching
-from bitmill.runs.mirror import Mirror, mirroring
+from bitmill.runs.folder import RunFolder
+from bitmill.runs.minimize_file import MinimizeRecord, searching
+from bitmill.runs.mirror import mirroring
 from bitmill.runs.replaced import replacing_files
-from bitmill.search.minimize.method.policy import MinimizePolicy
-from bitmill.search.minimize.method.procedure import Trial
-from bitmill.search.minimize.method.result import describe_result
-from bitmill.search.minimize.plan import MinimizePlan, without_routine_notes
+from bitmill.search.minimize.claims import plan_search
+from bitmill.search.minimize.file.search import BASELINE_FILE, CARD_FILE
+from bitmill.search.minimize.request import without_routine_notes
+from bitmill.search.minimize.search import EXPERIMENT_FILES, Search
+from bitmill.search.policy import SearchPolicy
 
-_ANSWER_FILES = ("answer.yaml", "baseline.yaml", *(f"answer{each.ending}" for each in FORMATS))
+_ANSWER_FILES = (*EXPERIMENT_FILES, CARD_FILE, *(f"answer{each.ending}" for each in FORMATS))
 """In any format, since an earlier search's model must not pass for this one's."""
 _FIGURE_FILE = "minimize.png"
 
@@ -89,121 +92,102 @@ def minimize(
         (True, True)
     """
     source = with_goal(read_source(experiment, overrides), cost, within, under)
-    planned = MinimizePlan(source, out, local)
-    _refuse_own_files(source, planned.home)
-    with searching(planned.home), mirroring(mirror) as copy:
+    search = plan_search(source, out, local)
+    _refuse_own_files(source, search.request.baseline.experiment, home := search.request.home)
+    with searching(home), mirroring(mirror) as copy:
         if copy:
-            copy.restore_all(planned.home)
-        policy, signal_number = MinimizePolicy(planned), None
-        if policy.is_finished:
-            log.info("All runs of this search are finished already.")
-        else:
-            check_host(policy.plans, local, address)
-            _announce(planned)
-            options = LaunchOptions(local=local, address=address, mirror=copy, display=watch)
-            with Dispatcher(options) as dispatcher, without_routine_notes(), _recording_errors(policy):
-                _search(policy, dispatcher, copy)
-            signal_number = dispatcher.stop.signal_number
-        if policy.is_finished:
-            result = describe_result(policy, "finished")
-            return _record(policy, result | {"files": _write_files(policy, result)})
-        result = _record(policy, describe_result(policy, "interrupted" if signal_number else "stopped"))
+            copy.restore_all(home)
+        search.record = MinimizeRecord.read(home)
+        options = LaunchOptions(local=local, address=address, mirror=copy, display=watch)
+        with Dispatcher(options) as dispatcher, without_routine_notes(), _recording_errors(search):
+            is_finished = search.run(_Trainer(search, dispatcher, options))
+        if is_finished:
+            result = search.describe("finished")
+            return search.keep(result | {"files": _write_files(search, result)})
+        signal_number = dispatcher.stop.signal_number
+        result = search.keep(search.describe("interrupted" if signal_number else "stopped"))
         if signal_number:
             raise Interrupted(result, signal_number)
     return result
 
 
-def _refuse_own_files(source: ExperimentSource, home: Path) -> None:
-    own = {(home / name).resolve() for name in _ANSWER_FILES}
-    for file in (each.origin.source for each in source.files):
-        if Path(file).resolve() in own:
+def _refuse_own_files(source: ExperimentSource, baseline: Experiment, home: Path) -> None:
+    own = {(home / name).resolve() for name in (*_ANSWER_FILES, BASELINE_FILE)}
+    weights = baseline.init_from, baseline.teacher, baseline.own_onnx
+    for file in (*(each.origin.source for each in source.files), *weights):
+        if file and Path(file).resolve() in own:
             raise InputError(f"this search would replace {file}. Give it another name, as in name=smaller.")
 
 
-def _record(policy: MinimizePolicy, result: dict[str, Any]) -> dict[str, Any]:
-    policy.record.result = result
-    policy.record.write(policy.planned.home)
-    return result
-
-
 @contextmanager
-def _recording_errors(policy: MinimizePolicy) -> Iterator[None]:
+def _recording_errors(search: Search) -> Iterator[None]:
     """Else the search would look as if it had been killed. It can no longer be described anew."""
+    earlier = search.record.result
     try:
         try:
             yield
         except (InputError, RunFailed):
-            policy.planned.require_same_images()
+            search.request.require_same_images()
             raise
     except (ImagesChanged, InputError):
-        with suppress(InputError):
-            failed = (policy.record.result or {}) | {"status": "failed"}
-            _record(policy, failed | {"sentence": conclusion(failed)})
+        if search.record.result is not earlier:
+            with suppress(InputError):
+                failed = (search.record.result or {}) | {"status": "failed"}
+                search.keep(failed | {"sentence": conclusion(failed)})
         raise
 
 
-def _announce(planned: MinimizePlan) -> None:
-    runs, seconds = planned.usual_runs()
-    settings, left_out = readable.count(len(planned.names), "setting"), len(planned.left_out)
-    log.info(
-        "Searching %s%s. That takes about %d runs, and %s of training on this machine.",
-        settings,
-        f" ({left_out} more cannot help, and bitmill check says why)" if left_out else "",
-        runs,
-        readable.duration(seconds),
-    )
-    for warning in planned.warnings():
-        log.warning("%s", warning)
+class _Trainer:
+    def __init__(self, search: Search, dispatcher: Dispatcher, options: LaunchOptions) -> None:
+        self._search, self._dispatcher, self._options = search, dispatcher, options
+        self._progress = SweepProgress(search.request.baseline.experiment.recipe.metric)
+        self._began: float | None = None
 
+    @property
+    def is_stopped(self) -> bool:
+        return self._dispatcher.stop.is_requested
 
-def _search(policy: MinimizePolicy, dispatcher: Dispatcher, mirror: Mirror | None) -> None:
-    planned, budget, began = policy.planned, policy.planned.goal.max_minutes, time.monotonic()
-    progress = SweepProgress(planned.baseline.plan.experiment.recipe.metric)
-
-    def show_step() -> None:
-        if policy.step:
-            _record(policy, describe_result(policy, "running"))
-
-    policy.on_step = show_step
-    show_step()
-    while True:
-        minutes = budget and max(budget - (time.monotonic() - began) / 60, 1e-9)
-        if failed := dispatcher.train(policy, progress, minutes):
-            _record(policy, describe_result(policy, "failed"))
+    def train(self, policy: SearchPolicy) -> None:
+        check_host(policy.plans, self._options.local, self._options.address)
+        if self._began is None:
+            self._began = time.monotonic()
+            _announce(self._search.describe_plan())
+        budget = self._search.request.goal.settings.max_minutes
+        minutes = budget and max(budget - (time.monotonic() - self._began) / 60, 1e-9)
+        if failed := self._dispatcher.train(policy, self._progress, minutes):
+            self._search.keep(self._search.describe("failed"))
             raise RunFailed(failed[0])
-        if dispatcher.stop.is_requested or policy.is_finished or not (runs := policy.unmeasured()):
-            return
-        dispatcher.end_ray()  # Its processes would slow the measurement.
-        policy.keep_figures(runs, measure(planned.cost, runs, []))
-        if mirror:
+
+    def end_ray(self) -> None:
+        self._dispatcher.end_ray()
+
+    def upload(self, runs: Iterable[RunFolder]) -> None:
+        if mirror := self._options.mirror:
             for run in runs:
                 mirror.follow(run)
 
 
-def _write_files(policy: MinimizePolicy, result: dict[str, Any]) -> dict[str, str]:
+def _announce(planned: dict[str, Any]) -> None:
+    left_out = len(planned["left_out"])
+    log.info(
+        "Searching %s%s. That takes about %s and %s on this machine.",
+        readable.count(len(planned["ladder"]), "setting"),
+        f" ({left_out} more cannot help, and bitmill check says why)" if left_out else "",
+        readable.count(planned["runs"], "run"),
+        readable.duration(planned["estimated_seconds"]),
+    )
+    for warning in planned["warnings"]:
+        log.warning("%s", warning)
+
+
+def _write_files(search: Search, result: dict[str, Any]) -> dict[str, str]:
     from bitmill.report.render.minimize_figure import draw_search  # Matplotlib is slow to import.
 
-    home, ladder, names = policy.planned.home, policy.planned.ladder, {}
+    home = search.request.home
     with replacing_files(home, _ANSWER_FILES) as staged:
-        if result["answer"]:
-            # The first fresh seed's, since picking the best by its test score would flatter it.
-            trial = Trial(result["answer"]["name"], policy.procedure.fresh_seeds[0])
-            _write_experiment(policy, trial, staged / "answer.yaml", result["sentence"])
-            names["answer"] = "answer.yaml"
-            if ladder.exports:
-                model = f"answer{ladder.ending(policy.planned.plan(trial).summary())}"
-                names |= {"model": model} if is_exported(policy.folder(trial), staged / model) else {}
+        names = search.write_answer(staged, result) if result["answer"] else {}
+    with replacing_files(home, [BASELINE_FILE]) as staged:
+        names |= search.write_others(staged)
     with replacing_files(home, [_FIGURE_FILE]) as staged:
         (staged / _FIGURE_FILE).write_bytes(draw_search(result))
     return {kind: str(home / name) for kind, name in (names | {"figure": _FIGURE_FILE}).items()}
-
-
-def _write_experiment(policy: MinimizePolicy, trial: Trial, file: Path, heading: str) -> None:
-    plan = policy.planned.plan(trial)
-    settings = plan.experiment.for_run_folder(f"{plan.folder.id}/")
-    for key in policy.planned.settings[trial.setting].setting.keys_naming_baseline:
-        needed = Trial(BASELINE, trial.seed)
-        _write_experiment(policy, needed, file.with_name("baseline.yaml"), "The run that answer.yaml needs.")
-        settings[key] = "baseline.yaml"
-    comment = "".join(each if each.isprintable() else " " for each in heading)
-    file.write_bytes(f"# {comment}\n{to_yaml(settings)}".encode())

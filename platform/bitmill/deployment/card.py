@@ -76,8 +76,11 @@ def card_place(file: Path) -> Path:
     raise InputError(f"{problem} Move one away, or export to another folder.", "--card")
 
 
-def write_card(file: Path, source: Weights, overrides: Overrides = ()) -> Path:
-    """For a file that was exported from `source` with these overrides. Returns where the card is."""
+def write_card(file: Path, source: Weights, overrides: Overrides = (), claim: str = "") -> Path:
+    """For a file that was exported from `source` with these overrides. Returns where the card is.
+
+    `claim` is what a search has shown of it.
+    """
     weights, run = read_file(file), Trained.of(source, overrides, needs_data=names_data(overrides))
     shipped = Trained.of(weights, run.named_plugins() if weights.needs_model else ())
     has_classes, scores = shipped.experiment.recipe.output == "classes", None
@@ -98,6 +101,7 @@ def write_card(file: Path, source: Weights, overrides: Overrides = ()) -> Path:
     paragraphs = (
         _front_matter(usage, about, origin, scores, isinstance(network, OnnxNetwork)),
         *_introduction(file, usage, about),
+        *([f"What `bitmill minimize` has shown: {markdown_text(claim)}"] if claim else []),
         *(_scores(usage.classes, scores) if usage.classes else ()),
         *(_onnx_usage(usage, about) if isinstance(network, OnnxNetwork) else _bitmill_usage(usage, shipped)),
         *_origins(about, origin, scores),

@@ -43,6 +43,8 @@ class ImageSample:
 class MinimizeRecord:
     frozen: dict[str, list[str]] = field(default_factory=dict)
     """For each search, the settings that it confirms, in their order."""
+    tolerances: dict[str, float | None] = field(default_factory=dict)
+    """For each search for a file, the tolerance that was frozen with its list."""
     latencies: dict[str, dict[str, float | None]] = field(default_factory=dict)
     """For each search of a measured cost, such as latency, the figures of its runs by id."""
     confirmations: dict[str, str] = field(default_factory=dict)
@@ -65,10 +67,16 @@ class MinimizeRecord:
         file = home / MINIMIZE_FILE
         return cls.parse(read_json(file), file) if file.exists() else cls()
 
+    def add_confirmation(self, claim: str, tested_on: str, hashes: Collection[int]) -> None:
+        self.confirmations[claim] = tested_on
+        if hashes:
+            self.samples[tested_on] = ImageSample.of(set(hashes))
+
     def write(self, home: Path) -> None:
         """What the file has gained meanwhile, from a mirror, is kept."""
         stored = self.read(home)
         self.frozen |= stored.frozen
+        self.tolerances |= stored.tolerances
         self.latencies = stored.latencies | self.latencies
         self.confirmations |= stored.confirmations
         self.samples |= stored.samples

@@ -6,11 +6,13 @@ from typing import Any
 
 from bitmill import readable
 from bitmill.costs import COSTS, LABELS
+from bitmill.report.render.file_text import file_conclusion, file_remarks
 from bitmill.stats.paired import one_seed_in
 
 _ACTIVITIES = {
     "screening": "each setting is being trained once, to put them in order",
     "search": "{} is being tried on validation",
+    "measuring": "the file of {} is being measured",
     "confirmation": "{} is being confirmed on the test images, with fresh seeds",
 }
 
@@ -23,7 +25,7 @@ def signed(points: float | None, is_bound: bool = False) -> str:
 
 
 def _rounded_up(loss: float) -> str:
-    return readable.points(math.ceil(100 * loss - 1e-9) / 100)
+    return readable.points(readable.rounded_up(loss))
 
 
 def seeds_covered(seeds: int, alpha: float) -> str:
@@ -40,11 +42,15 @@ def _basis(result: dict[str, Any]) -> str:
 
 def conclusion(result: dict[str, Any]) -> str:
     if result["status"] == "running":
-        return f"No answer yet: {_ACTIVITIES[result['stage']].format(result['training'][-1])}."
+        names = result["training"] or ["the last setting"]
+        name = names[0 if result.get("claim") == "file" else -1]
+        return f"No answer yet: {_ACTIVITIES[result['stage']].format(name)}."
     if result["status"] != "finished":
         ending = "failed" if result["status"] == "failed" else f"was {result['status']}"
         runs = readable.count(result["runs"], "run")
         return f"No answer yet: the search {ending} after {runs}. The same command continues it."
+    if result.get("claim") == "file":
+        return file_conclusion(result)
     if answer := result["answer"]:
         saving = f"{readable.times(result['saving'])} {COSTS[result['cost']].saving}"
         if result["cost"] == LABELS.name and (inherited := result["inherited_labels"]):
@@ -116,5 +122,7 @@ def remarks(result: dict[str, Any]) -> Iterator[str]:
             f"Most of these test images have served {count} confirmations. If you report the best, the "
             f"chance of a false claim is up to {chance:.3g}%. Report them all, or confirm on new images."
         )
+    if result["claim"] == "file":
+        yield from file_remarks(result)
     if result["is_out_of_runs"] and result["tested"]:
         yield "minimize.max_runs ended the search early. With more, it may find a better answer."

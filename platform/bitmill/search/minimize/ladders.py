@@ -18,11 +18,12 @@ from bitmill.recipes.supervised import Supervised
 from bitmill.runs.folder import Summary
 from bitmill.runs.latency import recorded
 from bitmill.runs.provenance import hardware_name
+from bitmill.search.minimize.changes import fine_tuned, low_bit, post_training, resized, tidy
 from bitmill.search.minimize.ladder import Changes, Forecast, Ladder, Rungs
 
 _SMALL_SHARE = 0.02
 """A first or last layer with less of the weights keeps more bits, which then cost little."""
-_FINE_TUNING_RATE = 0.3
+_ROUNDED = "post-training"
 _DOWNLOAD_BITS = (6, 4, 3, 2, 1.5, 1, 0.7)
 """For each weight, beside about these many bytes for the graph and for each layer."""
 _GRAPH_BYTES, _BYTES_A_LAYER = 3000, 100
@@ -56,14 +57,17 @@ class FewerBits(Ladder):
         for bits in (8, 6, 4, 3, 2):
             ends = {"layer_bits": dict.fromkeys(large, bits)} if large and bits < 8 else {}
             widths = {"bits": bits} | ends
-            yield f"{bits} bits, post-training", _post_training(experiment, widths)
+            yield f"{bits} bits, {_ROUNDED}", post_training(experiment, widths)
             if bits <= 4:
                 # In training, `layer_bits` also sets a layer's input, and the first one's is the image.
                 inputs = {"activation_bits": 32 if "first" in large else 8, "per_channel": True}
-                yield from _fine_tuned(f"{bits} bits, trained", experiment, "quantized", widths | inputs)
+                yield from fine_tuned(f"{bits} bits, trained", experiment, "quantized", widths | inputs)
         small = [end for end in ("first", "last") if end not in large]
         signs = {"order": "all", "scale": True, "keep_float": small}
-        yield from _fine_tuned("binary weights", experiment, "binarized", signs)
+        yield from fine_tuned("binary weights", experiment, "binarized", signs)
+
+    def trained_rungs(self, baseline: Forecast) -> Rungs:
+        return (each for each in self.rungs(baseline) if not each[0].endswith(_ROUNDED))
 
     def price(self, run: Forecast) -> float | None:
         return run.estimate.model_bytes
@@ -81,7 +85,7 @@ class SmallerDownload(Ladder):
         weights = sum(layer["weights"] for layer in layers)
         for bits in _DOWNLOAD_BITS:
             budget = int(float(f"{weights * bits / 8 + _GRAPH_BYTES + _BYTES_A_LAYER * len(layers):.2g}"))
-            changes = _post_training(baseline.plan.experiment, {"max_download_bytes": budget})
+            changes = post_training(baseline.plan.experiment, {"max_download_bytes": budget})
             yield f"at most {readable.size(budget)}", changes
 
     def keys_of_equal_time(self, plan: Plan) -> set[str]:
@@ -89,43 +93,6 @@ class SmallerDownload(Ladder):
 
     def ending(self, run: Summary) -> str:
         return GzippedOnnxFile.ending
-
-
-def _post_training(experiment: Experiment, settings: Changes) -> Changes:
-    if experiment.recipe.takes == "classifier":  # It already starts from the float run.
-        undone: Changes = {"max_bytes": None, "max_download_bytes": None}
-        if "max_download_bytes" in settings:
-            undone |= {"rounding": "gptq", "activation_bits": "auto", "per_channel": True, "grid": "zero"}
-        elif experiment.resolved()["recipe"]["rounding"] == "nearest":
-            undone |= {"rounding": "gptq"}
-        return {"recipe": {"name": "post-training"} | undone | settings}
-    changes: Changes = {"recipe": {"name": "post-training"} | settings}
-    unused = (key for key in ("teacher", "max_bytes", "low_bit") if experiment.resolved()[key])
-    return changes | {"init_from": BASELINE} | dict.fromkeys(unused)
-
-
-def _low_bit(experiment: Experiment, method: str, settings: Changes) -> Changes:
-    """It keeps the baseline's loss."""
-    key = experiment.low_bit_key
-    if method == "quantized" and (experiment.resolved()[key] or {}).get("max_bytes"):
-        settings = settings | {"max_bytes": None}
-    return {key: {"name": method} | settings}
-
-
-def _fine_tuned(name: str, experiment: Experiment, method: str, settings: Changes) -> Rungs:
-    """From the baseline's weights, for a third as long."""
-    if not experiment.uses("epochs"):
-        return
-    schedule: Changes = {"name": "cosine", "per_step": True}
-    if experiment.schedule.warmup_epochs:
-        schedule |= {"warmup_epochs": 0, "warmup_share": None, "warmup_lr": None}
-    training = {
-        "init_from": BASELINE,
-        "epochs": math.ceil(experiment.epochs / 3),
-        "optimizer.lr": _tidy(_FINE_TUNING_RATE * experiment.optimizer.lr),
-        "schedule": schedule,
-    }
-    yield name, _low_bit(experiment, method, settings) | training
 
 
 @register
@@ -144,7 +111,7 @@ class FewerBytes(Ladder):
                 name, codec = f"top-k, 1 in {ratio:,}", {"exchange.compressor": top_k}
             changes = server | codec | _feedback(experiment)
             yield name, changes
-            yield f"{name}, at half the rate", changes | {"optimizer.lr": _tidy(experiment.optimizer.lr / 2)}
+            yield f"{name}, at half the rate", changes | {"optimizer.lr": tidy(experiment.optimizer.lr / 2)}
 
     def price(self, run: Forecast) -> float | None:
         experiment, found = run.plan.experiment, run.estimate
@@ -241,17 +208,15 @@ class LessTime(Ladder):
     def rungs(self, baseline: Forecast) -> Rungs:
         """Fewer than 8 bits run on the same integer kernels, and are no faster until they are binary."""
         experiment, side = baseline.plan.experiment, baseline.data.image_shape[1]
-        yield "8 bits, post-training", _post_training(experiment, {"bits": 8})
+        yield "8 bits, post-training", post_training(experiment, {"bits": 8})
         for size in (side * 3 // 4, side // 2):
-            smaller: Changes = {"data.image_size": size}
-            if resize := getattr(experiment.data, "val_resize", None):
-                smaller["data.val_resize"] = resize * size // side
+            smaller = resized(experiment, side, size)
             yield f"{size} pixels", smaller
             if experiment.uses("epochs"):
-                integers = _low_bit(experiment, "quantized", {"bits": 8, "grid": "zero", "per_channel": True})
+                integers = low_bit(experiment, "quantized", {"bits": 8, "grid": "zero", "per_channel": True})
                 yield f"{size} pixels, 8 bits", smaller | integers
         signs = {"activations": "binary", "order": "all"}
-        yield from _fine_tuned("binary weights and inputs", experiment, "binarized", signs)
+        yield from fine_tuned("binary weights and inputs", experiment, "binarized", signs)
 
     def ending(self, run: Summary) -> str:
         return format_for(recorded(run, "engine") or "torch").ending
@@ -260,5 +225,3 @@ class LessTime(Ladder):
         yield f"Latency is that of one image on one thread of {hardware_name()}."
 
 
-def _tidy(number: float) -> float:
-    return float(f"{number:.6g}")

@@ -56,8 +56,8 @@ def require_enough_images(plan: Plan, groups: Groups | None, goal: MinimizeSetti
     shown = readable.points(min(math.ceil(10 * least) / 10, 100))
     raise InputError(
         f"{readable.images_of_groups(images, independent, 'test')} cannot show a loss under "
-        f"{readable.points(goal.tolerance)}. Even a model that answered exactly as the baseline does could lose "
-        f"{shown} on others. {tolerance_advice(images, groups, goal)}",
+        f"{readable.points(goal.tolerance)}. Even a model that answered exactly as the baseline does could "
+        f"lose {shown} on others. {tolerance_advice(images, groups, goal)}",
         "minimize.within",
     )
 

@@ -10,7 +10,7 @@ Logits = NDArray[np.float32]
 Classes = NDArray[np.int64]
 
 _SHARPNESS = 4
-"""Logits are multiplied by it, so that a near tie counts as part of a changed answer, and little else does."""
+"""Logits are multiplied by it, so that only a near tie counts as part of a changed answer."""
 
 
 def _log_shares(logits: Logits, sharpness: float = 1) -> NDArray[np.float64]:

@@ -15,18 +15,18 @@ from bitmill.runs.correctness import Correct
 from bitmill.runs.folder import RunFolder, Summary, run_id
 from bitmill.runs.minimize_file import MINIMIZE_FILE, ImageSample, MinimizeRecord, damaged
 from bitmill.search.minimize.method.procedure import Procedure, Step, Trial
-from bitmill.search.minimize.plan import MinimizePlan
+from bitmill.search.minimize.method.plan import MethodPlan
 from bitmill.search.policy import Candidate, SearchPolicy
 from bitmill.stats.paired import Groups
 
 
-class MinimizePolicy(SearchPolicy):
-    def __init__(self, planned: MinimizePlan) -> None:
+class MethodPolicy(SearchPolicy):
+    def __init__(self, planned: MethodPlan, record: MinimizeRecord) -> None:
         self.planned = planned
         self.plans = [each.plan for each in planned.settings.values()]
         self.procedure = Procedure(planned.goal, planned.first_seed, self)
         self.fresh_baselines = [Trial(BASELINE, seed) for seed in self.procedure.fresh_seeds]
-        self.record = MinimizeRecord.read(planned.home)
+        self.record = record
         self.obstacle: Plan | None = None
         """A run whose failure says nothing of a setting, and so ends the command."""
         self._steps = self._all_steps()
@@ -121,14 +121,14 @@ class MinimizePolicy(SearchPolicy):
     def correct(self, trial: Trial, split: str) -> Correct | None:
         if self.error_of(trial):
             return None
-        self.planned.require_paired(self.planned.plan(trial).summary()["scored_on"])
+        self.planned.request.require_paired(self.planned.plan(trial).summary()["scored_on"])
         return correct_images(self.folder(trial), split)
 
     def groups(self, split: str) -> Groups | None:
-        return self.planned.groups[split]
+        return self.planned.request.groups[split]
 
     def labels(self, split: str) -> NDArray[np.int64]:
-        return self.planned.labels[split]
+        return self.planned.request.labels[split]
 
     def cost(self, trial: Trial) -> float | None:
         folder, cost = self.folder(trial), self.planned.cost
@@ -154,10 +154,8 @@ class MinimizePolicy(SearchPolicy):
                 "within": goal.tolerance,
                 "confidence": goal.confidence,
             }
-            self.record.frozen[key] = frozen
-            data = planned.baseline.plan.data
-            self.record.confirmations[run_id(claim)] = data.tested_on
-            if data.test_hashes:
-                self.record.samples[data.tested_on] = ImageSample.of(set(data.test_hashes))
+            claim |= {} if goal.metric == "top1" else {"metric": goal.metric}
+            self.record.frozen[key], data = frozen, planned.baseline.plan.data
+            self.record.add_confirmation(run_id(claim), data.tested_on, data.test_hashes)
             self.record.write(planned.home)
         return frozen

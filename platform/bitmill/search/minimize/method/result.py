@@ -10,17 +10,19 @@ from bitmill.report.render.minimize_text import conclusion, remarks
 from bitmill.runs.left_out import as_json
 from bitmill.runs.minimize_file import count_confirmations
 from bitmill.runs.provenance import now
-from bitmill.search.minimize.method.policy import MinimizePolicy
+from bitmill.search.minimize.method.policy import MethodPolicy
 from bitmill.search.minimize.method.procedure import Trial
-from bitmill.search.minimize.plan import MinimizePlan
+from bitmill.search.minimize.method.plan import MethodPlan
 from bitmill.search.minimize.savings import is_cheaper
+from bitmill.search.minimize.search import notices
 from bitmill.stats.power import images_needed, would_settle
 
 
-def describe_plan(planned: MinimizePlan) -> dict[str, Any]:
+def describe_plan(planned: MethodPlan) -> dict[str, Any]:
     goal, baseline, (runs, seconds) = planned.goal, planned.baseline, planned.usual_runs()
     ladder = [planned.settings[name] for rung in planned.rungs for name in rung]
     return goal.resolved() | {
+        "claim": "method",
         "baseline": {"cost": baseline.cost},
         "ladder": [
             {"name": each.setting.name, "changes": each.setting.plain_changes}
@@ -42,7 +44,7 @@ def _priced(cost: float | None, of_baseline: float | None) -> dict[str, float | 
     return {"cost": cost, "saving": of_baseline / cost if cost and of_baseline else None}
 
 
-def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
+def describe_result(policy: MethodPolicy, status: str) -> dict[str, Any]:
     planned, procedure, goal = policy.planned, policy.procedure, policy.planned.goal
     first, is_finished = planned.baseline.plan, status == "finished"
     baseline, step, (runs, seconds) = _side(policy, BASELINE), policy.step, planned.usual_runs()
@@ -54,6 +56,7 @@ def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
     found = procedure.tests.get(decisive or "")
     is_open = found is not None and not procedure.answer and decisive not in procedure.collapses
     result: dict[str, Any] = {
+        "claim": "method",
         "status": status,
         "stage": step and step.stage,
         "training": list(dict.fromkeys(each.setting for each in step.trials)) if step else [],
@@ -61,6 +64,7 @@ def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
         "usual_runs": runs,
         "estimated_seconds": seconds,
         "cost": goal.cost,
+        "metric": goal.metric,
         "within": goal.tolerance,
         "confidence": goal.confidence,
         "confirmed": answer is not None,
@@ -88,32 +92,37 @@ def describe_result(policy: MinimizePolicy, status: str) -> dict[str, Any]:
     if planned.screens:
         result["ladder"].sort(key=lambda row: -(row["cost"] or 0))
     caveats = _caveats(planned, answer["name"]) if answer else ()
-    notices = _notices(policy, [BASELINE, *([answer["name"]] if answer else [])])
-    return result | {"sentence": conclusion(result), "notes": [*remarks(result), *caveats, *notices]}
+    summaries = {
+        name: [policy.folder(each).finished_summary() or {} for each in _ended(policy, name)]
+        for name in (BASELINE, *([answer["name"]] if answer else []))
+    }
+    said = notices(planned.request, summaries)
+    return result | {"sentence": conclusion(result), "notes": [*remarks(result), *caveats, *said]}
 
 
-def _ended(policy: MinimizePolicy, name: str, *stages: str) -> list[Trial]:
+def _ended(policy: MethodPolicy, name: str, *stages: str) -> list[Trial]:
     """Of those stages, or else of all."""
     trials = (each for each, stage in policy.procedure.trials.items() if stage in stages or not stages)
     return [each for each in trials if each.setting == name and policy.has_ended(each)]
 
 
-def _mean_cost(policy: MinimizePolicy, name: str, *stages: str) -> float | None:
+def _mean_cost(policy: MethodPolicy, name: str, *stages: str) -> float | None:
     """As measured in its runs of those stages."""
     costs = [cost for each in _ended(policy, name, *stages) if (cost := policy.cost(each))]
     return statistics.mean(costs) if costs else None
 
 
-def _search_cost(policy: MinimizePolicy, name: str) -> float | None:
+def _search_cost(policy: MethodPolicy, name: str) -> float | None:
     return _mean_cost(policy, name, "screening", "search") or policy.planned.settings[name].cost
 
 
-def _side(policy: MinimizePolicy, name: str) -> dict[str, Any]:
+def _side(policy: MethodPolicy, name: str) -> dict[str, Any]:
     planned, procedure = policy.planned, policy.procedure
     fresh = _ended(policy, name, "confirmation")
     summaries = [summary for each in fresh if (summary := policy.folder(each).finished_summary())]
     plan = planned.plan(fresh[0] if fresh else Trial(name, planned.first_seed))
-    metric = on_test(plan.experiment.recipe.metric)
+    own = plan.experiment.recipe.metric
+    metric = on_test(own if planned.goal.metric == "top1" else f"val/{planned.goal.metric}")
     scores = [found for each in summaries if (found := score(each, metric)) is not None]
     return {
         "name": name,
@@ -126,7 +135,7 @@ def _side(policy: MinimizePolicy, name: str) -> dict[str, Any]:
     }
 
 
-def _row(policy: MinimizePolicy, name: str) -> dict[str, Any]:
+def _row(policy: MethodPolicy, name: str) -> dict[str, Any]:
     procedure, alpha = policy.procedure, policy.planned.goal.alpha
     validation, test = None, None
     if probe := procedure.probes.get(name):
@@ -153,38 +162,21 @@ def _row(policy: MinimizePolicy, name: str) -> dict[str, Any]:
     }
 
 
-def _run_ids(policy: MinimizePolicy, name: str) -> list[str]:
+def _run_ids(policy: MethodPolicy, name: str) -> list[str]:
     """Of all that it was asked for, as far as they have an id yet."""
     trials = (each for each in policy.procedure.trials if each.setting == name)
     plans = (policy.planned.plan(each) for each in trials if not policy.is_waiting(each))
     return [plan.folder.id for plan in plans if not plan.is_provisional]
 
 
-def _inherited_labels(policy: MinimizePolicy, name: str) -> int:
+def _inherited_labels(policy: MethodPolicy, name: str) -> int:
     summary = policy.folder(Trial(name, policy.procedure.fresh_seeds[0])).finished_summary()
     return int(score(summary, "labels/inherited") or 0) if summary else 0
 
 
-def _caveats(planned: MinimizePlan, name: str) -> Iterator[str]:
+def _caveats(planned: MethodPlan, name: str) -> Iterator[str]:
     """What the claim for this answer depends on."""
     baseline, answer = planned.baseline, planned.settings[name]
     if any(each.shares_weights for each in (baseline, answer)):
         yield "All seeds start or learn from the same trained weights, so the claim holds for those weights."
     yield from planned.ladder.caveats(baseline.plan, answer.plan)
-
-
-def _notices(policy: MinimizePolicy, names: list[str]) -> list[str]:
-    """Each once. One run speaks for a setting, since its other seeds have the same to say."""
-    notices = [each.sentence() for each in policy.planned.baseline.plan.data.left_out]
-    known = set(notices)
-    for name in names:
-        summaries = (policy.folder(each).finished_summary() or {} for each in _ended(policy, name))
-        said = ([*each.get("notices", ()), *each.get("warnings", ())] for each in summaries)
-        own = [
-            each
-            for each in next(filter(None, said), [])
-            if each not in known and not each.startswith("Of the run that it starts")
-        ]
-        known.update(own)
-        notices += [f"Of {'the baseline' if name == BASELINE else name}: {each}" for each in own]
-    return notices
