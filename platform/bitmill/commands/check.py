@@ -32,7 +32,6 @@ from bitmill.planning.planner import Planner
 from bitmill.planning.preview import write_preview
 from bitmill.runs.left_out import as_json
 from bitmill.runs.placement import Placement
-from bitmill.search.minimize.method.result import describe_plan
 from bitmill.search.minimize.claims import plan_search
 from bitmill.search.sweep_plan import plan_sweep
 from bitmill.search.sweep_policy import SweepPolicy

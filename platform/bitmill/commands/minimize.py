@@ -10,10 +10,8 @@ from typing import Any
 
 from bitmill import readable
 from bitmill.config.errors import InputError
-from bitmill.config.minimize_settings import BASELINE, with_goal
+from bitmill.config.minimize_settings import with_goal
 from bitmill.config.sources import ExperimentLike, ExperimentSource, Overrides, read_source
-from bitmill.config.yaml_text import to_yaml
-from bitmill.deployment.measuring import is_exported, measure
 from bitmill.execution.dispatcher import Dispatcher
 from bitmill.execution.options import LaunchOptions
 from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_display

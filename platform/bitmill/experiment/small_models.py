@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 240, 4, 30
+_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 240, 5, 30
 _FEWEST_TO_PICK_AN_EPOCH = 500
 
 

@@ -17,7 +17,10 @@ def describe_limits(limits: Mapping[str, float]) -> str:
 
 
 def _amounts(costs: Mapping[str, float]) -> str:
-    words = (readable.amount(name, each) + " gzipped" * (name == DOWNLOAD_BYTES.name) for name, each in costs.items())
+    words = (
+        readable.amount(name, each) + " gzipped" * (name == DOWNLOAD_BYTES.name)
+        for name, each in costs.items()
+    )
     return " and ".join(words)
 
 
@@ -43,29 +46,38 @@ def _row(result: Result, name: str) -> Result:
 def file_conclusion(result: Result) -> str:
     answer, limits = result["answer"], describe_limits(result["under"])
     if closest := result["closest"]:
-        return f"No file is {limits}. The closest is '{closest}', with {_asked_costs(result, _row(result, closest))}."
+        costs = _asked_costs(result, _row(result, closest))
+        return f"No file is {limits}. The closest is '{closest}', with {costs}."
     in_metric = " in balanced accuracy" * (result["metric"] != "top1")
     if not answer:
         keep = ", so keep the baseline" * bool(result["baseline"]["fits"])
         files = f"file {limits}" if limits else "cheaper file"
-        return f"Not shown: no {files} is confirmed within {readable.points(result['within'])}{keep}. {_why(result)}"
+        within = readable.points(result["within"])
+        return f"Not shown: no {files} is confirmed within {within}{keep}. {_why(result)}"
     file = "answer.onnx.gz" if result["cost"] == DOWNLOAD_BYTES.name else "answer.onnx"
     start = f"{file}: {_asked_costs(result, answer)}"
     if result["within"] is None:
-        low, high = (whole(10 * each) / 10 for whole, each in zip((math.floor, math.ceil), answer["interval"], strict=True))
+        low, high = (
+            whole(10 * each) / 10
+            for whole, each in zip((math.floor, math.ceil), answer["interval"], strict=True)
+        )
         interval = f"{100 * result['confidence']:g}% interval {low:.1f} to {high:.1f}; {_images(result)}"
         score = f"{start}, and this file scores {answer['accuracy']:.1f}%{in_metric} ({interval})."
         if answer["name"] == BASELINE:
             return f"{score} It is the baseline, which is {limits} already."
         return f"{score} {lost_class_sentence(_row(result, answer['name']))}".strip()
-    saving = f", {readable.times(result['saving'])} {COSTS[result['cost']].saving}" * (result["saving"] >= 1.1)
+    saving = f", {readable.times(result['saving'])} {COSTS[result['cost']].saving}" * (
+        result["saving"] >= 1.1
+    )
     loss = f"at most {readable.points(readable.rounded_up(result['claimed_loss']))} worse{in_metric}"
     return f"{start}{saving}, and this file is {loss} than baseline.onnx ({_basis(result)})."
 
 
 def lost_class_sentence(row: Result) -> str:
     lost = row.get("lost_class")
-    return "" if lost is None else f"'{row['name']}' finds far fewer images of '{lost}' than the baseline does."
+    return (
+        "" if lost is None else f"'{row['name']}' finds far fewer images of '{lost}' than the baseline does."
+    )
 
 
 def _why(result: Result) -> str:
@@ -95,12 +107,13 @@ def file_remarks(result: Result) -> Iterator[str]:
         return
     if result["is_within_chosen"] and result["tested"] and result["within"] > 1:
         yield (
-            f"These test images cannot show much less than {readable.points(result['within'])}, so that is the "
-            "tolerance. More photos, even without labels, would lower it: see data.unlabelled_test."
+            f"These test images cannot show much less than {readable.points(result['within'])}, so that is "
+            "the tolerance. More photos, even without labels, would lower it: see data.unlabelled_test."
         )
     if count := result["to_label"]:
         gain = "a cheaper file" if result["answer"] else "a file"
         yield (
             f"The files disagree on {readable.count(count, 'photo')} without a label, and those count as harm. "
-            f"Labels could confirm {gain}: fill in to-label.csv, and repeat the command. It trains nothing."
+            f"Labels could confirm {gain}: fill in to-label.csv, and repeat the command. "
+            "It trains nothing."
         )

@@ -1,11 +1,9 @@
 """For each cost, the best ways that bitmill has to lower it."""
 
-import math
 from collections.abc import Iterator
 
 from bitmill import readable
 from bitmill.config.errors import InputError, fold, suggest
-from bitmill.config.minimize_settings import BASELINE
 from bitmill.costs import BYTES_UP, DOWNLOAD_BYTES, LABELS, LATENCY, MODEL_BYTES
 from bitmill.exchanges.allreduce import AllReduce
 from bitmill.experiment.label_counts import label_counts
@@ -223,5 +221,3 @@ class LessTime(Ladder):
 
     def caveats(self, baseline: Plan, answer: Plan) -> Iterator[str]:
         yield f"Latency is that of one image on one thread of {hardware_name()}."
-
-

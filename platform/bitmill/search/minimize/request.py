@@ -80,7 +80,9 @@ class Request:
         data, placement = self.planner.data(plan.experiment), self.placement(plan, at_once)
         found = _rescaled(*self._alone, placement) if self._alone and plan is self.baseline else None
         device = torch.device(placement.device)
-        return Forecast(plan, data, found or estimate_run(plan, data, placement, device, takes_steps)), placement
+        return Forecast(
+            plan, data, found or estimate_run(plan, data, placement, device, takes_steps)
+        ), placement
 
     def placement(self, plan: Plan, at_once: int) -> Placement:
         """This machine may be only the head of a cluster, and too small for the run as it is written."""
@@ -119,7 +121,9 @@ def naming(setting: Setting, folders: Mapping[str, RunFolder]) -> list[Assignmen
 def why_left_out(error: InputError, setting: Setting, is_own: bool) -> str:
     """A setting that the user wrote is not passed over: its error is raised."""
     if is_own:
-        raise InputError(f"{error.problem}\nAt the setting: {setting.name}", error.key, error.origin) from None
+        raise InputError(
+            f"{error.problem}\nAt the setting: {setting.name}", error.key, error.origin
+        ) from None
     return str(InputError(error.problem, error.key))
 
 

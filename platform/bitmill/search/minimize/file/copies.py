@@ -54,7 +54,9 @@ def smallest_copy(network: Network, cost: str) -> Copy:
     return _within(network, cost, network.bytes_at(FEWEST_BITS[cost]))
 
 
-def copies_of(network: Network, goal: MinimizeSettings, cost: str, gains_from_integers: bool) -> Iterator[Copy]:
+def copies_of(
+    network: Network, goal: MinimizeSettings, cost: str, gains_from_integers: bool
+) -> Iterator[Copy]:
     """The dearest first. None is expected to miss a limit."""
     limits = {name: int(limit) for name, limit in goal.limits.items() if name in _BITS}
     is_lowered = cost in _BITS and not goal.seeks_accuracy
@@ -69,4 +71,6 @@ def copies_of(network: Network, goal: MinimizeSettings, cost: str, gains_from_in
     if is_lowered:
         widths = (_BITS if network.name == BASELINE else _BITS_OF_STUDENTS)[cost]
         budgets = dict.fromkeys(map(network.bytes_at, widths))
-        yield from (_within(network, cost, each) for each in budgets if each < 0.95 * limits.get(cost, each * 2))
+        yield from (
+            _within(network, cost, each) for each in budgets if each < 0.95 * limits.get(cost, each * 2)
+        )

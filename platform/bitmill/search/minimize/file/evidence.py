@@ -58,7 +58,9 @@ class FileEvidence:
             "confidence": goal.confidence,
         }
         files = {name: each.sha256 for name, each in self._files.items()}
-        key = run_id(asked | {"files": files, "goal": [planned.cost, goal.within, goal.limits, goal.seeks_accuracy]})
+        key = run_id(
+            asked | {"files": files, "goal": [planned.cost, goal.within, goal.limits, goal.seeks_accuracy]}
+        )
         if key in record.frozen:
             shortlist = Shortlist(record.frozen[key], record.tolerances.get(key, shortlist.within))
         if unknown := [name for name in shortlist.names if name not in files]:

@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bitmill.config.errors import InputError
 from bitmill.costs import DOWNLOAD_BYTES, LATENCY, MODEL_BYTES
 from bitmill.data.cache import kept, short_hash
 from bitmill.data.images import ImageData, Split
@@ -52,7 +51,9 @@ def why_no_file(request: Request) -> str | None:
     if experiment.own_onnx:
         return None
     with borrowed_globals(), torch.no_grad():
-        learner = build_learner(experiment.changed({"low_bit": None}), request.planner.data(experiment)).eval()
+        learner = build_learner(
+            experiment.changed({"low_bit": None}), request.planner.data(experiment)
+        ).eval()
         try:
             trace(learner.network, learner.task.example, learner.task.architecture)
         except ExportFailed as error:
@@ -122,7 +123,9 @@ class Exported:
 
 def _batches(data: ImageData, split: Split) -> Iterator[Tensor]:
     for start in range(0, len(split), _BATCH_SIZE):
-        yield data.normalization(make_batch(split, np.arange(start, min(start + _BATCH_SIZE, len(split)))).images)
+        yield data.normalization(
+            make_batch(split, np.arange(start, min(start + _BATCH_SIZE, len(split)))).images
+        )
 
 
 def milliseconds(files: list[Exported]) -> list[float]:

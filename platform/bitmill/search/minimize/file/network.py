@@ -33,7 +33,9 @@ class Network:
     @classmethod
     def of(cls, name: str, changes: Changes, run: Forecast) -> Self:
         layers, (_, height, width) = run.estimate.layers, run.data.image_shape
-        work = sum((each["bit_operations"] or 0) // (each["weight_bits"] * each["input_bits"]) for each in layers)
+        work = sum(
+            (each["bit_operations"] or 0) // (each["weight_bits"] * each["input_bits"]) for each in layers
+        )
         sizes = sum(each["weights"] for each in layers), len(layers), work // (height * width)
         return cls(name, changes, run.plan.experiment, height, *sizes, _image_seconds(run))
 

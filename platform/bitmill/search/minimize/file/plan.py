@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from bitmill import readable
 from bitmill.config.errors import InputError, located
@@ -89,7 +89,7 @@ class FilePlan:
             networks += self._admit(_setting(name, changes), changes)
         if LATENCY.name in (self.cost, *goal.limits):
             for network in list(networks):
-                for name, changes in smaller_images(network, data, is_last=network is networks[-1]):
+                for name, changes in smaller_images(network, baseline, data, is_last=network is networks[-1]):
                     networks += self._admit(_setting(name, changes), changes)
         for network in networks:
             is_baselines = network.experiment.model.identity() == baseline.experiment.model.identity()
@@ -116,7 +116,9 @@ class FilePlan:
         return any(each["input_bits"] != FLOAT_BITS for each in run.estimate.layers)
 
     def _checked_plan(self, setting: Setting) -> Plan:
-        plan = self.request.plan(setting, {key: self.plans[each] for key, each in setting.named_settings.items()})
+        plan = self.request.plan(
+            setting, {key: self.plans[each] for key, each in setting.named_settings.items()}
+        )
         self.request.require_comparable(plan, setting)
         return plan
 
@@ -133,14 +135,13 @@ class FilePlan:
         except InputError as error:
             self.left_out[setting.name] = why_left_out(error, setting, is_own)
             return []
-        size, dearest = (self.files[each].expected.get(SIZE) for each in (setting.name, BASELINE))
-        if self.cost == SIZE and not self.goal.under and (is_own or is_fallback) and size and dearest:
-            if not is_cheaper(size, dearest):
-                amounts = map(readable.size, (size, dearest))
-                self.left_out[setting.name] = "it saves nothing: {} against the baseline's {}.".format(*amounts)
-                del self.files[setting.name], self.plans[setting.name]
-                return []
-        return [self.files[setting.name].network]
+        size, dearest = (self.files[each].expected[SIZE] for each in (setting.name, BASELINE))
+        if self.cost != SIZE or self.goal.under or is_cheaper(size, dearest) or not (is_own or is_fallback):
+            return [self.files[setting.name].network]
+        amounts = map(readable.size, (size, dearest))
+        self.left_out[setting.name] = "it saves nothing: {} against the baseline's {}.".format(*amounts)
+        del self.files[setting.name], self.plans[setting.name]
+        return []
 
     def _add(self, setting: Setting, changes: Changes, plan: Plan, is_fallback: bool = False) -> Forecast:
         is_finished = bool(plan.folder.finished_summary())
@@ -149,7 +150,9 @@ class FilePlan:
         run, placement = self.request.forecast(plan, at_once, takes_steps=not (is_finished or is_copy))
         expected: dict[str, float] = {SIZE: run.estimate.model_bytes}
         if is_copy and run.data.image_shape[1] == (baseline := self.files[BASELINE].network).side:
-            planned = PlannedFile(setting, baseline, expected, timing.copy_seconds(baseline, self.scored_images))
+            planned = PlannedFile(
+                setting, baseline, expected, timing.copy_seconds(baseline, self.scored_images)
+            )
         else:
             network = Network.of(setting.name, changes, run)
             teacher = self.files[BASELINE].network if "teacher" in setting.keys_naming_baseline else None
@@ -160,7 +163,14 @@ class FilePlan:
 
     def _add_copy(self, copy: Copy, network: Network) -> None:
         seconds = timing.copy_seconds(network, self.scored_images)
-        self.files[copy.name] = PlannedFile(_setting(copy.name, copy.changes), network, copy.expected, seconds)
+        self.files[copy.name] = PlannedFile(
+            _setting(copy.name, copy.changes), network, copy.expected, seconds
+        )
+
+    def at_once_of(self, names: list[str]) -> int:
+        """Among how many runs these share the cores. A student's copies wait for it, so they count as one."""
+        networks = {self.files[each].network.name for each in names}
+        return max(min(self.at_once, len(names) if networks == {BASELINE} else len(networks)), 1)
 
     def may_fit(self, name: str) -> bool:
         """A float file's download is about as long as the file."""
@@ -178,31 +188,6 @@ class FilePlan:
         for name in by_merit[self.goal.max_runs or len(by_merit) :]:
             del self.files[name]
             self.left_out[name] = "minimize.max_runs leaves no run for it."
-
-    def estimated_seconds(self, open_names: list[str]) -> float:
-        """Of the whole command after its checks, if these settings' runs are not finished yet."""
-        request, goal = self.request, self.goal
-        alone, shared = (request.placement(request.baseline, each) for each in (1, self.at_once))
-        chains = dict.fromkeys((each.network.name for each in self.files.values()), 0.0)
-        first = copies = 0.0
-        for name in open_names:
-            planned = self.files[name]
-            if name == BASELINE:
-                first = planned.seconds + timing.prerequisite_seconds(request.baseline, planned.seconds)
-            elif planned.is_copy:
-                copies += planned.seconds / shared.threads**0.7
-            else:
-                chains[name] += planned.seconds / (1 + planned.is_fallback)
-        for network in {each.network.name: each.network for each in map(self.files.get, open_names) if each and each.is_copy}.values():
-            statistics = timing.statistics_seconds(network, self.training_images, self.scored_images)
-            chains[network.name] += statistics / (shared if chains.keys() - {BASELINE} else alone).threads ** 0.7
-        tested = len(request.labels["test"]) + len(self.photos or ())
-        files = sum(
-            timing.file_seconds(self.files[name].network, len(request.labels["val"]), tested, alone)
-            for name in (*open_names, BASELINE)
-        )
-        runs = first + timing.side_by_side(chains.values(), copies, shared.concurrency)
-        return runs + files + timing.RAY_SECONDS * bool(open_names and not request.local)
 
     def warnings(self) -> Iterator[str]:
         if "search_seeds" in self.goal.model_fields_set:

@@ -13,12 +13,12 @@ from bitmill.report.render.minimize_text import conclusion, remarks
 from bitmill.runs.left_out import as_json
 from bitmill.runs.minimize_file import count_confirmations
 from bitmill.runs.provenance import hardware_name, now
+from bitmill.search.minimize.file.estimate import search_seconds
 from bitmill.search.minimize.file.evidence import FileEvidence
 from bitmill.search.minimize.file.files import Exported
 from bitmill.search.minimize.file.plan import FilePlan
 from bitmill.search.minimize.file.procedure import UNLABELLED, Procedure, default_tolerance
 from bitmill.search.minimize.file.runs import Runs
-from bitmill.search.minimize.savings import is_cheaper
 from bitmill.search.minimize.search import notices
 from bitmill.stats.paired import Groups
 from bitmill.stats.two_files import accuracy_interval, images_to_settle
@@ -91,14 +91,18 @@ def describe_plan(runs: Runs) -> dict[str, Any]:
             "is_fallback": file.is_fallback,
         }
 
-    return planned.goal.resolved() | asked | {
-        "baseline": {"cost": dearest},
-        "ladder": list(map(row, _dearest_first(planned))),
-        "screens": False,
-        "runs": len(planned.files),
-        "estimated_seconds": planned.estimated_seconds(list(filter(runs.is_open, planned.files))),
-        "warnings": warnings,
-    }
+    return (
+        planned.goal.resolved()
+        | asked
+        | {
+            "baseline": {"cost": dearest},
+            "ladder": list(map(row, _dearest_first(planned))),
+            "screens": False,
+            "runs": len(planned.files),
+            "estimated_seconds": search_seconds(planned, list(filter(runs.is_open, planned.files))),
+            "warnings": warnings,
+        }
+    )
 
 
 def describe_result(progress: Progress, status: str) -> dict[str, Any]:
@@ -115,7 +119,7 @@ def describe_result(progress: Progress, status: str) -> dict[str, Any]:
         "training": [] if status == "finished" else progress.training,
         "updated": now(),
         "usual_runs": len(planned.files),
-        "estimated_seconds": planned.estimated_seconds(list(planned.files)),
+        "estimated_seconds": search_seconds(planned, list(planned.files)),
         "confirmed": bool(answer and verdict and verdict.is_confirmed),
         "saving": answer and baseline["cost"] / answer["cost"],
         "difference": verdict and -verdict.difference.loss + 0.0,
@@ -131,13 +135,21 @@ def describe_result(progress: Progress, status: str) -> dict[str, Any]:
         "baseline": baseline,
         "answer": answer,
         "ladder": [_row(progress, each) for each in _dearest_first(planned)],
-        "images_left_out": as_json((*first.data.left_out, *(planned.photos.left_out if planned.photos else ()))),
+        "images_left_out": as_json(
+            (*first.data.left_out, *(planned.photos.left_out if planned.photos else ()))
+        ),
         "folder": str(planned.request.home),
         "files": {},
     }
     if procedure:
         result["within"] = procedure.within
-        if procedure.within and verdict and not answer and verdict.lost_class is None and not procedure.to_label:
+        if (
+            procedure.within
+            and verdict
+            and not answer
+            and verdict.lost_class is None
+            and not procedure.to_label
+        ):
             images = images_to_settle(verdict.difference, procedure.within, goal.alpha)
             result["would_settle"] = [{"seeds": 1, "test_images": images}] if images else []
     summaries = {each: [runs.summary(each) or {}] for each in (BASELINE, *([name] if name else []))}
@@ -181,7 +193,10 @@ def _side(progress: Progress, name: str) -> dict[str, Any]:
     accuracy, interval = None, None
     if procedure and evidence and procedure.verdicts:
         labels = request.labels["test"]
-        correct, classes = evidence.answers(name)[: len(labels)] == labels, labels if goal.metric != "top1" else None
+        correct, classes = (
+            evidence.answers(name)[: len(labels)] == labels,
+            labels if goal.metric != "top1" else None,
+        )
         accuracy, *interval = accuracy_interval(correct, goal.confidence, request.groups["test"], classes)
     return _measured(progress, name) | {
         "settings": (run.experiment if run else request.baseline.experiment).resolved(),

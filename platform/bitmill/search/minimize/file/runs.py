@@ -42,7 +42,9 @@ class Runs:
         """Found without a dry run, which may take as long as rounding does."""
         if name not in self._runs and self.is_ready(name):
             with without_routine_notes():
-                found = self._request.planner.resolve(naming(self.planned.files[name].setting, self._folders(name)))
+                found = self._request.planner.resolve(
+                    naming(self.planned.files[name].setting, self._folders(name))
+                )
             if not found.coming:
                 self._runs[name] = Run(found.experiment, found.folder)
         return self._runs.get(name)
@@ -73,7 +75,9 @@ class Runs:
             return self._plans[name]
         try:
             with without_routine_notes():
-                plan = self._request.planner.plan(naming(self.planned.files[name].setting, self._folders(name)))
+                plan = self._request.planner.plan(
+                    naming(self.planned.files[name].setting, self._folders(name))
+                )
         except InputError as error:
             if name == BASELINE:
                 raise

@@ -58,16 +58,23 @@ class FileSearch(Search):
     def _search(self, trainer: Trainer) -> Procedure:
         planned, goal, files = self.planned, self.planned.goal, self.planned.files
         self._train(trainer, [BASELINE])
-        if goal.seeks_accuracy and planned.may_fit(BASELINE):
-            if (alone := self._measure(trainer, [])).fitting:
-                return alone
+        may_do = goal.seeks_accuracy and planned.may_fit(BASELINE)
+        if may_do and (alone := self._measure(trainer, [])).fitting:
+            return alone
         # The longest first, since their own copies wait for them.
-        quick = sorted((each for each in planned.names if not files[each].is_fallback), key=lambda each: files[each].is_copy)
+        quick = sorted(
+            (each for each in planned.names if not files[each].is_fallback),
+            key=lambda each: files[each].is_copy,
+        )
         if quick and files[quick[0]].is_copy:  # The others would only wait for the statistics that it takes.
             self._train(trainer, quick[:1])
         self._train(trainer, quick)
         procedure = self._measure(trainer, quick)
-        slow = [each for each in planned.names if each not in quick and procedure.could_gain_from(files[each].expected)]
+        slow = [
+            each
+            for each in planned.names
+            if each not in quick and procedure.could_gain_from(files[each].expected)
+        ]
         if not slow:
             return procedure
         self._train(trainer, slow)
@@ -85,9 +92,7 @@ class FileSearch(Search):
 
         if any(map(self._runs.is_open, names)):
             show()
-            networks = {self.planned.files[each].network.name for each in names}
-            at_once = min(self.planned.at_once, len(names) if networks == {BASELINE} else len(networks))
-            trainer.train(Round(self._runs, names, at_once, show))
+            trainer.train(Round(self._runs, names, self.planned.at_once_of(names), show))
         if any(map(self._runs.is_open, names)):
             raise _Stopped
 
@@ -107,7 +112,9 @@ class FileSearch(Search):
         wanted = planned.cost, *planned.goal.limits
         costs = {name: self._files[name].sizes(wanted) for name in logits}
         if LATENCY.name in wanted:
-            for name, figure in zip(logits, self._milliseconds([self._files[each] for each in logits]), strict=True):
+            for name, figure in zip(
+                logits, self._milliseconds([self._files[each] for each in logits]), strict=True
+            ):
                 costs[name][LATENCY.name] = figure
         files = (File(name, planned.files[name].network.name, costs[name], logits[name]) for name in logits)
         progress.evidence = FileEvidence(planned, self._files, self.record)
@@ -162,5 +169,7 @@ class FileSearch(Search):
         if not (procedure and evidence and photos and procedure.to_label):
             return {"baseline": BASELINE_FILE}
         data = self.request.planner.data(self.request.baseline.experiment)
-        page = write_sheet(evidence.sheet, photos, [each - evidence.labelled for each in procedure.to_label], data)
+        page = write_sheet(
+            evidence.sheet, photos, [each - evidence.labelled for each in procedure.to_label], data
+        )
         return {"baseline": BASELINE_FILE, "to_label": evidence.sheet.name, "photos_to_label": page.name}

@@ -31,7 +31,9 @@ def is_pretrained(baseline: Experiment) -> bool:
     return bool(baseline.weights_origin) or not baseline.is_trained
 
 
-def students_of(baseline: Network, data: ImageData, goal: MinimizeSettings, cost: str, is_roundable: bool) -> Rungs:
+def students_of(
+    baseline: Network, data: ImageData, goal: MinimizeSettings, cost: str, is_roundable: bool
+) -> Rungs:
     """Taught by the baseline, the largest first."""
     suits = baseline.side >= _SMALLEST_SIDE and data.train.files and is_pretrained(baseline.experiment)
     if goal.students is False or not (goal.students or suits):
@@ -41,14 +43,15 @@ def students_of(baseline: Network, data: ImageData, goal: MinimizeSettings, cost
         side = max(baseline.side, _SMALLEST_SIDE)
         side = min(side if model is LARGE else 32 * math.ceil(1.2 * side / 32), _USUAL_SIDE)
         settings = model.settings() | fine_tuning(len(data.train), len(data.val))
-        if model.stages is None:
-            settings["model"]["stages"] = None
+        settings["model"].setdefault("stages", None)  # The baseline's would be taken over.
         changes = _in_place_of(baseline.experiment, settings) | {"init_from": None, "teacher": BASELINE}
         prepared = resized(baseline.experiment, baseline.side, side) | {"data.mean": None, "data.std": None}
         yield model.title, changes | prepared
 
 
-def _worth_training(baseline: Network, goal: MinimizeSettings, cost: str, is_roundable: bool) -> Iterator[SmallModel]:
+def _worth_training(
+    baseline: Network, goal: MinimizeSettings, cost: str, is_roundable: bool
+) -> Iterator[SmallModel]:
     limits = {name: limit for name, limit in goal.limits.items() if name in FEWEST_BITS}
 
     def has_room(weights: int, bits: dict[str, float]) -> bool:
@@ -68,7 +71,7 @@ def _worth_training(baseline: Network, goal: MinimizeSettings, cost: str, is_rou
             is_met |= has_room(model.weights, AMPLE_BITS)
 
 
-def smaller_images(network: Network, data: ImageData, is_last: bool) -> Rungs:
+def smaller_images(network: Network, baseline: Network, data: ImageData, is_last: bool) -> Rungs:
     """For speed. A pretrained network gets used to them in a short run, and any other is trained anew."""
     if not is_pretrained(network.experiment):
         for side in (network.side * 3 // 4, network.side // 2):
@@ -79,8 +82,7 @@ def smaller_images(network: Network, data: ImageData, is_last: bool) -> Rungs:
     training = fine_tuning(len(data.train), len(data.val))
     training |= {"epochs": training["epochs"] // 2, "distillation": {"weight": 0.9}}
     training["optimizer"]["lr"] /= 2
-    kept = {"model": {}, "freeze": list(network.experiment.freeze), "group_norm": network.experiment.group_norm}
-    changes = network.changes | _in_place_of(network.experiment, training, kept)
+    changes = network.changes | _in_place_of(baseline.experiment, training, kept=("freeze", "group_norm"))
     shares = _SHARES_OF_SIDE[network.name != BASELINE :]
     for side in dict.fromkeys(16 * round(network.side * share / 16) for share in shares):
         if _SMALLEST_SIDE <= side < network.side:
@@ -89,11 +91,11 @@ def smaller_images(network: Network, data: ImageData, is_last: bool) -> Rungs:
             yield name, changes | resized(network.experiment, network.side, side) | start
 
 
-def _in_place_of(experiment: Experiment, settings: Changes, kept: Changes | None = None) -> Changes:
+def _in_place_of(experiment: Experiment, settings: Changes, kept: tuple[str, ...] = ()) -> Changes:
     """These settings, and the defaults for all else that says how the experiment is trained."""
     changes = dict(settings)
     for key, field in Experiment.model_fields.items():
-        if key in (*_KEPT, *(kept or ()), "model"):
+        if key in (*_KEPT, *kept, "model"):
             continue
         theirs, ours = getattr(experiment, key), settings.get(key)
         if isinstance(ours, dict):

@@ -1,14 +1,8 @@
-"""How long a search for a file will take."""
+"""How long each part of a search for a file takes, from the time of a forward pass."""
 
-from collections.abc import Iterable
-
-from bitmill.planning.plan import Plan
 from bitmill.runs.placement import Placement
 from bitmill.search.minimize.file.network import Network
 from bitmill.search.minimize.ladder import Forecast
-
-RAY_SECONDS = 8.0
-"""To start it."""
 
 _RUN_SECONDS, _FILE_SECONDS = 0.5, 0.3
 """Whatever the network's size."""
@@ -18,7 +12,7 @@ _SECONDS_A_WEIGHT = 1e-6
 _PASSES_FOR_STATISTICS, _CALIBRATION_IMAGES, _CHECKED_IMAGES = 4, 1024, 256
 
 
-def _shared(seconds: float, placement: Placement) -> float:
+def on_threads(seconds: float, placement: Placement) -> float:
     """More threads help less than in proportion."""
     return seconds / placement.threads**0.7
 
@@ -31,7 +25,12 @@ def run_seconds(run: Forecast, network: Network, teacher: Network | None, placem
     if teacher and run.plan.is_provisional:
         taught = experiment.epochs * run.estimate.replica.steps_per_epoch * experiment.batch_size
         passes += taught * teacher.image_seconds
-    return run.estimate.seconds + _shared(passes, placement) + _RUN_SECONDS + network.layers * _SECONDS_A_LAYER
+    return (
+        run.estimate.seconds
+        + on_threads(passes, placement)
+        + _RUN_SECONDS
+        + network.layers * _SECONDS_A_LAYER
+    )
 
 
 def statistics_seconds(network: Network, training_images: int, scored_images: int) -> float:
@@ -49,15 +48,8 @@ def copy_seconds(network: Network, scored_images: int) -> float:
 def file_seconds(network: Network, validation_images: int, tested_images: int, placement: Placement) -> float:
     """To export it, check it and score it."""
     passes = 3 * min(validation_images, _CHECKED_IMAGES) + validation_images + tested_images / 2
-    return _shared(passes * network.image_seconds, placement) + _FILE_SECONDS + network.layers * _SECONDS_A_LAYER
-
-
-def side_by_side(chains: Iterable[float], others: float, slots: int) -> float:
-    """Each chain's runs wait for one another. The `others` can fill any gap."""
-    lengths = list(chains)
-    return max([*lengths, (sum(lengths) + others) / slots])
-
-
-def prerequisite_seconds(plan: Plan, seconds: float) -> float:
-    """Each is taken to be as long as the run that needs it."""
-    return seconds * len(plan.unfinished_prerequisites())
+    return (
+        on_threads(passes * network.image_seconds, placement)
+        + _FILE_SECONDS
+        + network.layers * _SECONDS_A_LAYER
+    )

@@ -2,53 +2,37 @@
 
 import logging
 import math
-import os
 import statistics
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain
 
-import torch
-
 from bitmill import readable
-from bitmill.cluster.capacity import this_machine
-from bitmill.config import binding
 from bitmill.config.errors import InputError, located
-from bitmill.config.minimize_settings import BASELINE, Setting, names_baseline, read_goal
-from bitmill.config.nodes import Scalar
-from bitmill.config.sources import ExperimentSource, read_source
-from bitmill.experiment.reading import read_experiment
-from bitmill.experiment.schema import Experiment
-from bitmill.planning.estimates import RunEstimate, estimate_run
+from bitmill.config.minimize_settings import BASELINE, Setting
+from bitmill.config.sources import read_source
 from bitmill.planning.plan import Plan
-from bitmill.planning.planner import Planner
 from bitmill.report.render.minimize_text import seeds_covered
-from bitmill.runs.errors import ImagesChanged
 from bitmill.runs.folder import run_id
-from bitmill.runs.placement import Placement
 from bitmill.runs.provenance import hardware_name
 from bitmill.search.minimize.ladder import Forecast
-from bitmill.search.minimize.request import Request, nothing_to_try, why_left_out
-from bitmill.search.minimize.ladders import ladder_of
 from bitmill.search.minimize.method.procedure import (
     Trial,
     fewest_runs,
     rungs_by_cost,
     seed_ranges,
 )
+from bitmill.search.minimize.request import Request, nothing_to_try, why_left_out
 from bitmill.search.minimize.requirements import (
     require_enough_images,
-    require_same_scores,
-    require_sound_run,
     tolerance_advice,
 )
 from bitmill.search.minimize.savings import is_cheaper
 from bitmill.stats.paired import one_seed_in
 from bitmill.stats.power import usual_tolerance
-from bitmill.weights import starting
 
 log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class PlannedSetting:
@@ -205,5 +189,3 @@ class MethodPlan:
             )
         if goal.max_minutes and (seconds := self.usual_runs()[1]) > 60 * goal.max_minutes:
             yield f"The search needs about {readable.duration(seconds)}, so max_minutes will stop it first."
-
-

@@ -13,9 +13,9 @@ from bitmill.experiment.failures import own_failure
 from bitmill.planning.plan import Plan
 from bitmill.runs.correctness import Correct
 from bitmill.runs.folder import RunFolder, Summary, run_id
-from bitmill.runs.minimize_file import MINIMIZE_FILE, ImageSample, MinimizeRecord, damaged
-from bitmill.search.minimize.method.procedure import Procedure, Step, Trial
+from bitmill.runs.minimize_file import MINIMIZE_FILE, MinimizeRecord, damaged
 from bitmill.search.minimize.method.plan import MethodPlan
+from bitmill.search.minimize.method.procedure import Procedure, Step, Trial
 from bitmill.search.policy import Candidate, SearchPolicy
 from bitmill.stats.paired import Groups
 

@@ -10,9 +10,9 @@ from bitmill.report.render.minimize_text import conclusion, remarks
 from bitmill.runs.left_out import as_json
 from bitmill.runs.minimize_file import count_confirmations
 from bitmill.runs.provenance import now
+from bitmill.search.minimize.method.plan import MethodPlan
 from bitmill.search.minimize.method.policy import MethodPolicy
 from bitmill.search.minimize.method.procedure import Trial
-from bitmill.search.minimize.method.plan import MethodPlan
 from bitmill.search.minimize.savings import is_cheaper
 from bitmill.search.minimize.search import notices
 from bitmill.stats.power import images_needed, would_settle

@@ -1,0 +1,43 @@
+"""How long a whole search for a file takes."""
+
+from collections import defaultdict
+
+from bitmill.config.minimize_settings import BASELINE
+from bitmill.search.minimize.file import timing
+from bitmill.search.minimize.file.plan import FilePlan
+
+_RAY_SECONDS = 8.0
+
+
+def search_seconds(planned: FilePlan, open_names: list[str]) -> float:
+    """After its checks, if these settings' runs are not finished yet."""
+    request, files = planned.request, {name: planned.files[name] for name in open_names}
+    alone = request.placement(request.baseline, 1)
+    shared = request.placement(
+        request.baseline, planned.at_once_of([each for each in files if each != BASELINE])
+    )
+    first = (
+        files[BASELINE].seconds * (1 + len(request.baseline.unfinished_prerequisites()))
+        if BASELINE in files
+        else 0
+    )
+    chains: dict[str, float] = defaultdict(float)
+    """By network, the runs that wait for one another. Copies can fill any gap."""
+    for name, each in files.items():
+        if name != BASELINE and not each.is_copy:
+            chains[name] += each.seconds / (2 if each.is_fallback else 1)
+    copies = [each for each in files.values() if each.is_copy]
+    for network in {each.network.name: each.network for each in copies}.values():
+        statistics = timing.statistics_seconds(network, planned.training_images, planned.scored_images)
+        if network.name == BASELINE and not chains:
+            first += timing.on_threads(statistics, alone)
+        else:
+            chains[network.name] += timing.on_threads(statistics, shared)
+    rounding = timing.on_threads(sum(each.seconds for each in copies), shared)
+    runs = first + max([*chains.values(), (sum(chains.values()) + rounding) / shared.concurrency])
+    tested = len(request.labels["test"]) + len(planned.photos or ())
+    measuring = sum(
+        timing.file_seconds(planned.files[name].network, len(request.labels["val"]), tested, alone)
+        for name in (*open_names, BASELINE)
+    )
+    return runs + measuring + _RAY_SECONDS * bool(open_names and not request.local)
