@@ -15,6 +15,7 @@ from ray.train.torch import TorchTrainer, get_device
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError, WorkerHealthCheckFailedError
 from ray.train.v2.api.config import FailureConfig
 
+from bitmill.cluster.allocator import keep_freed_memory
 from bitmill.cluster.environment import wait_minutes
 from bitmill.cluster.rendezvous import RendezvousConfig
 from bitmill.cluster.server import start_server
@@ -62,6 +63,7 @@ def train_in_trial(job: Job) -> Generator[Metrics, None, None]:
     if job.placement.workers > 1:
         yield from _fit_and_follow(job)
         return
+    keep_freed_memory()
     # The next trial of this process reuses the server's actor.
     server = ActorServer(_reused_actor()) if job.experiment.exchange.needs_server else LocalServer()
     try:
@@ -154,6 +156,7 @@ def _explained(error: WorkerGroupError, job: Job) -> Exception:
 
 
 def _work(job: Job, server: Server) -> None:
+    keep_freed_memory()
     context, device = ray.train.get_context(), get_device()
     if device.type == "cuda":
         torch.cuda.set_device(device)

@@ -43,12 +43,15 @@ def _row(result: Result, name: str) -> Result:
     return next(each for each in (result["baseline"], *result["ladder"]) if each["name"] == name)
 
 
+def in_metric(result: Result) -> str:
+    return " in balanced accuracy" * (result["metric"] != "top1")
+
+
 def file_conclusion(result: Result) -> str:
     answer, limits = result["answer"], describe_limits(result["under"])
     if closest := result["closest"]:
         costs = _asked_costs(result, _row(result, closest))
         return f"No file is {limits}. The closest is '{closest}', with {costs}."
-    in_metric = " in balanced accuracy" * (result["metric"] != "top1")
     if not answer:
         keep = ", so keep the baseline" * bool(result["baseline"]["fits"])
         files = f"file {limits}" if limits else "cheaper file"
@@ -62,14 +65,14 @@ def file_conclusion(result: Result) -> str:
             for whole, each in zip((math.floor, math.ceil), answer["interval"], strict=True)
         )
         interval = f"{100 * result['confidence']:g}% interval {low:.1f} to {high:.1f}; {_images(result)}"
-        score = f"{start}, and this file scores {answer['accuracy']:.1f}%{in_metric} ({interval})."
+        score = f"{start}, and this file scores {answer['accuracy']:.1f}%{in_metric(result)} ({interval})."
         if answer["name"] == BASELINE:
             return f"{score} It is the baseline, which is {limits} already."
         return f"{score} {lost_class_sentence(_row(result, answer['name']))}".strip()
     saving = f", {readable.times(result['saving'])} {COSTS[result['cost']].saving}" * (
         result["saving"] >= 1.1
     )
-    loss = f"at most {readable.points(readable.rounded_up(result['claimed_loss']))} worse{in_metric}"
+    loss = f"at most {readable.points(readable.rounded_up(result['claimed_loss']))} worse{in_metric(result)}"
     return f"{start}{saving}, and this file is {loss} than baseline.onnx ({_basis(result)})."
 
 
@@ -113,7 +116,7 @@ def file_remarks(result: Result) -> Iterator[str]:
     if count := result["to_label"]:
         gain = "a cheaper file" if result["answer"] else "a file"
         yield (
-            f"The files disagree on {readable.count(count, 'photo')} without a label, and those count as harm. "
+            f"The files disagree on {readable.count(count, 'photo')} without a label, which count as harm. "
             f"Labels could confirm {gain}: fill in to-label.csv, and repeat the command. "
             "It trains nothing."
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 from bitmill import readable
 from bitmill.costs import COSTS, LABELS
-from bitmill.report.render.file_text import file_conclusion, file_remarks
+from bitmill.report.render.file_text import file_conclusion, file_remarks, in_metric, lost_class_sentence
 from bitmill.stats.paired import one_seed_in
 
 _ACTIVITIES = {
@@ -58,7 +58,7 @@ def conclusion(result: dict[str, Any]) -> str:
         most = result["claimed_loss"]
         loss = "no worse" if most <= 0 else f"at most {_rounded_up(most)} worse"
         seeds = seeds_covered(result["seeds"], 1 - result["confidence"])
-        return f"{answer['name']}: {saving}, and {loss} for {seeds} ({_basis(result)})."
+        return f"{answer['name']}: {saving}, and {loss}{in_metric(result)} for {seeds} ({_basis(result)})."
     verdict = f"Not shown: no cheaper setting is confirmed within {readable.points(result['within'])}"
     return f"{verdict}, so keep the baseline. {_why(result)}"
 
@@ -71,6 +71,8 @@ def _why(result: dict[str, Any]) -> str:
         return f"A run of '{name}' failed, at {row['error']}"
     if row["collapse"]:
         return describe_collapse(row)
+    if lost := lost_class_sentence(row):
+        return lost
     if test["confirmed"]:
         return f"The accuracy of '{name}' holds, but when it was measured again it saved nothing."
     change = f"{'lost' if test['difference'] < 0 else 'gained'} {abs(test['difference']):.2f} points"
@@ -97,6 +99,8 @@ def _why_untested(result: dict[str, Any]) -> str:
         best = max(probed, key=lambda each: each["validation"]["difference"])
         if best["collapse"]:
             return describe_collapse(best)
+        if lost := lost_class_sentence(best):
+            return lost
         lost = f"Even '{best['name']}' lost {-best['validation']['difference']:.2f} points on validation"
         return f"{lost}, so more seeds or test images would not help."
     if failed := next((each for each in result["ladder"] if each["error"]), None):

@@ -11,10 +11,10 @@ from bitmill.labels.disagreements import read_labels
 from bitmill.runs.folder import run_id
 from bitmill.runs.minimize_file import MINIMIZE_FILE, MinimizeRecord, damaged
 from bitmill.search.minimize.file.files import Exported
-from bitmill.search.minimize.file.likeness import Classes
 from bitmill.search.minimize.file.plan import FilePlan
 from bitmill.search.minimize.file.procedure import UNLABELLED, Shortlist
 from bitmill.stats.paired import Groups
+from bitmill.stats.weights import Classes
 
 SHEET_FILE = "to-label.csv"
 

@@ -77,7 +77,7 @@ class Exported:
             return cls(request, run, own)
         path = request.home / _FOLDER / f"{run.folder.id}-{summary['weights_sha256'][:12]}.onnx"
         if not path.is_file():
-            export_weights(read_weights(run.folder.path), path)
+            export_weights(read_weights(run.folder.path), path, run.overrides)
         return cls(request, run, path)
 
     @cached_property
@@ -94,7 +94,7 @@ class Exported:
 
     def sizes(self, wanted: Iterable[str]) -> dict[str, float]:
         download = {DOWNLOAD_BYTES.name: len(self.download)} if DOWNLOAD_BYTES.name in wanted else {}
-        return {MODEL_BYTES.name: len(self.content)} | download
+        return {MODEL_BYTES.name: len(self.content), **download}
 
     def logits(self, split: str) -> Logits:
         data = self.request.planner.data(experiment := self.run.experiment)

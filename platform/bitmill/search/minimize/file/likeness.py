@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from bitmill.stats.weights import Classes, image_weights
+
 Logits = NDArray[np.float32]
-Classes = NDArray[np.int64]
 
 _SHARPNESS = 4
 """Logits are multiplied by it, so that only a near tie counts as part of a changed answer."""
@@ -23,12 +24,6 @@ def divergence(logits: Logits, reference: Logits) -> float:
     """Kullback and Leibler's, in nats for each image."""
     theirs = _log_shares(reference)
     return max(float((np.exp(theirs) * (theirs - _log_shares(logits))).sum(1).mean()), 0.0)
-
-
-def image_weights(labels: Classes, is_balanced: bool) -> NDArray[np.float64]:
-    """Each image's share of the accuracy."""
-    weights = 1 / np.bincount(labels)[labels] if is_balanced else np.ones(len(labels))
-    return weights / weights.sum()
 
 
 @dataclass(frozen=True)
@@ -47,7 +42,7 @@ class Likeness:
         """A rounded copy knows nothing that the baseline does not, so the baseline's probabilities stand in
         for the labels. That is far less noisy than the few images on which the two differ.
         """
-        weights = image_weights(labels, is_balanced)
+        weights = image_weights(len(labels), labels if is_balanced else None) / len(labels)
         ours, theirs = (100 * float(weights @ (each.argmax(1) == labels)) for each in (logits, baseline))
         gains = np.exp(_log_shares(logits, _SHARPNESS)) - np.exp(_log_shares(baseline, _SHARPNESS))
         truth = np.exp(_log_shares(baseline)) if is_copy else labels[:, None] == np.arange(logits.shape[1])

@@ -12,7 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from bitmill.config.minimize_settings import BASELINE, MinimizeSettings
-from bitmill.search.minimize.file.likeness import Classes, Likeness, Logits, divergence
+from bitmill.search.minimize.file.likeness import Likeness, Logits, divergence
 from bitmill.search.minimize.savings import is_cheaper
 from bitmill.stats.paired import Groups
 from bitmill.stats.two_files import (
@@ -22,6 +22,7 @@ from bitmill.stats.two_files import (
     pass_chance,
     showable_tolerance,
 )
+from bitmill.stats.weights import Classes
 
 UNLABELLED = -2
 """In a label's place. -1 is the label of a photo that shows none of the classes."""
@@ -225,9 +226,9 @@ class Procedure:
 
     def _lost_class(self, theirs: Classes, ours: Classes, truth: Classes, split: str) -> int | None:
         groups, known = self._evidence.groups(split), truth >= 0
-        correct = ((each == truth)[known] for each in (theirs, ours))
+        before, after = ((each == truth)[known] for each in (theirs, ours))
         groups = None if groups is None else groups[known]
-        return lost_class(*correct, truth[known], groups, self.within or 1.0, self._goal.alpha)
+        return lost_class(before, after, truth[known], groups, self.within or 1.0, self._goal.alpha)
 
     def _worth_labelling(self, names: list[str]) -> list[int]:
         """For the first of these files, and for as many more as fit into one sitting."""

@@ -19,6 +19,12 @@ class Run:
     experiment: Experiment
     folder: RunFolder
 
+    @property
+    def overrides(self) -> dict[str, str]:
+        """It may have finished before the unlabelled test photos were named, and would read them."""
+        photos = getattr(self.experiment.data, "unlabelled_test", None)
+        return {"data.unlabelled_test": str(photos)} if photos else {}
+
 
 class Runs:
     """A setting's run has an id only once those that it needs are finished."""
@@ -51,7 +57,7 @@ class Runs:
 
     def summary(self, name: str) -> Summary | None:
         """None unless it is finished."""
-        return (run := self.run(name)) and run.folder.finished_summary()
+        return run.folder.finished_summary() if (run := self.run(name)) else None
 
     def error(self, name: str) -> str | None:
         """Of a setting that failed by itself. The baseline's run is always tried again."""
@@ -59,7 +65,7 @@ class Runs:
             return None
         if failed := next(filter(self.error, self._needed(name).values()), None):
             return f"it needs '{failed}', which failed."
-        return self._refusals.get(name) or ((run := self.run(name)) and own_failure(run.folder))
+        return self._refusals.get(name) or (own_failure(run.folder) if (run := self.run(name)) else None)
 
     def is_open(self, name: str) -> bool:
         return not (self.summary(name) or self.error(name))

@@ -10,7 +10,7 @@ from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import BASELINE, Setting
 from bitmill.costs import DOWNLOAD_BYTES, LATENCY, MODEL_BYTES
 from bitmill.deployment.card import write_card
-from bitmill.deployment.measuring import is_exported
+from bitmill.deployment.exporting import export_weights
 from bitmill.experiment.schema import Experiment
 from bitmill.labels.disagreements import write_sheet
 from bitmill.runs.errors import ExportFailed
@@ -158,9 +158,11 @@ class FileSearch(Search):
         names = {"answer": "answer.yaml", "model": model, "download": "answer.onnx.gz"}
         if file.run.experiment.own_onnx:
             return names
-        if cost == MODEL_BYTES.name and is_exported(file.run.folder, folder / "answer.safetensors"):
+        weights = read_weights(file.run.folder.path)
+        if cost == MODEL_BYTES.name:
             names["weights"] = "answer.safetensors"
-        card = write_card(folder / model, read_weights(file.run.folder.path), claim=result["sentence"])
+            export_weights(weights, folder / names["weights"], file.run.overrides)
+        card = write_card(folder / model, weights, file.run.overrides, result["sentence"])
         return names | {"card": card.rename(folder / CARD_FILE).name}
 
     def write_others(self, folder: Path) -> dict[str, str]:

@@ -54,7 +54,11 @@ def describe_result(policy: MethodPolicy, status: str) -> dict[str, Any]:
     # Without an answer, these figures are of the setting that was put to the test first.
     decisive = answer["name"] if answer else next(iter(procedure.frozen), None) if is_finished else None
     found = procedure.tests.get(decisive or "")
-    is_open = found is not None and not procedure.answer and decisive not in procedure.collapses
+    is_open = (
+        found is not None
+        and not procedure.answer
+        and decisive not in (*procedure.collapses, *procedure.lost_classes)
+    )
     result: dict[str, Any] = {
         "claim": "method",
         "status": status,
@@ -149,6 +153,7 @@ def _row(policy: MethodPolicy, name: str) -> dict[str, Any]:
             "upper_bound": found.upper_bound(alpha),
             "confirmed": procedure.is_confirmed(name),
         }
+    lost = procedure.lost_classes.get(name)
     failed = next(filter(policy.error_of, _ended(policy, name)), None)
     return {
         "name": name,
@@ -157,6 +162,7 @@ def _row(policy: MethodPolicy, name: str) -> dict[str, Any]:
         "validation": validation,
         "test": test,
         "error": failed and f"seed {failed.seed}: {policy.error_of(failed)}",
+        "lost_class": None if lost is None else policy.planned.request.classes[lost],
         "collapse": collapse._asdict() if (collapse := procedure.collapses.get(name)) else None,
         "run_ids": _run_ids(policy, name),
     }
