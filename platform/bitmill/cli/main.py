@@ -529,7 +529,6 @@ def schema(as_json: Json = False) -> None:
 
 
 def main() -> None:
-    keep_freed_memory()
     gc.set_threshold(50_000)  # At the default, a fifth of the start goes into rescanning what was imported.
     atexit.register(gc.freeze)  # And the exit would scan it all again.
     app(prog_name="bitmill")

@@ -11,7 +11,19 @@ from bitmill.cli.tables import plain_table, say, short_path
 from bitmill.report.analysis.search_result import SearchResult
 from bitmill.report.render.search_view import describe_changes, ladder_rows, setbacks
 
-_FILES = {"answer": "Settings", "model": "Model", "figure": "Figure"}
+_FILES = {
+    "answer": "Settings",
+    "model": "Model",
+    "figure": "Figure",
+    "download": "Download",
+    "card": "Model card",
+}
+_FILES |= {
+    "weights": "Weights",
+    "baseline": "Baseline",
+    "to_label": "To label",
+    "photos_to_label": "Photos to label",
+}
 _STYLES = {"answer": "bold", "not tried": "dim"}
 _LEGEND = "Differences are in points of accuracy against the baseline. The bound is the test's lower limit."
 

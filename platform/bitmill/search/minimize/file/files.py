@@ -82,6 +82,10 @@ class Exported:
 
     @cached_property
     def content(self) -> bytes:
+        if self.run.experiment.own_onnx:  # It may be gzipped, or have its weights in another file.
+            from bitmill.inference.onnx_import.content import read_content
+
+            return read_content(self.path).graph
         return self.path.read_bytes()
 
     @cached_property
