@@ -96,6 +96,13 @@ def test_it_is_scored_shrunk_and_fine_tuned_and_its_runs_need_no_original():
     assert packed["test/top1"] == rounded["metrics"]["test/top1"]
 
 
+def test_its_bits_are_chosen_to_fit_a_size():
+    write_onnx(network())
+    fitted = train(**OWN, recipe={"name": "post-training", "max_bytes": 5800})
+    assert bitmill.export(fitted["run_dir"], "small.onnx")["bytes"] <= 5800
+    assert min(fitted["chosen_bits"].values()) < 8
+
+
 def test_its_convolutions_can_run_on_integers():
     layers = (nn.Conv2d(1, 8, 3), nn.ReLU6(), nn.MaxPool2d(2), nn.Conv2d(8, 8, 3), nn.ReLU(), nn.Flatten())
     write_onnx(nn.Sequential(*layers, nn.Linear(8, 10)))
