@@ -16,7 +16,7 @@ def resized(experiment: Experiment, side: int, size: int) -> Changes:
 
 
 def post_training(experiment: Experiment, settings: Changes) -> Changes:
-    if experiment.recipe.takes == "classifier":  # It already starts from the float run.
+    if experiment.recipe.takes == "classifier" and experiment.is_trained:  # It starts from the float run.
         undone: Changes = {"max_bytes": None, "max_download_bytes": None}
         if "max_download_bytes" in settings:
             undone |= {"rounding": "gptq", "activation_bits": "auto", "per_channel": True, "grid": "zero"}

@@ -1,4 +1,4 @@
-"""`bitmill minimize` on real runs."""
+"""`bitmill minimize` on real runs, for a claim about a method."""
 
 import errno
 import json
@@ -30,9 +30,10 @@ from bitmill.report.render.minimize_text import conclusion
 from bitmill.runs.attempt import claim
 from bitmill.runs.minimize_file import ImageSample, is_searching, searching
 from bitmill.runs.placement import Placement
-from bitmill.search.minimize.method.policy import MinimizePolicy
+from bitmill.search.minimize.method.plan import MethodPlan
+from bitmill.search.minimize.method.policy import MethodPolicy
 from bitmill.search.minimize.method.result import describe_plan
-from bitmill.search.minimize.plan import MinimizePlan
+from bitmill.search.minimize.request import Request
 from bitmill.training.replicas.replica import Replica
 from support.command import wait_for
 from support.experiments import TINY, folder_of, settings_of, train, write
@@ -53,6 +54,10 @@ def savefig(monkeypatch):
 def minimize(block=None, out="runs", **settings):
     goal = SEARCH["minimize"] | (block or {})
     return bitmill.minimize(SEARCH | {"epochs": 1} | settings | {"minimize": goal}, out=out, local=True)
+
+
+def method_plan(*given, **named):
+    return MethodPlan(Request(*given, **named))
 
 
 def command(*arguments):
@@ -130,10 +135,10 @@ def test_a_killed_search_comes_to_the_same_answer_and_keeps_its_frozen_list():
     search, record = partial(minimize, block), Path("runs/tiny/minimize.json")
     script = """
         import signal, bitmill
-        from bitmill.search.minimize.method.policy import MinimizePolicy
+        from bitmill.search.minimize.method.policy import MethodPolicy
 
-        freeze = MinimizePolicy.freeze
-        MinimizePolicy.freeze = lambda *given: (freeze(*given), signal.pause())
+        freeze = MethodPolicy.freeze
+        MethodPolicy.freeze = lambda *given: (freeze(*given), signal.pause())
         bitmill.minimize("e.yaml", local=True)
     """
     write("e.yaml", to_yaml(SEARCH | {"epochs": 1, "minimize": SEARCH["minimize"] | block}))
@@ -204,8 +209,8 @@ def photo_search():
 
 
 def before_the_confirmation(patch, change):
-    freeze = MinimizePolicy.freeze
-    patch.setattr(MinimizePolicy, "freeze", lambda *given: (change(), freeze(*given))[1])
+    freeze = MethodPolicy.freeze
+    patch.setattr(MethodPolicy, "freeze", lambda *given: (change(), freeze(*given))[1])
 
 
 @pytest.mark.parametrize("moved_to", ["photos/test/b/9.jpg", "elsewhere.jpg"])
@@ -383,8 +388,8 @@ def test_runs_that_the_baseline_or_a_setting_needs_are_trained_first():
 def test_check_shows_each_costs_own_ladder_and_warns_of_too_few_images(
     cost, settings, cheapest, left_out, key, monkeypatch
 ):
-    monkeypatch.setattr("bitmill.search.minimize.plan.hardware_name", lambda: "a processor")
-    search = MinimizePlan(read_source(TINY | settings, {"minimize.cost": cost}), "runs", local=True)
+    monkeypatch.setattr("bitmill.search.minimize.method.plan.hardware_name", lambda: "a processor")
+    search = method_plan(read_source(TINY | settings, {"minimize.cost": cost}), "runs", local=True)
     assert search.key() == key  # Under another, a stored search would lose its frozen list and its latencies.
     planned = describe_plan(search)
     assert planned["ladder"][-1]["name"].startswith(cheapest) and len(planned["left_out"]) == left_out
@@ -401,7 +406,7 @@ def test_check_prices_a_setting_as_its_run_does_and_an_override_is_part_of_the_b
     ).stdout
     assert "4 bits" in shown and "Too little power" in shown and "in about 17 runs" in shown
     block = {"cost": "labels", "ladder": [{"data.label_budget": 40}]}
-    planned = MinimizePlan(read_source(SEARCH | {"minimize": block}), "runs", local=True)
+    planned = method_plan(read_source(SEARCH | {"minimize": block}), "runs", local=True)
     for each in planned.settings.values():
         run = bitmill.run(each.plan.experiment.resolved(), local=True)
         assert folder_of(run) == each.plan.folder and run["metrics"]["labels"] == each.cost
@@ -442,7 +447,7 @@ def test_a_setting_that_saves_nothing_is_left_out_under_each_of_its_names():
     goal = {"cost": "bytes/up", "ladder": {"long": {"epochs": 3}, "again": {"epochs": 3}}}
     source = read_source(TINY | {"epochs": 1, "exchange": {"users": 2}, "minimize": goal})
     with pytest.raises(bitmill.InputError, match=r"(?s)long: it saves nothing.*again: it saves nothing"):
-        MinimizePlan(source, "runs", local=True)
+        method_plan(source, "runs", local=True)
 
 
 def test_leaked_photos_are_left_out_groups_are_counted_and_every_view_says_so(monkeypatch):
@@ -483,7 +488,7 @@ def test_images_that_foreign_weights_may_have_met_confirm_nothing():
 
 
 def test_fewer_labels_are_drawn_blindly_and_the_answer_says_what_it_left_uncounted():
-    resolved = MinimizePlan(
+    resolved = method_plan(
         read_source(settings_of(TINY).resolved(), {"minimize.cost": "labels"}), "runs", True
     )
     assert {resolved.settings[name].plan.experiment.data.label_choice for name in resolved.names} == {
@@ -495,12 +500,12 @@ def test_fewer_labels_are_drawn_blindly_and_the_answer_says_what_it_left_uncount
     assert found["answer"]["changes"]["data.label_choice"] == "uniform"
     assert any("same trained" in each for each in found["notes"])
     asked = {"cost": "labels", "ladder": {"few": {"data.label_budget": 50, "data.label_choice": "balanced"}}}
-    planned = MinimizePlan(read_source(TINY | {"minimize": asked}), "runs", True)
+    planned = method_plan(read_source(TINY | {"minimize": asked}), "runs", True)
     assert planned.settings["few"].plan.experiment.data.label_choice == "balanced"
 
 
 def test_a_frozen_backbones_small_first_layer_keeps_its_bits():
-    planned = MinimizePlan(
+    planned = method_plan(
         read_source(TINY | {"model": "cnn", "freeze": "backbone", "recipe": "supervised"}), "runs", True
     )
     assert planned.settings["2 bits, post-training"].plan.experiment.resolved()["recipe"]["layer_bits"] == {
@@ -511,7 +516,7 @@ def test_a_frozen_backbones_small_first_layer_keeps_its_bits():
 def test_rungs_that_differ_only_in_their_bits_are_timed_once_and_each_is_weighed(monkeypatch):
     timed, estimate = [], Replica.estimate
     monkeypatch.setattr(Replica, "estimate", lambda self: timed.append(self) or estimate(self))
-    planned = MinimizePlan(read_source(TINY), "runs", local=True)
+    planned = method_plan(read_source(TINY), "runs", local=True)
     trained = [planned.settings[f"{bits} bits, trained"] for bits in (4, 3, 2)]
     assert len(timed) == 3  # The baseline, 4 bits and binary weights.
     assert len({each.seconds for each in trained}) == 1 and trained[0].seconds > 0
@@ -526,7 +531,7 @@ def test_a_timing_of_the_baseline_serves_again_unless_short_steps_had_more_threa
     planner, placement = Planner(source, "runs", local=True), Placement(1, threads, "cpu")
     plan = planner.plan()
     found = estimate_run(plan, planner.data(plan.experiment), Placement(1, 1, "cpu"), torch.device("cpu"))
-    planned = MinimizePlan(source, "runs", True, (replace(found, seconds=seconds), placement))
+    planned = method_plan(source, "runs", True, (replace(found, seconds=seconds), placement))
     assert (planned.baseline.seconds == threads * seconds) == is_used
     assert planned.baseline.cost == found.model_bytes
 
@@ -544,6 +549,7 @@ def test_the_sentence_rounds_against_the_answer_and_says_what_it_rests_on():
         "saving": 7.99,
         "claimed_loss": 0.701,
         "inherited_labels": 0,
+        "metric": "top1",
     }
     result |= {"confidence": 0.95, "seeds": 5, "test_images": 4000, "test_groups": 4000, "confirmations": 1}
     claim = "x: 7.9x smaller, and at most 0.71 points worse for"
