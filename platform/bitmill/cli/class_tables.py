@@ -50,7 +50,7 @@ def show_init(console: Console, found: dict[str, Any]) -> None:
     console.print(table)
     say(console, *found["remarks"])
     file = short_path(found["file"])
-    say(console, f"Wrote {file}. Next: {shlex.join(['bitmill', 'run', file])}", style="bold")
+    say(console, f"Wrote {file}. Next: {shlex.join(['bitmill', 'minimize', file])}", style="bold")
 
 
 def show_suggestion(console: Console, found: dict[str, Any]) -> None:

@@ -43,6 +43,7 @@ from bitmill.cli.options import (
 )
 from bitmill.cli.output import answer
 from bitmill.cli.progress import watch
+from bitmill.cluster.allocator import keep_freed_memory
 from bitmill.cluster.driver_process import DriverProcess
 from bitmill.cluster.launcher_file import check_launcher_file, describes_cluster
 from bitmill.config.grid import read_grid, require_grid
@@ -202,10 +203,10 @@ def minimize(
     mirror: Mirror = None,
     as_json: Json = False,
 ) -> None:
-    """Find the cheapest setting that is shown to be nearly as accurate as the experiment as written.
+    """Find the smallest file that is shown to be nearly as accurate as the experiment as written.
 
-    For example, `bitmill minimize my.yaml --cost model_bytes --within 1` finds the smallest model that
-    is shown to lose less than 1 point of accuracy. After Ctrl-C or a crash, the same command resumes.
+    `--under 500kB` asks for the most accurate file that fits, and `--cost` lowers another cost.
+    After Ctrl-C or a crash, the same command resumes.
     """
 
     def work(console: Console) -> Any:
@@ -529,6 +530,7 @@ def schema(as_json: Json = False) -> None:
 
 
 def main() -> None:
+    keep_freed_memory()
     gc.set_threshold(50_000)  # At the default, a fifth of the start goes into rescanning what was imported.
     atexit.register(gc.freeze)  # And the exit would scan it all again.
     app(prog_name="bitmill")

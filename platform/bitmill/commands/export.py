@@ -64,7 +64,8 @@ def export(
     if as_float and qdq:
         raise InputError("stores the weights as int8, and --float as float32. Keep one.", "--qdq")
     typed = read_source({}, overrides).overrides
-    if fixed := [each for each in typed if each.target not in (("model",), ("data", "root"))]:
+    allowed = ("model",), ("data", "root"), ("data", "unlabelled_test")
+    if fixed := [each for each in typed if each.target not in allowed]:
         raise InputError("cannot be changed in an export.", ".".join(fixed[0].path), fixed[0].origin)
     if card:
         card_place(target)  # It may refuse, and should do so before the work.

@@ -21,15 +21,16 @@ from bitmill.data.photos.folder import Folder
 from bitmill.data.pictures.decode import BadImage, decode
 from bitmill.data.splitting.holding_out import held_out_by_default
 from bitmill.experiment.reading import read_experiment
+from bitmill.experiment.small_models import LARGE, fine_tuning
 from bitmill.stats.power import unpaired_resolution
 
-PRETRAINED = "timm/resnet18.a1_in1k"
+_PROBED = "timm/resnet18.a1_in1k"
+_STEPS_FROM_SCRATCH = 3000
 _SAMPLED_IMAGES = 32
 _LONG, _VERY_LONG = 1.6, 2
 """A typical picture's aspect, or that of one in ten, from which the centre shows too little."""
 _TYPICAL_ACCURACY = 0.9
 _IMBALANCED = 3
-_FEWEST_TO_PICK_AN_EPOCH = 500
 _FEWEST_TO_FINE_TUNE = 8
 """Labels for each class. With fewer, fine-tuning is not shown to beat a probe, which takes seconds."""
 _PATH_KEYS = ("root", "train", "val", "test", "unlabelled", "unlabelled_test", "init_from", "model", "name")
@@ -119,7 +120,7 @@ def _data_settings(given: Folder, scratch: bool) -> dict[str, Any]:
     is_whole = given.view == "whole" or (are_long and not (given.view or given.val_resize or given.crop_pct))
     if is_whole:
         side = np.median(np.max(sizes, 1))
-    # A pretrained ResNet shrinks its input 32-fold, so small images are enlarged for it.
+    # A pretrained network shrinks its input 32-fold, so small images are enlarged for it.
     least, most = (8, 64) if scratch else (64, 224 if this_machine().nodes[0].gpus else 128)
     size = given.image_size if "image_size" in given.model_fields_set else int(min(most, max(least, side)))
     chosen: dict[str, Any] = {"image_size": size}
@@ -154,9 +155,6 @@ def _settings(
     images, are_tiny = len(data.train), "val_resize" in chosen
     if images < 4 and not own:
         raise InputError(f"has only {images} images left to train on. Add more.", "data")
-    batch_size = 64 if images > 5000 else min(16 if images < 1000 else 32, max(1, images // 2))
-    steps, fewest_epochs, most_epochs = (3000, 30, 100) if scratch else (240, 5, 30)
-    epochs = min(most_epochs, max(fewest_epochs, math.ceil(steps / (images // batch_size))))
     is_whole = data.train.framing.view == "whole"
     # A small crop of a long picture would often miss what shows its class.
     augment = {"min_area": 0.7 if are_tiny or is_whole else 0.35, "flip": not are_tiny}
@@ -164,21 +162,28 @@ def _settings(
     augment |= {key: each for key, each in given.augment.resolved().items() if each != default[key]}
     source = {"name": "folder", **{key: each for key, each in typed.items() if key != "augment"}}
     source |= {key: list(each) if isinstance(each, tuple) else each for key, each in chosen.items()}
-    model = "resnet20" if scratch else {"name": PRETRAINED, "pretrained": True}
-    if data.pool and not (scratch or own) and images < _FEWEST_TO_FINE_TUNE * len(data.classes):
-        return {"data": source, "recipe": "label-propagation", "model": model}
-    few_labels = (
-        {"recipe": "fixmatch", "steps_per_epoch": max(1, steps // epochs)} if data.pool and scratch else {}
+    training = fine_tuning(images, len(data.val))
+    if own:
+        del training["recipe"]
+        training = own.settings | training | {"optimizer": {"name": "adamw", "lr": own.rate}, "epochs": 0}
+    elif scratch:
+        training = _from_scratch(training, images, has_unlabelled=bool(data.pool))
+    elif data.pool and images < _FEWEST_TO_FINE_TUNE * len(data.classes):
+        return {"data": source, "recipe": "label-propagation", "model": {"name": _PROBED, "pretrained": True}}
+    else:
+        training = LARGE.settings() | training
+    return {"data": source | {"augment": augment}} | training
+
+
+def _from_scratch(fine_tuning: dict[str, Any], images: int, has_unlabelled: bool) -> dict[str, Any]:
+    epochs = min(100, max(30, math.ceil(_STEPS_FROM_SCRATCH / (images // fine_tuning["batch_size"]))))
+    recipe = (
+        {"recipe": "fixmatch", "steps_per_epoch": _STEPS_FROM_SCRATCH // epochs} if has_unlabelled else {}
     )
-    return {
-        "data": source | {"augment": augment},
-        **few_labels,
-        **(own.settings if own else {"model": model}),
-        "optimizer": {"name": "adamw", "lr": own.rate if own else 3e-3 if scratch else 1e-3},
-        "schedule": {"name": "cosine", "per_step": True, "warmup_share": 0.2},
-        "epochs": 0 if own else epochs,
-        "batch_size": batch_size,
-    } | ({"validation": {"keep": "last"}} if len(data.val) < _FEWEST_TO_PICK_AN_EPOCH else {})
+    kept = {key: each for key, each in fine_tuning.items() if key != "recipe"}
+    return (
+        recipe | {"model": "resnet20"} | kept | {"optimizer": {"name": "adamw", "lr": 3e-3}, "epochs": epochs}
+    )
 
 
 def _describe(data: ImageData) -> dict[str, Any]:
@@ -230,10 +235,12 @@ def _commented(settings: dict[str, Any], found: dict[str, Any], scratch: bool) -
         "val_size": "Training images held out for validation",
         "augment": "Turn flip off if left and right matter, as in text",
         "model": "From random weights" if scratch else "ImageNet weights, fetched once",
-        "recipe": "It learns from the unlabelled images too",
+        "freeze": "The first stages stay as they are, which is quicker",
         "schedule": "The rate rises, then falls, at each step",
         "validation": "So few validation images would pick the best epoch by luck",
     }
+    if isinstance(settings.get("recipe"), str):
+        comments["recipe"] = "It learns from the unlabelled images too"
     if settings.get("epochs") == 0:
         comments["model"] = "Your own"
         comments["optimizer"] = "A low rate, to fine-tune it. A new model needs a higher one"

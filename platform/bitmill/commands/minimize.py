@@ -52,9 +52,10 @@ def minimize(
     mirror: str | None = None,
     watch: ProgressDisplay = no_display,
 ) -> dict[str, Any]:
-    """Find the cheapest setting that is shown to lose less than `within` points of the experiment's accuracy.
+    """Find the cheapest file or method that is shown to lose less than `within` points of accuracy.
 
-    It searches on validation, and then confirms its pick once, with fresh seeds and the test split.
+    It searches on validation, and then tests once. For a size or a latency it tests the ONNX files that it
+    leaves. For other costs, or with `minimize.seeds`, it tests the method with fresh seeds.
 
     Args:
         experiment: A YAML file, a run folder, a shipped experiment's name, or a dictionary of settings.
@@ -73,7 +74,8 @@ def minimize(
     Returns:
         The `sentence`, whether a setting was `confirmed`, its `saving` as a ratio, its `difference` from the
         baseline in points, the lower `bound` of that, and the number of `runs`. `baseline` and `answer` each
-        have their `settings` and `cost`. `answer` is None if no setting was shown to hold.
+        have their `settings`, `cost` and `accuracy`. `answer` is None if no setting was shown to hold.
+        `claim` is `file` or `method`, and `files` has the paths of what the search left.
 
     Raises:
         InputError: The input is wrong, or could give no sound answer.
@@ -83,7 +85,7 @@ def minimize(
         Interrupted: A signal stopped the search, and the same call continues it.
 
     Example:
-        >>> mine = {"data": "digits", "model": "fcn", "epochs": 2, "minimize": {"seeds": 3}}
+        >>> mine = {"data": "digits", "model": "fcn", "epochs": 2}
         >>> eight_bits = {"init_from": "baseline", "recipe": {"name": "post-training", "bits": 8}}
         >>> found = bitmill.minimize(mine, {"minimize.ladder": [eight_bits]}, within=5, local=True)
         >>> found["confirmed"], found["saving"] > 3

@@ -120,7 +120,7 @@ def _component(about: dict[str, Any], key: str) -> str | None:
     """The name of its `model` or its `data`. A plug-in's is a path, and says nothing to others."""
     block = about["settings"][key]
     name = str(block["name"] if isinstance(block, dict) else block)
-    return None if names_plugin(name) or name == "folder" else name
+    return None if names_plugin(name) or name == "folder" or name.endswith(".onnx") else name
 
 
 def _front_matter(
@@ -156,12 +156,12 @@ def _front_matter(
 
 def _introduction(file: Path, usage: Usage, about: dict[str, Any]) -> Iterator[str]:
     yield f"# {markdown_text(file.name)}"
-    model = markdown_text(_component(about, "model") or "a model of its author's own")
+    model = markdown_text(_component(about, "model") or "its author's own")
     what = (
         f"sorts images into {len(usage.classes):,} classes" if usage.classes else "turns images into features"
     )
     yield (
-        f"This file {what}. Its architecture is {model}, and it was trained and exported with bitmill. "
+        f"This file {what}. Its architecture is {model}, and it was exported with bitmill. "
         f"It has {file.stat().st_size:,} bytes, and its SHA-256 is `{_digest(file)}`."
     )
     if usage.is_gzipped:

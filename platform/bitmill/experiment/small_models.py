@@ -42,7 +42,7 @@ def fine_tuning(images: int, validation_images: int) -> dict[str, Any]:
     return {
         "recipe": {"name": "supervised", "label_smoothing": 0.1},
         "optimizer": {"name": "adamw", "lr": 1e-3},
-        "schedule": {"name": "cosine", "per_step": True, "warmup_share": 0.1},
+        "schedule": {"name": "cosine", "per_step": True, "warmup_share": 0.2},
         "epochs": min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, epochs)),
         "batch_size": batch_size,
     } | ({"validation": {"keep": "last"}} if validation_images < _FEWEST_TO_PICK_AN_EPOCH else {})

@@ -13,7 +13,7 @@ from bitmill.config.plugins import names_plugin
 from bitmill.config.sources import ExperimentSource, expand_path, read_source
 from bitmill.inference.onnx_import.model import OnnxModel
 
-PATH_KEYS = {"root", "train", "val", "test", "unlabelled", "systems"}
+PATH_KEYS = {"root", "train", "val", "test", "unlabelled", "unlabelled_test", "systems"}
 """Under `data`. Their files stay where they are, so the cluster must have them."""
 _BLOCKS_OF_SETTINGS: tuple[list[str], ...] = (
     [],

@@ -6,7 +6,7 @@ from bitmill.data.cache import short_hash
 from bitmill.data.images import ImageData, Split
 from bitmill.experiment.schema import Experiment
 
-_NO_EFFECT_ON_IMAGES = ("label_budget", "label_choice", "augment", "loader_workers")
+_NO_EFFECT_ON_IMAGES = ("label_budget", "label_choice", "augment", "loader_workers", "unlabelled_test")
 
 
 def image_key(experiment: Experiment, data: ImageData, split: Split) -> tuple[tuple[object, ...], str]:

@@ -77,7 +77,10 @@ def smaller_images(network: Network, baseline: Network, data: ImageData, is_last
         for side in (network.side * 3 // 4, network.side // 2):
             yield f"{side} pixels", resized(network.experiment, network.side, side)
         return
-    if network.multiplications > _LIGHTER * LARGE.multiplications and not is_last:
+    is_heavy = network.multiplications > _LIGHTER * LARGE.multiplications and not is_last
+    if (
+        is_heavy or network.experiment.own_onnx
+    ):  # That has no batch-norms left, and these rates would wreck it.
         return
     training = fine_tuning(len(data.train), len(data.val))
     training |= {"epochs": training["epochs"] // 2, "distillation": {"weight": 0.9}}
