@@ -123,7 +123,7 @@ def test_a_search_that_is_stopped_or_killed_comes_to_the_same_answer(monkeypatch
     )
     shutil.rmtree("runs/tiny/.files")
     assert comparable(minimize(block)) == comparable(minimize(block, out="unbroken"))
-    file.write_text(json.dumps(record | {"frozen": dict.fromkeys(record["frozen"], ["8 bits"])}))
+    file.write_text(json.dumps(record | {"frozen": {key: ["8 bits"] for key in record["frozen"]}}))
     assert minimize(block)["answer"]["name"] == "8 bits"
 
 

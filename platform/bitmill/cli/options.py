@@ -60,7 +60,7 @@ Within = Annotated[
     typer.Option(
         metavar="POINTS",
         help="How many percentage points of accuracy a cheaper setting may lose. "
-        "The default is the file's minimize.within, or else 1.",
+        "The default is the file's minimize.within, or else the fewest that the test images can show.",
     ),
 ]
 Under = Annotated[

@@ -157,7 +157,7 @@ def _settings(
         raise InputError(f"has only {images} images left to train on. Add more.", "data")
     is_whole = data.train.framing.view == "whole"
     # A small crop of a long picture would often miss what shows its class.
-    augment = {"min_area": 0.7 if are_tiny or is_whole else 0.35, "flip": not are_tiny}
+    augment = {"min_area": 0.7 if are_tiny or is_whole else 0.6, "flip": not are_tiny}
     default = Folder.model_fields["augment"].default.resolved()
     augment |= {key: each for key, each in given.augment.resolved().items() if each != default[key]}
     source = {"name": "folder", **{key: each for key, each in typed.items() if key != "augment"}}
@@ -172,6 +172,8 @@ def _settings(
         return {"data": source, "recipe": "label-propagation", "model": {"name": _PROBED, "pretrained": True}}
     else:
         training = LARGE.settings() | training
+        if not (is_whole or {"val_resize", "crop_pct"} & source.keys()):
+            source["crop_pct"] = 1.0  # As wide as these crops are in training.
     return {"data": source | {"augment": augment}} | training
 
 
@@ -227,6 +229,7 @@ def _describe(data: ImageData) -> dict[str, Any]:
 def _commented(settings: dict[str, Any], found: dict[str, Any], scratch: bool) -> str:
     comments = {
         "image_size": "Larger is slower, and often better",
+        "crop_pct": "Photos are scored on the largest square from their centre",
         "val_resize": "Small images are validated whole",
         "view": "`whole` stretches all of a picture to a square, and `centre` cuts one out",
         "background": "What transparent pictures are laid on",

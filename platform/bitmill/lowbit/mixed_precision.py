@@ -4,7 +4,9 @@ HAWQ weighs a layer's rounding error by the trace of the loss's Hessian. Here ea
 how far it moves the network's outputs, which needs no labels.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import torch
@@ -60,8 +62,22 @@ def least_error_within(
     one_each = LinearConstraint(np.kron(np.eye(rows), np.ones(columns)), 1, 1)
     for slack in (0, *(budget * 10.0**-power for power in (7, 5, 3))):  # For the same reason.
         fits = LinearConstraint(lengths.reshape(1, -1), ub=budget - slack)
-        result = milp(costs.ravel(), integrality=1, bounds=Bounds(0, 1), constraints=[one_each, fits])
+        with _without_standard_output():
+            result = milp(costs.ravel(), integrality=1, bounds=Bounds(0, 1), constraints=[one_each, fits])
         chosen = result.x.reshape(rows, columns).argmax(1) if result.success else np.zeros(rows, int)
         if lengths[np.arange(rows), chosen].sum() <= budget:
             return chosen.tolist()
     return [0] * rows
+
+
+@contextmanager
+def _without_standard_output() -> Iterator[None]:
+    """HiGHS sometimes prints a line of its own, whatever its options. That would spoil `--json`."""
+    real, nowhere = os.dup(1), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    try:
+        yield
+    finally:
+        os.dup2(real, 1)
+        os.close(real)
+        os.close(nowhere)

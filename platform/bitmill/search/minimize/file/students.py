@@ -41,7 +41,7 @@ def students_of(
     for model in _worth_training(baseline, goal, cost, is_roundable):
         # A larger image makes up for fewer weights, and adds no byte to the file.
         side = max(baseline.side, _SMALLEST_SIDE)
-        side = min(side if model is LARGE else 32 * math.ceil(1.2 * side / 32), _USUAL_SIDE)
+        side = min(side if model is LARGE else 32 * math.ceil(1.5 * side / 32), _USUAL_SIDE)
         settings = model.settings() | fine_tuning(len(data.train), len(data.val))
         settings["model"].setdefault("stages", None)  # The baseline's would be taken over.
         changes = _in_place_of(baseline.experiment, settings) | {"init_from": None, "teacher": BASELINE}
