@@ -128,14 +128,15 @@ def test_a_search_that_is_stopped_or_killed_comes_to_the_same_answer(monkeypatch
 
 
 def test_a_setting_that_fails_spoils_no_other():
-    ladder = {"diverges": {"model": "mlp-20", "optimizer.lr": 1e30}} | EIGHT_BITS["ladder"]
+    ladder = {"diverges": {"data.image_size": 4, "optimizer.lr": 1e30}} | EIGHT_BITS["ladder"]
     found = minimize({"ladder": ladder, "within": 10})
     assert found["answer"]["name"] == "8 bits" and "diverged" in found["ladder"][-1]["error"]
 
 
 def test_anyones_onnx_file_is_the_baseline_as_it_is():
     write_onnx(bitmill.load((run := train(**DIGITS | {"name": "theirs"}))["run_dir"]).network)
-    settings = DIGITS | {"model": "mine.onnx", "epochs": 0}
+    known = settings_of(DIGITS).load_data().normalization
+    settings = DIGITS | {"model": "mine.onnx", "epochs": 0, "data": DIGITS["data"] | vars(known)}
     found = minimize({"within": 5, "max_runs": 2}, settings)
     assert found["answer"]["name"] == "8 bits" and found["saving"] > 3
     assert Path(found["files"]["baseline"]).read_bytes() == Path("mine.onnx").read_bytes()

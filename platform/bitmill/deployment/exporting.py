@@ -56,8 +56,9 @@ def export_weights(
     overrides: Overrides = (),
     form: Literal["float", "qdq"] | None = None,
     takes_pixels: bool = False,
+    warns: bool = True,
 ) -> dict[str, Any]:
-    """Returns what `bitmill.export` does."""
+    """Returns what `bitmill.export` does. Without `warns`, the caller measures and scores the file itself."""
     run = Trained.of(weights, overrides, needs_data=names_data(overrides))
     if not isinstance(weights, Checkpoint | PackedWeights) or weights.format is format_named(target):
         raise InputError(f"{weights.file} is no run or checkpoint of bitmill's, so it cannot be packed.")
@@ -94,7 +95,7 @@ def export_weights(
     state = packed.with_float_inputs().state
     floats = sum(each.numel() for each in state.values() if each.is_floating_point())
     agreeing = int((got.argmax(1) == expected.argmax(1)).sum())
-    if agreeing < _USUAL_AGREEMENT * len(images):
+    if warns and agreeing < _USUAL_AGREEMENT * len(images):
         changed = f"The file changes the answer for {len(images) - agreeing} of {len(images)} images."
         log.warning("%s Score it with bitmill eval before you publish.", changed)
     check: dict[str, Any] = {
@@ -105,7 +106,8 @@ def export_weights(
     }
     if preparation and isinstance(network, OnnxNetwork) and (files := checked.val.subset(samples).files):
         check["pixels"] = agreement_on_photos(network, preparation.framing, files, got)
-    _warn_of_budgets(run, target, len(draft.content))
+    if warns:
+        _warn_of_budgets(run, target, len(draft.content))
     sizes = {"bytes": len(draft.content), "float_bytes": 4 * floats}
     result = {"file": str(target), **sizes, "check": check, **draft.report}
     if result.get("float_layers") and not packed.input_bits:

@@ -41,7 +41,7 @@ def fine_tuning(images: int, validation_images: int) -> dict[str, Any]:
     epochs = math.ceil(_STEPS / (images // batch_size))
     return {
         "recipe": {"name": "supervised", "label_smoothing": 0.1},
-        "optimizer": {"name": "adamw", "lr": 1e-3},
+        "optimizer": {"name": "adamw", "lr": 2e-3},
         "schedule": {"name": "cosine", "per_step": True, "warmup_share": 0.2},
         "epochs": min(_MOST_EPOCHS, max(_FEWEST_EPOCHS, epochs)),
         "batch_size": batch_size,

@@ -77,7 +77,7 @@ class Exported:
             return cls(request, run, own)
         path = request.home / _FOLDER / f"{run.folder.id}-{summary['weights_sha256'][:12]}.onnx"
         if not path.is_file():
-            export_weights(read_weights(run.folder.path), path, run.overrides)
+            export_weights(read_weights(run.folder.path), path, run.overrides, warns=False)
         return cls(request, run, path)
 
     @cached_property

@@ -84,7 +84,7 @@ def smaller_images(network: Network, baseline: Network, data: ImageData, is_last
         return
     training = fine_tuning(len(data.train), len(data.val))
     training |= {"epochs": training["epochs"] // 2, "distillation": {"weight": 0.9}}
-    training["optimizer"]["lr"] /= 2
+    training["optimizer"]["lr"] /= 4
     changes = network.changes | _in_place_of(baseline.experiment, training, kept=("freeze", "group_norm"))
     shares = _SHARES_OF_SIDE[network.name != BASELINE :]
     for side in dict.fromkeys(16 * round(network.side * share / 16) for share in shares):
@@ -103,13 +103,18 @@ def _in_place_of(experiment: Experiment, settings: Changes, kept: tuple[str, ...
         theirs, ours = getattr(experiment, key), settings.get(key)
         if isinstance(ours, dict):
             is_merged = not isinstance(theirs, Component) or theirs.name == ours["name"]
-            changes[key] = (_defaults(theirs) if is_merged else {}) | ours
+            changes[key] = (_undoing(theirs, type(theirs).model_construct()) if is_merged else {}) | ours
         elif ours is None and theirs != field.default:
-            changes[key] = field.default.resolved() if isinstance(field.default, Settings) else field.default
+            changes[key] = _undoing(theirs, field.default)
     return changes
 
 
-def _defaults(settings: Settings) -> dict[str, Any]:
-    """For those of its keys that have another value."""
-    now, usual = settings.resolved(), type(settings).model_construct().resolved()
-    return {key: each for key, each in usual.items() if now[key] != each}
+def _undoing(value: Any, default: Any) -> Any:
+    """The change that turns it into the default. Blocks are merged, so each of their keys is undone."""
+    if isinstance(default, Component) and type(value) is not type(default):
+        return default.name
+    if isinstance(default, Settings):
+        return {
+            key: _undoing(getattr(value, key), each) for key, each in default if getattr(value, key) != each
+        }
+    return dict.fromkeys(value) if isinstance(value, dict) else default
