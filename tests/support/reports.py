@@ -154,3 +154,63 @@ def write_search(status="running", test=None, name="search"):
     result |= {"baseline": baseline, "answer": None, "ladder": ladder, "left_out": {}, "files": {}}
     MinimizeRecord(result=result | {"sentence": "No answer yet.", "notes": []}).write(Path("runs", name))
     return runs
+
+
+STUDENT = "MobileNetV3-Small"
+FILES = {
+    "baseline": ("baseline", 11_900_000, 4.1, 0),
+    "8 bits": ("baseline", 3_100_000, 2.9, 0.3),
+    "rounded to 1.9 MB": ("baseline", 1_890_000, 3.3, -0.3),
+    "rounded to 1.3 MB": ("baseline", 1_290_000, 3.4, -2.1),
+    "rounded to 930 kB": ("baseline", 925_000, 3.4, -52),
+    STUDENT: (STUDENT, 3_700_000, 1.5, -2.4),
+    f"{STUDENT}, rounded to 520 kB": (STUDENT, 518_000, 1.7, -3.5),
+    f"{STUDENT}, rounded to 410 kB": (STUDENT, 409_000, 1.7, -6.2),
+}
+"""Each with its network, bytes, milliseconds and difference on validation."""
+TESTS = {"8 bits": (1, 1, -1.2), "rounded to 1.9 MB": (4, 2, -2.05), "rounded to 1.3 MB": (13, 4, -4.4)}
+"""Of 400 images, those that it harms and helps, and its bound."""
+
+
+def file_result(within=2.5, under=None, answer="rounded to 1.9 MB", tests=TESTS, files=FILES, **changes):
+    """Of a finished search for a file. One more file, `2 bits, trained`, was not needed."""
+    under = under or {}
+
+    def row(name, network, size, latency, difference):
+        costs = {"model_bytes": size} | ({"latency_ms": latency} if "latency_ms" in under else {})
+        own = {"name": name, "network": network, "changes": {}, "cost": size, "costs": costs}
+        own |= {"fits": all(costs[cost] <= limit for cost, limit in under.items()), "test": None}
+        own |= {"saving": files["baseline"][1] / size, "validation": {"difference": difference, "seeds": 1}}
+        if name in tests:
+            harmed, helped, bound = tests[name]
+            own["test"] = {"difference": (helped - harmed) / 4, "bound": bound, "unlabelled": 0}
+            own["test"] |= {"harmed": harmed, "helped": helped, "confirmed": not within or bound > -within}
+        return own | {"is_listed": name in tests, "lost_class": None, "error": None, "run_ids": []}
+
+    def side(name):
+        accuracy = 89.5 + (rows[name]["test"] or {"difference": 0})["difference"]
+        scores = {"accuracy": accuracy, "interval": [accuracy - 3.4, accuracy + 2.8]}
+        scores = scores if tests else dict.fromkeys(scores)
+        return rows[name] | scores | {"validation_accuracy": 91 + files[name][3]}
+
+    rows = {name: row(name, *each) for name, each in files.items()}
+    spare = row("2 bits, trained", "2 bits, trained", 800_000, 1, 0) | {"fits": None, "validation": None}
+    names = {"answer": "answer.yaml", "model": "answer.onnx", "card": "answer.md"} if answer else {}
+    names |= {"baseline": "baseline.onnx", "figure": "minimize.png"}
+    result = {"claim": "file", "status": "finished", "stage": None, "training": [], "metric": "top1"}
+    result |= {"cost": "model_bytes", "within": within, "under": under, "confidence": 0.95, "closest": None}
+    result |= {"baseline": side("baseline"), "answer": answer and side(answer), "left_out": {}, "notes": []}
+    result |= {"ladder": [*list(rows.values())[1:], spare], "saving": answer and rows[answer]["saving"]}
+    result |= {"runs": len(rows), "usual_runs": len(rows) + 1, "estimated_seconds": 300}
+    result["files"] = {kind: str(Path("runs/search", name).absolute()) for kind, name in names.items()}
+    return result | {"sentence": "The sentence."} | changes
+
+
+def write_file_search(result):
+    """Returns its runs' folders by name. Each run's own test score is 77.25, which no file's is."""
+    rows = [each for each in (result["baseline"], *result["ladder"]) if each["name"] != "2 bits, trained"]
+    runs = {each["name"]: write_run(each["name"], 0, 66.5, test=77.25, name="search") for each in rows}
+    for each in rows:
+        each["run_ids"] = [runs[each["name"]].name]
+    MinimizeRecord(result=result).write(Path("runs/search"))
+    return runs

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from bitmill.config.errors import InputError
 from bitmill.costs import COSTS, MODEL_BYTES
-from bitmill.report.analysis.search_result import SearchResult, read_search
+from bitmill.report.analysis.search_result import SearchResult, is_about_file, read_search, settings_by_run
 from bitmill.runs.attempt import is_held
 from bitmill.runs.files import read_json
 from bitmill.runs.folder import Metrics, RunFolder, Summary, read_lines
@@ -161,7 +161,8 @@ class Index:
         is_alive = os.path.lexists(file := home / MINIMIZE_FILE) and is_searching(home)
         found = self.remembered(file, read_search)
         if isinstance(found, dict) and found["status"] == "running" and not is_alive:
-            return {**found, "status": "died"}
+            found = found.copy()
+            found["status"] = "died"
         return found
 
     def _folders(self, folder: Path) -> Iterator[tuple[Path, bool]]:
@@ -214,7 +215,18 @@ class Index:
 
 
 def list_runs(root: Path) -> list[Summary]:
-    """Their summaries, by name and then by age."""
-    return sorted(
-        Index(root).runs.values(), key=lambda summary: (summary["name"], str(summary.get("updated")))
-    )
+    """Their summaries, by name and then by age. Those of an unfinished search for a file lack the test."""
+    index = Index(root)
+    hidden = {
+        home / run_id
+        for home, search in index.searches.items()
+        if is_about_file(search) and search["status"] != "finished"
+        for run_id in settings_by_run(search)
+    }
+    runs = (_without_test(run) if folder.path in hidden else run for folder, run in index.runs.items())
+    return sorted(runs, key=lambda summary: (summary["name"], str(summary.get("updated"))))
+
+
+def _without_test(run: Summary) -> Summary:
+    metrics = {name: each for name, each in run.get("metrics", {}).items() if not name.startswith("test/")}
+    return run | {"metrics": metrics} if "metrics" in run else run

@@ -4,11 +4,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
-from typing_extensions import TypedDict
+from typing_extensions import TypedDict, TypeIs
 
 from bitmill.config.errors import InputError
+from bitmill.config.minimize_settings import BASELINE
 from bitmill.runs.files import read_json
 from bitmill.runs.minimize_file import MinimizeRecord
+
+_Positive = Annotated[FiniteFloat, Field(gt=0)]
 
 
 class _Validation(TypedDict):
@@ -20,6 +23,12 @@ class _Test(TypedDict):
     difference: FiniteFloat
     bound: FiniteFloat
     confirmed: bool
+
+
+class FileTest(_Test):
+    harmed: int
+    helped: int
+    unlabelled: int
 
 
 class _Collapse(TypedDict):
@@ -36,43 +45,98 @@ class _Side(TypedDict):
     run_dirs: NotRequired[list[str]]
 
 
-class LadderRow(TypedDict):
+class _Measured(TypedDict):
+    costs: dict[str, FiniteFloat]
+    fits: bool | None
+    """None until the file is measured. Until then its costs are only expected."""
+
+
+class FileSide(_Side, _Measured):
+    validation_accuracy: FiniteFloat | None
+    interval: tuple[FiniteFloat, FiniteFloat] | None
+
+
+class _Row(TypedDict):
     name: str
     changes: dict[str, Any]
     cost: FiniteFloat | None
     saving: FiniteFloat | None
     validation: _Validation | None
-    test: _Test | None
     error: str | None
     collapse: NotRequired[_Collapse | None]
+    lost_class: NotRequired[str | None]
     run_ids: list[str]
 
 
-class SearchResult(TypedDict):
+class LadderRow(_Row):
+    test: _Test | None
+
+
+class FileRow(_Row, _Measured):
+    test: FileTest | None
+    network: str
+    is_listed: bool
+
+
+class _Result(TypedDict):
     status: Literal["running", "interrupted", "stopped", "failed", "finished", "died"]
     """No file says `died`: that is a running search whose lock nobody holds."""
     stage: NotRequired[str | None]
     training: NotRequired[list[str]]
     usual_runs: NotRequired[int]
     cost: str
-    within: Annotated[FiniteFloat, Field(gt=0)]
     confidence: FiniteFloat
     saving: FiniteFloat | None
     runs: int
-    baseline: _Side
-    answer: _Side | None
-    ladder: list[LadderRow]
     left_out: dict[str, str]
     files: dict[str, str]
     sentence: str
     notes: list[str]
 
 
+class MethodResult(_Result):
+    within: _Positive
+    baseline: _Side
+    answer: _Side | None
+    ladder: list[LadderRow]
+
+
+class FileResult(_Result):
+    claim: Literal["file"]
+    within: _Positive | None
+    """None where it asks for the most accurate file that fits."""
+    under: dict[str, _Positive]
+    metric: str
+    estimated_seconds: FiniteFloat
+    closest: str | None
+    baseline: FileSide
+    answer: FileSide | None
+    ladder: list[FileRow]
+
+
+SearchResult = MethodResult | FileResult
+
+
+def is_about_file(search: SearchResult) -> TypeIs[FileResult]:
+    """A stored result without a `claim` is about a method."""
+    return search.get("claim") == "file"
+
+
+def settings_by_run(search: SearchResult) -> dict[str, str]:
+    """The name of each run's setting, by id."""
+    named = {run_id: row["name"] for row in search["ladder"] for run_id in row["run_ids"]}
+    baseline = search["baseline"]
+    ids = baseline.get("run_ids") or [Path(each).name for each in baseline.get("run_dirs", ())]
+    return named | dict.fromkeys(ids, BASELINE)
+
+
 def read_search(file: Path) -> SearchResult | str | None:
     """Or what is wrong with the file. None if it has no result yet."""
     try:
-        result = MinimizeRecord.parse(read_json(file), file).result
-        return None if result is None else TypeAdapter(SearchResult).validate_python(result)
+        if (result := MinimizeRecord.parse(read_json(file), file).result) is None:
+            return None
+        kind: Any = FileResult if result.get("claim") == "file" else MethodResult
+        return TypeAdapter[SearchResult](kind).validate_python(result)
     except (InputError, OSError) as error:
         return str(error)
     except ValidationError:

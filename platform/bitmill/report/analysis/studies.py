@@ -1,13 +1,19 @@
 """A folder's runs by study: each sweep, each search, and the other runs of each name."""
 
+import shlex
 from collections import defaultdict
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
+from typing import Any
 
 from bitmill.config.minimize_settings import BASELINE
 from bitmill.report.analysis.index import Index, Sweep
-from bitmill.report.analysis.search_result import SearchResult
-from bitmill.runs.folder import RunFolder
+from bitmill.report.analysis.search_result import SearchResult, is_about_file, settings_by_run
+from bitmill.runs.folder import RunFolder, Summary
+
+OFF_THE_LADDER = "not on this ladder"
+"""In place of a setting's name, for a run that an earlier search has left."""
 
 
 @dataclass(frozen=True)
@@ -35,12 +41,18 @@ class Study:
         return self.home.name if (key := self.index.key(self.home)) == "." else key
 
 
-def settings_by_run(search: SearchResult) -> dict[str, str]:
-    """The name of each run's setting, by id."""
-    named = {run_id: row["name"] for row in search["ladder"] for run_id in row["run_ids"]}
-    baseline = search["baseline"]
-    ids = baseline.get("run_ids") or [Path(each).name for each in baseline.get("run_dirs", ())]
-    return named | dict.fromkeys(ids, BASELINE)
+def attempts_of(run: Summary) -> list[dict[str, Any]]:
+    attempts = run.get("provenance", {}).get("attempts")
+    return [each for each in attempts if isinstance(each, dict)] if isinstance(attempts, list) else []
+
+
+def command_of(attempt: dict[str, Any], verb: str) -> str | None:
+    """None unless it was `bitmill VERB`."""
+    with suppress(ValueError):
+        words = shlex.split(str(attempt.get("command")))
+        if (place := words.index(verb)) and PurePath(words[place - 1]).name == "bitmill":
+            return shlex.join(["bitmill", *words[place:]])
+    return None
 
 
 def searched_runs(index: Index, search: SearchResult, folders: list[RunFolder]) -> dict[RunFolder, str]:
@@ -49,6 +61,10 @@ def searched_runs(index: Index, search: SearchResult, folders: list[RunFolder]) 
     by_group = {index.runs[each].get("group"): by_id[each.id] for each in folders if each.id in by_id}
     by_group.pop(None, None)
     names = {each: by_id.get(each.id) or by_group.get(index.runs[each].get("group")) for each in folders}
+    if is_about_file(search):  # Another goal makes other files. Their runs are no study to rank by test.
+        for each in (each for each, name in names.items() if not name):
+            if any(command_of(attempt, "minimize") for attempt in attempts_of(index.runs[each])):
+                names[each] = OFF_THE_LADDER
     return {each: name for each, name in names.items() if name}
 
 

@@ -116,7 +116,10 @@ class Live:
     def comparison(self, choices: Mapping[str, str]) -> dict[str, Any]:
         self._refresh()
         study, baseline, metric, within = map(choices.get, ("study", "baseline", "metric", "within"))
-        index = found(self._studies, study).study.index if study else self.index
+        chosen = found(self._studies, study).study if study else None
+        if chosen and chosen.search:  # A table of its runs would show their test scores.
+            raise NotFound(study)
+        index = chosen.index if chosen else self.index
         sections = compare_groups(index, baseline, metric, interpret(within) if within else None)
         searches = [] if study else [each.study for each in self._studies.values() if each.study.search]
         return self._links() | {

@@ -1,17 +1,16 @@
 """How far a run or a study has come, and the command that continues it."""
 
-import shlex
 import statistics
 import time
 from collections import Counter
 from contextlib import suppress
 from datetime import datetime
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from bitmill import readable
 from bitmill.report.analysis.index import Index, is_number
-from bitmill.report.analysis.studies import Study
+from bitmill.report.analysis.search_result import is_about_file, settings_by_run
+from bitmill.report.analysis.studies import Study, attempts_of, command_of
 from bitmill.report.analysis.sweep_state import absent_runs, eliminated_runs, member_statuses
 from bitmill.runs.files import read_json
 from bitmill.runs.folder import RunFolder, Summary
@@ -36,21 +35,12 @@ def pace_of(index: Index, folder: RunFolder) -> Pace:
     return Pace(done, left if is_number(left) else None)
 
 
-def _attempts(run: Summary) -> list[dict[str, Any]]:
-    attempts = run.get("provenance", {}).get("attempts")
-    return [each for each in attempts if isinstance(each, dict)] if isinstance(attempts, list) else []
-
-
 def _study_command(study: Study) -> str | None:
     """The latest that trained one of its runs. None if only Python code has."""
     verb = "minimize" if study.search else "sweep"
-    attempts = [each for run in study.index.runs.values() for each in _attempts(run)]
-    for attempt in sorted(attempts, key=lambda each: str(each.get("started")), reverse=True):
-        with suppress(ValueError):
-            words = shlex.split(str(attempt.get("command")))
-            if (place := words.index(verb)) and PurePath(words[place - 1]).name == "bitmill":
-                return shlex.join(["bitmill", *words[place:]])
-    return None
+    attempts = [each for run in study.index.runs.values() for each in attempts_of(run)]
+    attempts.sort(key=lambda each: str(each.get("started")), reverse=True)
+    return next(filter(None, (command_of(each, verb) for each in attempts)), None)
 
 
 def member_states(study: Study) -> dict[str, str]:
@@ -68,7 +58,7 @@ def member_states(study: Study) -> dict[str, str]:
 def _wall_seconds(run: Summary) -> float | None:
     """With its start and its test, where one attempt did all."""
     with suppress(KeyError, TypeError, ValueError):
-        [attempt] = _attempts(run)
+        [attempt] = attempts_of(run)
         lasted = datetime.fromisoformat(run["updated"]) - datetime.fromisoformat(attempt["started"])
         return max(lasted.total_seconds(), run["metrics"]["seconds"])
     return run["metrics"].get("seconds")
@@ -94,9 +84,11 @@ def _seconds_left(study: Study, waiting: int) -> float | None:
 
 def study_progress(study: Study) -> dict[str, Any]:
     sweep, search = study.sweep, study.search
-    counts = Counter(
-        member_states(study).values() if sweep else (run["status"] for run in study.index.runs.values())
-    )
+    runs, in_all = study.index.runs, None
+    if search and is_about_file(search):
+        ids, in_all = settings_by_run(search), search["estimated_seconds"]
+        runs = {folder: run for folder, run in runs.items() if folder.id in ids}
+    counts = Counter(member_states(study).values() if sweep else (run["status"] for run in runs.values()))
     is_running, ended = "running" in counts, sum(counts[each] for each in _ENDED)
     total = counts.total() - counts["skipped"]
     if search:
@@ -110,7 +102,8 @@ def study_progress(study: Study) -> dict[str, Any]:
         status = "running" if is_running else "finished" if ended == total else "unfinished"
         status = "failed" if total and counts["failed"] == total else status
     waiting = total - ended - counts["running"] if sweep or search else 0
-    left = _seconds_left(study, waiting) if status == "running" else None
+    # A rounded copy takes seconds and a student minutes, so the runs so far say nothing of the rest.
+    left = _seconds_left(study, waiting) if status == "running" and in_all is None else None
     if left is not None and sweep and sweep.deadline:
         left = min(left, max(0, sweep.deadline - time.time()))
     how = "up to about" if sweep and sweep.stops_early else "about"
@@ -125,6 +118,7 @@ def study_progress(study: Study) -> dict[str, Any]:
         "total": total,
         "done": (ended + sum(each.done for each in _paces(study))) / max(1, total),
         "left": f"{how} {readable.duration(left)}" if left else None,
+        "in_all": readable.duration(in_all) if in_all and status == "running" else None,
         "baseline": sweep and sweep.baseline,
         "updated": max((str(run.get("updated", "")) for run in study.index.runs.values()), default=""),
         "command": _study_command(study) if can_continue else None,

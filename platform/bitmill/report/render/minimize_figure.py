@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from typing import Any
+from typing import Any, cast
 
 from matplotlib import rc_context, ticker
 from matplotlib.axes import Axes
@@ -11,7 +11,10 @@ from matplotlib.figure import Figure
 from bitmill import readable
 from bitmill.config.errors import shorten
 from bitmill.costs import COSTS
+from bitmill.report.analysis.search_result import SearchResult, is_about_file
 from bitmill.report.render.figures import STYLE
+from bitmill.report.render.front import front_data
+from bitmill.report.render.front_figure import front_figure
 
 _VALIDATION, _CONFIRMED, _NOT_SHOWN, _GREY = "#3566b0", "#17804d", "#c2410c", "#6b7280"
 _TOLERANCES_SHOWN = 4
@@ -19,23 +22,34 @@ _TOLERANCES_SHOWN = 4
 
 
 def draw_search(result: dict[str, Any]) -> bytes:
-    """A PNG, with a row for each setting: its cost, and its difference from the baseline."""
-    rows, within = result["ladder"], result["within"]
+    """A PNG."""
+    search = cast(SearchResult, result)
     with rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(6.75, 1.3 + 0.24 * (len(rows) + 1)), layout="constrained")
-        costs, differences = figure.subplots(1, 2, sharey=True, width_ratios=(2, 3))
-        _draw_costs(costs, result)
-        differences.axvline(0, color=_GREY, linewidth=0.8)
-        differences.axvline(-within, color=_NOT_SHOWN, linestyle="--", linewidth=0.8, label="Tolerance")
-        differences.set_xlabel("Accuracy against the baseline, in points")
-        for place, row in enumerate(rows, 1):
-            _draw_differences(differences, place, row, -_TOLERANCES_SHOWN * within, result["confidence"])
-        handles, labels = differences.get_legend_handles_labels()
-        legend = dict(zip(labels, handles, strict=True))
-        figure.legend(legend.values(), legend, loc="outside lower center", ncols=4, frameon=False)
+        if is_about_file(search):
+            figure = front_figure(front_data(search), search["sentence"])
+        else:
+            figure = _ladder_figure(result)
         figure.savefig(content := io.BytesIO(), format="png", dpi=200)
     return content.getvalue()
+
+
+def _ladder_figure(result: dict[str, Any]) -> Figure:
+    """With a row for each setting: its cost, and its difference from the baseline."""
+    rows, within = result["ladder"], result["within"]
+    figure = Figure(figsize=(6.75, 1.3 + 0.24 * (len(rows) + 1)), layout="constrained")
+    costs, differences = figure.subplots(1, 2, sharey=True, width_ratios=(2, 3))
+    _draw_costs(costs, result)
+    differences.axvline(0, color=_GREY, linewidth=0.8)
+    differences.axvline(-within, color=_NOT_SHOWN, linestyle="--", linewidth=0.8, label="Tolerance")
+    differences.set_xlabel("Accuracy against the baseline, in points")
+    for place, row in enumerate(rows, 1):
+        _draw_differences(differences, place, row, -_TOLERANCES_SHOWN * within, result["confidence"])
+    handles, labels = differences.get_legend_handles_labels()
+    legend = dict(zip(labels, handles, strict=True))
+    columns = 2 if len(legend) > 3 else 3
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=columns, frameon=False)
+    return figure
 
 
 def _draw_costs(axes: Axes, result: dict[str, Any]) -> None:

@@ -20,7 +20,7 @@ from bitmill.report.render.effects import effects_data
 from bitmill.report.render.notes import chart_note, section_notes, section_remarks
 from bitmill.report.render.table import results_table, settings_table
 
-_SCRIPTS = ("dom", "address", "filter", "table", "plot", "charts", "effects", "comparison", "search")
+_SCRIPTS = ("dom", "address", "filter", "table", "plot", "charts", "effects", "comparison", "front", "search")
 """Those of both the report and the dashboard."""
 
 

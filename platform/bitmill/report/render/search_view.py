@@ -6,9 +6,24 @@ from typing import Any, cast
 
 from bitmill import readable
 from bitmill.config.minimize_settings import BASELINE
-from bitmill.report.analysis.search_result import LadderRow, SearchResult
+from bitmill.report.analysis.search_result import LadderRow, MethodResult, SearchResult, is_about_file
 from bitmill.report.analysis.studies import Study, searched_runs
+from bitmill.report.render.file_rows import baseline_on_test, describe_goal, file_notes, file_rows, files_of
+from bitmill.report.render.front import front_data
 from bitmill.report.render.minimize_text import describe_collapse, signed
+
+FILE_TITLES = {
+    "model": "Model",
+    "to_label": "To label",
+    "photos_to_label": "Photos to label",
+    "card": "Model card",
+    "download": "Download",
+    "weights": "Weights",
+    "answer": "Settings",
+    "baseline": "Baseline",
+    "figure": "Figure",
+}
+"""By kind, the most wanted first."""
 
 
 def search_conclusion(search: SearchResult) -> str:
@@ -19,11 +34,14 @@ def search_conclusion(search: SearchResult) -> str:
 
 def tested_settings(search: SearchResult) -> set[str]:
     """Those whose test scores the confirmation has read. Seeing any others would steer the next search."""
+    if is_about_file(search):
+        tested = {row["name"] for row in files_of(search) if row["test"]}
+        return set() if baseline_on_test(search) is None else tested | {BASELINE}
     names = {row["name"] for row in search["ladder"] if row["test"]}
     return names and names | {BASELINE}
 
 
-def _state(search: SearchResult, row: LadderRow) -> str:
+def _state(search: MethodResult, row: LadderRow) -> str:
     if search["answer"] and search["answer"]["name"] == row["name"]:
         return "answer"
     if row["error"]:
@@ -39,7 +57,8 @@ def _state(search: SearchResult, row: LadderRow) -> str:
 
 def setbacks(search: SearchResult) -> list[str]:
     """The failures and collapses that its sentence does not name."""
-    failures = (f"{row['name']} failed at {row['error']}" for row in search["ladder"] if row["error"])
+    failed = "failed:" if is_about_file(search) else "failed at"
+    failures = (f"{row['name']} {failed} {row['error']}" for row in search["ladder"] if row["error"])
     collapses = (describe_collapse(row) for row in search["ladder"] if row.get("collapse"))
     return [*failures, *(each for each in collapses if each not in search["sentence"])]
 
@@ -48,7 +67,15 @@ def describe_changes(changes: dict[str, Any]) -> str:
     return " ".join(f"{key}={readable.setting(value)}" for key, value in changes.items())
 
 
+def ordered_files(search: SearchResult) -> dict[str, str]:
+    """By kind. One that is of two kinds comes once."""
+    kinds = {search["files"][kind]: kind for kind in reversed(FILE_TITLES) if kind in search["files"]}
+    return {kind: search["files"][kind] for kind in FILE_TITLES if kind in kinds.values()}
+
+
 def ladder_rows(search: SearchResult) -> list[dict[str, Any]]:
+    if is_about_file(search):
+        return [row | {"changes": describe_changes(row["changes"])} for row in file_rows(search)]
     cost = search["baseline"]["cost"]
     rows: list[dict[str, Any]] = [{"name": BASELINE, "state": BASELINE, "cost": cost, "changes": ""}]
     for row in search["ladder"]:
@@ -59,7 +86,9 @@ def ladder_rows(search: SearchResult) -> list[dict[str, Any]]:
         if own["state"] == "answer" and search["answer"]:  # The sentence has what the confirmation measured.
             own |= {"cost": search["answer"]["cost"], "saving": search["saving"]}
         rows.append(own)
+    losses = {row["name"]: f"loses {lost}" for row in search["ladder"] if (lost := row.get("lost_class"))}
     for each in rows:
+        each["result"] = losses.get(each["name"], each["state"])
         validation, test = each.get("validation") or {}, each.get("test") or {}
         each["texts"] = {
             search["cost"]: readable.amount(search["cost"], each["cost"]),
@@ -71,26 +100,40 @@ def ladder_rows(search: SearchResult) -> list[dict[str, Any]]:
     return rows
 
 
-def _texts(study: Study, search: SearchResult) -> dict[str, Any]:
+def _goal(search: SearchResult) -> str:
+    within = f" within {readable.points(search['within'])}" if search["within"] else ""
+    if is_about_file(search):
+        return describe_goal(search["cost"], search["within"], search["under"]) + within
+    return f"lowest {search['cost']}{within}"
+
+
+def _notes(search: SearchResult) -> list[str]:
+    if is_about_file(search):
+        return list(file_notes(search))
     notes = [
         "Differences are points of accuracy against the baseline. Validation only chooses what to confirm. "
         f"The bound is the test's lower {100 * search['confidence']:g}% limit."
     ]
     if tested_settings(search) and (accuracy := search["baseline"]["accuracy"]) is not None:
         notes.append(f"The baseline scores {accuracy:.2f} on test.")
+    return notes
+
+
+def _texts(study: Study, search: SearchResult) -> dict[str, Any]:
+    left_out = [f"Left out: {name}: {reason}" for name, reason in search["left_out"].items()]
     return {
-        "title": f"{study.name}: lowest {search['cost']} within {readable.points(search['within'])}",
+        "title": f"{study.name}: {_goal(search)}",
         "conclusion": search_conclusion(search),
-        "notes": notes + [f"Left out: {name}: {reason}" for name, reason in search["left_out"].items()],
+        "notes": _notes(search) + left_out,
         "remarks": search["notes"] + setbacks(search),
     }
 
 
 def search_text(study: Study) -> dict[str, Any]:
     rows = ladder_rows(search := cast(SearchResult, study.search))
-    headers = ["setting", *rows[0]["texts"], "result"]
+    headers = ["file" if is_about_file(search) else "setting", *rows[0]["texts"], "result"]
     is_numeric = [0 < place < len(headers) - 1 for place in range(len(headers))]
-    cells = [[row["name"], *row["texts"].values(), row["state"]] for row in rows]
+    cells = [[row["name"], *row["texts"].values(), row["result"]] for row in rows]
     return _texts(study, search) | {"results": {"headers": headers, "is_numeric": is_numeric, "rows": cells}}
 
 
@@ -106,5 +149,7 @@ def search_data(study: Study) -> dict[str, Any]:
         "cost": search["cost"],
         "within": search["within"],
         "rows": [row | {"runs": sorted(runs[row["name"]])} for row in ladder_rows(search)],
-        "files": {kind: str(study.home / Path(file).name) for kind, file in search["files"].items()},
+        "folder": str(study.home),
+        "files": [[FILE_TITLES[kind], Path(file).name] for kind, file in ordered_files(search).items()],
+        "front": front_data(search) | {"goal": _goal(search)} if is_about_file(search) else None,
     }

@@ -17,6 +17,7 @@ function studyFacts(study) {
     study.ended < study.total ? `${study.ended.toLocaleString("en")} of ${isOpen ? "about " : ""}${counted(study.total, "run")} ended` : counted(study.total, "run"),
     others.map((status) => `${study.counts[status].toLocaleString("en")} ${status}`).join(", "),
     study.left && el("b.left", {}, `${study.left} left`),
+    study.in_all && `about ${study.in_all} in all`,
     study.baseline && `baseline: ${study.baseline}`,
     ended && `${study.status === "finished" ? "ended" : "last active"} ${ended}`,
   );
