@@ -186,8 +186,9 @@ def test_a_search_is_one_study_and_shows_its_files_figures_and_not_its_runs():
     assert not report["sections"] and search["title"] == "search: smallest file within 2.5 points"
     answer = ["rounded to 1.9 MB", "1.89 MB", "6.2x", "90.7%", "-0.50", "-2.05", "4", "2", "answer"]
     assert search["results"]["rows"][2] == answer
-    text = json.dumps([search, live.runs("search/search")["search"]])
-    assert "77.2" not in text and "66.5" not in text
+    listing = live.runs("search/search")
+    assert "77.2" not in json.dumps(listing) and "66.5" not in json.dumps([search, listing["search"]])
+    assert not any("model_bytes" in row["values"] for row in listing["rows"])
 
     shutil.rmtree("runs/search")
     write_file_search(file_result(under={"model_bytes": 0}))

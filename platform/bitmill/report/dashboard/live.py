@@ -10,10 +10,11 @@ from bitmill.config.errors import InputError
 from bitmill.config.nodes import interpret
 from bitmill.report.analysis.comparison import compare_groups
 from bitmill.report.analysis.index import Index
+from bitmill.report.analysis.search_result import is_about_file
 from bitmill.report.analysis.studies import Study, find_studies
 from bitmill.report.dashboard.progress import study_progress
 from bitmill.report.dashboard.run_page import run_page
-from bitmill.report.dashboard.run_rows import RunRows
+from bitmill.report.dashboard.run_rows import RunRows, as_training
 from bitmill.report.render import charts
 from bitmill.report.render.conclusion import conclude
 from bitmill.report.render.notes import unreadable_runs
@@ -99,6 +100,8 @@ class Live:
         if study:
             chosen = studies[study].study
             answer |= {"study": study_progress(chosen), "search": chosen.search and search_data(chosen)}
+            if chosen.search and is_about_file(chosen.search):
+                answer["rows"] = list(map(as_training, rows.values()))
         return answer
 
     def curves(self, keys: list[str], metric: str) -> dict[str, Any]:

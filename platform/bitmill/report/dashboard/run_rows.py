@@ -6,6 +6,7 @@ from typing import Any
 
 from bitmill import readable
 from bitmill.config.grid import VARIANT
+from bitmill.costs import SECONDS
 from bitmill.report.analysis.groups import SeedGroup, find_groups
 from bitmill.report.analysis.index import is_number
 from bitmill.report.analysis.names import Flat, differing_keys, point_label, shared_settings
@@ -84,6 +85,13 @@ class RunRows:
                     row["values"] = row["values"] | {"left": left}
                     row["texts"] = row["texts"] | {"left": readable.duration(left)}
             yield row
+
+
+def as_training(row: dict[str, Any]) -> dict[str, Any]:
+    """For the page of a search for a file, where a run's size or test score would pass for its file's."""
+    kept = ("val", "left", SECONDS.name)
+    figures = (part for part in ("values", "texts") if part in row)
+    return row | {part: {key: row[part].get(key) for key in kept} for part in figures}
 
 
 def _figures(run: Summary, hides_test: bool) -> dict[str, Any]:
