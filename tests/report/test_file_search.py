@@ -18,7 +18,16 @@ from bitmill.report.render.front import front_data
 from bitmill.report.render.minimize_figure import draw_search
 from bitmill.runs.minimize_file import MinimizeRecord, searching
 from support.browser import column
-from support.reports import FILES, HOSTILE, STUDENT, change_summary, file_result, write_file_search, write_run
+from support.reports import (
+    FILES,
+    HOSTILE,
+    STUDENT,
+    change_summary,
+    file_result,
+    write_file_search,
+    write_run,
+    write_search,
+)
 
 SMALL, SMALLEST = f"{STUDENT}, rounded to 520 kB", f"{STUDENT}, rounded to 410 kB"
 
@@ -67,6 +76,23 @@ def test_validation_has_every_measured_file_and_the_test_only_those_that_it_saw(
         "rounded to 1.3 MB": ("cross", -2.25, [-4.4, -2.25]),
     }
     assert (validation["tolerance"], test["tolerance"]["at"]) == (None, -2.5)
+
+
+def test_a_networks_image_sizes_share_its_colour_and_a_dotted_line():
+    name = f"{STUDENT}, 96 pixels"
+    result = file_result(under={"latency_ms": 3}, files=FILES | {name: (name, 3_700_000, 0.6, -4)})
+    result["ladder"][-2]["changes"] = {"init_from": STUDENT, "data.image_size": 96}
+    [_, latency], _ = front_data(result)["panels"]
+    [dotted] = (line for line in latency["lines"] if line["is_dotted"])
+    assert [x for x, _ in dotted["points"]] == [1.5, 0.6]
+    assert marks(latency)[name]["colour"] == marks(latency)[STUDENT]["colour"] == dotted["colour"]
+
+
+def test_a_search_for_a_method_also_names_a_lost_class():
+    write_search("finished", {"difference": -0.5, "bound": -0.9, "confirmed": False})
+    result = MinimizeRecord.read(Path("runs/search")).result
+    result["ladder"][1]["lost_class"] = "hat"
+    assert printed(show_search, result)[3] == "4 bits 400 B 8x -0.25 -0.50 -0.90 loses hat"
 
 
 def test_a_collapsed_file_lies_at_the_edge_unless_it_is_the_answer():

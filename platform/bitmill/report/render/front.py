@@ -44,7 +44,7 @@ class _Panel:
     y_title: str
     marks: list[_Mark]
     floor: float = -math.inf
-    level: float | None = None
+    level: float = 0
     """The baseline's."""
     tolerance: float | None = None
     lines: list[tuple[list[str], str, bool]] = field(default_factory=list)
@@ -134,7 +134,7 @@ def _accuracies(search: FileResult) -> _Panel:
             name, score = side["name"], f"{accuracy:.1f}%"
             marks[name] = _Mark(name, accuracy, f"{score} on test", *look, score, side["interval"])
     title = f"On test: {100 * search['confidence']:g}% intervals"
-    return _Panel("test", title, _y_title(search), list(marks.values()), level=baseline_on_test(search))
+    return _Panel("test", title, _y_title(search), list(marks.values()), level=baseline_on_test(search) or 0)
 
 
 def _chart(search: FileResult, files: dict[str, FileRow], panel: _Panel, cost: str) -> dict[str, Any]:
@@ -142,11 +142,23 @@ def _chart(search: FileResult, files: dict[str, FileRow], panel: _Panel, cost: s
     xs = {name: row["costs"][cost] for name, row in files.items()}
     ends = [*xs.values(), *([limit] if limit else [])]
     room = max(max(ends) / min(ends), 2) ** (0.04 + 0.08 * len(asked_costs(search)))  # For labels.
+    answer = next((x for name, x in xs.items() if is_answer(search, files[name])), None)
+    chosen = answer or xs.get(search["closest"] or "", xs[BASELINE])
+    is_crowded = answer is not None and abs(math.log(xs[BASELINE] / answer, room)) < 1.5
+    left = min(min(ends) / room, chosen / room**1.6)
+    right = max(max(ends) * room, xs[BASELINE] * room**1.6 * is_crowded)
     ys = [y for each in panel.marks for y in (each.y, *(each.reach or ()))] + [tolerance] * bool(tolerance)
     shown = [y for y in ys if y is not None and y >= panel.floor]
     span = max(max(shown) - min(shown), 1 if tolerance else 3)
     has_edge = len(shown) < len(ys)
     edge = max(shown) - span * (1.2 if has_edge else 1)
+
+    def side(mark: _Mark) -> str:
+        """Of its label. A front rises to the right, and so leaves room on the left."""
+        if mark.symbol == "below" or (mark.symbol == "square" and is_crowded):
+            return "right"
+        is_left = mark.symbol in ("star", "ring") or (mark.reach and mark.reach[1] > mark.y)
+        return "left" if is_left else "above"
 
     def placed(mark: _Mark) -> dict[str, Any]:
         amount = readable.amount(cost, xs[mark.name])
@@ -156,12 +168,8 @@ def _chart(search: FileResult, files: dict[str, FileRow], panel: _Panel, cost: s
         elif mark.label and panel.split == "validation":
             mark = replace(mark, label=f"{mark.label}\n{amount}")
         reach = mark.reach and [max(each, edge) for each in mark.reach]
-        # Above it, its label would be crossed by its interval, or by the limit that it just fits.
-        is_left = (limit and limit / room**0.5 < xs[mark.name] <= limit) or (reach and reach[1] > mark.y)
-        side = "right" if mark.symbol == "below" else "left" if is_left else "above"
-        own = {"x": xs[mark.name], "reach": reach, "side": side, "text": f"{amount}, {mark.text}"}
-        is_under_level = side == "above" and panel.level and 0 < panel.level - mark.y < 0.25 * span
-        return asdict(mark) | own | {"label_y": panel.level if is_under_level else mark.y}
+        own = {"x": xs[mark.name], "reach": reach, "side": side(mark), "text": f"{amount}, {mark.text}"}
+        return asdict(mark) | own
 
     marks = {each.name: placed(each) for each in panel.marks if each.name in xs}
     lines = (
@@ -175,12 +183,16 @@ def _chart(search: FileResult, files: dict[str, FileRow], panel: _Panel, cost: s
         "cost": cost,
         "unit": COSTS[cost].unit if cost in COSTS else "",
         "x_title": f"{COSTS[cost].title if cost in COSTS else cost} (log scale)",
-        "x_range": [min(ends) / room, max(ends) * room],
+        "x_range": [left, right],
         "y_title": panel.y_title,
-        "y_range": [edge - (0.22 if search["under"] else 0.14) * span, max(shown) + 0.35 * span],
+        "y_range": [
+            edge - (0.22 if search["under"] else 0.14) * span,
+            max(shown) + (0.42 if tolerance else 0.33) * span,
+        ],
         "most": None if tolerance else 100,  # The room above it is for labels.
         "least": min(shown) if has_edge else None,  # The edge lies below it, and has no scale.
-        "level": panel.level,
+        # It starts where it cannot cross the answer's label.
+        "level": {"at": panel.level, "start": left if tolerance else min(chosen, xs[BASELINE])},
         "limit": limit and {"at": limit, "text": f"limit {readable.amount(cost, limit)}"},
         "tolerance": tolerance and {"at": tolerance, "text": f"tolerance: {readable.points(-tolerance)}"},
         "lines": [
@@ -192,12 +204,13 @@ def _chart(search: FileResult, files: dict[str, FileRow], panel: _Panel, cost: s
 
 def _legend(colours: dict[str, str], panels: list[_Panel]) -> list[dict[str, str]]:
     marks = [mark for panel in panels for mark in panel.marks]
-    rings = {mark.colour for mark in marks if mark.symbol == "ring"}
+    answer = next((mark.name for mark in marks if mark.symbol == "star"), "")
+    drawn = {mark.colour for mark in marks} | {colour for names, colour, _ in panels[0].lines if names[1:]}
     names = {colour: name for name, colour in colours.items()} | {GREY: "other networks"}
     names[colours[BASELINE]] = "from the baseline"
-    entries = [("ring", colour, name) for colour, name in names.items() if colour in rings]
+    entries = [("ring", colour, name) for colour, name in names.items() if colour in drawn]
     verdicts = (
-        ("star", CONFIRMED, "answer"),
+        ("star", CONFIRMED, f"answer: {answer}"),
         ("dot", CONFIRMED, "confirmed"),
         ("cross", NOT_SHOWN, "not confirmed"),
     )

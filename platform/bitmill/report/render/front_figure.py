@@ -4,6 +4,7 @@ import math
 import textwrap
 from typing import Any
 
+import numpy as np
 from matplotlib import patheffects, ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -24,7 +25,7 @@ _OUTLINED: dict[str, Any] = {"path_effects": [patheffects.withStroke(linewidth=2
 _SIDES = {
     "above": ((0, 7), "center", "bottom"),
     "left": ((-5, 4), "right", "bottom"),
-    "right": ((7, 0), "left", "center"),
+    "right": ((7, 1), "left", "bottom"),
 }
 """Of a label: its offset and its alignments."""
 _LETTERS_A_LINE = 92
@@ -33,8 +34,11 @@ _LETTERS_A_LINE = 92
 def front_figure(front: dict[str, Any], sentence: str) -> Figure:
     panels, legend = front["panels"], front["legend"]
     title = textwrap.wrap(sentence, _LETTERS_A_LINE, max_lines=4)
-    labels = [shorten(each["label"], 40) for each in legend]
-    columns = max(1, min(len(labels), 110 // (max(map(len, labels), default=0) + 6)))
+    labels = [shorten(each["label"], 56) for each in legend]
+    fitting = (
+        each for each in range(len(labels), 1, -1) if _legend_letters(labels, each) <= _LETTERS_A_LINE + 20
+    )
+    columns = next(fitting, 1)
     heights = [2.4, 1.8][: len(panels)]
     height = sum(heights) + 0.5 + 0.17 * (len(title) + math.ceil(len(labels) / columns))
     figure = Figure(figsize=(6.75, height), layout="constrained")
@@ -60,6 +64,10 @@ def front_figure(front: dict[str, Any], sentence: str) -> Figure:
     return figure
 
 
+def _legend_letters(labels: list[str], columns: int) -> int:
+    return sum(max(map(len, each)) + 7 for each in np.array_split(labels, columns))
+
+
 def _draw_scales(axes: Axes, chart: dict[str, Any], columns: int) -> None:
     (left, right), (low, high) = chart["x_range"], chart["y_range"]
     axes.set(xscale="log", xlim=(left, right), ylim=(low, high))
@@ -80,8 +88,8 @@ def _draw_scales(axes: Axes, chart: dict[str, Any], columns: int) -> None:
 def _draw_limits(axes: Axes, chart: dict[str, Any]) -> None:
     """What they rule out is shaded."""
     words: dict[str, Any] = {"textcoords": "offset points", "fontsize": 7.5}
-    if chart["level"] is not None:
-        axes.axhline(chart["level"], color=NEUTRAL, linewidth=0.6)
+    level = chart["level"]
+    axes.hlines(level["at"], level["start"], chart["x_range"][1], color=NEUTRAL, linewidth=0.6, zorder=1.5)
     if limit := chart["limit"]:
         axes.axvspan(limit["at"], chart["x_range"][1], color=NEUTRAL, alpha=0.12, linewidth=0)
         axes.axvline(limit["at"], color="#334155", linestyle="--", linewidth=0.9)
@@ -108,6 +116,6 @@ def _draw_files(axes: Axes, chart: dict[str, Any]) -> None:
         if mark["label"]:
             offset, ha, va = _SIDES[mark["side"]]
             look = {"color": colour, "fontweight": "bold" if symbol == "star" else None} | _OUTLINED
-            label, place = shorten(mark["label"], 30), (x, mark["label_y"])
-            drawn = axes.annotate(label, place, offset, textcoords="offset points", ha=ha, va=va, **look)
+            label = shorten(mark["label"], 30)
+            drawn = axes.annotate(label, (x, y), offset, textcoords="offset points", ha=ha, va=va, **look)
             drawn.set_in_layout(False)

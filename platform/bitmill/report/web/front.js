@@ -8,7 +8,7 @@ const FRONT_MARKERS = {
   star: { symbol: "star", size: 18, glyph: "★" },
   below: { symbol: "triangle-down", size: 11, glyph: "▼" },
 };
-const LABEL_SIDES = { above: { yanchor: "bottom", yshift: 10 }, left: { xanchor: "right", xshift: -3, yanchor: "bottom", yshift: 6 }, right: { xanchor: "left", xshift: 9 } };
+const LABEL_SIDES = { above: { yanchor: "bottom", yshift: 10 }, left: { xanchor: "right", xshift: -3, yanchor: "bottom", yshift: 6 }, right: { xanchor: "left", xshift: 8, yanchor: "bottom" } };
 const NOT_SHOWN = "#dc4a26";
 
 // What a limit or the tolerance rules out is shaded.
@@ -18,7 +18,7 @@ function frontShapes({ level, limit, tolerance, x_range, y_range }) {
   const shade = (place, colour) => ({ ...place, type: "rect", fillcolor: `${colour}1f`, line: { width: 0 } });
   const rule = (place, color, dash) => ({ ...place, type: "line", line: { color, dash, width: dash ? 1.4 : 1 } });
   return [
-    level !== null && rule(across(level), NEUTRAL),
+    rule({ ...across(level.at), xref: "x", x0: level.start, x1: x_range[1] }, NEUTRAL),
     limit && [shade(upright(limit.at, x_range[1]), NEUTRAL), rule(upright(limit.at), NEUTRAL, "dash")],
     tolerance && [shade(across(y_range[0], tolerance.at), NOT_SHOWN), rule(across(tolerance.at), NOT_SHOWN, "dash")],
   ].flat().filter(Boolean);
@@ -26,9 +26,9 @@ function frontShapes({ level, limit, tolerance, x_range, y_range }) {
 
 // On a logarithmic axis, Plotly places a text by its exponent.
 function frontTexts({ marks, limit, tolerance, x_range }) {
-  const labels = marks.filter((mark) => mark.label).map(({ x, label_y, label, symbol, side }) => ({
+  const labels = marks.filter((mark) => mark.label).map(({ x, y, label, symbol, side }) => ({
     x: Math.log10(x),
-    y: label_y,
+    y,
     text: plain(label).replace("\n", "<br>"),
     font: { weight: symbol === "star" ? 700 : 400 },
     ...LABEL_SIDES[side],
