@@ -46,6 +46,7 @@ class _Trials(_Unsaved, tune.Callback):
     def suggest(self, trial_id: str) -> dict[str, Any] | str | None:
         if self._has_news and (request := self._ask("next_trial", trial_id)):
             self.requests[trial_id] = request
+            self._waiting_since = time.monotonic()  # Minutes of planning are no wait for room.
             self._live.add(trial_id)
             return request.config
         self._has_news = False

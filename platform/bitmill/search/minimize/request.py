@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -45,6 +46,7 @@ class Request:
         self, source: ExperimentSource, out: str | os.PathLike[str], local: bool, alone: Timed | None = None
     ) -> None:
         """`alone` is the baseline as a run by itself, if that was timed on this machine."""
+        self.began = time.monotonic()
         self.goal = goal = read_goal(source)
         of_limits = next(iter(goal.settings.limits)) if goal.settings.seeks_accuracy else MODEL_BYTES.name
         with located(goal.origins):

@@ -10,7 +10,7 @@ _RAY_SECONDS = 8.0
 
 
 def search_seconds(planned: FilePlan, open_names: list[str]) -> float:
-    """After its checks, if these settings' runs are not finished yet."""
+    """If these settings' runs are not finished yet."""
     request, files = planned.request, {name: planned.files[name] for name in open_names}
     alone = request.placement(request.baseline, 1)
     shared = request.placement(
@@ -40,4 +40,4 @@ def search_seconds(planned: FilePlan, open_names: list[str]) -> float:
         timing.file_seconds(planned.files[name].network, len(request.labels["val"]), tested, alone)
         for name in (*open_names, BASELINE)
     )
-    return runs + measuring + _RAY_SECONDS * bool(open_names and not request.local)
+    return planned.planning_seconds + runs + measuring + _RAY_SECONDS * bool(open_names and not request.local)

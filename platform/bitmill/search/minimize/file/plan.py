@@ -1,6 +1,7 @@
 """The files that a search would make, and the runs that they are made from."""
 
 import logging
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -75,6 +76,7 @@ class FilePlan:
             if not request.goal.own:
                 self._add_ladder(baseline)
             self._require_room()
+        self.planning_seconds = time.monotonic() - request.began
 
     @property
     def names(self) -> list[str]:

@@ -99,7 +99,6 @@ class FileSearch(Search):
     def _measure(self, trainer: Trainer, names: list[str]) -> Procedure:
         """On validation alone."""
         planned, progress, logits = self.planned, self._progress, {}
-        trainer.end_ray()
         if progress.stage:
             log.info("Exporting %s, and scoring each on validation.", readable.count(len(names) + 1, "file"))
         for name in sorted((BASELINE, *names), key=lambda each: planned.files[each].network.name != BASELINE):
@@ -112,6 +111,7 @@ class FileSearch(Search):
         wanted = planned.cost, *planned.goal.limits
         costs = {name: self._files[name].sizes(wanted) for name in logits}
         if LATENCY.name in wanted:
+            trainer.end_ray()
             for name, figure in zip(
                 logits, self._milliseconds([self._files[each] for each in logits]), strict=True
             ):
