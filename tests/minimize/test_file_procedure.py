@@ -6,7 +6,10 @@ import pytest
 from bitmill.config.errors import InputError
 from bitmill.config.limits import read_limits
 from bitmill.config.minimize_settings import MinimizeSettings
+from bitmill.search.minimize.file.copies import copies_of
+from bitmill.search.minimize.file.network import Network
 from bitmill.search.minimize.file.procedure import UNLABELLED, File, Procedure, Shortlist
+from support.experiments import TINY, settings_of
 
 CLASSES, VALIDATION = 4, 400
 
@@ -173,3 +176,11 @@ def test_limits_are_read_as_people_type_them(texts, limits):
 def test_a_limit_that_is_unclear_is_refused(texts, message):
     with pytest.raises(InputError, match=message):
         read_limits(texts)
+
+
+@pytest.mark.parametrize("limit", [310_000, 600_000, 1_000_000, 1_200_000, 3_000_000])
+def test_whatever_the_limit_some_copy_is_sure_to_fit_it(limit):
+    network = Network("baseline", {}, settings_of(TINY), 128, 940_000, 53, 1100, 3_800_000, 0.001)
+    copies = copies_of(network, MinimizeSettings(under=(f"{limit}B",)), "model_bytes", False)
+    by_budget = {each.changes["recipe"].get("max_bytes"): each.expected["model_bytes"] for each in copies}
+    assert limit in by_budget or by_budget[None] < 0.75 * limit

@@ -100,12 +100,16 @@ def test_limits_alone_give_a_file_that_fits_with_its_interval_or_else_what_came_
 
 def test_latency_is_that_of_the_files_and_is_measured_once(monkeypatch):
     monkeypatch.setattr("bitmill.inference.timing._MOST_ROUNDS", 3)
+    monkeypatch.setattr("bitmill.inference.timing._BUSY_SHARE", 9)  # Other tests run beside it.
     settings = TINY | {"data": TINY["data"] | {"image_size": 96}, "epochs": 1}
     block = {"cost": "latency_ms", "within": 90, "under": "1MB", "ladder": [{"data.image_size": 8}]}
     found = minimize(block, settings)
     assert found["confirmed"] and found["answer"]["costs"].keys() == {"latency_ms", "model_bytes"}
     assert " ms and " in found["sentence"] and any("one thread of" in each for each in found["notes"])
     assert comparable(minimize(block, settings)) == comparable(found)
+    monkeypatch.setattr("bitmill.search.minimize.file.search.hardware_name", lambda: "a slower machine")
+    monkeypatch.setattr("bitmill.search.minimize.file.search.time_files", lambda files: ([9.0, 20.0], False))
+    assert minimize(block, settings)["sentence"].endswith("none of the files cost less.")
 
 
 def test_a_search_that_is_stopped_or_killed_comes_to_the_same_answer(monkeypatch):
@@ -177,6 +181,11 @@ def test_unlabelled_photos_count_and_their_disagreements_are_labelled_without_tr
     trained, again = attempts(), minimize(EIGHT_BITS | {"within": 10}, settings)
     assert (again["confirmed"], again["confirmations"], again["to_label"]) == (True, 1, 0)
     assert "66 test images, 60 of which came without labels" in again["sentence"] and attempts() == trained
+    shutil.copytree("photos/new", "pool")
+    leaking = {"recipe": "fixmatch", "data.unlabelled": "pool", "data.image_size": 4}
+    save("photos/new/unseen.png")
+    with pytest.raises(bitmill.InputError, match="this setting or its teacher learns from"):
+        minimize({"ladder": [leaking]}, settings)
     with pytest.raises(bitmill.InputError, match="cannot go with balanced_top1"):
         minimize({"metric": "balanced_top1"}, settings)
 
@@ -192,11 +201,14 @@ def test_a_photo_that_is_relabelled_before_the_test_ends_the_command(monkeypatch
             minimize(EIGHT_BITS, settings)
     Path("photos/test/b/9.jpg").rename(photo)
     assert minimize(EIGHT_BITS, settings)["confirmed"]
+    Path("photos").rename("moved")
+    found = minimize(EIGHT_BITS, settings | {"data": settings["data"] | {"root": "moved"}})
+    assert "This very file gets" in Path(found["files"]["card"]).read_text()
 
 
 @pytest.fixture
 def pretrained(monkeypatch):
-    """A ResNet-18 as if with published weights, and students whose weights need no download."""
+    """A MobileNet as if with published weights, and students whose weights need no download."""
     real = small_models.SmallModel.settings
 
     def untrained(self):
@@ -206,11 +218,11 @@ def pretrained(monkeypatch):
     monkeypatch.setattr("bitmill.search.minimize.file.students.is_pretrained", lambda _: True)
     monkeypatch.setattr("bitmill.search.minimize.file.plan.is_pretrained", lambda _: True)
     monkeypatch.setattr("bitmill.search.minimize.claims.why_no_file", lambda _: None)
-    data = write_photo_set() | {"image_size": 128}
-    optimizer = {"name": "adamw", "lr": 0.1, "lr_factors": {"layer1": 0.1}}
+    data = write_photo_set() | {"image_size": 64}
+    optimizer = {"name": "adamw", "lr": 0.1, "lr_factors": {"conv_head": 0.1}}
     return TINY | {
         "data": data,
-        "model": "timm/resnet18",
+        "model": {"name": "timm/mobilenetv2_100", "pretrained": False},
         "optimizer": optimizer,
         "batch_size": 2,
         "ema": 0.9,
@@ -222,7 +234,7 @@ def test_a_student_owes_only_its_photos_and_its_teacher_to_the_baseline(pretrain
     student = search.planned.plans["MobileNetV3-Small"].experiment
     assert names(search.describe_plan()) == ["MobileNetV3-Small", "MobileNetV3-Small, rounded to 600 kB"]
     assert (student.ema, student.optimizer.lr_factors, student.model.head) == (None, {}, "linear")
-    assert student.data.image_size > 128 and student.teacher == search.request.baseline.folder.path
+    assert student.data.image_size == 96 and student.teacher == search.request.baseline.folder.path
 
 
 @pytest.mark.parametrize(

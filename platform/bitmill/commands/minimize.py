@@ -172,7 +172,7 @@ def _announce(planned: dict[str, Any]) -> None:
     log.info(
         "Searching %s%s. That takes about %s and %s on this machine.",
         readable.count(len(planned["ladder"]), "setting"),
-        f" ({left_out} more cannot help, and bitmill check says why)" if left_out else "",
+        f" ({left_out} more are left out, and bitmill check says why)" if left_out else "",
         readable.count(planned["runs"], "run"),
         readable.duration(planned["estimated_seconds"]),
     )
@@ -184,10 +184,10 @@ def _write_files(search: Search, result: dict[str, Any]) -> dict[str, str]:
     from bitmill.report.render.minimize_figure import draw_search  # Matplotlib is slow to import.
 
     home = search.request.home
-    with replacing_files(home, _ANSWER_FILES) as staged:
-        names = search.write_answer(staged, result) if result["answer"] else {}
-    with replacing_files(home, [BASELINE_FILE]) as staged:
-        names |= search.write_others(staged)
+    with replacing_files(home, [BASELINE_FILE]) as others:
+        names = search.write_others(others)
+        with replacing_files(home, _ANSWER_FILES) as staged:
+            names = (search.write_answer(staged, result) if result["answer"] else {}) | names
     with replacing_files(home, [_FIGURE_FILE]) as staged:
         (staged / _FIGURE_FILE).write_bytes(draw_search(result))
     return {kind: str(home / name) for kind, name in (names | {"figure": _FIGURE_FILE}).items()}

@@ -14,7 +14,7 @@ from bitmill.runs.files import json_bytes, read_json, replacing, writing_to
 from bitmill.runs.folder import FORMAT, require_known_format
 from bitmill.runs.locks import is_locked, locked
 
-MINIMIZE_FILE = "minimize.json"
+MINIMIZE_FILE, SHEET_FILE = "minimize.json", "to-label.csv"
 
 _LOCK_FILE = ".minimize.lock"
 _SAMPLED_IMAGES = 1000

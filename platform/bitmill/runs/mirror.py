@@ -21,7 +21,7 @@ from bitmill.runs.attempt import is_held, set_aside
 from bitmill.runs.errors import MirrorFailed
 from bitmill.runs.files import is_whole_archive
 from bitmill.runs.folder import RunFolder
-from bitmill.runs.minimize_file import MINIMIZE_FILE, MinimizeRecord
+from bitmill.runs.minimize_file import MINIMIZE_FILE, SHEET_FILE, MinimizeRecord
 from bitmill.runs.provenance import now
 from bitmill.runs.remote import Remote, check_url
 from bitmill.runs.sweep_file import BEST_FILE, SWEEP_FILE, DamagedSweepFile, SweepRecord
@@ -150,7 +150,7 @@ class Mirror:
         return next(iter(problems), None)
 
     def _send_sweep(self, home: Path) -> None:
-        for name in (SWEEP_FILE, BEST_FILE, MINIMIZE_FILE):
+        for name in (SWEEP_FILE, BEST_FILE, MINIMIZE_FILE, SHEET_FILE):
             with _opened(home / name) as stream:
                 self._send(stream, home / name, f"{home.name}/{name}")
 

@@ -93,6 +93,9 @@ def _why(result: Result) -> str:
     test = row["test"]
     if result["to_label"]:
         return f"Labels for {readable.count(result['to_label'], 'photo')} could change that."
+    if unlabelled := test["unlabelled"]:
+        photos = readable.count(unlabelled, "photo")
+        return f"'{row['name']}' would fail even if it were right on the {photos} that lack a label."
     if lost := lost_class_sentence(row):
         return lost
     change = f"{'lost' if test['difference'] < 0 else 'gained'} {abs(test['difference']):.2f} points"
@@ -102,16 +105,19 @@ def _why(result: Result) -> str:
         return f"{seen} At that loss, no number of test images is likely to confirm it."
     total = result["would_settle"][0]["test_images"]
     more = f"{readable.count(total - result['test_images'], 'more test image')} ({total:,} in all)"
-    return f"{seen} If that difference is the true one, {more} would probably settle it. They need no labels."
+    settling = f"If that difference is the true one, {more} would probably settle it."
+    return f"{seen} {settling}" + " Few of them need a label." * result["takes_unlabelled"]
 
 
 def file_remarks(result: Result) -> Iterator[str]:
     if result["status"] != "finished":
         return
     if result["is_within_chosen"] and result["tested"] and result["within"] > 1:
+        more = " More photos would lower it, even without labels: see data.unlabelled_test."
+        least = readable.points(result["within"])
         yield (
-            f"These test images cannot show much less than {readable.points(result['within'])}, so that is "
-            "the tolerance. More photos, even without labels, would lower it: see data.unlabelled_test."
+            f"The tolerance is {least}, the least that these test images can show."
+            + more * result["takes_unlabelled"]
         )
     if count := result["to_label"]:
         gain = "a cheaper file" if result["answer"] else "a file"

@@ -7,6 +7,13 @@ from bitmill.experiment.schema import Experiment
 from bitmill.search.minimize.ladder import Changes, Rungs
 
 _FINE_TUNING_RATE = 0.3
+_GRAPH_BYTES, _BYTES_A_LAYER = 3000, 100
+"""About what an ONNX file holds beside its weights."""
+
+
+def budget_for(weights: int, layers: int, bits: float) -> int:
+    """The bytes of a file with so many bits a weight, to two digits."""
+    return int(float(f"{weights * bits / 8 + _GRAPH_BYTES + _BYTES_A_LAYER * layers:.2g}"))
 
 
 def resized(experiment: Experiment, side: int, size: int) -> Changes:

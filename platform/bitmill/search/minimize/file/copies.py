@@ -21,6 +21,8 @@ _BITS_OF_STUDENTS = {SIZE: (4.5, 3.5), DOWNLOAD: (2.8, 2, 1.5)}
 """A student differs from the baseline by far more than its rounding does, so a few copies will do."""
 _AT_EIGHT_BITS = 8.5
 """With the steps and biases."""
+_SAFELY = 1.3
+"""A file may be so many times as long as expected. Nearer to a limit, only a budget is sure to fit."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,12 @@ def copies_of(
     """The dearest first. None is expected to miss a limit."""
     limits = {name: int(limit) for name, limit in goal.limits.items() if name in _BITS}
     is_lowered = cost in _BITS and not goal.seeks_accuracy
-    tight = {name: limit for name, limit in limits.items() if limit < network.bytes_at(_AT_EIGHT_BITS)}
-    is_needed = any(limit < network.bytes_at(33) for limit in limits.values())
+    eight = network.bytes_at(_AT_EIGHT_BITS)
+    tight = {name: limit for name, limit in limits.items() if limit < _SAFELY * eight}
+    is_needed = any(limit < _SAFELY * network.file_bytes for limit in limits.values())
     is_faster = gains_from_integers and LATENCY.name in (cost, *goal.limits)
-    if not tight and (is_needed or is_faster or (is_lowered and network.name == BASELINE)):
+    may_fit = all(limit >= eight for limit in limits.values())
+    if may_fit and (is_needed or is_faster or (is_lowered and network.name == BASELINE)):
         yield eight_bits(network)
     if any(limit < network.bytes_at(FEWEST_BITS[name]) for name, limit in tight.items()):
         return

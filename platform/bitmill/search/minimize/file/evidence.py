@@ -6,24 +6,27 @@ from pathlib import Path
 import numpy as np
 
 from bitmill.config.minimize_settings import BASELINE
-from bitmill.data.cache import short_hash
 from bitmill.labels.disagreements import read_labels
 from bitmill.runs.folder import run_id
-from bitmill.runs.minimize_file import MINIMIZE_FILE, MinimizeRecord, damaged
+from bitmill.runs.minimize_file import MINIMIZE_FILE, SHEET_FILE, MinimizeRecord, damaged
 from bitmill.search.minimize.file.files import Exported
 from bitmill.search.minimize.file.plan import FilePlan
 from bitmill.search.minimize.file.procedure import UNLABELLED, Shortlist
 from bitmill.stats.paired import Groups
 from bitmill.stats.weights import Classes
 
-SHEET_FILE = "to-label.csv"
-
 
 class FileEvidence:
     """The labelled test images come first, and then the photos of `data.unlabelled_test`."""
 
-    def __init__(self, planned: FilePlan, files: Mapping[str, Exported], record: MinimizeRecord) -> None:
-        self._planned, self._files, self._record = planned, files, record
+    def __init__(
+        self,
+        planned: FilePlan,
+        files: Mapping[str, Exported],
+        costs: Mapping[str, object],
+        record: MinimizeRecord,
+    ) -> None:
+        self._planned, self._files, self._costs, self._record = planned, files, costs, record
         request, photos = planned.request, planned.photos
         self.labelled = len(request.labels["test"])
         self.sheet: Path = request.home / SHEET_FILE
@@ -48,19 +51,18 @@ class FileEvidence:
         return self._answers[name]
 
     def freeze(self, shortlist: Shortlist) -> Shortlist:
-        """With other files or other photos it is another search. With more labels it is the same."""
+        """With other files, latencies or photos it is another search. With more labels it is the same."""
         planned, record, goal = self._planned, self._record, self._planned.goal
         data, home = planned.request.baseline.data, planned.request.home
         asked = {
-            "photos": [data.scored_on, short_hash(planned.photos and sorted(planned.photos.hashes.tolist()))],
+            "photos": [data.scored_on, planned.tested_images[0]],
             "baseline": self._files[BASELINE].sha256,
             "metric": goal.metric,
             "confidence": goal.confidence,
         }
         files = {name: each.sha256 for name, each in self._files.items()}
-        key = run_id(
-            asked | {"files": files, "goal": [planned.cost, goal.within, goal.limits, goal.seeks_accuracy]}
-        )
+        question = [planned.cost, goal.within, goal.limits, goal.seeks_accuracy]
+        key = run_id(asked | {"files": files, "costs": self._costs, "goal": question})
         if key in record.frozen:
             shortlist = Shortlist(record.frozen[key], record.tolerances.get(key, shortlist.within))
         if unknown := [name for name in shortlist.names if name not in files]:
@@ -68,6 +70,6 @@ class FileEvidence:
         if shortlist.names:
             record.frozen[key], record.tolerances[key] = shortlist
             claim = asked | {"files": [files[name] for name in shortlist.names], "within": shortlist.within}
-            record.add_confirmation(run_id(claim), data.tested_on, data.test_hashes)
+            record.add_confirmation(run_id(claim), *planned.tested_images)
             record.write(home)
         return shortlist

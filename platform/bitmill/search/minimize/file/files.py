@@ -2,10 +2,10 @@
 
 import hashlib
 import io
-import logging
+import statistics
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -18,14 +18,13 @@ from bitmill.data.images import ImageData, Split
 from bitmill.data.loader import make_batch
 from bitmill.data.photos.unlabelled_test import UnlabelledTest
 from bitmill.data.seeding import borrowed_globals
-from bitmill.deployment import latency
 from bitmill.deployment.exporting import export_weights
 from bitmill.inference.formats.onnx_file import OnnxNetwork, gzipped
+from bitmill.inference.onnx_import.content import read_content
+from bitmill.inference.timing import time_in_turns
 from bitmill.models.forward import outputs_of
 from bitmill.runs.errors import ExportFailed
 from bitmill.runs.folder import Summary
-from bitmill.runs.latency import MILLISECONDS, Conditions
-from bitmill.runs.provenance import hardware_name
 from bitmill.search.minimize.file.likeness import Logits
 from bitmill.search.minimize.file.runs import Run
 from bitmill.search.minimize.request import Request
@@ -37,8 +36,6 @@ from bitmill.weights.reader import read_weights
 FILE_COSTS = MODEL_BYTES.name, DOWNLOAD_BYTES.name, LATENCY.name
 _FOLDER = ".files"
 _BATCH_SIZE = 64
-
-log = logging.getLogger(__name__)
 
 
 def why_no_file(request: Request) -> str | None:
@@ -83,8 +80,6 @@ class Exported:
     @cached_property
     def content(self) -> bytes:
         if self.run.experiment.own_onnx:  # It may be gzipped, or have its weights in another file.
-            from bitmill.inference.onnx_import.content import read_content
-
             return read_content(self.path).graph
         return self.path.read_bytes()
 
@@ -113,13 +108,17 @@ class Exported:
     def _logits(self, images: object, state: str, batches: Callable[[], Iterator[Tensor]]) -> Logits:
         def compute() -> bytes:
             with borrowed_globals(self.run.experiment.threads), torch.no_grad():
-                network = self._network()
+                network = self.network()
                 np.save(stream := io.BytesIO(), torch.cat([outputs_of(network, each) for each in batches()]))
             return stream.getvalue()
 
         return np.load(io.BytesIO(kept(("a file's outputs", self.sha256, images), state, ".npy", compute)))
 
-    def _network(self) -> nn.Module:
+    def example(self) -> Tensor:
+        data = self.request.planner.data(self.run.experiment)
+        return data.normalization(make_batch(data.val, np.arange(1)).images).contiguous()
+
+    def network(self) -> nn.Module:
         if self.run.experiment.own_onnx:
             return open_classifier(self.path)
         return OnnxNetwork(self.path, self.content)
@@ -132,7 +131,11 @@ def _batches(data: ImageData, split: Split) -> Iterator[Tensor]:
         )
 
 
-def milliseconds(files: list[Exported]) -> list[float]:
-    """Of one image on one thread, with the files taking turns."""
-    rows = latency.measure([str(each.path) for each in files], (), Conditions(hardware_name()))
-    return [row[MILLISECONDS] for row in rows]
+def time_files(files: list[Exported]) -> tuple[list[float], bool]:
+    """The milliseconds of one image on one thread, and whether other programs were in the way."""
+    with borrowed_globals(1), torch.no_grad():
+        calls = [partial(each.network(), each.example()) for each in files]
+        for call in calls:
+            call()
+        timings, was_busy = time_in_turns(calls)
+    return list(map(statistics.median, timings)), was_busy

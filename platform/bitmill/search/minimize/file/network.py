@@ -8,10 +8,10 @@ import torch
 
 from bitmill.data.seeding import borrowed_globals
 from bitmill.experiment.schema import Experiment
+from bitmill.inference.onnx_import.content import read_content
+from bitmill.search.minimize.changes import budget_for
 from bitmill.search.minimize.ladder import Changes, Forecast
 
-_GRAPH_BYTES, _BYTES_A_LAYER = 3000, 100
-"""About what an ONNX file holds beside its weights."""
 _TIMED_IMAGES = 8
 
 
@@ -27,6 +27,7 @@ class Network:
     layers: int
     multiplications: int
     """For each pixel."""
+    file_bytes: int
     image_seconds: float
     """Of a forward pass on one thread, or on its GPU."""
 
@@ -37,11 +38,16 @@ class Network:
             (each["bit_operations"] or 0) // (each["weight_bits"] * each["input_bits"]) for each in layers
         )
         sizes = sum(each["weights"] for each in layers), len(layers), work // (height * width)
-        return cls(name, changes, run.plan.experiment, height, *sizes, _image_seconds(run))
+        return cls(name, changes, run.plan.experiment, height, *sizes, _file_bytes(run), _image_seconds(run))
 
     def bytes_at(self, bits: float) -> int:
-        """Of its file with so many bits a weight, to two digits."""
-        return int(float(f"{self.weights * bits / 8 + _GRAPH_BYTES + _BYTES_A_LAYER * self.layers:.2g}"))
+        return budget_for(self.weights, self.layers, bits)
+
+
+def _file_bytes(run: Forecast) -> int:
+    if own := run.plan.experiment.own_onnx:
+        return len(read_content(own).graph)
+    return run.estimate.model_bytes
 
 
 def _image_seconds(run: Forecast) -> float:

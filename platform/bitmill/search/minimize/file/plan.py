@@ -4,12 +4,14 @@ import logging
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 from bitmill import readable
 from bitmill.config.errors import InputError, located
 from bitmill.config.minimize_settings import BASELINE, Setting
 from bitmill.config.sources import read_source
 from bitmill.costs import LATENCY
+from bitmill.data.cache import short_hash
 from bitmill.data.photos.unlabelled_test import read_unlabelled_test
 from bitmill.lowbit.layers import FLOAT_BITS
 from bitmill.planning.plan import Plan
@@ -59,6 +61,8 @@ class FilePlan:
         """The baseline's first, and each after those that it needs."""
         self.left_out: dict[str, str] = {}
         """By name, why a setting is not tried."""
+        self.lacks: list[str] = []
+        """Sentences on the students that could not be had, as without a network."""
         self.plans: dict[str, Plan] = {BASELINE: request.baseline}
         """Of those that were tried out. The other copies are planned once their network is trained."""
         data = request.planner.data(experiment := request.baseline.experiment)
@@ -83,12 +87,23 @@ class FilePlan:
         """Of all but the baseline."""
         return list(self.files)[1:]
 
+    @cached_property
+    def tested_images(self) -> tuple[str, tuple[int, ...]]:
+        """A hash of all the test images, and each one's."""
+        data = self.request.baseline.data
+        if not self.photos:
+            return data.tested_on, data.test_hashes
+        more = sorted(self.photos.hashes.tolist())
+        return short_hash((data.tested_on, more)), (*data.test_hashes, *more)
+
     def _add_ladder(self, run: Forecast) -> None:
         baseline, goal, data = self.files[BASELINE].network, self.goal, run.data
         gains = self._gains_from_integers(baseline)
         networks = [baseline]
         for name, changes in students_of(baseline, data, goal, self.cost, is_roundable=gains is not None):
             networks += self._admit(_setting(name, changes), changes)
+            if name in self.left_out:
+                self.lacks.append(f"{name} might have done better, and is left out: {self.left_out[name]}")
         if LATENCY.name in (self.cost, *goal.limits):
             for network in list(networks):
                 for name, changes in smaller_images(network, baseline, data, is_last=network is networks[-1]):
@@ -122,6 +137,11 @@ class FilePlan:
             setting, {key: self.plans[each] for key, each in setting.named_settings.items()}
         )
         self.request.require_comparable(plan, setting)
+        if self.photos:
+            unseen = read_unlabelled_test(plan.experiment.data, self.request.planner.data(plan.experiment))
+            if unseen is None or unseen.paths != self.photos.paths:
+                problem = "has photos that this setting or its teacher learns from, so they cannot test it."
+                raise InputError(problem, "data.unlabelled_test")
         return plan
 
     def _admit(
@@ -159,6 +179,7 @@ class FilePlan:
             network = Network.of(setting.name, changes, run)
             teacher = self.files[BASELINE].network if "teacher" in setting.keys_naming_baseline else None
             seconds = timing.run_seconds(run, network, teacher, placement)
+            expected = dict.fromkeys(FEWEST_BITS, network.file_bytes)  # Gzip gains little on it.
             planned = PlannedFile(setting, network, expected, seconds, is_fallback)
         self.files[setting.name], self.plans[setting.name] = planned, plan
         return run
@@ -175,9 +196,7 @@ class FilePlan:
         return max(min(self.at_once, len(names) if networks == {BASELINE} else len(networks)), 1)
 
     def may_fit(self, name: str) -> bool:
-        """A float file's download is about as long as the file."""
-        planned = self.files[name]
-        expected = planned.expected if planned.is_copy else dict.fromkeys(FEWEST_BITS, planned.expected[SIZE])
+        expected = self.files[name].expected
         return all(expected.get(cost, 0) <= limit for cost, limit in self.goal.limits.items())
 
     def _require_room(self) -> None:
@@ -192,6 +211,7 @@ class FilePlan:
             self.left_out[name] = "minimize.max_runs leaves no run for it."
 
     def warnings(self) -> Iterator[str]:
+        yield from self.lacks
         if "search_seeds" in self.goal.model_fields_set:
             yield "minimize.search_seeds has no effect on a claim about a file. See minimize.seeds."
         if not any(map(self.may_fit, self.files)):

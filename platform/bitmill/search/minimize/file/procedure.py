@@ -164,6 +164,9 @@ class Procedure:
     def _most_accurate(self) -> list[str]:
         """Of one network's files, the closest to it: their accuracies differ mostly by luck."""
 
+        if BASELINE in self.fitting:
+            return [BASELINE]
+
         def distance(name: str) -> float:
             file = self.files[name]
             return divergence(file.logits, self.files.get(file.network, self.files[BASELINE]).logits)

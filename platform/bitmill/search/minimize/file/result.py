@@ -9,6 +9,7 @@ import numpy as np
 from bitmill import readable
 from bitmill.config.minimize_settings import BASELINE
 from bitmill.costs import LATENCY
+from bitmill.data.photos.folder import Folder
 from bitmill.report.render.minimize_text import conclusion, remarks
 from bitmill.runs.left_out import as_json
 from bitmill.runs.minimize_file import count_confirmations
@@ -32,6 +33,8 @@ class Progress:
     training: list[str] = field(default_factory=list)
     files: dict[str, Exported] = field(default_factory=dict)
     export_errors: dict[str, str] = field(default_factory=dict)
+    was_busy: bool = False
+    """Whether other programs were in the way while the files were timed."""
     evidence: FileEvidence | None = None
     procedure: Procedure | None = None
 
@@ -60,6 +63,8 @@ def _asked(planned: FilePlan) -> dict[str, Any]:
         "test_images": images,
         "test_groups": images if groups is None else len(np.unique(groups)),
         "unlabelled_test_images": unlabelled,
+        "takes_unlabelled": isinstance(planned.request.baseline.experiment.data, Folder)
+        and goal.metric == "top1",
         "left_out": planned.left_out,
     }
 
@@ -76,8 +81,8 @@ def describe_plan(runs: Runs) -> dict[str, Any]:
     if (within := planned.goal.within) and within < (usual := _usual_tolerance(planned)) and usual > 1:
         images = readable.images_of_groups(asked["test_images"], asked["test_groups"], "test")
         warnings.append(
-            f"Too little power with {images}: they are enough for about --within {usual:g}. "
-            "Photos without labels count too, under data.unlabelled_test."
+            f"Too little power with {images}: they are enough for about --within {usual:g}."
+            + " Photos without labels count too, under data.unlabelled_test." * asked["takes_unlabelled"]
         )
 
     def row(name: str) -> dict[str, Any]:
@@ -129,7 +134,7 @@ def describe_result(progress: Progress, status: str) -> dict[str, Any]:
         "would_settle": [],
         "to_label": len(procedure.to_label) if procedure else 0,
         "closest": _closest(procedure, goal.limits) if procedure and not procedure.fitting else None,
-        "confirmations": count_confirmations(first.out, first.data.tested_on, first.data.test_hashes),
+        "confirmations": count_confirmations(first.out, *planned.tested_images),
         "runs": sum(not runs.is_open(each) for each in planned.files),
         "is_out_of_runs": False,
         "baseline": baseline,
@@ -148,12 +153,12 @@ def describe_result(progress: Progress, status: str) -> dict[str, Any]:
             and verdict
             and not answer
             and verdict.lost_class is None
-            and not procedure.to_label
+            and not verdict.unlabelled
         ):
             images = images_to_settle(verdict.difference, procedure.within, goal.alpha)
             result["would_settle"] = [{"seeds": 1, "test_images": images}] if images else []
     summaries = {each: [runs.summary(each) or {}] for each in (BASELINE, *([name] if name else []))}
-    said = [*_caveats(planned), *notices(planned.request, summaries)]
+    said = [*_caveats(progress), *notices(planned.request, summaries)]
     return result | {"sentence": conclusion(result), "notes": [*remarks(result), *said]}
 
 
@@ -164,7 +169,11 @@ def _closest(procedure: Procedure, limits: dict[str, float]) -> str:
     return min(procedure.files, key=excess)
 
 
-def _caveats(planned: FilePlan) -> Iterator[str]:
+def _caveats(progress: Progress) -> Iterator[str]:
+    planned = progress.runs.planned
+    yield from planned.lacks
+    if progress.was_busy:
+        yield "Other programs were busy, so the latencies may be too high. Repeat the command when they are not."
     if LATENCY.name in (planned.cost, *planned.goal.limits):
         yield f"Latency is that of one image on one thread of {hardware_name()}."
     yield from (each.sentence() for each in (planned.photos.left_out if planned.photos else ()))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import BASELINE
@@ -13,6 +14,8 @@ from bitmill.search.minimize.file.plan import FilePlan
 from bitmill.search.minimize.request import naming, without_routine_notes
 from bitmill.search.policy import Candidate, SearchPolicy
 
+_PLACES = ("root", "train", "val", "test", "unlabelled_test")
+
 
 @dataclass(frozen=True)
 class Run:
@@ -21,9 +24,9 @@ class Run:
 
     @property
     def overrides(self) -> dict[str, str]:
-        """It may have finished before the unlabelled test photos were named, and would read them."""
-        photos = getattr(self.experiment.data, "unlabelled_test", None)
-        return {"data.unlabelled_test": str(photos)} if photos else {}
+        """Where its images are now. It may have finished elsewhere, or before some were named."""
+        places = {key: getattr(self.experiment.data, key, None) for key in _PLACES}
+        return {f"data.{key}": str(each) for key, each in places.items() if isinstance(each, Path)}
 
 
 class Runs:

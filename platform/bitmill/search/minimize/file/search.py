@@ -17,7 +17,7 @@ from bitmill.runs.errors import ExportFailed
 from bitmill.runs.folder import RunFolder, run_id
 from bitmill.runs.provenance import hardware_name
 from bitmill.search.minimize.file.evidence import FileEvidence
-from bitmill.search.minimize.file.files import Exported, milliseconds
+from bitmill.search.minimize.file.files import Exported, time_files
 from bitmill.search.minimize.file.plan import FilePlan
 from bitmill.search.minimize.file.procedure import File, Procedure
 from bitmill.search.minimize.file.result import Progress, describe_plan, describe_result
@@ -112,12 +112,10 @@ class FileSearch(Search):
         costs = {name: self._files[name].sizes(wanted) for name in logits}
         if LATENCY.name in wanted:
             trainer.end_ray()
-            for name, figure in zip(
-                logits, self._milliseconds([self._files[each] for each in logits]), strict=True
-            ):
+            for name, figure in self._milliseconds(list(logits)).items():
                 costs[name][LATENCY.name] = figure
         files = (File(name, planned.files[name].network.name, costs[name], logits[name]) for name in logits)
-        progress.evidence = FileEvidence(planned, self._files, self.record)
+        progress.evidence = FileEvidence(planned, self._files, costs, self.record)
         progress.procedure = Procedure(planned.goal, planned.cost, progress.evidence, files)
         return progress.procedure
 
@@ -133,15 +131,17 @@ class FileSearch(Search):
                 self._progress.export_errors[name] = str(error)
         return name in self._files
 
-    def _milliseconds(self, files: list[Exported]) -> list[float]:
-        """Kept, so that the same command gives the same answer."""
-        key = run_id({"files": sorted(each.sha256 for each in files), "machine": hardware_name()})
-        known = self.record.latencies.get(key, {})
-        if not all(known.get(each.run.folder.id) for each in files):
-            known = dict(zip((each.run.folder.id for each in files), milliseconds(files), strict=True))
-            self.record.latencies[key] = known
+    def _milliseconds(self, names: list[str]) -> dict[str, float]:
+        """Kept, so that the same command gives the same answer. Those of a busy machine, until it is idle."""
+        files, known = [self._files[name] for name in names], self.record.latencies
+        timed = {"files": {name: self._files[name].sha256 for name in names}, "machine": hardware_name()}
+        when_idle, when_busy = run_id(timed), run_id(timed | {"busy": True})
+        if when_idle not in known:
+            figures, was_busy = time_files(files)
+            known.setdefault(when_busy if was_busy else when_idle, dict(zip(names, figures, strict=True)))
             self.record.write(self.request.home)
-        return [known[each.run.folder.id] or 0.0 for each in files]
+        self._progress.was_busy = when_idle not in known
+        return {name: (known.get(when_idle) or known[when_busy])[name] or 0.0 for name in names}
 
     def write_answer(self, folder: Path, result: dict[str, Any]) -> dict[str, str]:
         file, cost = self._files[name := result["answer"]["name"]], self.planned.cost
@@ -161,7 +161,7 @@ class FileSearch(Search):
         weights = read_weights(file.run.folder.path)
         if cost == MODEL_BYTES.name:
             names["weights"] = "answer.safetensors"
-            export_weights(weights, folder / names["weights"], file.run.overrides)
+            export_weights(weights, folder / names["weights"], file.run.overrides, warns=False)
         card = write_card(folder / model, weights, file.run.overrides, result["sentence"])
         return names | {"card": card.rename(folder / CARD_FILE).name}
 

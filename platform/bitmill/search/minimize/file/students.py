@@ -11,7 +11,7 @@ from bitmill.data.images import ImageData
 from bitmill.experiment.schema import Experiment
 from bitmill.experiment.small_models import LARGE, SMALL, TINY, SmallModel, fine_tuning
 from bitmill.search.minimize.changes import resized
-from bitmill.search.minimize.file.copies import AMPLE_BITS, FEWEST_BITS
+from bitmill.search.minimize.file.copies import AMPLE_BITS, FEWEST_BITS, SIZE
 from bitmill.search.minimize.file.network import Network
 from bitmill.search.minimize.ladder import Changes, Rungs
 
@@ -43,7 +43,9 @@ def students_of(
         side = max(baseline.side, _SMALLEST_SIDE)
         side = min(side if model is LARGE else 32 * math.ceil(1.5 * side / 32), _USUAL_SIDE)
         settings = model.settings() | fine_tuning(len(data.train), len(data.val))
-        settings["model"].setdefault("stages", None)  # The baseline's would be taken over.
+        settings["model"] = {"pretrained": True, "stages": None} | settings[
+            "model"
+        ]  # Or the baseline's count.
         changes = _in_place_of(baseline.experiment, settings) | {"init_from": None, "teacher": BASELINE}
         prepared = resized(baseline.experiment, baseline.side, side) | {"data.mean": None, "data.std": None}
         yield model.title, changes | prepared
@@ -65,8 +67,9 @@ def _worth_training(
             return
         is_smaller = model.weights * (_FAR_LIGHTER if is_optional else _LIGHTER) <= baseline.weights
         is_faster = wants_speed and model.multiplications * _LIGHTER <= baseline.multiplications
-        is_usable = has_room(model.weights, FEWEST_BITS) or model is TINY
-        if is_usable and (is_smaller or is_faster or not is_roundable):
+        if not is_roundable:  # Its own layers may be hidden or low-bit, and it cannot get any smaller.
+            is_smaller = _LIGHTER * model.weights * AMPLE_BITS[SIZE] / 8 <= baseline.file_bytes
+        if (has_room(model.weights, FEWEST_BITS) or model is TINY) and (is_smaller or is_faster):
             yield model
             is_met |= has_room(model.weights, AMPLE_BITS)
 
