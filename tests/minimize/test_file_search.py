@@ -109,7 +109,7 @@ def test_latency_is_that_of_the_files_and_is_measured_once(monkeypatch):
     assert comparable(minimize(block, settings)) == comparable(found)
     monkeypatch.setattr("bitmill.search.minimize.file.search.hardware_name", lambda: "a slower machine")
     monkeypatch.setattr("bitmill.search.minimize.file.search.time_files", lambda files: ([9.0, 20.0], False))
-    assert minimize(block, settings)["sentence"].endswith("none of the files cost less.")
+    assert minimize(block | {"under": "10ms"}, settings)["sentence"].endswith("none of the files cost less.")
 
 
 def test_a_search_that_is_stopped_or_killed_comes_to_the_same_answer(monkeypatch):

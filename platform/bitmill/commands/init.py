@@ -21,10 +21,9 @@ from bitmill.data.photos.folder import Folder
 from bitmill.data.pictures.decode import BadImage, decode
 from bitmill.data.splitting.holding_out import held_out_by_default
 from bitmill.experiment.reading import read_experiment
-from bitmill.experiment.small_models import LARGE, fine_tuning
+from bitmill.experiment.small_models import LARGE, PROBED, fine_tuning
 from bitmill.stats.power import unpaired_resolution
 
-_PROBED = "timm/resnet18.a1_in1k"
 _STEPS_FROM_SCRATCH = 3000
 _SAMPLED_IMAGES = 32
 _LONG, _VERY_LONG = 1.6, 2
@@ -169,7 +168,7 @@ def _settings(
     elif scratch:
         training = _from_scratch(training, images, has_unlabelled=bool(data.pool))
     elif data.pool and images < _FEWEST_TO_FINE_TUNE * len(data.classes):
-        return {"data": source, "recipe": "label-propagation", "model": {"name": _PROBED, "pretrained": True}}
+        return {"data": source, "recipe": "label-propagation", "model": {"name": PROBED, "pretrained": True}}
     else:
         training = LARGE.settings() | training
         if not (is_whole or {"val_resize", "crop_pct"} & source.keys()):

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from bitmill.cluster.capacity import this_machine
-from bitmill.commands.init import PRETRAINED
 from bitmill.config.errors import InputError, located
 from bitmill.config.sources import ExperimentSource, Overrides, expand_path, read_source
 from bitmill.data.images import Framing, ImageData
@@ -19,6 +18,7 @@ from bitmill.data.pictures.framing import decode_for
 from bitmill.data.source import TRAINING_KEYS, reading_files
 from bitmill.experiment.reading import read_experiment
 from bitmill.experiment.schema import Experiment
+from bitmill.experiment.small_models import PROBED
 from bitmill.labels.choice import MOST_CANDIDATES, typical_order, uniform_order
 from bitmill.labels.embedding import Matrix
 from bitmill.labels.pool import Pool, read_pool
@@ -112,7 +112,7 @@ def suggest(
 
 def _settings(root: Path, overrides: Overrides) -> ExperimentSource:
     data = {"name": "folder", "root": root, "image_size": 128, "skip_bad_images": True}
-    model = {"name": PRETRAINED, "pretrained": True}
+    model = {"name": PROBED, "pretrained": True}
     source = read_source({"recipe": "logistic-probe", "data": data, "model": model}, overrides)
     for each in source.overrides:
         key, *inner = each.target

@@ -29,6 +29,8 @@ class SmallModel:
 LARGE = SmallModel("MobileNetV3-Large", "timm/mobilenetv3_large_100.ra_in1k", 3, 2_950_000, 4300)
 SMALL = SmallModel("MobileNetV3-Small", "timm/mobilenetv3_small_100.lamb_in1k", 2, 915_000, 1100)
 TINY = SmallModel("MobileNetV3-Small, 4 stages", SMALL.name, 2, 186_000, 750, stages=4)
+PROBED = "timm/resnet18.a1_in1k"
+"""Where there are too few labels to fine-tune, its features are used as they are."""
 
 
 def batch_size_for(images: int) -> int:

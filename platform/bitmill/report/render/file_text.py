@@ -72,7 +72,8 @@ def file_conclusion(result: Result) -> str:
     saving = f", {readable.times(result['saving'])} {COSTS[result['cost']].saving}" * (
         result["saving"] >= 1.1
     )
-    loss = f"at most {readable.points(readable.rounded_up(result['claimed_loss']))} worse{in_metric(result)}"
+    most = readable.rounded_up(result["claimed_loss"])
+    loss = (f"at most {readable.points(most)} worse" if most else "no worse") + in_metric(result)
     return f"{start}{saving}, and this file is {loss} than baseline.onnx ({_basis(result)})."
 
 

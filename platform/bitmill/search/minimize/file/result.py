@@ -173,7 +173,7 @@ def _caveats(progress: Progress) -> Iterator[str]:
     planned = progress.runs.planned
     yield from planned.lacks
     if progress.was_busy:
-        yield "Other programs were busy, so the latencies may be too high. Repeat the command when they are not."
+        yield "The machine was busy, so the latencies may be too high. The same command times them anew."
     if LATENCY.name in (planned.cost, *planned.goal.limits):
         yield f"Latency is that of one image on one thread of {hardware_name()}."
     yield from (each.sentence() for each in (planned.photos.left_out if planned.photos else ()))
