@@ -25,6 +25,7 @@ from bitmill.compression.codecs.hsq import Hsq
 from bitmill.compression.codecs.qsgd import Qsgd
 from bitmill.compression.codecs.sign import Sign
 from bitmill.compression.codecs.topk import TopK
+from bitmill.compression.kernels.codewords import choose_codewords
 from bitmill.data.arrays.mnist import FashionMnist
 from bitmill.models.registry import MODELS
 
@@ -48,6 +49,10 @@ def real_gradient(root: Path | None) -> list[Tensor]:
 
 def round_trip(codec: Codec, gradient: Tensor) -> object:
     return codec.decode(codec.encode(gradient.numpy(), 1), len(gradient))
+
+
+def search(codec: Hsq, gradient: Tensor) -> object:
+    return choose_codewords(gradient.numpy(), codec.tables()["codebook"], None)
 
 
 def segments_of(gradient: Tensor, length: int) -> Tensor:
@@ -110,15 +115,19 @@ def main() -> None:
     for layout, parts in (("one vector", [torch.cat(tensors)]), (f"{len(tensors)} tensors", tensors)):
         print(f"{sum(map(len, parts)):,} floats as {layout}")
         for label, codec in CODECS.items():
-            rivals = {label: partial(round_trip, codec)} | YARDSTICKS[codec.name]
+            ours: dict[str, Work] = {label: partial(round_trip, codec)}
+            if isinstance(codec, Hsq):
+                ours["hsq, search only"] = partial(search, codec)
+            rivals = ours | YARDSTICKS[codec.name]
             rounds = [
                 [milliseconds(work, parts) for work in rivals.values()] for _ in range(1 + options.repeats)
             ]
             times = dict(zip(rivals, zip(*rounds[1:], strict=True), strict=True))
-            ours = times.pop(label)
-            name, best = min(times.items(), key=lambda each: statistics.median(each[1]))
-            against = f"{name} {spread(best, 0)} ms: {ratio(best, ours)} times its speed"
-            print(f"  {label:<18}{spread(ours, 0)} ms; {against}", flush=True)
+            name = min(YARDSTICKS[codec.name], key=lambda each: statistics.median(times[each]))
+            for own in ours:
+                speed = f"{ratio(times[name], times[own])} times its speed"
+                against = f"{name} {spread(times[name], 0)} ms: {speed}"
+                print(f"  {own:<18}{spread(times[own], 0)} ms; {against}", flush=True)
 
 
 if __name__ == "__main__":
