@@ -4,6 +4,7 @@ import torch
 from PIL import Image, ImageEnhance, ImageOps
 from pydantic import ValidationError
 
+from bitmill.data.augmentation import strong_on_torch
 from bitmill.data.augmentation.strong_views import OPERATIONS, StrongViews
 
 
@@ -60,6 +61,20 @@ def test_each_operation_gives_pillows_bytes(name):
 def test_operations_follow_one_another_as_in_pillow(operations):
     views, images = StrongViews(operations=operations, cutout=0), some_images(60, (3, 24, 31))
     assert torch.equal(views(images, np.arange(60), 1), with_pillow(views, images, 1))
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [*({"operations": 1, "choices": (name,)} for name in OPERATIONS), {}, {"operations": 0}],
+    ids=str,
+)
+def test_the_operations_for_a_gpu_give_the_kernels_bytes(settings):
+    views, samples = StrongViews(**settings), np.arange(40)
+    for key, shape in enumerate([*SHAPES, (2, 20, 30), (4, 3, 3)]):
+        images = some_images(40, shape)
+        expected = views(images, samples, key)
+        strong_on_torch.distort(images, *views.steps(samples, key), views.squares(samples, key, *shape[1:]))
+        assert torch.equal(images, expected), shape
 
 
 @pytest.mark.parametrize("channels", [2, 3, 5])

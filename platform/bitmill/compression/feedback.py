@@ -9,6 +9,7 @@ A user's state is flat. With `d` its update and `Q` the codec:
 """
 
 from bitmill.compression.arrays import Array, zeros_beside
+from bitmill.compression.kernels import kernels_for
 from bitmill.compression.scheme import Scheme
 
 
@@ -58,7 +59,7 @@ def _encode_with_momentum(scheme: Scheme, update: Array, state: Array, key: int)
     message_format.add_decoded(message, 1.0, sent)
     for size, span in zip(scheme.sizes, scheme.spans, strict=True):
         if size > scheme.bypass_size:  # The others are sent whole, and masking would take all their momentum.
-            velocity[span][sent[span] != 0] = 0
+            kernels_for(sent).clear_where_sent(velocity[span], sent[span])
     residual[:] = update
     residual -= sent
     state[scheme.size :] = velocity

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from bitmill.config.settings import Settings
-from bitmill.data.images import Normalization
+from bitmill.data.images import Normalization, to_device
 
 
 class Distillation(Settings):
@@ -40,7 +40,7 @@ class Teacher:
             images = self.normalization(self.students_normalization.undo(images))
         if images.shape[2:] != self.size:
             images = functional.interpolate(images, self.size, mode="bilinear", antialias=True)
-        return self.network(images).float()[:, self.columns]
+        return self.network(images).float()[:, to_device(torch.tensor(self.columns), images.device)]
 
     def loss(self, own_loss: Tensor, images: Tensor, logits: Tensor) -> Tensor:
         weight, temperature = self.settings.weight, self.settings.temperature

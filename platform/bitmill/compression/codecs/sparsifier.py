@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 import numpy as np
 
-from bitmill.compression.arrays import Array, Payload, Vector, beside, to_host
+from bitmill.compression.arrays import Array, Payload, Vector
 from bitmill.compression.codec import BadMessage, Codec
 from bitmill.compression.kernels import cpu_kernels, kernels_for, packed_bytes
 
@@ -40,8 +40,8 @@ class Sparsifier(Codec):
 
     def encode_flat(self, gradient: Array, key: int) -> bytes:
         size = len(gradient)
-        positions = kernels_for(gradient).largest(gradient, self.kept(size))
-        values = self.encode_values(to_host(gradient[positions]))
+        positions, entries = kernels_for(gradient).largest(gradient, self.kept(size))
+        values = self.encode_values(entries)
         if self.codes_gaps:
             return values + cpu_kernels().encode_gaps(positions, size)
         return values + cpu_kernels().pack(positions, _position_bits(size))
@@ -58,7 +58,7 @@ class Sparsifier(Codec):
             positions = cpu_kernels().unpack(view[start:], kept, _position_bits(size)).astype(np.int64)
             if positions[-1] >= size or (positions[1:] <= positions[:-1]).any():
                 raise BadMessage("its top-k positions are out of order or out of range")
-        total[positions] += beside(total, self.decode_values(view[:start], kept) * weight)
+        kernels_for(total).add_entries(positions, self.decode_values(view[:start], kept) * weight, total)
 
 
 def _position_bits(size: int) -> int:

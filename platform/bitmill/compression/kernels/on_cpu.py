@@ -7,5 +7,5 @@ from bitmill.compression.kernels.levels import add_levels, encode_levels
 from bitmill.compression.kernels.noise import uniform
 from bitmill.compression.kernels.packing import pack, unpack
 from bitmill.compression.kernels.segments import segment_maxima, segment_sums
-from bitmill.compression.kernels.selection import distinct_positions, largest
+from bitmill.compression.kernels.selection import add_entries, clear_where_sent, distinct_positions, largest
 from bitmill.compression.kernels.signs import add_signs, encode_signs

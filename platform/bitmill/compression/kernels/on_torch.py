@@ -17,9 +17,9 @@ _SCORES_AT_ONCE = 2**24
 
 
 def _put(values: NDArray[Any], beside: Tensor) -> Tensor:
-    return torch.tensor(
-        values.astype(np.int64) if values.dtype == np.uint32 else values, device=beside.device
-    )
+    """From pinned memory, since any other copy waits for all the work that the GPU has queued."""
+    tensor = torch.tensor(values.astype(np.int64) if values.dtype == np.uint32 else values)
+    return (tensor.pin_memory() if beside.is_cuda else tensor).to(beside.device, non_blocking=True)
 
 
 def _segments(gradient: Tensor, segment: int) -> Tensor:
@@ -78,7 +78,7 @@ def encode_levels(
 def add_levels(payload: Payload, scales: Vector, segment: int, intervals: int, total: Tensor) -> int:
     codes = _unpack(payload, level_width(intervals), total)
     # CUDA would divide by a plain number through its reciprocal, which rounds differently.
-    magnitudes = (codes >> 1) / total.new_tensor([intervals]) * _by_entry(scales, segment, total)
+    magnitudes = (codes >> 1) / total.new_full((1,), intervals) * _by_entry(scales, segment, total)
     total += torch.where((codes & 1).bool(), -magnitudes, magnitudes)
     return int(codes.max()) >> 1
 
@@ -91,11 +91,21 @@ def add_signs(payload: Payload, scales: Vector, segment: int, total: Tensor) -> 
     total += (1 - 2 * _unpack(payload, 1, total)) * _by_entry(scales, segment, total)
 
 
-def largest(gradient: Tensor, count: int) -> NDArray[np.int64]:
-    magnitudes = gradient.abs()
-    least = magnitudes.topk(count, sorted=False).values.min()
-    above, equal = (each.nonzero()[:, 0] for each in (magnitudes > least, magnitudes == least))
-    return torch.cat([above, equal[: count - len(above)]]).sort().values.cpu().numpy()
+def largest(gradient: Tensor, count: int) -> tuple[NDArray[np.int64], Vector]:
+    # These ranks break ties by position. So no shape depends on the values, and one copy is the only wait.
+    ranks = gradient.abs().view(torch.int32).long().bitwise_left_shift_(32)
+    ranks -= torch.arange(len(gradient), device=gradient.device)
+    chosen = ranks.topk(count, sorted=False).indices.sort().values
+    positions, bits = torch.stack([chosen, gradient[chosen].view(torch.int32).long()]).cpu().numpy()
+    return positions, bits.astype(np.int32).view(np.float32)
+
+
+def add_entries(positions: NDArray[np.int64], values: Vector, total: Tensor) -> None:
+    total[_put(positions, total)] += _put(values, total)  # CUDA's `index_add_` would drop subnormal values.
+
+
+def clear_where_sent(values: Tensor, sent: Tensor) -> None:
+    values.masked_fill_(sent != 0, 0)
 
 
 def choose_codewords(

@@ -1,4 +1,4 @@
-"""Choosing a few entries of a gradient."""
+"""Choosing a few entries of a gradient, and changing only those."""
 
 import numpy as np
 from numba import uint64
@@ -31,13 +31,23 @@ def _largest_of(magnitudes: Vector, count: int) -> tuple[Positions, np.float32]:
     return positions, least
 
 
-def largest(gradient: Vector, count: int) -> Positions:
-    """The rising positions of the largest magnitudes. Of equal ones, the earlier is taken."""
+def largest(gradient: Vector, count: int) -> tuple[Positions, Vector]:
+    """The entries of largest magnitude, as rising positions and values. Of equal ones, the earlier."""
     if count * _BLOCK > len(gradient):
-        return _largest_of(np.abs(gradient), count)[0]
-    # They all lie in the `count` blocks with the largest maxima, and reach the least of those.
-    candidates = _candidates(gradient, *_largest_of(segment_maxima(gradient, _BLOCK), count))
-    return candidates[_largest_of(np.abs(gradient[candidates]), count)[0]]
+        positions = _largest_of(np.abs(gradient), count)[0]
+    else:  # They all lie in the `count` blocks with the largest maxima, and reach the least of those.
+        candidates = _candidates(gradient, *_largest_of(segment_maxima(gradient, _BLOCK), count))
+        positions = candidates[_largest_of(np.abs(gradient[candidates]), count)[0]]
+    return positions, gradient[positions]
+
+
+def add_entries(positions: Positions, values: Vector, total: Vector) -> None:
+    """The positions are distinct."""
+    total[positions] += values
+
+
+def clear_where_sent(values: Vector, sent: Vector) -> None:
+    values[sent != 0] = 0
 
 
 @kernel

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from bitmill.config.settings import Settings
 from bitmill.data import keyed
+from bitmill.data.augmentation.rows import beside
 from bitmill.data.augmentation.strong_views import StrongViews
 from bitmill.data.images import Batch, Crop, Policy, Sampling
 
@@ -39,7 +40,7 @@ class Augment(Settings):
         if not self.strong_share:
             return batch.images
         is_chosen = keyed.uniform(keyed.derive(key, "strong share"), batch.samples, 1)[0] < self.strong_share
-        rows, images = torch.from_numpy(is_chosen.nonzero()[0]), batch.images.clone()
+        rows, images = beside(batch.images, is_chosen.nonzero()[0]), batch.images.clone()
         if len(rows):
             strong = self.strong_views(images[rows], batch.samples[is_chosen], keyed.derive(key, "strong"))
             images[rows] = strong.to(images.dtype)

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from bitmill.data import keyed
 from bitmill.data.augmentation import pixel_kernels
+from bitmill.data.augmentation.rows import beside, change_rows
 from bitmill.data.images import Crop
 
 _NARROWEST, _WIDEST = 3 / 4, 4 / 3
@@ -42,7 +43,7 @@ def resized_crop(images: Tensor, boxes: NDArray[np.float64]) -> Tensor:
 
 
 def resized_crop_with_torch(images: Tensor, boxes: NDArray[np.float64]) -> Tensor:
-    top, left, height, width = torch.from_numpy(boxes).float().to(images.device).unbind(1)
+    top, left, height, width = beside(images, boxes.astype(np.float32)).unbind(1)
     zero = torch.zeros_like(top)
     affine = torch.stack([width, zero, 2 * left + width - 1, zero, height, 2 * top + height - 1], 1)
     grid = functional.affine_grid(affine.view(-1, 2, 3), list(images.shape), align_corners=False)
@@ -51,8 +52,7 @@ def resized_crop_with_torch(images: Tensor, boxes: NDArray[np.float64]) -> Tenso
 
 def mirror_in_place(images: Tensor, chosen: NDArray[np.bool_]) -> None:
     if images.is_contiguous():
-        rows = torch.from_numpy(chosen.nonzero()[0]).to(images.device)
-        images.index_copy_(0, rows, images.index_select(0, rows).flip(3))
+        change_rows(images, chosen, lambda some: some.flip(3))
     else:  # Photos, which are channels-last and large: one at a time stays in the processor's cache.
         for row in chosen.nonzero()[0].tolist():
             images[row : row + 1] = images[row : row + 1].flip(3)
@@ -63,9 +63,7 @@ def shifted_crop(images: Tensor, padding: int, top: keyed.Indices, left: keyed.I
     count, channels, height, width = images.shape
     if images.device.type != "cpu":
         windows = functional.pad(images, (padding,) * 4).unfold(2, height, 1).unfold(3, width, 1)
-        rows, tops, lefts = (
-            torch.from_numpy(each).to(images.device) for each in (np.arange(count), top, left)
-        )
+        rows, tops, lefts = beside(images, np.stack([np.arange(count), top, left]))
         return windows[rows, :, tops, lefts]
     # On batches this small, NumPy's indexing is several times faster than torch's.
     padded = np.zeros((count, channels, height + 2 * padding, width + 2 * padding), images.numpy().dtype)

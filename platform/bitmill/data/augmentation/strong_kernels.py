@@ -11,12 +11,12 @@ Bytes = NDArray[np.uint8]
 Integers = NDArray[np.int64]
 
 # Places in `strong_views.OPERATIONS`. They are not imported, since numba's cache watches only this file.
-_AUTOCONTRAST, _EQUALIZE, _BRIGHTNESS, _COLOUR, _CONTRAST, _SHARPNESS, _POSTERIZE, _SOLARIZE = range(1, 9)
-_ROTATE, _SHEAR_X, _SHEAR_Y, _TRANSLATE_X, _TRANSLATE_Y = range(9, 14)
+AUTOCONTRAST, EQUALIZE, BRIGHTNESS, COLOUR, CONTRAST, SHARPNESS, POSTERIZE, SOLARIZE = range(1, 9)
+ROTATE, SHEAR_X, SHEAR_Y, TRANSLATE_X, TRANSLATE_Y = range(9, 14)
 
 # USB's square, which is CIFAR-10's mean, and its luma for images that are not RGB.
-_SQUARE_RGB, _SQUARE_GREY = (125, 123, 114), 123
-_FRACTION_BITS = 16
+SQUARE_RGB, SQUARE_GREY = (125, 123, 114), 123
+FRACTION_BITS = 16
 _HALF, _THIRTEENTH = np.float32(0.5), np.float32(1 / 13)
 
 
@@ -118,48 +118,54 @@ def _blend(plane: Bytes, ground: Bytes, factor: np.float32) -> None:
 @kernel
 def _enhance(planes: Bytes, operation: int, factor: np.float32, width: int, ground: Bytes) -> None:
     """Fade towards black, the image's greys, their mean, or the smoothed image."""
-    if operation == _COLOUR and len(planes) != 3:
+    if operation == COLOUR and len(planes) != 3:
         return
-    if operation in (_COLOUR, _CONTRAST):
+    if operation in (COLOUR, CONTRAST):
         _fill_grey(planes, ground)
-    if operation in (_BRIGHTNESS, _CONTRAST):
-        _fill(ground, _mean_level(ground) if operation == _CONTRAST else 0)
+    if operation in (BRIGHTNESS, CONTRAST):
+        _fill(ground, _mean_level(ground) if operation == CONTRAST else 0)
     for channel in range(len(planes)):
-        if operation == _SHARPNESS:
+        if operation == SHARPNESS:
             _fill_smooth(planes[channel], ground, width)
         _blend(planes[channel], ground, factor)
 
 
 @kernel
 def _fixed(value: float) -> int:
-    return math.floor(value * (1 << _FRACTION_BITS) + 0.5)
+    return math.floor(value * (1 << FRACTION_BITS) + 0.5)
+
+
+@kernel
+def warp_of(operation: int, amount: float, height: int, width: int) -> tuple[int, ...]:
+    """In fixed point, for x and then y: the first pixel's source, and its steps across and down."""
+    # The point (x, y) comes from (xx x + xy y + x0, yx x + yy y + y0).
+    xx, xy, x0, yx, yy, y0 = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0
+    if operation == ROTATE:
+        xx = yy = math.cos(math.radians(amount))
+        yx = math.sin(math.radians(amount))
+        xy = -yx
+        x0, y0 = (width - xx * width - xy * height) / 2, (height - yx * width - yy * height) / 2
+    elif operation == SHEAR_X:
+        xy = amount
+    elif operation == SHEAR_Y:
+        yx = amount
+    elif operation == TRANSLATE_X:
+        x0 = math.floor(amount * width + 0.5)  # Pillow shifts without fixed point, which would move ties.
+    elif operation == TRANSLATE_Y:
+        y0 = math.floor(amount * height + 0.5)
+    x_start, y_start = _fixed(x0 + (xx + xy) / 2), _fixed(y0 + (yx + yy) / 2)
+    return x_start, _fixed(xx), _fixed(xy), y_start, _fixed(yx), _fixed(yy)
 
 
 @kernel
 def _fill_sources(sources: NDArray[np.uint32], operation: int, amount: float, width: int) -> None:
     """For each pixel of a warped plane, the nearest one of the original, or the place after its last."""
     height = len(sources) // width
-    # The point (x, y) comes from (xx x + xy y + x0, yx x + yy y + y0).
-    xx, xy, x0, yx, yy, y0 = 1.0, 0.0, 0.0, 0.0, 1.0, 0.0
-    if operation == _ROTATE:
-        xx = yy = math.cos(math.radians(amount))
-        yx = math.sin(math.radians(amount))
-        xy = -yx
-        x0, y0 = (width - xx * width - xy * height) / 2, (height - yx * width - yy * height) / 2
-    elif operation == _SHEAR_X:
-        xy = amount
-    elif operation == _SHEAR_Y:
-        yx = amount
-    elif operation == _TRANSLATE_X:
-        x0 = math.floor(amount * width + 0.5)  # Pillow shifts without fixed point, which would move ties.
-    elif operation == _TRANSLATE_Y:
-        y0 = math.floor(amount * height + 0.5)
-    x_start, x_across, x_down = _fixed(x0 + (xx + xy) / 2), _fixed(xx), _fixed(xy)
-    y_start, y_across, y_down = _fixed(y0 + (yx + yy) / 2), _fixed(yx), _fixed(yy)
+    x_start, x_across, x_down, y_start, y_across, y_down = warp_of(operation, amount, height, width)
     for row in range(height):
         for column in range(width):
-            x = (x_start + row * x_down + column * x_across) >> _FRACTION_BITS
-            y = (y_start + row * y_down + column * y_across) >> _FRACTION_BITS
+            x = (x_start + row * x_down + column * x_across) >> FRACTION_BITS
+            y = (y_start + row * y_down + column * y_across) >> FRACTION_BITS
             is_inside = (x >= 0) & (x < width) & (y >= 0) & (y < height)
             sources[np.uint64(row * width + column)] = y * width + x if is_inside else len(sources)
 
@@ -184,25 +190,25 @@ def distort(images: Bytes, operations: Integers, amounts: NDArray[np.float64], s
         planes = batch[sample]
         for step in range(operations.shape[1]):
             operation, amount = operations[sample, step], amounts[sample, step]
-            if _BRIGHTNESS <= operation <= _SHARPNESS:
+            if BRIGHTNESS <= operation <= SHARPNESS:
                 _enhance(planes, operation, np.float32(amount), width, scratch[:area])
                 continue
-            if operation >= _ROTATE:
+            if operation >= ROTATE:
                 _fill_sources(sources, operation, amount, width)
             for channel in range(channels):
-                if operation == _AUTOCONTRAST:
+                if operation == AUTOCONTRAST:
                     _autocontrast(planes[channel])
-                elif operation == _EQUALIZE:
+                elif operation == EQUALIZE:
                     _equalize(planes[channel])
-                elif operation == _POSTERIZE:
+                elif operation == POSTERIZE:
                     _posterize(planes[channel], int(amount))
-                elif operation == _SOLARIZE:
+                elif operation == SOLARIZE:
                     _solarize(planes[channel], math.ceil(amount))
-                elif operation >= _ROTATE:
+                elif operation >= ROTATE:
                     _gather(planes[channel], sources, scratch)
         top, left, side = squares[sample, 0], squares[sample, 1], squares[sample, 2]
         for channel in range(channels):
-            level = _SQUARE_RGB[channel] if channels == 3 else _SQUARE_GREY
+            level = SQUARE_RGB[channel] if channels == 3 else SQUARE_GREY
             for row in range(top, min(top + side, height)):
                 for column in range(left, min(left + side, width)):
                     images[sample, channel, row, column] = level

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from bitmill.config.settings import Settings
 from bitmill.data import keyed
-from bitmill.data.augmentation import strong_kernels
+from bitmill.data.augmentation import strong_kernels, strong_on_torch
 
 Operation = Literal[
     "identity",
@@ -62,11 +62,13 @@ class StrongViews(Settings):
             raise ValueError(f"{len(images)} images came with {len(samples)} sample numbers")
         if images.is_floating_point():
             images = images.detach().round().clamp_(0, 255)
-        # A GPU's images go through the CPU's kernel too, as bytes, so a view has the same bits on any device.
-        views = torch.empty(images.shape, dtype=torch.uint8, device="cpu").copy_(images.to(torch.uint8))
+        views = images.to(torch.uint8, memory_format=torch.contiguous_format, copy=True)
         changes = *self.steps(samples, key), self.squares(samples, key, *images.shape[2:])
-        strong_kernels.distort(views.numpy(), *map(np.ascontiguousarray, changes))
-        return views.to(images.device)
+        if views.is_cpu:
+            strong_kernels.distort(views.numpy(), *map(np.ascontiguousarray, changes))
+        else:
+            strong_on_torch.distort(views, *changes)
+        return views
 
     def steps(self, samples: keyed.Indices, key: int) -> tuple[keyed.Indices, NDArray[np.float64]]:
         """Places in `OPERATIONS` and their amounts, both shaped (samples, operations)."""

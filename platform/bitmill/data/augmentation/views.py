@@ -1,6 +1,5 @@
 """The two random views of an image that SimSiam compares."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Annotated
 
@@ -14,10 +13,10 @@ from bitmill.config.settings import Settings
 from bitmill.data import keyed
 from bitmill.data.augmentation import colour, pixel_kernels
 from bitmill.data.augmentation.augment import Area
+from bitmill.data.augmentation.rows import beside, change_rows
 from bitmill.data.images import Batch, Crop, Sampling
 
 Chance = Annotated[float, Field(ge=0, le=1)]
-Parameters = NDArray[np.float64]
 
 _SIGMAS = (0.1, 2.0)
 
@@ -86,23 +85,13 @@ def vary(images: Tensor, variations: NDArray[np.void], blur_size: int) -> Tensor
 def vary_with_torch(images: Tensor, variations: NDArray[np.void], blur_size: int) -> Tensor:
     """For any device. On a CPU the kernels are several times faster, since each image stays in its cache."""
     varied = images.to(torch.float32, memory_format=torch.contiguous_format, copy=True)
-    _change(varied, variations["jitters"], partial(_jitter, variations[variations["jitters"]]))
+    change_rows(varied, variations["jitters"], partial(_jitter, variations[variations["jitters"]]))
     if images.shape[1] == 3:
-        _change(varied, variations["is_grey"], lambda some: colour.grey(some).expand_as(some))
-    _change(varied, variations["sigma"] > 0, partial(colour.blur, size=blur_size), variations["sigma"])
-    _change(varied, variations["flips"], lambda some: some.flip(3))
+        change_rows(varied, variations["is_grey"], lambda some: colour.grey(some).expand_as(some))
+    sigmas = variations["sigma"].astype(np.float32)
+    change_rows(varied, sigmas > 0, partial(colour.blur, size=blur_size), sigmas)
+    change_rows(varied, variations["flips"], lambda some: some.flip(3))
     return varied
-
-
-def _change(
-    images: Tensor, chosen: NDArray[np.bool_], operation: Callable[..., Tensor], *parameters: Parameters
-) -> None:
-    """Replace the chosen images by what the operation makes of them and their parameters."""
-    if not chosen.any():
-        return
-    own = [torch.from_numpy(each[chosen]).float().to(images.device) for each in parameters]
-    rows = torch.from_numpy(chosen.nonzero()[0]).to(images.device)
-    images.index_copy_(0, rows, operation(images.index_select(0, rows), *own).contiguous())
 
 
 def _jitter(variations: NDArray[np.void], images: Tensor) -> Tensor:
@@ -112,9 +101,9 @@ def _jitter(variations: NDArray[np.void], images: Tensor) -> Tensor:
     factors = variations["factors"] if is_colour else variations["factors"] ** [1, 1, 0]
     for place in range(4):
         if is_colour:
-            turns = variations["turn"]
-            _change(images, (hue_place == place) & (turns != 0), colour.shift_hue, turns)
+            turns = variations["turn"].astype(np.float32)
+            change_rows(images, (hue_place == place) & (turns != 0), colour.shift_hue, turns)
         if place < 3:
             due = np.where(blends[:, place, None] == np.arange(3), factors, 1)
-            colour.adjust_(images, *torch.from_numpy(due).float().to(images.device).unbind(1))
+            colour.adjust_(images, *beside(images, due.astype(np.float32)).unbind(1))
     return images
