@@ -28,14 +28,15 @@ def released(name):
 
 
 @pytest.mark.parametrize("release", ["format-1", "format-2"])
-def test_every_point_of_the_shipped_experiments_keeps_its_id_unless_it_is_quantized(release):
+def test_every_point_of_the_shipped_experiments_keeps_its_id_unless_quantized_or_federated(release):
     for name, ids in json.loads((RELEASED.with_name(release) / "shipped-ids.json").read_text()).items():
         source = read_source(name)
         points = grid.points() if (grid := read_grid(source)) else [()]
         for point, old in zip(points, ids, strict=True):
             experiment = read_experiment(source, assignments_of(point))[0]
             method = experiment.resolved()[experiment.low_bit_key] or {}
-            assert (experiment.id("data") == old) != (method.get("name") in ("quantized", "post-training"))
+            is_new = experiment.is_federated or method.get("name") in ("quantized", "post-training")
+            assert (experiment.id("data") == old) != is_new
 
 
 def test_a_finished_run_is_found_and_today_gives_the_same():

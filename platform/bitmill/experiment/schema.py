@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from bitmill.compression.codecs.hsq import Hsq
 from bitmill.config.errors import InputError
 from bitmill.config.settings import Incidental, Settings
 from bitmill.config.sizes import Size
@@ -32,6 +33,7 @@ from bitmill.optim.schedules import SCHEDULES, Cosine, Schedule
 from bitmill.recipes.conversion import Conversion
 from bitmill.recipes.distillation import Distillation
 from bitmill.recipes.low_bit import LowBit
+from bitmill.recipes.quantized import Quantization
 from bitmill.recipes.recipe import Recipe
 from bitmill.recipes.registry import LOW_BITS, RECIPES
 from bitmill.recipes.shorthand import Shorthand
@@ -239,6 +241,14 @@ class Experiment(Settings):
         return isinstance(self.exchange, Federated)
 
     @property
+    def starts_from_seed(self) -> bool:
+        """Whether its settings alone give its starting weights. A plug-in may read files or images."""
+        is_given = (
+            self.init_from or isinstance(self.model, OnnxModel) or getattr(self.model, "pretrained", False)
+        )
+        return not (is_given or any(self.model.plugins()) or any(self.recipe.plugins()))
+
+    @property
     def has_natural_users(self) -> bool:
         return isinstance(self.exchange.partition, Natural)
 
@@ -311,6 +321,10 @@ class Experiment(Settings):
         given = {key: each for key, each in weights.items() if each}
         if isinstance(self.recipe, Conversion) and "&" in data_fingerprint:
             given["calibration"] = "unlabelled images too"  # Earlier runs took only the labelled ones.
+        if isinstance(self.exchange, Federated):
+            needs_setup = isinstance(self.exchange.compressor, Hsq) or isinstance(self.low_bit, Quantization)
+            if self.starts_from_seed or needs_setup:
+                given["first download"] = "seed and setup"  # Earlier runs counted the weights, and no more.
         return run_id({"loop": LOOP_REVISION, "data": data_fingerprint, "settings": self.identity()} | given)
 
     def group(self, data_fingerprint: str, *weights: str | None) -> str:
