@@ -185,7 +185,7 @@ def test_bytes_are_the_lengths_of_what_travels(monkeypatch):
     for number in range(16):
         for user in who.chosen(number):
             missed = [length - statistics for when, length in replies if seen.get(user, 0) <= when < number]
-            down += min(whole, sum(missed) + statistics * bool(missed)) if user in seen else whole
+            down += min(whole, sum(missed) + (statistics * bool(missed) if user in seen else statistics + 8))
             seen[user] = number
     assert (last["bytes/up"], last["bytes/down"], last["round"]) == (sum(sent), down, 16)
     assert last["bytes/dense"] == len(sent) * whole and len(sent) < 32
@@ -357,7 +357,7 @@ def test_a_mirror_holds_the_users_files_that_its_checkpoint_needs():
     assert not list(Path("mirror").rglob("users/*"))
 
 
-def test_check_shows_who_holds_what_and_foretells_the_first_round():
+def test_check_shows_who_holds_what_and_foretells_a_round():
     settings = federated(users=5, participation=0.4, partition="shards") | {
         "epochs": 1,
         "max_steps_per_epoch": 1,
@@ -430,14 +430,10 @@ def test_what_is_unsound_is_refused(exchange, settings, part):
 
 
 @pytest.mark.parametrize("frozen", [{"freeze": ["backbone"]}, {"recipe": "linear-probe"}])
-def test_frozen_statistics_are_downloaded_once_and_never_uploaded(frozen):
+def test_frozen_statistics_come_with_the_seed_and_are_never_uploaded(frozen):
     summary = train(**federated(users=2, participation=1) | frozen, model="cnn", epochs=2)
     head = 4 * (256 * 10 + 10)
-    whole = sum(each.nbytes for each in weights(summary).values() if each.is_floating_point())
-    assert (summary["metrics"]["bytes/up"], summary["metrics"]["bytes/down"]) == (
-        4 * head,
-        2 * (whole + head),
-    )
+    assert (summary["metrics"]["bytes/up"], summary["metrics"]["bytes/down"]) == (4 * head, 2 * (8 + head))
 
 
 def test_group_norm_is_spared_weight_decay_as_batch_norm_is():

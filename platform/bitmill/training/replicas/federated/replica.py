@@ -66,15 +66,20 @@ class FederatedReplica(Replica):
             self.loader,
             self.group.device,
         )
-        self._downlink = Downlink(
-            4 * len(weights.blank_step()), 4 * weights.averaged_count, weights.frozen_bytes
-        )
-        self._dense_bytes = self._downlink.weight_bytes + self._downlink.averaged_bytes
         self._counts: Counter[str] = Counter()
         self._recent_images = 0
         self._scheme = self._settings.scheme(weights.shapes, experiment.seed)
         self._scheme.warm_up()
-        self._adopt(self.group.from_leader(self._scheme.codec.tables()), {})
+        tables = self.group.from_leader(self._scheme.codec.tables())
+        self._downlink = Downlink(
+            weight_bytes=4 * len(weights.blank_step()),
+            averaged_bytes=4 * weights.averaged_count,
+            frozen_bytes=weights.frozen_bytes,
+            setup_bytes=weights.calibrated_bytes + sum(each.nbytes for each in tables.values()),
+            starts_from_seed=experiment.starts_from_seed,
+        )
+        self._dense_bytes = self._downlink.weight_bytes + self._downlink.averaged_bytes
+        self._adopt(tables, {})
 
     def _adopt(self, tables: dict[str, np.ndarray], server_state: dict[str, np.ndarray]) -> None:
         self._scheme = replace(self._scheme, codec=self._scheme.codec.with_tables(tables))
@@ -227,7 +232,7 @@ class FederatedReplica(Replica):
         """Each round has done that."""
 
     def estimate(self) -> tuple[float, dict[str, int]]:
-        """From a few steps of one user. The bytes are the first round's, in which all users are new."""
+        """From a few steps of one user. Downloads are those of a mean round, since the first has few."""
         user = self._participation.chosen(0)[0]
         self._weights.take_from_learner()
         seconds, _ = time_steps(loss for loss, *_ in self._local.steps(0, user, self.owned[user], {}))
@@ -237,8 +242,11 @@ class FederatedReplica(Replica):
         )
         chosen = self._participation.per_round
         visits = chosen * (1 - settings.dropout) * self.steps_per_epoch * experiment.epochs
-        sizes = {"up": len(message), "down": self._downlink.catch_up(user), "dense": self._dense_bytes}
-        traffic = {f"bytes/{name}": chosen * each for name, each in sizes.items()}
+        step = self._epoch_scheme.rounds[0].down.encode(of_tensor(self._weights.update()), is_reply=True)
+        rounds = self.steps_per_epoch * experiment.epochs
+        down = self._downlink.expected(len(step), chosen / self.users.count, rounds)
+        sizes = {"up": len(message), "down": down, "dense": self._dense_bytes}
+        traffic = {f"bytes/{name}": round(chosen * each) for name, each in sizes.items()}
         return visits * steps * seconds, traffic
 
     def state(self) -> dict[str, Any]:

@@ -58,6 +58,12 @@ class GlobalWeights:
         sent = {*self.parameters, *self._learner.averaged_parameters()}
         return self._fixed_bytes + sum(each.nbytes for each in self._learner.parameters() if each not in sent)
 
+    @property
+    def calibrated_bytes(self) -> int:
+        """Of the flags and counters that calibration may set from the images, such as an input's sign."""
+        saved = self._learner.state_dict().values() if self._learner.low_bit.calibration_batches else ()
+        return sum(each.nbytes for each in saved if isinstance(each, Tensor) and not each.is_floating_point())
+
     @torch.no_grad()
     def take_from_learner(self) -> None:
         torch._foreach_copy_(self.views, self.parameters)
