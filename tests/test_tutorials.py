@@ -110,7 +110,7 @@ def test_labels(capsys):
 def test_federated(capsys):
     small = "data=digits exchange.users=10 max_bytes=1.5e6 threads=1 --local"
     printed = follow("federated.md", capsys, check=small, sweep=f"{small} sweep.seeds=1 epochs=2")
-    said = ("classes, with their images", "down in the first round", "sparse both ways", " is best ")
+    said = ("classes, with their images", "down in a mean round", "sparse both ways", " is best ")
     assert_both_say("federated.md", printed, *said)
     runs = [json.loads(file.read_text()) for file in Path("runs/budget").glob("*/summary.json")]
     plain, up, both_ways = sorted(runs, key=lambda run: run["steps"])

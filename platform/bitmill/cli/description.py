@@ -131,7 +131,7 @@ def _facts(found: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "layers", "\n".join(found["timeline"])
     if up := traffic["bytes/up"]:
         down, ratio = traffic["bytes/down"], traffic["bytes/dense"] / up
-        when = "in the first round" if each_round else "a step"
+        when = "in a mean round" if each_round else "a step"
         yield "bytes", f"{size(up)} up (ratio {ratio:.1f}) and {size(down)} down {when}, over all users"
     if (seconds := found["estimated_seconds"]) is not None:
         yield "time", f"about {duration(seconds)} of compute, plus start-up, transfers and validation"
