@@ -11,7 +11,7 @@ from rich.table import Table
 from bitmill import readable
 from bitmill.cli.run_tables import TEST_AS_VALIDATION
 from bitmill.cli.tables import plain_table, print_in_parts, say, short_path
-from bitmill.costs import COSTS, Cost
+from bitmill.costs import BYTES_UP, COSTS, Cost
 from bitmill.report.analysis.names import point_label, short_keys
 from bitmill.report.analysis.ranking import Row, on_test, rank, score_at
 from bitmill.report.analysis.run_costs import (
@@ -70,7 +70,7 @@ def _costs(summaries: list[Summary], finished: list[Summary], conditions: Condit
 
     names = [cost.name for cost in shown_costs(finished, conditions) if is_telling(cost)]
     if any(summary["metrics"].get("bytes/ratio", 1) != 1 for summary in summaries):
-        after = (place for place, name in enumerate(names, 1) if name.startswith(_TRAFFIC))
+        after = (place for place, name in enumerate(names, 1) if name == BYTES_UP.name)
         names.insert(max(after, default=0), "bytes/ratio")
     return names
 

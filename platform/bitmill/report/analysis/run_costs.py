@@ -32,7 +32,8 @@ def shown_costs(runs: Collection[Summary], conditions: Conditions) -> list[Cost]
         if cost.column == "always":
             return not cost.measure or cost.name in conditions
         # An unknown figure may differ from a known one. A run without metrics says nothing either way.
-        return len({cost.under(run, conditions.get(cost.name)) for run in runs if run.get("metrics")}) > 1
+        telling = (run for run in runs if run.get("metrics") and (cost.measure or cost.conditions(run)))
+        return len({cost.under(run, conditions.get(cost.name)) for run in telling}) > 1
 
     return list(filter(is_shown, table_costs()))
 
