@@ -105,6 +105,17 @@ def _until_target(cost: Cost) -> Cost:
     )
 
 
+def _both_ways(prefix: str = "") -> Callable[[Summary], float | None]:
+    """No run stores the sum, so those of every release have it."""
+
+    def read(run: Summary) -> float | None:
+        parts = [COSTS[f"{prefix}bytes/{way}"].of(run) for way in ("up", "down")]
+        numbers = [each for each in parts if isinstance(each, int | float)]  # A damaged file may hold text.
+        return sum(numbers) if numbers == parts else None
+
+    return read
+
+
 def _has_sent(run: Summary) -> bool | None:
     return has_exchanged(run) or None
 
@@ -122,7 +133,27 @@ BYTES_UP = register(
     )
 )
 BYTES_DOWN = register(
-    Cost(name="bytes/down", title="Bytes received", unit="B", column="if it ranks", conditions=_has_sent)
+    Cost(
+        name="bytes/down",
+        title="Bytes received",
+        heading="downloaded",
+        unit="B",
+        less="fewer bytes downloaded",
+        saving="fewer bytes downloaded",
+        conditions=_has_sent,
+    )
+)
+BYTES = register(
+    Cost(
+        name="bytes",
+        title="Bytes both ways",
+        heading="both ways",
+        unit="B",
+        less="fewer bytes in all",
+        saving="fewer bytes in all",
+        read=_both_ways(),
+        conditions=_has_sent,
+    )
 )
 MODEL_BYTES = register(
     Cost(
@@ -174,3 +205,4 @@ ROUNDS_TO_TARGET = register(_until_target(Cost(name="round", title="Rounds")))
 STEPS_TO_TARGET = register(_until_target(Cost(name="step", title="Steps")))
 register(_until_target(BYTES_UP))
 register(_until_target(BYTES_DOWN))
+register(replace(_until_target(BYTES), read=_both_ways("target/")))

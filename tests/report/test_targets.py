@@ -102,7 +102,8 @@ def test_a_sweep_ranks_only_points_whose_seeds_all_met_the_target():
     ]
     assert [each["sweep"]["rank"] for each in with_ranks(summaries)] == [1, 1, 2, 2, None, None]
     text = shown(show_sweep, summaries)
-    assert "1 dense 2 of 2 12±2.828 1.2 MB 2.4 MB 2 sparse 2 of 2 40±14.14 40 kB 80 kB - lucky 1 of 2" in text
+    assert "1 dense 2 of 2 12±2.828 1.2 MB 2.4 MB 3.6 MB 2 sparse" in text
+    assert "2 sparse 2 of 2 40±14.14 40 kB 80 kB 120 kB - lucky 1 of 2" in text
     assert "- lucky 2 87.50±3.54" in text
     assert "seeds val/top1±sd test/top1±sd bytes/up" in text and "target/round±sd target/bytes/up" in text
 

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from bitmill import readable
 from bitmill.config.errors import InputError, fold, suggest
-from bitmill.costs import BYTES_UP, DOWNLOAD_BYTES, LABELS, LATENCY, MODEL_BYTES
+from bitmill.costs import BYTES, BYTES_DOWN, BYTES_UP, DOWNLOAD_BYTES, LABELS, LATENCY, MODEL_BYTES
 from bitmill.exchanges.allreduce import AllReduce
+from bitmill.exchanges.ring import Ring
 from bitmill.experiment.label_counts import label_counts
 from bitmill.experiment.schema import Experiment
 from bitmill.inference.formats.onnx_file import GzippedOnnxFile
@@ -126,6 +127,21 @@ class FewerBytes(Ladder):
             problem = f"is {self.cost.name}, and this experiment sends nothing."
             remedy = "Train it with several users, as in exchange.users=8."
             raise InputError(f"{problem} {remedy}", "minimize.cost")
+
+
+@register
+class FewerBytesBothWays(FewerBytes):
+    cost = BYTES
+
+    def rungs(self, baseline: Forecast) -> Rungs:
+        """A ring's reply is its last message, which is compressed already."""
+        replies = {} if isinstance(baseline.plan.experiment.exchange, Ring) else {"exchange.two_phase": True}
+        return ((name, changes | replies) for name, changes in super().rungs(baseline))
+
+
+@register
+class FewerBytesDown(FewerBytesBothWays):
+    cost = BYTES_DOWN
 
 
 def _feedback(experiment: Experiment) -> Changes:
