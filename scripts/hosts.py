@@ -130,6 +130,11 @@ class Host:
     def processes(self) -> list[psutil.Process]:
         return psutil.Process(self.pid).children(recursive=True)
 
+    def traffic(self) -> tuple[int, int]:
+        """The bytes that its interface has sent and received so far."""
+        counters = Path(f"/proc/{self.pid}/net/dev").read_text().partition("eth0:")[2].split()
+        return int(counters[8]), int(counters[0])
+
     def lose(self) -> None:
         """As in a power cut: its peers hear nothing, not even a closed connection."""
         self.run("ip", "link", "set", "eth0", "down")

@@ -176,6 +176,15 @@ def test_reused_trials_and_servers_resume_ordinary_runs_under_codecs_of_every_ki
         assert outcome(summary) == outcome(bitmill.run(summary["run_dir"], out="alone", local=True))
 
 
+def test_long_messages_of_many_users_queue_for_several_servers(address):
+    """Each is 1 MB a bucket, so the second worker's are too far ahead to be sent at once."""
+    data = {"name": "synthetic", "size": 200, "image_size": 32, "classes": 10}
+    exchange = {"name": "parameter-server", "users": 48, "servers": 3}
+    settings = {"data": data, "batch_size": 48, "epochs": 1, "exchange": exchange}
+    summary = bitmill.run(TINY | settings | {"workers": 2}, address=address)
+    assert outcome(summary) == outcome(train(out="alone", **settings))
+
+
 def test_a_sweep_stops_early_and_outlives_a_dead_trial(address):
     variants = {"dead": {"model.fault": "die"}, "slow": {"optimizer.lr": 1e-5}, "fast": {}}
     block = {"variants": variants, "early_stopping": {"name": "asha", "grace_epochs": 2}, "concurrency": 1}

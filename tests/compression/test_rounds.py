@@ -48,7 +48,7 @@ def test_error_feedback_loses_nothing(codec, two_phase, convert):
     rig, gradients = Rig(codec, [(10, 20), (7,), (50,)], 3, convert, **settings), normal(20, 3, 257)
     sent = sum(rig.step(*each) for each in gradients)
     kept = sum(map(np.asarray, rig.senders.residuals.values())) / 3 + np.zeros(257)
-    kept += 0 if rig.aggregator.residual is None else rig.aggregator.residual
+    kept += rig.aggregator.kept.get("residual", 0)
     assert sent + kept == pytest.approx(gradients.mean(1).sum(0), abs=1e-3)
     assert not kept[200:207].any()
 
@@ -119,7 +119,7 @@ def test_a_non_finite_gradient_never_reaches_the_residual(codec, value):
 def test_a_refused_round_leaves_the_servers_residual_alone():
     rig = Rig(TopK(ratio=10), [(100,), (1,)], 2, bypass_size=1, error_feedback=True, two_phase=True)
     rig.step(*normal(2, 101))
-    good, before = rig.messages[0], rig.aggregator.residual.copy()
+    good, before = rig.messages[0], rig.aggregator.kept["residual"].copy()
     assert energy(before) > 0
     for bad, part in (
         (good[:-1], "user 1 .* bytes"),
@@ -128,4 +128,4 @@ def test_a_refused_round_leaves_the_servers_residual_alone():
     ):
         with pytest.raises(BadMessage, match=part):
             rig.aggregator.average(1, {0: good, 1: bad})
-        assert np.array_equal(rig.aggregator.residual, before)
+        assert np.array_equal(rig.aggregator.kept["residual"], before)

@@ -53,13 +53,14 @@ def test_a_ddp_worker_is_ended(number, pool):
 
 
 @pytest.mark.parametrize(("verb", "workers"), [("run", 2), ("sweep", 1)])
-def test_the_parameter_server_is_killed(verb, workers):
+def test_one_of_the_servers_is_killed(verb, workers):
     trap = Trap()
     settings = trap.settings(7 if workers == 2 else 13, workers=workers, exchange=SERVER, sweep={})
     with launched(verb, settings) as process:
         trap.caught(workers, process)
-        [server] = titled(family_of(process), "ParameterServerActor")
-        server.kill()
+        servers = titled(family_of(process), "ParameterServerActor")
+        assert len(servers) == 2
+        servers[workers - 1].kill()
         trap.release()
         result = json.loads(process.communicate(timeout=300)[0])
     summary = result if verb == "run" else result[0]

@@ -83,6 +83,18 @@ def test_a_submitted_sweep_with_a_server_spans_the_hosts(hosts, folder):
     assert list(map(outcome, theirs)) == list(map(outcome, bitmill.sweep(settings, local=True)))
 
 
+def test_a_worker_and_its_own_server_use_no_link(hosts, folder):
+    """Each of the three sends two thirds of its gradient, and its third of the mean twice."""
+    data = {"name": "synthetic", "size": 60, "image_size": 32, "classes": 10}
+    settings = TINY | {"data": data, "batch_size": 12, "workers": 3, "exchange": "parameter-server"}
+    before = [host.traffic() for host in hosts.all]
+    summary = result_of(launch(hosts, folder, "run", settings))
+    gradients = summary["metrics"]["bytes/up"] / 3
+    for host, (sent, _) in zip(hosts.all, before, strict=True):
+        assert host.traffic()[0] - sent < 1.7 * gradients
+    assert outcome(summary) == outcome(bitmill.run(settings, local=True))
+
+
 def test_a_job_needs_the_token(hosts):
     script = "import http.client as h; c = h.HTTPConnection('127.0.0.1:8265'); c.request('GET', '/api/jobs/')"
     script += "; print(c.getresponse().status)"
@@ -119,9 +131,12 @@ def test_a_node_with_another_bitmill_is_named(hosts, folder):
 def test_a_whole_host_is_lost(hosts, folder):
     """It comes last, since the host stays away."""
     trap = Trap(folder)
-    settings = trap.settings(workers=2, exchange=SERVER)
+    settings = trap.settings(workers=2, exchange=SERVER | {"servers": None})
     process = launch(hosts, folder, "run", settings)
-    name = max(host for host, _ in trap.caught(2, process))
+    working = sorted(host for host, _ in trap.caught(2, process))
+    serving = [host.name for host in hosts.all for _ in titled(host.processes(), "ParameterServerActor")]
+    assert serving == working
+    name = working[-1]
     next(host for host in hosts.all if host.name == name).lose()
     trap.release()
     summary = result_of(process)

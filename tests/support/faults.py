@@ -38,6 +38,7 @@ TRAPPED_NET = """
 SERVER = {
     "name": "parameter-server",
     "users": 2,
+    "servers": 2,
     "compressor": "topk",
     "error_feedback": True,
     "two_phase": True,

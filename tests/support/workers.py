@@ -6,10 +6,12 @@ Ray run here. The tests marked `ray` cover the same loop on Ray Train.
 
 import multiprocessing
 import os
+import pickle
 import sys
 import uuid
 from contextlib import closing
 from datetime import timedelta
+from functools import cached_property
 
 import torch
 
@@ -29,23 +31,43 @@ LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 class GlooServer(LocalServer):
-    """Carries the users' messages to the leader's aggregator over gloo."""
+    """Carries the users' messages to the leader's aggregators over gloo. Each worker counts as a node."""
 
-    def __init__(self, group):
-        self.group = group
+    def __init__(self, group, shards, folder):
+        super().__init__(shards)
+        self.group, self.unsent, self.file = group, [], folder / ".layout"
 
-    def average(self, turn, messages):
-        if not self.group.leads:
-            self.group.send(messages, 0)
-            return self.group.receive(0)
-        everyone, ranks = dict(messages), []  # In a federated round, the last workers may have no users.
-        while everyone.keys() != self._aggregator.senders(turn):
+    def open(self, aggregator, timeout_seconds):
+        super().open(aggregator, timeout_seconds)
+        self.file.write_bytes(pickle.dumps(self.layout))
+
+    @cached_property
+    def layout(self):
+        return pickle.loads(self.file.read_bytes())
+
+    def send(self, bucket, turn, user, message, is_last):
+        self.unsent.append((bucket, turn, user, bytes(message), is_last))
+
+    def replies(self):
+        while self.unsent:
+            own, self.unsent = self.unsent, []
+            if self.group.leads:
+                yield from self._answer(own)
+            else:
+                self.group.send(own, 0)
+                yield from self.group.receive(0)
+
+    def _answer(self, sent):
+        ranks = []  # In a federated round, the last workers may have no users.
+        while {user for _, _, user, *_ in sent} != set(self.layout.senders(sent[0][1])):
             ranks.append(len(ranks) + 1)
-            everyone |= self.group.receive(ranks[-1])
-        reply = super().average(turn, everyone)
+            sent += self.group.receive(ranks[-1])
+        for each in sent:
+            super().send(*each)
+        replies = list(super().replies())[::-1]  # Real ones come in any order.
         for rank in ranks:
-            self.group.send(reply, rank)
-        return reply
+            self.group.send(replies, rank)
+        return replies
 
 
 def _serve(rank, connection):
@@ -59,7 +81,9 @@ def _serve(rank, connection):
             "gloo", f"file://{rendezvous}", timedelta(seconds=60), group.size, rank
         )
         try:
-            train(job, group, GlooServer(group))
+            train(
+                job, group, GlooServer(group, job.experiment.exchange.server_count(group.size), job.scratch)
+            )
             connection.send(None)
         except Exception as error:
             connection.send(repr(error))

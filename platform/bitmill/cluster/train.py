@@ -1,10 +1,9 @@
 """The two hosts of the training loop on Ray: Train's workers, and a Tune trial's own process."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from itertools import cycle, islice
 
 import pyarrow.fs
 import ray
@@ -15,13 +14,12 @@ from ray.train.torch import TorchTrainer, get_device
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError, WorkerHealthCheckFailedError
 from ray.train.v2.api.config import FailureConfig
 
+from bitmill.cluster.actor_server import ActorServer
 from bitmill.cluster.allocator import keep_freed_memory
 from bitmill.cluster.environment import wait_minutes
 from bitmill.cluster.rendezvous import RendezvousConfig
-from bitmill.cluster.server import start_server
-from bitmill.compression.aggregator import Reply
-from bitmill.compression.federated.aggregator import AnyAggregator
-from bitmill.exchanges.exchange import LocalServer, Server
+from bitmill.cluster.server import own_node, start_shard
+from bitmill.exchanges.exchange import Exchange, LocalServer, Server
 from bitmill.exchanges.group import WorkerGroup
 from bitmill.experiment.failures import brief, is_lost_contact, record_error
 from bitmill.runs.errors import LostContact, RayFailed
@@ -32,30 +30,8 @@ from bitmill.training.loop import train, train_epochs
 _SECONDS_BETWEEN_LOOKS = 0.2
 
 
-@dataclass(frozen=True)
-class ActorServer(Server):
-    actor: Any
-
-    def open(self, aggregator: AnyAggregator, timeout_seconds: float) -> None:
-        _answer(self.actor.open.remote(aggregator, timeout_seconds))
-
-    def average(self, turn: int, messages: Mapping[int, bytes]) -> Reply:
-        return _answer(self.actor.average.remote(turn, messages))
-
-    def state(self) -> Any:
-        return _answer(self.actor.state.remote())
-
-
-def _answer(call: Any) -> Any:
-    try:
-        return ray.get(call)
-    except ray.exceptions.RayTaskError as error:
-        raise error.cause from error  # Its own text is a whole traceback.
-    except ray.exceptions.RayActorError as error:
-        raise LostContact("the parameter server's process died.") from error
-
-
-_reused_actor = cache(start_server)
+# The next trial of this process reuses the server's actors.
+_reused_shard = cache(lambda number: start_shard(own_node()))
 
 
 def train_in_trial(job: Job) -> Generator[Metrics, None, None]:
@@ -64,12 +40,12 @@ def train_in_trial(job: Job) -> Generator[Metrics, None, None]:
         yield from _fit_and_follow(job)
         return
     keep_freed_memory()
-    # The next trial of this process reuses the server's actor.
-    server = ActorServer(_reused_actor()) if job.experiment.exchange.needs_server else LocalServer()
+    shards = [_reused_shard(number) for number in range(job.experiment.exchange.server_count(1))]
+    server = ActorServer(shards) if shards else LocalServer()
     try:
         yield from train_epochs(job, WorkerGroup(device=torch.device(job.placement.device)), server)
     except Exception:
-        _reused_actor.cache_clear()  # It may be what died.
+        _reused_shard.cache_clear()  # One of them may be what died.
         raise
 
 
@@ -109,9 +85,8 @@ def _fit_and_follow(job: Job) -> Generator[Metrics, None, None]:
 def fit(job: Job) -> None:
     """Train on a TorchTrainer. The run folder is the only checkpoint store, so Train is given none."""
     placement, minutes = job.placement, wait_minutes()
-    server = ActorServer(start_server()) if job.experiment.exchange.needs_server else LocalServer()
     trainer = TorchTrainer(
-        lambda: _work(job, server),
+        lambda: _work(job),
         torch_config=RendezvousConfig.on(placement.device),
         scaling_config=ray.train.ScalingConfig(
             num_workers=placement.workers,
@@ -138,9 +113,6 @@ def fit(job: Job) -> None:
         raise TimeoutError(f"the cluster had no room for {asked} within {minutes} minutes.") from error
     except ray.exceptions.RayActorError as error:
         raise LostContact("Train's controller died.") from error
-    finally:
-        if isinstance(server, ActorServer):
-            ray.kill(server.actor)
 
 
 def _explained(error: WorkerGroupError, job: Job) -> Exception:
@@ -155,9 +127,19 @@ def _explained(error: WorkerGroupError, job: Job) -> Exception:
     return told[0] if told else LostContact("a worker died, or its node was lost.")
 
 
-def _work(job: Job, server: Server) -> None:
+def _work(job: Job) -> None:
     keep_freed_memory()
     context, device = ray.train.get_context(), get_device()
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    train(job, WorkerGroup(context.get_world_rank(), context.get_world_size(), device), server)
+    group = WorkerGroup(context.get_world_rank(), context.get_world_size(), device)
+    train(job, group, _start_server(job.experiment.exchange, group))
+
+
+def _start_server(exchange: Exchange, group: WorkerGroup) -> Server:
+    """Only now is it known where the workers are. The leader owns the actors, so they end with it."""
+    if not exchange.server_count(1):
+        return LocalServer()
+    nodes = list(dict.fromkeys(group.gather(own_node())))
+    places = islice(cycle(nodes), exchange.server_count(len(nodes)))
+    return ActorServer(group.from_leader([start_shard(node) for node in places if group.leads]))

@@ -20,8 +20,8 @@ from torch.futures import Future
 
 from bitmill.compression.aggregator import Aggregator
 from bitmill.compression.arrays import of_tensor
-from bitmill.compression.bucket import Bucket
 from bitmill.compression.codec import Codec, NonFiniteGradient
+from bitmill.compression.hook_bucket import HookBucket
 from bitmill.compression.low_rank import open_senders
 from bitmill.compression.plugin import ObjectCodec
 from bitmill.compression.registry import CODECS
@@ -81,7 +81,7 @@ class _Ranks:
 @dataclass
 class _Step:
     waiting: list[tuple[Future[Tensor], Tensor]] = field(default_factory=list)
-    buckets: dict[tuple[int, ...], Bucket] = field(default_factory=dict)
+    buckets: dict[tuple[int, ...], HookBucket] = field(default_factory=dict)
     ended: _StepEnded | None = None
     loss_scale: float = 1.0
 
@@ -142,7 +142,7 @@ class CompressionState:
     def start_epoch(self, epoch: int) -> None:
         """With `warmup_epochs`, all ranks must call it before each epoch, counted from 0."""
         self._epoch, self._senders.scheme = epoch, self._senders.scheme.at_epoch(epoch)
-        self._buckets: dict[tuple[int, ...], Bucket] = {}
+        self._buckets: dict[tuple[int, ...], HookBucket] = {}
 
     @property
     def bytes_sent(self) -> int:
@@ -224,7 +224,7 @@ class CompressionState:
         flat = torch.cat([gradient.flatten() for gradient in gradients]).float()
         if step.loss_scale != 1:
             flat /= step.loss_scale
-        bucket = self._buckets.get(places) or Bucket(self._senders, self._rank, places, of_tensor(flat))
+        bucket = self._buckets.get(places) or HookBucket(self._senders, self._rank, places, of_tensor(flat))
         step.buckets[places] = bucket
 
         def transport(turn: int, own: dict[int, bytes]) -> bytes:

@@ -11,10 +11,11 @@ from typing import cast
 import numpy as np
 
 from bitmill.compression.arrays import Array, Vector, beside, is_finite, one_blas_thread, orthonormal, to_host
+from bitmill.compression.buckets import Bucket
 from bitmill.compression.codec import NonFiniteGradient, Tables
 from bitmill.compression.codecs.powersgd import PowerSgd
 from bitmill.compression.scheme import Scheme
-from bitmill.compression.senders import Gradients, Senders, Transport, norm
+from bitmill.compression.senders import Senders, norm
 
 
 class LowRankSenders(Senders):
@@ -26,6 +27,7 @@ class LowRankSenders(Senders):
             place: random.standard_normal((columns, self._rank)).astype(np.float32)
             for place, (_, columns) in scheme.matrices.items()
         }
+        self._left: dict[int, Array] = {}
 
     def tables(self) -> Tables:
         return {self._table_name(place): factor for place, factor in self._right.items()}
@@ -36,64 +38,73 @@ class LowRankSenders(Senders):
     def _table_name(self, place: int) -> str:
         return f"factor/{self.scheme.places[place] if self.scheme.places else place}"
 
-    def average(self, step: int, gradients: Gradients, transport: Transport, mean: Array) -> None:
-        first = {user: self._first_message(user, gradient) for user, gradient in gradients}
-        left = self._read_first_reply(self._send(transport, 2 * step, first), mean)
-        second = {user: self._second_message(user, left) for user in first}
-        self._read_second_reply(self._send(transport, 2 * step + 1, second), left, mean)
+    def _split(self, flat: Array, places: Iterable[int]) -> dict[int, Array]:
+        """Views of the tensors: the matrices in their shape, and the others flat."""
+        matrices, spans = self.scheme.matrices, self.scheme.spans
+        return {place: flat[spans[place]].reshape(matrices.get(place, -1)) for place in places}
+
+    def _first_message(self, bucket: Bucket, step: int, user: int, gradient: Array) -> bytes:
+        """Between the rounds, the residual holds the user's matrices."""
+        own, residual, weight = gradient[bucket.span], self.residuals[user][bucket.span], self.residual_weight
+        own += residual if weight == 1 else weight * residual
+        if not is_finite(own):
+            raise NonFiniteGradient("a gradient is not finite")
+        residual[:] = own
+        parts = self._split(gradient, bucket.places)
+        with one_blas_thread():
+            for place in parts.keys() & self._right.keys():
+                parts[place] = parts[place] @ beside(gradient, self._right[place])
+        return _message(bucket, 0, parts.values())
+
+    def read(self, bucket: Bucket, turn: int, reply: bytes, mean: Array) -> dict[int, bytes]:
+        super().read(bucket, turn, reply, mean)
+        places = [place for place in bucket.places if place in self._right]
+        if not places or turn % 2:
+            return {}
+        messages = {}
+        with self.timed("encode_seconds"), one_blas_thread():
+            for user, residual in self.residuals.items():
+                parts = self._split(residual, places)
+                messages[user] = _message(bucket, 1, (parts[place].T @ self._left[place] for place in places))
+        self.costs["up"] += sum(map(len, messages.values()))
+        return messages
+
+    def _decode(self, bucket: Bucket, turn: int, reply: bytes, mean: Array) -> None:
+        is_second = turn % len(bucket.scheme.rounds)
+        with one_blas_thread():
+            (self._read_second_reply if is_second else self._read_first_reply)(
+                np.frombuffer(reply, "<f4"), self._split(mean, bucket.places)
+            )
+
+    def _read_first_reply(self, values: Vector, means: dict[int, Array]) -> None:
+        """Fills in the tensors that are no matrices, and keeps the others' orthonormal left factors."""
+        for place, mean in means.items():
+            own, values = np.split(values, [len(mean) * (self._rank if place in self._right else 1)])
+            if place in self._right:
+                self._left[place] = beside(mean, orthonormal(own.reshape(len(mean), -1)))
+            else:
+                mean[:] = beside(mean, own)
+
+    def _read_second_reply(self, values: Vector, means: dict[int, Array]) -> None:
+        for place, mean in means.items():
+            if (old := self._right.get(place)) is not None:
+                own, values = np.split(values, [old.size])
+                right = own.reshape(old.shape)
+                mean[:] = self._left[place] @ beside(mean, right).T
+                self._right[place] = _carried_over(right, old)
+
+    def finish(self, step: int, mean: Array) -> None:
         for user, residual in self.residuals.items():
             whole = norm(residual) if self._is_measured(step, user) else None
-            for place, (own, sent) in enumerate(zip(self._split(residual), self._split(mean), strict=True)):
-                own -= sent if place in left else own
+            for place, span in enumerate(self.scheme.spans):
+                own = residual[span]
+                own -= mean[span] if place in self._right else own
             if whole is not None:
                 self._count_error(norm(residual), whole)
 
-    def _split(self, flat: Array) -> list[Array]:
-        """Views of the tensors: the matrices in their shape, and the others flat."""
-        matrices = self.scheme.matrices
-        return [flat[span].reshape(matrices.get(place, -1)) for place, span in enumerate(self.scheme.spans)]
 
-    def _message(self, number: int, parts: list[Array]) -> bytes:
-        return self.scheme.rounds[number].up.encode(np.concatenate([to_host(part).ravel() for part in parts]))
-
-    def _first_message(self, user: int, gradient: Array) -> bytes:
-        """Between the rounds, the residual holds the user's matrices."""
-        with self.timed("encode_seconds"), one_blas_thread():
-            residual, weight = self.residuals[user], self.residual_weight
-            gradient += residual if weight == 1 else weight * residual
-            if not is_finite(gradient):
-                raise NonFiniteGradient("a gradient is not finite")
-            residual[:] = gradient
-            parts = self._split(gradient)
-            for place, right in self._right.items():
-                parts[place] = parts[place] @ beside(gradient, right)
-            return self._message(0, parts)
-
-    def _read_first_reply(self, reply: bytes, mean: Array) -> dict[int, Array]:
-        """Fills in the tensors that are no matrices, and returns the others' orthonormal left factors."""
-        values, left = np.frombuffer(reply, "<f4"), {}
-        with self.timed("decode_seconds"), one_blas_thread():
-            for place, part in enumerate(self._split(mean)):
-                own, values = np.split(values, [len(part) * (self._rank if place in self._right else 1)])
-                if place in self._right:
-                    left[place] = beside(mean, orthonormal(own.reshape(len(part), -1)))
-                else:
-                    part[:] = beside(mean, own)
-        return left
-
-    def _second_message(self, user: int, left: dict[int, Array]) -> bytes:
-        with self.timed("encode_seconds"), one_blas_thread():
-            parts = self._split(self.residuals[user])
-            return self._message(1, [parts[place].T @ factor for place, factor in left.items()])
-
-    def _read_second_reply(self, reply: bytes, left: dict[int, Array], mean: Array) -> None:
-        values, parts = np.frombuffer(reply, "<f4"), self._split(mean)
-        with self.timed("decode_seconds"), one_blas_thread():
-            for place, old in self._right.items():
-                own, values = np.split(values, [old.size])
-                right = own.reshape(old.shape)
-                parts[place][:] = left[place] @ beside(mean, right).T
-                self._right[place] = _carried_over(right, old)
+def _message(bucket: Bucket, number: int, parts: Iterable[Array]) -> bytes:
+    return bucket.scheme.rounds[number].up.encode(np.concatenate([to_host(part).ravel() for part in parts]))
 
 
 def _carried_over(right: Vector, old: Vector) -> Vector:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
-from bitmill.compression.arrays import Array, is_finite
+from bitmill.compression.arrays import Array, Payload, is_finite
 from bitmill.compression.codec import BadMessage, Codec, NonFiniteGradient, Uncompressed
 from bitmill.data import keyed
 
@@ -59,19 +59,27 @@ class MessageFormat:
             self.add_decoded(message, -1.0, left_out)
         return message
 
-    def add_decoded(self, message: bytes, weight: float, total: Array) -> None:
-        """After a `BadMessage`, `total` may have been changed."""
-        view, spans, end = memoryview(message), [], 0
+    def _payload_spans(self, view: memoryview) -> list[slice]:
+        spans, end = [], 0
         for _, _, length in self._parts:
             if length is None:
                 length, end = int.from_bytes(view[end : end + _LENGTH_BYTES], "little"), end + _LENGTH_BYTES
             spans.append(slice(end, end := end + length))
-        if len(message) != end:
-            raise BadMessage(f"it has {len(message):,} bytes instead of {end:,}")
+        return spans
+
+    def length_in(self, view: memoryview) -> int:
+        """Of the message that these bytes start with."""
+        return self._payload_spans(view)[-1].stop
+
+    def add_decoded(self, message: Payload, weight: float, total: Array) -> None:
+        """After a `BadMessage`, `total` may have been changed."""
+        spans = self._payload_spans(view := memoryview(message))
+        if len(message) != spans[-1].stop:
+            raise BadMessage(f"it has {len(message):,} bytes instead of {spans[-1].stop:,}")
         for (codec, entries, _), span in zip(self._parts, spans, strict=True):
             codec.add_decoded(view[span], weight, total[entries])
 
-    def add_from(self, user: int, message: bytes, weight: float, total: Array) -> None:
+    def add_from(self, user: int, message: Payload, weight: float, total: Array) -> None:
         """`add_decoded` for a server, whose refusal names the sender."""
         try:
             self.add_decoded(message, weight, total)

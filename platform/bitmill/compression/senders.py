@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from bitmill.compression.arrays import Array, zeros_beside
+from bitmill.compression.buckets import Bucket, whole_bucket
 from bitmill.compression.codec import Tables
 from bitmill.compression.feedback import encode_update
 from bitmill.compression.kernels import kernels_for
@@ -26,15 +27,16 @@ class Senders:
     """Those of a scheme's users that one process hosts. Their arrays lie beside `like`."""
 
     def __init__(self, scheme: Scheme, hosted: Iterable[int], like: Array) -> None:
-        self.scheme, self._like = scheme, like
+        self.scheme, self._hosted = scheme, list(hosted)
         kept = scheme.user_vectors * scheme.size
-        self.residuals = {user: zeros_beside(like, kept) for user in hosted if kept}
+        self.residuals = {user: zeros_beside(like, kept) for user in self._hosted if kept}
         """Each user's state under the scheme's rule of feedback."""
         self.estimate = zeros_beside(like, scheme.size) if scheme.error_feedback == "ef21" else None
         """EF21's running mean: the sum of all replies. Kept at this end, it lets replies be compressed."""
         self.residual_weight = 1.0
         self.costs: defaultdict[str, float] = defaultdict(int)
         """`up` and `down` in bytes, `error` in units, `encode_seconds` and `decode_seconds`."""
+        self._measured: dict[Bucket, bytes] = {}
 
     def tables(self) -> Tables:
         """What all processes must hold alike, and a checkpoint must keep."""
@@ -44,38 +46,67 @@ class Senders:
         self.scheme = replace(self.scheme, codec=self.scheme.codec.with_tables(tables))
 
     def average(self, step: int, gradients: Gradients, transport: Transport, mean: Array) -> None:
-        """Fill `mean` with what the aggregator makes of all users' gradients."""
-        reply = self._send(transport, step, {user: self.encode(step, user, each) for user, each in gradients})
-        mean[:] = 0
-        with self.timed("decode_seconds"):
-            self.scheme.rounds[0].down.add_decoded(reply, 1.0, mean)
-        self.accumulate(mean)
+        """Fill `mean` with what the aggregator makes of all users' gradients, as one bucket."""
+        bucket, rounds = whole_bucket(self.scheme), len(self.scheme.rounds)
+        messages = {user: self.encode_whole(step, user, gradient) for user, gradient in gradients}
+        for turn in range(step * rounds, (step + 1) * rounds):
+            messages = self.read(bucket, turn, transport(turn, messages), mean)
+        self.finish(step, mean)
 
-    def accumulate(self, mean: Array) -> None:
-        """Under EF21 the mean message is a difference. This turns it into the estimate of the gradient."""
+    def encode_whole(self, step: int, user: int, gradient: Array) -> bytes:
+        message = self.encode(whole_bucket(self.scheme), step, user, gradient)
+        self.measure(user, gradient)
+        return message
+
+    def encode(self, bucket: Bucket, step: int, user: int, gradient: Array) -> bytes:
+        """The step's first message. It changes the bucket's entries of `gradient` and of the user's state."""
+        with self.timed("encode_seconds"):
+            message = self._first_message(bucket, step, user, gradient)
+        self.costs["up"] += len(message)
+        return message
+
+    def _first_message(self, bucket: Bucket, step: int, user: int, gradient: Array) -> bytes:
+        scheme, state = bucket.scheme, None
+        if scheme.user_vectors:
+            rows = self.residuals[user].reshape(scheme.user_vectors, -1)[:, bucket.span]
+            state = rows.reshape(-1)
+        key = scheme.key(step, user)
+        message = encode_update(scheme, gradient[bucket.span], state, key, self.residual_weight)
+        if state is not None and scheme.user_vectors > 1:  # It was a copy, since the rows lie apart.
+            rows[:] = state.reshape(rows.shape)
+        if self._is_measured(step, user):
+            self._measured[bucket] = message
+        return message
+
+    def measure(self, user: int, gradient: Array) -> None:
+        """After a user's last bucket. The norms are the whole model's, so that the cuts leave no mark."""
+        messages, self._measured = self._measured, {}
+        if not messages:
+            return
+        if self.residuals and self.scheme.error_feedback != "ef21":
+            left_out = self.residuals[user][: self.scheme.size]
+        else:
+            left_out = gradient * 1
+            for bucket, message in messages.items():
+                bucket.scheme.rounds[0].up.add_decoded(message, -1.0, left_out[bucket.span])
+        self._count_error(norm(left_out), norm(gradient))
+
+    def read(self, bucket: Bucket, turn: int, reply: bytes, mean: Array) -> dict[int, bytes]:
+        """Decode a reply into the bucket's entries of `mean`. Returns the next turn's messages, if any."""
+        self.costs["down"] += len(reply) * len(self._hosted)
+        with self.timed("decode_seconds"):
+            self._decode(bucket, turn, reply, mean)
+        return {}
+
+    def _decode(self, bucket: Bucket, turn: int, reply: bytes, mean: Array) -> None:
+        mean[bucket.span] = 0
+        bucket.scheme.rounds[0].down.add_decoded(reply, 1.0, mean[bucket.span])
+
+    def finish(self, step: int, mean: Array) -> None:
+        """After the last reply. Under EF21 that was a difference, and `mean` now becomes the estimate."""
         if self.estimate is not None:
             self.estimate += mean
             mean[:] = self.estimate
-
-    def encode(self, step: int, user: int, gradient: Array) -> bytes:
-        """Changes `gradient` and the user's state, as `encode_update` does."""
-        scheme, state = self.scheme, self.residuals.get(user)
-        with self.timed("encode_seconds"):
-            message = encode_update(scheme, gradient, state, scheme.key(step, user), self.residual_weight)
-        if self._is_measured(step, user):
-            if state is None or scheme.error_feedback == "ef21":
-                left_out = gradient * 1
-                scheme.rounds[0].up.add_decoded(message, -1.0, left_out)
-            else:
-                left_out = state[: scheme.size]
-            self._count_error(norm(left_out), norm(gradient))
-        return message
-
-    def _send(self, transport: Transport, turn: int, messages: dict[int, bytes]) -> bytes:
-        reply = transport(turn, messages)
-        self.costs["up"] += sum(map(len, messages.values()))
-        self.costs["down"] += len(reply) * len(messages)
-        return reply
 
     def _is_measured(self, step: int, user: int) -> bool:
         # The users take turns, since measuring costs about as much as decoding.

@@ -4,7 +4,8 @@ import logging
 import math
 from abc import abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Annotated, Any, Literal, Self
 
 import torch
@@ -12,11 +13,11 @@ from pydantic import Field, NonNegativeInt, model_validator
 from torch import Tensor
 
 from bitmill.compression.arrays import Array, of_tensor, to_host
+from bitmill.compression.buckets import Bucket
 from bitmill.compression.codec import Codec, Uncompressed
 from bitmill.compression.low_rank import open_senders
 from bitmill.compression.registry import CODECS
 from bitmill.compression.scheme import FEEDBACK_MOMENTUM, Feedback, Scheme, Shape, check_dgc_settings
-from bitmill.compression.senders import Gradients
 from bitmill.config.errors import InputError, rekeyed
 from bitmill.config.settings import PluginComponent
 from bitmill.data.seeding import borrowed_globals
@@ -28,7 +29,8 @@ from bitmill.exchanges.exchange import (
     PartLoss,
     backpropagate,
 )
-from bitmill.optim.optimizers import Fraction, Optimizer, Sgd, all_gradients, clear_gradients
+from bitmill.exchanges.flat_gradient import FlatGradient
+from bitmill.optim.optimizers import Fraction, Optimizer, Sgd, clear_gradients
 from bitmill.optim.precision import Precision
 
 # How far SGD may move every weight in a step when gradients are signs. Weights are near 0.05.
@@ -42,44 +44,52 @@ class CompressedChannel(Channel):
         super().__init__(context)
         self._residual_weight_at = settings.residual_weight_at
         scheme = settings.scheme(tuple(tuple(each.shape) for each in self.parameters), context.seed)
-        # Codecs see every tensor in row-major order, whatever its layout in memory.
-        self._flat = torch.zeros(scheme.size, device=context.group.device)
-        parts = zip(self._flat.split(scheme.sizes), scheme.shapes, strict=True)
-        self._views = [part.view(shape) for part, shape in parts]
+        self._gradient = FlatGradient(self.parameters, context.group.device)
+        self.flat = of_tensor(self._gradient.values)
+        """One user's gradient after another, and at last the mean."""
         self._scales = {user: scale for user in self.hosted if (scale := context.new_loss_scale())}
-        self.senders = open_senders(scheme, self.hosted, of_tensor(self._flat))
+        # An overflow anywhere voids a whole gradient, and a plug-in may draw from the global generators.
+        self._codes_early = not self._scales and not isinstance(settings.compressor, PluginComponent)
+        self.senders = open_senders(scheme, self.hosted, self.flat)
         self.senders.adopt(context.group.from_leader(self.senders.tables()))
 
     @abstractmethod
-    def average(self, step: int, gradients: Gradients, mean: Array) -> None:
-        """Fill `mean` once the hosted users' gradients are used up, since they share its memory."""
+    def average(self, step: int, part_loss: PartLoss) -> None:
+        """Leave the mean gradient of all users in `flat`."""
 
     def start_epoch(self, epoch: int) -> None:
         self.senders.scheme = self.senders.scheme.at_epoch(epoch)
         self.senders.residual_weight = self._residual_weight_at(epoch)
 
     def backward(self, step: int, part_loss: PartLoss) -> bool:
-        self.average(step, self._flat_gradients(part_loss), of_tensor(self._flat))
-        # Copied, not assigned: fused optimizers need a gradient laid out like its parameter.
-        torch._foreach_copy_(all_gradients(self.parameters), self._views)
+        self.average(step, part_loss)
+        self._gradient.give_to_parameters()
         return True
 
-    def _flat_gradients(self, part_loss: PartLoss) -> Iterator[tuple[int, Array]]:
-        users = self.context.users
-        for user in self.hosted:
-            scale = self._scales.get(user)
-            # The user's weight goes in here, as synchronised batch-norm mixes the users' gradients.
-            factor = users.weights[user] * (scale.value if scale else 1)
-            clear_gradients(self.parameters)
-            for part in range(users.parts):
-                backpropagate(part_loss(self.context.learner, user, part), factor)
-            torch._foreach_copy_(self._views, all_gradients(self.parameters))
-            if overflowed := bool(scale and not scale.unscale([self._flat])):
-                self._flat.zero_()
-            self.count_user(overflowed)
-            if self._flat.is_cuda:
-                torch.cuda.synchronize()  # Else the backward pass would be timed as encoding.
-            yield user, of_tensor(self._flat)
+    def compute(
+        self,
+        user: int,
+        part_loss: PartLoss,
+        buckets: Sequence[Bucket] = (),
+        send: Callable[[Bucket], None] = lambda bucket: None,
+    ) -> Array:
+        """Put a user's gradient into `flat`, and `send` each bucket as soon as its entries are there."""
+        users, learner, scale = self.context.users, self.context.learner, self._scales.get(user)
+        # The user's weight goes in here, as synchronised batch-norm mixes the users' gradients.
+        factor = users.weights[user] * (scale.value if scale else 1)
+        clear_gradients(self.parameters)
+        for part in range(users.parts - 1):
+            backpropagate(part_loss(learner, user, part), factor)
+        last_pass = partial(backpropagate, part_loss(learner, user, users.parts - 1), factor)
+        # The first bucket is whole only when the pass ends.
+        sent = self._gradient.take_from(last_pass, buckets[1:] if self._codes_early else (), send)
+        if overflowed := bool(scale and not scale.unscale([self._gradient.values])):
+            self._gradient.values.zero_()
+        self.count_user(overflowed)
+        for bucket in buckets:
+            if bucket not in sent:
+                send(bucket)
+        return self.flat
 
     def take_counts(self) -> Counter[str]:
         counts = super().take_counts()

@@ -2,15 +2,16 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import PositiveInt
 from torch import Tensor, nn
 
-from bitmill.compression.aggregator import Reply
-from bitmill.compression.federated.aggregator import AnyAggregator
+from bitmill.compression.aggregator import Aggregator, Reply, State, Tally
+from bitmill.compression.arrays import Payload
+from bitmill.compression.layout import Layout
 from bitmill.compression.scheme import Shape
 from bitmill.config.settings import Component
 from bitmill.exchanges.group import WorkerGroup
@@ -28,32 +29,69 @@ def backpropagate(loss: Tensor, factor: float) -> None:
 
 
 class Server(ABC):
-    """Where users' messages are averaged."""
+    """A worker's way to where users' messages are averaged. Each bucket is averaged on one of the shards."""
 
-    @abstractmethod
-    def open(self, aggregator: AnyAggregator, timeout_seconds: float) -> None:
+    shards: int
+    layout: Layout
+
+    def open(self, aggregator: Aggregator, timeout_seconds: float) -> None:
         """Called by the leading worker before the first step."""
+        self.layout = Layout(aggregator, self.shards)
+        self._open_shards(aggregator.split(self.layout.buckets, aggregator.kept), timeout_seconds)
 
     @abstractmethod
+    def _open_shards(self, parts: list[Aggregator], timeout_seconds: float) -> None: ...
+
+    @abstractmethod
+    def _states(self) -> dict[int, State]:
+        """By bucket."""
+
+    @abstractmethod
+    def send(self, bucket: int, turn: int, user: int, message: Payload, is_last: bool) -> None:
+        """Without waiting. A worker's users send in rising order, and its last one asks for the reply."""
+
+    @abstractmethod
+    def replies(self) -> Iterator[tuple[int, Reply]]:
+        """Each with its bucket, as they come, until none is due. More may be sent meanwhile."""
+
+    def send_all(self, bucket: int, turn: int, messages: Mapping[int, Payload]) -> None:
+        for count, (user, message) in enumerate(messages.items(), 1):
+            self.send(bucket, turn, user, message, count == len(messages))
+
     def average(self, turn: int, messages: Mapping[int, bytes]) -> Reply:
-        """Hand in this worker's messages, by user, and wait for the mean over all users."""
+        """Hand in this worker's messages for the whole model, and wait for the mean over all users."""
+        for bucket, pieces in enumerate(self.layout.split_messages(turn, messages)):
+            self.send_all(bucket, turn, pieces)
+        return self.layout.join_replies(dict(self.replies()))
 
-    @abstractmethod
-    def state(self) -> Any:
-        """The aggregator's, between steps."""
+    def state(self) -> State:
+        """The whole aggregator's, between steps. It is the same for any number of shards."""
+        return self.layout.join_states(self._states())
 
 
 class LocalServer(Server):
     """For a single worker without Ray."""
 
-    def open(self, aggregator: AnyAggregator, timeout_seconds: float) -> None:
-        self._aggregator = aggregator
+    def __init__(self, shards: int = 1) -> None:
+        self.shards = shards
 
-    def average(self, turn: int, messages: Mapping[int, bytes]) -> Reply:
-        return self._aggregator.average(turn, messages)
+    def _open_shards(self, parts: list[Aggregator], timeout_seconds: float) -> None:
+        self._parts = parts
+        self._tallies: dict[int, Tally] = {}
 
-    def state(self) -> Any:
-        return self._aggregator.state()
+    def _states(self) -> dict[int, State]:
+        return {bucket: part.kept for bucket, part in enumerate(self._parts)}
+
+    def send(self, bucket: int, turn: int, user: int, message: Payload, is_last: bool) -> None:
+        if bucket not in self._tallies:
+            self._tallies[bucket] = self._parts[bucket].begin(turn)
+        self._tallies[bucket].accept({user: message})
+        self._tallies[bucket].advance()
+
+    def replies(self) -> Iterator[tuple[int, Reply]]:
+        while self._tallies:
+            bucket = next(iter(self._tallies))
+            yield bucket, self._tallies.pop(bucket).reply()
 
 
 @dataclass(frozen=True)
@@ -121,7 +159,6 @@ class Channel(ABC):
 
 
 class Exchange(Component):
-    needs_server: ClassVar[bool] = False
     shared_keys: ClassVar[tuple[str, ...]] = ("users", "partition")
 
     users: PositiveInt | None = None
@@ -131,6 +168,10 @@ class Exchange(Component):
 
     @abstractmethod
     def open(self, context: ExchangeContext) -> Channel: ...
+
+    def server_count(self, nodes: int) -> int:
+        """How many servers it needs, if its workers are on that many nodes."""
+        return 0
 
     def with_defaults(self, users: int) -> Self:
         """With the defaults that depend on other settings written out."""

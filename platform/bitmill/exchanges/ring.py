@@ -3,19 +3,20 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from bitmill.compression.arrays import Array, is_finite
+from bitmill.compression.arrays import is_finite
 from bitmill.compression.codec import NonFiniteGradient
 from bitmill.compression.feedback import add_received
 from bitmill.compression.scheme import Shape
 from bitmill.compression.senders import Gradients
 from bitmill.config.errors import InputError
 from bitmill.exchanges.compressed import CompressedChannel, CompressedExchange
-from bitmill.exchanges.exchange import Channel, ExchangeContext, Footprint
+from bitmill.exchanges.exchange import Channel, ExchangeContext, Footprint, PartLoss
 
 
 class RingChannel(CompressedChannel):
-    def average(self, step: int, gradients: Gradients, mean: Array) -> None:
-        group, senders, message = self.context.group, self.senders, None
+    def average(self, step: int, part_loss: PartLoss) -> None:
+        group, senders, mean, message = self.context.group, self.senders, self.flat, None
+        gradients: Gradients = ((user, self.compute(user, part_loss)) for user in self.hosted)
         if not group.leads:
             gradients = [(user, 1 * gradient) for user, gradient in gradients]  # While the others compute.
             with senders.timed("wait_seconds"):
@@ -24,8 +25,7 @@ class RingChannel(CompressedChannel):
             if message is not None:
                 with senders.timed("decode_seconds"):
                     add_received(senders.scheme, message, gradient, senders.residuals.get(user))
-            message = senders.encode(step, user, gradient)
-            senders.costs["up"] += len(message)
+            message = senders.encode_whole(step, user, gradient)
         with senders.timed("wait_seconds"):
             if group.rank + 1 < group.size:
                 group.send(message, group.rank + 1)
@@ -35,7 +35,7 @@ class RingChannel(CompressedChannel):
         with senders.timed("decode_seconds"):
             senders.scheme.rounds[0].up.add_decoded(total, 1.0, mean)
         mean /= self.context.users.count
-        senders.accumulate(mean)
+        senders.finish(step, mean)
         if not is_finite(mean):
             raise NonFiniteGradient("the sum of the gradients is not finite")
 

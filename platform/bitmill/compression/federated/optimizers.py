@@ -5,11 +5,11 @@ from typing import Annotated, ClassVar
 import numpy as np
 from pydantic import Field, PositiveFloat
 
+from bitmill.compression.aggregator import State
 from bitmill.compression.arrays import Vector
 from bitmill.config.settings import Component, Registry
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
-State = dict[str, Vector]
 
 
 class ServerOptimizer(Component):

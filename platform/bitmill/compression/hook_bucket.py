@@ -8,7 +8,7 @@ from bitmill.compression.low_rank import open_senders
 from bitmill.compression.senders import Senders, Transport
 
 
-class Bucket:
+class HookBucket:
     """The tensors at `places`, for one user. It works on a copy of their state in `whole`, until `commit`."""
 
     def __init__(self, whole: Senders, user: int, places: tuple[int, ...], like: Array) -> None:
