@@ -19,7 +19,8 @@ _SMALLEST_SIDE, _USUAL_SIDE = 64, 224
 """These networks shrink an image 32-fold, and were trained on the larger side."""
 _LIGHTER, _FAR_LIGHTER = 2, 5
 """How many times a student must be, to earn its training. A user's own model needs no training otherwise."""
-_SHARES_OF_SIDE = 5 / 6, 2 / 3, 1 / 2
+_SHARES_OF_SIDE, _RESIZING_RATE = (5 / 6, 2 / 3, 1 / 2), 5e-4
+_TAUGHT: Changes = {"distillation": {"weight": 0.7, "temperature": 2}}
 _KEPT = (
     *("name", "data", "seed", "workers", "threads", "device", "gpu_share", "max_restarts", "precision"),
     *("loss_scale", "checkpoints", "init_from", "teacher"),
@@ -42,7 +43,7 @@ def students_of(
         # A larger image makes up for fewer weights, and adds no byte to the file.
         side = max(baseline.side, _SMALLEST_SIDE)
         side = min(side if model is LARGE else 32 * math.ceil(1.5 * side / 32), _USUAL_SIDE)
-        settings = model.settings() | fine_tuning(len(data.train), len(data.val))
+        settings = model.settings() | fine_tuning(len(data.train), len(data.val), model.rate) | _TAUGHT
         settings["model"] = {"pretrained": True, "stages": None} | settings[
             "model"
         ]  # Or the baseline's count.
@@ -85,9 +86,8 @@ def smaller_images(network: Network, baseline: Network, data: ImageData, is_last
         is_heavy or network.experiment.own_onnx
     ):  # That has no batch-norms left, and these rates would wreck it.
         return
-    training = fine_tuning(len(data.train), len(data.val))
-    training |= {"epochs": training["epochs"] // 2, "distillation": {"weight": 0.9}}
-    training["optimizer"]["lr"] /= 4
+    training = fine_tuning(len(data.train), len(data.val), _RESIZING_RATE)
+    training |= {"epochs": training["epochs"] // 2, "distillation": {"weight": 0.9, "temperature": 1}}
     changes = network.changes | _in_place_of(baseline.experiment, training, kept=("freeze", "group_norm"))
     shares = _SHARES_OF_SIDE[network.name != BASELINE :]
     for side in dict.fromkeys(16 * round(network.side * share / 16) for share in shares):
