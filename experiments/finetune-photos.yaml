@@ -1,5 +1,4 @@
 # A pretrained ResNet-18 on a few hundred of your own photos. Name them with data.root=FOLDER.
-# `bitmill init` writes these settings for 300 photos, and fits them to other numbers.
 data: {name: folder, image_size: 128, val_size: 30, augment: {min_area: 0.35, flip: true}}
 model: {name: timm/resnet18.a1_in1k, pretrained: true}
 optimizer: {name: adamw, lr: 1e-3}

@@ -37,7 +37,8 @@ def _copy(network: Network, name: str, recipe: Changes, expected: dict[str, floa
     changes = post_training(network.experiment, recipe)
     if network.name == BASELINE:
         return Copy(name, changes, expected)
-    return Copy(f"{network.name}, {name}", network.changes | changes | {"init_from": network.name}, expected)
+    own = {key: each for key, each in network.changes.items() if key != "distillation"}
+    return Copy(f"{network.name}, {name}", own | changes | {"init_from": network.name}, expected)
 
 
 def eight_bits(network: Network) -> Copy:
