@@ -3,10 +3,11 @@
 from collections import defaultdict
 
 from bitmill.config.minimize_settings import BASELINE
+from bitmill.costs import LATENCY
 from bitmill.search.minimize.file import timing
 from bitmill.search.minimize.file.plan import FilePlan
 
-_RAY_SECONDS = 8.0
+_START_SECONDS, _RAY_SECONDS, _SECONDS_TO_TIME_A_FILE = 4.0, 8.0, 1.5
 
 
 def search_seconds(planned: FilePlan, open_names: list[str]) -> float:
@@ -34,10 +35,22 @@ def search_seconds(planned: FilePlan, open_names: list[str]) -> float:
         else:
             chains[network.name] += timing.on_threads(statistics, shared)
     rounding = timing.on_threads(sum(each.seconds for each in copies), shared)
-    runs = first + max([*chains.values(), (sum(chains.values()) + rounding) / shared.concurrency])
+    slots = [0.0] * shared.concurrency
+    for chain in chains.values():
+        slots[slots.index(min(slots))] += chain
+    runs = first + max(*slots, (sum(slots) + rounding) / len(slots))
     tested = len(request.labels["test"]) + len(planned.photos or ())
     measuring = sum(
         timing.file_seconds(planned.files[name].network, len(request.labels["val"]), tested, alone)
         for name in (*open_names, BASELINE)
     )
-    return planned.planning_seconds + runs + measuring + _RAY_SECONDS * bool(open_names and not request.local)
+    measuring += sum(timing.tracing_seconds(each.network) for each in files.values() if not each.is_copy)
+    if LATENCY.name in (planned.cost, *planned.goal.limits):
+        measuring += _SECONDS_TO_TIME_A_FILE * len(planned.files)
+    return (
+        _START_SECONDS
+        + planned.planning_seconds
+        + runs
+        + measuring
+        + _RAY_SECONDS * bool(open_names and not request.local)
+    )

@@ -19,7 +19,8 @@ _SMALLEST_SIDE, _USUAL_SIDE = 64, 224
 """These networks shrink an image 32-fold, and were trained on the larger side."""
 _LIGHTER, _FAR_LIGHTER = 2, 5
 """How many times a student must be, to earn its training. A user's own model needs no training otherwise."""
-_SHARES_OF_SIDE, _RESIZING_RATE = (5 / 6, 2 / 3, 1 / 2), 5e-4
+_SHARES_OF_SIDE, _SHARES_OF_A_STUDENTS = (7 / 8, 3 / 4, 5 / 8), (2 / 3, 1 / 2)
+_RESIZING_RATE = 5e-4
 _TAUGHT: Changes = {"distillation": {"weight": 0.7, "temperature": 2}}
 _KEPT = (
     *("name", "data", "seed", "workers", "threads", "device", "gpu_share", "max_restarts", "precision"),
@@ -89,7 +90,7 @@ def smaller_images(network: Network, baseline: Network, data: ImageData, is_last
     training = fine_tuning(len(data.train), len(data.val), _RESIZING_RATE)
     training |= {"epochs": training["epochs"] // 2, "distillation": {"weight": 0.9, "temperature": 1}}
     changes = network.changes | _in_place_of(baseline.experiment, training, kept=("freeze", "group_norm"))
-    shares = _SHARES_OF_SIDE[network.name != BASELINE :]
+    shares = _SHARES_OF_SIDE if network.name == BASELINE else _SHARES_OF_A_STUDENTS
     for side in dict.fromkeys(16 * round(network.side * share / 16) for share in shares):
         if _SMALLEST_SIDE <= side < network.side:
             name = f"{side} pixels" if network.name == BASELINE else f"{network.name}, {side} pixels"

@@ -36,7 +36,12 @@ def run_seconds(run: Forecast, network: Network, teacher: Network | None, placem
 def statistics_seconds(network: Network, training_images: int, scored_images: int) -> float:
     """On one thread, once for all copies of a network."""
     passes = _PASSES_FOR_STATISTICS * min(training_images, _CALIBRATION_IMAGES) + scored_images
-    return passes * network.image_seconds + 2 * network.layers * _SECONDS_A_LAYER
+    return passes * network.image_seconds
+
+
+def tracing_seconds(network: Network) -> float:
+    """Once for each network, to find its graph."""
+    return 3 * network.layers * _SECONDS_A_LAYER
 
 
 def copy_seconds(network: Network, scored_images: int) -> float:
