@@ -83,6 +83,11 @@ def _all_pixels(picture: Picture, framing: Framing) -> Pixels:
     return decode(picture, 3, 2 * _MOST_PIXELS, background=framing.background)[0]
 
 
+def _is_near(pixels: Tensor, expected: Tensor) -> bool:
+    """But for the last row and column. Of an odd side, a JPEG's decoder mixes its padding into them."""
+    return bool(((pixels - expected)[..., :-1, :-1].abs() <= _MOST_GREY_LEVELS).all())
+
+
 def check_preparation(network: OnnxNetwork, preparation: Preparation) -> None:
     """The file must prepare a picture as `predict` does, and give its network's answer for that."""
     framing = preparation.framing
@@ -92,7 +97,7 @@ def check_preparation(network: OnnxNetwork, preparation: Preparation) -> None:
         prepared = network.prepared(pixels := _all_pixels(io.BytesIO(content), framing))
         is_right = (
             prepared.shape == expected.shape
-            and (preparation.normalization.undo(prepared) - expected).abs().max() <= _MOST_GREY_LEVELS
+            and _is_near(preparation.normalization.undo(prepared), expected)
             and torch.allclose(network.probabilities(pixels), network(prepared)[0].softmax(0), atol=0.01)
         )
         if not is_right:
