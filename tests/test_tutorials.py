@@ -78,15 +78,16 @@ def test_photos(capsys):
     # Two colours off-centre, so that a wrong crop or transposition changes the scores.
     photo = Image.new("RGB", (96, 72), COLOURS["b"])
     photo.paste(COLOURS["a"], (0, 0, 36, 72))
-    save("lemon.jpg", photo)
-    small = f"{SMALL_MODEL} epochs=3 threads=1 --local"
-    printed = follow("photos.md", capsys, run=small, minimize=f"{small} {FEW_SEEDS}")
-    assert_both_say("photos.md", printed, "Wrote float.onnx", "4 bits, trained: ", "x smaller, and at most")
-    assert re.search(r"Layers that run on integers: (\d+) of \1\.", printed)
-    [predicted] = bitmill.load("small.onnx").predict(["lemon.jpg"])
+    save("shoe.jpg", photo)
+    small = f"{SMALL_MODEL} freeze=[] epochs=3 threads=1 minimize.max_runs=2 --local"
+    printed = follow("photos.md", capsys, minimize=small)
+    said = ("x smaller, and this file is at most", "this file scores", "one of 2 confirmations", "Ship: ")
+    assert_both_say("photos.md", printed, *said)
+    [earlier] = Path("runs/my/.replaced").glob("*/answer.onnx")
+    [predicted] = bitmill.load(earlier).predict(["shoe.jpg"])
     probabilities = runpy.run_path("use.py")["probabilities"]
     assert probabilities.max() == pytest.approx(predicted["probability"], abs=0.02)
-    assert printed.endswith(f"\n{predicted['class']}\n")
+    assert f"\n{predicted['class']}\n" in printed
 
 
 def test_labels(capsys):

@@ -84,3 +84,9 @@ def test_the_check_finds_another_preparation(other):
     check_preparation(network, own)
     with pytest.raises(ExportFailed, match="does not prepare pictures as bitmill does"):
         check_preparation(network, other)
+
+
+@pytest.mark.parametrize("side", [96, 128])
+def test_a_view_without_a_margin_passes_the_check(side):
+    preparation = Preparation(Framing((3, side, side), side, "bicubic"), COLOUR, True)
+    assert check_preparation(wrapped(preparation), preparation) is None

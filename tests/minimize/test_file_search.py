@@ -203,7 +203,8 @@ def test_a_photo_that_is_relabelled_before_the_test_ends_the_command(monkeypatch
     assert minimize(EIGHT_BITS, settings)["confirmed"]
     Path("photos").rename("moved")
     found = minimize(EIGHT_BITS, settings | {"data": settings["data"] | {"root": "moved"}})
-    assert "This very file gets" in Path(found["files"]["card"]).read_text()
+    card = Path(found["files"]["card"]).read_text()
+    assert f"which is {found['answer']['accuracy']:.2f}%" in card and "not just the test images" not in card
 
 
 @pytest.fixture

@@ -76,16 +76,19 @@ def card_place(file: Path) -> Path:
     raise InputError(f"{problem} Move one away, or export to another folder.", "--card")
 
 
-def write_card(file: Path, source: Weights, overrides: Overrides = (), claim: str = "") -> Path:
+def write_card(
+    file: Path, source: Weights, overrides: Overrides = (), claim: str = "", scores: Scores | None = None
+) -> Path:
     """For a file that was exported from `source` with these overrides. Returns where the card is.
 
-    `claim` is what a search has shown of it.
+    `claim` is what a search has shown of it, and `scores` are those that the search found.
     """
     weights, run = read_file(file), Trained.of(source, overrides, needs_data=names_data(overrides))
     shipped = Trained.of(weights, run.named_plugins() if weights.needs_model else ())
-    has_classes, scores = shipped.experiment.recipe.output == "classes", None
+    has_classes = shipped.experiment.recipe.output == "classes"
     try:
-        scores = score_file(shipped, Trained.of(source, overrides, needs_data=True)) if has_classes else None
+        if has_classes and scores is None:
+            scores = score_file(shipped, Trained.of(source, overrides, needs_data=True))
     except InputError as error:
         cause = str(InputError(error.problem, error.key)).partition("\n")[0]
         log.warning("The card has no scores. Name the run's images with data.root=FOLDER. %s", cause)

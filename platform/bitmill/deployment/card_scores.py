@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from bitmill.recipes.supervised import Classifier
 from bitmill.training.evaluation import Evaluator
 from bitmill.training.replicas.replica import open_loader
 from bitmill.weights.scored_images import data_for, training_images
+from bitmill.weights.seen_images import recorded_here
 from bitmill.weights.trained import Trained
 
 
@@ -31,6 +33,20 @@ class Scores:
     also_validated: bool
     doubts: list[str]
 
+    @classmethod
+    def of(
+        cls,
+        data: ImageData,
+        answers: np.ndarray,
+        sizes: dict[str, int],
+        also_validated: bool,
+        doubts: list[str],
+    ) -> Self:
+        truth = data.test.labels.numpy()
+        counted = (truth, truth[truth == answers], answers)
+        total, hits, named = (np.bincount(each, minlength=len(data.classes)).tolist() for each in counted)
+        return cls(data.test, total, hits, named, sizes, also_validated, doubts)
+
     @property
     def accuracy(self) -> float:
         return 100 * sum(self.hits) / len(self.images)
@@ -45,7 +61,7 @@ def score_file(shipped: Trained, source: Trained) -> Scores:
         is_own = data.fingerprint == source_fingerprints(source.about["data"]["fingerprint"])[0]
         sizes = {"training": len(training_images(source))} if is_own else {}
     doubts = [replace(each, example=None).sentence() for each in data.left_out] + list(data.notices)
-    if not is_own:
+    if not (is_own or _are_its_test_images(source, data.test)):
         doubts.append("These are not just the test images that the model's run had.")
     if also_validated := bool(validation and _overlap(validation, data.test)):
         doubts.append(
@@ -54,12 +70,13 @@ def score_file(shipped: Trained, source: Trained) -> Scores:
         )
     elif validation and is_own:
         sizes["validation"] = len(validation)
-    truth, answers = _answers(shipped, source, data)
-    counts = (
-        np.bincount(each, minlength=len(data.classes)) for each in (truth, truth[truth == answers], answers)
-    )
-    total, hits, named = (each.tolist() for each in counts)
-    return Scores(data.test, total, hits, named, sizes, also_validated, doubts)
+    return Scores.of(data, _answers(shipped, source, data), sizes, also_validated, doubts)
+
+
+def _are_its_test_images(source: Trained, test: Split) -> bool:
+    """Where they were named anew, only the run's record can tell."""
+    record = recorded_here(source.weights.file, source.about)
+    return bool(record and test.files) and set(record.test["content"]) == set(test.content_hashes)
 
 
 def _overlap(first: Split, second: Split) -> bool:
@@ -70,9 +87,9 @@ def _overlap(first: Split, second: Split) -> bool:
 
 
 def _answers(shipped: Trained, source: Trained, data: ImageData) -> np.ndarray:
-    """The true classes, and the file's, as `eval` finds them."""
+    """The file's classes, as `eval` finds them."""
     learner, settings = shipped.learner(data, CPU, shipped.engine(None)), source.experiment
     with borrowed_globals(), open_loader(settings, data, CPU) as loader:
         Evaluator(settings, loader, WorkerGroup(device=CPU)).score(learner, data.test, "fp32")
     assert isinstance(learner, Classifier)
-    return np.asarray(learner.answers)
+    return np.asarray(learner.answers[1])

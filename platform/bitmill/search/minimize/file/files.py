@@ -4,7 +4,7 @@ import hashlib
 import io
 import statistics
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from bitmill.data.images import ImageData, Split
 from bitmill.data.loader import make_batch
 from bitmill.data.photos.unlabelled_test import UnlabelledTest
 from bitmill.data.seeding import borrowed_globals
+from bitmill.deployment.card_scores import Scores
 from bitmill.deployment.exporting import export_weights
 from bitmill.inference.formats.onnx_file import OnnxNetwork, gzipped
 from bitmill.inference.onnx_import.content import read_content
@@ -99,6 +100,13 @@ class Exported:
         data = self.request.planner.data(experiment := self.run.experiment)
         images, state = image_key(experiment, data, chosen := getattr(data, split))
         return self._logits((images, split), state, lambda: _batches(data, chosen))
+
+    def scores(self) -> Scores:
+        """For its card."""
+        data = self.request.planner.data(self.run.experiment)
+        sizes = {"training": len(data.all_images), "validation": len(data.val)}
+        doubts = [replace(each, example=None).sentence() for each in data.left_out if each.split == "test"]
+        return Scores.of(data, self.logits("test").argmax(1), sizes, False, doubts)
 
     def unlabelled_logits(self, photos: UnlabelledTest) -> Logits:
         data = self.request.planner.data(self.run.experiment)

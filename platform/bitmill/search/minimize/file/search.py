@@ -162,7 +162,7 @@ class FileSearch(Search):
         if cost == MODEL_BYTES.name:
             names["weights"] = "answer.safetensors"
             export_weights(weights, folder / names["weights"], file.run.overrides, warns=False)
-        card = write_card(folder / model, weights, file.run.overrides, result["sentence"])
+        card = write_card(folder / model, weights, claim=result["sentence"], scores=file.scores())
         return names | {"card": card.rename(folder / CARD_FILE).name}
 
     def write_others(self, folder: Path) -> dict[str, str]:
