@@ -94,7 +94,8 @@ class Normalization:
 
     def undo(self, inputs: Tensor) -> Tensor:
         """A model's input as pixels from 0 to 255."""
-        mean, std = (inputs.new_tensor(each).view(-1, 1, 1) for each in astuple(self))
+        on_host = (torch.tensor(each, dtype=inputs.dtype).view(-1, 1, 1) for each in astuple(self))
+        mean, std = (to_device(each, inputs.device) for each in on_host)
         return (inputs * std + mean) * 255
 
     def __call__(self, pixels: Tensor) -> Tensor:
