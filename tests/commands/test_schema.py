@@ -107,7 +107,7 @@ def test_it_accepts_what_the_reader_accepts(schema, text):
         BASE + "sweep: {space: {optimizer.rate: [1, 2]}}",
         BASE + "sweep: {space: {optimizer: [adam, adan]}}",
         BASE + "sweep: {variants: {long: {epoch: 20}}}",
-        BASE + "minimize: {cost: bytes}",
+        BASE + "minimize: {cost: size}",
     ],
 )
 def test_it_refuses_what_the_reader_refuses(schema, text):

@@ -495,7 +495,7 @@ def test_fewer_labels_are_drawn_blindly_and_the_answer_says_what_it_left_uncount
         "uniform"
     }
     ladder = [{"data.label_budget": 50, "teacher": train(name="teacher")["run_dir"]}]
-    found = minimize({"cost": "labels", "ladder": ladder, "within": 90, "seeds": 2}, epochs=4)
+    found = minimize({"cost": "labels", "ladder": ladder, "within": 90, "seeds": 2}, epochs=12)
     assert "3x fewer labels, not counting the 150 behind" in found["sentence"]
     assert found["answer"]["changes"]["data.label_choice"] == "uniform"
     assert any("same trained" in each for each in found["notes"])
