@@ -144,3 +144,8 @@ def test_a_search_through_tune_comes_to_the_answer_of_a_local_one(address):
     found = bitmill.minimize(SEARCH, block | {"minimize.concurrency": 2}, address=address)
     assert found["confirmed"]
     assert comparable(found) == comparable(bitmill.minimize(SEARCH, block, out="local", local=True))
+
+    of_files = {"minimize.ladder": [post_training(8), post_training(4)], "minimize.seeds": None}
+    found = bitmill.minimize(SEARCH, of_files, address=address)
+    assert (found["claim"], found["confirmed"]) == ("file", True)
+    assert comparable(found) == comparable(bitmill.minimize(SEARCH, of_files, out="local", local=True))

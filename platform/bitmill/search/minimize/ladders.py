@@ -17,15 +17,14 @@ from bitmill.recipes.supervised import Supervised
 from bitmill.runs.folder import Summary
 from bitmill.runs.latency import recorded
 from bitmill.runs.provenance import hardware_name
-from bitmill.search.minimize.changes import fine_tuned, low_bit, post_training, resized, tidy
+from bitmill.search.minimize.changes import budget_for, fine_tuned, low_bit, post_training, resized, tidy
 from bitmill.search.minimize.ladder import Changes, Forecast, Ladder, Rungs
 
 _SMALL_SHARE = 0.02
 """A first or last layer with less of the weights keeps more bits, which then cost little."""
 _ROUNDED = "post-training"
 _DOWNLOAD_BITS = (6, 4, 3, 2, 1.5, 1, 0.7)
-"""For each weight, beside about these many bytes for the graph and for each layer."""
-_GRAPH_BYTES, _BYTES_A_LAYER = 3000, 100
+"""For each weight."""
 _KEPT_ONE_IN = (10, 25, 50, 100, 300, 1000)
 _SPARSE_ENOUGH_FOR_SIGNS = 100
 _TIMES_FEWER_LABELS = (2, 4, 10, 20, 50, 100, 200)
@@ -83,7 +82,7 @@ class SmallerDownload(Ladder):
         layers = baseline.estimate.layers
         weights = sum(layer["weights"] for layer in layers)
         for bits in _DOWNLOAD_BITS:
-            budget = int(float(f"{weights * bits / 8 + _GRAPH_BYTES + _BYTES_A_LAYER * len(layers):.2g}"))
+            budget = budget_for(weights, len(layers), bits)
             changes = post_training(baseline.plan.experiment, {"max_download_bytes": budget})
             yield f"at most {readable.size(budget)}", changes
 
