@@ -51,7 +51,7 @@ Cost = Annotated[
     typer.Option(
         metavar="COST",
         help="The cost to minimize, such as model_bytes (the exported file), download_bytes (gzipped), "
-        "bytes/up (the users' uploads), labels or latency_ms. "
+        "bytes/up (the users' uploads), bytes (both ways), labels or latency_ms. "
         "The default is the file's minimize.cost, or else model_bytes.",
     ),
 ]

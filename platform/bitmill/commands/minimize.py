@@ -60,7 +60,7 @@ def minimize(
     Args:
         experiment: A YAML file, a run folder, a shipped experiment's name, or a dictionary of settings.
         overrides: `key=value` strings, or a dictionary with dotted keys.
-        cost: `model_bytes`, `download_bytes`, `bytes/up`, `labels` or `latency_ms`.
+        cost: `model_bytes`, `download_bytes`, `latency_ms`, `bytes/up`, `bytes/down`, `bytes` or `labels`.
             The default is the file's, or the first.
         within: The points of accuracy that may be lost. The default is the fewest that the test can show.
         under: Limits that the answer must fit, such as `500kB`, `2ms` or `download_bytes=250kB`.
