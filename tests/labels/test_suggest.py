@@ -78,15 +78,13 @@ def test_the_command_leads_to_a_trained_model():
     assert settings_of("experiment.yaml").recipe.name == "fixmatch" and summary["status"] == "finished"
 
 
-@pytest.mark.parametrize(("labels", "recipe"), [(21, "label-propagation"), (45, None)])
+@pytest.mark.parametrize(("labels", "recipe"), [(21, "label-propagation"), (45, "supervised")])
 def test_init_fine_tunes_once_the_classes_have_enough_labels(labels, recipe):
     write_unsorted(count=20)
     suggest(labels)
     fill_in()
-    assert (
-        bitmill.init("to_label.csv", "my.yaml", ["data.unlabelled=photos"])["settings"].get("recipe")
-        == recipe
-    )
+    bitmill.init("to_label.csv", "my.yaml", ["data.unlabelled=photos"])
+    assert settings_of("my.yaml").recipe.name == recipe
 
 
 @pytest.mark.parametrize("blank", [",", "", ", "])

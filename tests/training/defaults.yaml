@@ -42,6 +42,7 @@ recipe=quantized:
   layer_bits: {}
   grid: symmetric
   max_bytes: null
+  max_bytes_of: all
   calibration_batches: 100
 recipe=post-training:
   bits: 4
@@ -50,6 +51,7 @@ recipe=post-training:
   layer_bits: {}
   grid: zero
   max_bytes: null
+  max_bytes_of: all
   calibration_images: 1024
   rounding: gptq
   rounding_steps: 500
@@ -89,6 +91,7 @@ low_bit=quantized:
   layer_bits: {}
   grid: symmetric
   max_bytes: null
+  max_bytes_of: all
   calibration_batches: 100
 data=digits:
   val_size: 200
