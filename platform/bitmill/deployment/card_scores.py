@@ -76,7 +76,8 @@ def score_file(shipped: Trained, source: Trained) -> Scores:
 def _are_its_test_images(source: Trained, test: Split) -> bool:
     """Where they were named anew, only the run's record can tell."""
     record = recorded_here(source.weights.file, source.about)
-    return bool(record and test.files) and set(record.test["content"]) == set(test.content_hashes)
+    known = set(record.test["content"]) if record else set()
+    return bool(known) and known == set(test.content_hashes)
 
 
 def _overlap(first: Split, second: Split) -> bool:

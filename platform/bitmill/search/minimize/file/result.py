@@ -8,7 +8,7 @@ import numpy as np
 
 from bitmill import readable
 from bitmill.config.minimize_settings import BASELINE
-from bitmill.costs import LATENCY
+from bitmill.costs import LATENCY, MODEL_BYTES
 from bitmill.data.photos.folder import Folder
 from bitmill.report.render.minimize_text import conclusion, remarks
 from bitmill.runs.left_out import as_json
@@ -183,7 +183,9 @@ def _measured(progress: Progress, name: str) -> dict[str, Any]:
     """Until its file is measured, a setting has the costs that are expected of it."""
     planned, procedure, run = progress.runs.planned, progress.procedure, progress.runs.run(name)
     file = procedure.files.get(name) if procedure else None
-    costs = dict(file.costs if file else planned.files[name].expected)
+    shown = (MODEL_BYTES.name, planned.cost, *planned.goal.limits)
+    known = file.costs if file else planned.files[name].expected
+    costs = {cost: each for cost, each in known.items() if cost in shown}
     has_run = run and (run.folder.summary() or name in progress.training)
     return {
         "name": name,
