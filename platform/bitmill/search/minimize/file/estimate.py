@@ -39,13 +39,13 @@ def search_seconds(planned: FilePlan, open_names: list[str]) -> float:
     for chain in chains.values():
         slots[slots.index(min(slots))] += chain
     runs = first + max(*slots, (sum(slots) + rounding) / len(slots))
-    tested = len(request.labels["test"]) + len(planned.photos or ())
+    tested = len(planned.test_labels)
     measuring = sum(
         timing.file_seconds(planned.files[name].network, len(request.labels["val"]), tested, alone)
         for name in (*open_names, BASELINE)
     )
     measuring += sum(timing.tracing_seconds(each.network) for each in files.values() if not each.is_copy)
-    if LATENCY.name in (planned.cost, *planned.goal.limits):
+    if LATENCY.name in planned.asked_costs:
         measuring += _SECONDS_TO_TIME_A_FILE * len(planned.files)
     return (
         _START_SECONDS

@@ -11,7 +11,7 @@ from bitmill.runs.folder import run_id
 from bitmill.runs.minimize_file import MINIMIZE_FILE, SHEET_FILE, MinimizeRecord, damaged
 from bitmill.search.minimize.file.files import Exported
 from bitmill.search.minimize.file.plan import FilePlan
-from bitmill.search.minimize.file.procedure import UNLABELLED, Shortlist
+from bitmill.search.minimize.file.procedure import Shortlist
 from bitmill.stats.paired import Groups
 from bitmill.stats.weights import Classes
 
@@ -30,11 +30,11 @@ class FileEvidence:
         request, photos = planned.request, planned.photos
         self.labelled = len(request.labels["test"])
         self.sheet: Path = request.home / SHEET_FILE
-        given = np.full(len(photos or ()), UNLABELLED)
+        labels = planned.test_labels
         for place, label in (read_labels(self.sheet, photos, request.classes) if photos else {}).items():
-            given[place] = label
-        self._labels = request.labels | {"test": np.concatenate([request.labels["test"], given])}
-        self._groups = request.groups | ({"test": photos.groups} if photos else {})
+            labels[self.labelled + place] = label
+        self._labels = request.labels | {"test": labels}
+        self._groups = request.groups | {"test": planned.test_groups}
         self._answers: dict[str, Classes] = {}
 
     def labels(self, split: str) -> Classes:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from bitmill import readable
 from bitmill.config.errors import InputError, located
 from bitmill.config.minimize_settings import BASELINE, Setting
@@ -18,11 +20,14 @@ from bitmill.planning.plan import Plan
 from bitmill.search.minimize.file import timing
 from bitmill.search.minimize.file.copies import FEWEST_BITS, SIZE, Copy, copies_of, eight_bits, smallest_copy
 from bitmill.search.minimize.file.network import Network
+from bitmill.search.minimize.file.procedure import UNLABELLED
 from bitmill.search.minimize.file.students import is_pretrained, smaller_images, students_of
 from bitmill.search.minimize.ladder import Changes, Forecast
 from bitmill.search.minimize.ladders import FewerBits
 from bitmill.search.minimize.request import Request, nothing_to_try, why_left_out
 from bitmill.search.minimize.savings import is_cheaper
+from bitmill.stats.paired import Groups
+from bitmill.stats.weights import Classes
 
 _AT_ONCE = 4
 
@@ -87,6 +92,21 @@ class FilePlan:
         """Of all but the baseline."""
         return list(self.files)[1:]
 
+    @property
+    def asked_costs(self) -> tuple[str, ...]:
+        """The one that is lowered, and those with a limit."""
+        return self.cost, *self.goal.limits
+
+    @property
+    def test_groups(self) -> Groups | None:
+        """Of the labelled test images, followed by the unlabelled ones."""
+        return self.photos.groups if self.photos else self.request.groups["test"]
+
+    @property
+    def test_labels(self) -> Classes:
+        """In the same order, before any sheet is read."""
+        return np.concatenate([self.request.labels["test"], np.full(len(self.photos or ()), UNLABELLED)])
+
     @cached_property
     def tested_images(self) -> tuple[str, tuple[int, ...]]:
         """A hash of all the test images, and each one's."""
@@ -104,7 +124,7 @@ class FilePlan:
             networks += self._admit(_setting(name, changes), changes)
             if name in self.left_out:
                 self.lacks.append(f"{name} might have done better, and is left out: {self.left_out[name]}")
-        if LATENCY.name in (self.cost, *goal.limits):
+        if LATENCY.name in self.asked_costs:
             for network in list(networks):
                 for name, changes in smaller_images(network, baseline, data, is_last=network is networks[-1]):
                     networks += self._admit(_setting(name, changes), changes)
@@ -113,7 +133,7 @@ class FilePlan:
             if gains is not None or not is_baselines:
                 for copy in copies_of(network, goal, self.cost, is_baselines and bool(gains)):
                     self._add_copy(copy, network)
-        sizes = [each for each in (self.cost, *goal.limits) if each in FEWEST_BITS]
+        sizes = [each for each in self.asked_costs if each in FEWEST_BITS]
         if sizes and not any(map(self.may_fit, self.files)) and (gains is not None or networks[1:]):
             smallest = min(networks[gains is None :], key=lambda each: each.weights)
             self._add_copy(smallest_copy(smallest, sizes[-1]), smallest)

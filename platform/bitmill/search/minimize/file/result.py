@@ -18,10 +18,9 @@ from bitmill.search.minimize.file.estimate import search_seconds
 from bitmill.search.minimize.file.evidence import FileEvidence
 from bitmill.search.minimize.file.files import Exported
 from bitmill.search.minimize.file.plan import FilePlan
-from bitmill.search.minimize.file.procedure import UNLABELLED, Procedure, default_tolerance
+from bitmill.search.minimize.file.procedure import Procedure, default_tolerance
 from bitmill.search.minimize.file.runs import Runs
 from bitmill.search.minimize.search import notices
-from bitmill.stats.paired import Groups
 from bitmill.stats.two_files import accuracy_interval, images_to_settle
 
 
@@ -39,18 +38,13 @@ class Progress:
     procedure: Procedure | None = None
 
 
-def _test_groups(planned: FilePlan) -> Groups | None:
-    return planned.photos.groups if planned.photos else planned.request.groups["test"]
-
-
 def _usual_tolerance(planned: FilePlan) -> float:
-    labels = np.concatenate([planned.request.labels["test"], np.full(len(planned.photos or ()), UNLABELLED)])
-    return default_tolerance(planned.goal, labels, _test_groups(planned))
+    return default_tolerance(planned.goal, planned.test_labels, planned.test_groups)
 
 
 def _asked(planned: FilePlan) -> dict[str, Any]:
-    goal, groups, unlabelled = planned.goal, _test_groups(planned), len(planned.photos or ())
-    images = len(planned.request.labels["test"]) + unlabelled
+    goal, groups, unlabelled = planned.goal, planned.test_groups, len(planned.photos or ())
+    images = len(planned.test_labels)
     return {
         "claim": "file",
         "cost": planned.cost,
@@ -174,7 +168,7 @@ def _caveats(progress: Progress) -> Iterator[str]:
     yield from planned.lacks
     if progress.was_busy:
         yield "The machine was busy, so the latencies may be too high. The same command times them anew."
-    if LATENCY.name in (planned.cost, *planned.goal.limits):
+    if LATENCY.name in planned.asked_costs:
         yield f"Latency is that of one image on one thread of {hardware_name()}."
     yield from (each.sentence() for each in (planned.photos.left_out if planned.photos else ()))
 
@@ -183,7 +177,7 @@ def _measured(progress: Progress, name: str) -> dict[str, Any]:
     """Until its file is measured, a setting has the costs that are expected of it."""
     planned, procedure, run = progress.runs.planned, progress.procedure, progress.runs.run(name)
     file = procedure.files.get(name) if procedure else None
-    shown = (MODEL_BYTES.name, planned.cost, *planned.goal.limits)
+    shown = (MODEL_BYTES.name, *planned.asked_costs)
     known = file.costs if file else planned.files[name].expected
     costs = {cost: each for cost, each in known.items() if cost in shown}
     has_run = run and (run.folder.summary() or name in progress.training)

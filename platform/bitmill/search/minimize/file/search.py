@@ -108,9 +108,8 @@ class FileSearch(Search):
                 self._show("measuring", [name])
             if self._export(name):
                 logits[name] = self._files[name].logits("val")
-        wanted = planned.cost, *planned.goal.limits
-        costs = {name: self._files[name].sizes(wanted) for name in logits}
-        if LATENCY.name in wanted:
+        costs = {name: self._files[name].sizes(planned.asked_costs) for name in logits}
+        if LATENCY.name in planned.asked_costs:
             trainer.end_ray()
             for name, figure in self._milliseconds(list(logits)).items():
                 costs[name][LATENCY.name] = figure
