@@ -22,7 +22,7 @@ from bitmill.report.render.page import asset, script
 _OWN_SCRIPTS = ("server", "runs", "pictures", "run", "studies", "dashboard")
 _FILES: dict[str, tuple[str, Callable[[], str]]] = {
     "/": ("text/html", lambda: asset("dashboard.html")),
-    "/style.css": ("text/css", lambda: asset("style.css")),
+    "/style.css": ("text/css", lambda: asset("style.css") + asset("runs.css")),
     "/plotly.js": ("text/javascript", lambda: asset("plotly.js")),
     "/dashboard.js": ("text/javascript", lambda: script(*_OWN_SCRIPTS)),
 }
