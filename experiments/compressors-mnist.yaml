@@ -1,4 +1,5 @@
 # Every compressor at its defaults on MNIST, and the variants that need settings of their own.
+# Only the vote has a learning rate of its own, so the scores are starting points.
 data: mnist
 model: fcn
 optimizer: {name: sgd, lr: 0.1, momentum: 0.9, weight_decay: 5e-4}

@@ -1,5 +1,6 @@
 # The bytes, up and down together, until the 2NN of federated-mnist scores 97%.
 # The variant fedavg is that file's iid. The settings of both-ways were chosen on validation.
+# The manual's figures are from: bitmill sweep federated-both-ways threads=1 --local
 data: mnist
 model: mlp-200-200
 optimizer: {name: sgd, lr: 0.1, momentum: 0, weight_decay: 0}

@@ -1,5 +1,6 @@
 # The FedAvg paper's first table: its 2NN on MNIST, with 10 of 100 users a round, until it scores 97%.
 # The variant stc is the compressed setting that uploaded least on validation.
+# The manual's figures are from: bitmill sweep federated-mnist threads=1 --local
 data: mnist
 model: mlp-200-200
 optimizer: {name: sgd, lr: 0.1, momentum: 0, weight_decay: 0}

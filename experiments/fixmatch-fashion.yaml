@@ -1,4 +1,5 @@
 # Fashion-MNIST from 250 labels in all. The baseline has the same labels, steps and strong views.
+# The manual's figures are from: bitmill sweep fixmatch-fashion threads=1 --local
 data:
   name: fashion-mnist
   label_budget: 250

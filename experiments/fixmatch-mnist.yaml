@@ -1,4 +1,5 @@
 # MNIST from 100 labels in all. The baseline has the same labels, steps and strong views.
+# The manual's figures are from: bitmill sweep fixmatch-mnist threads=1 --local
 data:
   name: mnist
   label_budget: 100

@@ -1,4 +1,5 @@
 # Does pre-training on fractals help on your own few photos? Name them with data.root=FOLDER.
+# All seeds share one pre-training. Validation picks each variant's epoch and rate.
 data: {name: folder, image_size: 32, val_size: 50, cache: true, augment: {min_area: 0.5}}
 model: cnn
 optimizer: {name: adamw, lr: 3e-3}

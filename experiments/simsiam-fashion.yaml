@@ -1,4 +1,6 @@
 # A small CNN learns features from Fashion-MNIST without its labels, scored by kNN accuracy.
+# The training images are also the kNN bank. The settings were chosen on validation.
+# The manual's figures are from: bitmill run simsiam-fashion threads=1 --local
 recipe:
   name: simsiam
   dim: 256

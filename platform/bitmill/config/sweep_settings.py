@@ -30,7 +30,8 @@ class SweepSettings(Settings):
     callbacks: Annotated[tuple[Component, ...], CALLBACKS] = ()
     """Ray Tune callbacks that follow the trials, such as `mlflow`."""
     max_trials: PositiveInt | None = None
-    """The most runs, seeds included. To fit, it lowers `samples` or drops randomly chosen points."""
+    """The most runs, seeds included. To fit, it lowers `samples` or drops randomly chosen points.
+    A larger budget keeps the points of a smaller one."""
     max_minutes: Annotated[PositiveFloat, Field(le=1e7)] | None = None
     """After this long, the command checkpoints its trials and ends."""
     concurrency: PositiveInt | None = None

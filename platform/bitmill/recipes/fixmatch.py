@@ -156,7 +156,7 @@ class FixMatch(Supervised):
     unlabelled_ratio: Annotated[int, Field(ge=1, le=100)] = 3
     """A step has this many unlabelled images for each of its `batch_size` labelled ones."""
     unlabelled_weight: NonNegativeFloat = 1.0
-    """The weight of the unlabelled images' loss."""
+    """The weight of the unlabelled images' loss: a mean over all of them, kept or not."""
     threshold: Annotated[float, Field(ge=0, le=1)] | Literal["adaptive"] = 0.95
     """The confidence from which an answer is learned. `adaptive` follows the model's own, class by class."""
     threshold_momentum: Annotated[float, Field(ge=0, lt=1)] = 0.999

@@ -151,7 +151,7 @@ class SimSiam(Recipe):
     predictor_dim: Width | None = None
     """The width of the predictor's hidden layer. The default is a quarter of `dim`."""
     projector_layers: Annotated[int, Field(ge=1, le=16)] = 3
-    """The number of linear layers in the projector."""
+    """The number of linear layers in the projector. The paper has 2 for CIFAR-10."""
     fixed_predictor_lr: bool = True
     """Keep the predictor at the optimizer's rate, whatever the schedule."""
     zero_init_residual: bool = True
@@ -159,7 +159,7 @@ class SimSiam(Recipe):
     views: Views = Views()
     """How the two random views of each image are made."""
     knn_data: Annotated[DataSource | None, LABELLED_SOURCES] = None
-    """Labelled images to score on, in place of the training data's own."""
+    """Labelled images to score on, in place of the training data's own. Their copies are not trained on."""
     knn_bank_size: PositiveInt = 50_000
     """The most training images that are searched for neighbours."""
     knn_k: PositiveInt = 200

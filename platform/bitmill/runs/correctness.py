@@ -1,4 +1,8 @@
-"""`correct.json`: which validation and test images a finished run got right."""
+"""`correct.json`: which validation and test images a finished run got right.
+
+Each split has its number of `images`, and their `bits` in base64, the first image in the highest bit.
+If the images come in groups, `groups` has a number for each.
+"""
 
 import base64
 from collections.abc import Mapping

@@ -46,7 +46,7 @@ class Views(Settings):
     grey_chance: Chance = 0.2
     """The chance that a view is made grey."""
     blur_chance: Chance = 0.5
-    """The chance that a view gets a Gaussian blur."""
+    """The chance that a view gets a Gaussian blur. The paper has none at 32 pixels."""
     flip: bool = True
     """Mirror half of the views left to right."""
 
