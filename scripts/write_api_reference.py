@@ -17,7 +17,7 @@ _INTRODUCTION = """\
 
 After `import bitmill`, each command that trains or uses a model is a function. It returns what the command
 prints with `--json`, and shows no progress. Notes and warnings go to the logger `bitmill`.
-The [low-bit layers](low-bit.md#in-your-own-code), the [XNOR engine](binary-networks.md#the-engine) and the
+The [low-bit layers](low-bit.md#in-your-own-code), the [XNOR engine](low-bit.md#binary-activations) and the
 [compressors](compressors.md#in-your-own-training-script) also work alone, in your own training loop.
 """
 _CHAPTERS = {

@@ -23,7 +23,8 @@ from support.experiments import (
     write,
 )
 
-MANUAL = (Path(__file__).parents[2] / "docs/recipes.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = (DOCS / "training.md").read_text(encoding="utf-8")
 QUANTIZED = {"name": "quantized", "calibration_batches": 2, "layer_bits": {"first": 4}}
 SIMSIAM = {"name": "simsiam", "dim": 32}
 
@@ -72,6 +73,7 @@ STATEFUL = """
 def _the_manuals_files(_own_folder):
     for name, text in re.findall(r"```\w+\n# (\S+)\n(.*?)```", MANUAL, re.DOTALL):
         write(name, text)
+    shutil.copy(DOCS / "distil.py", "distil.py")
 
 
 def recipe(loss, more=""):

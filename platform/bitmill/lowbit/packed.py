@@ -1,7 +1,17 @@
 """The packed model file: safetensors, with each low-bit weight at its own width.
 
-A packed weight NAME is stored as NAME.codes, its levels in row-major order, lowest bit first, and
-NAME.step. Everything else is stored as it is. The metadata key `bitmill` holds the header as JSON.
+A layer's b-bit weight is stored as two tensors. LAYER.weight.codes has its levels, from 0 to 2 ** b - 1, in
+row-major order, lowest bit first. LAYER.weight.step has one step, or one for each channel. The weight is
+(level - (2 ** b - 1) / 2) * step or, on the grid with zero and above 1 bit, (level - 2 ** (b - 1)) * step.
+LAYER.input_step and LAYER.input_signed are its input's quantizer. All else is as in the state dict.
+
+The metadata key `bitmill` holds the header as JSON:
+    format: 1 or 2, as `FORMAT` says.
+    weights: each packed weight's `bits`, `shape` and any `grid`.
+    inputs: the bits of each low-bit input.
+    input_grids: `zero` or `sign`, for the inputs that are not on the symmetric grid.
+    about: the run's `id` and `settings`, its classes and preparation under `data`, and any `origin`.
+    sha256: over the tensors and the rest of the header.
 """
 
 import copy

@@ -22,7 +22,10 @@ _FEWEST_PATCHES, _MOST_PATCHES = 4, 32
 _LONGEST_ROW = 8192
 """The covariance of a longer one would take gigabytes, so its entries count as independent."""
 _LEAST_DAMPING, _DAMPING_BY_ENTRIES = 0.05, 0.3
-"""The second is times the entries for each patch: in few patches, they only seem to predict one another."""
+"""Shares of the mean variance. The paper's 1% fits the calibration images too closely.
+
+The second is times the entries for each patch: in few patches, they only seem to predict one another.
+"""
 _WIDEST_MARGIN = 2.0
 
 
