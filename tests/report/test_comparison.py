@@ -180,11 +180,7 @@ def test_a_sweeps_variants_metric_and_baseline_carry_over_to_every_file():
     assert {file.name for file in Path("runs/tiny/report").rglob("*.*")} == {
         "report.html",
         *(f"table.{kind}" for kind in ("md", "csv", "tex")),
-        *(
-            f"{name}.{kind}"
-            for name in ("curves", "bytes-sent", "model-bytes", "seconds")
-            for kind in ("pdf", "png")
-        ),
+        *(f"{name}.{kind}" for name in ("curves", "model-bytes", "seconds") for kind in ("pdf", "png")),
     }
     first, second = csv.DictReader(Path("runs/tiny/report/table.csv").read_text().splitlines())
     assert (first["label"], first["metric"], second["settings.optimizer.lr"]) == (

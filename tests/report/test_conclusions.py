@@ -58,7 +58,7 @@ def test_it_claims_no_lead_that_luck_explains_and_no_saving_in_bytes_that_were_n
         {"exchange": "allreduce", "exchange.users": 1}, plain=(PLAIN, 8000), noisy=([93, 88, 94, 89], 10)
     )
     [sentence] = conclude(section()).sentences
-    assert sentence.endswith("but not shown to be better than noisy.")
+    assert sentence.endswith("but not shown to be better than noisy on test.")
 
 
 def test_one_seed_shows_nothing_to_be_as_good():

@@ -201,6 +201,6 @@ def test_from_the_empty_folder_through_a_study_to_its_runs(page, url, monkeypatc
     page.click("nav >> text=Compare")
     page.wait_for_selector("h2.study")
     assert page.locator("h2.study").all_inner_texts() == ["search", "exp", "runs outside sweeps"]
-    page.get_by_label("Compare all studies with").first.select_option(label="lr=0.1 weight_decay=0")
+    page.get_by_label("Compare all studies with").select_option(label="exp: lr=0.1 weight_decay=0")
     page.wait_for_selector("h2.study:text-is('exp')", state="detached")
     assert "-29.00" in page.inner_text("tr:has-text('exp lr=0.01 weight_decay=0.0001')")

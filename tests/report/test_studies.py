@@ -137,7 +137,7 @@ def test_other_runs_never_rename_a_sweeps_rows():
     write_sweep(rates([80, 81], [70, 71]), settings={"epochs": 4})
     write_run("extra", 0, 90, settings={"data": "digits", "model.kind": None, "epochs": 9, "optimizer.lr": 1})
     write_run("elsewhere", 0, 90, name="other")
-    assert [row["label"] for row in records(sections()[0])] == ["epochs=9 lr=1", "lr=1", "lr=2"]
+    assert [row["label"] for row in records(sections()[0])] == ["lr=1", "lr=2", "epochs=9 lr=1"]
     assert {row["label"] for row in Live(Path("runs")).runs()["rows"]} == {
         "epochs=9 lr=1",
         "lr=1",

@@ -11,9 +11,9 @@ from bitmill.report.analysis.groups import SeedGroup, find_groups
 from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.run_costs import target_costs, usual_conditions
 from bitmill.report.analysis.section import Section
-from bitmill.report.analysis.studies import comparable_parts
+from bitmill.report.analysis.studies import comparable_parts, pooled
 from bitmill.report.analysis.sweep_state import unstarted_points
-from bitmill.report.analysis.verdicts import check_within, is_in_points
+from bitmill.report.analysis.verdicts import check_within
 from bitmill.stats.ranking import ranks
 
 _NO_SCORES = ("seconds", "_per_s", "_ms", "count")
@@ -24,25 +24,25 @@ def compare_groups(
 ) -> list[Section]:
     """Each sweep gets its own sections, and by default its own `baseline` and `metric`.
 
-    A `baseline` that only one of them has asks for a comparison across them.
+    A `baseline` that some of them lack, and that means the same runs in all others, asks for one comparison
+    across them. A search has its own view. Its runs join only if nothing else has what was asked for.
     """
     check_within(within)
     parts = {name: (part, find_groups(part)) for name, part in comparable_parts(index).items()}
-    if not parts and (metric or within):  # Only searches, whose ladders take no options.
-        parts = {"": (index, find_groups(index))}
-    wanted = {name: baseline for name, (_, own) in parts.items() if baseline and _has_baseline(own, baseline)}
-    if baseline and len(wanted) < 2:
-        if len(parts) > 1 or index.searches:
-            parts = {"": (index, find_groups(index))}
-        wanted = dict.fromkeys(parts, baseline)
+    found = {name: ids for name, (_, own) in parts.items() if (ids := _baseline_ids(own, baseline))}
+    is_across = baseline and len({*found.values()}) < 2 and len(found) < len(parts)
+    if is_across or (not parts and (baseline or metric or within)):
+        whole = pooled(index, with_searches=not found)
+        parts, found = {"": (whole, find_groups(whole))}, {"": frozenset()}
     groups = [group for _, own in parts.values() for group in own]
     metric = metric and _checked_metric(metric, groups, index.root)
     sections = [
         replace(section, study=name, title=f"{name}: {section.title}") if len(parts) > 1 else section
         for name, (part, own) in parts.items()
-        for section in _sections(part, own, wanted.get(name), metric, within)
+        for section in _sections(part, own, baseline, name in found, metric)
     ]
-    if within and sections and not any(each.within for each in sections):
+    sections = [each.with_tolerance(within) for each in sections]
+    if within and sections and not any(each.within and each.baselines.by_group for each in sections):
         if not any(each.baselines.by_group for each in sections):
             labels = suggest("", [each.label for each in groups])
             raise InputError(f"needs a baseline. Name one with --baseline. {labels}", "--within")
@@ -51,16 +51,18 @@ def compare_groups(
     return sections
 
 
-def _has_baseline(groups: list[SeedGroup], wanted: str) -> bool:
+def _baseline_ids(groups: list[SeedGroup], wanted: str | None) -> frozenset[str]:
     try:
-        return bool(find_baselines(groups, wanted))
+        return frozenset(each.id for each in (find_baselines(groups, wanted) if wanted else ()))
     except InputError:
-        return False
+        return frozenset()
 
 
 def _sections(
-    index: Index, groups: list[SeedGroup], baseline: str | None, metric: str | None, within: float | None
+    index: Index, groups: list[SeedGroup], chosen: str | None, has_chosen: bool, metric: str | None
 ) -> list[Section]:
+    """Where they do not have the `chosen` baseline, they keep their sweep's."""
+    baseline = chosen if has_chosen else None
     sweeps = list(index.sweeps.values())
     sweep = sweeps[0] if len(sweeps) == 1 else None
     named = [each for each in groups if sweep and sweep.baseline in each.variants]
@@ -72,7 +74,7 @@ def _sections(
     for group in groups:
         target = group.target if is_by_target else ""
         alike[group.first["metric"], group.first["scored_on"], target].append(group)
-    sections = []
+    sections, has_points = [], not all(group.is_stray for group in groups)
     for (own_metric, _, target), found in alike.items():
         conditions = usual_conditions([run for group in found for run in group.finished.values()])
         members = [replace(group, conditions=conditions) for group in found]
@@ -84,15 +86,25 @@ def _sections(
         judged_by = ranked_by if ranked_by.startswith("val/") else own_metric
         candidates = [each for each in members if each.id in baselines]
         matched = match_baselines(members, candidates, judged_by, wanted)
-        tolerance = within if is_in_points(judged_by) and candidates else None
-        ordered, places = _ranked(members, ranked_by, is_descending)
-        title = _title(members[0], target)
-        section = Section(title, judged_by, ranked_by, is_descending, ordered, matched, places, tolerance)
+        ranks_strays = has_points and all(each.is_stray for each in members)
+        ordered, places = _ranked(members, ranked_by, is_descending, ranks_strays)
+        section = Section(
+            _title(members[0], target),
+            judged_by,
+            ranked_by,
+            is_descending,
+            ordered,
+            matched,
+            places,
+            within=None,
+            lacks_baseline=bool(chosen and not (baseline and candidates)),
+            ranks_strays=ranks_strays,
+        )
         if ranked_by in target_costs() and len(section.targets) > 1:
             problem = f"cannot rank by {ranked_by}, since the targets differ: {'; '.join(section.targets)}."
             raise InputError(f"{problem} Name a folder whose runs share one.", "--metric")
         sections.append(section)
-    return sorted(_with_unstarted(index, sections), key=lambda section: -len(section.groups))
+    return sorted(_with_unstarted(index, sections), key=lambda each: (each.ranks_strays, -len(each.groups)))
 
 
 def _with_unstarted(index: Index, sections: list[Section]) -> list[Section]:
@@ -114,15 +126,19 @@ def _title(group: SeedGroup, target: str) -> str:
     return f"{title}, target {target}" if target else title
 
 
-def _ranked(groups: list[SeedGroup], by: str, is_descending: bool) -> tuple[list[SeedGroup], dict[str, int]]:
+def _ranked(
+    groups: list[SeedGroup], by: str, is_descending: bool, ranks_strays: bool
+) -> tuple[list[SeedGroup], dict[str, int]]:
     """The groups in order, and the ranks by id."""
     means = {each.id: found.mean for each in groups if each.is_whole and (found := each.estimate(by))}
-    places = ranks(means, is_descending)
+    rivals = (each.id for each in groups if ranks_strays or not each.is_stray)
+    places = ranks({key: means[key] for key in rivals if key in means}, is_descending)
 
-    def order(group: SeedGroup) -> tuple[bool, float, float, str]:
+    def order(group: SeedGroup) -> tuple[bool, bool, float, float, str]:
         """Unranked groups come last, by how far they came and then by their score so far."""
-        so_far = (group.score_so_far(by) or (0, 0))[0] * (-1 if is_descending else 1)
-        return group.id not in places, places.get(group.id, -group.first["epochs"]), so_far, group.label
+        so_far = means.get(group.id, (group.score_so_far(by) or (0, 0))[0]) * (-1 if is_descending else 1)
+        place = places.get(group.id, -group.first["epochs"])
+        return group.is_stray, group.id not in places, place, so_far, group.label
 
     return sorted(groups, key=order), places
 

@@ -9,19 +9,21 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from bitmill.config.grid import VARIANT
-from bitmill.costs import COSTS, smaller_is_better
+from bitmill.costs import BYTES, BYTES_DOWN, BYTES_UP, COSTS, smaller_is_better
 from bitmill.report.analysis.image_noise import Record, margin_of_score, paired_difference, records_of
 from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.names import label_groups
 from bitmill.report.analysis.ranking import score
 from bitmill.report.analysis.run_costs import BUDGET_KEYS, Conditions, describe_target, target_costs
-from bitmill.report.analysis.studies import settings_by_run
+from bitmill.report.analysis.search_result import settings_by_run
 from bitmill.report.analysis.sweep_state import absent_runs, eliminated_runs
-from bitmill.runs.folder import RunFolder, Summary, machine_of, target_of
+from bitmill.runs.folder import RunFolder, Summary, has_exchanged, machine_of, target_of
 from bitmill.stats.difference import Difference
 from bitmill.stats.seeds import ALPHA, Estimate, estimate
 
 ValueT = TypeVar("ValueT", bound=Hashable)
+
+TRAFFIC = (BYTES_UP.name, BYTES_DOWN.name, BYTES.name)
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class SeedGroup:
     index: Index
     is_eliminated: bool
     """Whether early stopping has ended it for good."""
+    is_stray: bool
+    """Whether it lies in a sweep's folder, and is no point of the latest sweep there."""
     conditions: Conditions = field(default_factory=dict)
     """All groups of a section share them."""
     _estimates: dict[str, Estimate | None] = field(default_factory=dict, init=False)
@@ -110,9 +114,16 @@ class SeedGroup:
             return "{status} after epoch {epochs} of {planned_epochs}".format_map(self.first)
         return ", ".join(f"{count} {status}" for status, count in (counts + self.absent).items())
 
+    @cached_property
+    def is_alone(self) -> bool:
+        """One process sends nothing, although it counts its gradients."""
+        return "exchange" in self.settings and not any(map(has_exchanged, self.finished.values()))
+
     def by_seed(self, metric: str) -> dict[int, float]:
         scores = {run["seed"]: score(run, metric, self.conditions) for run in self.finished.values()}
         found = {seed: each for seed, each in scores.items() if each is not None}
+        if metric in TRAFFIC and self.is_alone:
+            return dict.fromkeys(found, 0)
         # The mean of only those that met the target would reward a miss.
         return {} if metric in target_costs() and len(found) < self.seed_count else found
 
@@ -218,7 +229,8 @@ def find_groups(index: Index) -> list[SeedGroup]:
         on_ladder = next(({VARIANT: searched[each.id]} for each in runs if each.id in searched), None)
         descriptions[group] = runs[folder]["name"], runs[folder]["settings"], point or on_ladder
         missing, is_eliminated = absent[folder.path.parent, repr(point)], not eliminated.isdisjoint(runs)
-        groups.append(SeedGroup(group, "", point, runs, missing, index, is_eliminated))
+        is_stray = point is None and not on_ladder and all(each.path.parent in index.sweeps for each in runs)
+        groups.append(SeedGroup(group, "", point, runs, missing, index, is_eliminated, is_stray))
     labels = label_groups(descriptions)
     return [replace(group, label=labels[group.id]) for group in groups]
 

@@ -2,17 +2,17 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from bitmill.costs import COSTS, Cost
 from bitmill.report.analysis.baselines import Baselines
-from bitmill.report.analysis.groups import SeedGroup
+from bitmill.report.analysis.groups import TRAFFIC, SeedGroup
 from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.ranking import on_test
 from bitmill.report.analysis.run_costs import BUDGET_KEYS, Conditions, shown_costs, shown_target_costs
 from bitmill.report.analysis.sweep_state import UnstartedPoint
-from bitmill.report.analysis.verdicts import verdict
+from bitmill.report.analysis.verdicts import is_in_points, verdict
 from bitmill.runs.folder import Summary, machine_of
 from bitmill.stats.difference import Difference
 from bitmill.stats.ranking import DIGITS, pareto_front
@@ -38,8 +38,15 @@ class Section:
     unstarted: list[UnstartedPoint] = field(default_factory=list)
     undrawn_points: int = 0
     """Those that a searcher has yet to suggest."""
+    lacks_baseline: bool = False
+    """Whether a baseline was chosen for all sections, and is none of its groups."""
+    ranks_strays: bool = False
+    """Groups that are not in their folder's latest sweep compete only where none of its points does."""
     _differences: dict[tuple[str, str], Difference | None] = field(default_factory=dict, init=False)
     _verdicts: dict[tuple[str, str], str] = field(default_factory=dict, init=False)
+
+    def with_tolerance(self, within: float | None) -> "Section":
+        return replace(self, within=within) if is_in_points(self.metric) else self
 
     @property
     def index(self) -> Index:
@@ -53,14 +60,23 @@ class Section:
     def finished(self) -> list[Summary]:
         return [run for group in self.groups for run in group.finished.values()]
 
+    def competes(self, group: SeedGroup) -> bool:
+        return self.ranks_strays or not group.is_stray
+
+    @property
+    def coming(self) -> int:
+        """How many of its sweep's settings have no run yet."""
+        return len(self.unstarted) + self.undrawn_points
+
     @property
     def setting_count(self) -> int:
-        return len(self.groups) + len(self.unstarted) + self.undrawn_points
+        """Of those that compete."""
+        return sum(map(self.competes, self.groups)) + self.coming
 
     @cached_property
     def awaited(self) -> int:
         """How many of its sweep's settings may yet change the ranks."""
-        return sum(each.is_awaited for each in self.groups) + len(self.unstarted) + self.undrawn_points
+        return sum(each.is_awaited for each in self.groups) + self.coming
 
     def baseline_of(self, group: SeedGroup) -> SeedGroup | None:
         return self.baselines.by_group.get(group.id)
@@ -68,7 +84,9 @@ class Section:
     @cached_property
     def plotted_costs(self) -> list[Cost]:
         """Each has a column, a chart and a front."""
-        return shown_costs(self.finished, self.conditions)
+        is_silent = all(group.is_alone for group in self.groups if group.finished)
+        shown = shown_costs(self.finished, self.conditions)
+        return [cost for cost in shown if not (is_silent and cost.name in TRAFFIC)]
 
     @cached_property
     def costs(self) -> list[str]:
@@ -104,7 +122,7 @@ class Section:
     def comparisons(self) -> int:
         """Unfinished groups count too: early stopping chose the others from among them."""
         started = sum(each.id != key for key, each in self.baselines.by_group.items())
-        return started + (self.setting_count - len(self.groups) if self.baselines.by_group else 0)
+        return started + (self.coming if self.baselines.by_group else 0)
 
     def difference(self, group: SeedGroup, metric: str) -> Difference | None:
         if (key := (group.id, metric)) not in self._differences:
@@ -146,12 +164,16 @@ class Section:
     def interval_kinds(self) -> set[bool]:
         return {kind for group in self.groups for kind in self.kinds_of(group)}
 
+    def is_rival(self, group: SeedGroup, cost: str) -> bool:
+        """Whether it may stand on this cost's front."""
+        return group.is_whole and self.competes(group) and not self.is_timed_elsewhere(group, cost)
+
     def front(self, cost: Cost) -> list[SeedGroup]:
         """The whole groups that none beats on both validation and this cost, cheapest first."""
         rivals, points = [], []
         for group in self.groups:
             price, merit = group.estimate(cost.name), group.merit(self.metric)
-            counts = group.is_whole and not self.is_timed_elsewhere(group, cost.name)
+            counts = self.is_rival(group, cost.name)
             if counts and math.isfinite(merit) and price and (price.mean > 0 or not cost.unit):
                 rivals.append(group)
                 # Three digits, since a file's header makes equal models differ by a few bytes.

@@ -88,6 +88,16 @@ def find_studies(index: Index) -> list[Study]:
     return studies
 
 
+def pooled(index: Index, with_searches: bool) -> Index:
+    """All studies as one."""
+    whole = index.part(())
+    whole.sweeps, whole.searches = index.sweeps, index.searches
+    for study in find_studies(index):
+        if with_searches or not study.search:
+            whole.runs |= study.index.runs
+    return whole
+
+
 def comparable_parts(index: Index) -> dict[str, Index]:
     """By name: each sweep, and together all runs that belong to no sweep or search."""
     studies = find_studies(index)

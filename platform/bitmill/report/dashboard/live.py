@@ -12,6 +12,7 @@ from bitmill.report.analysis.comparison import compare_groups
 from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.search_result import is_about_file
 from bitmill.report.analysis.studies import Study, find_studies
+from bitmill.report.analysis.verdicts import CLOSE_POINTS, check_within
 from bitmill.report.dashboard.progress import study_progress
 from bitmill.report.dashboard.run_page import run_page
 from bitmill.report.dashboard.run_rows import RunRows, as_training
@@ -123,7 +124,9 @@ class Live:
         if chosen and chosen.search:  # A table of its runs would show their test scores.
             raise NotFound(study)
         index = chosen.index if chosen else self.index
-        sections = compare_groups(index, baseline, metric, interpret(within) if within else None)
+        # The conclusion always has a tolerance, so the verdicts and the menu beside it get the same.
+        check_within(tolerance := interpret(within) if within else CLOSE_POINTS)
+        sections = [each.with_tolerance(tolerance) for each in compare_groups(index, baseline, metric)]
         searches = [] if study else [each.study for each in self._studies.values() if each.study.search]
         return self._links() | {
             "sections": [section_data(each, choices.get("cost", "")) for each in sections],
@@ -147,6 +150,4 @@ def _conclusion(study: Study) -> str:
         sections = compare_groups(study.index)
     except InputError as error:
         return str(error)
-    # The largest section may hold an earlier sweep's runs.
-    current = next((each for each in sections if any(group.point for group in each.groups)), None)
-    return conclude(current or sections[0]).text if sections else ""
+    return conclude(sections[0]).text if sections else ""

@@ -116,7 +116,7 @@ def _tradeoff(section: Section, cost: Cost) -> dict[str, Any]:
     for group in section.groups:
         if (price := group.estimate(cost.name)) and price.mean > 0:
             point = {"label": group.label, "colour": colours.get(group.id, GREY), "cost": price.mean}
-            counts = group.is_whole and not section.is_timed_elsewhere(group, cost.name)
+            counts = section.is_rival(group, cost.name)
             points[group.id] = point | {"counts": counts} | scores_of(section, group)
     prices, ids = [each["cost"] for each in points.values()] or [1], list(points)
     return {

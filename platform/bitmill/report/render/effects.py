@@ -1,23 +1,26 @@
 """How much each swept key moves the score, as plain values for the page."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
 
 from bitmill import readable
+from bitmill.costs import COSTS
 from bitmill.report.analysis.groups import SeedGroup
 from bitmill.report.analysis.index import is_number
 from bitmill.report.analysis.section import Section
+from bitmill.report.analysis.verdicts import is_in_points
 from bitmill.report.render.charts import series
 from bitmill.report.render.table import with_margin
-from bitmill.stats.effects import Effect, main_effects
+from bitmill.stats.effects import Effect, drawn_effects, main_effects
 from bitmill.stats.seeds import Estimate
 
 _MOST_LEVELS, _RANGES = 6, 3
 """A number with more values than the first is divided into so many ranges."""
+_ALL_POINTS = 100
 
 
 def _scores(section: Section, groups: list[SeedGroup]) -> tuple[str, list[list[float]]]:
@@ -52,6 +55,13 @@ def _axis(key: str, values: list[Any]) -> tuple[dict[str, Any], list[int], list[
     return axis, [places[each] for each in values], names
 
 
+def _drawn_numbers(axis: dict[str, Any], names: list[str]) -> tuple[float, ...] | None:
+    """On the axis's scale, if its levels are ranges."""
+    if len(set(axis["values"])) == len(names):
+        return None
+    return tuple(map(math.log if axis["is_log"] else float, axis["values"]))
+
+
 def effects_data(section: Section) -> dict[str, Any] | None:
     """None unless the section has one sweep's points, and at least two of them have a score."""
     swept = [each for each in section.groups if each.point]
@@ -71,14 +81,18 @@ def effects_data(section: Section) -> dict[str, Any] | None:
     means = [math.fsum(own) / len(own) for own in seeds]
     # Only in a whole grid do seeds repeat a combination of levels. Elsewhere they would share its misfit.
     is_grid = len(set(zip(*levels, strict=True))) == len(scored) == math.prod(map(len, names))
-    is_grid &= all(len(set(axis["values"])) == len(own) for axis, own in zip(axes, names, strict=True))
+    numbers = tuple(map(_drawn_numbers, axes, names))
+    is_grid &= not any(numbers)
     units = [(at, value) for at, own in enumerate(seeds) for value in (own if is_grid else [means[at]])]
     sign = 1 if section.is_descending else -1
-    effects = main_effects(
-        tuple(tuple(row[place] for place, _ in units) for row in levels),
-        tuple(sign * each for _, each in units),
-    )
-    left_out = section.setting_count - len(section.groups) + len(swept) - len(scored)
+    of_units = tuple(tuple(row[place] for place, _ in units) for row in levels)
+    merits = tuple(sign * each for _, each in units)
+    effects = drawn_effects(of_units, numbers, merits) if any(numbers) else main_effects(of_units, merits)
+    if effects and is_in_points(section.ranked_by):  # An interval wider than the whole scale says nothing.
+        effects = [
+            replace(each, margin=None) if (each.margin or 0) >= _ALL_POINTS else each for each in effects
+        ]
+    left_out = section.coming + len(swept) - len(scored)
     rows = [
         asdict(effect)
         | {"key": axis["key"], "best": own[effect.best], "worst": own[effect.worst]}
@@ -88,14 +102,30 @@ def effects_data(section: Section) -> dict[str, Any] | None:
     return {
         "metric": section.ranked_by,
         "title": title,
+        "is_cost": section.ranked_by in COSTS,
         "is_descending": section.is_descending,
         "axes": axes,
         "labels": [group.label for group in scored],
         "scores": means,
         "seeds": seeds,
+        "outcomes": _outcomes(section, scored, means),
         "effects": sorted(rows, key=lambda row: -row["size"]),
         "notes": _notes(title != section.ranked_by, left_out, effects),
     }
+
+
+def _outcomes(section: Section, groups: list[SeedGroup], compared: list[float]) -> list[dict[str, Any]]:
+    """Each one's score, row and rank as the table has them, wherever the effects compare it."""
+    metric, rows = section.ranked_by, {group.id: place for place, group in enumerate(section.groups)}
+
+    def last_score(group: SeedGroup, earlier: float) -> float:
+        found = group.estimate(metric)
+        return found.mean if found else (group.score_so_far(metric) or (earlier,))[0]
+
+    return [
+        {"score": last_score(group, earlier), "row": rows[group.id], "rank": section.ranks.get(group.id)}
+        for group, earlier in zip(groups, compared, strict=True)
+    ]
 
 
 def _notes(is_early: bool, left_out: int, effects: list[Effect] | None) -> list[str]:
@@ -105,7 +135,7 @@ def _notes(is_early: bool, left_out: int, effects: list[Effect] | None) -> list[
         if effects
         else "The keys changed together, or there are too few points, so their effects cannot be told apart."
     ]
-    if effects and effects[0].margin is None:
+    if any(each.margin is None for each in effects or ()):
         notes.append("An interval needs more seeds or points.")
     if is_early:
         notes.append(

@@ -10,27 +10,31 @@ from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.run_costs import seeds_at_target
 from bitmill.report.analysis.section import Section
 from bitmill.report.analysis.verdicts import CLOSE_POINTS, CLOSE_SHARE, is_in_points
+from bitmill.report.render.basis import section_basis
 from bitmill.report.render.cost_notes import cost_notes, label_notes, target_notes
-from bitmill.report.render.remarks import once_each, score_notices
+from bitmill.report.render.remarks import once_each
 from bitmill.report.render.source_scores import SOURCE_NOTE, has_source
 
 SEEDS_ONLY = "seeds only"
 """Marks a row whose intervals cover less than others in its table."""
+STRAY = "not in the latest sweep"
 
 
 def section_notes(section: Section) -> list[str]:
-    return [*_on_intervals(section), *_on_verdicts(section), *_on_rows(section), *_on_costs(section)]
+    parts = _on_intervals, section_basis, _on_verdicts, _on_rows, _on_costs
+    return [note for part in parts for note in part(section)]
 
 
 def section_remarks(section: Section) -> list[str]:
-    """What the runs themselves say went wrong."""
+    """What went wrong, mostly as the runs themselves say it."""
     said = (
         (f"{group.label}, seed {run['seed']}", sentence)
         for group in section.groups
         for run in group.runs.values()
         for sentence in (*filter(None, [run["error"]]), *run["warnings"])
     )
-    return list(once_each(said))
+    apart = "The chosen baseline is not among the runs of this table, so they are not compared with it."
+    return [*[apart] * section.lacks_baseline, *once_each(said)]
 
 
 def unreadable_runs(index: Index) -> list[str]:
@@ -54,20 +58,6 @@ def _on_intervals(section: Section) -> Iterator[str]:
         rest = f", but over seeds alone in rows marked '{SEEDS_ONLY}'" if False in kinds else ""
         note = f"Mean ± 95% interval over finished seeds and the choice of images{rest}."
     yield f"{note} One seed gives no interval."
-    grouped = {
-        metric: record
-        for group in section.groups
-        for records in group.records.values()
-        for metric, record in records.items()
-        if record.groups
-    }
-    counts = [
-        readable.images_of_groups(record.images, record.group_count, split)
-        for split, metric in (("validation", section.metric), ("test", section.test_metric))
-        if (record := grouped.get(metric))
-    ]
-    if counts:
-        yield f"The photos of a group count as one draw: {', and '.join(counts)}."
     runs = [
         run
         for group in section.groups
@@ -116,7 +106,6 @@ def _on_verdicts(section: Section) -> Iterator[str]:
 
 def _on_rows(section: Section) -> Iterator[str]:
     groups = section.groups
-    yield from score_notices({each.label: each.runs.values() for each in groups})
     yield from label_notes({each.label: list(each.finished.values()) for each in groups if each.finished})
     if any(has_source(run, "test") for run in section.finished):
         yield SOURCE_NOTE
@@ -124,6 +113,8 @@ def _on_rows(section: Section) -> Iterator[str]:
         yield "Groups without labels have no place on the chart's logarithmic axis."
     if not all(group.is_whole for group in groups):
         yield "Unfinished runs count in no mean, and a group that has any is not ranked."
+    if not all(map(section.competes, groups)):
+        yield f"Rows marked '{STRAY}' were left in its folder by another command, and are not ranked."
     if any(group.score_so_far(section.metric) for group in groups):
         yield "A score 'by epoch 3' is one unfinished run's best until then."
     if section.awaited and section.ranks:
@@ -131,8 +122,6 @@ def _on_rows(section: Section) -> Iterator[str]:
         yield f"Ranks in brackets are provisional: the sweep has yet to finish {left}."
     has_misses = any(each.target and seeds_at_target(each.runs.values()) < each.seed_count for each in groups)
     yield from target_notes(section.targets, has_misses, section.ranked_by, "group")
-    if any(group.first["validation"] == "test" for group in groups):
-        yield "The test images also served for validation, so the test scores are optimistic."
 
 
 def _on_costs(section: Section) -> Iterator[str]:

@@ -13,8 +13,8 @@ from bitmill.report.analysis.groups import SeedGroup
 from bitmill.report.analysis.names import shared_settings
 from bitmill.report.analysis.run_costs import table_costs
 from bitmill.report.analysis.section import Section
-from bitmill.report.analysis.verdicts import is_in_points
 from bitmill.report.render import charts
+from bitmill.report.render.basis import section_basis
 from bitmill.report.render.conclusion import conclude, describe_saving
 from bitmill.report.render.effects import effects_data
 from bitmill.report.render.notes import chart_note, section_notes, section_remarks
@@ -60,6 +60,7 @@ def _group_data(section: Section, group: SeedGroup, colour: str) -> dict[str, An
         "label": group.label,
         "colour": colour,
         "rank": section.ranks.get(group.id),
+        "competes": section.competes(group),
         "values": {name: found.mean for name in names if (found := group.estimate(name))},
         "savings": {cost: describe_saving(each) for cost, each in savings.items() if each},
         "runs": [[run["seed"], group.index.key(folder.path)] for folder, run in group.runs.items()],
@@ -75,7 +76,8 @@ def section_data(section: Section, cost: str = "") -> dict[str, Any]:
         "study": section.study,
         "conclusion": found.text,
         **asdict(found),
-        "takes_within": is_in_points(section.metric) and bool(section.baselines.by_group),
+        # It matters only to verdicts, and to the choice of the cheapest setting.
+        "within": section.within if section.baselines.by_group or found.costs else None,
         "ranked_by": section.ranked_by,
         "rankings": _rankings(section),
         "metrics": section.metrics,
@@ -85,6 +87,7 @@ def section_data(section: Section, cost: str = "") -> dict[str, Any]:
         "settings": asdict(settings_table(section)),
         # They have no column, but a filter may name them.
         "shared_settings": {key: readable.setting(each) for key, each in shared.items() if each is not None},
+        "basis": section_basis(section),
         "notes": section_notes(section),
         "chart_note": chart_note(section),
         "remarks": section_remarks(section),

@@ -8,7 +8,7 @@ from bitmill.report.analysis.groups import SeedGroup
 from bitmill.report.analysis.names import differing_keys
 from bitmill.report.analysis.run_costs import seeds_at_target
 from bitmill.report.analysis.section import Section
-from bitmill.report.render.notes import SEEDS_ONLY
+from bitmill.report.render.notes import SEEDS_ONLY, STRAY
 from bitmill.report.render.source_scores import source_means, source_metrics
 from bitmill.stats.seeds import Estimate
 
@@ -55,7 +55,7 @@ def _price(section: Section, group: SeedGroup, name: str) -> str:
 
 
 def _note(section: Section, group: SeedGroup) -> str:
-    notes, found = [group.shortfall()], section.difference(group, section.metric)
+    notes, found = [STRAY * group.is_stray, group.shortfall()], section.difference(group, section.metric)
     most = max(len(each.finished) for each in (group, section.baseline_of(group) or group))
     if found and found.shown.count < most:
         notes.append(f"differences from {readable.count(found.shown.count, 'shared seed')}")

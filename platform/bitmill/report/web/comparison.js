@@ -19,6 +19,8 @@ function conclusionCard(sentences, tools) {
   return el("section.card.conclusion", { "aria-label": "Conclusion" }, sentences.map((each) => el("p", {}, each)), tools);
 }
 
+const basisList = (sentences) => sentences.length > 0 && el("ul.basis", { "aria-label": "What the scores rest on" }, sentences.map((each) => el("li", {}, each)));
+
 // A row for each setting, with its texts by header. A setting that has not started has no group.
 function settingRows(section) {
   const byHeader = (table, place) => Object.fromEntries((table.rows[place] ?? []).map((text, at) => [table.headers[at], text]));
@@ -94,7 +96,7 @@ function chartCards(section, key) {
         splits,
         el(".charts", {}, tradeoffs.map((each) => tradeoffChart(key, each, split, section.metrics[split]))),
         legend(leaders.filter((line) => tradeoffs.some((each) => each.points.some((point) => point.label === line.label)))),
-        note(`${rings} Hollow points are unfinished, or timed on other hardware.`),
+        note(`${rings} Hollow points are not ranked, or timed on other hardware.`),
       ),
     section.effects && effectsCards(key, section.effects),
     section.traffic.length > 0 &&
@@ -117,25 +119,26 @@ function chartCards(section, key) {
   ];
 }
 
-// `live` is there in the dashboard, with the `tools` that ask its server for another comparison.
+// `live` is there in the dashboard, with the menus that ask its server for another comparison.
 function sectionView(section, place, live) {
   const key = place ? `${place + 1}.` : "";
   const all = settingRows(section);
   const rows = filtered(all, address.get(`${key}only`), ({ texts, settings }) => [settings, section.shared_settings, { setting: texts.setting, note: texts.note }]);
   const columns = resultColumns(section, Boolean(live));
-  const about = ({ group, texts }) => ({ key: group?.id ?? texts.setting, "data-kind": group && group.id === section.cheapest ? "answer" : null });
+  const about = ({ group, texts }) => ({ key: group?.id ?? texts.setting, "data-kind": group && (group.id === section.cheapest ? "answer" : group.competes ? null : "stray") });
   const hasFilter = all.length >= FEWEST_FILTERED_ROWS || address.get(`${key}only`);
   return el(
     ".stack",
     { key: section.title },
     section.study && el("h2.study", {}, section.study),
-    conclusionCard(section.sentences, live?.costMenu?.(section)),
+    conclusionCard(section.sentences, [section.scope && el(".scope", {}, section.scope), live?.claimMenus(section)]),
     card(
       section.title,
-      [live?.tools?.(section), hasFilter && filterBox(`${key}only`)],
+      [live?.tableMenus(section), hasFilter && filterBox(`${key}only`)],
+      basisList(section.basis),
       dataTable(`${key}results.`, columns, rows, about),
       !rows.length && el("p.empty", {}, "No setting fits the filter."),
-      notes(section.notes),
+      notes(section.notes.filter((each) => !section.basis.includes(each))),
       alerts("warning", section.remarks.slice(0, PAGE_ROWS)),
     ),
     chartCards(section, key),

@@ -12,7 +12,7 @@ function currentPage() {
   if (name !== "compare") return { answer: server.ask("studies"), view: studiesView };
   const answer = askComparison({});
   const isEmpty = answer.data && ![answer.data.sections, answer.data.searches, answer.data.unreadable].some((each) => each.length);
-  return { answer, view: () => (isEmpty ? emptyView(answer.data.folder) : resultsView(answer, "each study's own")), showsProblems: true };
+  return { answer, view: () => (isEmpty ? emptyView(answer.data.folder) : resultsView(answer)), showsProblems: true };
 }
 
 let links = {};

@@ -3,10 +3,11 @@
 const MOST_LINES = 300;
 const MOST_TICKED_VALUES = 6;
 const BLUE = "#3b76f0";
-const SHADES = [`${NEUTRAL}50`, `${BLUE}55`, `${BLUE}95`, BLUE, "#ea580c"]; // From the worst quarter to the best point.
+const SHADES = [`${NEUTRAL}70`, `${BLUE}40`, `${BLUE}80`, BLUE, "#ea580c"]; // Unranked, then the thirds from the worst, and the first.
 const shorten = (text, most) => (text.length > most ? `${text.slice(0, most - 1)}…` : text);
 
-function effectsTable(key, effects) {
+function effectsTable(key, { effects, is_cost, is_descending }) {
+  const [best, worst] = !is_cost ? ["best", "worst"] : is_descending ? ["highest", "lowest"] : ["lowest", "highest"];
   const longest = extent(effects.map((each) => each.size + each.margin))[1] || 1;
   const percent = (value) => `${(100 * Math.max(0, value)) / longest}%`;
   const isShown = (effect) => effect.margin !== null && effect.size > effect.margin;
@@ -23,8 +24,8 @@ function effectsTable(key, effects) {
     { key: "size", title: "effect", kind: "number", startsHigh: true, value: (effect) => effect.size, cell: (effect) => withMargin(effect.text) },
     { key: "drawing", title: "", kind: "drawing", cell: drawing },
     { key: "verdict", title: "verdict", cell: (effect) => (isShown(effect) ? pill("matters", "better") : pill("cannot tell")) },
-    { key: "best", title: "best", kind: "text", cell: (effect) => effect.best },
-    { key: "worst", title: "worst", kind: "text", cell: (effect) => effect.worst },
+    { key: "best", title: `${best} on average`, kind: "text", cell: (effect) => effect.best },
+    { key: "worst", title: `${worst} on average`, kind: "text", cell: (effect) => effect.worst },
   ];
   return dataTable(`${key}effects.`, columns, effects, (effect) => ({ key: effect.key }));
 }
@@ -52,7 +53,8 @@ function keyChart(key, data, axis) {
 
 // Plotly's own parallel coordinates need WebGL and `eval`, which the page's policy forbids.
 function parallelChart(key, data) {
-  const axes = [...data.axes, { key: data.title, values: data.scores, isScore: true }].map((axis) => {
+  const { outcomes } = data;
+  const axes = [...data.axes, { key: data.metric, values: outcomes.map((each) => each.score), isScore: true }].map((axis) => {
     const scale = axis.is_log ? Math.log10 : (value) => value;
     const [low, high] = extent(axis.values.map(scale));
     const distinct = [...new Set(axis.values)];
@@ -60,15 +62,16 @@ function parallelChart(key, data) {
     const name = (value) => axis.names?.[value] ?? (axis.isScore ? formatScore(data.metric, value) : formatNumber(value));
     return { ...axis, ticks, name, height: (value) => (high > low ? (scale(value) - low) / (high - low) : 0.5) };
   });
-  const order = [...data.scores.keys()].sort((a, b) => (data.scores[b] - data.scores[a]) * (data.is_descending ? 1 : -1)).slice(0, MOST_LINES);
-  const shade = (rank) => (rank ? 3 - Math.floor((4 * rank) / order.length) : 4);
+  const order = [...outcomes.keys()].sort((a, b) => outcomes[a].row - outcomes[b].row).slice(0, MOST_LINES);
+  const ranked = order.filter((place) => outcomes[place].rank).length;
+  const shade = ({ rank }) => (!rank ? 0 : rank === 1 ? 4 : 3 - Math.floor((3 * (rank - 1)) / ranked));
   const traces = SHADES.map((color, level) => {
-    const places = order.filter((_, rank) => shade(rank) === level);
+    const places = order.filter((place) => shade(outcomes[place]) === level);
     const along = (value) => places.flatMap((place) => [...axes.map((axis, at) => value(place, axis, at)), null]);
     return {
       x: along((_, __, at) => at),
       y: along((place, axis) => axis.height(axis.values[place])),
-      text: along((place) => `${plain(data.labels[place])}<br>${formatScore(data.metric, data.scores[place])}`),
+      text: along((place) => `${plain(data.labels[place])}<br>${formatScore(data.metric, outcomes[place].score)}`),
       hovertemplate: "%{text}<extra></extra>",
       mode: "lines",
       line: { color, width: level === 4 ? 2.6 : 1.4 },
@@ -95,17 +98,18 @@ function parallelChart(key, data) {
 }
 
 function effectsCards(key, data) {
-  const cut = data.scores.length > MOST_LINES ? ` Only the best ${MOST_LINES} are drawn.` : "";
+  const cut = data.scores.length > MOST_LINES ? ` Only the first ${MOST_LINES} are drawn.` : "";
+  const grey = data.outcomes.some((each) => !each.rank) ? " Grey lines are unfinished, and end at their best score so far." : "";
   return [
     card(
       `What moves ${data.title}`,
       null,
-      data.effects.length > 0 && effectsTable(key, data.effects),
+      data.effects.length > 0 && effectsTable(key, data),
       notes(data.notes),
       el(".charts", {}, data.axes.map((axis) => keyChart(key, data, axis))),
       note("Each blue dot is a setting.", data.seeds.some((own) => own.length > 1) && " The grey dots are its seeds."),
     ),
     data.axes.length > 1 &&
-      card("Parallel coordinates", null, parallelChart(key, data), note(`A line for each setting. The best is orange, and the stronger the blue, the better.${cut}`)),
+      card("Parallel coordinates", null, parallelChart(key, data), note(`A line for each setting. The table's first is orange, and the stronger the blue, the better the rank.${grey}${cut}`)),
   ];
 }

@@ -52,46 +52,50 @@ function studiesView({ studies, unreadable, folder }) {
   return [el("h1", {}, "Studies"), alerts("warning", unreadable), [...studies].sort(order).map(item)];
 }
 
-function baselineMenu(section, usual) {
-  const variants = section.variants.map((name) => [name, `${name}, at each of its points`]);
-  const rows = section.groups.map((group) => [group.id, group.label]);
-  const options = new Map([["", usual], ...variants, ...rows]);
+const choose = (name) => (value) => address.set({ [name]: value });
+
+// Two sweeps may share a setting, which is then offered once.
+function baselineMenu(title, usual, sections) {
+  const named = (section, text) => [section.study, text].filter(Boolean).join(": ");
+  const variants = sections.flatMap((section) => section.variants.map((name) => [name, `${name}, at each of its points`]));
+  const rows = sections.flatMap((section) => section.groups.map((group) => [group.id, named(section, group.label)]));
   const chosen = address.get("baseline");
-  if (!options.has(chosen)) options.set(chosen, chosen);
-  // Among several studies, the choice reaches beyond this table. A study's own page has its own baseline.
-  return menu(section.study ? "Compare all studies with" : "Baseline", [...options], chosen, (baseline) => address.set({ baseline, ...(!baseline && { within: "" }) }));
+  const options = new Map();
+  for (const [value, text] of [["", usual], ...variants, ...rows, [chosen, chosen]]) if (!options.has(value)) options.set(value, text);
+  return menu(title, [...options], chosen, choose("baseline"));
 }
 
-function comparisonTools(usualBaseline) {
-  const choose = (name) => (value) => address.set({ [name]: value });
-  const tools = (section) => {
-    const within = address.get("within");
-    const tolerances = [...new Set(["0.25", "0.5", "1", "2", "5", within])].filter(Boolean).map((each) => [each, counted(Number(each), "point")]);
-    return [
-      baselineMenu(section, usualBaseline),
-      menu("Rank by", section.rankings.map((name) => [name, titleOf(name)]), section.ranked_by, (metric) => address.set({ metric, within: metric === "val/loss" ? "" : within })),
-      section.takes_within && menu("Within", [["", "no tolerance"], ...tolerances], within, choose("within")),
-    ];
-  };
-  const costMenu = ({ costs, cost }) => costs.length > 1 && menu("Cost", costs.map((name) => [name, titleOf(name)]), cost, choose("cost"));
-  return { tools, costMenu };
+// Each menu shows what its server's answer was made with, and not what the address asks for.
+function claimMenus({ within, costs, cost }) {
+  const tolerances = [...new Set([0.25, 0.5, 1, 2, 5, within])].sort((a, b) => a - b);
+  const menus = [
+    within && menu("Tolerance", tolerances.map((each) => [String(each), counted(each, "point")]), String(within), choose("within")),
+    costs.length > 1 && menu("Cost to lower", costs.map((name) => [name, titleOf(name)]), cost, choose("cost")),
+  ];
+  return menus.some(Boolean) && el(".tools", {}, menus);
 }
+
+const rankMenu = (section) => menu("Rank by", section.rankings.map((name) => [name, titleOf(name)]), section.ranked_by, choose("metric"));
 
 function askComparison(subject) {
   const choices = ["baseline", "metric", "within", "cost"].map((name) => [name, address.get(name)]);
   return server.ask("comparison", subject, choices);
 }
 
-function resultsView(answer, usualBaseline) {
+// Without a `study`, it is of the whole folder, and one baseline is chosen for all tables.
+function resultsView(answer, study) {
   const reset = () => address.set({ baseline: "", metric: "", within: "" });
   if (answer.problem) return [alerts("error", [answer.problem]), el("button.quiet", { onclick: reset }, "Back to the default comparison")];
   if (!answer.data) return el("p.empty", {}, "Comparing…");
-  const isEmpty = !answer.data.sections.length && !answer.data.searches.length;
+  const { sections, searches } = answer.data;
+  const usual = study?.baseline ? `${study.baseline} (the sweep's)` : "(no baseline)";
+  const tableMenus = (section) => [study && baselineMenu("Baseline", usual, sections), rankMenu(section)];
   return el(
     ".stack",
     { "aria-busy": answer.isOutdated },
-    comparisonView(answer.data, comparisonTools(usualBaseline)),
-    isEmpty && el("p.empty", {}, "There are no runs to compare yet."),
+    !study && el(".title.spread", {}, el("h1", {}, "Compare"), sections.length > 0 && baselineMenu("Compare all studies with", "(each study's own)", sections)),
+    comparisonView(answer.data, { claimMenus, tableMenus }),
+    !sections.length && !searches.length && el("p.empty", {}, "There are no runs to compare yet."),
   );
 }
 
@@ -107,8 +111,7 @@ function studyView(listing) {
   const showsRuns = address.get("tab") === "runs";
   const tab = (name, text) =>
     el("button.tab", { key: name, "aria-pressed": showsRuns === (name === "runs"), onclick: () => address.set({ tab: name }) }, text);
-  const results = () =>
-    search ? searchView(search, true) : resultsView(askComparison({ study: study.key }), study.baseline ? `${study.baseline} (the sweep's)` : "none");
+  const results = () => (search ? searchView(search, true) : resultsView(askComparison({ study: study.key }), study));
   const isUnfinished = study.kind !== "runs" && !["running", "finished"].includes(study.status);
   return [
     el(".heading", {}, el(".title", {}, el("h1", {}, study.name), pill(study.status), studyBar(study)), studyFacts(study), trainingNow(rows)),
