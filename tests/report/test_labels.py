@@ -15,9 +15,10 @@ from bitmill.cli.sweep_tables import show_sweep
 from bitmill.report.analysis.comparison import compare_groups
 from bitmill.report.analysis.index import Index, list_runs
 from bitmill.report.render.charts import label_chart, log_ticks
+from bitmill.report.render.latex import as_latex
 from bitmill.report.render.page import section_data
 from bitmill.report.render.table import results_table
-from bitmill.report.render.text_formats import as_latex, as_markdown, records
+from bitmill.report.render.text_formats import as_markdown, records
 from bitmill.runs.folder import RunFolder
 from bitmill.runs.sweep_file import SweepRecord
 from bitmill.search.halving import Halving

@@ -18,8 +18,9 @@ from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.verdicts import verdict
 from bitmill.report.dashboard.live import Live
 from bitmill.report.render.conclusion import conclude
+from bitmill.report.render.latex import as_latex
 from bitmill.report.render.notes import section_notes
-from bitmill.report.render.text_formats import as_latex, as_markdown, records
+from bitmill.report.render.text_formats import as_markdown, records
 from bitmill.stats.difference import Difference
 from bitmill.stats.paired import PairedDifference
 from bitmill.stats.seeds import estimate
@@ -165,7 +166,7 @@ def test_a_gain_on_a_few_images_is_no_longer_better_and_every_output_says_so(ope
     point = next(each for each in data["tradeoffs"][0]["points"] if each["label"] == "kind=lucky")
     assert point["test"] == [lucky["test"], lucky["test_shown_margin"]]
     for text in (str(data), as_markdown(report_of(section())), as_latex(report_of(section()))):
-        assert re.search(rf"\+1\.00 \S+ {margin:.2f}", text) and "rows marked 'seeds only'" in text
+        assert re.search(rf"\+1\.00 \S+ {margin:.2f}", text) and re.search("rows marked .seeds only'", text)
         assert re.search("missing for 1 run.*bitmill report .* --rescore", text)
     opened.clear()
     assert live.comparison({"baseline": "kind=base"})["sections"] == [data] and not opened

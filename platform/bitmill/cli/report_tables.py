@@ -4,11 +4,14 @@ from typing import Any
 
 from rich.cells import cell_len
 from rich.console import Console
+from rich.text import Text
 
 from bitmill import readable
 from bitmill.cli.tables import plain_table, print_in_parts, say, short_path
 from bitmill.report.analysis.ranking import on_test, score
 from bitmill.report.analysis.run_costs import shown_costs, usual_conditions
+from bitmill.report.render.grid_table import headers_with_key
+from bitmill.report.render.marked_table import Cell
 from bitmill.report.render.remarks import once_each
 from bitmill.runs.folder import Summary
 
@@ -16,7 +19,9 @@ _MOST_REPORTED_ROWS = 30
 
 
 def show_report(console: Console, report: dict[str, Any]) -> None:
-    for section in (*report["searches"], *report["sections"]):
+    for grid in report["grids"]:
+        _show_grid(console, grid)
+    for section in () if report["grids"] else (*report["searches"], *report["sections"]):
         results = section["results"]
         table = plain_table([], [])
         for header, is_numeric in zip(results["headers"], results["is_numeric"], strict=True):
@@ -31,8 +36,29 @@ def show_report(console: Console, report: dict[str, Any]) -> None:
         say(console, *section["notes"], style="dim")
         say(console, *section["remarks"], style="yellow")
         console.print()
-    say(console, *report["unreadable"], style="yellow")
+    say(console, *report["grid_notes"], *report["unreadable"], style="yellow")
     say(console, f"Wrote {short_path(report['files'][0])}, with tables and figures beside it.")
+
+
+def _show_grid(console: Console, grid: dict[str, Any]) -> None:
+    def shown(cell: Cell) -> Text:
+        """The star shows where bold does not, as in a pipe."""
+        marks = f" [{','.join(cell['marks'])}]" * bool(cell["marks"])
+        return console.render_str(
+            "*" * cell["is_bold"] + cell["text"] + marks, style="bold" * cell["is_bold"]
+        )
+
+    corner, *headers = headers_with_key(grid)
+    table, rows = plain_table([corner], headers), grid["table"]["rows"]
+    for row in rows:
+        table.add_row(*map(shown, row))
+    say(console, grid["title"], style="bold")
+    say(console, grid["caption"].replace("Bold marks", "Bold (*) marks"))
+    print_in_parts(console, table, repeated=1)
+    legend = (f"[{mark}] {remark}" for mark, remark in grid["table"]["legend"].items())
+    say(console, *legend, *grid["notes"], style="dim")
+    say(console, *grid["remarks"], style="yellow")
+    console.print()
 
 
 def show_runs(console: Console, summaries: list[Summary]) -> None:

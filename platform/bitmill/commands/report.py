@@ -9,13 +9,16 @@ from bitmill.config.errors import InputError
 from bitmill.config.sources import expand_path
 from bitmill.costs import COSTS
 from bitmill.report.analysis.comparison import compare_groups
+from bitmill.report.analysis.grid import find_grids
 from bitmill.report.analysis.index import Index
-from bitmill.report.analysis.studies import find_studies
+from bitmill.report.analysis.studies import comparable_parts, find_studies, searched_runs
 from bitmill.report.render.charts import figure_name
+from bitmill.report.render.grid_table import about_grids, grid_data
+from bitmill.report.render.latex import as_latex, grids_as_latex
 from bitmill.report.render.notes import unreadable_runs
 from bitmill.report.render.page import report_page, section_data
-from bitmill.report.render.search_view import search_data, search_text
-from bitmill.report.render.text_formats import as_csv, as_latex, as_markdown, records
+from bitmill.report.render.search_view import search_data, search_text, tested_settings
+from bitmill.report.render.text_formats import as_csv, as_markdown, grids_as_markdown, records
 from bitmill.runs.files import replacing
 
 Pathlike = str | os.PathLike[str]
@@ -28,6 +31,8 @@ def compare(
     metric: str | None = None,
     output: Pathlike | None = None,
     within: float | None = None,
+    rows: str | None = None,
+    columns: str | None = None,
 ) -> dict[str, Any]:
     """Compare the runs under a folder over their seeds and images, and write a web page, tables and figures.
 
@@ -39,14 +44,18 @@ def compare(
         output: The folder to write to. The default is `folder/report`.
         within: Points of accuracy. A row that is shown to lose less than this against its baseline
             gets the verdict "no worse than".
+        rows: A key that varies, such as `variant` or `compressor`. With it or `columns`, the table files hold
+            a grid of test scores, with the best on validation in bold.
+        columns: The grid's other key.
 
     Returns:
         The `files`, and `sections` of comparable groups, each with its `conclusion` and unrounded `rows`.
         Each sweep has its own. `searches` has the conclusion and the ladder of each `bitmill minimize`.
+        Each of the `grids` has its `caption`, its `table` as printed, and its unrounded `cells`.
 
     Raises:
         InputError: There are no runs, or none that `baseline` or `metric` fits, or `within` is out of range
-            or has no baseline.
+            or has no baseline, or `rows` or `columns` is no key that varies.
 
     Example:
         >>> _ = bitmill.sweep("quickstart", ["epochs=1"], local=True)
@@ -59,17 +68,19 @@ def compare(
         raise InputError(
             " ".join([f"there are no readable runs under {index.root}.", *unreadable_runs(index)[:3]])
         )
+    grids = _grids(index, metric, rows, columns)
     from bitmill.report.render.figures import figure_files  # matplotlib is slow to import.
 
-    shown, rows = list(map(section_data, sections)), list(map(records, sections))
+    shown, values = list(map(section_data, sections)), list(map(records, sections))
     ladders, unreadable = list(map(search_text, searches)), unreadable_runs(index)
     report = {"sections": shown, "searches": ladders, "unreadable": unreadable}
-    texts = {
-        "report.html": report_page(index.root.name, report | {"searches": list(map(search_data, searches))}),
-        "table.md": as_markdown(report),
-        "table.csv": as_csv([row for own in rows for row in own]),
-        "table.tex": as_latex(report),
-    }
+    page = report_page(index.root.name, report | {"searches": list(map(search_data, searches))})
+    if grids["grids"]:
+        cells = [cell for grid in grids["grids"] for cell in grid["cells"]]
+        tables = grids_as_markdown(report | grids), as_csv(cells), grids_as_latex(report | grids)
+    else:
+        tables = as_markdown(report), as_csv([row for own in values for row in own]), as_latex(report)
+    texts = {"report.html": page} | dict(zip(("table.md", "table.csv", "table.tex"), tables, strict=True))
     files = {name: text.encode(errors="backslashreplace") for name, text in texts.items()}
     for number, data in enumerate(shown, 1):
         prefix = f"figures/{number}-" if len(shown) > 1 else "figures/"
@@ -79,9 +90,32 @@ def compare(
     returned = [
         {"title": data["title"], "rows": own}
         | {key: data[key] for key in ("conclusion", "results", "notes", "remarks")}
-        for data, own in zip(shown, rows, strict=True)
+        for data, own in zip(shown, values, strict=True)
     ]
-    return {"files": [str(target / name) for name in files]} | report | {"sections": returned}
+    return {"files": [str(target / name) for name in files]} | report | {"sections": returned} | grids
+
+
+def _grids(index: Index, metric: str | None, rows: str | None, columns: str | None) -> dict[str, list[Any]]:
+    if rows is None and columns is None:
+        return {"grids": [], "grid_notes": []}
+    for option, key in (("--rows", rows), ("--columns", columns)):
+        if key is not None and not (isinstance(key, str) and key.strip()):
+            raise InputError(f"expected one key, such as variant or optimizer.lr, got {key!r}.", option)
+    hidden = {
+        folder
+        for study in find_studies(index)
+        if study.search
+        for folder, name in searched_runs(index, study.search, list(study.index.runs)).items()
+        if name not in tested_settings(study.search) and not index.member(folder)
+    }
+    visible = index.part(each for each in index.runs if each not in hidden)
+    visible.sweeps, visible.searches = index.sweeps, index.searches
+    # Without a baseline, which could bring a search's runs into a section.
+    if not (sections := compare_groups(visible, metric=metric) if comparable_parts(visible) else []):
+        problem = "needs the runs of bitmill sweep or run. Those of a search make no grid."
+        raise InputError(problem, "--rows" if rows else "--columns")
+    found = find_grids(sections, rows, columns)
+    return {"grids": list(map(grid_data, found.grids)), "grid_notes": about_grids(found)}
 
 
 def _write(target: Path, files: dict[str, bytes]) -> None:

@@ -53,6 +53,17 @@ def report(
             help="Mark the rows that are shown to lose less than this many points of accuracy.",
         ),
     ] = None,
+    rows: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KEY",
+            help="Make the tables a grid for a paper, with a row for each value of a key such as variant.",
+        ),
+    ] = None,
+    columns: Annotated[
+        str | None,
+        typer.Option(metavar="KEY", help="The key of the grid's columns, such as data.label_budget."),
+    ] = None,
     rescore: Annotated[
         bool,
         typer.Option("--rescore", help="First score older runs again, to learn which images they get right."),
@@ -66,7 +77,9 @@ def report(
             from bitmill.deployment.correctness import add_missing_records
 
             add_missing_records(folder)
-        return bitmill.compare(folder, baseline=baseline, metric=metric, output=output, within=within)
+        return bitmill.compare(
+            folder, baseline=baseline, metric=metric, output=output, within=within, rows=rows, columns=columns
+        )
 
     answer(work, report_tables.show_report, as_json)
 

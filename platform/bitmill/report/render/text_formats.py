@@ -1,9 +1,9 @@
-"""Markdown, CSV and LaTeX. Whatever a user wrote stays text in each."""
+"""Markdown and CSV. Whatever a user wrote stays text in both."""
 
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from bitmill import readable
@@ -13,35 +13,30 @@ from bitmill.report.analysis.names import differing_keys
 from bitmill.report.analysis.run_costs import seeds_at_target, target_costs
 from bitmill.report.analysis.section import Section
 from bitmill.report.render.cost_notes import INHERITED, MONITORING
+from bitmill.report.render.grid_table import headers_with_key
+from bitmill.report.render.marked_table import Cell
 from bitmill.report.render.source_scores import source_means
 from bitmill.stats.seeds import Estimate
 
 _OF_THE_SECTION = ("section", "metric", "comparisons", "within", "is_provisional")
-_LATEX = {
-    **{letter: f"\\{letter}" for letter in "&%$#_{}"},
-    **{letter: f"{{{letter}}}" for letter in "[]*`'-"},  # These would join what comes before them.
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "±": r"$\pm$",
-}
 
 
-def _one_line(text: str) -> str:
+def one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f\x85\u2028\u2029]+", " ", text)
 
 
 def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*_\[\]<>|&~$@#!]|:(?=//))", r"\\\1", _one_line(text))
+    return re.sub(r"([\\`*_\[\]<>|&~$@#!]|:(?=//))", r"\\\1", one_line(text))
+
+
+def _markdown_rows(headers: Iterable[str], is_numeric: list[bool], rows: Iterable[Iterable[str]]) -> str:
+    rule = ["---:" if each else "---" for each in is_numeric]
+    return "\n".join(f"| {' | '.join(row)} |" for row in (headers, rule, *rows))
 
 
 def markdown_table(table: dict[str, Any]) -> str:
-    rule = ["---:" if is_numeric else "---" for is_numeric in table["is_numeric"]]
-    header, *rows = ([markdown_text(cell) for cell in row] for row in (table["headers"], *table["rows"]))
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+    headers, *rows = (map(markdown_text, row) for row in (table["headers"], *table["rows"]))
+    return _markdown_rows(headers, table["is_numeric"], rows)
 
 
 def as_markdown(report: dict[str, Any]) -> str:
@@ -59,33 +54,25 @@ def as_markdown(report: dict[str, Any]) -> str:
     return "\n\n".join([*blocks, *map(markdown_text, report["unreadable"])]) + "\n"
 
 
-def _latex_text(text: str) -> str:
-    return "".join(_LATEX.get(letter, letter) for letter in _one_line(text))
+def grids_as_markdown(report: dict[str, Any]) -> str:
+    def cell(own: Cell) -> str:
+        text, marks = markdown_text(own["text"]), ",".join(own["marks"])
+        return (f"**{text}**" if own["is_bold"] else text) + f"<sup>{marks}</sup>" * bool(marks)
 
-
-def _latex_cell(text: str, is_numeric: bool) -> str:
-    return f"$-${_latex_text(text[1:])}" if is_numeric and re.match(r"-\d", text) else _latex_text(text)
-
-
-def _latex_table(table: dict[str, Any], *comments: str) -> Iterator[str]:
-    kinds = table["is_numeric"]
-    header, *rows = (
-        " & ".join(map(_latex_cell, row, kinds)) + r" \\" for row in (table["headers"], *table["rows"])
-    )
-    yield from (f"% {_one_line(each)}" for each in comments)
-    yield rf"\begin{{tabular}}{{{''.join('r' if each else 'l' for each in kinds)}}}"
-    yield from (r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}", "")
-
-
-def as_latex(report: dict[str, Any]) -> str:
-    lines = [r"% Needs \usepackage{booktabs}. For a narrow page, drop columns or use \resizebox."]
-    lines += (f"% {_one_line(each)}" for each in report["unreadable"])
-    for part in report["searches"]:
-        comments = part["title"], part["conclusion"], *part["notes"], *part["remarks"]
-        lines += _latex_table(part["results"], *comments)
-    for part in report["sections"]:
-        lines += _latex_table(part["results"], part["title"], *part["notes"])
-    return "\n".join(lines)
+    blocks = []
+    for grid in report["grids"]:
+        table = grid["table"]
+        headers, rows = map(markdown_text, headers_with_key(grid)), (map(cell, row) for row in table["rows"])
+        notes = [f"<sup>{mark}</sup> {markdown_text(remark)}" for mark, remark in table["legend"].items()]
+        notes += map(markdown_text, (*grid["notes"], *grid["remarks"]))
+        blocks += [
+            f"## {markdown_text(grid['title'])}",
+            markdown_text(grid["caption"]),
+            _markdown_rows(headers, table["is_numeric"], rows),
+            "\n".join(f"- {each}" for each in notes),
+        ]
+    blocks += map(markdown_text, (*report["grid_notes"], *report["unreadable"]))
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def records(section: Section) -> list[dict[str, Any]]:
@@ -152,7 +139,7 @@ def records(section: Section) -> list[dict[str, Any]]:
 def _csv_cell(value: Any) -> Any:
     if value is None or type(value) in (int, float):
         return value
-    text = _one_line(readable.setting(value))
+    text = one_line(readable.setting(value))
     # A spreadsheet would run it as a formula, also after a semicolon where that separates cells.
     return re.sub(r"(^|;)(?=[\s\"]*[=+\-@])", r"\1'", text)
 
