@@ -26,6 +26,11 @@ _INSTALLED = (
 )
 
 
+def is_installed(file: Path) -> bool:
+    """Whether it is Python's, a library's or bitmill's, and so not the user's own."""
+    return any(map(file.is_relative_to, _INSTALLED))
+
+
 def source_hash(source: bytes) -> str:
     # Decoding drops a byte-order mark and CRLF, so they do not change a run's id.
     return hashlib.sha256(decode_source(source).encode()).hexdigest()
@@ -59,7 +64,7 @@ def hash_outside_imports(sources: dict[str, bytes]) -> dict[str, str]:
         if name in hashes or spec is None or isinstance(spec.loader, SnapshotImporter):
             continue
         file = Path(spec.origin or "")
-        if file.suffix == ".py" and file.is_file() and not any(map(file.is_relative_to, _INSTALLED)):
+        if file.suffix == ".py" and file.is_file() and not is_installed(file):
             source = _read_python(file)
             hashes[name] = source_hash(source)
             waiting += _imported_modules(

@@ -67,6 +67,13 @@ class Settings(BaseModel):
         """
         return {}
 
+    def all_idle_keys(self) -> Iterator[str]:
+        """Its own and its blocks', dotted."""
+        yield from (key for key, is_idle in self.idle_keys().items() if is_idle)
+        for key, value in self:
+            if isinstance(value, Settings):
+                yield from (f"{key}.{each}" for each in value.all_idle_keys())
+
     def counted(self, prefix: str = "") -> dict[str, Any]:
         """The settings that decide the result, defaults included, under dotted keys."""
         flat: dict[str, Any] = {}

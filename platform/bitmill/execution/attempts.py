@@ -14,6 +14,7 @@ from bitmill.inference.onnx_import.model import OnnxModel
 from bitmill.planning.plan import Plan
 from bitmill.runs.attempt import Superseded, claim
 from bitmill.runs.folder import Metrics, Summary
+from bitmill.runs.launch import Launch, current_launch, launch_of
 from bitmill.runs.placement import Placement
 from bitmill.training.job import SCRATCH_PREFIX, Job, StopStatus
 from bitmill.weights.pretrained import keep_published
@@ -27,7 +28,14 @@ log = logging.getLogger(__name__)
 class ActiveRun:
     """A run whose lock this process holds, until `close`."""
 
-    def __init__(self, plan: Plan, until_epoch: int | None = None, waits_for_lock: bool = False) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        until_epoch: int | None = None,
+        waits_for_lock: bool = False,
+        launch: Launch | None = None,
+    ) -> None:
+        self._launch = launch or current_launch([])
         self.plan, self._until_epoch, self._lock = plan, until_epoch, ExitStack()
         self._attempt = self._lock.enter_context(claim(plan.folder, waits_for_lock))
         self.summary = plan.folder.finished_summary()
@@ -74,6 +82,9 @@ class ActiveRun:
         summary = self.plan.blank_summary() | (folder.summary() or {})
         if summary["steps"] and folder.checkpoint_file("last").exists() and not self._until_epoch:
             log.info("Resuming %s from step %s", summary["id"], f"{summary['steps']:,}")
+        is_from_copy = folder.path in map(Path.resolve, {each.folder for each in self.plan.origins.values()})
+        launch = self._launch.recorded(folder, launch_of(summary) if is_from_copy else None)
+        summary["provenance"] = summary["provenance"] | {"launch": launch}
         attempt.update_summary(**summary | {"status": "running", "error": None, "ray_dashboard": dashboard})
         return job
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from bitmill.execution.progress import ProgressDisplay, no_display
+from bitmill.runs.launch import Launch, current_launch, option_words
 from bitmill.runs.mirror import Mirror
 
 
@@ -14,3 +15,7 @@ class LaunchOptions:
     display: ProgressDisplay = no_display
     is_in_trial: bool = False
     """Whether this is a trial of the user's own Tuner, which has the signals, and may have a twin."""
+
+    def launch(self) -> Launch:
+        mirror = self.mirror.url if self.mirror else None
+        return current_launch(option_words(local=self.local, address=self.address, mirror=mirror))

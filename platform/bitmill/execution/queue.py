@@ -15,6 +15,7 @@ from bitmill.search.policy import Candidate, SearchPolicy
 class RunQueue:
     def __init__(self, policy: SearchPolicy, progress: SweepProgress, options: LaunchOptions) -> None:
         self.policy, self.progress, self._options = policy, progress, options
+        self._launch = options.launch()
         self.active: dict[RunFolder, ActiveRun] = {}
         self.is_stopping = False
         self.ray_failure: Exception | None = None
@@ -48,7 +49,7 @@ class RunQueue:
         folder = candidate.plan.folder
         self._tried.add((folder, candidate.until_epoch))
         try:
-            run = ActiveRun(candidate.plan, candidate.until_epoch, self._options.is_in_trial)
+            run = ActiveRun(candidate.plan, candidate.until_epoch, self._options.is_in_trial, self._launch)
         except InputError as refusal:
             if candidate.config is None:
                 raise

@@ -227,6 +227,13 @@ class Experiment(Settings):
         """Whether its recipe has any use for that setting."""
         return key not in self.recipe.ignored_keys
 
+    def unused_keys(self) -> list[str]:
+        """The settings and blocks that have no part in its result, as `counted` spells them."""
+        keys = [*self.recipe.ignored_keys, *self.all_idle_keys()]
+        if not self.is_trained:  # Only `epochs: 0` says what it is.
+            return ["recipe", *(key for key in keys if key != "epochs")]
+        return [re.sub(r"^low_bit\.", f"{self.low_bit_key}.", key) for key in keys]
+
     @property
     def why_no_decay(self) -> str | None:
         return self.low_bit.why_no_decay if self.low_bit else None

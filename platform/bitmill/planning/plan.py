@@ -193,6 +193,7 @@ class Plan:
             "group": self.shared_group or self.experiment.group(*self._fingerprints),
             "settings": self.experiment.counted()
             | {"init_from": start, "teacher": teacher, "data.fingerprint": self.data.fingerprint},
+            "unused_settings": self.experiment.unused_keys(),
             "scored_on": self.data.scored_on,
             "metric": self.experiment.recipe.metric,
             "validation": self.validation(),

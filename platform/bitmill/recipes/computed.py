@@ -13,6 +13,7 @@ from bitmill.data.keyed import Indices
 from bitmill.data.loader import Loader
 from bitmill.labels.embedding import Matrix
 from bitmill.recipes.recipe import VALIDATION_METRICS, Recipe
+from bitmill.runs.used_settings import TRAINING_KEYS
 
 
 class Features(Protocol):
@@ -67,8 +68,4 @@ class ComputedRecipe(Recipe):
 
     computation: ClassVar[type[Computation]]
     ranking_metrics: ClassVar[tuple[str, ...]] = VALIDATION_METRICS
-    ignored_keys: ClassVar[tuple[str, ...]] = (
-        *("optimizer", "schedule", "exchange", "epochs", "batch_size", "workers", "accumulate", "compile"),
-        *("steps_per_epoch", "max_steps_per_epoch", "precision", "loss_scale", "sync_batch_norm", "ema"),
-        *("patience", "stop_at_target", "init", "freeze", "data.augment", "validation.keep"),
-    )
+    ignored_keys: ClassVar[tuple[str, ...]] = TRAINING_KEYS

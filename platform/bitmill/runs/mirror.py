@@ -72,7 +72,7 @@ def _place(folder: RunFolder) -> str:
 class Mirror:
     def __init__(self, url: str) -> None:
         check_url(url)
-        self.shown = url.partition("?")[0]
+        self.url, self.shown = url, url.partition("?")[0]
         with self._as_input_error("cannot write to"):
             self._remote = Remote(url)
         self._followed: dict[RunFolder, object] = {}

@@ -32,11 +32,13 @@ from bitmill.cluster.launcher_file import check_launcher_file, describes_cluster
 from bitmill.config.grid import read_grid, require_grid
 from bitmill.config.minimize_settings import read_goal, with_goal
 from bitmill.config.sources import ExperimentSource, read_source
+from bitmill.runs.launch import Verb, option_words, typed_as
 
 
-def _train(verb: str, source: ExperimentSource, console: Console, **options: Any) -> Any:
+def _train(verb: Verb, words: list[str], source: ExperimentSource, console: Console, **options: Any) -> Any:
     """Ray's driver starts first, and does its imports while the verb does its own."""
-    with nullcontext() if options["local"] else DriverProcess.ahead(is_embedded=not options["address"]):
+    driver = nullcontext() if options["local"] else DriverProcess.ahead(is_embedded=not options["address"])
+    with driver, typed_as(verb, str(Path(source.files[-1].origin.source).absolute()), words):
         return getattr(bitmill, verb)(source, watch=partial(watch, console), **options)
 
 
@@ -65,8 +67,9 @@ def run(
             from bitmill.deployment.exporting import export_target
 
             export_target(export, "--export")
+        words = [experiment, *(overrides or ()), *option_words(export=export)]
         summary = _train(
-            "run", source, console, out=out, local=local, address=address, mirror=mirror, fresh=fresh
+            "run", words, source, console, out=out, local=local, address=address, mirror=mirror, fresh=fresh
         )
         if export and summary["status"] == "finished":
             summary["export"] = bitmill.export(summary["run_dir"], export)
@@ -89,7 +92,8 @@ def sweep(
     def work(console: Console) -> Any:
         source = read_source(experiment, overrides or ())
         require_grid(source)
-        return _train("sweep", source, console, out=out, local=local, address=address, mirror=mirror)
+        words = [experiment, *(overrides or ())]
+        return _train("sweep", words, source, console, out=out, local=local, address=address, mirror=mirror)
 
     if any(summary["status"] == "failed" for summary in answer(work, sweep_tables.show_sweep, as_json)):
         raise typer.Exit(1)
@@ -118,6 +122,7 @@ def minimize(
         read_goal(source)
         return _train(
             "minimize",
+            [experiment, *(overrides or ()), *option_words(cost=cost, within=within, under=under)],
             source,
             console,
             under=under or [],
