@@ -184,7 +184,7 @@ def test_from_the_empty_folder_through_a_study_to_its_runs(page, url, monkeypatc
     write(dead / "error.txt", HOSTILE)
     page.goto(f"{url}/?copied#run/dead%2F{dead.name}")
     assert page.text_content("pre") == HOSTILE and "died" in page.inner_text(".command")
-    assert page.inner_text("code").startswith(f"bitmill run {dead.absolute()} --out")
+    assert page.inner_text("code").startswith(f"bitmill run {dead.absolute()} --local --out")
     page.goto(f"{url}/?copied#run/tiny/{train(epochs=1)['id']}")
     page.wait_for_selector("h2:text-is('Confusion matrix')")
     assert page.evaluate("document.querySelector('.thumbnails img').naturalWidth") == 8

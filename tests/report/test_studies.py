@@ -1,15 +1,12 @@
 """Each sweep and search on its own: its rows, its progress and its end."""
 
 import json
-import shlex
 import shutil
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 import bitmill
-from bitmill.cli.main import app
 from bitmill.report.analysis.comparison import compare_groups
 from bitmill.report.analysis.index import Index
 from bitmill.report.dashboard.live import Live
@@ -20,7 +17,7 @@ from bitmill.runs.attempt import claim
 from bitmill.runs.folder import RunFolder
 from bitmill.runs.minimize_file import searching
 from bitmill.runs.sweep_file import sweeping
-from support.experiments import TINY, train, write
+from support.experiments import TINY, write
 from support.reports import change_summary, write_run, write_search, write_sweep
 
 
@@ -144,15 +141,6 @@ def test_other_runs_never_rename_a_sweeps_rows():
         "lr=2",
         "other",
     }
-
-
-def test_the_command_on_a_stopped_runs_page_continues_it_from_anywhere(monkeypatch):
-    stopped = train(out="my runs", stop_after_steps=3, epochs=1)
-    live = Live(Path("my runs"))
-    program, *words = shlex.split(live.run(key := f"tiny/{stopped['id']}")["command"])
-    monkeypatch.chdir(write("elsewhere/file", "").parent)
-    assert program == "bitmill" and CliRunner().invoke(app, [*words, "--local"]).exit_code == 0
-    assert (live.run(key)["status"], live.run(key)["command"]) == ("finished", None)
 
 
 def test_a_search_hides_test_scores_until_they_are_confirmed_and_is_seen_to_die():

@@ -6,21 +6,22 @@ from typing import Any
 
 from bitmill import readable
 from bitmill.config.grid import VARIANT
-from bitmill.costs import SECONDS
+from bitmill.costs import BYTES, BYTES_DOWN, BYTES_UP, SECONDS
 from bitmill.report.analysis.groups import SeedGroup, find_groups
 from bitmill.report.analysis.index import is_number
-from bitmill.report.analysis.names import Flat, differing_keys, point_label, shared_settings
+from bitmill.report.analysis.names import Flat, brief_setting, point_label, shared_settings, telling_keys
 from bitmill.report.analysis.ranking import on_test, score
 from bitmill.report.analysis.run_costs import table_costs
 from bitmill.report.analysis.studies import Study, searched_runs
 from bitmill.report.dashboard.progress import member_states, pace_of
 from bitmill.report.render.search_view import tested_settings
-from bitmill.runs.folder import RunFolder, Summary
+from bitmill.runs.folder import RunFolder, Summary, has_exchanged
+from bitmill.runs.used_settings import has_optimizer, used_settings
 
 
 def _plain(settings: Flat) -> dict[str, Any]:
     """Numbers stay numbers, so that they sort and compare as such."""
-    return {key: each if is_number(each) else readable.setting(each) for key, each in settings.items()}
+    return {key: each if is_number(each) else brief_setting(each) for key, each in settings.items()}
 
 
 class RunRows:
@@ -36,11 +37,12 @@ class RunRows:
     @cached_property
     def settings(self) -> dict[str, Any]:
         """The `shared` ones, each group's `own`, and the keys worth a column, the swept ones first."""
-        shared = shared_settings([group.settings for group in self._groups])
+        shared = shared_settings([used_settings(group.first) for group in self._groups])
         own = {group.id: self._own_settings(group, shared) for group in self._groups}
         members = self.study.sweep.members if self.study.sweep else {}
         swept = list(dict.fromkeys(key for each in members.values() for key in each["point"]))
-        differing = [key for key in differing_keys(list(own.values())) if key not in swept]
+        telling = telling_keys({group.id: group.settings for group in self._groups})
+        differing = [key for key in telling if key not in swept and key not in shared]
         # A variant's or a ladder's name already stands for all that it changes.
         is_named = VARIANT in swept or self.study.search
         columns = [key for key in swept if key != VARIANT or len(swept) > 1] + ([] if is_named else differing)
@@ -49,7 +51,7 @@ class RunRows:
 
     @staticmethod
     def _own_settings(group: SeedGroup, shared: Flat) -> dict[str, Any]:
-        settings = {**(group.point or {}), **group.settings}
+        settings = {**(group.point or {}), **used_settings(group.first)}
         return _plain({key: each for key, each in settings.items() if key not in shared and key != "seed"})
 
     @cached_property
@@ -100,8 +102,12 @@ def _figures(run: Summary, hides_test: bool) -> dict[str, Any]:
     texts = {split: readable.metric(metric, value) for split, value in values.items()}
     # A column would sort the figures of unlike machines together.
     costs = {cost.name: cost.of(run) for cost in table_costs() if not cost.hardware}
+    if not has_exchanged(run):
+        costs |= {cost.name: None for cost in (BYTES_UP, BYTES_DOWN, BYTES) if cost.name in costs}
     return {
         **{key: run[key] for key in ("seed", "epochs", "planned_epochs", "metric", "group")},
+        "has_epochs": has_optimizer(run),
+        "is_one_split": run["validation"] == "test",
         "warnings": [str(each) for each in run["warnings"]],
         "values": values | costs,
         "texts": texts | {name: readable.metric(name, value) for name, value in costs.items()},

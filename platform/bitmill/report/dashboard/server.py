@@ -19,7 +19,7 @@ from bitmill.report.dashboard.access import Access, Headers
 from bitmill.report.dashboard.live import Live, NotFound, found
 from bitmill.report.render.page import asset, script
 
-_OWN_SCRIPTS = ("server", "runs", "pictures", "run", "studies", "dashboard")
+_OWN_SCRIPTS = ("server", "columns", "runs", "pictures", "run", "studies", "dashboard")
 _FILES: dict[str, tuple[str, Callable[[], str]]] = {
     "/": ("text/html", lambda: asset("dashboard.html")),
     "/style.css": ("text/css", lambda: asset("style.css") + asset("runs.css")),

@@ -1,16 +1,17 @@
 // The dashboard's page of one run.
 
 const pairList = (pairs) => el("dl", {}, pairs.map(([name, value]) => el("", { key: name }, el("dt", {}, name), el("dd", {}, value))));
+const lineList = (lines) => el("ul.lines", {}, lines.map((line) => el("li", {}, line)));
 const facts = (...items) => el("p.facts", {}, asNodes(items).map((item) => el("span", {}, item)));
 
-function continuation(run) {
-  if (run.is_eliminated) return "Early stopping ended it. To train it to the end anyway:";
-  if (run.status === "failed") return "Once the cause is mended, this tries it again:";
-  return `${run.status === "died" ? "Its process died. " : ""}To continue it from its last checkpoint:`;
+function runTiles(run) {
+  const tile = ({ title, text, lines = [] }) => text && el(".tile", { key: title }, el("span", {}, title), el("b", {}, text), lines.map((line) => el("small", {}, line)));
+  const costs = [...Object.keys(COSTS), "left"].map((column) => ({ title: NUMBER_COLUMNS[column], text: run.texts[column] }));
+  const tiles = asNodes([...run.scores, ...costs, ...run.measured].map(tile));
+  return tiles.length > 0 && el(".tiles", {}, tiles);
 }
 
 function runHeading(run) {
-  const tile = (title, value) => value && el(".tile", { key: title.split(",")[0] }, el("span", {}, title), el("b", {}, value));
   return [
     el(
       ".heading",
@@ -20,19 +21,19 @@ function runHeading(run) {
       facts(run.seed !== undefined && `seed ${run.seed}`, run.machine, run.path),
     ),
     alerts("error", [run.error]),
-    run.command && commandBox(continuation(run), run.command),
+    run.command ? commandBox(run.advice, run.command) : alerts("notice", [run.advice]),
     alerts("warning", run.warnings ?? []),
-    alerts("notice", run.notices ?? []),
-    run.texts &&
-      el(
-        ".tiles",
-        {},
-        tile(`${run.metric}, at epoch ${run.best_epoch}`, run.texts.val),
-        ["test", ...Object.keys(COSTS), "left"].map((column) => tile(NUMBER_COLUMNS[column], run.texts[column])),
-        run.measured.map((cost) => tile(cost.title, cost.text)),
-      ),
+  ];
+}
+
+function runResults(run) {
+  return [
+    runTiles(run),
+    alerts("warning", run.doubts),
+    alerts("notice", run.notices),
     run.source && el("p", { key: "source" }, run.source),
-    (run.labels || run.measured?.length > 0) && facts(run.labels, run.measured.map((cost) => cost.notes)),
+    (run.labels || run.measured.length > 0) && facts(run.labels, run.measured.map((cost) => cost.notes)),
+    run.left_out.length > 0 && card("Images left out", null, lineList(run.left_out)),
   ];
 }
 
@@ -51,13 +52,14 @@ function runCurves(run) {
 }
 
 function runView(run) {
-  const schedule = run.layers?.length ? el("ul.lines", {}, run.layers.map((line) => el("li", {}, line))) : note("All layers are float throughout.");
+  const schedule = run.layers?.length ? lineList(run.layers) : note("All layers are float throughout.");
   const log = run.log && card(`The end of ${run.log.name}`, null, el("pre", { tabindex: 0 }, run.log.text));
   const needsLog = ["failed", "died"].includes(run.status);
   return [
     runHeading(run),
     needsLog && log,
-    run.epochs > 0 && runCurves(run),
+    run.scores && runResults(run),
+    run.epochs > 0 && run.has_epochs && runCurves(run),
     run.pictures && pictureCards(run.pictures),
     run.settings &&
       el(

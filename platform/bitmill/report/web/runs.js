@@ -3,15 +3,24 @@
 const MOST_CURVES = 10;
 const CURVES_BY_DEFAULT = 5;
 const MOST_SETTING_COLUMNS = 4;
+const LONGEST_UNBROKEN_TEXT = 15;
 // What needs the reader comes first.
 const STATUSES = ["running", "failed", "died", "unreadable", "interrupted", "finished", "stopped", "stopped early", "pending", "not started", "skipped"];
 const NUMBER_COLUMNS = { left: "time left", val: "validation", test: "test", ...Object.fromEntries(Object.keys(COSTS).map((name) => [name, titleOf(name)])) };
+
+// What a filter may call a column, beside its key.
+const FILTER_NAMES = Object.entries(NUMBER_COLUMNS).map(([key, title]) => [key, title.split(",")[0].replaceAll(" ", "_")]);
 
 const statusOf = (row) => (row.is_eliminated ? "stopped early" : row.status);
 const studyName = (key, folder) => key.replace(/^\w+\//, "").replace(/^\.$/, () => folder.split("/").pop());
 
 function epochsBar(row) {
-  return row.done !== undefined && el("span.progress", {}, bar(row.done, row.status), `${row.epochs}/${row.planned_epochs}`);
+  return row.done !== undefined && (row.has_epochs || row.status !== "finished") && el("span.progress", {}, bar(row.done, row.status), `${row.epochs}/${row.planned_epochs}`);
+}
+
+// A short text stays on one line, and a long one takes no more than three.
+function textCell(value) {
+  return value !== undefined && el("span.value", { title: value, "data-long": String(value).length > LONGEST_UNBROKEN_TEXT ? "" : null }, String(value));
 }
 
 class RunTable {
@@ -25,6 +34,8 @@ class RunTable {
     const keys = new Set();
     for (const each of settings) for (const key in each) keys.add(key);
     this.keys = [...keys].sort();
+    const values = (key) => new Set(settings.filter((each) => key in each).map((each) => each[key]));
+    this.differingKeys = this.keys.filter((key) => values(key).size > 1);
   }
 
   settingsOf(row) {
@@ -32,22 +43,35 @@ class RunTable {
     return [own[row.group] ?? {}, row.status === "unreadable" ? {} : shared];
   }
 
+  // A word without a key is not looked for in numbers, where any digits would be found.
+  fieldsOf = (row, term) => {
+    const texts = { name: row.name, run: row.label, id: row.id, status: statusOf(row) };
+    if (!term.key) return [...this.settingsOf(row), texts];
+    const figures = FILTER_NAMES.flatMap(([key, title]) => [key, title].map((name) => [name, row.values?.[key]]));
+    const study = studyName(row.study, this.listing.folder);
+    return [...this.settingsOf(row), { ...texts, study, seed: row.seed, ...Object.fromEntries(figures) }];
+  };
+
   fitting() {
     const status = address.get("status");
-    const fields = (row, term) => [
-      ...this.settingsOf(row),
-      { name: row.name, run: row.label, id: row.id, status: statusOf(row), ...(term.key && { seed: row.seed, val: row.values?.val, test: row.values?.test }) },
-    ];
-    return filtered(this.rows.filter((row) => (status ? statusOf(row) === status : row.status !== "skipped")), address.get("filter"), fields);
+    const rows = filtered(this.rows, address.get("filter"), this.fieldsOf);
+    return rows.filter((row) => (status ? statusOf(row) === status : row.status !== "skipped"));
   }
 
-  // The swept keys, and those that the reader has added or filters by.
-  settingKeys() {
+  usualKeys() {
     const studies = Object.values(this.listing.settings);
-    const terms = filterTerms(address.get("filter")).filter((term) => term.key);
-    const named = this.keys.filter((key) => terms.some((term) => namesKey(term, key)));
-    const usual = studies.length === 1 ? studies[0].columns.slice(0, MOST_SETTING_COLUMNS) : [];
-    return [...new Set([...usual, ...address.choices.getAll("column"), ...named])];
+    return studies.length === 1 ? studies[0].columns.slice(0, MOST_SETTING_COLUMNS) : [];
+  }
+
+  filteredKeys() {
+    const named = resolvedTerms(this.rows, address.get("filter"), this.fieldsOf).flatMap((term) => term.keys ?? []);
+    return this.keys.filter((key) => named.includes(key));
+  }
+
+  // The swept keys that the reader has not hidden, and those that they have added or filter by.
+  settingKeys() {
+    const usual = this.usualKeys().filter((key) => !address.choices.getAll("hide").includes(key));
+    return [...new Set([...usual, ...address.choices.getAll("column"), ...this.filteredKeys()])];
   }
 
   columns(tickCell) {
@@ -56,16 +80,17 @@ class RunTable {
       const label = row.key ? el("a", { href: linkTo(`run/${row.key}`) }, row.label) : row.label;
       return [label, " ", el("span.id", {}, row.id.slice(0, 6)), trouble && el(".trouble", { title: trouble }, trouble)];
     };
-    const study = (row) => el("a", { href: linkTo(row.study) }, studyName(row.study, this.listing.folder));
+    const study = (row) => el("a", { href: linkTo(row.study) }, textCell(studyName(row.study, this.listing.folder)));
     const setting = (key) => {
       const value = (row) => this.settingsOf(row).find((each) => key in each)?.[key];
-      return { key: `setting.${key}`, title: key.replaceAll(".", ".\u200b"), kind: "text", value };
+      return { key: `setting.${key}`, title: key.replaceAll(".", ".\u200b"), kind: "text", value, cell: (row) => textCell(value(row)) };
     };
     const valuesOf = (key) => new Set(this.rows.map((row) => row.values?.[key]).filter((each) => each != null));
     // A search's test scores belong to its ladder.
     const isWorthShowing = (key) => valuesOf(key).size > (COSTS[key]?.column === "if it differs") && !(key === "test" && this.listing.search);
+    const text = (key) => (row) => (key === "test" && row.is_one_split && row.texts.test ? el("span.margin", {}, "same images") : row.texts?.[key]);
     const number = ([key, title]) =>
-      ({ key, title, kind: "number", startsHigh: key === "val" || key === "test", value: (row) => row.values?.[key], cell: (row) => row.texts?.[key] });
+      ({ key, title, kind: "number", startsHigh: key === "val" || key === "test", value: (row) => row.values?.[key], cell: text(key) });
     return [
       { key: "tick", title: "curve", kind: "tick", cell: tickCell },
       { key: "label", title: "run", kind: "name", value: (row) => row.label, cell: name },
@@ -82,14 +107,11 @@ class RunTable {
     const chosen = address.get("status");
     const chip = ([status, count]) =>
       el("button.chip", { key: status, "aria-pressed": status === chosen, onclick: () => address.set({ status }) }, status || "all", el("b", {}, count.toLocaleString("en")));
-    const added = address.choices.getAll("column");
-    const options = [["", "add or remove…"], ...this.keys.map((key) => [key, added.includes(key) ? `✓ ${key}` : key])];
-    const toggle = (key) => address.set({ column: added.includes(key) ? added.filter((each) => each !== key) : [...added, key] });
     return el(
       ".card-head",
       {},
       el(".chips", {}, [["", this.rows.filter((row) => row.status !== "skipped").length], ...this.counts.filter(([status, count]) => count || status === chosen)].map(chip)),
-      el(".tools", {}, menu("Columns", options, "", toggle), filterBox("filter")),
+      el(".tools", {}, filterBox("filter"), columnChooser.button()),
     );
   }
 }
@@ -152,7 +174,8 @@ function runsView(listing) {
       "section.card.runs",
       { "aria-label": "Runs" },
       table.tools(),
-      rows.length ? dataTable("", columns, rows, (row) => ({ key: `${row.study}/${row.id}` })) : el("p.empty", {}, "No run fits the filter."),
+      columnChooser.panel(table),
+      rows.length ? dataTable("", columns, rows, (row) => ({ key: `${row.study}/${row.id}` })) : noneFitting("run", table.rows, address.get("filter"), table.fieldsOf),
     ),
   ];
 }

@@ -43,12 +43,14 @@ function dataTable(prefix, columns, rows, about) {
   ];
 }
 
-// A table that is too wide for the window shows each row as a block, so that no column is out of view.
+// A table that is too wide for the window shows each row as a block, so that no column is out of view,
+// unless its stylesheet lets it scroll.
 function fitTables() {
   for (const frame of document.querySelectorAll(".fit")) {
     const columns = frame.querySelectorAll("th").length;
-    if (frame.needs?.width <= frame.clientWidth || frame.needs?.columns !== columns) frame.removeAttribute("data-stacked");
-    if (!frame.hasAttribute("data-stacked") && frame.firstChild.offsetWidth > frame.clientWidth + 1) {
+    const scrolls = getComputedStyle(frame).overflowX === "auto";
+    if (scrolls || frame.needs?.width <= frame.clientWidth || frame.needs?.columns !== columns) frame.removeAttribute("data-stacked");
+    if (!scrolls && !frame.hasAttribute("data-stacked") && frame.firstChild.offsetWidth > frame.clientWidth + 1) {
       frame.needs = { width: frame.firstChild.offsetWidth, columns };
       frame.toggleAttribute("data-stacked");
     }
