@@ -95,9 +95,12 @@ def brief_setting(value: Any) -> str:
 
 
 def _name_from(settings: Flat, keys: list[str]) -> str:
-    texts = {key: brief_setting(settings[key]) for key in keys if key in settings}
-    most = _LONGEST_VALUE
-    return point_label({key: f"{each[: most - 1]}…" if each[most:] else each for key, each in texts.items()})
+    def text(key: str) -> str:
+        whole = brief_setting(settings[key])
+        is_users_text = isinstance(settings[key], str) and key not in _DERIVED
+        return whole if is_users_text or len(whole) <= _LONGEST_VALUE else f"{whole[: _LONGEST_VALUE - 1]}…"
+
+    return point_label({key: text(key) for key in keys if key in settings})
 
 
 def label_groups(groups: Mapping[str, tuple[str, Flat, Flat | None]]) -> dict[str, str]:
