@@ -14,6 +14,7 @@ from support.experiments import TINY
 from support.reports import (
     HOSTILE,
     change_summary,
+    write_federated,
     write_group,
     write_recorded,
     write_run,
@@ -292,3 +293,22 @@ def test_a_real_sweep_with_a_rate_that_diverges():
         row["test"] for row in rows if row["label"] == "milestones=[1, 2] lr=0.05"
     )
     assert "one seed (n = 1)" in grid["caption"] and "±" not in grid["caption"]
+
+
+def test_a_cost_to_the_target_needs_every_seed_to_meet_it():
+    for name, rounds in (("slow", (9, 11)), ("fast", (4, 6)), ("once", (1, None))):
+        for seed, met_at in enumerate(rounds):
+            write_federated(name, seed, met_at, rounds=12)
+    [grid] = grids(rows="kind", metric="target/round")
+    assert cells(grid) == {("fast", ""): 5, ("once", ""): None, ("slow", ""): 10}
+    assert best(grid) == {("fast", "")} and cells(grid, "status")["once", ""] == "missed target"
+
+
+def test_a_sampled_key_is_tuned_and_a_label_budget_never_is():
+    shares = [number / 10 for number in range(1, 9)]
+    for key in ("recipe.threshold", "data.train_fraction"):
+        points = [({"variant": name, key: share}, [100 * share] * 2) for name in "ab" for share in shares]
+        write_sweep(points, name=key)
+    by_budget, tuned = grids(rows="variant")
+    assert len(by_budget["cells"]) == 16 and cells(tuned) == {("a", ""): 80, ("b", ""): 80}
+    assert "which was always threshold=0.8" in tuned["caption"]
