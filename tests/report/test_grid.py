@@ -238,6 +238,7 @@ def test_an_earlier_sweeps_runs_stay_out_unless_they_are_asked_for():
     assert "2 runs of exp" in report["grid_notes"][0]
     [grid] = grids(rows="model", columns="epochs")
     assert cells(grid) == {("a", 2): 1, ("a", 9): 99, ("b", 2): 2, ("b", 9): None}
+    assert best(grids(rows="epochs", columns="model")[0]) == {(9, "a")}
 
 
 def test_a_searchs_test_scores_stay_hidden():

@@ -40,8 +40,9 @@ def is_mixed(group: SeedGroup) -> bool:
 
 
 def _is_ranked(setting: Setting) -> bool:
+    """An earlier sweep's group is too, since it is in a grid only if it was asked for."""
     group, section = setting.group, setting.section
-    if not group or group.id not in section.ranks or is_mixed(group):
+    if not (group and group.is_whole and group.estimate(section.ranked_by)) or is_mixed(group):
         return False
     return not section.is_timed_elsewhere(group, section.ranked_by)
 
