@@ -81,7 +81,7 @@ def _naming_keys(settings: Mapping[str, Flat], room: int = _MOST_NAMING_KEYS) ->
     # Else a run that others each vary in one key would be named by all of those keys.
     usual = next((value for value, part in parts.items() if len(part) > len(settings) / 2), None)
     unnamed = None if are_few or keys[0] in _COMPONENTS else usual
-    found = {}
+    found: dict[str, list[str]] = {}
     for value, part in parts.items():
         named = [] if value == unnamed or (value == "[None]" and not (are_few or unnamed)) else keys
         found |= {group: named + more for group, more in _naming_keys(part, room - len(named)).items()}
