@@ -145,6 +145,10 @@ def test_anyones_onnx_file_is_the_baseline_as_it_is():
     assert found["answer"]["name"] == "8 bits" and found["saving"] > 3
     assert Path(found["files"]["baseline"]).read_bytes() == Path("mine.onnx").read_bytes()
     assert found["baseline"]["accuracy"] == pytest.approx(run["metrics"]["test/top1"], abs=0.6)
+    as_it_is = minimize(EIGHT_BITS, settings, under="10MB")
+    card = Path(as_it_is["files"]["card"]).read_text()
+    assert as_it_is["answer"]["name"] == "baseline" and as_it_is["answer"]["sha256"] in card
+    assert f"of 360 test images right, which is {as_it_is['answer']['accuracy']:.2f}%" in card
     with pytest.raises(bitmill.InputError, match="would replace"):
         minimize(EIGHT_BITS, settings | {"model": found["files"]["baseline"]})
 

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -104,11 +104,36 @@ def write_card(
     paragraphs = (
         _front_matter(usage, about, origin, scores, isinstance(network, OnnxNetwork)),
         *_introduction(file, usage, about),
-        *([f"What `bitmill minimize` has shown: {markdown_text(claim)}"] if claim else []),
+        *([_claim(claim)] if claim else []),
         *(_scores(usage.classes, scores) if usage.classes else ()),
         *(_onnx_usage(usage, about) if isinstance(network, OnnxNetwork) else _bitmill_usage(usage, shipped)),
         *_origins(about, origin, scores),
     )
+    return _write(file, paragraphs)
+
+
+def write_own_card(file: Path, classes: tuple[str, ...], claim: str, scores: Scores) -> Path:
+    """For a user's own ONNX file, which a search has tested as it is. It tells nothing of how it was made."""
+    paragraphs = (
+        f"# {markdown_text(file.name)}",
+        f"This file sorts images into {len(classes):,} classes. {_identity(file)}",
+        "It is its author's own ONNX model, which bitmill has not changed. So it is used as before, and has "
+        "the licence that it had.",
+        _claim(claim),
+        *_scores(classes, scores),
+    )
+    return _write(file, paragraphs)
+
+
+def _claim(claim: str) -> str:
+    return f"What `bitmill minimize` has shown: {markdown_text(claim)}"
+
+
+def _identity(file: Path) -> str:
+    return f"It has {file.stat().st_size:,} bytes, and its SHA-256 is `{_digest(file)}`."
+
+
+def _write(file: Path, paragraphs: Iterable[str]) -> Path:
     text = "".join(f"{each}\n\n" for each in paragraphs).encode(errors="backslashreplace")
     place = card_place(file)
     try:
@@ -163,10 +188,8 @@ def _introduction(file: Path, usage: Usage, about: dict[str, Any]) -> Iterator[s
     what = (
         f"sorts images into {len(usage.classes):,} classes" if usage.classes else "turns images into features"
     )
-    yield (
-        f"This file {what}. Its architecture is {model}, and it was exported with bitmill. "
-        f"It has {file.stat().st_size:,} bytes, and its SHA-256 is `{_digest(file)}`."
-    )
+    made = f"Its architecture is {model}, and it was exported with bitmill."
+    yield f"This file {what}. {made} {_identity(file)}"
     if usage.is_gzipped:
         yield "It is an ONNX file in plain gzip. That shrinks the download, but not the memory that it needs."
 

@@ -9,7 +9,7 @@ from bitmill import readable
 from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import BASELINE, Setting
 from bitmill.costs import DOWNLOAD_BYTES, LATENCY, MODEL_BYTES
-from bitmill.deployment.card import write_card
+from bitmill.deployment.card import write_card, write_own_card
 from bitmill.deployment.exporting import export_weights
 from bitmill.experiment.schema import Experiment
 from bitmill.labels.disagreements import write_sheet
@@ -156,7 +156,8 @@ class FileSearch(Search):
         model = "answer.onnx.gz" if cost == DOWNLOAD_BYTES.name else "answer.onnx"
         names = {"answer": "answer.yaml", "model": model, "download": "answer.onnx.gz"}
         if file.run.experiment.own_onnx:
-            return names
+            card = write_own_card(folder / model, self.request.classes, result["sentence"], file.scores())
+            return names | {"card": card.rename(folder / CARD_FILE).name}
         weights = read_weights(file.run.folder.path)
         if cost == MODEL_BYTES.name:
             names["weights"] = "answer.safetensors"
