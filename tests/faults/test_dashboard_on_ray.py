@@ -30,6 +30,13 @@ def test_it_follows_trials_side_by_side_a_killed_worker_and_the_end(page, url): 
         ray = page.get_attribute("#links a", "href")
         assert ray.startswith("http://127.0.0.1:") and page.request.get(ray).ok
         page.wait_for_function("() => document.querySelectorAll('.scatterlayer .trace').length === 2")
+        page.click(".tab:text-is('Results')")
+        assert page.inner_text(".conclusion p").startswith("No conclusion yet")
+        assert column(page, "#") == ["-", "-"] and all(
+            "by epoch 2" in each for each in column(page, "val/top1")
+        )
+        assert page.locator(".command").count() == 0
+        page.click(".tab:text-is('Runs')")
 
         os.kill(worker, signal.SIGKILL)
         trap.release()
@@ -49,3 +56,5 @@ def test_it_follows_trials_side_by_side_a_killed_worker_and_the_end(page, url): 
     page.get_by_label("Baseline").select_option(label="lr=0.0001")
     page.wait_for_selector(".pill:text-is('baseline')")
     assert page.inner_text(".conclusion p").startswith("lr=0.05 is best")
+    assert "50 validation images and 360 test images" in page.inner_text(".basis")
+    assert page.locator("th:text-is('uploaded')").count() == 0

@@ -67,6 +67,12 @@ def test_the_best_on_validation_is_said_to_be_behind_where_the_test_shows_it():
     assert shown()[0]["conclusion"].endswith("but behind kind=sound on test by more than luck.")
 
 
+def test_without_a_test_split_of_its_own_the_lead_is_judged_on_validation():
+    write_group("first", [95, 90, 99], validation="test")
+    write_group("second", [90, 91, 92], validation="test")
+    assert shown()[0]["conclusion"].endswith("not shown to be better than kind=second on validation.")
+
+
 def write_repeated():
     for epochs, scores in ((4, (95, 85)), (2, (80, 90))):
         points = [({"optimizer.lr": lr, "epochs": epochs}, [each] * 2) for lr, each in enumerate(scores, 1)]

@@ -9,9 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
-from bitmill.cli.main import app
 from bitmill.config.yaml_text import to_yaml
 from bitmill.report.analysis.index import list_runs
 from bitmill.report.dashboard.live import Live
@@ -36,22 +34,6 @@ NET = """
         return Net(nn.Flatten(), nn.LazyLinear(num_classes))
 """
 WITH_NET = TINY | {"model": "net.py:build", "epochs": 1}
-
-
-@pytest.fixture
-def type_in(monkeypatch):
-    """Runs a command line in this process, and returns its exit code."""
-
-    def run(command):
-        words = shlex.split(command)
-        with monkeypatch.context() as shell:
-            if words[0] == "cd":
-                _, folder, _, *words = words
-                shell.chdir(folder)
-            assert words[0] == "bitmill"
-            return CliRunner().invoke(app, words[1:], catch_exceptions=False).exit_code
-
-    return run
 
 
 def start(settings, words):

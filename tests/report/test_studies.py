@@ -65,7 +65,7 @@ def test_runs_are_pending_only_while_their_sweep_lives_and_are_counted_by_study(
     [first, _], _ = write_sweep(rates([80, 81], []))
     write_sweep(rates([70, 71]), name="other")
     command = "python /bin/bitmill sweep 'my file.yaml' --local"
-    change_summary(first, provenance={"attempts": [{"command": command}]})
+    change_summary(first, provenance={"attempts": [{"command": command, "started": "9999"}]})
     killed = studies()["exp"]
     assert (killed["status"], killed["counts"]) == ("unfinished", {"finished": 2, "not started": 2})
     assert (killed["left"], killed["command"]) == (None, "bitmill sweep 'my file.yaml' --local")

@@ -98,7 +98,8 @@ def minimize(
         if copy:
             copy.restore_all(home)
         search.record = MinimizeRecord.read(home)
-        options = LaunchOptions(local=local, address=address, mirror=copy, display=watch)
+        options = LaunchOptions(local=local, address=address, mirror=copy, display=watch, search=home.name)
+        search.record.launch = options.launch().of_study(home)
         with Dispatcher(options) as dispatcher, without_routine_notes(), _recording_errors(search):
             is_finished = search.run(_Trainer(search, dispatcher, options))
         if is_finished:

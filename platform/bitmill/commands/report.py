@@ -11,13 +11,13 @@ from bitmill.costs import COSTS
 from bitmill.report.analysis.comparison import compare_groups
 from bitmill.report.analysis.grid import find_grids
 from bitmill.report.analysis.index import Index
-from bitmill.report.analysis.studies import comparable_parts, find_studies, searched_runs
+from bitmill.report.analysis.studies import comparable_parts, find_studies
 from bitmill.report.render.charts import figure_name
 from bitmill.report.render.grid_table import about_grids, grid_data
 from bitmill.report.render.latex import as_latex, grids_as_latex
 from bitmill.report.render.notes import unreadable_runs
 from bitmill.report.render.page import report_page, section_data
-from bitmill.report.render.search_view import search_data, search_text, tested_settings
+from bitmill.report.render.search_view import search_data, search_text
 from bitmill.report.render.text_formats import as_csv, as_markdown, grids_as_markdown, records
 from bitmill.runs.files import replacing
 
@@ -101,17 +101,8 @@ def _grids(index: Index, metric: str | None, rows: str | None, columns: str | No
     for option, key in (("--rows", rows), ("--columns", columns)):
         if key is not None and not (isinstance(key, str) and key.strip()):
             raise InputError(f"expected one key, such as variant or optimizer.lr, got {key!r}.", option)
-    hidden = {
-        folder
-        for study in find_studies(index)
-        if study.search
-        for folder, name in searched_runs(index, study.search, list(study.index.runs)).items()
-        if name not in tested_settings(study.search) and not index.member(folder)
-    }
-    visible = index.part(each for each in index.runs if each not in hidden)
-    visible.sweeps, visible.searches = index.sweeps, index.searches
     # Without a baseline, which could bring a search's runs into a section.
-    if not (sections := compare_groups(visible, metric=metric) if comparable_parts(visible) else []):
+    if not (sections := compare_groups(index, metric=metric) if comparable_parts(index) else []):
         problem = "needs the runs of bitmill sweep or run. Those of a search make no grid."
         raise InputError(problem, "--rows" if rows else "--columns")
     found = find_grids(sections, rows, columns)

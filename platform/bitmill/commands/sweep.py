@@ -80,7 +80,7 @@ def sweep(
                     dispatcher.train_prerequisites(provisional)
                 except Interrupted as error:
                     raise Interrupted([], error.signal_number) from None
-            summaries = _sweep(policy, dispatcher)
+            summaries = _sweep(policy, dispatcher, options)
         try:
             for cost in () if dispatcher.stop.is_requested else policy.planned.measured:
                 summaries = _with_figures(cost, summaries, copy)  # Only now, since Ray has ended.
@@ -105,13 +105,13 @@ def _policy(planned: SweepPlan, options: LaunchOptions) -> SweepPolicy:
     return policy
 
 
-def _sweep(policy: SweepPolicy, dispatcher: Dispatcher) -> list[Summary]:
+def _sweep(policy: SweepPolicy, dispatcher: Dispatcher, options: LaunchOptions) -> list[Summary]:
     planned = policy.planned
     if policy.finished:
         log.info("Runs that are already finished: %d.", len(policy.finished))
     for folder in policy.finished:
         restore_best(folder, is_thorough=False)
-    policy.start()
+    policy.start(options.launch())
     left = None if planned.stops_early else planned.most_trials - len(policy.finished)
     progress = SweepProgress(planned.metric, planned.mode, left)
     if COSTS.get(planned.metric) in planned.measured:  # No trial has one yet.

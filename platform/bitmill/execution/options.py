@@ -1,6 +1,6 @@
 """Where a command trains, and who is told of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bitmill.execution.progress import ProgressDisplay, no_display
 from bitmill.runs.launch import Launch, current_launch, option_words
@@ -15,7 +15,10 @@ class LaunchOptions:
     display: ProgressDisplay = no_display
     is_in_trial: bool = False
     """Whether this is a trial of the user's own Tuner, which has the signals, and may have a twin."""
+    search: str = ""
+    """The name of the `minimize` whose runs it trains."""
 
     def launch(self) -> Launch:
         mirror = self.mirror.url if self.mirror else None
-        return current_launch(option_words(local=self.local, address=self.address, mirror=mirror))
+        hosting = option_words(local=self.local, address=self.address, mirror=mirror)
+        return replace(current_launch(hosting), search=self.search)

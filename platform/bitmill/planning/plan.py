@@ -18,7 +18,7 @@ from bitmill.experiment.schema import Experiment
 from bitmill.optim.schedules import Constant
 from bitmill.planning.dry_run import DryRun
 from bitmill.recipes.low_bit import ProbeRun
-from bitmill.runs.folder import FORMAT, RunFolder, Summary
+from bitmill.runs.folder import FORMAT, PROBES_ENDING, RunFolder, Summary
 from bitmill.runs.left_out import LEAKS, LeftOut, as_json
 from bitmill.runs.placement import Placement
 
@@ -225,7 +225,7 @@ def _for_probe(experiment: Experiment, probe: ProbeRun) -> Experiment:
     ends = ("target", "stop_at_target", "max_bytes", "patience", "stop_after_steps", "stop_after_epochs")
     return experiment.reset((*ends, "ema", "profile_steps", "checkpoints.every_epochs")).changed(
         {
-            "name": f"{experiment.name[:45]}-probes",
+            "name": f"{experiment.name[:45]}{PROBES_ENDING}",
             "low_bit": probe.low_bit,
             "epochs": probe.epochs,
             "schedule": Constant(),

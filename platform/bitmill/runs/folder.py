@@ -14,6 +14,8 @@ from bitmill.runs.files import read_json
 
 FORMAT = 1
 """The version of run folders and their checkpoints."""
+PROBES_ENDING = "-probes"
+"""Of the name under which an experiment's probe runs lie."""
 
 Status: TypeAlias = Literal["running", "interrupted", "stopped", "failed", "finished"]
 Summary: TypeAlias = dict[str, Any]

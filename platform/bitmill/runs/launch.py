@@ -31,14 +31,20 @@ class Launch:
     hosting: list[str] = field(default_factory=list)
     """Options such as `--local`, which serve any command that trains the run."""
     run_dir: str = ""
-    """Where the run lay then. If it has moved, the other paths may have moved with it."""
+    """Where the run or its study lay then. If that has moved, the other paths may have moved with it."""
+    search: str = ""
+    """The name of the `minimize` that it is a part of, however that was called."""
 
     def recorded(self, folder: RunFolder, earlier: "Launch | None") -> dict[str, Any]:
         """`earlier` is for a start from the run's own copies: only that one knows the user's files."""
         own = replace(self, run_dir=str(folder.path))
         return asdict(replace(earlier, hosting=self.hosting) if earlier else own)
 
+    def of_study(self, home: Path) -> "Launch":
+        return replace(self, run_dir=str(home))
 
+
+_ADAPTER = TypeAdapter(Launch)
 _typed: ContextVar[Launch | None] = ContextVar("typed", default=None)
 
 
@@ -80,6 +86,6 @@ def option_words(**options: str | float | bool | list[str] | None) -> list[str]:
 
 def launch_of(run: Summary) -> Launch:
     try:
-        return TypeAdapter(Launch).validate_python(run["provenance"].get("launch"))
+        return _ADAPTER.validate_python(run["provenance"].get("launch"))
     except ValidationError:
         return Launch()

@@ -12,6 +12,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from bitmill.config.errors import InputError
 from bitmill.runs.files import json_bytes, read_json, replacing, writing_to
 from bitmill.runs.folder import FORMAT, require_known_format
+from bitmill.runs.launch import Launch
 from bitmill.runs.locks import is_locked, locked
 
 MINIMIZE_FILE, SHEET_FILE = "minimize.json", "to-label.csv"
@@ -52,6 +53,8 @@ class MinimizeRecord:
     samples: dict[str, ImageSample] = field(default_factory=dict)
     """For each such hash, where the source hashes its images one by one."""
     result: dict[str, Any] | None = None
+    launch: Launch | None = None
+    """How the search of that result was started."""
 
     @classmethod
     def parse(cls, content: dict[str, Any] | None, file: Path) -> "MinimizeRecord":

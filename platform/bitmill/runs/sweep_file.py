@@ -13,6 +13,7 @@ from typing_extensions import TypedDict
 from bitmill.config.errors import InputError
 from bitmill.runs.files import json_bytes, read_json, replacing, writing_to
 from bitmill.runs.folder import FORMAT, require_known_format
+from bitmill.runs.launch import Launch
 from bitmill.runs.locks import WAIT_SECONDS, is_locked
 
 SWEEP_FILE, BEST_FILE = "sweep.json", "best.yaml"
@@ -55,6 +56,7 @@ class SweepRecord:
     """How many points a searcher is to suggest."""
     deadline: float | None = None
     """When `max_minutes` ends its command, in seconds since 1970."""
+    launch: Launch | None = None
 
     @classmethod
     def parse(cls, content: dict[str, Any] | None, file: Path) -> "SweepRecord":

@@ -12,6 +12,7 @@ from bitmill.planning.plan import Plan
 from bitmill.report.analysis.names import point_label
 from bitmill.report.analysis.ranking import with_ranks
 from bitmill.runs.folder import Metrics, RunFolder, Summary
+from bitmill.runs.launch import Launch
 from bitmill.runs.sweep_file import DamagedSweepFile, SweepRecord
 from bitmill.search.adaptive import AdaptiveSearch
 from bitmill.search.halving import Halving
@@ -92,8 +93,9 @@ class SweepPolicy(SearchPolicy):
         self._record = self.record()
         self._record.write(self.planned.home)
 
-    def start(self) -> None:
+    def start(self, launch: Launch) -> None:
         """Called when training begins."""
+        self._record = replace(self._record, launch=launch.of_study(self.planned.home))
         if (minutes := self.planned.grid.settings.max_minutes) is not None:
             self._record = replace(self._record, deadline=time.time() + 60 * minutes)
         self.write_record()

@@ -11,10 +11,12 @@ from typing import Any, TypeVar
 
 from bitmill.config.errors import InputError
 from bitmill.costs import COSTS, MODEL_BYTES
-from bitmill.report.analysis.search_result import SearchResult, is_about_file, read_search, settings_by_run
+from bitmill.report.analysis.search_result import SearchResult, read_search
+from bitmill.report.analysis.search_runs import runs_near, settings_of_runs, without_test
 from bitmill.runs.attempt import is_held
 from bitmill.runs.files import read_json
 from bitmill.runs.folder import Metrics, RunFolder, Summary, read_lines
+from bitmill.runs.launch import Launch
 from bitmill.runs.minimize_file import MINIMIZE_FILE, is_searching
 from bitmill.runs.sweep_file import SWEEP_FILE, SweepRecord, is_sweeping
 
@@ -48,6 +50,7 @@ class Sweep:
     undrawn_points: int = 0
     """Those that its searcher has yet to suggest."""
     deadline: float | None = None
+    launch: Launch | None = None
     is_locked: bool = False
     """Whether its command is at work. That of the first release took no lock."""
 
@@ -106,6 +109,7 @@ def _read_sweep(file: Path) -> Sweep | str:
         eliminated=None if record.eliminated is None else frozenset(record.eliminated),
         undrawn_points=max(0, (record.planned_points or 0) - len({*firsts.values()})),
         deadline=record.deadline,
+        launch=record.launch,
     )
 
 
@@ -138,6 +142,18 @@ class Index:
         part.runs, part.searches = {folder: self.runs[folder] for folder in folders}, {}
         part.sweeps = {sweep: self.sweeps[sweep]} if sweep else {}
         return part
+
+    def hiding_tests(self, folders: Iterable[RunFolder]) -> "Index":
+        """Without these runs' test scores, unless a sweep has shown them. It is not to be refreshed."""
+        hiding = copy.copy(self)
+        hiding.runs = self.runs | {
+            each: without_test(self.runs[each]) for each in folders if not self.member(each)
+        }
+        return hiding
+
+    def searched(self, home: Path) -> dict[RunFolder, str]:
+        """The runs of the search in this folder, each with its setting."""
+        return settings_of_runs(self.searches[home], runs_near(home, self.runs))
 
     def key(self, path: Path) -> str:
         """How the dashboard's addresses name one of its folders, or the parent of its root."""
@@ -215,18 +231,8 @@ class Index:
 
 
 def list_runs(root: Path) -> list[Summary]:
-    """Their summaries, by name and then by age. Those of an unfinished search for a file lack the test."""
+    """Their summaries, by name and then by age. Those of an unfinished search lack the test."""
     index = Index(root)
-    hidden = {
-        home / run_id
-        for home, search in index.searches.items()
-        if is_about_file(search) and search["status"] != "finished"
-        for run_id in settings_by_run(search)
-    }
-    runs = (_without_test(run) if folder.path in hidden else run for folder, run in index.runs.items())
+    homes = (home for home, search in index.searches.items() if search["status"] != "finished")
+    runs = index.hiding_tests(each for home in homes for each in index.searched(home)).runs.values()
     return sorted(runs, key=lambda summary: (summary["name"], str(summary.get("updated"))))
-
-
-def _without_test(run: Summary) -> Summary:
-    metrics = {name: each for name, each in run.get("metrics", {}).items() if not name.startswith("test/")}
-    return run | {"metrics": metrics} if "metrics" in run else run

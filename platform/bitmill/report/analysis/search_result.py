@@ -1,7 +1,9 @@
 """The parts of a search's result that the report reads, checked so that a damaged file spoils only itself."""
 
+import copy
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, NotRequired
+from typing import Annotated, Any, Literal, NotRequired, TypeVar
 
 from pydantic import Field, FiniteFloat, TypeAdapter, ValidationError
 from typing_extensions import TypedDict, TypeIs
@@ -9,8 +11,10 @@ from typing_extensions import TypedDict, TypeIs
 from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import BASELINE
 from bitmill.runs.files import read_json
+from bitmill.runs.launch import Launch
 from bitmill.runs.minimize_file import MinimizeRecord
 
+ResultT = TypeVar("ResultT", bound=Mapping[str, Any])
 _Positive = Annotated[FiniteFloat, Field(gt=0)]
 
 
@@ -89,7 +93,10 @@ class _Result(TypedDict):
     saving: FiniteFloat | None
     runs: int
     left_out: dict[str, str]
+    test_images: NotRequired[int]
+    test_groups: NotRequired[int]
     files: dict[str, str]
+    launch: NotRequired[Launch | None]
     sentence: str
     notes: list[str]
 
@@ -130,13 +137,34 @@ def settings_by_run(search: SearchResult) -> dict[str, str]:
     return named | dict.fromkeys(ids, BASELINE)
 
 
+def tested_settings(search: SearchResult) -> set[str]:
+    """Those whose test scores it has read, once it has ended. Seeing others would steer the next search."""
+    names = {row["name"] for row in search["ladder"] if row["test"]}
+    is_tested = search["status"] == "finished" and (names or search["baseline"]["accuracy"] is not None)
+    return names | {BASELINE} if is_tested else set()
+
+
+def without_open_test(search: ResultT) -> ResultT:
+    """Whoever saw a part of its test could stop the search, and try another."""
+    if search["status"] == "finished":
+        return search
+    hidden: Any = copy.deepcopy(search)
+    hidden["baseline"]["accuracy"] = None
+    for row in hidden["ladder"]:
+        row["test"] = None
+        if (collapse := row.get("collapse")) and collapse["split"] == "test":
+            row["collapse"] = None
+    return hidden
+
+
 def read_search(file: Path) -> SearchResult | str | None:
     """Or what is wrong with the file. None if it has no result yet."""
     try:
-        if (result := MinimizeRecord.parse(read_json(file), file).result) is None:
+        if (record := MinimizeRecord.parse(read_json(file), file)).result is None:
             return None
+        result = record.result | {"launch": record.launch}
         kind: Any = FileResult if result.get("claim") == "file" else MethodResult
-        return TypeAdapter[SearchResult](kind).validate_python(result)
+        return without_open_test(TypeAdapter[SearchResult](kind).validate_python(result))
     except (InputError, OSError) as error:
         return str(error)
     except ValidationError:

@@ -121,7 +121,7 @@ class Live:
         self._refresh()
         study, baseline, metric, within = map(choices.get, ("study", "baseline", "metric", "within"))
         chosen = found(self._studies, study).study if study else None
-        if chosen and chosen.search:  # A table of its runs would show their test scores.
+        if chosen and chosen.search:  # It has its own view.
             raise NotFound(study)
         index = chosen.index if chosen else self.index
         # The conclusion always has a tolerance, so the verdicts and the menu beside it get the same.

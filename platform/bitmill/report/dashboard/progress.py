@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 from bitmill import readable
 from bitmill.report.analysis.index import Index, is_number
-from bitmill.report.analysis.search_result import is_about_file, settings_by_run
-from bitmill.report.analysis.studies import Study, attempts_of, command_of
+from bitmill.report.analysis.search_result import is_about_file
+from bitmill.report.analysis.search_runs import attempts_of, command_of
+from bitmill.report.analysis.studies import Study
 from bitmill.report.analysis.sweep_state import absent_runs, eliminated_runs, member_statuses
+from bitmill.report.dashboard.run_command import Advice, study_command
 from bitmill.runs.files import read_json
 from bitmill.runs.folder import RunFolder, Summary
 
@@ -35,12 +37,17 @@ def pace_of(index: Index, folder: RunFolder) -> Pace:
     return Pace(done, left if is_number(left) else None)
 
 
-def _study_command(study: Study) -> str | None:
-    """The latest that trained one of its runs. None if only Python code has."""
-    verb = "minimize" if study.search else "sweep"
-    attempts = [each for run in study.index.runs.values() for each in attempts_of(run)]
-    attempts.sort(key=lambda each: str(each.get("started")), reverse=True)
-    return next(filter(None, (command_of(each, verb) for each in attempts)), None)
+def _advice(study: Study) -> Advice:
+    """How to continue it."""
+    if launch := study.search.get("launch") if study.search else study.sweep and study.sweep.launch:
+        command, sentence = study_command(launch, study.home), "To continue it:"
+    else:  # Earlier releases kept only each run's command line, and not where it was typed.
+        attempts = [each for run in study.index.runs.values() for each in attempts_of(run)]
+        latest = max(attempts, key=lambda each: str(each.get("started")), default={})
+        command = command_of(latest, "minimize" if study.search else "sweep")
+        sentence = "To continue it, repeat its command in the folder where it was started:"
+    otherwise = "To continue it, repeat the command or the call that started it."
+    return Advice(sentence if command else otherwise, command)
 
 
 def member_states(study: Study) -> dict[str, str]:
@@ -84,10 +91,8 @@ def _seconds_left(study: Study, waiting: int) -> float | None:
 
 def study_progress(study: Study) -> dict[str, Any]:
     sweep, search = study.sweep, study.search
-    runs, in_all = study.index.runs, None
-    if search and is_about_file(search):
-        ids, in_all = settings_by_run(search), search["estimated_seconds"]
-        runs = {folder: run for folder, run in runs.items() if folder.id in ids}
+    runs = {each: study.index.runs[each] for each in study.ladder_runs} if search else study.index.runs
+    in_all = search["estimated_seconds"] if search and is_about_file(search) else None
     counts = Counter(member_states(study).values() if sweep else (run["status"] for run in runs.values()))
     is_running, ended = "running" in counts, sum(counts[each] for each in _ENDED)
     total = counts.total() - counts["skipped"]
@@ -107,7 +112,7 @@ def study_progress(study: Study) -> dict[str, Any]:
     if left is not None and sweep and sweep.deadline:
         left = min(left, max(0, sweep.deadline - time.time()))
     how = "up to about" if sweep and sweep.stops_early else "about"
-    can_continue = study.kind != "runs" and status not in ("running", "finished")
+    advice = _advice(study) if study.kind != "runs" and status not in ("running", "finished") else Advice("")
     return {
         "key": study.key,
         "name": study.name,
@@ -121,5 +126,6 @@ def study_progress(study: Study) -> dict[str, Any]:
         "in_all": readable.duration(in_all) if in_all and status == "running" else None,
         "baseline": sweep and sweep.baseline,
         "updated": max((str(run.get("updated", "")) for run in study.index.runs.values()), default=""),
-        "command": _study_command(study) if can_continue else None,
+        "advice": advice.sentence,
+        "command": advice.command,
     }

@@ -70,8 +70,10 @@ def advice_for(folder: RunFolder, run: Summary, is_eliminated: bool = False) -> 
         return None
     cause = "Its process died. " if run["status"] == "died" else ""
     # Trained alone, it would print the test score that its search keeps hidden.
-    if launch.by == "minimize" and (command := repeated_command(folder, run)):
-        return Advice(f"{cause}To continue its search:", command)
+    if launch.search:
+        command = repeated_command(folder, run)
+        how = ":" if command else ", repeat the command or the call that started that."
+        return Advice(f"{cause}To continue its search{how}", command)
     if folder.id != run["id"]:
         return Advice(f"{cause}To continue it, first give its folder back the name {run['id']}.")
     if is_eliminated:
@@ -87,7 +89,17 @@ def advice_for(folder: RunFolder, run: Summary, is_eliminated: bool = False) -> 
 def repeated_command(folder: RunFolder, run: Summary) -> str | None:
     """What started it, which reads the user's files as they are now. None if that cannot be typed."""
     launch = launch_of(run)
-    move = _Move(launch.run_dir, folder.path)
+    return _repeated(launch, folder.path, folder.out, _name(folder, run))
+
+
+def study_command(launch: Launch, home: Path) -> str | None:
+    """The same, for the sweep or search in this folder."""
+    is_renamed = home.name != Path(launch.run_dir).name
+    return _repeated(launch, home, home.parent, [_override("name", home.name)] * is_renamed)
+
+
+def _repeated(launch: Launch, place: Path, out: Path, name: list[str]) -> str | None:
+    move = _Move(launch.run_dir, place)
     # Of a project that was copied, the files that count are those beside this run.
     file = next(filter(os.path.isfile, (move.along(launch.file), Path(launch.file))), None)
     has_moved = file != Path(launch.file) or not os.path.lexists(launch.folder)
@@ -98,8 +110,8 @@ def repeated_command(folder: RunFolder, run: Summary) -> str | None:
     if launch.by == "script":
         words = ["python", *words]
     else:
-        words = ["bitmill", launch.by, *_arguments(words, launch, move, _name(folder, run))]
-        out = folder.out.relative_to(start) if folder.out.is_relative_to(start) else folder.out
+        words = ["bitmill", launch.by, *_arguments(words, launch, move, name)]
+        out = out.relative_to(start) if out.is_relative_to(start) else out
         words += [] if out == Path("runs") else ["--out", str(out)]
     return f"cd {shlex.quote(str(start))} && {shlex.join(words)}"
 

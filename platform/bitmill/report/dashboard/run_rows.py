@@ -14,7 +14,6 @@ from bitmill.report.analysis.ranking import on_test, score
 from bitmill.report.analysis.run_costs import table_costs
 from bitmill.report.analysis.studies import Study, searched_runs
 from bitmill.report.dashboard.progress import member_states, pace_of
-from bitmill.report.render.search_view import tested_settings
 from bitmill.runs.folder import RunFolder, Summary, has_exchanged
 from bitmill.runs.used_settings import has_optimizer, used_settings
 
@@ -59,13 +58,12 @@ class RunRows:
         study, index, states = self.study, self._index, member_states(self.study)
         labels = {group.id: group.label for group in self._groups}
         searched = searched_runs(index, study.search, list(index.runs)) if study.search else {}
-        tested = tested_settings(study.search) if study.search else set()
         rows: list[tuple[RunFolder | None, dict[str, Any]]] = []
         for folder, run in index.runs.items():
             row = {"key": index.key(folder.path), "study": study.key, "label": run["name"]}
             row |= {key: run[key] for key in ("id", "name", "status", "error")}
             if run["status"] != "unreadable":
-                row |= _figures(run, hides_test=folder in searched and searched[folder] not in tested)
+                row |= _figures(run)
                 row["label"] = searched.get(folder) or labels.get(run["group"], run["name"])
                 row["done"] = pace_of(index, folder).done
                 row["is_eliminated"] = states.get(run["id"]) == "stopped early"
@@ -96,9 +94,9 @@ def as_training(row: dict[str, Any]) -> dict[str, Any]:
     return row | {part: {key: row[part].get(key) for key in kept} for part in figures}
 
 
-def _figures(run: Summary, hides_test: bool) -> dict[str, Any]:
+def _figures(run: Summary) -> dict[str, Any]:
     metric = run["metric"]
-    values = {"val": score(run, metric), "test": None if hides_test else score(run, on_test(metric))}
+    values = {"val": score(run, metric), "test": score(run, on_test(metric))}
     texts = {split: readable.metric(metric, value) for split, value in values.items()}
     # A column would sort the figures of unlike machines together.
     costs = {cost.name: cost.of(run) for cost in table_costs() if not cost.hardware}

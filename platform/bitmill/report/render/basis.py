@@ -1,12 +1,12 @@
 """What a table's scores rest on: how many images or groups, and which were left out."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from bitmill import readable
-from bitmill.report.analysis.index import is_number
 from bitmill.report.analysis.ranking import score
 from bitmill.report.analysis.section import Section
 from bitmill.report.render.remarks import score_notices
+from bitmill.runs.folder import Summary
 
 _SPLITS = {"val": "validation", "test": "test"}
 
@@ -25,13 +25,18 @@ def describe_sizes(sizes: dict[str, Size], is_one_split: bool = False) -> Iterat
         yield "The test images also served for validation, so the test scores are optimistic."
 
 
+def counted_size(runs: Iterable[Summary], split: str) -> Size | None:
+    """As the first that has counted says it, which knows of no groups."""
+    counts = (score(run, f"{split}/count") for run in runs if run["status"] != "unreadable")
+    return next(((round(each), round(each)) for each in counts if each), None)
+
+
 def _size(section: Section, split: str) -> Size | None:
     """Its runs are scored on the same images, so one that knows their groups speaks for all."""
     found = (own.get(section.metrics[split]) for each in section.groups for own in each.records.values())
     if record := next((each for each in found if each and each.groups), None):
         return record.images, record.group_count
-    counts = (score(run, f"{split}/count") for each in section.groups for run in each.runs.values())
-    return next(((round(each), round(each)) for each in counts if each and is_number(each)), None)
+    return counted_size((run for each in section.groups for run in each.runs.values()), split)
 
 
 def section_basis(section: Section) -> list[str]:

@@ -140,9 +140,9 @@ def _shortfall(section: Section, cheapest: SeedGroup, ranked: list[SeedGroup]) -
 
 def _lead(section: Section, best: SeedGroup, other: SeedGroup, name: str) -> tuple[bool, str]:
     """Whether it is shown to be ahead, and the words for it. A pair of the table is judged as there."""
-    split, lead = _judged(section, best, other)
+    (split, lead), count = _judged(section, best, other), section.setting_count
     # On validation, these two were picked out of all pairs.
-    comparisons = (count := section.setting_count) - 1 if split == "test" else count * (count - 1) // 2
+    comparisons = count - 1 if split == "test" else count * (count - 1) // 2
     if section.baseline_of(best) is other or section.baseline_of(other) is best:
         comparisons = section.comparisons
     if not (lead and lead.is_significant(comparisons)):

@@ -6,9 +6,16 @@ from typing import Any, cast
 
 from bitmill import readable
 from bitmill.config.minimize_settings import BASELINE
-from bitmill.report.analysis.search_result import LadderRow, MethodResult, SearchResult, is_about_file
+from bitmill.report.analysis.search_result import (
+    LadderRow,
+    MethodResult,
+    SearchResult,
+    is_about_file,
+    tested_settings,
+)
 from bitmill.report.analysis.studies import Study, searched_runs
-from bitmill.report.render.file_rows import baseline_on_test, describe_goal, file_notes, file_rows, files_of
+from bitmill.report.render.basis import counted_size, describe_sizes
+from bitmill.report.render.file_rows import describe_goal, file_notes, file_rows
 from bitmill.report.render.front import front_data
 from bitmill.report.render.minimize_text import describe_collapse, signed
 
@@ -30,15 +37,6 @@ def search_conclusion(search: SearchResult) -> str:
     if search["status"] == "died":
         return "No answer yet: the search was killed. The same command continues it."
     return search["sentence"]
-
-
-def tested_settings(search: SearchResult) -> set[str]:
-    """Those whose test scores the confirmation has read. Seeing any others would steer the next search."""
-    if is_about_file(search):
-        tested = {row["name"] for row in files_of(search) if row["test"]}
-        return set() if baseline_on_test(search) is None else tested | {BASELINE}
-    names = {row["name"] for row in search["ladder"] if row["test"]}
-    return names and names | {BASELINE}
 
 
 def _state(search: MethodResult, row: LadderRow) -> str:
@@ -116,7 +114,18 @@ def _notes(search: SearchResult) -> list[str]:
     ]
     if tested_settings(search) and (accuracy := search["baseline"]["accuracy"]) is not None:
         notes.append(f"The baseline scores {accuracy:.2f} on test.")
+    if search["status"] != "finished":
+        notes.append("Test scores stay hidden until the end.")
     return notes
+
+
+def _basis(study: Study, search: SearchResult) -> list[str]:
+    """What was left out is among its remarks."""
+    size = counted_size((study.index.runs[each] for each in study.ladder_runs), "val")
+    sizes = {"val": size} if size else {}
+    if images := search.get("test_images"):
+        sizes["test"] = images, search.get("test_groups", images)
+    return list(filter(None, [" ".join(describe_sizes(sizes))]))
 
 
 def _texts(study: Study, search: SearchResult) -> dict[str, Any]:
@@ -145,6 +154,7 @@ def search_data(study: Study) -> dict[str, Any]:
     return _texts(study, search) | {
         "name": study.name,
         "status": search["status"],
+        "basis": _basis(study, search),
         "stage": search.get("stage"),
         "cost": search["cost"],
         "within": search["within"],

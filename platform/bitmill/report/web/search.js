@@ -46,12 +46,13 @@ function ladderCard(search, isLive) {
   return card(
     `Lowest ${titleOf(cost)} within ${counted(within, "point")}`,
     null,
+    basisList(search.basis),
     dataTable("ladder.", columns, rows, (row) => ({ key: row.name, "data-kind": row.state })),
     notes([`A ring is the difference on validation, and a dot that on test, with a line to its bound. The dashed line is the tolerance, −${within}.`, ...search.notes]),
   );
 }
 
-function fileCard({ name, rows, front, notes: sentences }, isLive) {
+function fileCard({ name, rows, front, basis, notes: sentences }, isLive) {
   const label = ({ name, changes, runs: [run] }) => el("span.label", { title: changes }, isLive && run ? el("a", { href: linkTo(`run/${run[1]}`) }, name) : name);
   const number = (title) => ({ key: title, title, kind: "number", value: (row) => row.values[title], cell: (row) => row.texts[title] });
   const columns = [
@@ -60,7 +61,7 @@ function fileCard({ name, rows, front, notes: sentences }, isLive) {
     { key: "result", title: "result", cell: (row) => row.result && pill(row.result, row.state) },
   ];
   const table = dataTable("ladder.", columns, rows, (row) => ({ key: row.name, "data-kind": row.state }));
-  return card(`The ${front.goal}`, null, front.panels.length > 0 && el(".front", {}, frontView(name, front)), el(".compact", {}, table), notes(sentences));
+  return card(`The ${front.goal}`, null, basisList(basis), front.panels.length > 0 && el(".front", {}, frontView(name, front)), el(".compact", {}, table), notes(sentences));
 }
 
 function searchView(search, isLive) {

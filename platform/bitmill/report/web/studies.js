@@ -112,12 +112,9 @@ function studyView(listing) {
   const tab = (name, text) =>
     el("button.tab", { key: name, "aria-pressed": showsRuns === (name === "runs"), onclick: () => address.set({ tab: name }) }, text);
   const results = () => (search ? searchView(search, true) : resultsView(askComparison({ study: study.key }), study));
-  const isUnfinished = study.kind !== "runs" && !["running", "finished"].includes(study.status);
   return [
     el(".heading", {}, el(".title", {}, el("h1", {}, study.name), pill(study.status), studyBar(study)), studyFacts(study), trainingNow(rows)),
-    study.command
-      ? commandBox("To continue it, repeat its command in the folder where it was started:", study.command)
-      : alerts("notice", [isUnfinished && "To continue it, repeat the command or the call that started it."]),
+    study.command ? commandBox(study.advice, study.command) : alerts("notice", [study.advice]),
     el(".tabs", {}, tab("", "Results"), tab("runs", "Runs")),
     showsRuns ? runsView(listing) : results(),
   ];

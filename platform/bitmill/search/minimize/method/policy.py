@@ -110,6 +110,7 @@ class MethodPolicy(SearchPolicy):
     def observe(self, candidate: Candidate, has_failed: bool) -> None:
         if has_failed and not self.error_of(Trial(**candidate.config or {})):
             self.obstacle = self.obstacle or candidate.plan
+        self.on_step()  # The runs that waited for this one have ids now.
 
     def result(self, outcome: Callable[[Plan], Summary]) -> list[Summary]:
         """The failed runs that ended the command, if any did."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from bitmill.config.minimize_settings import BASELINE
 from bitmill.report.analysis.ranking import on_test, score
+from bitmill.report.analysis.search_result import without_open_test
 from bitmill.report.render.minimize_text import conclusion, remarks
 from bitmill.runs.left_out import as_json
 from bitmill.runs.minimize_file import count_confirmations
@@ -101,6 +102,7 @@ def describe_result(policy: MethodPolicy, status: str) -> dict[str, Any]:
         for name in (BASELINE, *([answer["name"]] if answer else []))
     }
     said = notices(planned.request, summaries)
+    result = without_open_test(result)
     return result | {"sentence": conclusion(result), "notes": [*remarks(result), *caveats, *said]}
 
 
