@@ -75,6 +75,15 @@ def test_a_run_refers_to_its_photos_and_only_those_are_shown():
         thumbnail = Image.open(io.BytesIO(base64.b64decode(each["thumbnail"].partition(",")[2])))
         assert np.array_equal(thumbnail, Image.open(file)) and each["label"] == file.parent.name
 
+    for name in ("photos", "runs"):
+        os.renames(name, f"moved/{name}")
+    moved = pictures({"run_dir": Path("moved/runs/tiny", summary["id"])})["mistakes"]
+    assert [each["file"] for each in moved if "thumbnail" in each] == [
+        str(Path.cwd() / "moved" / each.relative_to(Path.cwd())) for each in files
+    ]
+    for name in ("photos", "runs"):
+        os.renames(f"moved/{name}", name)
+
     files[0].unlink()
     files[1].write_bytes(files[1].read_bytes()[:-1] + b"!")
     written, private = json.loads(details.read_text()), save("private.png").absolute()

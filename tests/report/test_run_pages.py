@@ -51,7 +51,8 @@ def test_settings_without_a_part_in_the_result_are_neither_shown_nor_listed():
     binary = train(recipe="binarized", model="cnn", stop_after_steps=1)
     old = shutil.copytree(next(RELEASED.glob("rounded/*")), "old/rounded/run")
     shown = [dict(page_of(each)["settings"]) for each in (trained["run_dir"], rounded["run_dir"], old)]
-    assert shown[0]["optimizer.lr"] == "0.05" and "distillation.weight" not in shown[0]
+    assert shown[0]["optimizer.lr"] == "0.05"
+    assert not shown[0].keys() & {"distillation.weight", "data.augment.strong_views.strength"}
     for each in shown[1:]:
         assert "recipe.bits" in each and not each.keys() & {"optimizer.lr", "epochs", "data.augment.flip"}
     as_given = dict(page_of(scored["run_dir"])["settings"])

@@ -230,6 +230,8 @@ class Experiment(Settings):
     def unused_keys(self) -> list[str]:
         """The settings and blocks that have no part in its result, as `counted` spells them."""
         keys = [*self.recipe.ignored_keys, *self.all_idle_keys()]
+        if type(self.recipe) is Supervised and not self.data.augment.strong_share:
+            keys.append("data.augment.strong_views")
         if not self.is_trained:  # Only `epochs: 0` says what it is.
             return ["recipe", *(key for key in keys if key != "epochs")]
         return [re.sub(r"^low_bit\.", f"{self.low_bit_key}.", key) for key in keys]

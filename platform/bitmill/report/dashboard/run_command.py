@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 from bitmill.config import yaml_text
 from bitmill.config.errors import InputError
 from bitmill.config.nodes import interpret, plain
+from bitmill.report.dashboard.moves import Move
 from bitmill.runs.files import read_json
 from bitmill.runs.folder import RunFolder, Summary
 from bitmill.runs.launch import Launch, launch_of
@@ -35,28 +36,6 @@ _AFTER_MENDING = {
 class Advice(NamedTuple):
     sentence: str
     command: str | None = None
-
-
-class _Move(NamedTuple):
-    """Of a run's folder. It may have stayed where it was."""
-
-    before: str
-    now: Path
-
-    def along(self, path: str) -> Path:
-        """Where that path is, if it has moved with the run."""
-        return Path(os.path.normpath(self.now / os.path.relpath(path or "/", self.before or self.now)))
-
-    def mended(self, value: Any) -> Any:
-        """A setting that names paths which are gone, with those that took their place."""
-        if isinstance(value, list):
-            return list(map(self.mended, value))
-        if not (isinstance(value, str) and value.startswith("/")):
-            return value
-        stem, ending, function = value.partition(".py:")
-        path = stem + ending[:-1]
-        is_moved = not os.path.lexists(path) and os.path.lexists(self.along(path))
-        return f"{self.along(path)}{ending[-1:]}{function}" if is_moved else value
 
 
 def advice_for(folder: RunFolder, run: Summary, is_eliminated: bool = False) -> Advice | None:
@@ -99,7 +78,7 @@ def study_command(launch: Launch, home: Path) -> str | None:
 
 
 def _repeated(launch: Launch, place: Path, out: Path, name: list[str]) -> str | None:
-    move = _Move(launch.run_dir, place)
+    move = Move(launch.run_dir, place)
     # Of a project that was copied, the files that count are those beside this run.
     file = next(filter(os.path.isfile, (move.along(launch.file), Path(launch.file))), None)
     has_moved = file != Path(launch.file) or not os.path.lexists(launch.folder)
@@ -116,7 +95,7 @@ def _repeated(launch: Launch, place: Path, out: Path, name: list[str]) -> str | 
     return f"cd {shlex.quote(str(start))} && {shlex.join(words)}"
 
 
-def _arguments(words: list[str], launch: Launch, move: _Move, name: list[str]) -> Iterator[str]:
+def _arguments(words: list[str], launch: Launch, move: Move, name: list[str]) -> Iterator[str]:
     experiment, *others = words
     yield move.mended(experiment)
     for key, equals, value in (each.partition("=") for each in others):
@@ -142,7 +121,7 @@ def _moved_paths(folder: RunFolder) -> Iterator[str]:
             yield _override(".".join(key), mended)
 
     with suppress(InputError, OSError):
-        move = _Move(str((read_json(folder.summary_file) or {}).get("run_dir", "")), folder.path)
+        move = Move(str((read_json(folder.summary_file) or {}).get("run_dir", "")), folder.path)
         if move.before != str(folder.path):
             yield from changes(plain(yaml_text.read_file(folder.path / "experiment.yaml")))
 

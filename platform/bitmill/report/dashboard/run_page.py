@@ -55,7 +55,9 @@ def run_page(index: Index, folder: RunFolder, shows_test: bool) -> dict[str, Any
             "source": describe_source(run, shows_test),
             "labels": describe_labels(run),
             "settings": [
-                [key, readable.setting(each)] for key, each in used_settings(run).items() if each is not None
+                [key, readable.setting(each)]
+                for key, each in used_settings(run).items()
+                if each not in (None, {}, [])
             ],
             "layers": [str(each) for each in layers] if isinstance(layers, list) else [],
             "bytes": [

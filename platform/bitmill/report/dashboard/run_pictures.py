@@ -12,8 +12,10 @@ from typing import Any
 from bitmill.costs import MODEL_BYTES
 from bitmill.data.pictures.decode import BadImage, decode
 from bitmill.data.pictures.thumbnail import THUMBNAIL_SIDE, thumbnail
+from bitmill.report.dashboard.moves import Move
 from bitmill.runs.details_file import Cells, Details, Mistake, Photo
 from bitmill.runs.folder import Summary
+from bitmill.runs.launch import launch_of
 
 _MOST_CLASSES, _MOST_MISTAKES = 32, 12
 _THUMBNAIL = re.compile(r"data:image/(png|jpeg);base64,[A-Za-z0-9+/=]*")
@@ -21,6 +23,7 @@ _CHANGED = {"absence": "The photo has changed since"}
 
 
 def run_pictures(run: Summary, details: Details) -> dict[str, Any]:
+    move = Move(launch_of(run).run_dir, Path(run["run_dir"]))
     classes = details.get("classes", [])
 
     def name(label: int) -> str:
@@ -34,7 +37,7 @@ def run_pictures(run: Summary, details: Details) -> dict[str, Any]:
         "mistakes": [
             {"image": each["image"], "probability": each["probability"]}
             | {"label": name(each["label"]), "predicted": name(each["predicted"])}
-            | _picture(each)
+            | _picture(each, move)
             for each in details.get("mistakes", ())[:_MOST_MISTAKES]
             if 0 <= each["probability"] <= 1
         ],
@@ -74,9 +77,10 @@ def _why_no_confusion(run: Summary, details: Details) -> str | None:
     return "Its details.json is missing or damaged. bitmill eval with --per-class prints the matrix."
 
 
-def _picture(mistake: Mistake) -> dict[str, str]:
+def _picture(mistake: Mistake, move: Move) -> dict[str, str]:
     if photo := mistake.get("photo"):
-        return {"file": photo["file"]} | _shown(photo)
+        file = move.mended(photo["file"])
+        return {"file": file} | _shown(photo | {"file": file})
     if _THUMBNAIL.fullmatch(mistake.get("thumbnail", "")):
         return {"thumbnail": mistake["thumbnail"]}
     return {"absence": f"Validation image {mistake['image']}"}
