@@ -58,6 +58,9 @@ def test_settings_without_a_part_in_the_result_are_neither_shown_nor_listed():
     as_given = dict(page_of(scored["run_dir"])["settings"])
     assert as_given["epochs"] == "0" and "recipe.mixup" not in as_given
     assert "recipe.order_seed" in binary["settings"].keys() - dict(page_of(binary["run_dir"])["settings"])
+    [section] = Live(Path("runs")).comparison({})["sections"]
+    place, rows = section["settings"]["headers"].index("optimizer.lr"), section["settings"]["rows"]
+    assert [row[place] for row in rows if "post-training" in row[0]] == [""]
     listed = Live(Path("runs")).runs()["settings"]["study/tiny"]
     assert "optimizer.lr" not in listed["shared"] | listed["own"][rounded["group"]]
     assert listed["own"][trained["group"]]["optimizer.lr"] == 0.05

@@ -19,6 +19,7 @@ from bitmill.report.render.conclusion import conclude, describe_saving
 from bitmill.report.render.effects import effects_data
 from bitmill.report.render.notes import chart_note, section_notes, section_remarks
 from bitmill.report.render.table import results_table, settings_table
+from bitmill.runs.used_settings import used_settings
 
 _SCRIPTS = ("dom", "address", "filter", "table", "plot", "charts", "effects", "comparison", "front", "search")
 """Those of both the report and the dashboard."""
@@ -70,7 +71,7 @@ def _group_data(section: Section, group: SeedGroup, colour: str) -> dict[str, An
 def section_data(section: Section, cost: str = "") -> dict[str, Any]:
     """`cost` is the one whose saving the conclusion states."""
     colours, found = charts.coloured_groups(section), conclude(section, cost)
-    shared = shared_settings([group.settings for group in section.groups])
+    shared = shared_settings([used_settings(group.first) for group in section.groups])
     return {
         "title": section.title,
         "study": section.study,

@@ -10,6 +10,7 @@ from bitmill.report.analysis.run_costs import seeds_at_target
 from bitmill.report.analysis.section import Section
 from bitmill.report.render.notes import SEEDS_ONLY, STRAY
 from bitmill.report.render.source_scores import source_means, source_metrics
+from bitmill.runs.used_settings import used_settings
 from bitmill.stats.seeds import Estimate
 
 _IN_WORDS = ("setting", "compared with", "val verdict", "test verdict", "target", "note")
@@ -102,8 +103,9 @@ def results_table(section: Section) -> Table:
 
 
 def settings_table(section: Section) -> Table:
-    settings = [group.settings for group in section.groups]
-    keys = differing_keys(settings)
+    settings = [used_settings(group.first) for group in section.groups]
+    differing = differing_keys([group.settings for group in section.groups])
+    keys = [key for key in differing if any(key in own for own in settings)]
     rows = [
         [group.label, *("" if own.get(key) is None else readable.setting(own[key]) for key in keys)]
         for group, own in zip(section.groups, settings, strict=True)

@@ -123,7 +123,8 @@ function chartCards(section, key) {
 function sectionView(section, place, live) {
   const key = place ? `${place + 1}.` : "";
   const all = settingRows(section);
-  const rows = filtered(all, address.get(`${key}only`), ({ texts, settings }) => [settings, section.shared_settings, { setting: texts.setting, note: texts.note }]);
+  const fieldsOf = ({ texts, settings }) => [settings, section.shared_settings, { setting: texts.setting, note: texts.note }];
+  const rows = filtered(all, address.get(`${key}only`), fieldsOf);
   const columns = resultColumns(section, Boolean(live));
   const about = ({ group, texts }) => ({ key: group?.id ?? texts.setting, "data-kind": group && (group.id === section.cheapest ? "answer" : group.competes ? null : "stray") });
   const hasFilter = all.length >= FEWEST_FILTERED_ROWS || address.get(`${key}only`);
@@ -137,7 +138,7 @@ function sectionView(section, place, live) {
       [live?.tableMenus(section), hasFilter && filterBox(`${key}only`)],
       basisList(section.basis),
       dataTable(`${key}results.`, columns, rows, about),
-      !rows.length && el("p.empty", {}, "No setting fits the filter."),
+      !rows.length && noneFitting("setting", all, address.get(`${key}only`), fieldsOf),
       notes(section.notes.filter((each) => !section.basis.includes(each))),
       alerts("warning", section.remarks.slice(0, PAGE_ROWS)),
     ),
