@@ -10,7 +10,7 @@ from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache, cached_property
 from queue import SimpleQueue
 from typing import Any
@@ -30,6 +30,9 @@ _CALL_BYTES = 2**20
 # The messages that wait at a shard for earlier users' may be as long as this many float32 copies of their
 # bucket. With more shards it is one for each, or else only a few nodes' links would be busy at a time.
 _WAITING_COPIES, _LEAST_WAITING_BYTES = 4, 2**24
+# Ray asks for a long reply over the connection that carries the messages. On a slow link, that request would
+# wait behind all of them, and the other direction would lie idle.
+_UPLOADS_AT_ONCE = 1
 
 
 @cache
@@ -56,6 +59,7 @@ class ActorServer(Server):
         self._actors, self.shards = actors, len(actors)
         self._unsent, self._unsent_bytes = defaultdict[int, dict[int, Payload]](dict), Counter[int]()
         self._lanes = defaultdict[int, asyncio.Lock](asyncio.Lock)
+        self._uploads = [asyncio.Semaphore(_UPLOADS_AT_ONCE) for _ in actors]
         self._answers, self._calls = SimpleQueue[tuple[int, Future[Reply | None]]](), 0
 
     @cached_property
@@ -95,13 +99,15 @@ class ActorServer(Server):
         self, bucket: int, turn: int, messages: dict[int, Payload], after: int, is_last: bool
     ) -> Reply | None:
         """Once the shard has added `after` users' messages."""
-        actor = self._actors[self.layout.buckets[bucket].shard]
+        actor = self._actors[shard := self.layout.buckets[bucket].shard]
         async with self._lanes[bucket]:
             if after > 0:
                 await actor.queue.remote(bucket, turn, list(messages), after)
             # A shard reads arrays where they lie in the object store, and would copy bytes.
             arrays = {user: np.frombuffer(each, np.uint8) for user, each in messages.items()}
-            reply = await actor.add.remote(bucket, turn, arrays)
+            is_long = sum(map(len, messages.values())) >= _CALL_BYTES
+            async with self._uploads[shard] if is_long else nullcontext():
+                reply = await actor.add.remote(bucket, turn, arrays)
         if not is_last:
             return None
         reply = reply or await actor.reply.remote(bucket, turn)
