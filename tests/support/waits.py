@@ -9,6 +9,8 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from bitmill.compression.codec import Uncompressed
+from bitmill.compression.codecs.randomk import RandomK
 from bitmill.compression.codecs.stc import Stc
 from bitmill.compression.codecs.topk import TopK
 from bitmill.compression.feedback import encode_update
@@ -92,6 +94,12 @@ def _distillation(device):
     return partial(teacher.loss, *(torch.zeros(shape, device=device) for shape in ((), (2, 3, 8, 8), (2, 3))))
 
 
+def _reply(codec, device):
+    message_format = Scheme(((300,), (20, 10), (50,)), codec, users=1, bypass_size=100).rounds[0].up
+    message = message_format.encode(normal(message_format.size))
+    return partial(message_format.add_decoded, message, 1.0, torch.zeros(message_format.size, device=device))
+
+
 def _message(codec, rule, device):
     scheme = Scheme(((300,), (20, 10), (50,)), codec, users=1, error_feedback=rule)
     update = torch.tensor(normal(scheme.size), device=device)
@@ -105,6 +113,9 @@ WITHOUT_WAITS = {
     "strong views": partial(_augmentation, Augment(strong_share=0.8)),
     "two views": partial(_augmentation, Views()),
     "distillation": _distillation,
+    "plain reply": partial(_reply, Uncompressed()),
+    "topk reply": partial(_reply, TopK(ratio=10)),
+    "randomk reply": partial(_reply, RandomK()),
 }
 SPARSE_MESSAGES = {
     "topk-dgc": partial(_message, TopK(ratio=10), "dgc"),

@@ -11,7 +11,7 @@ META = torch.device("meta")
 
 
 @pytest.mark.parametrize("name", WITHOUT_WAITS)
-def test_augmentation_and_distillation_never_wait(name):
+def test_augmenting_distilling_and_decoding_never_wait(name):
     step = WITHOUT_WAITS[name](META)
     with recorded_waits() as waits:
         step()

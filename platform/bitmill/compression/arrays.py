@@ -24,9 +24,15 @@ def to_host(array: Array) -> Vector:
     return array if isinstance(array, np.ndarray) else array.cpu().numpy()
 
 
-def beside(array: Array, values: Vector) -> Array:
+def beside(array: Array, values: NDArray[Any]) -> Array:
     """`values` on the device of `array`."""
-    return values if isinstance(array, np.ndarray) else array.new_tensor(values)
+    if isinstance(array, np.ndarray):
+        return values
+    import torch  # A server has only NumPy's arrays, and never pays for this import.
+
+    tensor = torch.tensor(values.astype(np.int64) if values.dtype == np.uint32 else values)
+    # From pinned memory, since any other copy waits for all the work that the GPU has queued.
+    return (tensor.pin_memory() if array.is_cuda else tensor).to(array.device, non_blocking=True)
 
 
 def zeros_beside(array: Array, size: int) -> Array:

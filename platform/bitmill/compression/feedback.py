@@ -6,6 +6,8 @@ A user's state is flat. With `d` its update and `Q` the codec:
 - EF21 (Richtarik and others): the estimate `g`. It sends `q = Q(d - g)`, and adds `q` to `g`.
 - DGC (Lin and others, arXiv 1712.01887): the residual `v`, then the velocity `u`. With `u = m u + d`
   and `v += u`, it sends `Q(v)`, takes that from `v`, and zeroes `u` where it sent something.
+
+With `two_phase`, the server keeps a classic residual under all three.
 """
 
 from bitmill.compression.arrays import Array, zeros_beside

@@ -5,7 +5,8 @@
     model.register_comm_hook(compression, compression_hook)
 
 Every rank is a user, gathers all users' messages, and averages them as the server would. A thread does
-that for one bucket after another, while the backward pass goes on.
+that for one bucket after another, while the backward pass goes on. Residuals take twice their size in memory,
+since they change only when the whole step has succeeded.
 """
 
 from concurrent import futures

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from bitmill.compression.arrays import Array, Payload, beside, float_bytes, to_host
 from bitmill.compression.codec import Codec, read_floats
-from bitmill.compression.kernels import cpu_kernels
+from bitmill.compression.kernels import cpu_kernels, kernels_for
 from bitmill.data import keyed
 
 _KEY_BYTES = 8
@@ -37,7 +37,7 @@ class RandomK(Codec):
         return _KEY_BYTES + 4 * self._kept(size)
 
     def encode_flat(self, gradient: Array, key: int) -> bytes:
-        values = to_host(gradient[self._positions(len(gradient), key)])
+        values = to_host(gradient[beside(gradient, self._positions(len(gradient), key))])
         return key.to_bytes(_KEY_BYTES, "little") + float_bytes(values)
 
     def add_decoded(self, payload: Payload, weight: float, total: Array) -> None:
@@ -45,7 +45,7 @@ class RandomK(Codec):
         positions = self._positions(size, int.from_bytes(payload[:_KEY_BYTES], "little"))
         values = read_floats(payload[_KEY_BYTES:], kept, "values")
         factor = weight if self.unbiased is False else weight * size / kept
-        total[positions] += beside(total, values * factor)
+        kernels_for(total).add_entries(positions, values * factor, total)
 
     def why_not_contractive(self, size: int) -> str | None:
         is_safe = self.unbiased is False or size < 2 * self._kept(size)

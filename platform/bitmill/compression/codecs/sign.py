@@ -18,7 +18,8 @@ class Sign(Codec):
     name: ClassVar[str] = "sign"
 
     form: Literal["scaled", "plain", "vote"] = "scaled"
-    """`plain` and `vote` send no scale, and need a far smaller learning rate."""
+    """`plain` and `vote` send no scale, and need a far smaller learning rate. A vote breaks a tie at
+    random, or replies 0 if it is ternary."""
     segment: NonNegativeInt = 0
     """How many entries share a scale. 0 is the whole tensor."""
     ternary: bool = False

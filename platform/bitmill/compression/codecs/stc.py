@@ -13,7 +13,10 @@ from bitmill.compression.kernels import cpu_kernels, packed_bytes
 
 
 class Stc(Sparsifier):
-    """The entries of largest magnitude, as their mean magnitude, their signs and their coded gaps."""
+    """The entries of largest magnitude, as their mean magnitude, their signs and their coded gaps.
+
+    A kept zero is sent as positive.
+    """
 
     name: ClassVar[str] = "stc"
     wants_feedback: ClassVar[bool] = True

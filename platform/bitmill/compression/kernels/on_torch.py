@@ -1,14 +1,12 @@
 """The kernels in torch's operations, for a GPU. Their numba namesakes say what each does."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from bitmill.compression.arrays import Payload, Vector
+from bitmill.compression.arrays import Payload, Vector, beside
 from bitmill.compression.kernels import level_width, packed_bytes
 from bitmill.compression.kernels.noise import MULTIPLIERS, halves
 
@@ -16,22 +14,16 @@ _WORD = 0xFFFFFFFF
 _SCORES_AT_ONCE = 2**24
 
 
-def _put(values: NDArray[Any], beside: Tensor) -> Tensor:
-    """From pinned memory, since any other copy waits for all the work that the GPU has queued."""
-    tensor = torch.tensor(values.astype(np.int64) if values.dtype == np.uint32 else values)
-    return (tensor.pin_memory() if beside.is_cuda else tensor).to(beside.device, non_blocking=True)
-
-
 def _segments(gradient: Tensor, segment: int) -> Tensor:
     return functional.pad(gradient, (0, -len(gradient) % segment)).view(-1, segment)
 
 
-def _by_entry(scales: Vector, segment: int, beside: Tensor) -> Tensor:
-    return _put(scales, beside).repeat_interleave(segment)[: len(beside)]
+def _by_entry(scales: Vector, segment: int, like: Tensor) -> Tensor:
+    return beside(like, scales).repeat_interleave(segment)[: len(like)]
 
 
-def _places(count: int, beside: Tensor) -> Tensor:
-    return torch.arange(count, dtype=torch.uint8, device=beside.device)
+def _places(count: int, like: Tensor) -> Tensor:
+    return torch.arange(count, dtype=torch.uint8, device=like.device)
 
 
 def _pack(codes: Tensor, width: int) -> bytes:
@@ -39,18 +31,18 @@ def _pack(codes: Tensor, width: int) -> bytes:
     return (_segments(bits, 8) << _places(8, codes)).sum(1, dtype=torch.uint8).cpu().numpy().tobytes()
 
 
-def _unpack(payload: Payload, width: int, beside: Tensor) -> Tensor:
-    octets = _put(np.frombuffer(payload, np.uint8, packed_bytes(len(beside), width)), beside)
-    bits = (octets[:, None] >> _places(8, beside) & 1).flatten()[: len(beside) * width].view(-1, width)
+def _unpack(payload: Payload, width: int, like: Tensor) -> Tensor:
+    octets = beside(like, np.frombuffer(payload, np.uint8, packed_bytes(len(like), width)))
+    bits = (octets[:, None] >> _places(8, like) & 1).flatten()[: len(like) * width].view(-1, width)
     codes = bits[:, 0].int()
     for place in range(1, width):
         codes |= bits[:, place].int() << place
     return codes
 
 
-def _noise(key: int, beside: Tensor) -> Tensor:
+def _noise(key: int, like: Tensor) -> Tensor:
     low_key, high_key = halves(key)
-    bits = torch.arange(low_key, low_key + len(beside), device=beside.device) & _WORD
+    bits = torch.arange(low_key, low_key + len(like), device=like.device) & _WORD
     bits = (bits ^ bits >> 16) * MULTIPLIERS[0] & _WORD
     bits = (bits ^ bits >> 15 ^ high_key) * (MULTIPLIERS[1] - 2**32) & _WORD  # Within int64.
     return (bits >> 8).float() * 2.0**-24
@@ -101,7 +93,9 @@ def largest(gradient: Tensor, count: int) -> tuple[NDArray[np.int64], Vector]:
 
 
 def add_entries(positions: NDArray[np.int64], values: Vector, total: Tensor) -> None:
-    total[_put(positions, total)] += _put(values, total)  # CUDA's `index_add_` would drop subnormal values.
+    total[beside(total, positions)] += beside(
+        total, values
+    )  # CUDA's `index_add_` would drop subnormal values.
 
 
 def clear_where_sent(values: Tensor, sent: Tensor) -> None:
@@ -111,7 +105,7 @@ def clear_where_sent(values: Tensor, sent: Tensor) -> None:
 def choose_codewords(
     gradient: Tensor, rows: NDArray[np.float32], draws: Vector | None
 ) -> tuple[NDArray[np.uint32], Vector]:
-    columns, at_once = _put(rows, gradient).T, max(1, _SCORES_AT_ONCE // len(rows))
+    columns, at_once = beside(gradient, rows).T, max(1, _SCORES_AT_ONCE // len(rows))
     indices, coefficients = [], []
     for place, segments in enumerate(_segments(gradient, rows.shape[1]).split(at_once)):
         scores = segments @ columns
@@ -120,7 +114,7 @@ def choose_codewords(
             coefficients.append(scores.gather(1, chosen))
         else:
             running = scores.abs().double().cumsum(1)
-            total, own_draws = running[:, -1:], _put(draws[place * at_once :][:at_once, None], gradient)
+            total, own_draws = running[:, -1:], beside(gradient, draws[place * at_once :][:at_once, None])
             chosen = (running <= own_draws * total).sum(1, keepdim=True).clamp_(max=len(rows) - 1) * (
                 total > 0
             )
@@ -133,5 +127,5 @@ def choose_codewords(
 def add_codewords(
     indices: NDArray[np.uint32], coefficients: Vector, codebook: NDArray[np.float32], total: Tensor
 ) -> None:
-    segments = _put(codebook, total)[_put(indices, total)] * _put(coefficients, total)[:, None]
+    segments = beside(total, codebook)[beside(total, indices)] * beside(total, coefficients)[:, None]
     total += segments.flatten()[: len(total)]
