@@ -1,4 +1,4 @@
-"""`bytes/down` of federated rounds counts all that a client needs to have the server's weights."""
+"""`bytes/down` counts all that a client needs to have the server's weights."""
 
 from dataclasses import replace
 
@@ -13,7 +13,7 @@ from bitmill.runs.folder import run_id
 from bitmill.training.replicas.federated.replica import FederatedReplica
 from bitmill.training.replicas.federated.weights import GlobalWeights
 from bitmill.weights.learners import build_learner
-from support.experiments import TINY, settings_of, small_recipe, train, write
+from support.experiments import TINY, checkpoint, settings_of, small_recipe, train, write
 
 STC = {"compressor": {"name": "stc", "ratio": 20}, "two_phase": True}
 OWN_GENERATOR = """
@@ -22,6 +22,7 @@ OWN_GENERATOR = """
     def build():
         layer = torch.nn.Linear(64, 10)
         layer.weight.data = torch.tensor(np.random.default_rng().normal(0, 0.1, (10, 64))).float()
+        layer.register_buffer("mask", layer.weight > 0)
         return torch.nn.Sequential(torch.nn.Flatten(), layer)
 """
 
@@ -43,13 +44,13 @@ def state_of(learner):
 class Parts:
     """A learner's tensors, by how they travel."""
 
-    def __init__(self, learner):
+    def __init__(self, learner, starts_from_seed=True):
         weights, saved = GlobalWeights(learner), learner.state_dict(keep_vars=True).values()
         self.shapes, self.trained, self.averaged = weights.shapes, weights.parameters, weights._averaged()
         changing = {*self.trained, *self.averaged}
         self.frozen = [each for each in saved if each.is_floating_point() and each not in changing]
         flags = [each for each in saved if not each.is_floating_point()]
-        self.calibrated = flags if learner.low_bit.calibration_batches else []
+        self.calibrated = flags if learner.low_bit.calibration_batches or not starts_from_seed else []
 
 
 def size_of(tensors):
@@ -75,7 +76,7 @@ class Client:
 
     def build(self, seed):
         self.learner = build_learner(self.experiment.changed({"seed": seed}), self.data, to_train=True)
-        self.parts = Parts(self.learner)
+        self.parts = Parts(self.learner, self.experiment.starts_from_seed)
 
     def join(self, content):
         self.build(self.experiment.seed + 1)  # Only for the shapes.
@@ -115,7 +116,8 @@ class Client:
 
 def downloads_of(replica, steps, since):
     """By name, what the server could send to a user who last took part in that round."""
-    parts, missed = Parts(replica.learner), b"".join(each for at, each in steps.items() if at >= (since or 0))
+    parts = Parts(replica.learner, replica.experiment.starts_from_seed)
+    missed = b"".join(each for at, each in steps.items() if at >= (since or 0))
     latest = {"weights": as_bytes(parts.trained), "steps": missed}  # The first wins a tie.
     latest = {name: as_bytes(parts.averaged) + each for name, each in latest.items()}
     if since is not None:
@@ -188,16 +190,33 @@ def test_a_plug_ins_weights_are_sent_whole_since_no_seed_need_give_them(monkeypa
 
 def test_only_runs_whose_count_has_changed_have_a_new_id():
     def is_seeded_and_new(exchange, **more):
-        experiment = settings_of(TINY | federated(exchange, **more))
+        settings = {"exchange": exchange} | more if "name" in exchange else federated(exchange, **more)
+        experiment = settings_of(TINY | settings)
         earlier = run_id({"loop": 1, "data": "", "settings": experiment.identity()})
         return experiment.starts_from_seed, experiment.id("") != earlier
 
     published = {"model": {"name": "timm/resnet18", "pretrained": True}}
     assert is_seeded_and_new({}) == is_seeded_and_new({}, model="timm/resnet18") == (True, True)
-    assert is_seeded_and_new(STC, **published) == (False, False)
-    assert is_seeded_and_new(STC, model="timm/resnet18.a1_in1k") == (False, False)
-    assert is_seeded_and_new(HSQ, **published) == (False, True)
-    assert is_seeded_and_new({}, recipe="quantized", **published) == (False, True)
+    assert is_seeded_and_new(STC, **published) == (False, True)
+    server = {"name": "parameter-server", "users": 2}
+    assert is_seeded_and_new(server) == (True, False)
+    assert is_seeded_and_new(server | HSQ) == is_seeded_and_new(server, recipe="quantized") == (True, True)
+    assert is_seeded_and_new(server, model="timm/resnet18.a1_in1k") == (False, True)
+    assert is_seeded_and_new({"name": "allreduce", "users": 2}, **published) == (False, False)
+
+
+@pytest.mark.parametrize("name", ["parameter-server", "ring"])
+def test_users_who_send_gradients_first_download_what_no_seed_gives(name):
+    start = train("start", epochs=1, **CNN)
+    weight_bytes = size_of(checkpoint(start)["weights"].values())
+    settings = CNN | {"exchange": {"name": name, "users": 3, "compressor": "topk"}, "epochs": 2}
+    seeded = train(**settings)["metrics"]["bytes/down"]
+    settings["init_from"] = start["run_dir"]
+    train(**settings, stop_after_steps=1)
+    assert train(**settings)["metrics"]["bytes/down"] == seeded + 3 * weight_bytes
+    found = bitmill.check(TINY | settings)
+    foretold = found["steps"] * found["bytes_per_step"]["bytes/down"]
+    assert foretold == pytest.approx(seeded + 3 * weight_bytes, rel=0.001)
 
 
 @pytest.mark.parametrize(
@@ -211,9 +230,8 @@ def test_the_expected_download_is_the_mean_of_the_counted_ones(share, step, roun
     assert downlink.expected(step, share, rounds) == pytest.approx(np.mean(sizes), rel=0.02)
 
 
-def test_check_foretells_a_whole_runs_downloads():
-    settings = federated(STC | {"users": 40}, epochs=3)
+def test_check_foretells_a_whole_runs_bytes():
+    settings = federated(STC | {"users": 40, "dropout": 0.3}, epochs=3)
     found, last = bitmill.check(TINY | settings), train(**settings)["metrics"]
-    assert found["steps"] * found["bytes_per_step"]["bytes/down"] == pytest.approx(
-        last["bytes/down"], rel=0.1
-    )
+    for name in ("bytes/up", "bytes/down"):
+        assert found["steps"] * found["bytes_per_step"][name] == pytest.approx(last[name], rel=0.1)

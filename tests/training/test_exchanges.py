@@ -271,13 +271,19 @@ def test_a_broken_plugin_codec_is_refused_before_training(body, part):
 
 
 @pytest.mark.parametrize(
-    ("noise", "is_refused"),
-    [("np.random.default_rng()", True), ("np.random.default_rng(next(CALLS))", True), ("np.random", False)],
+    ("noise", "two_phase", "is_refused"),
+    [
+        ("np.random.default_rng()", False, True),
+        ("np.random.default_rng(next(CALLS))", False, True),
+        ("np.random", False, False),
+        ("np.random", True, True),  # Nothing seeds a server's generators.
+    ],
 )
-def test_a_codec_that_keeps_state_is_refused(noise, is_refused):
+def test_a_codec_that_keeps_state_is_refused(noise, two_phase, is_refused):
     source = CODEC_PLUGIN.replace("np.random.default_rng(key)", noise).replace("(0.9, 1)", "(0.1, 5)")
     file = write("mine.py", f"{source}\n    CALLS = iter(range(99))")
-    settings = {"exchange": {"name": "parameter-server", "compressor": f"{file}:Threshold"}, "epochs": 1}
+    exchange = {"name": "parameter-server", "compressor": f"{file}:Threshold", "two_phase": two_phase}
+    settings = {"exchange": exchange, "epochs": 1}
     if is_refused:
         with pytest.raises(bitmill.InputError, match="codes one gradient in two ways"):
             train(**settings)

@@ -66,7 +66,8 @@ def test_so_it_does_where_a_gradient_is_not_simply_ready(on_shards, more):
     exchange = {"name": "parameter-server", "users": 2, "compressor": "topk"} | FEEDBACK
     if "plug-in" in more:  # Its noise comes from the global generator, so the order of the calls counts.
         source = CODEC_PLUGIN.replace("np.random.default_rng(key)", "np.random").replace("0.9, 1", "0.1, 2")
-        more, exchange = {}, exchange | {"compressor": f"{write('mine.py', source)}:Threshold"}
+        exchange |= {"compressor": f"{write('mine.py', source)}:Threshold", "two_phase": False}
+        more = {}
     settings = {"model": "mlp-300-100", "exchange": exchange, "epochs": 3} | more
     assert outcome(on_shards(3, **settings)) == outcome(on_shards(1, out="whole", **settings))
 
@@ -84,6 +85,12 @@ def test_the_shards_of_a_resnet_are_about_equal(codec, evenness, shards):
         loads[bucket.shard] += bucket.span.stop - bucket.span.start
     assert sum(loads) == scheme.size and max(loads) < evenness * scheme.size / shards
     assert 5 < len(buckets) < 16
+
+
+def test_a_message_that_may_wait_for_earlier_users_counts_as_memory():
+    shapes = ((1000, 1000), (10,))
+    assert ParameterServer().dry_run(shapes).waiting == 4_000_040
+    assert ParameterServer(compressor=TopK(ratio=100)).dry_run(shapes).waiting == 10_000 * 52 // 8 + 40
 
 
 def test_no_servers_at_all_is_refused():
@@ -131,7 +138,24 @@ def test_a_layer_that_a_step_skips_or_reaches_twice_gets_its_whole_gradient():
     def twice(step):
         return recomputed(network[2], network(ones), use_reentrant=True)
 
-    for forward in (skipping, twice):
+    for forward in (skipping, twice, lambda step: twice(step) if step else network(ones)):
         assert gradients(network, forward, LocalServer(3)) == gradients(network, forward, LocalServer(1))
-    with pytest.raises(RuntimeError, match="use_reentrant=False"):
-        gradients(network, lambda step: twice(step) if step else network(ones), LocalServer(3))
+
+
+def test_a_hook_that_changes_a_finished_gradient_is_obeyed_or_refused():
+    network = layers()
+
+    def damped(change):
+        def damp(_):
+            change(network[2].weight)
+
+        hidden = network[0](torch.ones(4))
+        hidden.register_hook(damp)
+        return network[1:](hidden)
+
+    in_place, unseen = (lambda each: each.grad.mul_(0.1)), (lambda each: each.grad.data.mul_(0.1))
+    for change in (in_place, unseen, lambda each: setattr(each, "grad", 0.1 * each.grad)):
+        on_one, on_three = (gradients(network, lambda _, c=change: damped(c), LocalServer(n)) for n in (1, 3))
+        assert on_one == on_three
+    with pytest.raises(RuntimeError, match="changed after it had been sent"):
+        gradients(network, lambda step: damped(in_place if step else id), LocalServer(3))

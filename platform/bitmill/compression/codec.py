@@ -106,6 +106,10 @@ class Codec(Component):
         """What it has computed and both ends must agree on to the bit."""
         return {}
 
+    @property
+    def table_bytes(self) -> int:
+        return sum(each.nbytes for each in self.tables().values())
+
     def with_tables(self, tables: Tables) -> Self:
         return self
 

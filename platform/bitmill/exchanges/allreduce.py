@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 
-from bitmill.exchanges.exchange import Channel, Exchange, ExchangeContext, PartLoss, backpropagate
+from bitmill.exchanges.exchange import Channel, Exchange, ExchangeContext, PartLoss, scaled
 from bitmill.optim.optimizers import all_gradients, clear_gradients
 
 # Buffers belong to the users. torch 2.13 renamed the argument.
@@ -36,7 +36,7 @@ class AllReduceChannel(Channel):
             # A worker's passes are summed locally, so that a step has one all-reduce.
             with self._ddp.no_sync() if self._ddp and (user, part) != self._passes[-1] else nullcontext():
                 loss = part_loss(self._ddp or self.context.learner, user, part)
-                backpropagate(loss, self.context.users.shares[user] * factor)
+                scaled(loss, self.context.users.shares[user] * factor).backward()
         gradients = all_gradients(self.parameters)
         finite = self._scale is None or self._scale.unscale(gradients)
         for _ in self.hosted:

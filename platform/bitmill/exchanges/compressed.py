@@ -5,7 +5,7 @@ import math
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import nullcontext
 from typing import Annotated, Any, Literal, Self
 
 import torch
@@ -27,7 +27,7 @@ from bitmill.exchanges.exchange import (
     ExchangeContext,
     Footprint,
     PartLoss,
-    backpropagate,
+    scaled,
 )
 from bitmill.exchanges.flat_gradient import FlatGradient
 from bitmill.optim.optimizers import Fraction, Optimizer, Sgd, clear_gradients
@@ -79,10 +79,10 @@ class CompressedChannel(Channel):
         factor = users.weights[user] * (scale.value if scale else 1)
         clear_gradients(self.parameters)
         for part in range(users.parts - 1):
-            backpropagate(part_loss(learner, user, part), factor)
-        last_pass = partial(backpropagate, part_loss(learner, user, users.parts - 1), factor)
+            scaled(part_loss(learner, user, part), factor).backward()
+        last_loss = scaled(part_loss(learner, user, users.parts - 1), factor)
         # The first bucket is whole only when the pass ends.
-        sent = self._gradient.take_from(last_pass, buckets[1:] if self._codes_early else (), send)
+        sent = self._gradient.take_from(last_loss, buckets[1:] if self._codes_early else (), send)
         if overflowed := bool(scale and not scale.unscale([self._gradient.values])):
             self._gradient.values.zero_()
         self.count_user(overflowed)
@@ -99,6 +99,9 @@ class CompressedChannel(Channel):
         if not self.context.group.leads:  # The workers wait at the same time.
             del counts["exchange/wait_seconds"]
         return counts
+
+    def first_download(self, weight_bytes: int) -> int:
+        return weight_bytes + self.senders.scheme.codec.table_bytes
 
     def user_state(self, user: int) -> dict[str, Tensor]:
         residuals = self.senders.residuals
@@ -215,9 +218,11 @@ CompressedExchange.shared_keys = tuple(CompressedExchange.model_fields)
 def _refuse_state(scheme: Scheme) -> None:
     """A worker's users and tensors share one codec, and no checkpoint saves it."""
     payloads = set()
-    for _ in range(2):
-        with borrowed_globals():  # The global generators are keyed in a run, so it may draw from them.
-            payloads.add(scheme.trial_payload())
+    with borrowed_globals():
+        for _ in range(2):
+            # A worker's global generators are keyed, so it may draw from them. A server's are not.
+            with nullcontext() if scheme.two_phase else borrowed_globals():
+                payloads.add(scheme.trial_payload())
     if len(payloads) > 1:
         raise InputError(
             "codes one gradient in two ways, so the result would change with the workers and with a resume. "

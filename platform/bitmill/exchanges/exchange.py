@@ -24,8 +24,8 @@ PartLoss = Callable[[nn.Module, int, int], Tensor]
 """Calls the learner, or a wrapper of it, on a user's part. A user's parts sum to its loss."""
 
 
-def backpropagate(loss: Tensor, factor: float) -> None:
-    (loss if factor == 1 else loss * factor).backward()
+def scaled(loss: Tensor, factor: float) -> Tensor:
+    return loss if factor == 1 else loss * factor
 
 
 class Server(ABC):
@@ -101,7 +101,7 @@ class Footprint:
     residual: int = 0
     """Checkpoints hold these too."""
     waiting: int = 0
-    """A gradient that waits for another worker."""
+    """A gradient or a message that waits for another worker."""
     stored: int = 0
     """In the run folder instead, and only once the user has taken part."""
 
@@ -135,6 +135,10 @@ class Channel(ABC):
 
     def start_epoch(self, epoch: int) -> None:  # noqa: B027 (most exchanges ignore the epoch)
         """Called with the epoch, from 0, before training or resuming it."""
+
+    def first_download(self, weight_bytes: int) -> int:
+        """What a user needs before its first step, if the starting weights take that many bytes."""
+        return 0
 
     def user_state(self, user: int) -> dict[str, Tensor]:
         """What the exchange keeps for a hosted user between steps. A resume fills these tensors."""

@@ -11,8 +11,9 @@ from bitmill.compression.aggregator import Aggregator, State
 from bitmill.compression.buckets import Bucket, cut_into_buckets
 from bitmill.compression.scheme import Scheme, Shape
 from bitmill.config.settings import Incidental
+from bitmill.data.seeding import borrowed_globals
 from bitmill.exchanges.compressed import CompressedChannel, CompressedExchange
-from bitmill.exchanges.exchange import Channel, ExchangeContext, PartLoss
+from bitmill.exchanges.exchange import Channel, ExchangeContext, Footprint, PartLoss
 
 
 class ServerChannel(CompressedChannel):
@@ -86,6 +87,15 @@ class ParameterServer(CompressedExchange):
 
     def scheme(self, shapes: tuple[Shape, ...], seed: int = 0) -> Scheme:
         return replace(super().scheme(shapes, seed), two_phase=self.two_phase)
+
+    def dry_run(self, shapes: tuple[Shape, ...]) -> Footprint:
+        footprint, scheme = super().dry_run(shapes), self.scheme(shapes)
+        coded = scheme.compressed_sizes
+        message = 4 * (scheme.size - sum(coded))
+        if coded:
+            with borrowed_globals():
+                message += len(scheme.trial_payload()) * sum(coded) // min(coded)
+        return replace(footprint, waiting=message)
 
     def open(self, context: ExchangeContext) -> Channel:
         return ServerChannel(context, self)

@@ -17,6 +17,7 @@ from bitmill.data.keyed import Indices
 from bitmill.data.registry import SOURCES
 from bitmill.data.source import DataSource
 from bitmill.exchanges.allreduce import AllReduce
+from bitmill.exchanges.compressed import CompressedExchange
 from bitmill.exchanges.exchange import Exchange
 from bitmill.exchanges.federated import Federated
 from bitmill.exchanges.partitions import Iid, Natural, ShardSampler
@@ -330,10 +331,12 @@ class Experiment(Settings):
         given = {key: each for key, each in weights.items() if each}
         if isinstance(self.recipe, Conversion) and "&" in data_fingerprint:
             given["calibration"] = "unlabelled images too"  # Earlier runs took only the labelled ones.
-        if isinstance(self.exchange, Federated):
+        if isinstance(self.exchange, CompressedExchange):  # Earlier runs counted less of it, or none.
             needs_setup = isinstance(self.exchange.compressor, Hsq) or isinstance(self.low_bit, Quantization)
-            if self.starts_from_seed or needs_setup:
-                given["first download"] = "seed and setup"  # Earlier runs counted the weights, and no more.
+            if not self.starts_from_seed:
+                given["first download"] = "all that is saved"
+            elif needs_setup or isinstance(self.exchange, Federated):
+                given["first download"] = "seed and setup"
         return run_id({"loop": LOOP_REVISION, "data": data_fingerprint, "settings": self.identity()} | given)
 
     def group(self, data_fingerprint: str, *weights: str | None) -> str:

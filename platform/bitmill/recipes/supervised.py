@@ -13,7 +13,7 @@ from torch.nn import functional
 
 from bitmill.config.errors import InputError
 from bitmill.data import keyed
-from bitmill.data.images import Batch, Sampling, Split
+from bitmill.data.images import Batch, Sampling, Split, to_device
 from bitmill.models.forward import outputs_of
 from bitmill.recipes.recipe import Learner, MapBatches, Predictions, Recipe
 from bitmill.recipes.task import Task
@@ -49,7 +49,7 @@ def score_batch(logits: Tensor, labels: Tensor) -> BatchScore:
 def mix(images: Tensor, labels: Tensor, classes: int, alpha: float, key: int) -> tuple[Tensor, Tensor]:
     """Mixup: one weight from Beta(alpha, alpha) and one pairing for the shard. Targets become shares."""
     weight = random.Random(key).betavariate(alpha, alpha)
-    partners = torch.from_numpy(keyed.permutation(key, len(labels))).to(images.device)
+    partners = to_device(torch.from_numpy(keyed.permutation(key, len(labels))), images.device)
     targets = functional.one_hot(labels, classes).float()
     return torch.lerp(images[partners], images, weight), torch.lerp(targets[partners], targets, weight)
 

@@ -207,9 +207,21 @@ class Replica:
                 self._set_rate(*divmod(step, self.steps_per_epoch))
             self.optimizer.step()
         self._update_counts.update(self.learner.after_update())
+        if not step:
+            self._update_counts["bytes/down"] += self._first_downloads()
         if self.ema:
             self.ema.update(step, self.learner.parameters(), self.buffers)
         return torch.stack([sum(parts[1:], parts[0]) for parts in losses])
+
+    @property
+    def _follows_from_seed(self) -> bool:
+        """Whether a user can make all of the first step's model itself. Calibration needs images."""
+        return self.experiment.starts_from_seed and not self.learner.low_bit.calibration_batches
+
+    def _first_downloads(self) -> int:
+        saved = () if self._follows_from_seed else self.learner.state_dict().values()
+        weight_bytes = sum(each.nbytes for each in saved if isinstance(each, Tensor))
+        return self.users.count * self.channel.first_download(weight_bytes)
 
     def step_loss(self, by_worker: tuple[list[float], ...]) -> float | None:
         """From what each worker's `steps` yielded. None if nothing was trained."""
@@ -239,6 +251,8 @@ class Replica:
         """From a few steps: the seconds of all epochs' steps on one worker, and the bytes of a step."""
         seconds, timed = time_steps(self.steps(range(min(TIMED_STEPS, self.steps_per_epoch))))
         counts, steps = self.take_counts()[0], self.steps_per_epoch * self.experiment.epochs
+        first = self._first_downloads()
+        counts["bytes/down"] += first * timed // steps - first  # Spread over the whole run.
         return steps * seconds, {
             name: each // timed for name, each in counts.items() if name.startswith("bytes/")
         }

@@ -75,7 +75,8 @@ class FederatedReplica(Replica):
             weight_bytes=4 * len(weights.blank_step()),
             averaged_bytes=4 * weights.averaged_count,
             frozen_bytes=weights.frozen_bytes,
-            setup_bytes=weights.calibrated_bytes + sum(each.nbytes for each in tables.values()),
+            setup_bytes=self._scheme.codec.table_bytes
+            + (0 if self._follows_from_seed else weights.flag_bytes),
             starts_from_seed=experiment.starts_from_seed,
         )
         self._dense_bytes = self._downlink.weight_bytes + self._downlink.averaged_bytes
@@ -245,7 +246,8 @@ class FederatedReplica(Replica):
         step = self._epoch_scheme.rounds[0].down.encode(of_tensor(self._weights.update()), is_reply=True)
         rounds = self.steps_per_epoch * experiment.epochs
         down = self._downlink.expected(len(step), chosen / self.users.count, rounds)
-        sizes = {"up": len(message), "down": down, "dense": self._dense_bytes}
+        answers = 1 - settings.dropout
+        sizes = {"up": answers * len(message), "down": down, "dense": answers * self._dense_bytes}
         traffic = {f"bytes/{name}": round(chosen * each) for name, each in sizes.items()}
         return visits * steps * seconds, traffic
 

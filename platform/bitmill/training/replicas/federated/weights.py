@@ -59,9 +59,9 @@ class GlobalWeights:
         return self._fixed_bytes + sum(each.nbytes for each in self._learner.parameters() if each not in sent)
 
     @property
-    def calibrated_bytes(self) -> int:
-        """Of the flags and counters that calibration may set from the images, such as an input's sign."""
-        saved = self._learner.state_dict().values() if self._learner.low_bit.calibration_batches else ()
+    def flag_bytes(self) -> int:
+        """Of the saved tensors that hold no floats, such as an input's sign or a pruning mask."""
+        saved = self._learner.state_dict().values()
         return sum(each.nbytes for each in saved if isinstance(each, Tensor) and not each.is_floating_point())
 
     @torch.no_grad()
