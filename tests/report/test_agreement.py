@@ -136,7 +136,7 @@ def test_the_fastest_setting_is_not_called_best():
     for place, (name, (score, sent)) in enumerate(scores.items()):
         write_group(name, list(score + np.arange(4) + place * NOISE), sent=sent)
     first, second = shown(metric="seconds")[0]["sentences"]
-    assert first.startswith("kind=diverged has the lowest cost") and "scores worse than kind=slow" in first
+    assert first.startswith("kind=diverged is lowest in seconds") and "scores worse than kind=slow" in first
     assert "within 1 point of kind=slow is kind=quick: 2x fewer seconds" in second
 
 

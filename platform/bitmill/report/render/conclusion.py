@@ -97,8 +97,8 @@ def _judged(section: Section, group: SeedGroup, other: SeedGroup) -> tuple[str, 
 
 
 def _about_best(section: Section, ranked: list[SeedGroup]) -> str:
-    best, count, is_cost = ranked[0], section.setting_count, section.ranked_by in COSTS
-    shown = section.ranked_by, *[section.metric] * is_cost, section.test_metric
+    best, count, cost = ranked[0], section.setting_count, COSTS.get(section.ranked_by)
+    shown = section.ranked_by, *[section.metric] * bool(cost), section.test_metric
     figures = ", ".join(_figure(best, each) for each in shown if best.shown(each))
     if count == 1:
         return f"{best.label} scores {figures}."
@@ -110,13 +110,13 @@ def _about_best(section: Section, ranked: list[SeedGroup]) -> str:
             return f"{best.label} is best ({figures}). Early stopping ended {others}."
         return f"Of {count:,} settings, only {best.label} has a result to rank ({figures})."
     ties = sum(section.ranks[each.id] == 1 for each in ranked) - 1
-    top = f"the {'highest' if section.is_descending else 'lowest'} cost" if is_cost else "best"
-    place = f"{'has' if is_cost else 'is'} {top}"
-    place = f"ties for {top} with {readable.count(ties, 'other setting')}" if ties else place
+    extreme = "highest" if section.is_descending else "lowest"
+    top = f"{extreme} in {cost.title.lower()}" if cost else "best"
+    place = f"ties for {top} with {readable.count(ties, 'other setting')}" if ties else f"is {top}"
     sentence = f"{best.label} {place} ({figures})"
     if section.awaited:
         sentence = f"So far, after {count - section.awaited:,} of {count:,} settings, {sentence}"
-    if is_cost:
+    if cost:
         return f"{sentence}{_shortfall(section, best, ranked)}."
     if section.awaited or section.ranked_by != section.metric:
         return f"{sentence}."

@@ -90,8 +90,8 @@ def _on_verdicts(section: Section) -> Iterator[str]:
     verdicts = (section.verdict(group, each) for group in section.groups for each in section.metrics.values())
     if within := section.within:
         yield (
-            f"'No worse than -{within:g}': the difference's one-sided lower bound is above -{within:g} points"
-            f" (95% confidence{', corrected too' * (section.comparisons > 1)})."
+            f"'No worse than -{within:g}': the difference's one-sided lower bound is above"
+            f" -{readable.points(within)} (95% confidence{', corrected too' * (section.comparisons > 1)})."
         )
     elif "not distinguishable" in verdicts:
         claim = f"±{CLOSE_POINTS:g} point. To claim 'no worse', use --within"
@@ -99,7 +99,7 @@ def _on_verdicts(section: Section) -> Iterator[str]:
         yield f"'Not distinguishable': the interval holds 0 and stays within {close}."
     if keys := section.baselines.keys:
         note = f"There is a baseline for each {' and '.join(keys)}, and each row names its own."
-        yield f"{note} To compare all rows with one, give its label to --baseline."
+        yield f"{note} To compare all rows with one, choose that row as the baseline."
     if section.baselines.has_stand_ins:
         yield "Where the search finished no baseline at a row's settings, the strongest one stands in."
 
