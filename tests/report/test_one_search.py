@@ -112,6 +112,15 @@ def test_a_baseline_among_its_settings_shows_only_what_its_test_has_read():
     assert tests == {"baseline": 77.25, "4 bits": 77.25, "2 bits": None}
 
 
+def test_a_sweeps_copy_of_one_of_its_runs_is_not_taken_for_its_own():
+    baseline = write_search("finished")["baseline"]
+    write_sweep([({"variant": "a"}, [60, 61])])
+    write_run("single", 0, 70, name="single")
+    shutil.copytree(baseline, Path("runs/exp", baseline.name))
+    [section] = bitmill.compare("runs", baseline="a")["sections"]
+    assert [row["rank"] for row in section["rows"]] == [1, 2, None]
+
+
 def test_its_probe_runs_are_a_part_of_it_and_those_of_a_plain_run_are_not():
     write_search()
     probe = write_run("probe", 0, 80, test=77.25, name="search-probes")

@@ -220,13 +220,15 @@ def find_groups(index: Index) -> list[SeedGroup]:
             if run_id not in by_id and state != "skipped":
                 absent[home, repr(sweep.members[run_id]["point"])][state] += 1
     searched = {
-        run_id: name for each in index.searches.values() for run_id, name in settings_by_run(each).items()
+        home / run_id: name
+        for home, search in index.searches.items()
+        for run_id, name in settings_by_run(search).items()
     }
     descriptions, groups = {}, []
     for group, runs in members.items():
         swept = ((each, member["point"]) for each in runs if (member := index.member(each)))
         folder, point = next(swept, (next(iter(runs)), None))
-        on_ladder = next(({VARIANT: searched[each.id]} for each in runs if each.id in searched), None)
+        on_ladder = next(({VARIANT: searched[each.path]} for each in runs if each.path in searched), None)
         descriptions[group] = runs[folder]["name"], runs[folder]["settings"], point or on_ladder
         missing, is_eliminated = absent[folder.path.parent, repr(point)], not eliminated.isdisjoint(runs)
         is_stray = point is None and not on_ladder and all(each.path.parent in index.sweeps for each in runs)

@@ -150,10 +150,13 @@ function sectionView(section, place, live) {
 
 function comparisonView(data, live) {
   const isSplit = new Set(data.sections.map((each) => each.study)).size < data.sections.length;
+  const searches = data.searches.map((each) => el(".stack", { key: each.title }, el("h2.study", {}, each.name), searchView(each, Boolean(live))));
+  // Without a name of their own, they would pass for a part of the search above them.
+  const isNameless = searches.length > 0 && data.sections.some((each) => !each.study);
+  const sections = [isNameless && el("h2.study", {}, "Sweeps and runs"), data.sections.map((each, place) => sectionView(each, place, live))];
   return [
     alerts("notice", [isSplit && "Runs that are scored on different images or in different ways have separate tables."]),
     alerts("warning", data.unreadable),
-    data.searches.map((each) => el(".stack", { key: each.title }, el("h2.study", {}, each.name), searchView(each, Boolean(live)))),
-    data.sections.map((each, place) => sectionView(each, place, live)),
+    address.get("baseline") ? [sections, searches] : [searches, sections], // No baseline changes a search.
   ];
 }
