@@ -191,6 +191,20 @@ def test_what_runs_depend_on_is_mirrored_too():
     assert len(stamps) == 4 and {file: file.stat().st_mtime_ns for file in stamps} == stamps
 
 
+def test_a_search_s_labels_come_back_and_never_replace_those_that_are_here():
+    def restored(out):
+        mirror = Mirror(Path("copy").absolute().as_uri())
+        mirror.restore_all(Path(out, "tiny"))
+        assert mirror.catch_up() is None
+        return Path(out, "tiny/to-label.csv")
+
+    assert not restored("a").exists()
+    Path("a/tiny/to-label.csv").write_text("some labels")
+    assert restored("a").read_text() == restored("b").read_text() == "some labels"
+    Path("b/tiny/to-label.csv").write_text("more labels")
+    assert restored("b").read_text() == restored("c").read_text() == "more labels"
+
+
 def test_an_older_disk_does_not_shorten_a_search():
     mirror = Path("copy").absolute().as_uri()
     block = {"space": {"optimizer.lr": {"uniform": [0.01, 0.1]}}, "search": "optuna"}

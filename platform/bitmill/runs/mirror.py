@@ -113,7 +113,7 @@ class Mirror:
                 self.follow(folder)
 
     def restore_all(self, home: Path) -> None:
-        """All runs of one name, with their searches' records. From now on those here are mirrored too."""
+        """All runs of one name, with their searches' records and labels. Those here are then mirrored too."""
         with self._as_input_error("cannot restore from"):
             for name in self._remote.folders(home.name):
                 self.restore(RunFolder(home / name))
@@ -121,6 +121,9 @@ class Mirror:
                 _merge_sweep(home, theirs)
             if theirs := self._remote.read_json(f"{home.name}/{MINIMIZE_FILE}"):
                 replace(MinimizeRecord.parse(theirs, Path(MINIMIZE_FILE)), result=None).write(home)
+            if not (home / SHEET_FILE).exists():  # One that is here may have been filled in since.
+                with suppress(FileNotFoundError):
+                    self._remote.download(f"{home.name}/{SHEET_FILE}", home / SHEET_FILE)
         self._homes.add(home)
         for folder in (RunFolder(summary.parent) for summary in home.glob(f"[!.]*/{_SUMMARY}")):
             if not is_held(folder):
