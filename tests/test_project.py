@@ -30,4 +30,6 @@ def test_the_wheel_runs_a_shipped_experiment_from_another_folder(tmp_path):
     assert Path(file).is_relative_to(tmp_path)
     assert summary["status"] == "finished"
     assert Path("site/bitmill/report/web/dashboard.html").is_file()
+    for file in (ROOT / "platform/bitmill/labels/web").iterdir():
+        assert Path("site/bitmill/labels/web", file.name).is_file()
     assert {path.stem for path in Path("site/bitmill/experiments").iterdir()} == set(shipped_experiments())

@@ -2,7 +2,6 @@
 
 import csv
 import os
-import re
 import shutil
 from pathlib import Path
 
@@ -10,29 +9,11 @@ import openpyxl
 import pytest
 
 from bitmill import InputError
-from bitmill.data.photos.folder import Folder
-from bitmill.data.photos.unlabelled_test import read_unlabelled_test
 from bitmill.labels import disagreements
-from bitmill.labels.disagreements import read_labels, write_sheet
 from support.photos import picture, save, write_classes
+from support.sheets import SHEET, Disputed, data_of
 
-SHEET = Path("runs/my/to-label.csv")
 CLASSES = ("007", "Long sleeve", "café")
-
-
-class Project:
-    """Its photos are called by their places."""
-
-    def __init__(self, folder="new"):
-        source = Folder(root=Path("photos").absolute(), unlabelled_test=Path(folder).absolute(), image_size=8)
-        self.data = source.load()
-        self.photos = read_unlabelled_test(source, self.data)
-
-    def write(self, *wanted):
-        return write_sheet(SHEET, self.photos, wanted, self.data)
-
-    def read(self):
-        return read_labels(SHEET, self.photos, self.data.classes)
 
 
 @pytest.fixture
@@ -40,7 +21,7 @@ def project():
     write_classes("photos", CLASSES)
     for place in range(8):
         save(f"new/{place}.jpg")
-    return Project()
+    return Disputed()
 
 
 def rows_of():
@@ -69,8 +50,8 @@ def store_workbook(rows):
 
 
 def shown_on(page):
-    found = re.findall(r"<b>Row (\d+)</b> \S*?(\d+)\.jpg", page.read_text())
-    return {int(row): int(place) for row, place in found}
+    data = data_of(page)
+    return {each["row"]: int(Path(data["table"][each["place"]][0]).stem) for each in data["photos"]}
 
 
 def test_the_sheet_and_its_page_list_the_wanted_photos_in_an_order_that_tells_nothing(project):
@@ -80,7 +61,7 @@ def test_the_sheet_and_its_page_list_the_wanted_photos_in_an_order_that_tells_no
     assert rows_of()[0] == ["path", "label", "code"] and places_of(rows_of()) == places
     assert all((SHEET.parent / path).is_file() for path, *_ in rows_of()[1:])
     assert page == SHEET.with_suffix(".html") and shown_on(page) == dict(enumerate(places, 2))
-    assert all(each in page.read_text() for each in (*CLASSES, "none of these"))
+    assert (data_of(page)["classes"], data_of(page)["noClass"]) == ([*CLASSES], "none of these")
     before = {file: file.stat().st_mtime_ns for file in SHEET.parent.iterdir()}
     project.write(7, 2, 1, 5)
     assert {file: file.stat().st_mtime_ns for file in SHEET.parent.iterdir()} == before
@@ -105,13 +86,13 @@ def test_later_rounds_keep_every_label_and_a_copy_of_any_notes(project):
     edited, places = SHEET.read_bytes(), places_of(rows_of())
     assert shown_on(project.write(2)) == {places.index(2) + 2: 2} and SHEET.read_bytes() == edited
     Path("new/1.jpg").rename("1.jpg")
-    Project().write(2)
+    Disputed().write(2)
     assert [row[:2] for row in sorted(rows_of()[1:])] == [
         ["../../new/0.jpg", "café"],
         ["../../new/1.jpg", "a typing mistake"],
         ["../../new/3.jpg", ""],
     ]
-    assert Path(f"{SHEET}.1.bak").read_bytes() == edited and Project().read() == {0: 2}
+    assert Path(f"{SHEET}.1.bak").read_bytes() == edited and Disputed().read() == {0: 2}
 
 
 def test_a_workbook_beside_it_is_carried_over_in_its_order_and_never_changed(project):
@@ -136,7 +117,7 @@ def test_a_label_follows_its_photo_and_never_passes_to_another(project, caplog):
     store(filled({0: "café", 1: "007"}), ";")
     save("new/0.jpg", picture(99))
     Path("new/1.jpg").rename("new/9.jpg")
-    moved = Project(shutil.move("new", "elsewhere"))
+    moved = Disputed(shutil.move("new", "elsewhere"))
     assert moved.read() == {7: 0} and "1 labels are not used" in caplog.text
     moved.write(0)
     assert [row[:2] for row in sorted(rows_of()[1:])] == [
@@ -176,8 +157,8 @@ def test_any_file_name_stays_text_and_can_be_labelled(project):
     names = ["=1+1.jpg", '<b>, "x";.jpg', "two\nlines.jpg", "#é.jpg", os.fsdecode(b"\xff.jpg"), "no ending"]
     for seed, name in enumerate(names):
         save(SHEET.parent / name, picture(seed), format="jpeg")
-    odd = Project(SHEET.parent)
-    assert "&lt;b&gt;, " in odd.write(*range(6)).read_text()
+    odd = Disputed(SHEET.parent)
+    assert "<b>" not in odd.write(*range(6)).read_text()
     header, *rows = rows_of()
     assert all(path.startswith("./") or path[0].isalnum() for path, *_ in rows)
     store([header, *([path.replace("é", "?"), "007", code] for path, _, code in rows)])

@@ -1,6 +1,5 @@
 """From unlabelled photos, through a spreadsheet, to a model."""
 
-import csv
 import shlex
 import shutil
 from pathlib import Path
@@ -13,43 +12,24 @@ from bitmill import InputError
 from bitmill.cli.main import app
 from support.experiments import settings_of, train, write
 from support.photos import (
-    COLOURS,
     NO_LOADER,
     load_folder,
-    picture,
     save,
     sizes_of,
     write_classes,
     write_photo_set,
 )
-
-PIXELS = ["model=cnn", "data.image_size=16", NO_LOADER]
-
-
-def write_unsorted(folder="photos", count=10):
-    """Each name starts with its class."""
-    for place, (name, colour) in enumerate(COLOURS.items()):
-        for number in range(count):
-            save(f"{folder}/{name}{number}.jpg", picture(1000 * place + number, colour))
-
-
-def suggest(count=3, *overrides, output="to_label.csv"):
-    return bitmill.suggest("photos", count, output, [*PIXELS, *overrides])
+from support.sheets import PIXELS, data_of, rows_of, store, suggest, write_unsorted
 
 
 def classes_of(found):
     return "".join(sorted(Path(each).name[0] for each in found["picks"]))
 
 
-def rows_of(file="to_label.csv"):
-    return list(csv.reader(Path(file).read_text("utf-8-sig").splitlines()))
-
-
 def fill_in(classes="abc", separator=",", encoding="utf-8"):
     header, *rows = rows_of()
     filled = [[path, Path(path).name[0] if Path(path).name[0] in classes else ""] for path, _ in rows]
-    with Path("to_label.csv").open("w", encoding=encoding, newline="") as file:
-        csv.writer(file, delimiter=separator).writerows([header, *filled])
+    store([header, *filled], separator=separator, encoding=encoding)
 
 
 def test_each_round_covers_what_the_labels_so_far_do_not():
@@ -142,7 +122,7 @@ def test_names_stay_text_and_bad_photos_are_skipped(caplog):
     assert len(found["picks"]) == 4 and "broken.jpg" in caplog.text and "lines.jpg" in caplog.text
     assert not any(cell[:1] in ("=", "+", "-", "@") for row in rows_of(found["file"]) for cell in row)
     page = Path(found["page"]).read_text("utf-8")
-    assert page.count("data:image/") == 4 and "&lt;b&gt;" in page and "<i>" not in page and "http" not in page
+    assert len(data_of(found["page"])["photos"]) == 4 and "<b>" not in page and "<i>" not in page
     again = suggest(9, output="photos/to_label.csv")
     assert again["picks"] == found["picks"] and rows_of(found["file"])[-1] == ["known.jpg", " =<i>"]
 

@@ -55,17 +55,12 @@ def show_init(console: Console, found: dict[str, Any]) -> None:
 
 def show_suggestion(console: Console, found: dict[str, Any]) -> None:
     file, page = short_path(found["file"]), short_path(found["page"])
-    settings = [
-        f"data.{key}={'true' if each is True else short_path(each)}"
-        for key, each in found["data"].items()
-        if key not in ("name", "train")
-    ]
     say(
         console,
         *found["remarks"],
         f"{found['labelled']:,} photos have a label, and {found['unlabelled']:,} have none.",
         f"The earlier {file} is kept as {short_path(found['backup'])}." if found["backup"] else "",
         f"Wrote {file}, whose first {len(found['picks']):,} rows are to be filled in.",
-        f"{page} shows their photos.",
+        f"Open {page} in a browser to label them, or use a spreadsheet.",
     )
-    say(console, f"Then: {shlex.join(['bitmill', 'init', file, *settings])}", style="bold")
+    say(console, f"Then: {found['commands'][0]}", style="bold")

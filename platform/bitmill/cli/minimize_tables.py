@@ -152,7 +152,7 @@ def _show_files(console: Console, search: FileResult) -> None:
     spared = "; ".join(row["name"] for row in rows if row["state"] == "not needed")
     say(console, *file_notes(search), spared and f"Not needed: {spared}.", *setbacks(search), style="dim")
     files = ordered_files(search)
-    titles = {"model": "Ship", "to_label": FILE_TITLES["to_label"]}
+    titles = {"model": "Ship"} | {kind: FILE_TITLES[kind] for kind in ("photos_to_label", "to_label")}
     first = [_file_line(title, files.pop(kind)) for kind, title in titles.items() if kind in files]
     say(console, *first)
     if rest := [Path(each) for each in files.values()]:

@@ -19,7 +19,9 @@ from bitmill.data.images import ImageData
 from bitmill.data.listings.reading import one_reading
 from bitmill.data.photos.folder import Folder
 from bitmill.data.pictures.decode import BadImage, decode
+from bitmill.data.source import reading_files
 from bitmill.data.splitting.holding_out import held_out_by_default
+from bitmill.data.tables.page_saves import require_answers
 from bitmill.experiment.reading import read_experiment
 from bitmill.experiment.small_models import LARGE, PROBED, fine_tuning
 from bitmill.stats.power import unpaired_resolution
@@ -71,6 +73,9 @@ def init(
     if os.path.lexists(file):
         raise InputError(f"{file} exists. Remove it, or name another file.", "-o")
     place = "train" if root.is_file() else "root"
+    if place == "train":
+        with reading_files():
+            require_answers(root)
     source = read_source({"data": {"name": "folder", place: root}, "model": "cnn"}, overrides)
     if model and scratch:
         raise InputError("trains a new model, and --model names a trained one. Keep one.", "--scratch")

@@ -1,7 +1,9 @@
 """`bitmill suggest`."""
 
+import itertools
 import logging
 import os
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
@@ -16,22 +18,15 @@ from bitmill.data.images import Framing, ImageData
 from bitmill.data.photos.folder import Folder
 from bitmill.data.pictures.framing import decode_for
 from bitmill.data.source import TRAINING_KEYS, reading_files
+from bitmill.data.tables.sheets import csv_bytes, save
 from bitmill.experiment.reading import read_experiment
 from bitmill.experiment.schema import Experiment
 from bitmill.experiment.small_models import PROBED
 from bitmill.labels.choice import MOST_CANDIDATES, typical_order, uniform_order
 from bitmill.labels.embedding import Matrix
+from bitmill.labels.page import PAGE_TITLE, Questions, page_files, pictures_of
 from bitmill.labels.pool import Pool, read_pool
-from bitmill.labels.sheet import (
-    FIRST_ROW,
-    PAGE_TITLE,
-    Figure,
-    for_thumbnails,
-    page_bytes,
-    path_cell,
-    save,
-    sheet_bytes,
-)
+from bitmill.labels.sheet import FIRST_ROW, sheet_rows
 from bitmill.planning.planner import out_folder
 from bitmill.planning.resolution import fitted_to_start
 from bitmill.training.features import FeatureCache
@@ -51,7 +46,7 @@ def suggest(
     output: str | os.PathLike[str] = "to_label.csv",
     overrides: Overrides = (),
 ) -> dict[str, Any]:
-    """Pick the photos that are most worth labelling next, and write a CSV and a page of thumbnails for that.
+    """Pick the photos that are most worth labelling next, and write a CSV and a page to label them in.
 
     Args:
         folder: The photos, at any depth. Labels so far come from its label files and class folders.
@@ -62,7 +57,8 @@ def suggest(
 
     Returns:
         The `file`, its `page`, any `backup`, the `picks` with the most useful first, how many photos were
-        `labelled` and `unlabelled`, `remarks`, and the `data` settings that train on the file.
+        `labelled` and `unlabelled`, `remarks`, the `data` settings that train on the file, and the `commands`
+        that do so.
 
     Raises:
         InputError: The photos or labels cannot be read, all have a label, or the files cannot be written.
@@ -95,19 +91,39 @@ def suggest(
     picks = [paths[row] for row in typical_order(points, candidates, count, np.flatnonzero(has_label))]
     if len(picks) < count:
         pool.remarks.append(f"Only {len(picks):,} photos lack a label, and all of them are listed.")
-    data: dict[str, str | Path] = {"name": "folder", "train": sheet, **pool.places}
+    data: dict[str, str | Path | bool] = {"name": "folder", "train": sheet, **pool.places}
     if source.group_folder:
         data["group_folder"] = source.group_folder
     elif source.columns.group is not None and pool.ids:
         data["group_column"] = next(iter(pool.ids))
-    return _write(sheet, picks, pool, framing, source.max_pixels) | {
+    if len(paths) < len(listable):
+        data["skip_bad_images"] = True
+    commands = _next_commands(data)
+    return _write(sheet, picks, pool, framing, source.max_pixels, commands) | {
         "picks": picks,
         "labelled": len(pool.labels),
         "unlabelled": len(rest),
         "remarks": pool.remarks,
-        "data": {key: str(each) for key, each in data.items()}
-        | ({"skip_bad_images": True} if len(paths) < len(listable) else {}),
+        "data": {key: each if each is True else str(each) for key, each in data.items()},
+        "commands": [*map(shlex.join, commands)],
     }
+
+
+def _next_commands(data: dict[str, str | Path | bool]) -> list[list[str]]:
+    """`init` replaces no file, so a later round gets a name of its own."""
+    names = (f"experiment{f'-{number}' * (number > 1)}.yaml" for number in itertools.count(1))
+    file = next(name for name in names if not os.path.lexists(name))
+    settings = [f"data.{key}={_typed(each)}" for key, each in data.items() if key not in ("name", "train")]
+    output = ["-o", file] * (file != "experiment.yaml")
+    return [["bitmill", "init", _typed(data["train"]), *settings, *output], ["bitmill", "run", file]]
+
+
+def _typed(value: str | Path | bool) -> str:
+    """A path starts so that it is taken for no option, home folder or YAML."""
+    if not isinstance(value, Path):
+        return "true" if value is True else str(value)
+    text = str(value.relative_to(Path.cwd()) if value.is_relative_to(Path.cwd()) else value)
+    return text if text[0].isalpha() or text[0] in "./" else f"./{text}"
 
 
 def _settings(root: Path, overrides: Overrides) -> ExperimentSource:
@@ -149,20 +165,19 @@ def _embedding(experiment: Experiment, root: Path, paths: list[str]) -> tuple[Ma
     return points, data.train.files, data.train.framing
 
 
-def _write(sheet: Path, picks: list[str], pool: Pool, framing: Framing, max_pixels: int) -> dict[str, Any]:
+def _write(
+    sheet: Path, picks: list[str], pool: Pool, framing: Framing, max_pixels: int, commands: list[list[str]]
+) -> dict[str, Any]:
     page = sheet.with_suffix(".html")
     with reading_files("-o"):
         if page.exists() and PAGE_TITLE.encode() not in page.read_bytes():
             problem = f"its page would replace {page}, which suggest did not write."
             raise InputError(f"{problem} Use another name.", "-o")
     labels = {path: label for path, label in pool.labels.items() if _fits_a_cell(path)}
-    figures = {
-        row: Figure.of(path_cell(path, sheet), decode_for(path, for_thumbnails(framing), max_pixels)[0])
-        for row, path in enumerate(picks, FIRST_ROW)
-    }
-    so_far = f"The classes so far: {', '.join(sorted(set(labels.values())))}." if labels else ""
-    contents = {
-        page: page_bytes(figures, sheet, "The most useful photos come first.", so_far),
-        sheet: sheet_bytes(picks, labels, pool, sheet),
-    }
+    table = sheet_rows(picks, labels, pool, sheet)
+    pictures = pictures_of(picks, lambda path, framing: decode_for(path, framing, max_pixels)[0], framing)
+    shown = dict(enumerate(enumerate(pictures, FIRST_ROW), 1))
+    questions = Questions(table=table, pictures=shown, classes=pool.classes, commands=commands)
+    with reading_files("-o"):
+        contents = {sheet: csv_bytes(table)} | page_files(sheet, questions)
     return {"file": str(sheet), "page": str(page), "backup": save(sheet, contents, "-o")}

@@ -5,6 +5,7 @@ A row's code holds the hash of its photo, so a label follows that photo, and nev
 
 import logging
 import re
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,21 +13,20 @@ from pathlib import Path
 from bitmill.config.errors import InputError, Origin, shorten, suggest
 from bitmill.data.cache import short_hash, stamp
 from bitmill.data.images import ImageData
-from bitmill.data.listings.scan import Listing, class_name, has_image_ending
+from bitmill.data.listings.scan import Listing, class_name
 from bitmill.data.listings.spellings import missing_among, spelling_key
 from bitmill.data.photos.unlabelled_test import UnlabelledTest, decoded
 from bitmill.data.source import reading_files
-from bitmill.data.tables.columns import UNNAMED, column_hint, with_header
-from bitmill.data.tables.finder import ImageFinder
-from bitmill.data.tables.table import read_table
+from bitmill.data.tables.page_saves import take_saved
+from bitmill.data.tables.sheets import CODE, csv_bytes, read_sheet, save
 from bitmill.data.tables.twins import read_latest, twins_of
-from bitmill.labels.sheet import FIRST_ROW, Figure, csv_bytes, for_thumbnails, page_bytes, path_cell, save
+from bitmill.labels.page import Questions, page_files, pictures_of
+from bitmill.labels.sheet import FIRST_ROW, path_cell
 
 NO_CLASS = "none of these"
 """Not `none`, which programs write for a blank."""
 
 _COLUMNS = ("path", "label", "code")
-_CODE = re.compile(r"p([0-9a-f]{16})[0-9a-f]{4}", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +47,8 @@ _Rows = dict[int, _Row]
 
 def read_labels(sheet: Path, photos: UnlabelledTest, classes: Sequence[str]) -> dict[int, int]:
     """By place in `photos`, the index of its class, or -1 if it shows none of them."""
+    with reading_files():
+        take_saved(sheet)
     file, sheets = _read_all(sheet, photos, classes)
     places = {content: place for place, content in enumerate(photos.hashes.tolist())}
     labels, unused = {}, []
@@ -69,15 +71,17 @@ def read_labels(sheet: Path, photos: UnlabelledTest, classes: Sequence[str]) -> 
 
 def write_sheet(sheet: Path, photos: UnlabelledTest, wanted: Sequence[int], data: ImageData) -> Path:
     """Lists the `wanted` places in `photos` beside all that has a label so far. Returns the sheet's page."""
-    hashes, framing = photos.hashes.tolist(), for_thumbnails(data.test.framing)
-    figures = {
-        hashes[place]: Figure.of(_cell(photos.paths[place], sheet), decoded(photos, place, framing)[0])
-        for place in wanted
-    }
+    hashes = photos.hashes.tolist()
+    pictures = pictures_of(
+        wanted, lambda place, framing: decoded(photos, place, framing)[0], data.test.framing
+    )
+    picture_of = {hashes[place]: each for place, each in zip(wanted, pictures, strict=True)}
     state = _state(sheet)
     file, sheets = _read_all(sheet, photos, data.classes)
     latest, present = sheets.get(file, {}), dict(zip(hashes, photos.paths, strict=True))
-    rows = {content: _Row("") for content in figures} | {key: row for key, row in latest.items() if row.label}
+    rows = {content: _Row("") for content in picture_of} | {
+        key: row for key, row in latest.items() if row.label
+    }
     for content in rows.keys() & present.keys():
         rows[content] = replace(rows[content], path=_cell(present[content], sheet))
     # Whoever works on in an open file still finds each photo in the row that the page names.
@@ -90,17 +94,33 @@ def write_sheet(sheet: Path, photos: UnlabelledTest, wanted: Sequence[int], data
         rows = sheets[sheet]
     else:
         files[sheet] = csv_bytes([_COLUMNS, *_cells(rows)])
-    advice = f"If a photo shows none of the classes, write “{NO_CLASS}”. Leave the other columns as they are."
-    shown = {row.line: figures[content] for content, row in rows.items() if content in figures}
-    page = sheet.with_suffix(".html")
-    files[page] = page_bytes(shown, sheet, advice, f"The classes: {', '.join(data.classes)}.")
+    questions = Questions(
+        table=[_COLUMNS, *_cells(rows)],
+        pictures={
+            place: (row.line, picture_of[content])
+            for place, (content, row) in enumerate(rows.items(), 1)
+            if content in picture_of
+        },
+        classes=data.classes,
+        commands=_own_command(),
+        columns=_COLUMNS,
+        key="code",
+        no_class=NO_CLASS,
+    )
+    files |= page_files(sheet, questions)
 
     def require_unedited() -> None:
         if _state(sheet) != state:
             raise InputError(f"{sheet} was saved just now, and is left as it is. Run the command again.")
 
     save(sheet, files, guard=require_unedited)
-    return page
+    return sheet.with_suffix(".html")
+
+
+def _own_command() -> list[list[str]]:
+    """To be repeated. There is none if a program of the user's called the search."""
+    is_ours = re.search(r"(^|/)bitmill(/__main__\.py)?$", sys.argv[0])
+    return [["bitmill", *sys.argv[1:]]] if is_ours else []
 
 
 def _state(sheet: Path) -> str:
@@ -136,24 +156,13 @@ def _read_all(sheet: Path, photos: UnlabelledTest, classes: Sequence[str]) -> tu
     return read_latest(next(iter(sheets)), listing).origin if sheets else sheet, sheets
 
 
-class _AnyPhoto(ImageFinder):
-    """Tells the table's reader which cells name photos, also where those have moved."""
-
-    def __call__(self, name: str, split: str | None = None) -> list[str]:
-        return [name] if _CODE.fullmatch(name) or has_image_ending(name) else []
-
-
 def _read(file: Path, classes: Sequence[str]) -> _Rows:
-    table = with_header(read_table(file, None, find=_AnyPhoto(file, None)), UNNAMED)
-    headings = table.headings or [*_COLUMNS]
-    if lacking := [name for name in _COLUMNS if headings.count(name) != 1]:
-        hint = column_hint(lacking[0], table) if lacking[0] not in headings else "It has several."
-        raise table.error(f"needs one column '{lacking[0]}', as when it was written. {hint}")
+    table = read_sheet(file, _COLUMNS)
     rows: _Rows = {}
-    columns = (table.column(headings.index(name)) for name in _COLUMNS)
+    columns = (table.column(table.headings.index(name)) for name in _COLUMNS)
     for line, path, label, code in zip(table.rows, *columns, strict=True):
         row = _Row(path, label, _meaning(label, classes), line)
-        content = int(match[1], 16) if (match := _CODE.fullmatch(code)) else 0
+        content = int(match[1], 16) if (match := CODE.fullmatch(code)) else 0
         if code.lower() not in (_code(content, path), _code(content, "")):
             if row.meaning is None or table.rows[line] == table.header:
                 continue

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from bitmill.config.errors import InputError
-from bitmill.data.listings.reading import one_reading
+from bitmill.data.listings.reading import once, one_reading
 from bitmill.data.listings.scan import (
     Listing,
     absolute,
@@ -21,9 +21,10 @@ from bitmill.data.listings.spellings import class_changes, is_missing, spelling_
 from bitmill.data.listings.split_names import SPLIT_BY_NAME, split_hinted_by
 from bitmill.data.photos.folder import Folder
 from bitmill.data.photos.groups import id_columns
-from bitmill.data.photos.labelling import lacks_classes
+from bitmill.data.photos.labelling import lacks_classes, unwrapped
 from bitmill.data.tables.discovery import label_files
 from bitmill.data.tables.lists import read_list
+from bitmill.data.tables.page_saves import take_saved
 from bitmill.data.tables.twins import twins_of
 
 _NO_CLASS = re.compile(r"unknown|unsorted|to[-_ ]?label", re.IGNORECASE)
@@ -41,8 +42,17 @@ class Pool:
     """By image, the label and split of the rows that a label file sets aside."""
     ids: dict[str, dict[str, str]] = field(default_factory=dict)
     """By header and image, the patient or the like that label files name. Any `group_column` is first."""
+    scored_classes: set[str] = field(default_factory=set)
+    """Those of the validation and test split."""
     remarks: list[str] = field(default_factory=list)
     _origins: dict[str, Path] = field(default_factory=dict)
+
+    @property
+    def classes(self) -> list[str]:
+        """One spelling of each, which is the training split's if that has the class."""
+        names = [name for name in sorted(self.scored_classes) if not is_missing(name)]
+        known = {*map(spelling_key, self.labels.values())}
+        return sorted({*self.labels.values(), *(name for name in names if spelling_key(name) not in known)})
 
     def add_labels(self, listing: Listing) -> None:
         for path, label in zip(map(absolute, listing.paths), listing.labels, strict=True):
@@ -72,6 +82,7 @@ def _read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
         *label_files(root),
         *(file for each in folders.keys() - {None} for file in label_files(folders[each])),
     ]
+    once(take_saved, sheet)  # It may write the sheet anew from a workbook.
     saved = [each for each in (sheet, *twins_of(sheet)) if each.exists()]
     hinted = {
         file: split_hinted_by(str(file.relative_to(root))) for file in sorted(files) if file not in saved
@@ -87,6 +98,8 @@ def _read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
         held += rows.paths if rows else images_under(place)
         if all(rows.labels) if rows else not lacks_classes(place):
             pool.places[split] = place
+            inside = [] if rows else _class_folders(unwrapped(place), source)
+            pool.scored_classes.update(rows.labels if rows else (class_name(each.name) for each in inside))
 
     if source.train and not source.train.is_dir():
         files = [source.train]
@@ -104,6 +117,7 @@ def _read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
                 absolute(path): (label, split) for path, label in zip(part.paths, part.labels, strict=True)
             }
     held += pool.held_rows
+    pool.scored_classes.update(label for label, _ in pool.held_rows.values())
     pool.images -= {*map(absolute, held), *filter(lies_aside, pool.images - pool.labels.keys())}
     if source.unlabelled_test:
         pool.places["unlabelled_test"] = source.unlabelled_test
@@ -126,11 +140,16 @@ def _read_pool(source: Folder, root: Path, sheet: Path) -> Pool:
     return pool
 
 
+def _class_folders(place: Path, source: Folder) -> list[Path]:
+    folders = image_folders(place)
+    if "outer" in (source.group_folder, source.user_folder):
+        return [each for folder in folders for each in image_folders(folder)]
+    return folders
+
+
 def _add_class_folders(pool: Pool, place: Path, source: Folder) -> None:
     """Folders may as well be dates or cameras. They are classes if some photos have yet to be sorted in."""
-    folders, unlabelled = image_folders(place), source.unlabelled
-    if "outer" in (source.group_folder, source.user_folder):
-        folders = [each for folder in folders for each in image_folders(folder)]
+    folders, unlabelled = _class_folders(place, source), source.unlabelled
     inside = {
         path: class_name(folder.name)
         for folder in folders

@@ -65,7 +65,7 @@ def suggest(
     ] = "to_label.csv",
     as_json: Json = False,
 ) -> None:
-    """Pick the photos most worth labelling next. Writes a CSV to fill in, and a page that shows them."""
+    """Pick the photos most worth labelling next. Writes a CSV, and a page to label them in."""
     answer(
         lambda _: bitmill.suggest(folder, count, output, overrides or ()),
         class_tables.show_suggestion,

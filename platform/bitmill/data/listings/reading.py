@@ -3,11 +3,12 @@
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 T = TypeVar("T")
 
-_kept: ContextVar[dict[Hashable, Any] | None] = ContextVar("kept", default=None)
+_kept: ContextVar[dict[tuple[Hashable, tuple[Hashable, ...]], Any] | None] = ContextVar("kept", default=None)
 
 
 @contextmanager
@@ -27,3 +28,11 @@ def once(read: Callable[..., T], *arguments: Hashable) -> T:
     if (key := (read, arguments)) not in kept:
         kept[key] = read(*arguments)
     return cast(T, kept[key])
+
+
+def forget(file: Path) -> None:
+    """What was read from it, by whatever path, since it has been written."""
+    kept = _kept.get() or {}
+    for read, arguments in [*kept]:
+        if any(isinstance(each, Path) and each.name == file.name for each in arguments):
+            del kept[read, arguments]

@@ -13,7 +13,7 @@ from bitmill.data.listings.scan import Listing
 
 PLURALS = {"class": "classes", "user": "users"}
 
-_MISSING = re.compile(
+MISSING = re.compile(
     r"|#(n/a|nv|ref!|value!|name\?|div/0!|num!|null!|spill!)|n/a|<na>|nan|null|\\n"
     r"|unlabell?ed|no[-_ ]?label|not[-_ ]labell?ed",
     re.IGNORECASE,
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 def is_missing(name: str) -> bool:
     """Whether it is blank, or what a spreadsheet, a library or a labelling tool writes for that."""
-    return _MISSING.fullmatch(name) is not None
+    return MISSING.fullmatch(name) is not None
 
 
 def may_be_missing(name: str) -> bool:

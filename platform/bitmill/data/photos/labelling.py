@@ -25,6 +25,7 @@ from bitmill.data.photos.unlabelled import images_around
 from bitmill.data.tables.columns import NamedColumns, NoSuchColumn
 from bitmill.data.tables.discovery import has_label_column, ids_in, label_files
 from bitmill.data.tables.lists import UnclearSplit, read_list
+from bitmill.data.tables.page_record import is_saved_beside_its_sheet
 from bitmill.data.tables.twins import twins_of
 from bitmill.data.tables.workbook import WORKBOOK_ENDINGS, is_workbook
 
@@ -42,15 +43,15 @@ log = logging.getLogger(__name__)
 
 def lacks_classes(folder: Path) -> bool:
     """Whether it is flat, or holds just a folder such as `images`."""
-    return is_flat(_inner(folder))
+    return is_flat(unwrapped(folder))
 
 
-def _inner(folder: Path, classes: Collection[str] = ()) -> Path:
+def unwrapped(folder: Path, classes: Collection[str] = ()) -> Path:
     """Archives often unpack as `train/train`."""
     inside = [each.name for each in subfolders(folder)]
     is_wrapper = len(inside) == 1 and (inside[0] == folder.name or _NO_CLASS.fullmatch(inside[0]))
     if is_wrapper and inside[0] not in classes and not loose_images(folder):
-        return _inner(folder / inside[0])
+        return unwrapped(folder / inside[0])
     return folder
 
 
@@ -110,7 +111,7 @@ class Labeller:
     def _read_folder(self, place: Path, key: str, may_lack_labels: bool) -> Listing:
         if not place.is_dir():
             raise InputError(f"there is no folder or list file {place}.", key)
-        inner = _inner(place, set(self._train.labels) if self._train else ())
+        inner = unwrapped(place, set(self._train.labels) if self._train else ())
         own = [file for folder in dict.fromkeys((place, inner)) for file in label_files(folder)]
         self._spare += own
         if own and loose_images(inner):
@@ -213,6 +214,7 @@ class Labeller:
             or each.name.lower().endswith((".csv", ".jsonl", ".parquet", *WORKBOOK_ENDINGS))
         ]
         nearby = [file for file in nearby if file.parent != self._root or _UNREAD.fullmatch(file.name)]
+        nearby = [file for file in nearby if not is_saved_beside_its_sheet(file)]
         unused = [each for each in dict.fromkeys((*self._spare, *nearby)) if each not in self._used]
         for file in unused[:_MOST_MENTIONED]:
             remedy = f"set data.{split_hinted_by(file.stem) or 'train'} to it, and perhaps data.label_column"

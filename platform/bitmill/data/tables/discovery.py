@@ -9,13 +9,14 @@ from bitmill.data.listings.reading import once
 from bitmill.data.listings.scan import entries
 from bitmill.data.tables.columns import UNNAMED, NamedColumns, choose_columns, read_headed, with_header
 from bitmill.data.tables.label_studio import is_json_export
+from bitmill.data.tables.page_record import is_saved_beside_its_sheet
 from bitmill.data.tables.table import LIST_ENDINGS, TEXT_ENDINGS, NoImages, read_table
 from bitmill.data.tables.workbook import WORKBOOK_ENDINGS, is_workbook
 
 _NO_LABEL_FILE = re.compile(r"readme|licen[cs]e|submission|prediction|^sample_", re.IGNORECASE)
 _LABELS = re.compile(r"label|annotation|metadata|train", re.IGNORECASE)
 _TWIN_ENDINGS = (".html", ".numbers", ".json", *WORKBOOK_ENDINGS)
-"""Of files that may lie beside a label file under its name: its page of thumbnails, or its spreadsheet."""
+"""Of files that may lie beside a label file under its name: its labelling page, or its spreadsheet."""
 
 
 def label_files(folder: Path) -> list[Path]:
@@ -26,7 +27,9 @@ def label_files(folder: Path) -> list[Path]:
 def _label_files(folder: Path) -> list[Path]:
     files = [Path(each.path) for each in entries(folder) if each.is_file()]
     stems = {file.stem for file in files if file.suffix.lower() not in (*LIST_ENDINGS, *_TWIN_ENDINGS)}
-    files = [file for file in files if not _NO_LABEL_FILE.search(file.stem)]
+    files = [
+        file for file in files if not (_NO_LABEL_FILE.search(file.stem) or is_saved_beside_its_sheet(file))
+    ]
     tables = [file for file in files if file.suffix.lower() in (*LIST_ENDINGS, *WORKBOOK_ENDINGS)]
     found = [file for file in tables if file.stem not in stems and _names_images(file)]
     texts = {file.stem for file in found if file.suffix.lower() in TEXT_ENDINGS}  # Each stands for its twins.

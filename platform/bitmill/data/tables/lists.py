@@ -9,11 +9,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from bitmill.config.errors import InputError, shorten
+from bitmill.data.listings.reading import once
 from bitmill.data.listings.scan import Listing, class_name
 from bitmill.data.listings.spellings import PLURALS, is_missing
 from bitmill.data.listings.split_names import SPLIT_BY_NAME, split_marked_by
 from bitmill.data.tables.columns import UNNAMED, Columns, NamedColumns, choose_columns, read_headed
 from bitmill.data.tables.label_studio import choices, own_columns
+from bitmill.data.tables.page_saves import take_saved
 from bitmill.data.tables.table import RECORD_ENDINGS, Table, folded
 from bitmill.data.tables.twins import read_latest
 
@@ -38,6 +40,7 @@ def read_list(
     A file without labels, a test split without, and the blank rows of one that `is_for_training` give empty
     ones. If it `needs_users` and their column is named, every training image must have one.
     """
+    once(take_saved, file)
     return read_latest(file, lambda each: _read_list(each, root, named, needs_users, is_for_training))
 
 
