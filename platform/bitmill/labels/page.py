@@ -27,7 +27,7 @@ PAGE_TITLE = "<title>Photos to label</title>"
 _SCRIPTS = ("spelling", "progress", "saving", "views", "main")
 _SIDES = (400, 1024)
 _PIXELS_IN_ALL = 2000 * _SIDES[0] ** 2
-"""Some 40 MB of JPEG, which a browser opens in a second."""
+"""They make a page of up to about 60 MB."""
 _MOST_THREADS = 8
 
 

@@ -4,6 +4,7 @@ const find = (selector) => document.querySelector(selector);
 const counted = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const quoted = (name) => `“${name}”`;
 const [PHOTOS_BEFORE, PHOTOS_AFTER] = [2, 12];
+const MOST_IN_A_COLUMN = 12;
 
 function element(tag, properties, ...children) {
   const made = Object.assign(document.createElement(tag), properties);
@@ -80,7 +81,7 @@ function showOptions(options, marked, choose) {
     return element(
       "button",
       {
-        className: `${option.isNew ? "new" : ""} ${option === marked ? "marked" : ""}`,
+        className: [option.isNew && "new", option === marked && "marked", option.name === PAGE.noClass && "none"].filter(Boolean).join(" "),
         ariaPressed: String(!option.isNew && option.name === answerOf(PHOTOS[progress.at])),
         onclick: () => choose(option),
       },
@@ -89,6 +90,7 @@ function showOptions(options, marked, choose) {
       count && element("small", { ariaHidden: "true" }, String(count)),
     );
   });
+  find("#labelling").classList.toggle("many", allClasses().length > MOST_IN_A_COLUMN);
   find("#classes").replaceChildren(...buttons);
   buttons[focused]?.focus();
   find("#classes .marked")?.scrollIntoView({ block: "nearest" });
