@@ -180,7 +180,7 @@ def test_a_wide_table_is_split_so_that_no_cell_folds():
         for seed in (0, 1):
             write_federated(name, seed, 10 + 4 * seed, sent)
     data = section_data(section(baseline="kind=dense", metric="target/bytes/up"))
-    report = {"searches": [], "sections": [data], "unreadable": [], "files": ["report.html"]}
+    report = {"grids": [], "searches": [], "sections": [data], "unreadable": [], "files": ["report.html"]}
     text = shown(show_report, report, width=80)
     assert all(cell in text for row in (data["results"]["headers"], *data["results"]["rows"]) for cell in row)
 

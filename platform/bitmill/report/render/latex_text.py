@@ -48,7 +48,7 @@ _CODE_POINT_EMS = 5.5
 
 
 def _stand_in(letter: str) -> str:
-    base, *accents = unicodedata.normalize("NFD", letter)
+    base, *accents = list(unicodedata.normalize("NFD", letter))
     if base.isascii() and base.isalpha():
         for command in (command for accent, command in _ACCENTS.items() if accent in accents):
             base = f"\\{command}{{{base}}}"
