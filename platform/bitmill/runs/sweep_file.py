@@ -54,6 +54,8 @@ class SweepRecord:
     """The runs that early stopping has ended for good. The first release did not say."""
     planned_points: int | None = None
     """How many points a searcher is to suggest."""
+    sampled: list[str] = field(default_factory=list)
+    """The keys whose values are drawn from a distribution. Earlier releases did not say."""
     deadline: float | None = None
     """When `max_minutes` ends its command, in seconds since 1970."""
     launch: Launch | None = None

@@ -50,6 +50,7 @@ class SweepPolicy(SearchPolicy):
             members=[],
             stops_early=planned.stops_early,
             planned_points=planned.grid.samples if planned.grid.is_adaptive else None,
+            sampled=[axis.key for axis in planned.grid.axes if axis.distribution],
         )
         try:
             earlier = SweepRecord.read(planned.home) or record
