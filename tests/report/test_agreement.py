@@ -61,6 +61,31 @@ def test_a_setting_is_recommended_just_if_the_table_calls_it_no_worse(loss, with
     assert section["within"] == float(within or 1) and f"within {within or 1} point" in section["conclusion"]
 
 
+@pytest.mark.parametrize("loss", [0.86, 0.88])
+def test_it_agrees_with_the_table_although_other_baselines_are_cheaper_too(loss):
+    points = [
+        ({"variant": name, "epochs": epochs}, list(score - drop + np.arange(4.0)), {"sent": sent * epochs})
+        for name, sent, drop in (("plain", 6900, 0), ("sparse", 1000, loss - NOISE))
+        for epochs, score in ((1, 50), (9, 90))
+    ]
+    write_sweep(points, seeds=4, settings=SENDING, baseline="plain")
+    [section] = shown()
+    is_no_worse = cells(section, "test verdict")["sparse epochs=9"] == "no worse than -1"
+    assert bool(section["cheapest"]) == is_no_worse == (loss == 0.86)
+
+
+def test_a_plug_ins_number_that_its_sweep_lowers_is_better_when_it_is_lower():
+    errors = {"plain": 5, "good": 1, "bad": 9}
+    points = [({"variant": name}, [90] * 4) for name in errors]
+    folders = write_sweep(points, seeds=4, baseline="plain", metric="val/error", mode="min")
+    for error, own in zip(errors.values(), folders, strict=True):
+        for folder, value in zip(own, error * (1 + NOISE), strict=True):
+            change_summary(folder, best={"val/error": value}, metrics={"test/error": value, "seconds": 1})
+    [section] = shown()
+    assert cells(section, "test verdict") == {"good": "better", "plain": "baseline", "bad": "worse"}
+    assert section["conclusion"].endswith("and ahead of plain by more than luck.")
+
+
 def test_the_best_on_validation_is_said_to_be_behind_where_the_test_shows_it():
     write_group("lucky", [95, 95.1, 95.2], test=70)
     write_group("sound", [90, 90.1, 90.2])

@@ -135,7 +135,7 @@ def write_sweep(points, name="exp", seeds=2, settings=None, **record):
         folders.append(write_group((name, point), scores, name=name, settings=own, **dict(*options)))
         group = f"{zlib.crc32(repr((name, point)).encode()):08x}"
         members += [{"id": f"{group}{seed:04}", "point": point, "seed": seed} for seed in range(seeds)]
-    SweepRecord(metric="val/top1", mode="max", members=members, **record).write(Path("runs", name))
+    SweepRecord(members=members, **{"metric": "val/top1", "mode": "max"} | record).write(Path("runs", name))
     return folders
 
 

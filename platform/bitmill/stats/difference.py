@@ -18,6 +18,11 @@ class Difference:
     with_images: PairedDifference | None
     """None unless it is known which images each of the paired runs got right."""
     baseline_score: float
+    smaller_is_better: bool = False
+
+    @property
+    def is_gain(self) -> bool:
+        return (self.over_seeds.mean < 0) == self.smaller_is_better
 
     def _reach(self, alpha: float) -> tuple[float, float] | None:
         """To the lower and the upper bound. None if the seeds say nothing about the noise."""
@@ -36,12 +41,12 @@ class Difference:
             return replace(self.over_seeds, margin=max(reach), covers_images=True)
         return self.over_seeds
 
-    def lower_bound(self, comparisons: int) -> float | None:
+    def lower_bound(self, comparisons: float) -> float | None:
         """One-sided, with 95% confidence."""
         reach = self._reach(ALPHA / comparisons)
         return reach and self.over_seeds.mean - reach[0]
 
-    def is_no_worse(self, comparisons: int, within: float) -> bool:
+    def is_no_worse(self, comparisons: float, within: float) -> bool:
         return (bound := self.lower_bound(comparisons)) is not None and bound > ROUNDING - within
 
     def is_significant(self, comparisons: int) -> bool:

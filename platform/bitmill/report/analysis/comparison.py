@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bitmill.config.errors import InputError, fold, suggest
-from bitmill.costs import COSTS, ROUNDS_TO_TARGET, smaller_is_better
+from bitmill.costs import COSTS, ROUNDS_TO_TARGET
 from bitmill.report.analysis.baselines import find_baselines, match_baselines
 from bitmill.report.analysis.groups import SeedGroup, find_groups
 from bitmill.report.analysis.index import Index
@@ -80,9 +80,9 @@ def _sections(
         members = [replace(group, conditions=conditions) for group in found]
         has_sweeps_metric = sweep and (target or any(group.estimate(sweep.metric) for group in members))
         ranked_by = metric or (sweep.metric if sweep and has_sweeps_metric else own_metric)
-        is_descending = (
-            sweep.mode == "max" if sweep and ranked_by == sweep.metric else not smaller_is_better(ranked_by)
-        )
+        is_descending = not members[0].smaller_is_better(ranked_by)
+        if sweep and ranked_by == sweep.metric:
+            is_descending = sweep.mode == "max"
         judged_by = ranked_by if ranked_by.startswith("val/") else own_metric
         candidates = [each for each in members if each.id in baselines]
         matched = match_baselines(members, candidates, judged_by, wanted)

@@ -13,10 +13,11 @@ from bitmill.costs import BYTES, BYTES_DOWN, BYTES_UP, COSTS, smaller_is_better
 from bitmill.report.analysis.image_noise import Record, margin_of_score, paired_difference, records_of
 from bitmill.report.analysis.index import Index
 from bitmill.report.analysis.names import label_groups
-from bitmill.report.analysis.ranking import score
+from bitmill.report.analysis.ranking import on_test, score
 from bitmill.report.analysis.run_costs import BUDGET_KEYS, Conditions, describe_target, target_costs
 from bitmill.report.analysis.search_result import settings_by_run
 from bitmill.report.analysis.sweep_state import absent_runs, eliminated_runs
+from bitmill.report.analysis.verdicts import is_in_points
 from bitmill.runs.folder import RunFolder, Summary, has_exchanged, machine_of, target_of
 from bitmill.stats.difference import Difference
 from bitmill.stats.seeds import ALPHA, Estimate, estimate
@@ -133,9 +134,15 @@ class SeedGroup:
             self._estimates[metric] = estimate(list(self.by_seed(metric).values()))
         return self._estimates[metric]
 
+    def smaller_is_better(self, metric: str) -> bool:
+        """Of a plug-in's own number, only a sweep's `mode` says so."""
+        lowered = (each.metric for each in self.index.sweeps.values() if each.mode == "min")
+        is_lowered = any(metric in (each, on_test(each)) for each in lowered)
+        return smaller_is_better(metric) or (is_lowered and not is_in_points(metric))
+
     def merit(self, metric: str) -> float:
         """Its mean, such that higher is better."""
-        sign = -1 if smaller_is_better(metric) else 1
+        sign = -1 if self.smaller_is_better(metric) else 1
         return sign * found.mean if (found := self.estimate(metric)) else -math.inf
 
     @cached_property
@@ -178,7 +185,9 @@ class SeedGroup:
             return None
         own, other = self._records_for(metric, seeds), baseline._records_for(metric, seeds)
         noise = paired_difference(own, other) if own and other and own[0].images == other[0].images else None
-        return Difference(over_seeds, noise, sum(theirs.values()) / len(theirs))
+        return Difference(
+            over_seeds, noise, sum(theirs.values()) / len(theirs), self.smaller_is_better(metric)
+        )
 
     def saving(self, reference: "SeedGroup", name: str) -> float | None:
         """The reference's cost over its own. None where the two cannot be compared."""

@@ -1,7 +1,6 @@
 """What may be claimed from a group's difference from its baseline."""
 
 from bitmill.config.errors import InputError
-from bitmill.costs import smaller_is_better
 from bitmill.stats.difference import Difference
 
 CLOSE_POINTS, CLOSE_SHARE = 1.0, 0.05
@@ -23,7 +22,7 @@ def verdict(difference: Difference, metric: str, comparisons: int, within: float
     if difference.shown.margin is None:
         return "one seed: cannot tell"
     differs = difference.is_significant(comparisons)
-    if differs and (difference.shown.mean < 0) == smaller_is_better(metric):
+    if differs and difference.is_gain:
         return "better"
     if within and difference.is_no_worse(comparisons, within):
         return f"no worse than -{within:g}"

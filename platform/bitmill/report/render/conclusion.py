@@ -1,9 +1,10 @@
 """What a comparison shows, in sentences: the best setting, and the cheapest that is shown to be as good."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from bitmill import readable
-from bitmill.costs import COSTS, Cost, smaller_is_better
+from bitmill.costs import COSTS, Cost
 from bitmill.report.analysis.groups import SeedGroup
 from bitmill.report.analysis.section import Section
 from bitmill.report.analysis.verdicts import CLOSE_POINTS, is_in_points
@@ -147,9 +148,26 @@ def _lead(section: Section, best: SeedGroup, other: SeedGroup, name: str) -> tup
         comparisons = section.comparisons
     if not (lead and lead.is_significant(comparisons)):
         return False, f"not shown to be better than {name} on {split}"
-    if (lead.shown.mean < 0) == smaller_is_better(section.metric):
+    if lead.is_gain:
         return True, f"ahead of {name} by more than luck"
     return False, f"behind {name} on {split} by more than luck"
+
+
+def _with_corrections(
+    section: Section, groups: list[SeedGroup], reference: SeedGroup
+) -> Iterator[tuple[SeedGroup, float]]:
+    """Each with what divides the 5% for it.
+
+    Those that the table compares with `reference` are judged as there. The others, such as cheaper
+    baselines, share what is left of the 5%.
+    """
+    of_table = section.comparisons or section.setting_count - 1
+    tabled = sum(section.baseline_of(each) is reference for each in groups)
+    for group in groups:
+        if section.baseline_of(group) is reference:
+            yield group, of_table
+        elif tabled < of_table:
+            yield group, of_table * max(1, (len(groups) - tabled) / (of_table - tabled))
 
 
 def _about_cheapest(
@@ -161,13 +179,11 @@ def _about_cheapest(
     cheaper = sorted(
         (each for each in ranked if savings[each.id] >= _LEAST_SAVING), key=lambda each: -savings[each.id]
     )
-    # The table's own correction, so that its verdicts and this one agree.
-    comparisons = max(section.comparisons, len(cheaper)) if section.comparisons else section.setting_count - 1
     is_one_of_several = section.baselines.keys and section.baseline_of(reference) is reference
     claim = f"shown to be within {readable.points(within)} of {reference.label}"
     claim += " (the best baseline)" * bool(is_one_of_several)
     judged = []
-    for group in cheaper:
+    for group, comparisons in _with_corrections(section, cheaper, reference):
         split, found = _judged(section, group, reference)
         if found is None or (bound := found.lower_bound(comparisons)) is None:
             continue
