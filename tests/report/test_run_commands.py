@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from bitmill.config.yaml_text import to_yaml
+from bitmill.execution.options import LaunchOptions
 from bitmill.report.analysis.index import list_runs
 from bitmill.report.dashboard.live import Live
 from bitmill.runs.provenance import SUBMITTED_GIT
@@ -174,3 +175,21 @@ def test_what_no_command_can_mend_gets_none(type_in, monkeypatch):
     assert type_in(start(WITH_NET, "run 'my exp.yaml' --local")) == 1
     job = page_of(PROJECT, "failed")
     assert job["command"] is None and "bitmill submit" in job["advice"]
+
+
+@pytest.mark.parametrize("word", ["\x15touch hacked\n", "\N{RIGHT-TO-LEFT OVERRIDE}lacol--"])
+def test_a_command_that_would_not_be_pasted_as_it_reads_is_not_shown(page, url, word):
+    folder = write_run("a", 0, 50, status="stopped", provenance={"launch": {"hosting": [word]}})
+    page.goto(f"{url}/#run/exp/{folder.name}")
+    page.get_by_text("holds control characters").wait_for()
+    assert not page.locator(".command").count()
+
+
+def test_the_command_keeps_the_cluster_and_the_mirror_and_no_credentials_are_recorded(type_in):
+    mirror = Path("my mirror").absolute().as_uri()
+    typed = start(TINY, "run 'my exp.yaml' stop_after_steps=1 --local --mirror")
+    assert type_in(f"{typed} '{mirror}?token=secret'") == 2 and not statuses(".")
+    assert type_in(f"{typed} {mirror}") == 0
+    assert type_in(page_of(PROJECT, "stopped")["command"]) == 0 and statuses("my mirror") == ["finished"]
+    options = LaunchOptions(address="head:6379")
+    assert options.launch().hosting == ["--address", "head:6379"]

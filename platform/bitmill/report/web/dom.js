@@ -86,6 +86,8 @@ function menu(label, options, chosen, onChoice) {
 }
 
 function commandBox(sentence, command) {
+  // A terminal obeys these even within quotes, or they make the text look like another.
+  if (/[\p{Cc}\p{Bidi_Control}]/u.test(command)) return alerts("warning", ["Its command holds control characters, and so is not shown."]);
   const copy = (event) => {
     getSelection().selectAllChildren(event.target.previousSibling);
     navigator.clipboard?.writeText(command).catch(() => {}); // It is selected, so Ctrl-C is left.
