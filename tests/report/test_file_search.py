@@ -238,3 +238,9 @@ def test_the_page_draws_the_front_with_its_limits_and_shows_names_as_text(page, 
     page.goto(Path("runs/report/report.html").absolute().as_uri())
     page.wait_for_selector(".annotation-text:has-text('86.0%')")
     assert page.inner_text(".card-head h2") == "The most accurate file under 600 kB"
+
+
+def test_an_accuracy_does_not_seem_to_rest_on_the_unlabelled_test_images():
+    write_file_search(file_result(test_images=400, unlabelled_test_images=370))
+    notes = Live(Path("runs")).runs("search/search")["search"]["notes"]
+    assert "scores 89.5%, counting only the 30 images that came with labels." in notes[0]

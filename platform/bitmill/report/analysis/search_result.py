@@ -114,6 +114,7 @@ class FileResult(_Result):
     """None where it asks for the most accurate file that fits."""
     under: dict[str, _Positive]
     metric: str
+    unlabelled_test_images: NotRequired[int]
     estimated_seconds: FiniteFloat
     closest: str | None
     baseline: FileSide

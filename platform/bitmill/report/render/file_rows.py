@@ -146,7 +146,10 @@ def file_notes(search: FileResult) -> Iterator[str]:
         yield "Accuracies are balanced: each class counts the same."
     if accuracy is None or not tests:
         return
-    baseline = f"On test, the baseline scores {accuracy:.1f}%."
+    unlabelled = search.get("unlabelled_test_images", 0)
+    labelled = readable.count(search.get("test_images", 0) - unlabelled, "image")
+    basis = f", counting only the {labelled} that came with labels" * bool(unlabelled)
+    baseline = f"On test, the baseline scores {accuracy:.1f}%{basis}."
     if search["within"] is None:
         harmed, helped = readable.count(tests[0]["harmed"], "image"), tests[0]["helped"]
         yield f"{baseline} The answer harms {harmed}, and helps {helped:,}."
