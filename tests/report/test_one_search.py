@@ -129,6 +129,16 @@ def test_its_probe_runs_are_a_part_of_it_and_those_of_a_plain_run_are_not():
     assert len(studies()) == 1 and not shown_tests()
 
 
+@pytest.mark.parametrize("content", ["{", '{"result": null}'])
+def test_its_test_stays_hidden_when_its_file_is_damaged_or_just_restored_from_a_mirror(content):
+    for folder in write_search().values():
+        provenance = json.loads((folder / "summary.json").read_text())["provenance"]
+        change_summary(folder, provenance=provenance | {"launch": {"search": "search"}})
+    Path("runs/search/minimize.json").write_text(content)
+    assert not shown_tests()
+    assert "77.25" not in json.dumps(Live(folder).run("."))
+
+
 def test_an_interrupted_one_returns_no_test_and_the_shown_command_finishes_it(type_in, monkeypatch):
     ladder = {"8 bits": post_training(8), "6 bits": post_training(6)}
     write("my work/e.yaml", to_yaml(SEARCH | {"minimize": SEARCH["minimize"] | {"ladder": ladder}}))

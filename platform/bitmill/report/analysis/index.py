@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from bitmill.config.errors import InputError
 from bitmill.costs import COSTS, MODEL_BYTES
 from bitmill.report.analysis.search_result import SearchResult, read_search
-from bitmill.report.analysis.search_runs import runs_near, settings_of_runs, without_test
+from bitmill.report.analysis.search_runs import runs_near, search_of, settings_of_runs, without_test
 from bitmill.runs.attempt import is_held
 from bitmill.runs.files import read_json
 from bitmill.runs.folder import Metrics, RunFolder, Summary, read_lines
@@ -49,6 +49,7 @@ class Sweep:
     eliminated: frozenset[str] | None = None
     undrawn_points: int = 0
     """Those that its searcher has yet to suggest."""
+    sampled: tuple[str, ...] = ()
     deadline: float | None = None
     launch: Launch | None = None
     is_locked: bool = False
@@ -108,6 +109,7 @@ def _read_sweep(file: Path) -> Sweep | str:
         stops_early=bool(record.stops_early or record.rungs or members.keys() & record.stopped.keys()),
         eliminated=None if record.eliminated is None else frozenset(record.eliminated),
         undrawn_points=max(0, (record.planned_points or 0) - len({*firsts.values()})),
+        sampled=tuple(record.sampled),
         deadline=record.deadline,
         launch=record.launch,
     )
@@ -171,6 +173,13 @@ class Index:
             if isinstance(search, dict):
                 self.searches[folder] = search
             self.problems += [each for each in (sweep, search) if isinstance(each, str)]
+        self.runs = self.hiding_tests(self._of_unread_searches()).runs
+
+    def _of_unread_searches(self) -> Iterator[RunFolder]:
+        """A search whose file is damaged, has no result yet or lies above the root may be unfinished."""
+        for home in {each.path.parent for each in self.runs} - self.searches.keys():
+            if os.path.lexists(home / MINIMIZE_FILE):
+                yield from (each for each, run in runs_near(home, self.runs).items() if search_of(run))
 
     def _search(self, home: Path) -> SearchResult | str | None:
         # The lock is asked first, so that a search which ends in between is not taken for dead.

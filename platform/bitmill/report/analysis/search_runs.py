@@ -30,7 +30,7 @@ def command_of(attempt: dict[str, Any], verb: str) -> str | None:
     return None
 
 
-def _search_of(run: Summary) -> str:
+def search_of(run: Summary) -> str:
     """The name of the search that started it, if any. Earlier releases kept only the command."""
     if "provenance" not in run:
         return ""
@@ -47,7 +47,7 @@ def runs_near(home: Path, runs: Runs) -> Runs:
     return {
         folder: run
         for folder, run in runs.items()
-        if folder.path.parent == home or (_is_probe(folder) and folder.out / _search_of(run) == home)
+        if folder.path.parent == home or (_is_probe(folder) and folder.out / search_of(run) == home)
     }
 
 
@@ -59,7 +59,7 @@ def settings_of_runs(search: SearchResult, runs: Runs) -> dict[RunFolder, str]:
     for folder, run in runs.items():
         if name := by_id.get(folder.id) or by_group.get(run.get("group")):
             names[folder] = name
-        elif _search_of(run):
+        elif search_of(run):
             names[folder] = PROBE if _is_probe(folder) else OFF_THE_LADDER
     return names
 
