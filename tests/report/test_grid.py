@@ -309,7 +309,28 @@ def test_a_sampled_key_is_tuned_and_a_label_budget_never_is():
     shares = [number / 10 for number in range(1, 9)]
     for key in ("recipe.threshold", "data.train_fraction"):
         points = [({"variant": name, key: share}, [100 * share] * 2) for name in "ab" for share in shares]
-        write_sweep(points, name=key)
+        write_sweep(points, name=key, sampled=[key])
     by_budget, tuned = grids(rows="variant")
     assert len(by_budget["cells"]) == 16 and cells(tuned) == {("a", ""): 80, ("b", ""): 80}
     assert "which was always threshold=0.8" in tuned["caption"]
+
+
+@pytest.mark.parametrize(
+    ("values", "count"), [([0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.35], 14), ({"uniform": [0.05, 0.35]}, 2)]
+)
+def test_listed_values_each_get_a_cell_and_only_sampled_ones_are_tuned(values, count):
+    sweep = {
+        "variants": {"short": {"epochs": 1}, "long": {"epochs": 2}},
+        "space": {"recipe.label_smoothing": values},
+    }
+    sweep |= {"samples": 2} if isinstance(values, dict) else {}
+    bitmill.sweep(TINY | {"sweep": sweep, "max_steps_per_epoch": 1}, local=True)
+    [grid] = grids(rows="variant")
+    assert len(grid["cells"]) == count
+
+
+def test_a_caption_admits_that_the_test_images_chose_where_they_also_served_for_validation():
+    points = [{"variant": name, "optimizer.lr": lr} for name in "ab" for lr in (1, 2)]
+    write_sweep([(each, [score] * 2, {"validation": "test"}) for score, each in enumerate(points, 80)])
+    [grid] = grids(rows="variant")
+    assert "tuned on test" in grid["caption"] and "never on test" not in grid["caption"]

@@ -2,22 +2,20 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from bitmill import readable
 from bitmill.config.errors import InputError, fold, suggest
 from bitmill.report.analysis.groups import SeedGroup
-from bitmill.report.analysis.index import is_number
+from bitmill.report.analysis.index import Sweep, is_number
 from bitmill.report.analysis.names import differing_keys
 from bitmill.report.analysis.run_costs import BUDGET_KEYS
 from bitmill.report.analysis.section import Section
 
 NAME = "name"
 _TUNED = re.compile(r"(^|[._])(optimizer|schedule)(\.|$)|(^|\.)(lr|batch_size)$")
-_MOST_LISTED_FRACTIONS = 6
-"""A key with more fractional values was sampled. A sweep's record does not say."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,11 +113,13 @@ def is_tuned(key: str, settings: list[Setting]) -> bool:
     """Whether its best value may stand for all. Any other key changes what is compared."""
     if _TUNED.search(key):
         return True
-    values = [each.point.get(key) for each in settings]
-    if key in BUDGET_KEYS or not all(map(is_number, values)):
+    if key in BUDGET_KEYS or not all(is_number(each.point.get(key)) for each in settings):
         return False
-    is_sampled = len({each for each in values if each != round(each or 0)}) > _MOST_LISTED_FRACTIONS
-    return is_sampled or any(each.group and each.group.is_searched for each in settings)
+    return all(sweep.is_search or key in sweep.sampled for sweep in _sweeps(settings))
+
+
+def _sweeps(settings: list[Setting]) -> Iterator[Sweep]:
+    return (sweep for each in settings for sweep in each.section.index.sweeps.values())
 
 
 def by_values(settings: list[Setting], keys: list[str]) -> dict[tuple[str, ...], list[Setting]]:
@@ -135,10 +135,8 @@ def in_order(settings: list[Setting], key: str, details: Iterable[str] = ()) -> 
     if all(each is None or is_number(each) for each in values.values()):
         return sorted(values, key=lambda text: (values[text] is None, values[text] or 0))
     # A searcher suggests its points in no order.
-    sweeps = (sweep for each in settings for sweep in each.section.index.sweeps.values())
-    if all(each.point for each in settings) and all(
-        each.stops_early or not each.is_search for each in sweeps
-    ):
+    is_listed = all(each.stops_early or not each.is_search for each in _sweeps(settings))
+    if is_listed and all(each.point for each in settings):
         return list(values)
     return sorted(values, key=_as_people_sort)
 

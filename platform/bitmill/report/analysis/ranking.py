@@ -16,6 +16,9 @@ from bitmill.report.analysis.run_costs import (
 from bitmill.runs.folder import Metrics, Summary, of_average
 from bitmill.stats.ranking import ranks
 
+SPLITS = {"val": "validation", "test": "test"}
+"""In words, by how the names of metrics begin."""
+
 
 def score(summary: Summary, metric: str, conditions: Conditions | None = None) -> float | None:
     """Validation and training metrics are the best epoch's. Costs and test scores are the whole run's.

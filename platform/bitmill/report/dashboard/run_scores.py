@@ -9,13 +9,12 @@ import numpy as np
 from bitmill import readable
 from bitmill.report.analysis.image_noise import Record, records_of
 from bitmill.report.analysis.index import Index
-from bitmill.report.analysis.ranking import on_test, score
+from bitmill.report.analysis.ranking import SPLITS, on_test, score
 from bitmill.runs.folder import RunFolder, Summary
 from bitmill.runs.left_out import LeftOut
 from bitmill.runs.used_settings import has_optimizer
 from bitmill.stats.two_files import accuracy_interval
 
-_SPLITS = {"val": "validation", "test": "test"}
 _CONFIDENCE = 0.95
 _FEW_IMAGES = 50
 
@@ -32,7 +31,7 @@ def run_scores(index: Index, folder: RunFolder, shows_test: bool) -> dict[str, A
             continue
         record, images = records.get(metric), int(score(run, f"{split}/count") or 0)
         groups = record.group_count if record else images
-        name = "validation and test" if is_one_split else _SPLITS[split]
+        name = "validation and test" if is_one_split else SPLITS[split]
         own = ("val", "test") if is_one_split else (split,)
         lost = sum(each.images for each in parts if each.split in own and not each.is_kept)
         lines = [

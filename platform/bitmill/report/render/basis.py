@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from bitmill import readable
-from bitmill.report.analysis.ranking import score
+from bitmill.report.analysis.ranking import SPLITS, score
 from bitmill.report.analysis.section import Section
 from bitmill.report.render.remarks import score_notices
 from bitmill.runs.folder import Summary
 
-_SPLITS = {"val": "validation", "test": "test"}
+ONE_SPLIT = "The test images also served for validation, so the test scores are optimistic."
 
 Size = tuple[int, int]
 """A split's images, and how many of them are independent."""
@@ -16,13 +16,13 @@ Size = tuple[int, int]
 
 def describe_sizes(sizes: dict[str, Size], is_one_split: bool = False) -> Iterator[str]:
     """`sizes` is by split, as in the names of metrics."""
-    counts = [readable.images_of_groups(*size, _SPLITS[split]) for split, size in sizes.items()]
+    counts = [readable.images_of_groups(*size, SPLITS[split]) for split, size in sizes.items()]
     if counts:
         yield f"The scores rest on {' and '.join(counts[-1:] if is_one_split else counts)}."
     if any(groups < images for images, groups in sizes.values()):
         yield "The photos of a group count as one draw."
     if is_one_split:
-        yield "The test images also served for validation, so the test scores are optimistic."
+        yield ONE_SPLIT
 
 
 def counted_size(runs: Iterable[Summary], split: str) -> Size | None:
@@ -41,7 +41,7 @@ def _size(section: Section, split: str) -> Size | None:
 
 def section_basis(section: Section) -> list[str]:
     runs = {group.label: group.runs.values() for group in section.groups}
-    sizes = {split: size for split in _SPLITS if (size := _size(section, split))}
+    sizes = {split: size for split in SPLITS if (size := _size(section, split))}
     is_one_split = any(group.first["validation"] == "test" for group in section.groups)
     sentences = list(describe_sizes(sizes, is_one_split))
     if sentences and all(run.get("left_out") == [] for own in runs.values() for run in own):

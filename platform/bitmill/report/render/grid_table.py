@@ -1,6 +1,6 @@
 """A grid as a marked table with its caption and notes, which every format shows."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -10,14 +10,15 @@ from bitmill.costs import COSTS
 from bitmill.report.analysis.grid import Grid, Grids, Place, chosen_by, is_mixed
 from bitmill.report.analysis.groups import SeedGroup
 from bitmill.report.analysis.names import point_label, short_keys
+from bitmill.report.analysis.ranking import SPLITS
+from bitmill.report.render.basis import ONE_SPLIT
 from bitmill.report.render.marked_table import Legend, MarkedTable
-from bitmill.report.render.remarks import once_each, score_notices
+from bitmill.report.render.remarks import errors_and_warnings, score_notices
 from bitmill.report.render.table import with_margin
 from bitmill.runs.folder import Summary
 from bitmill.stats.seeds import Estimate
 
 NO_RUN = "–"  # noqa: RUF001
-_SPLITS = {"val": "Validation", "test": "Test"}
 _SCORES = {
     "top1": "accuracy (%)",
     "top5": "top-5 accuracy (%)",
@@ -57,13 +58,18 @@ def _in_words(metric: str) -> str:
     if cost := COSTS.get(metric):
         return f"{cost.title} (ms)" if cost.unit == "ms" else cost.title
     split, _, name = metric.partition("/")
-    return f"{_SPLITS[split]} {_SCORES.get(name, name)}" if split in _SPLITS else metric
+    return f"{SPLITS[split].title()} {_SCORES.get(name, name)}" if split in SPLITS else metric
 
 
 class _Sheet:
     def __init__(self, grid: Grid) -> None:
         self.grid, self.section = grid, grid.section
         self.groups = [each.group for each in grid.cells.values() if each.group]
+        # Labels are unique only within a study.
+        self.runs: dict[str, list[Summary]] = defaultdict(list)
+        for group in self.groups:
+            self.runs[group.label] += group.runs.values()
+        self.is_one_split = any(group.first["validation"] == "test" for group in self.groups)
         self.metric = self._shown_metric()
         self.figures = {
             place: found
@@ -201,7 +207,8 @@ class _Sheet:
             verb, rivals = "were" if grid.tuned[1:] else "was", readable.count(self.most_rivals, "setting")
             choice = f"the best of up to {rivals} by {chosen_by(section)}"
             outcome = "as marked" if len(self.choices) > 1 else f"which was always {min(self.choices)}"
-            yield f"In each cell, {keys} {verb} tuned on validation: {choice}, {outcome}."
+            split = "test" if self.is_one_split else "validation"
+            yield f"In each cell, {keys} {verb} tuned on {split}: {choice}, {outcome}."
         if not grid.best:
             yield "Nothing is bold, since no two finished cells can be compared."
             return
@@ -209,7 +216,7 @@ class _Sheet:
         bold = f"Bold marks the {extreme} mean {section.ranked_by} in each {grid.compared_in}"
         if len({place[grid.compared_in == "column"] for place in grid.best}) < len(grid.best):
             bold += ", ties included"
-        if self.metric == section.test_metric:
+        if self.metric == section.test_metric and not self.is_one_split:
             yield f"{bold}: it is chosen on validation, never on test, and its lead may be luck."
         else:
             yield f"{bold}. Its lead may be luck."
@@ -224,21 +231,16 @@ class _Sheet:
             yield f"The cells also differ in {', '.join(grid.confounded)}."
         if any(each.section.awaited for each in grid.settings):
             yield "The sweep has settings to finish, so this grid is provisional."
-        if any(group.first["validation"] == "test" for group in self.groups):
-            yield "The test images also served for validation, so the test scores are optimistic."
+        if self.is_one_split:
+            yield ONE_SPLIT
         elif self.metric == section.metric:
             yield "Some runs have no test score. These scores also made every choice, so they are optimistic."
         if self.metric in COSTS and COSTS[self.metric].until_target and grid.is_of_one_basis:
             yield f"The target is {section.groups[0].target}."
-        yield from score_notices({each.label: each.runs.values() for each in self.groups})
+        yield from score_notices(self.runs)
 
     def remarks(self) -> Iterator[str]:
-        return once_each(
-            (f"{group.label}, seed {run['seed']}", sentence)
-            for group in self.groups
-            for run in group.runs.values()
-            for sentence in (*filter(None, [run["error"]]), *run["warnings"])
-        )
+        return errors_and_warnings(self.runs)
 
     def record(self, place: Place) -> dict[str, Any]:
         """Unrounded. Every cell has the same fields."""

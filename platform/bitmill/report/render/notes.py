@@ -12,7 +12,7 @@ from bitmill.report.analysis.section import Section
 from bitmill.report.analysis.verdicts import CLOSE_POINTS, CLOSE_SHARE, is_in_points
 from bitmill.report.render.basis import section_basis
 from bitmill.report.render.cost_notes import cost_notes, label_notes, target_notes
-from bitmill.report.render.remarks import once_each
+from bitmill.report.render.remarks import errors_and_warnings
 from bitmill.report.render.source_scores import SOURCE_NOTE, has_source
 
 SEEDS_ONLY = "seeds only"
@@ -27,14 +27,9 @@ def section_notes(section: Section) -> list[str]:
 
 def section_remarks(section: Section) -> list[str]:
     """What went wrong, mostly as the runs themselves say it."""
-    said = (
-        (f"{group.label}, seed {run['seed']}", sentence)
-        for group in section.groups
-        for run in group.runs.values()
-        for sentence in (*filter(None, [run["error"]]), *run["warnings"])
-    )
+    said = errors_and_warnings({group.label: group.runs.values() for group in section.groups})
     apart = "The chosen baseline is not among the runs of this table, so they are not compared with it."
-    return [*[apart] * section.lacks_baseline, *once_each(said)]
+    return [*[apart] * section.lacks_baseline, *said]
 
 
 def unreadable_runs(index: Index) -> list[str]:

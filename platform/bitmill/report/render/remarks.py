@@ -33,6 +33,16 @@ def score_notices(runs: Mapping[str, Iterable[Summary]]) -> list[str]:
     ]
 
 
+def errors_and_warnings(runs: Mapping[str, Iterable[Summary]]) -> Iterator[str]:
+    """Of the settings' runs, by label."""
+    return once_each(
+        (f"{label}, seed {run['seed']}", sentence)
+        for label, own in runs.items()
+        for run in own
+        for sentence in (*filter(None, [run["error"]]), *run["warnings"])
+    )
+
+
 def once_each(said: Iterable[tuple[str, str]]) -> Iterator[str]:
     """`said` pairs a run's label with a sentence. It keeps the first run's, and names the others."""
     by_kind = defaultdict(list)

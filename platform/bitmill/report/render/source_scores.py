@@ -2,7 +2,7 @@
 
 from bitmill import readable
 from bitmill.report.analysis.groups import SeedGroup
-from bitmill.report.analysis.ranking import score
+from bitmill.report.analysis.ranking import SPLITS, score
 from bitmill.runs.folder import Summary
 
 SOURCE_NOTE = (
@@ -10,7 +10,6 @@ SOURCE_NOTE = (
     "'agreement' is the per cent of them to which both give the same class."
 )
 _METRICS = {"source": "source_top1", "agreement": "agreement"}
-_SPLITS = {"val": "validation", "test": "test"}
 
 
 def source_metrics(split: str) -> dict[str, str]:
@@ -36,5 +35,5 @@ def describe_source(run: Summary, shows_test: bool) -> str:
         if has_source(run, split):
             top1, same = (readable.metric(name, score(run, name)) for name in source_metrics(split).values())
             agreement = f"gives {same}% of the images the same class"
-            sentences.append(f"On {_SPLITS[split]} its source scores {top1}, and {agreement}.")
+            sentences.append(f"On {SPLITS[split]} its source scores {top1}, and {agreement}.")
     return " ".join(sentences)
