@@ -323,3 +323,26 @@ def test_without_storage_it_says_so_and_still_saves(person, picks):
     person.type("cat", "dog")
     person.save()
     assert person.page.is_visible("#unkept") and trained_on() == {picks[0]: "cat", picks[1]: "dog"}
+
+
+def test_a_folder_that_is_labelled_whole_can_be_trained_on(person):
+    write_unsorted(count=4)
+    [init, _] = suggest(12)["commands"]
+    person.open()
+    for _ in range(12):
+        person.type(person.photo[0])
+    person.save()
+    said = CliRunner().invoke(app, [*shlex.split(init)[1:], "--scratch"])
+    assert said.exit_code == 0, said.output
+
+
+def test_a_correction_of_only_the_case_and_a_row_filled_in_the_saved_file_count(person, picks):
+    person.press("A", "Enter", "a", *["ArrowDown", "Enter"] * 2, "1")
+    person.save()
+    assert len(trained_on()) == 3
+    person.page.click(".tile:has-text('Row 4')")
+    person.press("2")
+    *rows, (path, _, note) = rows_of(saved := person.save())
+    store([*rows, [path, "B", note]], saved)
+    trained_on()
+    assert [label for _, label in rows_of()[1:]] == ["A", "a", "a", "", "", "B"]

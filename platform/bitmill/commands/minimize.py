@@ -12,6 +12,7 @@ from bitmill import readable
 from bitmill.config.errors import InputError
 from bitmill.config.minimize_settings import with_goal
 from bitmill.config.sources import ExperimentLike, ExperimentSource, Overrides, read_source
+from bitmill.data.tables.page_saves import saves_taken_once
 from bitmill.execution.dispatcher import Dispatcher
 from bitmill.execution.options import LaunchOptions
 from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_display
@@ -39,6 +40,7 @@ log = logging.getLogger(__name__)
 
 
 @each_message_once()
+@saves_taken_once()
 def minimize(
     experiment: ExperimentLike,
     overrides: Overrides = (),

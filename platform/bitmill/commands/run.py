@@ -5,6 +5,7 @@ import os
 from dataclasses import replace
 
 from bitmill.config.sources import ExperimentLike, Overrides, read_source
+from bitmill.data.tables.page_saves import saves_taken_once
 from bitmill.execution.dispatcher import Dispatcher
 from bitmill.execution.options import LaunchOptions
 from bitmill.execution.progress import ProgressDisplay, SweepProgress, no_display
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 
 @each_message_once()
+@saves_taken_once()
 def run(
     experiment: ExperimentLike,
     overrides: Overrides = (),

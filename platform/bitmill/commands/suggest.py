@@ -92,6 +92,8 @@ def suggest(
     if len(picks) < count:
         pool.remarks.append(f"Only {len(picks):,} photos lack a label, and all of them are listed.")
     data: dict[str, str | Path | bool] = {"name": "folder", "train": sheet, **pool.places}
+    if len(picks) == len(rest):  # The sheet lists them all, and a folder that adds none is refused.
+        del data["unlabelled"]
     if source.group_folder:
         data["group_folder"] = source.group_folder
     elif source.columns.group is not None and pool.ids:

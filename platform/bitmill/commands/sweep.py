@@ -9,6 +9,7 @@ from bitmill.config.grid import require_grid
 from bitmill.config.sources import ExperimentLike, Overrides, read_source
 from bitmill.config.yaml_text import to_yaml
 from bitmill.costs import COSTS, Cost, smaller_is_better
+from bitmill.data.tables.page_saves import saves_taken_once
 from bitmill.deployment.measuring import measure
 from bitmill.execution.dispatcher import Dispatcher
 from bitmill.execution.options import LaunchOptions
@@ -30,6 +31,7 @@ from bitmill.search.sweep_policy import SweepPolicy
 log = logging.getLogger(__name__)
 
 
+@saves_taken_once()
 def sweep(
     experiment: ExperimentLike,
     overrides: Overrides = (),

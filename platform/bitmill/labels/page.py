@@ -17,8 +17,8 @@ from bitmill.data.images import Framing
 from bitmill.data.listings.spellings import MISSING
 from bitmill.data.pictures.decode import Pixels
 from bitmill.data.pictures.thumbnail import thumbnail
+from bitmill.data.tables.found_saves import NOTE, NOTE_COLUMN
 from bitmill.data.tables.page_record import PageRecord, record_file
-from bitmill.data.tables.page_saves import NOTE, NOTE_COLUMN
 
 T = TypeVar("T")
 
@@ -61,7 +61,8 @@ def page_files(sheet: Path, questions: Questions) -> dict[Path, bytes]:
     table, column = questions.table, questions.table[0].index(questions.key)
     shown = {table[place][column]: picture for place, (_, picture) in questions.pictures.items()}
     question = short_hash((sorted(shown.items()), questions.no_class and [*questions.classes]))
-    record = PageRecord.read(sheet) or PageRecord([*questions.columns], questions.key)
+    if not (record := PageRecord.read(sheet)) or not record.is_original(sheet):
+        record = PageRecord([*questions.columns], questions.key, place=str(sheet.resolve()))
     record = record.asking(question, [*shown])
     data = {
         "sheet": {"id": record.sheet_id, "name": sheet.name, "folder": str(sheet.parent.absolute())},

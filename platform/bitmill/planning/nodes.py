@@ -10,6 +10,7 @@ from pathlib import Path
 from bitmill.cluster.capacity import this_machine
 from bitmill.cluster.session import RaySession, check_address
 from bitmill.config.errors import InputError
+from bitmill.data.tables.page_saves import no_saves_taken
 from bitmill.inference.onnx_import.model import OnnxModel
 from bitmill.planning.plan import Plan, with_pretraining
 from bitmill.runs.node_facts import node_facts, software
@@ -62,6 +63,7 @@ def unfitness(facts: dict | str, out: Path) -> str | None:
     return None if facts["writes"] else f"may not write to {out}."
 
 
+@no_saves_taken()
 def _data_problem(plans: list[Plan], resources: dict[str, float]) -> str | None:
     for plan in plans:
         try:

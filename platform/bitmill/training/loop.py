@@ -15,6 +15,7 @@ from torch import profiler
 from bitmill.compression.codec import NonFiniteGradient
 from bitmill.config.errors import InputError
 from bitmill.data.seeding import borrowed_globals
+from bitmill.data.tables.page_saves import no_saves_taken
 from bitmill.exchanges.exchange import Server
 from bitmill.exchanges.group import WorkerGroup
 from bitmill.experiment.failures import Diverged, is_lost_contact, record_error
@@ -71,6 +72,7 @@ class _Report:
 
 
 class _Loop:
+    @no_saves_taken()
     def __init__(self, job: Job, group: WorkerGroup, server: Server, cleanup: ExitStack) -> None:
         self.job, self.group, self.experiment = job, group, job.experiment
         start = read_start(self.experiment, job.attempt.folder.out)

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Self
@@ -27,6 +28,8 @@ class PageRecord:
     """The one that tells a row's photo."""
     sheet_id: str = field(default_factory=lambda: secrets.token_hex(4))
     """Random, so that a sheet which is begun anew takes nothing from an earlier one of its name."""
+    place: str = ""
+    """The path of the sheet that the pages were written for. It is empty if that is unknown."""
     page_number: int = 0
     question: str = ""
     """A hash of what the latest page asks. It is cleared once the page has been answered."""
@@ -34,7 +37,9 @@ class PageRecord:
     taken: dict[str, tuple[int, Labels]] = field(default_factory=dict)
     """By progress, the number and the labels of the last save that went into the sheet."""
     filled: Labels = field(default_factory=dict)
-    """The labels that went into the sheet last."""
+    """What the sheet had, when it was last read, in the rows that a page has answered."""
+    latest: list[str] = field(default_factory=list)
+    """The rows among those that a save changed last."""
 
     @classmethod
     def read(cls, sheet: Path) -> Self | None:
@@ -45,6 +50,15 @@ class PageRecord:
             return TypeAdapter(cls).validate_python(content)
         except ValidationError:
             return None
+
+    def is_original(self, sheet: Path) -> bool:
+        """It may have been moved. A copy has the same id, but the pages' saves are not meant for it."""
+        if self.place:
+            with suppress(OSError):
+                other = PageRecord.read(Path(self.place))
+                if other and other.sheet_id == self.sheet_id:
+                    return record_file(sheet).samefile(record_file(Path(self.place)))
+        return bool(self.place)
 
     def asking(self, question: str, asked: list[str]) -> Self:
         """The same open question keeps its page's number, and so the progress that a browser has."""

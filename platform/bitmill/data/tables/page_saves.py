@@ -1,26 +1,30 @@
 """Taking the labels that a page has saved into its sheet, which stays the one file that has them all.
 
-A page cannot write to the disk. It hands the browser a copy of the sheet, with a note on the rows that it
-answers. Only what it has changed since its last save is taken, so edits in a spreadsheet stay.
+A page cannot write to the disk, so it hands the browser a file. Only what it has changed since its last save
+is taken, so edits in a spreadsheet stay.
 """
 
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
 
 from bitmill import readable
 from bitmill.config.errors import InputError, shorten
+from bitmill.data.listings.reading import forget
 from bitmill.data.listings.scan import Listing
 from bitmill.data.listings.spellings import missing_among, spelling_key
-from bitmill.data.tables.page_record import SAVED_NAME, Labels, PageRecord, record_file
+from bitmill.data.tables.found_saves import NOTE_COLUMN, Save, cells_under, lost_record, saves_near
+from bitmill.data.tables.page_record import Labels, PageRecord, record_file
 from bitmill.data.tables.sheets import csv_bytes, read_sheet, save
 from bitmill.data.tables.table import Table
 from bitmill.data.tables.twins import read_latest, twins_of
 
-NOTE_COLUMN, NOTE = "note", "from the page"
+_settled: ContextVar[set[Path] | None] = ContextVar("settled", default=None)
+_takes_saves = ContextVar("takes_saves", default=True)
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +35,7 @@ class _Sheet:
     def __init__(self, file: Path, record: PageRecord) -> None:
         def listing(each: Path) -> Listing:
             table = read_sheet(each, record.columns)
-            return Listing(each, _column(table, record.key), _column(table, "label"))
+            return Listing(each, cells_under(table, record.key), cells_under(table, "label"))
 
         latest = read_latest(file if file.exists() else twins_of(file)[0], listing).origin
         table = read_sheet(latest, record.columns)
@@ -39,15 +43,17 @@ class _Sheet:
         self._label, width = table.headings.index("label"), len(table.headings)
         body = ([*cells, *[""] * (width - len(cells))] for cells in table.rows.values())
         self.rows = [table.header or [], *body]
-        self._row_of = dict(zip(_column(table, record.key), self.rows[1:], strict=True))
-        self._blanks = missing_among({*_column(table, "label"), ""})
+        self._row_of = dict(zip(cells_under(table, record.key), self.rows[1:], strict=True))
+        self._blanks = missing_among({*cells_under(table, "label"), ""})
 
     def __contains__(self, key: str) -> bool:
         return key in self._row_of
 
+    def cell(self, key: str) -> str:
+        return self._row_of[key][self._label] if key in self else ""
+
     def label(self, key: str) -> str:
-        label = self._row_of[key][self._label] if key in self else ""
-        return "" if label in self._blanks else label
+        return "" if self.cell(key) in self._blanks else self.cell(key)
 
     def put(self, key: str, label: str) -> None:
         self._row_of[key][self._label] = label
@@ -61,112 +67,162 @@ class _Sheet:
         self._row_of[cells[self._key]] = self.rows[-1]
 
 
+@contextmanager
+def saves_taken_once() -> Iterator[None]:
+    """For a command that reads its data again and again. A save that comes meanwhile waits for the next."""
+    token = _settled.set(set())
+    try:
+        yield
+    finally:
+        _settled.reset(token)
+
+
+@contextmanager
+def no_saves_taken() -> Iterator[None]:
+    """For a worker, which must find the labels that its command found."""
+    token = _takes_saves.set(False)
+    try:
+        yield
+    finally:
+        _takes_saves.reset(token)
+
+
 def take_saved(file: Path) -> None:
     """To be called before a label file is read. Unless it has a page, nothing happens."""
-    if not (record := PageRecord.read(file)):
-        return
-    saves = [*_new_saves(file, record)]
+    file, settled = file.resolve(), _settled.get()
+    if _takes_saves.get() and file not in (settled or ()):
+        if problem := _take(file):
+            log.warning("%s", problem)
+        if settled is not None:
+            settled.add(file)
+
+
+def require_answers(file: Path) -> None:
+    """For a command that is to follow the labelling, and would else go on without any of it."""
+    if problem := _take(file.resolve()):
+        raise InputError(f"{problem} To go on without these photos, delete their rows.")
+
+
+def _take(file: Path) -> str | None:
+    """Returns what to say if the page's photos still have no label."""
+    if file.suffix.lower() != ".csv":
+        return None
+    found = saves_near(file)
+    if not (record := PageRecord.read(file) or lost_record(file, found)):
+        return None
+    stored, is_original = record.to_bytes(), record.is_original(file)
+    own = [
+        each
+        for each in found
+        if each.sheet_id == record.sheet_id and (is_original or each.file.parent == file.parent)
+    ]
+    saves = [*_untaken(own, record)]
+    forget(file)  # What was read of it may be older than the record.
     try:
         sheet = _Sheet(file, record)
     except InputError:
         if saves:
             raise
-        return  # Whoever reads it next may take more kinds of file, and says what is wrong.
-    before, said = csv_bytes(sheet.rows), []
-    if len(record.filled) > 1 and all(key in sheet and not sheet.label(key) for key in record.filled):
-        for key, label in record.filled.items():
-            sheet.put(key, label)
+        return None  # Whoever reads it next may take more kinds of file, and says what is wrong.
+    if is_original:
+        record.place = str(file)
+    before, said = csv_bytes(sheet.rows), _restore(sheet, record)
+    try:
+        for each, table, answers in saves:
+            if changes := _merge(sheet, table, record, answers, record.taken.get(each.progress, (0, {}))[1]):
+                left = sum(not sheet.label(key) for key in record.asked)
+                rest = f" Still without one: {left:,} of the page's {len(record.asked):,} photos."
+                took = f"Took {readable.count(changes, 'label')} from {each.file} into {file}."
+                said.append(took + rest * bool(left))
+            record.taken[each.progress], record.question = (each.number, answers), ""
+    finally:  # Where two saves disagree, the first must be in the sheet, to be corrected there.
+        if said:
+            save(
+                file, {file: csv_bytes(sheet.rows)}, keeps_copy=file.exists() and file.read_bytes() != before
+            )
+        if record.to_bytes() != stored:
+            with suppress(InputError):  # Without it, as after a crash, the same saves are taken again.
+                save(file, {record_file(file): record.to_bytes()})
+        for sentence in said:
+            log.info("%s", sentence)
+    for each in found:
+        if each not in own and each.sheet_stem == file.stem:
+            _mention_unused(each, sheet, record, is_original)
+    return _unanswered(sheet, record, is_original)
+
+
+def _untaken(saves: list[Save], record: PageRecord) -> Iterator[tuple[Save, Table, Labels]]:
+    last = {each.progress: each for each in sorted(saves)}
+    for each in saves:
+        number, taken = record.taken.get(each.progress, (0, {}))
+        if each is last[each.progress] and each.number >= number:
+            table, answers = each.read(record)
+            if answers != taken:
+                yield each, table, answers
+
+
+def _restore(sheet: _Sheet, record: PageRecord) -> list[str]:
+    """A spreadsheet that was open all along saves the sheet as it was before. Returns what was restored."""
+    lost = [key for key in record.filled if not sheet.cell(key)]
+    cleared, said = [key for key in lost if key in sheet], []
+    if len(cleared) > 1 and record.latest and {*record.latest} <= {*cleared}:
+        for key in cleared:
+            sheet.put(key, record.filled[key])
         said.append(
-            f"Put the page's last {len(record.filled):,} labels back into {file}. An older copy seems to "
-            "have been saved over it. To begin anew, delete it."
+            f"Put {len(cleared):,} labels of the page back into {sheet.file}. An older copy seems to have "
+            "been saved over it. To begin anew, delete it."
         )
-    for progress, number, table in saves:
-        changes = _merge(sheet, table, record, record.taken.get(progress, (0, {}))[1])
-        record.taken[progress], record.question = (number, _answers(table, record)), ""
-        if changes:
-            record.filled = {key: label for key, label in changes.items() if label}
-            left = sum(not sheet.label(key) for key in record.asked)
-            rest = f" Still without one: {left:,} of the page's {len(record.asked):,} photos." * bool(left)
-            said.append(f"Took {readable.count(len(changes), 'label')} from {table.file} into {file}.{rest}")
-    if said or saves:
-        # The record comes last, so that after a crash the same saves are taken again.
-        files = ({file: csv_bytes(sheet.rows)} if said else {}) | {record_file(file): record.to_bytes()}
-        save(file, files, keeps_copy=file.exists() and file.read_bytes() != before)
-    for sentence in said:
-        log.info("%s", sentence)
-    if problem := _unanswered(sheet, record):
-        log.warning("%s", problem)
+    if gone := [key for key in lost if not sheet.cell(key)]:
+        problem = "%s no longer has %s that its page gave, such as that of %s. %s"
+        remedy = "If an older copy was saved over it, put the page's last saved file in its place."
+        log.warning(problem, sheet.file, readable.count(len(gone), "label"), gone[0], remedy)
+    record.filled = {key: sheet.cell(key) for key in record.filled if sheet.cell(key)}
+    record.latest = [key for key in record.latest if key in record.filled]
+    return said
 
 
-def require_answers(file: Path) -> None:
-    """For a command that is to follow the labelling, and would else go on without any of it."""
-    if (record := PageRecord.read(file)) and not any(_new_saves(file, record)):
-        try:
-            sheet = _Sheet(file, record)
-        except InputError:
-            return
-        if not record.filled.keys() & {*record.asked} and (problem := _unanswered(sheet, record)):
-            raise InputError(f"{problem} To go on without these photos, delete their rows.")
-
-
-def _unanswered(sheet: _Sheet, record: PageRecord) -> str | None:
-    if not (asked := [key for key in record.asked if key in sheet]) or any(map(sheet.label, asked)):
-        return None
-    file = sheet.file
-    return (
-        f"{file} has no label yet for the {readable.count(len(asked), 'photo')} that it asks about. "
-        f"Fill it in, or label them in {file.with_suffix('.html').name} and press Save. If you did, move "
-        f"the saved {file.stem}-{record.sheet_id}-….csv into {file.parent}: it is not there, "
-        f"nor in {platformdirs.user_downloads_dir()}."
-    )
-
-
-def _new_saves(sheet: Path, record: PageRecord) -> Iterator[tuple[str, int, Table]]:
-    """The last one of each progress, if it has other labels than were taken. The oldest comes first."""
-    found = []
-    for folder in (sheet.parent, platformdirs.user_downloads_path()):
-        with suppress(OSError):  # It may be missing, or closed to the terminal.
-            for file in folder.glob("[!.]*.csv"):
-                if (name := SAVED_NAME.search(file.stem)) and name["sheet"] == record.sheet_id:
-                    found.append((int(name["number"]), file.stat().st_mtime, name["progress"], file))
-                elif name and file.stem[: name.start()] == sheet.stem and folder == sheet.parent:
-                    problem = "%s is not used, since it is from the page of another sheet. %s"
-                    log.warning(problem, file, f"If it is the right one, rename it to {sheet.name}.")
-    last = {progress: (time, number, progress, file) for number, time, progress, file in sorted(found)}
-    for _, number, progress, file in sorted(last.values()):
-        taken_number, taken = record.taken.get(progress, (0, {}))
-        if number >= taken_number:
-            table = read_sheet(file, [*record.columns, NOTE_COLUMN])
-            if _answers(table, record) != taken:
-                yield progress, number, table
-
-
-def _column(table: Table, heading: str) -> list[str]:
-    return table.column(table.headings.index(heading))
-
-
-def _answers(table: Table, record: PageRecord) -> Labels:
-    rows = zip(*(_column(table, each) for each in (record.key, "label", NOTE_COLUMN)), strict=True)
-    return {key: label for key, label, note in rows if label and note == NOTE}
-
-
-def _merge(sheet: _Sheet, table: Table, record: PageRecord, taken: Labels) -> Labels:
-    """Returns the labels that it changed. `taken` are those of the save before."""
-    answers, changes = _answers(table, record), {}
+def _merge(sheet: _Sheet, table: Table, record: PageRecord, answers: Labels, taken: Labels) -> int:
+    """Returns how many labels it changed: all or none. `taken` are those of the save before."""
+    changes = {}
     for line, cells in table.rows.items():
         row = dict(zip(table.headings, cells, strict=False))
         key = row.get(record.key, "")
         old, new, present = taken.get(key, ""), answers.get(key, ""), sheet.label(key)
-        if new == old or spelling_key(new) == spelling_key(present):
+        if new in (old, present):
             continue
-        if present and spelling_key(present) != spelling_key(old):
-            if not new:
-                continue
+        if not present or spelling_key(present) == spelling_key(old):
+            changes[key] = row
+        elif new and spelling_key(new) != spelling_key(present):
             both = f"as '{shorten(new)}', and {sheet.file} as '{shorten(present)}'"
             remedy = "Correct the wrong one, or clear it in the sheet."
             raise table.error(f"labels '{shorten(row['path'])}' {both}. {remedy}", line)
+    for key, row in changes.items():
         if key not in sheet:
             sheet.add(row)
-        sheet.put(key, new)
-        changes[key] = new
-    return changes
+        sheet.put(key, answers.get(key, ""))
+        record.filled.pop(key, None)
+    record.filled |= {key: sheet.cell(key) for key in answers if sheet.cell(key)}
+    record.latest = [key for key in changes if key in answers] or record.latest
+    return len(changes)
+
+
+def _mention_unused(found: Save, sheet: _Sheet, record: PageRecord, is_original: bool) -> None:
+    if found.file.parent == sheet.file.parent:
+        problem = "%s is not used, since it is from the page of another sheet. %s"
+        log.warning(problem, found.file, f"If it is the right one, rename it to {sheet.file.name}.")
+    elif not is_original:
+        with suppress(InputError):
+            if any(key in sheet and not sheet.cell(key) for key in found.read(record)[1]):
+                problem = "%s has labels that %s lacks, but its page was not written for this copy. %s"
+                log.warning(problem, found.file, sheet.file, "To use them, move it beside the sheet.")
+
+
+def _unanswered(sheet: _Sheet, record: PageRecord, is_original: bool) -> str | None:
+    if not (asked := [key for key in record.asked if key in sheet]) or any(map(sheet.label, asked)):
+        return None
+    file, elsewhere = sheet.file, f", nor in {platformdirs.user_downloads_dir()}" * is_original
+    return (
+        f"{file} has no label yet for the {readable.count(len(asked), 'photo')} that it asks about. "
+        f"Fill it in, or label them in {file.with_suffix('.html').name} and press Save. If you did, move "
+        f"the saved {file.stem}-{record.sheet_id}-….csv into {file.parent}: it is not there{elsewhere}."
+    )

@@ -39,7 +39,11 @@ def read_sheet(file: Path, columns: Sequence[str]) -> Table:
 
 
 def csv_bytes(rows: Iterable[Sequence[str]]) -> bytes:
-    csv.writer(text := io.StringIO()).writerows(map(_as_text, cells) for cells in rows)
+    """The byte-order mark tells Excel and Calc that it is UTF-8. Calc splits bare cells at `;` too."""
+    text = io.StringIO()
+    for cells in rows:
+        quoting = csv.QUOTE_ALL if re.search("[;\t]", "".join(cells)) else csv.QUOTE_MINIMAL
+        csv.writer(text, quoting=quoting).writerow(map(_as_text, cells))
     return text.getvalue().encode("utf-8-sig")
 
 
@@ -66,7 +70,7 @@ def save(
             if not (file.is_file() and file.read_bytes() == content):
                 with replacing(file, guard=guard if file == sheet else None) as stream:
                     stream.write(content)
-                forget(file)
+            forget(file)  # Also if another command has just written the same.
     except OSError as error:
         raise InputError(f"cannot write {sheet}: {error.strerror}.", key) from None
     return backup

@@ -124,6 +124,6 @@ def file_remarks(result: Result) -> Iterator[str]:
         gain = "a cheaper file" if result["answer"] else "a file"
         yield (
             f"The files disagree on {readable.count(count, 'photo')} without a label, which count as harm. "
-            f"Labels could confirm {gain}: fill in to-label.csv, and repeat the command. "
+            f"Labels could confirm {gain}: label them in to-label.html, press Save, and repeat the command. "
             "It trains nothing."
         )
