@@ -41,9 +41,10 @@ def read_sheet(file: Path, columns: Sequence[str]) -> Table:
 def csv_bytes(rows: Iterable[Sequence[str]]) -> bytes:
     """The byte-order mark tells Excel and Calc that it is UTF-8. Calc splits bare cells at `;` too."""
     text = io.StringIO()
+    plain, quoted = csv.writer(text), csv.writer(text, quoting=csv.QUOTE_ALL)
     for cells in rows:
-        quoting = csv.QUOTE_ALL if re.search("[;\t]", "".join(cells)) else csv.QUOTE_MINIMAL
-        csv.writer(text, quoting=quoting).writerow(map(_as_text, cells))
+        writer = quoted if re.search("[;\t]", "".join(cells)) else plain
+        writer.writerow(map(_as_text, cells))
     return text.getvalue().encode("utf-8-sig")
 
 
