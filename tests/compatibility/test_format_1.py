@@ -28,7 +28,7 @@ def released(name):
 
 
 @pytest.mark.parametrize("release", ["format-1", "format-2"])
-def test_every_point_of_the_shipped_experiments_keeps_its_id_unless_quantized_or_federated(release):
+def test_every_point_of_the_shipped_experiments_keeps_its_id_unless_its_result_changed(release):
     for name, ids in json.loads((RELEASED.with_name(release) / "shipped-ids.json").read_text()).items():
         source = read_source(name)
         points = grid.points() if (grid := read_grid(source)) else [()]
@@ -36,6 +36,7 @@ def test_every_point_of_the_shipped_experiments_keeps_its_id_unless_quantized_or
             experiment = read_experiment(source, assignments_of(point))[0]
             method = experiment.resolved()[experiment.low_bit_key] or {}
             is_new = experiment.is_federated or method.get("name") in ("quantized", "post-training")
+            is_new |= getattr(experiment.exchange, "compressor", experiment.exchange).name == "hsq"
             assert (experiment.id("data") == old) != is_new
 
 

@@ -180,7 +180,8 @@ def test_a_wide_table_is_split_so_that_no_cell_folds():
         for seed in (0, 1):
             write_federated(name, seed, 10 + 4 * seed, sent)
     data = section_data(section(baseline="kind=dense", metric="target/bytes/up"))
-    report = {"grids": [], "searches": [], "sections": [data], "unreadable": [], "files": ["report.html"]}
+    report = {"sections": [data], "files": ["report.html"]}
+    report |= {key: [] for key in ("grids", "grid_notes", "searches", "unreadable")}
     text = shown(show_report, report, width=80)
     assert all(cell in text for row in (data["results"]["headers"], *data["results"]["rows"]) for cell in row)
 

@@ -22,7 +22,6 @@ OWN_GENERATOR = """
     def build():
         layer = torch.nn.Linear(64, 10)
         layer.weight.data = torch.tensor(np.random.default_rng().normal(0, 0.1, (10, 64))).float()
-        layer.register_buffer("mask", layer.weight > 0)
         return torch.nn.Sequential(torch.nn.Flatten(), layer)
 """
 
@@ -44,13 +43,13 @@ def state_of(learner):
 class Parts:
     """A learner's tensors, by how they travel."""
 
-    def __init__(self, learner, starts_from_seed=True):
+    def __init__(self, learner, has_given_weights=False):
         weights, saved = GlobalWeights(learner), learner.state_dict(keep_vars=True).values()
         self.shapes, self.trained, self.averaged = weights.shapes, weights.parameters, weights._averaged()
         changing = {*self.trained, *self.averaged}
         self.frozen = [each for each in saved if each.is_floating_point() and each not in changing]
         flags = [each for each in saved if not each.is_floating_point()]
-        self.calibrated = flags if learner.low_bit.calibration_batches or not starts_from_seed else []
+        self.calibrated = flags if learner.low_bit.calibration_batches or has_given_weights else []
 
 
 def size_of(tensors):
@@ -76,7 +75,7 @@ class Client:
 
     def build(self, seed):
         self.learner = build_learner(self.experiment.changed({"seed": seed}), self.data, to_train=True)
-        self.parts = Parts(self.learner, self.experiment.starts_from_seed)
+        self.parts = Parts(self.learner, self.experiment.has_given_weights)
 
     def join(self, content):
         self.build(self.experiment.seed + 1)  # Only for the shapes.
@@ -116,7 +115,7 @@ class Client:
 
 def downloads_of(replica, steps, since):
     """By name, what the server could send to a user who last took part in that round."""
-    parts = Parts(replica.learner, replica.experiment.starts_from_seed)
+    parts = Parts(replica.learner, replica.experiment.has_given_weights)
     missed = b"".join(each for at, each in steps.items() if at >= (since or 0))
     latest = {"weights": as_bytes(parts.trained), "steps": missed}  # The first wins a tie.
     latest = {name: as_bytes(parts.averaged) + each for name, each in latest.items()}
@@ -181,6 +180,13 @@ def test_a_client_gets_the_servers_weights_from_the_counted_bytes_alone(monkeypa
 def test_trained_starting_weights_are_sent_whole(monkeypatch):
     start = {"init_from": train("start", epochs=1, **CNN)["run_dir"]}
     assert serve_clients(monkeypatch, federated(STC, **FROZEN, **start)) == {"model", "steps"}
+
+
+def test_so_is_a_mask_among_them(monkeypatch):
+    source = OWN_GENERATOR.replace("return", 'layer.register_buffer("mask", layer.weight > 0); return')
+    model = {"model": f"{write('net.py', source)}:build"}
+    start = {"init_from": train("start", epochs=1, **model)["run_dir"]}
+    assert serve_clients(monkeypatch, federated(STC | {"bypass_size": 0}, **model, **start)) >= {"model"}
 
 
 def test_a_plug_ins_weights_are_sent_whole_since_no_seed_need_give_them(monkeypatch):

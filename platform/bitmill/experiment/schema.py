@@ -251,12 +251,14 @@ class Experiment(Settings):
         return isinstance(self.exchange, Federated)
 
     @property
+    def has_given_weights(self) -> bool:
+        is_pretrained = getattr(self.model, "pretrained", False)
+        return bool(self.init_from or isinstance(self.model, OnnxModel) or is_pretrained)
+
+    @property
     def starts_from_seed(self) -> bool:
         """Whether its settings alone give its starting weights. A plug-in may read files or images."""
-        is_given = (
-            self.init_from or isinstance(self.model, OnnxModel) or getattr(self.model, "pretrained", False)
-        )
-        return not (is_given or any(self.model.plugins()) or any(self.recipe.plugins()))
+        return not (self.has_given_weights or any(self.model.plugins()) or any(self.recipe.plugins()))
 
     @property
     def has_natural_users(self) -> bool:
@@ -333,9 +335,9 @@ class Experiment(Settings):
             given["calibration"] = "unlabelled images too"  # Earlier runs took only the labelled ones.
         if isinstance(self.exchange, CompressedExchange):  # Earlier runs counted less of it, or none.
             needs_setup = isinstance(self.exchange.compressor, Hsq) or isinstance(self.low_bit, Quantization)
-            if not self.starts_from_seed:
+            if self.has_given_weights:
                 given["first download"] = "all that is saved"
-            elif needs_setup or isinstance(self.exchange, Federated):
+            elif needs_setup or (self.is_federated and self.starts_from_seed):
                 given["first download"] = "seed and setup"
         return run_id({"loop": LOOP_REVISION, "data": data_fingerprint, "settings": self.identity()} | given)
 

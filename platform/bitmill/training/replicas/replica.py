@@ -214,12 +214,12 @@ class Replica:
         return torch.stack([sum(parts[1:], parts[0]) for parts in losses])
 
     @property
-    def _follows_from_seed(self) -> bool:
-        """Whether a user can make all of the first step's model itself. Calibration needs images."""
-        return self.experiment.starts_from_seed and not self.learner.low_bit.calibration_batches
+    def _starts_as_built(self) -> bool:
+        """Whether the first step's model is the one that its code builds. Calibration needs images."""
+        return not (self.experiment.has_given_weights or self.learner.low_bit.calibration_batches)
 
     def _first_downloads(self) -> int:
-        saved = () if self._follows_from_seed else self.learner.state_dict().values()
+        saved = () if self._starts_as_built else self.learner.state_dict().values()
         weight_bytes = sum(each.nbytes for each in saved if isinstance(each, Tensor))
         return self.users.count * self.channel.first_download(weight_bytes)
 

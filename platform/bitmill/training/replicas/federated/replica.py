@@ -75,8 +75,7 @@ class FederatedReplica(Replica):
             weight_bytes=4 * len(weights.blank_step()),
             averaged_bytes=4 * weights.averaged_count,
             frozen_bytes=weights.frozen_bytes,
-            setup_bytes=self._scheme.codec.table_bytes
-            + (0 if self._follows_from_seed else weights.flag_bytes),
+            setup_bytes=self._scheme.codec.table_bytes + (0 if self._starts_as_built else weights.flag_bytes),
             starts_from_seed=experiment.starts_from_seed,
         )
         self._dense_bytes = self._downlink.weight_bytes + self._downlink.averaged_bytes
