@@ -69,7 +69,7 @@ def _by_weight(keys: Iterable[str]) -> list[str]:
 
 def _naming_keys(settings: Mapping[str, Flat], room: int = _MOST_NAMING_KEYS) -> dict[str, list[str]]:
     """For each, all that set it apart. If those are many, only as many as it takes."""
-    differing = differing_keys(list(settings.values()))
+    differing = differing_keys(list(settings.values())) if len(settings) > 1 else []
     if not differing:
         return {group: [] for group in settings}
     chosen = [key for key in differing if key not in _DERIVED]
